@@ -1,0 +1,1 @@
+"""The agent: it measures one node and reports over MQTT."""

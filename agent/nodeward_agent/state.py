@@ -1,0 +1,75 @@
+"""What the agent remembers across restarts: one small versioned JSON file a subject, in `state_dir`."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from pydantic import ValidationError
+
+from nodeward_common.health import Record
+
+log = logging.getLogger(__name__)
+
+
+class Remembered(Record):
+    """The content of a state file. Every field needs a default, so that files from earlier releases still open."""
+
+    version: int = 1
+
+
+Content = TypeVar("Content", bound=Remembered)
+
+
+class StateFile(Generic[Content]):
+    """A value and its file. Trouble with the disk is logged, and the value lives on in memory."""
+
+    def __init__(self, path: Path, model: type[Content], *, read_only: bool) -> None:
+        self._path = path
+        self._read_only = read_only
+        self._unsaved = False
+        self.value = model()
+        self.existed = False
+        try:
+            self.value = model.model_validate_json(path.read_bytes())
+            self.existed = True
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            log.warning("cannot read %s: %s", path, error.strerror)
+        except ValidationError:
+            log.warning("%s is damaged, so its content is not used", path)
+
+    def save(self, value: Content) -> None:
+        unchanged = self.existed and value == self.value and not self._unsaved
+        self.value = value
+        if unchanged or self._read_only:
+            return
+        try:
+            write_atomically(self._path, value.model_dump_json().encode())
+        except OSError as error:
+            if not self._unsaved:
+                log.warning("cannot write %s: %s", self._path, error.strerror)
+            self._unsaved = True
+        else:
+            self.existed, self._unsaved = True, False
+
+
+class StateDir:
+    def __init__(self, folder: Path, *, read_only: bool = False) -> None:
+        """`read_only` is for one-off commands, which must not disturb a running agent."""
+        self.folder = folder
+        self._read_only = read_only
+
+    def open(self, subject: str, model: type[Content]) -> StateFile[Content]:
+        return StateFile(self.folder / f"{subject}.json", model, read_only=self._read_only)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(".new")
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)

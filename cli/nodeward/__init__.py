@@ -1,0 +1,1 @@
+"""The `nodeward` command and the demo."""

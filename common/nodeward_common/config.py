@@ -1,0 +1,131 @@
+"""Loading a TOML config into a model, with errors that name the file, the key and the cause."""
+
+import codecs
+import difflib
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic_core import ErrorDetails
+
+from nodeward_common.durations import parse_duration
+
+NAME_PATTERN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,252}")
+
+
+class ConfigError(Exception):
+    """A mistake that the user can mend. Commands print it and exit 2."""
+
+
+class Section(BaseModel):
+    """A table of a config file. An unknown key is an error, since it is most often a misspelt one."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+def _seconds(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a duration, such as 30s")
+    return parse_duration(value) if isinstance(value, str) else value
+
+
+def _name(value: str) -> str:
+    if not NAME_PATTERN.fullmatch(value):
+        raise ValueError(f"{value[:80]!r} is not a name: use up to 253 letters, digits, dots, dashes and underscores")
+    return value
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return folder / path.expanduser()
+
+
+def _readable(path: Path) -> Path:
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    return path
+
+
+Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=0, allow_inf_nan=False)]
+Name = Annotated[str, AfterValidator(_name)]
+ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+ReadableFile = Annotated[ConfigPath, AfterValidator(_readable)]
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def load_config(path: Path, model: type[Model]) -> Model:
+    """Read and validate a TOML file. Relative paths in it are relative to its folder."""
+    try:
+        document = tomllib.loads(read_text(path))
+        return model.model_validate(document, context={"folder": path.absolute().parent})
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path}: not valid TOML: {error}") from None
+    except ValidationError as error:
+        raise ConfigError("\n".join(f"{path}: {line}" for line in explain_invalid(error, model))) from None
+
+
+def read_text(path: Path) -> str:
+    """Read a file as editors save it: UTF-8, with or without a byte order mark, or UTF-16."""
+    try:
+        raw = path.read_bytes()
+        return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot read it: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}: line {line} is not UTF-8 text; save the file as UTF-8") from None
+
+
+def read_secret(path: Path) -> str:
+    secret = read_text(path).strip()
+    if not secret:
+        raise ConfigError(f"{path}: is empty, and should hold a secret")
+    return secret
+
+
+def explain_invalid(error: ValidationError, model: type[BaseModel]) -> list[str]:
+    """One `key: cause` line for each mistake."""
+    lines = []
+    for detail in error.errors():
+        parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in detail["loc"] if part != "[key]")
+        key = "".join(parts).removeprefix(".")
+        lines.append(f"{key}: {_cause(detail, model)}" if key else _cause(detail, model))
+    return lines
+
+
+def _cause(detail: ErrorDetails, model: type[BaseModel]) -> str:
+    match detail["type"]:
+        case "extra_forbidden":
+            close = difflib.get_close_matches(str(detail["loc"][-1]), _keys_at(model, detail["loc"][:-1]), n=1)
+            return f"unknown key; did you mean {close[0]}?" if close else "unknown key"
+        case "missing":
+            return "is required"
+        case "model_type" | "dict_type":
+            return "must be a table"
+        case "value_error":
+            return detail["msg"].removeprefix("Value error, ")
+    cause = detail["msg"].replace("Input should", "must")
+    given = detail["input"]
+    return f"{cause}, not {given!r}" if isinstance(given, str | int | float) and len(str(given)) < 80 else cause
+
+
+def _keys_at(model: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:
+    # Parts that are no field, such as a cluster's name or a list's index, leave the model as it is.
+    for part in location:
+        if field := model.model_fields.get(str(part)):
+            model = next(_models_in(field.annotation), model)
+    return list(model.model_fields)
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if arguments := get_args(annotation):
+        for argument in arguments:
+            yield from _models_in(argument)
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation

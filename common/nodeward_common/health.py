@@ -1,0 +1,65 @@
+"""The vocabulary of health, shared by agents, the wire and the API."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+
+class Status(StrEnum):
+    OK = "ok"
+    WARN = "warn"
+    FAIL = "fail"
+    UNKNOWN = "unknown"  # could not measure
+    SKIPPED = "skipped"  # does not apply here
+
+
+SEVERITY = {Status.SKIPPED: 0, Status.OK: 1, Status.WARN: 2, Status.UNKNOWN: 3, Status.FAIL: 4}
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    """A node's health: its worst check, and `ok` when none applies."""
+    return max([Status.OK, *statuses], key=SEVERITY.__getitem__)
+
+
+class Record(BaseModel):
+    """Data that crosses between programs. Unknown fields are ignored, so that each side upgrades by itself."""
+
+    model_config = ConfigDict(extra="ignore", frozen=True, defer_build=True, allow_inf_nan=False)
+
+
+class Finding(Record):
+    """One thing that a check saw, however often it saw it."""
+
+    kind: str
+    code: int | None = None
+    pci: str | None = None
+    status: Status
+    count: int = 1
+    message: str
+    fatal: bool = False
+    gpu_index: int | None = None
+    gpu_uuid: str | None = None
+    gpu_serial: str | None = None
+
+
+class CheckResult(Record):
+    name: str
+    status: Status
+    message: str = ""
+    fatal: bool = False
+    """The failure rests on latched hardware evidence, so it needs no confirming."""
+    pending: bool = False
+    """Not measured yet in this run of the agent, so a failure from the run before still stands."""
+    findings: tuple[Finding, ...] = ()
+
+
+class Gpu(Record):
+    index: int
+    pci: str | None = None
+    uuid: str | None = None
+    serial: str | None = None
+    model: str | None = None
+    driver: str | None = None
+    vbios: str | None = None
+    readings: dict[str, JsonValue] = {}

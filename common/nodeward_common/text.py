@@ -1,0 +1,32 @@
+"""Keeping text from users and nodes inert, and small helpers for sentences."""
+
+from collections.abc import Iterable
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    """Spell out newlines, escape codes and other unprintables, so that the text cannot act on a terminal or a log."""
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+    if limit is not None and len(text) > limit:
+        return text[: limit - 3] + "..."
+    return text
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(items: Iterable[str], most: int = 5, separator: str = ", ") -> str:
+    """List the first few items and count the rest."""
+    listed = list(items)
+    shown = separator.join(listed[:most])
+    return shown if len(listed) <= most else f"{shown} and {len(listed) - most:,} more"
+
+
+def describe(error: BaseException) -> str:
+    """Name an error's cause; some, such as TimeoutError, have no text of their own."""
+    if isinstance(error, BaseExceptionGroup):
+        return describe(error.exceptions[0])
+    if isinstance(error, TimeoutError) and not str(error):
+        return "timed out"
+    return str(error) or type(error).__name__
