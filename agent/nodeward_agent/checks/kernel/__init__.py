@@ -1,0 +1,1 @@
+"""The `kernel` check, and the rules that it shares with `scan`."""
