@@ -1,0 +1,45 @@
+"""Finding what a test needs, or skipping it with the way to get it. Under CI=true such a skip is a failure."""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import NoReturn
+
+import pytest
+
+TOOLS = Path(os.environ.get("NODEWARD_TOOLS") or Path(tempfile.gettempdir(), "nodeward-tools"))
+"""Where install.sh puts the programs that it does not install system-wide."""
+
+_FOLDERS = ("env/bin", "mqtt/sbin", "mqtt/bin", "deb/usr/bin", "deb/usr/sbin", "deb/bin")
+SEARCH_PATH = os.pathsep.join(
+    [
+        str(Path(sys.executable).parent),
+        *(str(TOOLS / folder) for folder in _FOLDERS),
+        os.environ.get("PATH", os.defpath),
+        "/usr/sbin",
+        "/sbin",
+    ]
+)
+
+
+def missing(what: str, remedy: str) -> NoReturn:
+    """Give up on this test for want of something."""
+    __tracebackhide__ = True
+    message = f"needs {what}: {remedy}"
+    if os.environ.get("CI") == "true":
+        pytest.fail(message, pytrace=False)
+    pytest.skip(message)
+
+
+def need(program: str) -> str:
+    """The full path of a program."""
+    __tracebackhide__ = True
+    return shutil.which(program, path=SEARCH_PATH) or missing(program, "run `sudo tests/rigs/install.sh`")
+
+
+def need_root() -> None:
+    __tracebackhide__ = True
+    if os.geteuid() != 0:
+        missing("root, to make namespaces", "run `sudo make test`")
