@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -10,6 +11,8 @@ from pydantic import ValidationError
 from nodeward_common.health import Record
 
 log = logging.getLogger(__name__)
+
+_PATIENCE = 1.0
 
 
 class Remembered(Record):
@@ -28,6 +31,8 @@ class StateFile(Generic[Content]):
         self._path = path
         self._read_only = read_only
         self._unsaved = False
+        self._writing = False
+        self._lock = threading.Lock()
         self.value = model()
         self.existed = False
         try:
@@ -41,15 +46,32 @@ class StateFile(Generic[Content]):
             log.warning("%s is damaged, so its content is not used", path)
 
     def save(self, value: Content) -> None:
-        unchanged = self.existed and value == self.value and not self._unsaved
-        self.value = value
-        if unchanged or self._read_only:
-            return
+        """Returns once the value is on disk, unless the disk hangs: that is the moment to report, not to wait."""
+        with self._lock:
+            unchanged = self.existed and value == self.value and not self._unsaved
+            self.value = value
+            if unchanged or self._read_only or self._writing:
+                return
+            self._writing = True
+        writer = threading.Thread(target=self._write_until_current, daemon=True)
+        writer.start()
+        writer.join(_PATIENCE)
+
+    def _write_until_current(self) -> None:
+        while True:
+            value = self.value
+            self._write(value)
+            with self._lock:
+                if self.value is value:
+                    self._writing = False
+                    return
+
+    def _write(self, value: Content) -> None:
         try:
             write_atomically(self._path, value.model_dump_json().encode())
-        except OSError as error:
+        except (OSError, ValueError) as error:
             if not self._unsaved:
-                log.warning("cannot write %s: %s", self._path, error.strerror)
+                log.warning("cannot write %s: %s", self._path, error)
             self._unsaved = True
         else:
             self.existed, self._unsaved = True, False

@@ -1,10 +1,11 @@
 """A connection to the MQTT broker that keeps itself up. The only module that knows the client library."""
 
 import asyncio
+import contextlib
 import logging
 import socket
 import ssl
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NoReturn, Self
 from urllib.parse import SplitResult, urlsplit
@@ -88,7 +89,8 @@ class Connection:
         self._client = client
 
     async def publish(self, topic: str, payload: bytes) -> None:
-        await self._client.publish(topic, payload)
+        with _cancellable():
+            await self._client.publish(topic, payload)
 
 
 class Link:
@@ -134,8 +136,12 @@ class Link:
     async def _connect_once(
         self, converse: Callable[[Connection], Awaitable[None]], receive: Callable[[Delivery], None]
     ) -> None:
-        async with self._new_client() as client:
-            await client.subscribe([(topic, 0) for topic in self._subscriptions])
+        async with contextlib.AsyncExitStack() as stack:
+            client = self._new_client()
+            stack.callback(_drop_socket, client)
+            with _cancellable():
+                await stack.enter_async_context(client)
+                await client.subscribe([(topic, 0) for topic in self._subscriptions])
             self.problem = None
             log.info("connected to the broker at %s", self.url)
             async with asyncio.TaskGroup() as tasks:
@@ -164,6 +170,22 @@ class Link:
         if problem != self.problem:
             log.warning("no connection to the broker at %s: %s; retrying", self.url, problem)
         self.problem = problem
+
+
+@contextlib.contextmanager
+def _cancellable() -> Iterator[None]:
+    """On Python 3.11 the client library loses a cancellation that arrives together with the reply that it awaits."""
+    task = asyncio.current_task()
+    assert task
+    before = task.cancelling()
+    yield
+    if task.cancelling() > before:
+        raise asyncio.CancelledError
+
+
+def _drop_socket(client: aiomqtt.Client) -> None:
+    """The library leaves the socket of a failed attempt open, and a thawed broker would then take it for us."""
+    client._client._sock_close()
 
 
 async def _deliver(client: aiomqtt.Client, receive: Callable[[Delivery], None]) -> None:

@@ -7,14 +7,19 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import IO
+
+from nodeward_common.threads import in_thread
 
 
 class StillRunning(Exception):
     """The child from an earlier run outlived SIGKILL, as one stuck in the kernel does."""
 
-    def __init__(self, pid: int) -> None:
-        super().__init__(f"process {pid} from an earlier run will not die")
+    def __init__(self, pid: int | None) -> None:
+        super().__init__(
+            f"process {pid} from an earlier run will not die" if pid else "an earlier run is still stuck starting"
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,15 +53,33 @@ class Slot:
         self._child = child = _Child(command, env, max_output)
         try:
             async with asyncio.timeout(timeout):
-                return await asyncio.shield(child.exited)
+                outcome = await asyncio.shield(child.exited)
         finally:
             child.kill()
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
 
 class _Child:
     def __init__(self, command: Sequence[str], env: Mapping[str, str] | None, max_output: int) -> None:
         self._loop = asyncio.get_running_loop()
-        self._process = subprocess.Popen(
+        self._max_output = max_output
+        self._unwanted = False
+        self.pid: int | None = None
+        self.exited: asyncio.Future[Finished | Exception] = self._loop.create_future()
+        # Starting blocks until the program is loaded, which is never if it lies on a hung mount.
+        in_thread(partial(self._start, command, env)).add_done_callback(self._follow)
+
+    def kill(self) -> None:
+        self._unwanted = True
+        # Only until it is reaped: after that, its id may be someone else's.
+        if self.pid and not self.exited.done():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+
+    def _start(self, command: Sequence[str], env: Mapping[str, str] | None) -> subprocess.Popen[bytes]:
+        process = subprocess.Popen(
             command,
             env=env,
             stdin=subprocess.DEVNULL,
@@ -64,26 +87,52 @@ class _Child:
             stderr=subprocess.PIPE,
             start_new_session=True,
         )
-        assert self._process.stdout
-        assert self._process.stderr
-        self._stdout = _Capture(self._process.stdout, max_output)
-        self._stderr = _Capture(self._process.stderr, max_output)
-        self.pid = self._process.pid
-        self.exited: asyncio.Future[Finished] = self._loop.create_future()
-        self._pidfd = os.pidfd_open(self.pid)
-        self._loop.add_reader(self._pidfd, self._reap)
+        self.pid = process.pid
+        if self._unwanted:
+            self.kill()
+        return process
 
-    def kill(self) -> None:
-        # Only until it is reaped: after that, its id may be someone else's.
-        if not self.exited.done():
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)
+    def _follow(self, started: asyncio.Future[subprocess.Popen[bytes]]) -> None:
+        try:
+            process = started.result()
+        except Exception as error:
+            self.exited.set_result(error)
+            return
+        assert process.stdout
+        assert process.stderr
+        stdout, stderr = _Capture(process.stdout, self._max_output), _Capture(process.stderr, self._max_output)
 
-    def _reap(self) -> None:
-        self._loop.remove_reader(self._pidfd)
-        os.close(self._pidfd)
-        self.kill()
-        self.exited.set_result(Finished(self._process.wait(), self._stdout.finish(), self._stderr.finish()))
+        def reap(_: object) -> None:
+            self.kill()
+            self.exited.set_result(Finished(process.wait(), stdout.finish(), stderr.finish()))
+
+        try:
+            ended = watch_exit(process.pid)
+        except OSError:  # no pidfd before Linux 5.3
+            in_thread(partial(os.waitid, os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)).add_done_callback(reap)
+        else:
+            ended.add_done_callback(reap)
+
+
+def watch_exit(pid: int) -> asyncio.Future[None]:
+    """A future that is done once a process has ended, be it our child or not. Cancel it to stop watching."""
+    if not hasattr(os, "pidfd_open"):
+        raise OSError("this build of Python cannot watch a process")
+    loop = asyncio.get_running_loop()
+    pidfd = os.pidfd_open(pid)
+    ended: asyncio.Future[None] = loop.create_future()
+
+    def notice() -> None:
+        if not ended.done():
+            ended.set_result(None)
+
+    def release(_: object) -> None:
+        loop.remove_reader(pidfd)
+        os.close(pidfd)
+
+    ended.add_done_callback(release)
+    loop.add_reader(pidfd, notice)
+    return ended
 
 
 class _Capture:

@@ -2,9 +2,18 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Annotated
 
-from nodeward_common.config import Section
-from nodeward_common.health import CheckResult, Status
+from pydantic import Field
+
+from nodeward_common.config import Duration, Section
+from nodeward_common.health import SEVERITY, CheckResult, Finding, Status, worst
+from nodeward_common.text import one_line, some
+
+MAX_MESSAGE = 500
+
+Period = Annotated[Duration, Field(gt=0)]
 
 
 class CheckConfig(Section):
@@ -30,7 +39,30 @@ class Check(ABC):
 
     def overdue(self) -> CheckResult:
         """The result when `measure` misses its deadline."""
-        return CheckResult(name=self.name, status=Status.UNKNOWN, message=f"no result within {self.deadline:g}s")
+        return self.result(Status.UNKNOWN, f"no result within {self.deadline:g}s")
 
     def close(self) -> None:  # noqa: B027 - most checks hold nothing
         """Let go of descriptors and children, without waiting for them."""
+
+    def result(self, status: Status, message: str) -> CheckResult:
+        return CheckResult(name=self.name, status=status, message=one_line(message, MAX_MESSAGE))
+
+    def result_of(self, findings: Iterable[Finding], *, healthy: str) -> CheckResult:
+        """Sum up findings, the worst first. `healthy` is the message when there are none."""
+        ranked = tuple(sorted(findings, key=lambda finding: -SEVERITY[finding.status]))
+        message = some((finding.message for finding in ranked), 3, "; ") or healthy
+        return self.result(worst(finding.status for finding in ranked), message).model_copy(update={"findings": ranked})
+
+
+class Disabled(Check):
+    interval = 3600.0
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    async def measure(self) -> CheckResult:
+        return self.result(Status.SKIPPED, "turned off in the config")
+
+
+def finding(kind: str, status: Status, message: str) -> Finding:
+    return Finding(kind=kind, status=status, message=one_line(message, MAX_MESSAGE))

@@ -1,0 +1,74 @@
+"""The `nodeward-agent` command."""
+
+import argparse
+import asyncio
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from nodeward_common import __version__
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    if options.verb == "run":
+        # The imports below take a moment, and until the event loop has its handlers a signal would kill us.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    try:
+        return _dispatch(options)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as in `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+
+
+def _dispatch(options: argparse.Namespace) -> int:
+    from nodeward_agent import commands
+    from nodeward_agent.config import read_config
+    from nodeward_common.config import ConfigError
+    from nodeward_common.logs import set_up_logging
+
+    set_up_logging(logging.INFO if options.verb == "run" else logging.WARNING)
+    try:
+        config = read_config(options.config)
+        if options.verb == "run":
+            return asyncio.run(commands.run(config, options.config))
+        if options.verb == "check":
+            return asyncio.run(commands.check(config, cached=options.cached, as_json=options.json))
+        from nodeward_agent.scan import scan_command
+
+        return scan_command(options.file, config.checks.kernel, as_json=options.json)
+    except ConfigError as error:
+        print(error, file=sys.stderr)
+        return 2
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="nodeward-agent", description="Measure this node's health and report it.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
+
+    def verb(name: str, summary: str) -> argparse.ArgumentParser:
+        added = verbs.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added.add_argument(
+            "--config", type=Path, metavar="FILE", help="default: /etc/nodeward/agent.toml, if it exists"
+        )
+        return added
+
+    verb("run", "run the checks and report to the broker until stopped; SIGHUP reloads the config")
+    check = verb("check", "run every check once, with no broker; exit 1 if one fails")
+    check.add_argument("--cached", action="store_true", help="measure nothing: show the running agent's last report")
+    scan = verb("scan", "look for faults in a saved kernel log; exit 1 if one would fail a node")
+    scan.add_argument("file", metavar="FILE", help="the log, or - for standard input")
+    for printing in (check, scan):
+        printing.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,101 @@
+"""A whole agent: checks, runner, reporter and cache. It handles no signal, so any event loop can host it."""
+
+import asyncio
+import logging
+from typing import NoReturn
+
+from nodeward_agent import machine
+from nodeward_agent.cache import CacheWriter
+from nodeward_agent.config import AgentConfig
+from nodeward_agent.reporter import Identity, Reporter
+from nodeward_agent.runner import Runner
+from nodeward_agent.snapshot import Snapshot
+from nodeward_agent.state import StateDir
+from nodeward_agent.suite import Suite
+from nodeward_common.config import ConfigError
+from nodeward_common.health import Status, worst
+from nodeward_common.text import some
+
+log = logging.getLogger(__name__)
+
+_FIRST_PASS = 1.0
+
+
+async def run_agent(config: AgentConfig) -> None:
+    """Run until cancelled. Raises ConfigError."""
+    await Agent(config).run()
+
+
+class Agent:
+    def __init__(self, config: AgentConfig) -> None:
+        state = StateDir(config.state_dir)
+        self._config = config
+        self._suite = Suite(config, state)
+        self._runner = Runner(self._look_for_change)
+        self._cache = CacheWriter(state, self._suite.boot_id, lambda: self._runner.results)
+        self._reporter: Reporter | None = None
+        self._new_run = asyncio.Event()
+        self._latest = Snapshot(())
+
+    async def run(self) -> None:
+        self._runner.run(self._suite.checks)
+        try:
+            await self._runner.measured(_FIRST_PASS)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._cache.run())
+                tasks.create_task(self._report(tasks))
+        finally:
+            await self._runner.close()
+
+    def reconfigure(self, config: AgentConfig) -> None:
+        """Raises ConfigError, and then goes on as before."""
+        before = self._config
+        for key in ("state_dir", "boot_id_file"):
+            if getattr(config, key) != getattr(before, key):
+                raise ConfigError(f"{key}: changing it needs a restart")
+        self._suite.configure(config)
+        self._config = config
+        self._runner.run(self._suite.checks)
+        self._look_for_change()
+        if any(getattr(config, key) != getattr(before, key) for key in ("cluster", "node", "heartbeat", "broker")):
+            self._new_run.set()
+
+    def status(self) -> str:
+        """One line for `systemctl status`."""
+        results = self._runner.results
+        unwell = [
+            f"{check.name} {check.status}" for check in results if check.status not in (Status.OK, Status.SKIPPED)
+        ]
+        health = worst(check.status for check in results) if results else Status.UNKNOWN
+        problem = self._reporter.problem if self._reporter else "not connected yet"
+        link = f"no broker: {problem}" if problem else f"reporting to {self._config.broker.url}"
+        return f"health {health} ({some(unwell)}); {link}" if unwell else f"health {health}; {link}"
+
+    def snapshot(self) -> Snapshot:
+        hardware = self._suite.hardware
+        return Snapshot(self._runner.results, hardware.gpus(), hardware.unlatched_at)
+
+    async def clear(self) -> None:
+        await self._suite.hardware.clear()
+        await self._runner.measure_again(self._suite.hardware.checks)
+
+    def _look_for_change(self) -> None:
+        if (snapshot := self.snapshot()) != self._latest:
+            if self._reporter:
+                self._reporter.notify()
+            if snapshot.checks != self._latest.checks:
+                self._cache.notify()
+            self._latest = snapshot
+
+    async def _report(self, tasks: asyncio.TaskGroup) -> NoReturn:
+        """A reload that changes whom we report to, or as whom, ends the run and begins another."""
+        while True:
+            self._new_run.clear()
+            config = self._config
+            identity = Identity(config.cluster, config.node, self._suite.boot_id, machine.machine_id())
+            self._reporter = Reporter(config.broker, identity, config.heartbeat, self)
+            log.info("reporting as node %s of cluster %s, run %s", config.node, config.cluster, self._reporter.run_id)
+            run = tasks.create_task(self._reporter.run())
+            await self._new_run.wait()
+            run.cancel()
+            await asyncio.wait([run])

@@ -1,0 +1,89 @@
+"""The running agent's latest results on disk, for `check --cached`."""
+
+import asyncio
+import contextlib
+import fcntl
+from collections.abc import Callable
+from typing import IO, NoReturn
+
+from nodeward_agent import machine
+from nodeward_agent.state import Remembered, StateDir
+from nodeward_common.durations import format_duration
+from nodeward_common.health import CheckResult, Status
+
+_REFRESH = 30.0
+_STALE_AFTER = 3 * _REFRESH
+_SETTLE = 0.2
+_LOCK = "agent.lock"
+
+
+class _Cached(Remembered):
+    boot_id: str = ""
+    uptime: float = 0.0
+    checks: tuple[CheckResult, ...] = ()
+
+
+class CacheWriter:
+    def __init__(self, state: StateDir, boot_id: str, results: Callable[[], tuple[CheckResult, ...]]) -> None:
+        self._folder = state.folder
+        self._file = state.open("report", _Cached)
+        self._boot_id = boot_id
+        self._results = results
+        self._changed = asyncio.Event()
+
+    def notify(self) -> None:
+        self._changed.set()
+
+    async def run(self) -> NoReturn:
+        with contextlib.ExitStack() as held:
+            locked = False
+            while True:
+                self._changed.clear()
+                self._save()
+                if not locked and (lock := self._try_lock()):
+                    locked = bool(held.enter_context(lock))
+                await asyncio.sleep(_SETTLE)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_REFRESH):
+                        await self._changed.wait()
+
+    def _save(self) -> None:
+        # A failure from before a restart stands until its check has been measured again.
+        failed = {check.name: check for check in _failures(self._file.value, self._boot_id)}
+        checks = tuple(failed.get(check.name, check) if check.pending else check for check in self._results())
+        self._file.save(_Cached(boot_id=self._boot_id, uptime=machine.uptime(), checks=checks))
+
+    def _try_lock(self) -> IO[bytes] | None:
+        """The kernel lets go of this lock when the agent ends, however it ends."""
+        with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure:
+            lock = on_failure.enter_context((self._folder / _LOCK).open("ab"))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            on_failure.pop_all()
+            return lock
+        return None
+
+
+def read_cache(state: StateDir, boot_id: str) -> tuple[CheckResult, ...]:
+    """The agent's results. If it is gone or stuck, its failures stand and all else is unknown."""
+    cached = state.open("report", _Cached).value
+    age = machine.uptime() - cached.uptime
+    if cached.boot_id != boot_id or not _is_running(state):
+        problem = f"no running agent has a report in {state.folder}"
+    elif age > _STALE_AFTER:
+        problem = f"the agent's last report is {format_duration(age)} old"
+    else:
+        return cached.checks
+    return CheckResult(name="agent", status=Status.UNKNOWN, message=problem), *_failures(cached, boot_id)
+
+
+def _failures(cached: _Cached, boot_id: str) -> list[CheckResult]:
+    return [check for check in cached.checks if check.status is Status.FAIL and cached.boot_id == boot_id]
+
+
+def _is_running(state: StateDir) -> bool:
+    try:
+        with (state.folder / _LOCK).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

@@ -1,0 +1,1 @@
+"""The `host` check: file systems, memory, systemd units and the clock."""

@@ -1,0 +1,1 @@
+"""The `infiniband` check, for InfiniBand and RoCE ports."""

@@ -1,0 +1,103 @@
+"""Site checks: programs that speak the Nagios or the node-problem-detector protocol."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo
+
+from nodeward_agent.checks.base import Check, CheckConfig, Period
+from nodeward_common.config import Name
+from nodeward_common.durations import format_duration
+from nodeward_common.health import CheckResult, Status
+from nodeward_common.processes import Finished, Slot, StillRunning
+
+_MAX_OUTPUT = 4096
+
+_EXIT_CODES: Mapping[str, Mapping[int, Status]] = {
+    "nagios": {0: Status.OK, 1: Status.WARN, 2: Status.FAIL, 3: Status.UNKNOWN},
+    "npd": {0: Status.OK, 1: Status.FAIL, 2: Status.UNKNOWN},
+}
+
+
+def _is_list(command: object) -> object:
+    if isinstance(command, str):
+        raise ValueError('must be a list, such as ["program", "argument"], because no shell splits it')
+    return command
+
+
+def _runnable(command: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+    if not command or not command[0]:
+        raise ValueError("must name a program")
+    if any("\0" in word for word in command):
+        raise ValueError("must hold no NUL character")
+    folder = (info.context or {}).get("folder")
+    return (str(folder / command[0]), *command[1:]) if folder and "/" in command[0] else command
+
+
+Command = Annotated[tuple[str, ...], BeforeValidator(_is_list), AfterValidator(_runnable)]
+
+
+class ProgramConfig(CheckConfig):
+    interval: Period = 10.0
+    timeout: Period = 10.0
+
+
+class ScriptConfig(ProgramConfig):
+    name: Name
+    command: Command
+    protocol: Literal["nagios", "npd"] = "nagios"
+
+
+class Program(Check):
+    """A check that is a child process. `slot` outlives a reload, and with it the limit of one child."""
+
+    def __init__(self, name: str, command: Sequence[str], config: ProgramConfig, slot: Slot) -> None:
+        self.name = name
+        self.interval = config.interval
+        self.deadline = config.timeout + 2.0  # the slot may first wait a second for the child before
+        self._command = command
+        self._timeout = config.timeout
+        self._slot = slot
+        self._passed: CheckResult | None = None
+
+    async def measure(self) -> CheckResult:
+        result = await self._run()
+        # Passing output tends to hold timings, and each new message would be a report.
+        self._passed = (self._passed or result) if result.status is Status.OK else None
+        return self._passed or result
+
+    async def _run(self) -> CheckResult:
+        try:
+            finished = await self._slot.run(self._command, timeout=self._timeout, max_output=_MAX_OUTPUT)
+        except TimeoutError:
+            return self.result(Status.UNKNOWN, f"timed out after {format_duration(self._timeout)}")
+        except StillRunning as error:
+            return self.result(Status.UNKNOWN, f"timed out, and is not run again: {error}")
+        except OSError as error:
+            return self.result(Status.UNKNOWN, f"cannot run {self._command[0]}: {error.strerror}")
+        return self.read(finished)
+
+    def read(self, finished: Finished) -> CheckResult:
+        """The result when the program ended in no way that its protocol knows."""
+        ending = f"killed by signal {-finished.code}" if finished.code < 0 else f"exit code {finished.code}"
+        said = _first_line(finished.stdout) or _first_line(finished.stderr)
+        return self.result(Status.UNKNOWN, f"{ending}: {said}" if said else ending)
+
+
+class Script(Program):
+    def __init__(self, config: ScriptConfig, slot: Slot) -> None:
+        super().__init__(config.name, config.command, config, slot)
+        self._protocol = config.protocol
+
+    def read(self, finished: Finished) -> CheckResult:
+        status = _EXIT_CODES[self._protocol].get(finished.code)
+        if status is None:
+            return super().read(finished)
+        said = _first_line(finished.stdout)
+        if self._protocol == "nagios":
+            said = said.partition("|")[0].rstrip()  # performance data follows the bar
+        return self.result(status, said or _first_line(finished.stderr) or f"exit code {finished.code}")
+
+
+def _first_line(output: str) -> str:
+    return output.strip().partition("\n")[0].strip()

@@ -1,0 +1,84 @@
+"""The agent's config file. docs/agent.md describes every key."""
+
+import socket
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from nodeward_agent.checks.gpu.config import GpuConfig
+from nodeward_agent.checks.host.config import HostConfig
+from nodeward_agent.checks.infiniband.check import InfinibandConfig
+from nodeward_agent.checks.kernel.config import KernelConfig
+from nodeward_agent.checks.kubelet import KubeletConfig
+from nodeward_agent.checks.plugins import PluginConfig
+from nodeward_agent.checks.runtime import RuntimeConfig
+from nodeward_agent.checks.scripts import Command, ScriptConfig
+from nodeward_agent.checks.slurmd import SlurmdConfig
+from nodeward_common.config import (
+    NAME_PATTERN,
+    ConfigError,
+    ConfigPath,
+    Duration,
+    Name,
+    Section,
+    load_config,
+    read_text,
+)
+from nodeward_common.link import BrokerConfig
+
+DEFAULT_FILE = Path("/etc/nodeward/agent.toml")
+BUILT_IN_CHECKS = ("kubelet", "runtime", "slurmd", "gpu", "kernel", "infiniband", "host")
+
+Action = Literal["restart-kubelet", "restart-runtime", "restart-slurmd", "reset-gpu", "reboot", "validate"]
+
+
+class ChecksConfig(Section):
+    kubelet: KubeletConfig | None = None
+    runtime: RuntimeConfig | None = None
+    slurmd: SlurmdConfig | None = None
+    gpu: GpuConfig | None = None
+    kernel: KernelConfig | None = None
+    infiniband: InfinibandConfig | None = None
+    host: HostConfig | None = None
+    scripts: list[ScriptConfig] = Field(default_factory=list)
+    python: dict[Name, PluginConfig] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        names = Counter([*BUILT_IN_CHECKS, *(script.name for script in self.scripts), *self.python])
+        if taken := [name for name, uses in names.items() if uses > 1]:
+            raise ValueError(f"two checks are named {taken[0]}; give the script or Python check another name")
+        return self
+
+
+def _host_name() -> str:
+    name = socket.gethostname()
+    if not NAME_PATTERN.fullmatch(name):
+        raise ConfigError(f"the host name {name!r} cannot name a node; set `node` in the config")
+    return name
+
+
+class AgentConfig(Section):
+    cluster: Name = "default"
+    node: Name = Field(default_factory=_host_name)
+    state_dir: ConfigPath = Path("/var/lib/nodeward-agent")
+    heartbeat: Annotated[Duration, Field(gt=0, le=3600)] = 10.0
+    boot_id_file: ConfigPath = Path("/proc/sys/kernel/random/boot_id")
+    broker: BrokerConfig = Field(default_factory=BrokerConfig)
+    checks: ChecksConfig = Field(default_factory=ChecksConfig)
+    actions: dict[Action, Command] = Field(default_factory=dict)
+
+    def boot_id(self) -> str:
+        boot_id = read_text(self.boot_id_file).strip()
+        if not 0 < len(boot_id) <= 64:
+            raise ConfigError(f"{self.boot_id_file}: a boot id must have 1 to 64 characters")
+        return boot_id
+
+
+def read_config(path: Path | None) -> AgentConfig:
+    """With no path: the default file if there is one, else every default."""
+    if path is None and not DEFAULT_FILE.exists():
+        return AgentConfig()
+    return load_config(path or DEFAULT_FILE, AgentConfig)

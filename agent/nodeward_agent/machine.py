@@ -1,0 +1,39 @@
+"""Plain facts about this machine."""
+
+import time
+from pathlib import Path
+
+_UNIT_FOLDERS = (Path("/etc/systemd/system"), Path("/run/systemd/system"))
+
+
+def uptime() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def machine_id() -> str | None:
+    try:
+        return Path("/etc/machine-id").read_text(errors="replace").strip()[:64] or None
+    except OSError:
+        return None
+
+
+def has_systemd() -> bool:
+    return Path("/run/systemd/system").is_dir()
+
+
+def enabled_units(*units: str) -> list[str]:
+    """Those of `units` that systemd starts at boot. An image that merely holds their packages has none."""
+    if not has_systemd():
+        return []
+    wanted = [
+        folder
+        for root in _UNIT_FOLDERS
+        if root.is_dir()
+        for folder in root.iterdir()
+        if folder.name.endswith((".target.wants", ".target.requires"))
+    ]
+    return [unit for unit in units if any((folder / unit).exists() for folder in wanted) and not _is_masked(unit)]
+
+
+def _is_masked(unit: str) -> bool:
+    return any((root / unit).is_char_device() for root in _UNIT_FOLDERS)

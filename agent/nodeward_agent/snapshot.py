@@ -1,0 +1,33 @@
+"""A node's results at one moment, and how to make them fit in a message."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from nodeward_common.health import SEVERITY, CheckResult, Gpu
+from nodeward_common.text import one_line
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    checks: tuple[CheckResult, ...]
+    gpus: tuple[Gpu, ...] = ()
+    unlatched_at: float | None = None
+
+    def verdicts(self) -> object:
+        """The part that the controller acts on, so that a change in it cannot wait."""
+        return self.unlatched_at, [(check.name, check.status, check.fatal, check.pending) for check in self.checks]
+
+    def ever_shorter(self) -> Iterator["Snapshot"]:
+        """Itself, then with less and less detail. Every check keeps its status, and its worst findings stay longest."""
+        yield self
+        for findings, characters in ((64, 1000), (16, 500), (4, 200), (1, 100)):
+            yield replace(self, checks=tuple(_shorten(check, findings, characters) for check in self.checks))
+        yield replace(self, checks=tuple(_shorten(check, 0, 100) for check in self.checks), gpus=())
+
+
+def _shorten(check: CheckResult, findings: int, characters: int) -> CheckResult:
+    ranked = sorted(check.findings, key=lambda finding: (not finding.fatal, -SEVERITY[finding.status]))
+    kept = (
+        finding.model_copy(update={"message": one_line(finding.message, characters)}) for finding in ranked[:findings]
+    )
+    return check.model_copy(update={"message": one_line(check.message, characters), "findings": tuple(kept)})
