@@ -1,11 +1,87 @@
-"""Fixtures that start real servers."""
+"""Fixtures that start real servers.
+
+Kubernetes and Slurm each start once for a run, when a test first asks for them, and are reset before every test.
+"""
+
+import contextlib
 
 import pytest
 
+from tests.rigs.cluster import Cluster
+from tests.rigs.kubernetes import Kubernetes
 from tests.rigs.mosquitto import Mosquitto
+from tests.rigs.processes import Daemon
+from tests.rigs.sandbox import Sandbox
+from tests.rigs.slurm import Slurm
+from tests.rigs.tools import SEARCH_PATH
 
 
 @pytest.fixture
 def broker(tmp_path):
     with Mosquitto(tmp_path) as mosquitto:
         yield mosquitto
+
+
+@pytest.fixture
+def cluster(sandbox, kubernetes, slurm):
+    return Cluster(sandbox, kubernetes, slurm)
+
+
+@pytest.fixture
+def kubernetes(sandbox, _kubernetes):
+    _kubernetes.reset()
+    return _kubernetes
+
+
+@pytest.fixture
+def slurm(sandbox, _slurm):
+    _slurm.reset()
+    return _slurm
+
+
+@pytest.fixture
+def launch(sandbox, tmp_path):
+    """Starts a program in the sandbox, where it sees the daemons under the pids that they know themselves by.
+
+    It is killed when the test ends, and the end of its output is shown if the test fails.
+    """
+
+    def launch(name, command, env=None, ready=None):
+        log = tmp_path / f"{name}.log"
+        daemon = Daemon(command, log, {"PATH": SEARCH_PATH} | (env or {}), ready=ready, spawn=sandbox.spawn)
+        launched.callback(lambda: print(f"--- {log}\n{daemon.output()[-5000:]}"))
+        launched.callback(daemon.kill)
+        return daemon.start()
+
+    with contextlib.ExitStack() as launched:
+        yield launch
+
+
+@pytest.fixture
+def sandbox(_sandbox):
+    """The test runs on the sandbox's network, and so does all that it and its other fixtures start."""
+    with _sandbox.network():
+        yield _sandbox
+
+
+@pytest.fixture(autouse=True)
+def _sandbox_comes_first(request):
+    """Otherwise a fixture named before it, such as `broker`, would listen on the wrong network."""
+    if "sandbox" in request.fixturenames:
+        request.getfixturevalue("sandbox")
+
+
+@pytest.fixture(scope="session")
+def _sandbox():
+    with contextlib.closing(Sandbox()) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def _kubernetes(_sandbox):
+    return Kubernetes(_sandbox)
+
+
+@pytest.fixture(scope="session")
+def _slurm(_sandbox):
+    return Slurm(_sandbox)

@@ -42,6 +42,7 @@ class Daemon:
         self._ready = ready
         self._spawn = spawn
         self._process: subprocess.Popen | None = None
+        self._settled: subprocess.Popen | None = None
 
     def __enter__(self) -> Self:
         return self.start()
@@ -61,6 +62,14 @@ class Daemon:
     @property
     def frozen(self) -> bool:
         return self.running and psutil.Process(self.pid).status() == psutil.STATUS_STOPPED
+
+    @property
+    def undisturbed(self) -> bool:
+        """Whether it has run since `settle()` with no restart and no signal."""
+        return self.running and self._process is self._settled
+
+    def settle(self) -> None:
+        self._settled = self._process
 
     def output(self) -> str:
         """All that it has printed, in every run so far."""
@@ -111,6 +120,7 @@ class Daemon:
         self.send(signal.SIGCONT)
 
     def send(self, number: signal.Signals) -> None:
+        self._settled = None
         if self._process:
             self._process.send_signal(number)
 

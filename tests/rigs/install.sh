@@ -1,0 +1,78 @@
+#!/bin/bash
+# Installs the real servers that the tests run against. Run it as root, on Debian. It does nothing when all is there.
+# Slurm, munge, systemd and node_exporter are installed with apt; the rest lands in $NODEWARD_TOOLS.
+set -euo pipefail
+
+tools=${NODEWARD_TOOLS:-${TMPDIR:-/tmp}/nodeward-tools}
+kubernetes=1.34
+packages=(
+    gcc libc6-dev iproute2 libseccomp2 openssl util-linux systemd prometheus-node-exporter
+    munge slurm-client slurmctld slurmd slurmrestd slurm-wlm-jwt-plugin
+)
+# These are only unpacked, so that they cannot replace or disturb the machine's own container runtime.
+unpacked=(busybox-static containerd runc)
+
+fail() {
+    echo "tests/rigs/install.sh: $*" >&2
+    exit 1
+}
+
+apt() {
+    local options=(-qq -o DPkg::Lock::Timeout=600)
+    [ -n "${apt_updated:-}" ] || apt-get "${options[@]}" update
+    apt_updated=yes
+    DEBIAN_FRONTEND=noninteractive apt-get "${options[@]}" "$@"
+}
+
+install_packages() {
+    local package wanted=()
+    for package in "${packages[@]}"; do
+        [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || wanted+=("$package")
+    done
+    [ ${#wanted[@]} != 0 ] || return 0
+    echo "Installing ${wanted[*]}"
+    # The tests start their own servers. This policy keeps the packages from starting theirs.
+    if [ ! -e /usr/sbin/policy-rc.d ]; then
+        trap 'rm -f /usr/sbin/policy-rc.d' EXIT
+        install -m 755 <(printf '#!/bin/sh\nexit 101\n') /usr/sbin/policy-rc.d
+    fi
+    apt install -y --no-install-recommends "${wanted[@]}"
+}
+
+unpack_packages() {
+    local archive
+    [ ! -d deb ] || return 0
+    echo "Unpacking ${unpacked[*]} into $tools"
+    rm -rf deb.partial
+    mkdir deb.partial
+    (cd deb.partial && apt -o APT::Sandbox::User=root download "${unpacked[@]}")
+    for archive in deb.partial/*.deb; do
+        dpkg --extract "$archive" deb.partial
+        rm "$archive"
+    done
+    mv deb.partial deb
+}
+
+# conda FOLDER PROGRAM PACKAGE...: install the packages into FOLDER, unless PROGRAM is there.
+conda() {
+    local folder=$1 program=$2
+    shift 2
+    [ ! -x "$folder/$program" ] || return 0
+    command -v micromamba >/dev/null || fail "$* come from conda-forge: install micromamba, then run this again"
+    echo "Installing $* into $tools"
+    rm -rf "$folder"
+    micromamba create --quiet --yes --prefix "$tools/$folder" --channel conda-forge "$@"
+}
+
+[ "$(id -u)" = 0 ] || fail "needs root: run it with sudo"
+command -v apt-get >/dev/null || fail "needs apt; docs/development.md lists the programs to install by other means"
+mkdir -p "$tools"
+[ -O "$tools" ] || fail "$tools belongs to another user: remove it, or set NODEWARD_TOOLS"
+cd "$tools"
+exec 9>.lock
+flock 9
+
+install_packages
+unpack_packages
+conda mqtt sbin/mosquitto mosquitto
+conda env bin/kubelet kubernetes-{server,node,client}=$kubernetes etcd

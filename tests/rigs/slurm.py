@@ -1,0 +1,183 @@
+"""Real Slurm in a sandbox: munged, slurmctld, slurmrestd, and a slurmd for each node."""
+
+import contextlib
+import re
+import secrets
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from tests.rigs.processes import Daemon, listening
+from tests.rigs.sandbox import Sandbox
+from tests.rigs.tools import need
+from tests.rigs.waiting import eventually
+
+NODES = ("n1", "n2", "n3")
+
+# The sandbox's network is ours alone, so ports can be fixed.
+_CONTROLLER_PORT, _REST_PORT, _DYNAMIC_NODE_PORT, _FIRST_NODE_PORT = 22000, 22010, 22100, 22101
+_MACHINE = "CPUs=2 RealMemory=100"
+
+_CONF = """\
+ClusterName=test
+SlurmctldHost=localhost(127.0.0.1)
+SlurmctldPort={controller_port}
+SlurmdPort={dynamic_node_port}
+SlurmUser=root
+SlurmdUser=root
+AuthType=auth/munge
+AuthInfo=socket={folder}/munge.sock
+AuthAltTypes=auth/jwt
+AuthAltParameters=jwt_key={folder}/jwt.key
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/state/%n
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
+# The daemons run in the foreground, and print the same lines.
+SlurmctldLogFile=/dev/null
+SlurmdLogFile=/dev/null
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+RebootProgram=/bin/true
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1
+SlurmdParameters=config_overrides
+ReturnToService=0
+# For dynamic nodes.
+MaxNodeCount=64
+TreeWidth=65533
+{nodes}
+PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
+{settings}
+"""
+
+
+class Slurm:
+    """Three nodes of two CPUs in the partition `main`. `reset()` starts it."""
+
+    rest_url = f"http://127.0.0.1:{_REST_PORT}"
+    user = "root"
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._folder = folder = sandbox.folder / "slurm"
+        self.conf = folder / "slurm.conf"
+        self.token_file = folder / "token"
+        """A token of `user`, for slurmrestd."""
+        self.env = {"SLURM_CONF": str(self.conf)}
+        folder.mkdir(mode=0o755)
+        for key in (folder / "munge.key", folder / "jwt.key"):
+            key.touch(0o600)
+            key.write_bytes(secrets.token_bytes(32))
+
+        files = {"socket": "sock", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
+        munged = [need("munged"), "--foreground", *(f"--{flag}={folder}/munge.{end}" for flag, end in files.items())]
+        # slurmrestd refuses to run as root. SLURM_JWT=daemon has it pass each caller's token on.
+        as_nobody = [need("setpriv"), "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+        plugins = ["-a", "rest_auth/jwt", "-s", "openapi/v0.0.38"]
+        slurmrestd = [*as_nobody, need("slurmrestd"), *plugins, f"127.0.0.1:{_REST_PORT}"]
+        self.daemons = {
+            "munged": sandbox.daemon("munged", munged, ready=lambda: listening(folder / "munge.sock")),
+            "slurmctld": self._daemon("slurmctld", [need("slurmctld"), "-D"], _CONTROLLER_PORT),
+            "slurmrestd": self._daemon("slurmrestd", slurmrestd, _REST_PORT, SLURM_JWT="daemon"),
+        }
+
+    def run(self, program: str, *arguments: str, check: bool = True) -> str:
+        """Run one of Slurm's commands as root, and return its output."""
+        return self._sandbox.run(need(program), *arguments, env=self.env, check=check).stdout
+
+    def scontrol(self, *arguments: str, check: bool = True) -> str:
+        return self.run("scontrol", *arguments, check=check)
+
+    def squeue(self, *arguments: str) -> str:
+        return self.run("squeue", "--noheader", "--all", *arguments)
+
+    def sbatch(self, *options: str, script: str = "sleep 3600") -> int:
+        """Submit a job, and return its id."""
+        return int(self.run("sbatch", "--parsable", "--output=/dev/null", "--chdir=/", *options, f"--wrap={script}"))
+
+    def run_job(self, node: str, *options: str, script: str = "sleep 3600") -> int:
+        """Submit a job to a node or a hostlist, and return its id once it runs."""
+        job = self.sbatch(f"--nodelist={node}", *options, script=script)
+        eventually(lambda: self.job_state(job) == "RUNNING")
+        return job
+
+    def job_state(self, job: int) -> str:
+        return self.squeue("--states=all", f"--jobs={job}", "--format=%T").strip()
+
+    def state(self, node: str) -> set[str]:
+        """A node's base state and flags, such as {"IDLE", "DRAIN"}."""
+        return set(re.search(r"^ +State=(\S+)", self.scontrol("show", "node", node), re.MULTILINE)[1].split("+"))
+
+    def reason(self, node: str) -> str:
+        reason = self.run("sinfo", "--noheader", "--all", f"--nodes={node}", "--format=%E").removesuffix("\n")
+        return "" if reason == "none" else reason
+
+    def drain(self, node: str, reason: str) -> None:
+        """Drain a node as an admin would."""
+        self.scontrol("update", f"NodeName={node}", "State=DRAIN", f'Reason="{reason}"')
+
+    def calls(self) -> Counter[str]:
+        """How often slurmctld has had each request, such as REQUEST_UPDATE_NODE, from anyone since it started."""
+        counts = re.findall(r"^\s+([A-Z_]+)\s+\(\s*\d+\) count:(\d+)", self.run("sdiag"), re.MULTILINE)
+        return Counter({request: int(count) for request, count in counts})
+
+    def add_dynamic_node(self, name: str) -> Daemon:
+        """Start a slurmd that registers itself, as one in a pod does. There is a port for one at a time."""
+        slurmd = self._add_slurmd(name, _DYNAMIC_NODE_PORT, "-Z", f"--conf={_MACHINE}").start()
+        eventually(lambda: self.state(name) == {"IDLE", "DYNAMIC_NORM"})
+        return slurmd
+
+    def reset(self, nodes: Sequence[str] = NODES, settings: str = "") -> None:
+        """End all jobs and start afresh with idle nodes. `settings` are further lines for slurm.conf."""
+        for name, daemon in list(self.daemons.items()):
+            daemon.kill()
+            if name.startswith("slurmd-"):
+                del self.daemons[name]
+        eventually(self._end_jobs)
+        shutil.rmtree(self._folder / "state", ignore_errors=True)
+
+        lines = []
+        for port, node in enumerate(nodes, start=_FIRST_NODE_PORT):
+            lines.append(f"NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} {_MACHINE}")
+            self._add_slurmd(node, port)
+        ports = {"controller_port": _CONTROLLER_PORT, "dynamic_node_port": _DYNAMIC_NODE_PORT}
+        self.conf.write_text(_CONF.format(folder=self._folder, nodes="\n".join(lines), settings=settings, **ports))
+
+        for name, daemon in self.daemons.items():
+            daemon.start(wait=name in ("munged", "slurmctld"))
+        for daemon in self.daemons.values():
+            daemon.start()
+        eventually(lambda: all(self.state(node) == {"IDLE"} for node in nodes))
+        self.token_file.write_text(self.scontrol("token", "lifespan=86400").removeprefix("SLURM_JWT="))
+
+    def _end_jobs(self) -> bool:
+        """Returns whether there were none. A job outlives its slurmd, under a slurmstepd that PID 1 has adopted."""
+        found = False
+        for orphan in self._sandbox.init.children():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if orphan.name() == "slurmstepd":
+                    found = True
+                    for process in (*orphan.children(recursive=True), orphan):
+                        process.kill()
+        return not found
+
+    def _add_slurmd(self, node: str, port: int, *options: str) -> Daemon:
+        (self._folder / "state" / node).mkdir(parents=True, exist_ok=True)
+        name = f"slurmd-{node}"
+        self.daemons[name] = self._daemon(name, [need("slurmd"), "-D", "-N", node, *options], port)
+        return self.daemons[name]
+
+    def _daemon(self, name: str, command: list[str], port: int, **env: str) -> Daemon:
+        return self._sandbox.daemon(name, command, self.env | env, ready=lambda: _is_bound(port))
+
+
+def _is_bound(port: int) -> bool:
+    """Unlike a trial connection, this leaves no error in the daemon's log."""
+    return f":{port:04X} 00000000:0000 0A" in Path("/proc/thread-self/net/tcp").read_text()
