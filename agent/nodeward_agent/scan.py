@@ -1,7 +1,98 @@
 """`nodeward-agent scan`: the kernel check's rules, applied to a saved log."""
 
+import contextlib
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
 from nodeward_agent.checks.kernel.config import KernelConfig
+from nodeward_agent.checks.kernel.decoding import LONGEST_LINE, Lines, Undecodable, decoded
+from nodeward_agent.checks.kernel.judging import Judge
+from nodeward_agent.checks.kernel.matching import Matcher
+from nodeward_agent.checks.kernel.volumes import is_foreign_by_name
+from nodeward_agent.faults import Tally, worst_first
+from nodeward_common.health import Finding, Status, worst
+from nodeward_common.text import count, one_line
+
+_BLOCK = 1024 * 1024
+_ROOM = 1000
+
+
+class Scan:
+    """A saved log is judged whole: no reset or reboot in it takes back what came before."""
+
+    def __init__(self, config: KernelConfig) -> None:
+        self._matcher = Matcher(config.all_rules(), accept_injected=config.accept_injected)
+        self._judge = Judge(config, is_foreign_by_name)
+        self._lines = Lines()
+        self._tally = Tally(room=_ROOM)
+
+    def read(self, chunks: Iterator[bytes]) -> None:
+        try:
+            for text in decoded(chunks):
+                self._add(self._lines.split(text))
+        finally:
+            self._add(self._lines.flush())
+
+    def findings(self) -> list[Finding]:
+        return [fault.finding() for fault in worst_first(self._tally)]
+
+    def caveats(self) -> Iterator[str]:
+        if not self._lines.position:
+            yield "is empty"
+        if overlong := self._lines.overlong:
+            yield f"has {count(overlong, 'line')} of which only the first {LONGEST_LINE // 1024} KiB were read"
+        if others := self._matcher.from_programs:
+            yield f"has {count(others, 'matching line')} from programs other than the kernel, which are left out"
+
+    def _add(self, lines: bytes) -> None:
+        for sighting in self._matcher.match(lines):
+            if fault := self._judge.fault(sighting):
+                self._tally.add(fault)
 
 
 def scan_command(file: str, config: KernelConfig | None, *, as_json: bool) -> int:
-    raise NotImplementedError
+    """Print what `file` shows, and return the exit code. `-` is standard input."""
+    scan = Scan(config or KernelConfig())
+    name = "standard input" if file == "-" else one_line(file)
+    problem = None
+    try:
+        scan.read(_chunks(file))
+    except OSError as error:
+        problem = f"cannot read {name}: {error.strerror}"
+    except Undecodable as error:
+        problem = f"{name} {error}"
+    findings = scan.findings()
+    verdict = worst(finding.status for finding in findings)
+    for remark in [problem] if problem else (f"{name} {caveat}" for caveat in scan.caveats()):
+        print(f"nodeward-agent: {remark}", file=sys.stderr)
+    # Part of a log can show that a node is broken, but not that it is well.
+    if problem and verdict is not Status.FAIL:
+        return 2
+    print(_as_json(verdict, findings) if as_json else _as_text(verdict, findings))
+    return int(verdict is Status.FAIL)
+
+
+def _chunks(file: str) -> Iterator[bytes]:
+    with contextlib.nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as stream:
+        if Path(file).is_char_device() and file not in ("-", "/dev/null", "/dev/stdin"):
+            raise Undecodable(
+                "is a device, which has no end; for this machine's log, run: dmesg | nodeward-agent scan -"
+            )
+        while chunk := stream.read(_BLOCK):
+            yield chunk
+
+
+def _as_json(verdict: Status, findings: list[Finding]) -> str:
+    return json.dumps({"verdict": verdict, "findings": [finding.model_dump(mode="json") for finding in findings]})
+
+
+def _as_text(verdict: Status, findings: list[Finding]) -> str:
+    rows = []
+    for finding in findings:
+        rows.append(f"{'fatal' if finding.fatal else finding.status:<5} {finding.count:>9,}x  {finding.message}")
+        if finding.gpu_uuid:
+            serial = f", serial {finding.gpu_serial}" if finding.gpu_serial else ""
+            rows.append(f"{'':18}{one_line(finding.gpu_uuid + serial)}")
+    return "\n".join([*rows, f"verdict: {verdict} ({count(len(findings), 'finding')})"])

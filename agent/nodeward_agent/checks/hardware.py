@@ -1,29 +1,47 @@
 """The `gpu` and `kernel` checks, wired to the latches and the inventory that they share."""
 
-import time
+from weakref import WeakKeyDictionary
 
-from nodeward_agent.checks.base import Check
+from nodeward_agent.checks.base import Check, Disabled
+from nodeward_agent.checks.gpu.check import GpuCheck
 from nodeward_agent.checks.gpu.config import GpuConfig
+from nodeward_agent.checks.gpu.inventory import Inventory
+from nodeward_agent.checks.gpu.prober import Prober
+from nodeward_agent.checks.kernel.check import KernelCheck
 from nodeward_agent.checks.kernel.config import KernelConfig
+from nodeward_agent.latches import Latches
 from nodeward_agent.state import StateDir
-from nodeward_common.health import CheckResult, Gpu, Status
+from nodeward_common.health import Gpu
 
-
-class _Unbuilt(Check):
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    async def measure(self) -> CheckResult:
-        return CheckResult(name=self.name, status=Status.SKIPPED, message="not built yet")
+# During a reload the old checks and the new overlap for a moment, and two copies of the latches would undo each other.
+_shared: WeakKeyDictionary[StateDir, tuple[Latches, Inventory, Prober]] = WeakKeyDictionary()
 
 
 class Hardware:
     def __init__(self, gpu: GpuConfig | None, kernel: KernelConfig | None, state: StateDir, boot_id: str) -> None:
-        self.checks: list[Check] = [_Unbuilt("gpu"), _Unbuilt("kernel")]
-        self.unlatched_at: float | None = None
+        """A config of None is an absent table: that check applies only where it finds something to measure."""
+        one_off = state._read_only
+        if state not in _shared or _shared[state][0].boot_id != boot_id:
+            _shared[state] = Latches(state, boot_id), Inventory(state), Prober(state.folder, one_off=one_off)
+        latches, inventory, prober = _shared[state]
+        self._latches = latches
+        self._gpu = None if gpu and not gpu.enabled else GpuCheck(gpu, latches, inventory, prober)
+        if not self._gpu:
+            inventory.surveyed.set()
+        self.checks: list[Check] = [
+            self._gpu or Disabled("gpu"),
+            Disabled("kernel")
+            if kernel and not kernel.enabled
+            else KernelCheck(kernel, latches, inventory, one_off=one_off),
+        ]
+        self._inventory = inventory
+
+    @property
+    def unlatched_at(self) -> float | None:
+        return self._latches.unlatched_at
 
     def gpus(self) -> tuple[Gpu, ...]:
-        return ()
+        return self._inventory.reported if self._gpu else ()
 
     async def clear(self) -> None:
-        self.unlatched_at = time.clock_gettime(time.CLOCK_BOOTTIME)
+        self._latches.clear()

@@ -1,0 +1,91 @@
+"""Which GPUs this machine has and has had, across reboots, and what the report says of them."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic import Field
+
+from nodeward_agent.checks.gpu.survey import Reading, Survey
+from nodeward_agent.faults import Fault, pci_slot
+from nodeward_agent.state import Remembered, StateDir
+from nodeward_common.health import Gpu
+
+_IDENTITY = {"index", "pci", "uuid", "serial", "model", "driver", "vbios"}
+_STEADY = {
+    *("memory_mib", "power_limit_watts", "persistence", "mig", "ecc"),
+    *("ecc_uncorrected", "ecc_uncorrected_lifetime", "remapped_rows", "retired_pages", "nvlinks_up"),
+}
+_WOBBLY = {"temperature", "memory_temperature", "power_watts", "ecc_corrected", "pcie_width", "pcie_replays"}
+_REFRESH_EVERY = 600.0
+
+
+class _Stored(Remembered):
+    most: int = 0
+    """The most GPUs ever seen at once, guests' included."""
+    gpus: tuple[Gpu, ...] = ()
+    nvlinks: dict[str, int] = Field(default_factory=dict)
+    """The most links ever seen up on each GPU."""
+
+
+class Inventory:
+    def __init__(self, state: StateDir) -> None:
+        self._file = state.open("gpus", _Stored)
+        self.reported: tuple[Gpu, ...] = ()
+        self.surveyed = asyncio.Event()
+        self._sampled: dict[str, Reading] = {}
+        self._sampled_at = -math.inf
+
+    @property
+    def most(self) -> int:
+        return self._file.value.most
+
+    @property
+    def known(self) -> tuple[Gpu, ...]:
+        return self._file.value.gpus
+
+    def most_nvlinks(self, gpu: Reading) -> int:
+        return self._file.value.nvlinks.get(gpu.key, 0)
+
+    def learn(self, survey: Survey) -> None:
+        answering = [gpu for gpu in survey.gpus if gpu.answers]
+        seen = max(len(survey.gpus), len(survey.on_bus())) + len(survey.on_bus(for_guest=True))
+        most = max(self.most, seen)
+        gpus = [Gpu(**gpu.model_dump(include=_IDENTITY)) for gpu in answering]
+        # One that no longer answers is kept until others have taken its place, so that a finding can still name it.
+        slots, uuids = {pci_slot(gpu.pci) for gpu in gpus}, {gpu.uuid for gpu in gpus}
+        absent = [gpu for gpu in self.known if gpu.pci and pci_slot(gpu.pci) not in slots and gpu.uuid not in uuids]
+        absent = absent[: most - len(gpus)]
+        nvlinks = {key: links for key, links in self._file.value.nvlinks.items() if key in {g.uuid for g in absent}}
+        nvlinks |= {gpu.key: max(self.most_nvlinks(gpu), gpu.nvlinks_up or 0) for gpu in answering}
+        self._file.save(_Stored(most=most, gpus=(*gpus, *absent), nvlinks=nvlinks))
+
+    def named(self, survey: Survey) -> Survey:
+        """Give an address to each GPU that could not tell its own. NVML numbers GPUs in the order of the bus."""
+        for addresses in (survey.on_bus(), [gpu.pci for gpu in sorted(self.known, key=lambda gpu: gpu.index)]):
+            pairs = list(zip(survey.gpus, addresses, strict=False))
+            if len(addresses) == len(survey.gpus) and all(gpu.pci in (None, pci) for gpu, pci in pairs):
+                return survey.model_copy(update={"gpus": tuple(g.model_copy(update={"pci": pci}) for g, pci in pairs)})
+        return survey
+
+    def identify(self, fault: Fault) -> Fault:
+        slot = pci_slot(fault.pci)
+        gpu = next((gpu for gpu in self.known if slot and pci_slot(gpu.pci) == slot), None)
+        # The kernel's word on the UUID is of this boot, while ours may be of a GPU that has since been replaced.
+        if gpu is None or fault.gpu_uuid not in (None, gpu.uuid):
+            return fault
+        return replace(fault, gpu_index=gpu.index, gpu_uuid=gpu.uuid, gpu_serial=gpu.serial or fault.gpu_serial)
+
+    def publish(self, gpus: Sequence[Reading], now: float, *, reporting_anyway: bool) -> None:
+        """A reading that never sits still rides along with other news, and otherwise waits for ten minutes."""
+        if reporting_anyway or now - self._sampled_at >= _REFRESH_EVERY:
+            self._sampled, self._sampled_at = {gpu.key: gpu for gpu in gpus}, now
+        self.reported = tuple(
+            Gpu(
+                **gpu.model_dump(include=_IDENTITY),
+                readings=gpu.model_dump(include=_STEADY, exclude_none=True)
+                | self._sampled.setdefault(gpu.key, gpu).model_dump(include=_WOBBLY, exclude_none=True),
+            )
+            for gpu in gpus
+        )

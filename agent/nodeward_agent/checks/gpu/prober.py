@@ -1,0 +1,69 @@
+"""Running the probe, with never more than one of it on the machine."""
+
+import asyncio
+import contextlib
+import fcntl
+import math
+import sys
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from nodeward_agent.checks.gpu.survey import Survey
+from nodeward_common.processes import Slot, StillRunning
+from nodeward_common.text import one_line
+
+MODULE = "nodeward_agent.checks.gpu.probe"
+
+_MAX_OUTPUT = 512 * 1024
+_LOCK_POLL = 0.1
+
+
+class Hung(Exception):
+    """The driver does not answer."""
+
+
+class Broken(Exception):
+    """The probe gave no survey, which says nothing about the GPUs."""
+
+
+class Prober:
+    def __init__(self, state_dir: Path, *, one_off: bool) -> None:
+        # The slot knows of our own child. The lock also knows of one left by an earlier agent, or by `check`.
+        self._slot = Slot()
+        self._lock = state_dir / "gpu-probe.lock"
+        if not one_off:
+            with contextlib.suppress(OSError):
+                state_dir.mkdir(parents=True, exist_ok=True)
+                self._lock.touch(mode=0o600)
+
+    async def survey(self, sysfs: Path, timeout: float) -> Survey:
+        command = [sys.executable, "-P", "-m", MODULE, str(sysfs), str(self._lock), str(math.ceil(timeout) + 1)]
+        try:
+            async with asyncio.timeout(timeout):
+                while self._is_locked():  # noqa: ASYNC110 - nothing tells when a lock is released
+                    await asyncio.sleep(_LOCK_POLL)
+                finished = await self._slot.run(command, timeout=timeout, max_output=_MAX_OUTPUT)
+        except (TimeoutError, StillRunning):
+            raise Hung(f"NVML or the GPU driver hangs: no answer within {timeout:g}s") from None
+        except OSError as error:
+            raise Broken(f"cannot start the GPU probe: {error.strerror}") from None
+        try:
+            return Survey.model_validate_json(_last_line(finished.stdout))
+        except ValidationError:
+            ending = f"signal {-finished.code}" if finished.code < 0 else f"exit code {finished.code}"
+            said = one_line(_last_line(finished.stderr), 150)
+            raise Broken(f"the GPU probe ended with {ending} and no readings{said and ': '}{said}") from None
+
+    def _is_locked(self) -> bool:
+        try:
+            with self._lock.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(file, fcntl.LOCK_UN)  # a child that is just starting may hold a copy of the descriptor
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+
+def _last_line(text: str) -> str:
+    return text.rstrip().rpartition("\n")[2]

@@ -1,0 +1,156 @@
+"""The `kernel` check. Lines are read as they come; a measurement only tells what they have added up to."""
+
+import asyncio
+import contextlib
+from dataclasses import replace
+
+from nodeward_agent.checks.gpu.inventory import Inventory
+from nodeward_agent.checks.kernel import volumes
+from nodeward_agent.checks.kernel.config import KernelConfig
+from nodeward_agent.checks.kernel.decoding import Undecodable
+from nodeward_agent.checks.kernel.judging import Judge
+from nodeward_agent.checks.kernel.matching import Matcher, Sighting
+from nodeward_agent.checks.kernel.sources import Source, open_source
+from nodeward_agent.checks.latching import LatchingCheck
+from nodeward_agent.faults import Fault, Tally
+from nodeward_agent.latches import Cursor, Latches
+from nodeward_common.health import CheckResult, Status
+
+_WAIT_FOR_NVML = 10.0
+
+
+class _Backlog:
+    """Lines from before the agent watched this log in this boot. They are latched together, once all are read."""
+
+    def __init__(self, *, first_install: bool, maybe_earlier_boot: bool) -> None:
+        self._first_install = first_install
+        self._doubtful = first_install or maybe_earlier_boot
+        self.tally = Tally()
+
+    def new_boot(self) -> None:
+        self._doubtful = self._first_install
+        self.tally = Tally()
+
+    def add(self, fault: Fault) -> None:
+        self.tally.add(replace(fault, unconfirmed=self._doubtful and fault.status is Status.FAIL))
+
+
+class KernelCheck(LatchingCheck):
+    name = "kernel"
+    interval = 5.0
+    deadline = 60.0
+
+    def __init__(self, config: KernelConfig | None, latches: Latches, inventory: Inventory, *, one_off: bool) -> None:
+        super().__init__(latches, inventory)
+        self._required = config is not None
+        self._config = config = config or KernelConfig()
+        self._one_off = one_off
+        self._matcher = Matcher(config.all_rules(), accept_injected=config.accept_injected)
+        self._judge = Judge(config, volumes.is_foreign)
+        self._source: Source | None = None
+        self._trouble = ""
+        self._catching_up = False
+        self._backlog: _Backlog | None = None
+        self._next_read: asyncio.Handle | None = None
+
+    async def measure(self) -> CheckResult:
+        path = self._config.source
+        if self._one_off and path.is_fifo():
+            return self._result([], f"{path} is a FIFO, whose lines are left for the running agent", Status.SKIPPED)
+        if self._source is None:
+            self._open()
+        self._read()
+        while self._catching_up:
+            await asyncio.sleep(0)
+            self._read()
+        if self._source:
+            self._digest(self._source, self._source.settle())
+        if self._one_off and any(fault.on_gpu for fault in self._latches.held(self.name)):
+            # There is no later measurement in which to name the GPU, or to show what NVML has confirmed.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._inventory.surveyed.wait(), _WAIT_FOR_NVML)
+        if self._source:
+            return self._result([], f"no faults in {path}")
+        if not self._required:
+            return self._result([], self._trouble, Status.SKIPPED)
+        return self._result([Fault(check=self.name, kind="unreadable", verdict="unknown", title=self._trouble)])
+
+    def close(self) -> None:
+        if self._source:
+            self._detach()
+            self._latches.commit(now=True)
+
+    def _open(self) -> None:
+        path, boot_id, stored = self._config.source, self._latches.boot_id, self._latches.cursor
+        fresh = Cursor(boot_id=boot_id, source=str(path))
+        known = stored if stored and stored.source == fresh.source else None
+        try:
+            self._source = source = open_source(path, known or fresh, boot_id, self._read)
+        except OSError as error:
+            self._trouble = f"cannot read {path}: {error.strerror}"
+            if isinstance(error, FileNotFoundError) and self._required and not known:
+                self._latches.cursor = fresh  # whatever appears there was written after the agent first ran
+            return
+        self._catching_up = source.has_backlog
+        if source.has_backlog and not (known and known.boot_id == boot_id):
+            ran_before_boot = self._latches.damaged or (stored is not None and stored.boot_id != boot_id)
+            self._backlog = _Backlog(
+                first_install=not ran_before_boot,
+                maybe_earlier_boot=source.spans_boots or (known is None and path.is_file()),
+            )
+
+    def _read(self) -> None:
+        """Take one block, and come back for the next when everything else has had its turn."""
+        if self._next_read:
+            self._next_read.cancel()
+        if not (source := self._source):
+            return
+        try:
+            lines = source.read()
+        except (OSError, Undecodable) as error:
+            path = self._config.source
+            self._trouble = f"cannot read {path}: {error.strerror}" if isinstance(error, OSError) else f"{path} {error}"
+            self._detach()
+            return
+        just_caught_up = self._catching_up and not lines
+        if just_caught_up:
+            for fault in self._backlog.tally if self._backlog else ():
+                self._latches.record(fault)
+                if fault.unconfirmed:
+                    self._latches.announce()  # for the gpu check to look into it
+            self._catching_up, self._backlog = False, None
+        self._digest(source, lines, save=just_caught_up)
+        if lines or just_caught_up:
+            self._next_read = asyncio.get_running_loop().call_soon(self._read)
+
+    def _digest(self, source: Source, lines: bytes, *, save: bool = False) -> None:
+        for sighting in self._matcher.match(lines) if lines else ():
+            self._note(sighting)
+        if source.lost:
+            title = "the kernel overwrote log records before they were read, so a fault may have been missed"
+            lasts = self._config.warn_for
+            self._latches.record(
+                Fault(check=self.name, kind="gap", verdict="warn", title=title, count=source.lost, lasts=lasts)
+            )
+            source.lost = 0
+        if not self._backlog:
+            self._latches.cursor = source.cursor().model_copy(update={"boot_id": self._latches.boot_id})
+        self._latches.commit(now=save)
+
+    def _note(self, sighting: Sighting) -> None:
+        backlog = self._backlog
+        if backlog and sighting.rule.means == "boot":
+            backlog.new_boot()
+        if not (fault := self._judge.fault(sighting)):
+            return
+        if sighting.rule.means == "reset" and fault.pci:
+            (backlog.tally if backlog else self._latches).reset_gpu(fault.pci)
+        if backlog:
+            backlog.add(fault)
+        else:
+            self._latches.record(fault)
+
+    def _detach(self) -> None:
+        if self._source:
+            self._source.close()
+        self._source, self._backlog, self._catching_up = None, None, False
