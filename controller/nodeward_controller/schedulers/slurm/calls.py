@@ -1,0 +1,53 @@
+"""What the two ways of reaching Slurm share: a deadline, the wording of failures, and a guard on updates."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+
+from nodeward_common.config import NAME_PATTERN
+from nodeward_common.text import some
+from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmError, SlurmNode
+
+DEADLINE = 12.0
+"""Seconds for one call. Slurm gives up on slurmctld after 10, and then says why."""
+
+
+@contextlib.contextmanager
+def failing(action: str) -> Iterator[None]:
+    """Put what we were doing before the cause of a failure."""
+    try:
+        yield
+    except SlurmError as cause:
+        raise SlurmError(f"cannot {action}: {cause}") from None
+
+
+def describe_update(names: Sequence[str], state: NodeUpdate) -> str:
+    return f"{state.lower()} {some(names)} in Slurm"
+
+
+class UpdateGuard:
+    """Slurm takes ALL, a hostlist, a NodeSet or a host name where a node's name belongs, and given one unknown name
+    among known ones it fails, yet changes the rest. So only names that it has itself listed may pass.
+    """
+
+    def __init__(self, read_nodes: Callable[[], Awaitable[list[SlurmNode]]]) -> None:
+        self._read_nodes = read_nodes
+        self._listed: set[str] = set()
+
+    async def nodes(self) -> list[SlurmNode]:
+        """Read the nodes, and remember their names."""
+        nodes = await self._read_nodes()
+        self._listed = {node.name for node in nodes}
+        return nodes
+
+    async def check(self, names: Sequence[str], state: NodeUpdate, reason: str | None) -> None:
+        for name in names:
+            if name.upper() == "ALL" or not NAME_PATTERN.fullmatch(name):
+                raise SlurmError(f"{name[:80]!r} is not the plain name of one node")
+        if state == "DRAIN" and not (reason or "").strip():
+            raise SlurmError("a drain in Slurm needs a reason")
+        if any(character == "\0" or "\ud800" <= character <= "\udfff" for character in reason or ""):
+            raise SlurmError("the reason holds a character that Slurm cannot store")
+        if not self._listed.issuperset(names):
+            await self.nodes()
+        if unknown := [name for name in names if name not in self._listed]:
+            raise SlurmError(f"Slurm lists no node named {some(unknown)}")

@@ -1,0 +1,109 @@
+"""Slurm 22.05 to 25.11 through scontrol, sinfo and squeue. Reads are JSON, so that no reason can fool a parser."""
+
+import asyncio
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from nodeward_common.processes import Finished, Slot, StillRunning
+from nodeward_controller.schedulers.slurm import replies
+from nodeward_controller.schedulers.slurm.calls import DEADLINE, UpdateGuard, describe_update, failing
+from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmError, SlurmJob, SlurmNode
+
+_MAX_OUTPUT = 1024**3
+_NAMES_PER_UPDATE = 500  # of the longest kind, they still fit the kernel's 128 KiB for one argument
+
+# Variables that filter or reshape the output, pick another cluster, or replace munge with a token.
+_STEERING = ("SCONTROL_", "SINFO_", "SLURM_", "SQUEUE_")
+_LOCATING = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_SACK_SOCKET"}
+
+
+class CommandClient:
+    can_requeue = True
+
+    def __init__(self, conf: Path | None) -> None:
+        env = {key: value for key, value in os.environ.items() if key in _LOCATING or not key.startswith(_STEERING)}
+        if conf:
+            env["SLURM_CONF"] = str(conf)
+        # Apart, so that a slow read of many jobs holds up no drain.
+        self._node_reads, self._job_reads, self._writes = _Lane(env), _Lane(env), _Lane(env)
+        self._nodes_command: tuple[str, ...] | None = None
+        self._guard = UpdateGuard(self._read_nodes)
+
+    async def nodes(self) -> list[SlurmNode]:
+        return await self._guard.nodes()
+
+    async def jobs(self) -> list[SlurmJob]:
+        with failing("read Slurm's jobs"):
+            return replies.parse_jobs(await self._job_reads.run("squeue", "--all", "--local", "--json"))
+
+    async def update(self, names: Sequence[str], state: NodeUpdate, reason: str | None = None) -> None:
+        await self._guard.check(names, state, reason)
+        # scontrol strips one quote from each end of a reason, paired or not. These are there to be stripped.
+        settings = [f"State={state}", *([f'Reason="{reason}"'] if reason else [])]
+        for start in range(0, len(names), _NAMES_PER_UPDATE):
+            batch = names[start : start + _NAMES_PER_UPDATE]
+            with failing(describe_update(batch, state)):
+                await self._writes.run("scontrol", "update", f"NodeName={','.join(batch)}", *settings)
+
+    async def requeue(self, job_id: int) -> None:
+        with failing(f"requeue Slurm job {job_id}"):
+            await self._writes.run("scontrol", "requeue", f"{job_id:d}")
+
+    async def close(self) -> None:
+        """There is nothing to close: a command ends with the call that runs it."""
+
+    async def _read_nodes(self) -> list[SlurmNode]:
+        with failing("read Slurm's nodes"):
+            # Kept only while it works, so that an upgrade of Slurm needs no restart of ours.
+            command, self._nodes_command = self._nodes_command, None
+            command = command or _nodes_command(await self._node_reads.run("scontrol", "--version"))
+            nodes = replies.parse_nodes(await self._node_reads.run(*command))
+            self._nodes_command = command
+            return nodes
+
+
+def _nodes_command(version: str) -> tuple[str, ...]:
+    match = re.search(r"([0-9]+)\.([0-9]+)\.[0-9]", version)
+    if not match or (int(match[1]), int(match[2])) < (22, 5):
+        raise SlurmError(f"Slurm 22.05 or later is needed, and scontrol says that it is {version.strip()[:80]!r}")
+    # In 23.02 scontrol gained --json, and sinfo's rows became groups of nodes.
+    return ("sinfo", "--all", "--json") if match[1] == "22" else ("scontrol", "--all", "--json", "show", "nodes")
+
+
+class _Lane:
+    """Runs one command at a time, in turn."""
+
+    def __init__(self, env: dict[str, str]) -> None:
+        self._env = env
+        self._slot = Slot()
+        self._turn = asyncio.Lock()
+
+    async def run(self, *command: str) -> str:
+        program = command[0]
+        # Slurm would wait a minute for the file to appear.
+        if (conf := self._env.get("SLURM_CONF")) and not os.access(conf, os.R_OK):
+            raise SlurmError(f"{conf} is missing or unreadable")
+        try:
+            async with self._turn:
+                finished = await self._slot.run(command, timeout=DEADLINE, env=self._env, max_output=_MAX_OUTPUT)
+        except TimeoutError:
+            raise SlurmError(
+                f"{program} gave no answer in {DEADLINE:g} s, as when munged or slurmctld is down"
+            ) from None
+        except FileNotFoundError:
+            raise SlurmError(f"{program} is not on the PATH; install Slurm's commands, or set rest_url") from None
+        except (OSError, StillRunning) as error:
+            raise SlurmError(f"{program} did not start: {error}") from None
+        if finished.code != 0:
+            raise SlurmError(_cause(program, finished))
+        return finished.stdout
+
+
+def _cause(program: str, finished: Finished) -> str:
+    if finished.code < 0:
+        return f"{program} was ended by signal {-finished.code}"
+    # Earlier lines are warnings and retries. scontrol prints some of its errors to standard output.
+    last_line = (finished.stderr.strip() or finished.stdout.strip()).rpartition("\n")[2]
+    return replies.reported_errors(finished.stdout) or last_line[:300] or f"{program} exited with {finished.code}"

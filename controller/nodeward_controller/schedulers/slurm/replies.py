@@ -1,0 +1,171 @@
+"""Slurm's JSON, from v0.0.38 to v0.0.44, into our models. The commands and slurmrestd print the same documents."""
+
+import re
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+
+from nodeward_common import hostlist
+from nodeward_controller.schedulers.slurm.client import SlurmError, SlurmJob, SlurmNode
+
+_UNLIMITED_MINUTES = 365 * 24 * 60  # what the backfill scheduler writes in place of no limit
+
+# A job has a base state and flags. The first of these that it has is the one to show.
+_OCCUPYING = ("COMPLETING", "CONFIGURING", "STOPPED", "SUSPENDED", "RUNNING")
+# A state that is in neither list counts as occupying: unknown is not drained.
+_OFF_ITS_NODES = frozenset(
+    {"PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
+    | {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED"}
+    | {"REVOKED", "STAGE_OUT", "TIMEOUT"}
+)
+
+
+def _words(value: Any) -> Any:
+    """A state is one word in older versions, in lower case for a node, and a list in newer ones."""
+    return [value.upper()] if isinstance(value, str) and value else value
+
+
+def _number(value: Any) -> Any:
+    """A number is bare in older versions, and {set, infinite, number} in newer ones."""
+    if isinstance(value, dict):
+        return value.get("number") if value.get("set") and not value.get("infinite") else None
+    return value
+
+
+_State = Annotated[list[str], BeforeValidator(_words), Field(min_length=1)]
+_Number = Annotated[int | None, BeforeValidator(_number)]
+
+
+class _Node(BaseModel):
+    name: str
+    state: _State
+    state_flags: list[str] = []
+    reason: str | None
+    partitions: list[str] | None = None
+    comment: str | None = None
+    gres: str | None = None
+
+
+class _Job(BaseModel):
+    job_id: int
+    job_state: _State
+    nodes: str | None
+    name: str | None = None
+    user_name: str | None = None
+    user_id: int | None = None
+    time_limit: _Number = None
+    end_time: _Number = None
+    batch_flag: bool = False
+    requeue: bool = False
+
+
+class _Error(BaseModel):
+    description: str | None = None
+    error: str | None = None
+
+
+class _Reply(BaseModel):
+    errors: list[_Error]
+
+
+class _NodesReply(_Reply):
+    nodes: list[_Node]
+
+
+class _JobsReply(_Reply):
+    jobs: list[_Job]
+
+
+_AnyReply = TypeVar("_AnyReply", bound=_Reply)
+
+
+def parse_nodes(text: str) -> list[SlurmNode]:
+    return [
+        SlurmNode(
+            name=node.name,
+            base=node.state[0],
+            flags=frozenset(node.state[1:] + node.state_flags),
+            reason=node.reason or "",
+            partitions=tuple(node.partitions or ()),
+            comment=node.comment or "",
+            gpus=count_gpus(node.gres or ""),
+        )
+        for node in _parse(text, _NodesReply).nodes
+    ]
+
+
+def parse_jobs(text: str) -> list[SlurmJob]:
+    """The jobs that occupy a node. Replies also hold waiting and finished ones."""
+    return [_job(job, state) for job in _parse(text, _JobsReply).jobs if (state := _occupying_state(job))]
+
+
+def check_accepted(text: str) -> None:
+    """For the reply to a write, which holds nothing else."""
+    _parse(text, _Reply)
+
+
+def reported_errors(text: str) -> str:
+    """What Slurm says went wrong, if this is one of its documents and it does."""
+    try:
+        return _describe(_Reply.model_validate_json(text).errors)
+    except ValidationError:
+        return ""
+
+
+def count_gpus(gres: str) -> int:
+    """The GPUs in a node's generic resources, such as `gpu:h100:8(S:0-1),shard:32`."""
+    resources = (resource.split(":") for resource in re.sub(r"\([^()]*\)", "", gres).split(","))
+    return sum(int(parts[-1]) if parts[-1].isdecimal() else 1 for parts in resources if parts[0] == "gpu")
+
+
+def _parse(text: str, model: type[_AnyReply]) -> _AnyReply:
+    # A failure can come with exit code 0 or HTTP 200, and with an empty list that looks like an answer.
+    try:
+        reply = model.model_validate_json(text)
+    except ValidationError as invalid:
+        raise SlurmError(reported_errors(text) or _describe_invalid(invalid)) from None
+    if reply.errors:
+        raise SlurmError(_describe(reply.errors))
+    return reply
+
+
+def _describe(errors: list[_Error]) -> str:
+    if not errors:
+        return ""
+    # The number beside these is no guide: a failure can carry 0, "No error".
+    said = [text for text in (errors[0].description, errors[0].error) if text and text != "No error"]
+    if not said or said[-1] == "Unspecified error":  # all that 22.05 has to say of any of these
+        said[-1:] = ["slurmctld or munged is down, or the credentials were refused"]
+    return ": ".join(said)
+
+
+def _describe_invalid(invalid: ValidationError) -> str:
+    first = invalid.errors(include_input=False)[0]
+    if first["type"] == "json_invalid":
+        return "the reply is not JSON, or was cut short"
+    return f"the reply is of an unknown form at {'.'.join(map(str, first['loc'])) or 'its top'} ({first['msg']})"
+
+
+def _occupying_state(job: _Job) -> str | None:
+    if not job.nodes:
+        return None
+    otherwise = job.job_state[0] if _OFF_ITS_NODES.isdisjoint(job.job_state) else None
+    return next((state for state in _OCCUPYING if state in job.job_state), otherwise)
+
+
+def _job(job: _Job, state: str) -> SlurmJob:
+    try:
+        nodes = frozenset(hostlist.expand(job.nodes or ""))
+    except ValueError as error:
+        raise SlurmError(f"the nodes of job {job.job_id} cannot be read: {error}") from None
+    limit = job.time_limit * 60.0 if job.time_limit and job.time_limit < _UNLIMITED_MINUTES else None
+    return SlurmJob(
+        id=job.job_id,
+        name=job.name or "",
+        user=job.user_name or f"uid {job.user_id}",
+        state=state,
+        nodes=nodes,
+        time_limit=limit,
+        ends_at=float(job.end_time) if limit and job.end_time and state != "SUSPENDED" else None,
+        requeueable=job.batch_flag and job.requeue,
+    )

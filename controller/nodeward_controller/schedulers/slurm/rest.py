@@ -1,0 +1,139 @@
+"""Slurm through slurmrestd: v0.0.38 reads, and v0.0.39 to v0.0.44 also write."""
+
+import asyncio
+import re
+import ssl
+from collections.abc import Sequence
+from http import HTTPStatus
+
+import aiohttp
+
+from nodeward_common.config import ConfigError, read_secret
+from nodeward_common.text import describe, one_line
+from nodeward_controller.schedulers.slurm import replies
+from nodeward_controller.schedulers.slurm.calls import DEADLINE, UpdateGuard, describe_update, failing
+from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmAccess, SlurmError, SlurmJob, SlurmNode
+
+_VERSIONS = tuple(f"v0.0.{number}" for number in range(44, 37, -1))
+_READ_ONLY_VERSION = "v0.0.38"
+_WRITES_AT_ONCE = 8
+_REFUSED = {HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NETWORK_AUTHENTICATION_REQUIRED}
+
+
+class _NotServed(SlurmError):
+    """slurmrestd has no such path."""
+
+
+class RestClient:
+    can_requeue = False  # these versions have no call for it
+
+    def __init__(self, access: SlurmAccess) -> None:
+        self._access = access
+        self._versions = (access.rest_version,) if access.rest_version else _VERSIONS
+        self._version = self._versions[0]
+        self._session: aiohttp.ClientSession | None = None
+        self._guard = UpdateGuard(self._read_nodes)
+
+    async def nodes(self) -> list[SlurmNode]:
+        return await self._guard.nodes()
+
+    async def jobs(self) -> list[SlurmJob]:
+        with failing("read Slurm's jobs"):
+            return replies.parse_jobs(await self._read("jobs"))
+
+    async def update(self, names: Sequence[str], state: NodeUpdate, reason: str | None = None) -> None:
+        await self._guard.check(names, state, reason)  # it has read the nodes at some time, so the version is known
+        now = asyncio.get_running_loop().time
+        patience = now() + DEADLINE
+        waiting = iter(names)
+        failures: list[SlurmError] = []
+
+        async def work() -> None:
+            # One node's refusal must not hold back the others, yet a dead slurmctld must not cost a timeout for each.
+            while not (failures and now() > patience) and (name := next(waiting, None)):
+                try:
+                    await self._update_one(name, state, reason)
+                except SlurmError as failure:
+                    failures.append(failure)
+
+        await asyncio.gather(*(work() for _ in range(_WRITES_AT_ONCE)))
+        if failures:
+            raise failures[0]
+
+    async def requeue(self, job_id: int) -> None:
+        raise SlurmError(f"cannot requeue Slurm job {job_id}: slurmrestd has no call for it; use `scontrol requeue`")
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+            self._session = None
+
+    async def _read_nodes(self) -> list[SlurmNode]:
+        with failing("read Slurm's nodes"):
+            return replies.parse_nodes(await self._read("nodes"))
+
+    async def _update_one(self, name: str, state: NodeUpdate, reason: str | None) -> None:
+        with failing(describe_update([name], state)):
+            if self._version == _READ_ONLY_VERSION:
+                raise SlurmError(
+                    f"slurmrestd's {_READ_ONLY_VERSION} can only read nodes; "
+                    "set conf in place of rest_url, or use v0.0.39 of Slurm 23.02 or later"
+                )
+            body = {"state": [state], **({"reason": reason} if reason else {})}
+            replies.check_accepted(await self._request("POST", f"{self._version}/node/{name}", body))
+
+    async def _read(self, collection: str) -> str:
+        """Ask in the version that last worked, or else in the newest that is served, as after an upgrade."""
+        for version in dict.fromkeys((self._version, *self._versions)):
+            try:
+                text = await self._request("GET", f"{version}/{collection}")
+            except _NotServed:
+                continue
+            self._version = version
+            return text
+        wanted = self._access.rest_version or f"any version from {_VERSIONS[-1]} to {_VERSIONS[0]}"
+        raise SlurmError(f"{self._access.rest_url} does not serve {wanted} of Slurm's API")
+
+    async def _request(self, method: str, path: str, body: object = None) -> str:
+        url = self._access.rest_url
+        try:
+            # A redirect would take the token along.
+            async with self._connected().request(
+                method, f"{url}/slurm/{path}", json=body, headers=self._credentials(), allow_redirects=False
+            ) as reply:
+                text = (await reply.read()).decode(errors="replace")
+        except TimeoutError:
+            raise SlurmError(f"slurmrestd at {url} gave no answer in {DEADLINE:g} s") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise SlurmError(f"slurmrestd at {url} cannot be reached: {one_line(describe(error), 300)}") from None
+        if reply.status == HTTPStatus.OK:
+            return text
+        if reply.status in _REFUSED:
+            raise SlurmError(f"slurmrestd refused the token in {self._access.token_file} (HTTP {reply.status})")
+        if reported := replies.reported_errors(text):
+            raise SlurmError(reported)
+        failure = _NotServed if reply.status == HTTPStatus.NOT_FOUND else SlurmError
+        raise failure(f"slurmrestd at {url} answered HTTP {reply.status}")
+
+    def _connected(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            try:
+                tls = ssl.create_default_context(cafile=self._access.ca_file) if self._access.ca_file else True
+            except OSError:
+                raise SlurmError(f"{self._access.ca_file} holds no readable certificate in PEM form") from None
+            # A connection for each request: no kept one can go stale, or outlast the token that opened it.
+            connector = aiohttp.TCPConnector(ssl=tls, force_close=True)
+            self._session = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(total=DEADLINE))
+        return self._session
+
+    def _credentials(self) -> dict[str, str]:
+        """Read anew each time, because tokens expire and something else renews the file."""
+        assert self._access.user
+        assert self._access.token_file
+        try:
+            token = read_secret(self._access.token_file).removeprefix("SLURM_JWT=")  # as `scontrol token` prints it
+        except ConfigError as error:
+            raise SlurmError(str(error)) from None
+        if not re.fullmatch(r"[!-~]+", token):
+            raise SlurmError(f"{self._access.token_file} must hold one token and nothing else")
+        return {"X-SLURM-USER-NAME": self._access.user, "X-SLURM-USER-TOKEN": token}
