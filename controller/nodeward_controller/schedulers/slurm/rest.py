@@ -121,8 +121,8 @@ class RestClient:
                 tls = ssl.create_default_context(cafile=self._access.ca_file) if self._access.ca_file else True
             except OSError:
                 raise SlurmError(f"{self._access.ca_file} holds no readable certificate in PEM form") from None
-            # A connection for each request: no kept one can go stale, or outlast the token that opened it.
-            connector = aiohttp.TCPConnector(ssl=tls, force_close=True)
+            # Keep-alive must stay on: asked to close, 22.05 writes a stray header after the body.
+            connector = aiohttp.TCPConnector(ssl=tls)
             self._session = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(total=DEADLINE))
         return self._session
 
