@@ -37,6 +37,9 @@ install_packages() {
         install -m 755 <(printf '#!/bin/sh\nexit 101\n') /usr/sbin/policy-rc.d
     fi
     apt install -y --no-install-recommends "${wanted[@]}"
+    for package in "${wanted[@]}"; do # nor shall they start at the next boot
+        [ ! -e "/lib/systemd/system/$package.service" ] || systemctl --quiet disable "$package"
+    done
 }
 
 unpack_packages() {

@@ -13,10 +13,12 @@ TOOLS = Path(os.environ.get("NODEWARD_TOOLS") or Path(tempfile.gettempdir(), "no
 """Where install.sh puts the programs that it does not install system-wide."""
 
 _FOLDERS = ("env/bin", "mqtt/sbin", "mqtt/bin", "deb/usr/bin", "deb/usr/sbin", "deb/bin")
+# Anyone can make that folder first, and root must not run what they put there.
+_TRUSTED = not TOOLS.exists() or TOOLS.stat().st_uid in (0, os.geteuid())
 SEARCH_PATH = os.pathsep.join(
     [
         str(Path(sys.executable).parent),
-        *(str(TOOLS / folder) for folder in _FOLDERS),
+        *(str(TOOLS / folder) for folder in _FOLDERS if _TRUSTED),
         os.environ.get("PATH", os.defpath),
         "/usr/sbin",
         "/sbin",

@@ -1,0 +1,41 @@
+# Every target sets up what it needs. docs/development.md says more.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: demo test test-slow lint bench venv servers constraints
+
+demo: venv
+	$(BIN)/nodeward demo
+
+test: venv servers
+	$(BIN)/pytest -m "not slow" $(ARGS)
+
+test-slow: venv servers
+	$(BIN)/pytest -m slow $(ARGS)
+
+lint: venv
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: venv servers
+	@for script in $(wildcard bench/[!_]*.py); do echo "== $$script"; PYTHONPATH=. $(BIN)/python $$script || exit; done
+
+venv: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# Outside CI, a server that cannot be installed only skips the tests that need it.
+servers:
+	@tests/rigs/install.sh || { [ "$$CI" != true ] && echo "Going on: tests whose servers are missing will skip."; }
+
+# Pins the versions that are now in .venv.
+constraints:
+	{ echo '# The versions that the tests run on. `make constraints` writes this file.'; \
+	  $(BIN)/pip list --format=freeze --exclude nodeward --exclude pip --exclude setuptools; } >constraints.txt
