@@ -31,6 +31,13 @@ class Identity:
     machine_id: str | None = None
 
 
+@dataclass(slots=True)
+class _Clear:
+    id: str
+    not_after: float
+    succeeded: bool = False
+
+
 class Source(Protocol):
     """Where results come from. Whoever changes them calls `Reporter.notify`."""
 
@@ -69,7 +76,7 @@ class Reporter:
         self._reported: Snapshot | None = None
         self._wake = asyncio.Event()
         self._to_answer: deque[str] = deque(maxlen=_MAX_WAITING)
-        self._to_clear: asyncio.Queue[str] = asyncio.Queue(_MAX_WAITING)
+        self._to_clear: asyncio.Queue[_Clear] = asyncio.Queue(_MAX_WAITING)
         self._clears: dict[str, _Clear] = {}
         self._farewell: asyncio.Future[None] | None = None
 
@@ -188,32 +195,25 @@ class Reporter:
         """A void request gets no answer, since an answer says that it was carried out."""
         now = self._uptime()
         if known := self._clears.get(request.id):
-            if known.done:  # the first answer may have been lost
+            if known.succeeded:  # the first answer may have been lost
                 self._answer(request.id)
         elif request.run_id == self.run_id and request.not_after is not None and now <= request.not_after:
             if len(self._clears) >= _MAX_WAITING:  # an expired request cannot run again, so it can be forgotten
-                self._clears = {key: old for key, old in self._clears.items() if now <= old.not_after or not old.done}
-            if len(self._clears) < _MAX_WAITING:
-                self._clears[request.id] = _Clear(request.not_after)
-                self._to_clear.put_nowait(request.id)
+                self._clears = {key: old for key, old in self._clears.items() if now <= old.not_after}
+            if len(self._clears) < _MAX_WAITING and not self._to_clear.full():
+                self._clears[request.id] = _Clear(request.id, request.not_after)
+                self._to_clear.put_nowait(self._clears[request.id])
 
     async def _clear_on_request(self) -> NoReturn:
         while True:
-            request_id = await self._to_clear.get()
-            request = self._clears[request_id]
+            request = await self._to_clear.get()
+            if self._uptime() > request.not_after:  # it waited behind another
+                continue
+            log.info("clearing latched faults, as the controller asks")
             try:
-                if self._uptime() > request.not_after:  # it waited behind another
-                    del self._clears[request_id]
-                    continue
-                log.info("clearing latched faults, as the controller asks")
                 await self._source.clear()
             except Exception:
                 log.exception("could not clear latched faults")
-            request.done = True
-            self._answer(request_id)
-
-
-@dataclass(slots=True)
-class _Clear:
-    not_after: float
-    done: bool = False
+            else:
+                request.succeeded = True
+                self._answer(request.id)

@@ -50,7 +50,7 @@ class Runner:
             if old and old.check is check:
                 self._loops[check.name] = old
             else:
-                self._loops[check.name] = _Loop(check, old.result if old else _pending(check), self._on_result)
+                self._loops[check.name] = _Loop(check, old, self._on_result)
 
     async def measured(self, timeout: float) -> None:
         """Wait until no check is pending, but no longer than `timeout`."""
@@ -74,14 +74,15 @@ def _pending(check: Check) -> CheckResult:
 class _Loop:
     """Measures one check and lets it rest, for ever."""
 
-    def __init__(self, check: Check, result: CheckResult, on_result: Callable[[], None]) -> None:
+    def __init__(self, check: Check, replaces: "_Loop | None", on_result: Callable[[], None]) -> None:
         self.check = check
-        self.result = result
+        self.result: CheckResult = replaces.result if replaces else _pending(check)
         self._on_result = on_result
         self._waiting: list[asyncio.Future[None]] = []
         self._waiting_for_fresh: list[asyncio.Future[None]] = []
         self._rest: asyncio.Timeout | None = None
-        self.task = asyncio.create_task(self._run(), name=f"check {check.name}")
+        predecessor = replaces.task if replaces else None
+        self.task: asyncio.Task[NoReturn] = asyncio.create_task(self._run(predecessor), name=f"check {check.name}")
 
     def next_result(self) -> asyncio.Future[None]:
         self._waiting.append(asyncio.get_running_loop().create_future())
@@ -99,7 +100,9 @@ class _Loop:
         _release(self._waiting)
         _release(self._waiting_for_fresh)
 
-    async def _run(self) -> NoReturn:
+    async def _run(self, predecessor: asyncio.Task[NoReturn] | None) -> NoReturn:
+        if predecessor:  # it closes its check as it ends, and two must not share a log's cursor
+            await asyncio.wait([predecessor], timeout=self.check.deadline)
         while True:
             self._waiting += self._waiting_for_fresh
             self._waiting_for_fresh.clear()

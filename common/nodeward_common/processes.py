@@ -5,12 +5,17 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import IO
 
 from nodeward_common.threads import in_thread
+
+if sys.version_info < (3, 11, 5):
+    # These releases keep the GIL until a vforked child has loaded its program, so no thread could contain a hang.
+    subprocess._USE_VFORK = False
 
 
 class StillRunning(Exception):

@@ -20,7 +20,7 @@ _EXIT_CODES: Mapping[str, Mapping[int, Status]] = {
 
 
 def _is_list(command: object) -> object:
-    if isinstance(command, str):
+    if not isinstance(command, list | tuple):
         raise ValueError('must be a list, such as ["program", "argument"], because no shell splits it')
     return command
 

@@ -40,11 +40,14 @@ class Slurmd(DaemonCheck):
 
     async def probe(self) -> None:
         finished = await self._show_slurmd(self._node)
-        if _is_unknown_name(finished) and self._node and not self._config.node:
-            # A dynamic node is not in slurm.conf, and a host name often differs from the Slurm name.
-            finished = await self._show_slurmd(None)
-            if finished.code == 0:
-                self._node = None
+        if self._node and _is_unknown_name(finished):
+            # A dynamic node is not in slurm.conf, and a host name often differs from the Slurm name. So ask at the
+            # default port; but a name that the config states must be the one that answers there.
+            local = await self._show_slurmd(None)
+            if not self._config.node or _field(local, "Hostname") == self._config.node or self._answered_before():
+                finished = local
+                if local.code == 0:
+                    self._node = None
         self._pid = _read_pid(finished)
 
     async def find_process(self) -> int | None:
@@ -53,6 +56,9 @@ class Slurmd(DaemonCheck):
 
     def unanswered(self, cause: str) -> str:
         return f"{super().unanswered(cause)} (a dead munged looks the same)"
+
+    def _answered_before(self) -> bool:
+        return self._detection.address(self.name) == self.address
 
     async def _show_slurmd(self, node: str | None) -> Finished:
         env = {key: value for key, value in os.environ.items() if not key.startswith("SLURM")}
@@ -77,10 +83,15 @@ def _is_unknown_name(finished: Finished) -> bool:
     return finished.code < 0 or "Address family '0'" in finished.stderr  # from 24.05 on, scontrol crashes
 
 
+def _field(finished: Finished, name: str) -> str:
+    found = re.search(rf"^{name}\s*=\s*(\S+)", finished.stdout, re.MULTILINE)
+    return found[1] if found else ""
+
+
 def _read_pid(finished: Finished) -> int | None:
     if finished.code == 0:
-        pid = re.search(r"^Slurmd PID\s*=\s*(\d+)", finished.stdout, re.MULTILINE)
-        return int(pid[1]) if pid else None
+        pid = _field(finished, "Slurmd PID")
+        return int(pid) if pid.isdecimal() else None
     complaint = (finished.stderr.strip().splitlines() or [f"exit code {finished.code}"])[-1]
     if "munge" not in finished.stderr.lower() and "Connection refused" in complaint:
         raise Down("connection refused")

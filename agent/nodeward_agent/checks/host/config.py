@@ -40,13 +40,13 @@ Percent = Annotated[float, Field(ge=0, le=100)]
 
 
 class HostConfig(CheckConfig):
-    mounts: tuple[MountPoint, ...] = ()
-    read_only_mounts: tuple[MountPoint, ...] = ()
+    mounts: list[MountPoint] = Field(default_factory=list)
+    read_only_mounts: list[MountPoint] = Field(default_factory=list)
     mount_timeout: Period = 10.0
     min_free_space_percent: Percent | None = None
     min_free_inodes_percent: Percent | None = None
     min_available_memory_percent: Percent | None = None
-    units: tuple[Annotated[str, AfterValidator(_unit)], ...] = ()
+    units: list[Annotated[str, AfterValidator(_unit)]] = Field(default_factory=list)
     clock_sync: bool | None = None
     interval: Period = 30.0
 

@@ -32,8 +32,8 @@ PortName = Annotated[str, AfterValidator(lambda name: name if ":" in name else f
 
 
 class InfinibandConfig(CheckConfig):
-    ports: tuple[PortName, ...] = ()
-    ignore: tuple[PortName, ...] = ()
+    ports: list[PortName] = Field(default_factory=list)
+    ignore: list[PortName] = Field(default_factory=list)
     expected: int | None = Field(None, ge=0)
     rate: float | None = Field(None, gt=0)
     boot_grace: Duration = 300.0

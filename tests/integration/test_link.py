@@ -1,0 +1,77 @@
+"""The connection to the broker."""
+
+import asyncio
+import contextlib
+import subprocess
+
+import pytest
+
+from nodeward_common import link as link_module
+from nodeward_common.link import BrokerConfig, Link
+from tests.rigs.mosquitto import Mosquitto
+from tests.rigs.tools import need
+from tests.rigs.waiting import eventually_async
+
+
+@contextlib.asynccontextmanager
+async def chattering(**config):
+    """A link that talks to itself without a pause, and what it has heard."""
+    link = Link(BrokerConfig(**config), client_id="test", subscriptions=["echo"], longest_delay=1)
+    heard = []
+
+    async def converse(connection):
+        while True:
+            await connection.publish("echo", b"hello")
+
+    task = asyncio.create_task(link.run(converse, heard.append))
+    try:
+        yield link, heard
+    finally:
+        task.cancel()
+        await asyncio.wait([task], timeout=20)
+        assert task.cancelled()
+
+
+async def test_one_cancellation_always_ends_a_busy_link(broker):
+    for turns in range(8):
+        async with chattering(url=broker.url) as (_, heard):
+            await eventually_async(lambda heard=heard: heard)
+            for _ in range(turns):
+                await asyncio.sleep(0)
+
+
+async def test_an_attempt_that_gets_no_greeting_closes_its_socket(monkeypatch):
+    monkeypatch.setattr(link_module, "_REPLY_TIMEOUT", 0.1)
+    callers = asyncio.Queue()
+    async with await asyncio.start_server(lambda *streams: callers.put_nowait(streams), "127.0.0.1") as mute:
+        async with chattering(url=f"mqtt://127.0.0.1:{mute.sockets[0].getsockname()[1]}") as (link, _):
+            reader, writer = await callers.get()
+            async with asyncio.timeout(10):  # the library's keepalive would close it after 15 s
+                assert b"MQTT" in await reader.read()
+            writer.close()
+            assert link.problem == "Operation timed out"
+        while not callers.empty():
+            callers.get_nowait()[1].close()
+
+
+async def test_a_refused_password_is_named_and_a_mended_one_is_picked_up(tmp_path):
+    subprocess.run([need("mosquitto_passwd"), "-c", "-b", tmp_path / "users", "node", "right"], check=True)
+    (password := tmp_path / "password").write_text("wrong\n")
+    with Mosquitto(tmp_path, f"password_file {tmp_path}/users") as broker:
+        async with chattering(url=broker.url, username="node", password_file=password) as (link, heard):
+            await eventually_async(lambda: "Not authorized" in link.problem)
+            password.write_text("right\n")
+            await eventually_async(lambda: heard)
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+async def test_tls_connects_only_to_a_broker_that_it_trusts(tmp_path, trusted):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    request = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([need("openssl"), *request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    settings = f"certfile {cert}\nkeyfile {key}\ncafile {cert}\nrequire_certificate true\nuse_identity_as_username true"
+    with Mosquitto(tmp_path, settings) as broker:
+        files = {"ca_file": cert if trusted else None, "cert_file": cert, "key_file": key}
+        async with chattering(url=broker.url.replace("mqtt", "mqtts"), **files) as (link, heard):
+            await eventually_async(lambda: heard if trusted else "CERTIFICATE_VERIFY_FAILED" in link.problem)
+            assert bool(heard) == trusted

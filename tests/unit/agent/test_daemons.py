@@ -1,0 +1,170 @@
+"""Detection and timing, and replies that the real daemons cannot be made to give."""
+
+import asyncio
+import contextlib
+import socket
+import sys
+
+import pytest
+
+from nodeward_agent import machine
+from nodeward_agent.checks import daemons
+from nodeward_agent.checks.daemons import DaemonCheck, Detection, Down, Unmeasurable
+from nodeward_agent.checks.kubelet import Kubelet, KubeletConfig
+from nodeward_agent.checks.runtime import Runtime, RuntimeConfig
+from nodeward_agent.state import StateDir
+from tests.rigs.processes import Daemon, free_port, listening
+
+
+class Scripted(DaemonCheck):
+    """Each reply is a delay or an error, and the last one repeats."""
+
+    name, units, address = "slurmd", (), "here"
+
+    def __init__(self, detection, *replies, configured=True):
+        super().__init__(detection, configured=configured)
+        self.replies = list(replies)
+
+    async def probe(self):
+        reply = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
+        if isinstance(reply, Exception):
+            raise reply
+        await asyncio.sleep(reply)
+
+    async def find_process(self):
+        return 1
+
+
+@pytest.fixture
+def detection(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "has_systemd", lambda: False)
+    return Detection(StateDir(tmp_path))
+
+
+@pytest.fixture
+async def process_exit(monkeypatch):
+    ended = asyncio.get_running_loop().create_future()
+    unused = [ended]
+    monkeypatch.setattr(daemons, "watch_exit", lambda _: unused.pop() if unused else asyncio.Future())
+    return ended
+
+
+async def outcome(check):
+    result = await check.measure()
+    return f"{result.status}: {result.message}"
+
+
+@pytest.mark.looptime
+@pytest.mark.parametrize("first", [1000, ConnectionResetError()])
+async def test_one_slow_or_broken_reply_is_no_failure(detection, process_exit, first):
+    assert await outcome(Scripted(detection, first, 0)) == "ok: answers at here"
+
+
+@pytest.mark.looptime
+async def test_a_freeze_right_after_a_reply_fails_within_ten_seconds(detection, process_exit):
+    check = Scripted(detection, 0, 1000)
+    await check.measure()
+    async with asyncio.timeout(9.5):
+        await check.rest()
+        assert await outcome(check) == "fail: slurmd does not answer at here: timed out"
+
+
+@pytest.mark.looptime
+@pytest.mark.parametrize(
+    ("then", "status"), [(Down("refused"), "fail"), (1000, "fail"), (Unmeasurable("no conf"), "fail"), (0.5, "ok")]
+)
+async def test_an_exit_is_judged_within_two_seconds_and_a_handover_is_no_failure(detection, process_exit, then, status):
+    check = Scripted(detection, 0, then)
+    await check.measure()
+    asyncio.get_running_loop().call_later(0.1, process_exit.set_result, None)
+    async with asyncio.timeout(1.5):
+        await check.rest()
+        assert (await check.measure()).status == status
+
+
+@pytest.mark.looptime
+async def test_a_daemon_whose_process_cannot_be_seen_is_polled_faster(detection):
+    check = Scripted(detection, 0, Down("refused"))
+    check.find_process = lambda: asyncio.sleep(0)
+    await check.measure()
+    async with asyncio.timeout(1.9):
+        await check.rest()
+        assert (await check.measure()).status == "fail"
+
+
+@pytest.mark.parametrize("trouble", [Unmeasurable("no tool"), PermissionError(13, ""), OSError(24, "")])
+async def test_trouble_on_our_side_is_unknown(detection, trouble):
+    assert (await outcome(Scripted(detection, trouble))).startswith("unknown: cannot ask slurmd at here: ")
+
+
+async def test_a_daemon_that_has_answered_is_required_ever_after(detection, process_exit, tmp_path):
+    check = Scripted(detection, Down("refused"), 0, configured=False)
+    assert [await outcome(check), await outcome(check)] == ["skipped: not detected", "ok: answers at here"]
+    restarted = Scripted(Detection(StateDir(tmp_path)), Down("refused"), configured=False)
+    assert await outcome(restarted) == "fail: slurmd is not running: refused at here"
+
+
+@pytest.mark.parametrize(("kubelet_reply", "status"), [(0.01, "fail"), (Down("refused"), "skipped")])
+async def test_the_runtime_is_detected_only_beside_a_kubelet(detection, process_exit, tmp_path, kubelet_reply, status):
+    (tmp_path / "dead.sock").touch()
+    detection.remember("runtime", str(tmp_path / "dead.sock"))
+    kubelet = Scripted(detection, kubelet_reply, configured=False)
+    runtime, _ = await asyncio.gather(Runtime(None, detection, kubelet).measure(), kubelet.measure())
+    assert runtime.status == status
+
+
+def replying(reply):
+    async def serve(reader, writer):
+        await reader.read(1000)
+        writer.write(reply)
+        writer.close()
+
+    return serve
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (b"HTTP/1.0 500 Oops\r\n\r\n[+]ping ok\n[-]syncloop failed\n", "answered 500: [-]syncloop failed"),
+        (b"HTTP/1.1 404 Not Found\r\n\r\n", "answered 404"),
+        (b"SSH-2.0\r\n", "does not speak HTTP"),
+        (b"", "closed the connection without a reply"),
+    ],
+)
+async def test_a_kubelet_that_answers_badly_fails(detection, reply, cause):
+    async with await asyncio.start_server(replying(reply), "127.0.0.1") as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/healthz"
+        assert await outcome(Kubelet(KubeletConfig(url=url), detection)) == f"fail: kubelet at {url} {cause}"
+
+
+async def test_a_socket_that_is_no_grpc_server_fails(detection, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # socket paths are short
+    monkeypatch.setattr(daemons, "_REPLY_TIMEOUT", 0.05)
+    check = Runtime(RuntimeConfig(socket="s"), detection, None)
+    assert await outcome(check) == "fail: runtime is not running: no such file or directory at s"
+    with socket.socket(socket.AF_UNIX) as frozen:
+        frozen.bind("s")
+        frozen.listen(0)
+        for _ in range(2):  # the second time its backlog is full
+            assert (await outcome(check)).startswith("fail: runtime does not answer")
+    monkeypatch.undo()
+    monkeypatch.chdir(tmp_path)
+    async with await asyncio.start_unix_server(replying(b"HTTP/1.1 400 Bad Request\r\n\r\n"), "s"):
+        assert await outcome(check) == "fail: runtime at s does not speak gRPC"
+
+
+async def test_the_owner_of_the_kubelets_port_is_watched(detection, tmp_path, monkeypatch):
+    for pace in ("_INTERVAL", "_INTERVAL_UNWATCHED"):
+        monkeypatch.setattr(daemons, pace, 1000)
+    port = free_port()
+    command = [sys.executable, "-m", "http.server", "--bind=127.0.0.1", f"--directory={tmp_path}", port]
+    with (
+        Daemon(command, tmp_path / "healthz", ready=lambda: listening(port)) as server,
+        contextlib.closing(Kubelet(KubeletConfig(url=f"http://127.0.0.1:{port}"), detection)) as check,
+    ):
+        for _ in range(2):
+            server.start()
+            assert (await check.measure()).status == "ok"
+            server.kill()
+            await asyncio.wait_for(check.rest(), 30)
+            assert "kubelet is not running: connection refused" in await outcome(check)

@@ -1,0 +1,53 @@
+import pytest
+
+from nodeward_agent.checks.scripts import Script, ScriptConfig
+from nodeward_common.processes import Slot
+
+
+def script(source, protocol="nagios"):
+    return Script(ScriptConfig(name="site", command=["sh", "-c", source], protocol=protocol), Slot())
+
+
+async def outcome(check):
+    result = await check.measure()
+    return f"{result.status}: {result.message}"
+
+
+@pytest.mark.parametrize(
+    ("protocol", "statuses"),
+    [("nagios", "ok warn fail unknown unknown"), ("npd", "ok fail unknown unknown unknown")],
+)
+async def test_exit_codes_mean_what_their_protocol_says(protocol, statuses):
+    results = [await script(f"exit {code}", protocol).measure() for code in range(5)]
+    assert [result.status for result in results] == statuses.split()
+    assert {result.name for result in results} == {"site"}
+
+
+@pytest.mark.parametrize(
+    ("source", "protocol", "expected"),
+    [
+        (r"printf 'DISK CRITICAL | used=99\nmore\n'; exit 2", "nagios", "fail: DISK CRITICAL"),
+        ("echo 'a | b'; exit 1", "npd", "fail: a | b"),
+        (r"printf '\nlate\r\n'", "nagios", "ok: late"),
+        ("echo only here >&2; exit 1", "nagios", "warn: only here"),
+        ("echo no such tool >&2; exit 127", "nagios", "unknown: exit code 127: no such tool"),
+        ("kill -KILL $$", "nagios", "unknown: killed by signal 9"),
+        ("head -c 5M /dev/zero | tr '\\0' x; exit 2", "nagios", f"fail: {'x' * 497}..."),
+    ],
+    ids=range(7),
+)
+async def test_the_message_is_the_first_line_of_output(source, protocol, expected):
+    assert await outcome(script(source, protocol)) == expected
+
+
+async def test_a_program_that_cannot_start_is_unknown(tmp_path):
+    check = Script(ScriptConfig(name="site", command=[str(tmp_path)]), Slot())
+    assert await outcome(check) == f"unknown: cannot run {tmp_path}: Permission denied"
+
+
+async def test_a_passing_script_keeps_its_first_message_so_that_timings_cause_no_reports(tmp_path):
+    check, seen = script(f". {tmp_path}/next"), []
+    for step in ("echo 1 ms", "echo 2 ms", "echo 3 s; exit 2", "echo 4 s; exit 2", "echo 5 ms"):
+        (tmp_path / "next").write_text(step)
+        seen.append(await outcome(check))
+    assert seen == ["ok: 1 ms", "ok: 1 ms", "fail: 3 s", "fail: 4 s", "ok: 5 ms"]

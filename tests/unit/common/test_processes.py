@@ -1,0 +1,79 @@
+import asyncio
+import os
+import signal
+import subprocess
+import threading
+
+import psutil
+import pytest
+
+from nodeward_common.processes import Finished, Slot, watch_exit
+from nodeward_common.threads import in_thread
+from tests.rigs.waiting import eventually_async
+
+
+@pytest.fixture(params=["pidfd", "no pidfd"])
+def slot(request, monkeypatch):
+    if request.param == "no pidfd":
+        monkeypatch.delattr(os, "pidfd_open")
+    return Slot()
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+async def test_arguments_reach_the_program_untouched_and_its_output_comes_back(slot):
+    script = r'printf "%s" "$1"; printf "\377" >&2; cat; exit 7'
+    finished = await slot.run(["sh", "-c", script, "sh", "$(id); *"], timeout=30)
+    assert finished == Finished(7, "$(id); *", "\N{REPLACEMENT CHARACTER}")
+
+
+async def test_output_is_capped_without_blocking_the_writer(slot):
+    finished = await slot.run(["head", "-c", "20M", "/dev/zero"], timeout=30, max_output=100)
+    assert (finished.code, len(finished.stdout)) == (0, 100)
+
+
+async def test_a_background_child_neither_delays_the_result_nor_survives(slot):
+    finished = await slot.run(["sh", "-c", "sleep 1000 & echo $!"], timeout=30)
+    await eventually_async(lambda: has_ended(int(finished.stdout)))
+
+
+@pytest.mark.parametrize("timeout", [0, 0.1])
+async def test_a_child_past_its_deadline_is_killed_and_reaped(slot, timeout):
+    before = psutil.Process().children()
+    with pytest.raises(TimeoutError):
+        await slot.run(["sleep", "1000"], timeout=timeout)
+    assert (await slot.run(["sh", "-c", "kill -SEGV $$"], timeout=30)).code == -signal.SIGSEGV
+    assert psutil.Process().children() == before
+
+
+async def test_runs_and_failed_starts_leak_no_descriptor(slot):
+    before = psutil.Process().num_fds()
+    for _ in range(10):
+        await slot.run(["true"], timeout=30)
+        with pytest.raises(FileNotFoundError):
+            await slot.run(["no-such-program"], timeout=30)
+    assert psutil.Process().num_fds() <= before
+
+
+async def test_an_exit_is_seen_and_a_cancelled_watch_lets_go():
+    with subprocess.Popen(["sleep", "1000"]) as process:
+        before = psutil.Process().num_fds()
+        watch_exit(process.pid).cancel()
+        ended = watch_exit(process.pid)
+        assert not (await asyncio.wait([ended], timeout=0.01))[0]
+        process.kill()
+        await ended
+        assert psutil.Process().num_fds() <= before
+
+
+async def test_stuck_threads_leave_room_for_more():
+    release = threading.Event()
+    stuck = [in_thread(release.wait) for _ in range(100)]
+    assert await in_thread(lambda: threading.current_thread().daemon)
+    release.set()
+    assert all(await asyncio.gather(*stuck))
