@@ -82,6 +82,7 @@ def test_a_reset_of_kubernetes_undoes_what_a_test_did(cluster):
     (kubernetes.workers["n3"].manifests / "static.json").write_text(json.dumps(manifests.pod("static")))
     kubernetes.wait_for_pods("static")
     kubernetes.kubectl("create", "namespace", "team")
+    kubernetes.kubectl("create", "serviceaccount", "robot")
     kubernetes.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "extra"}})
     marks = {"metadata": {"annotations": {"nodeward/holds": "{}"}, "labels": {"pool": "a"}}}
     kubernetes.patch_node("n1", marks | {"spec": {"unschedulable": True}})
@@ -96,6 +97,7 @@ def test_a_reset_of_kubernetes_undoes_what_a_test_did(cluster):
     kubernetes.reset()
     assert kubernetes.kubectl("get", "deployments,pdb,pods,jobs", "--all-namespaces") == ""
     assert kubernetes.kubectl("get", "nodes", "--output=name").split() == ["node/n1", "node/n2", "node/n3"]
+    assert kubernetes.kubectl("get", "serviceaccounts", "--output=name") == "serviceaccount/default\n"
     for name in cluster.nodes:
         assert kubernetes.node(name)["spec"] == {}
         assert "nodeward" not in json.dumps([kubernetes.annotations(name), kubernetes.conditions(name)]).lower()

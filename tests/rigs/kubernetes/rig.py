@@ -20,6 +20,15 @@ _KUBELET_LABELS = {f"{beta}kubernetes.io/{key}" for beta in ("", "beta.") for ke
 _BUILT_IN_ANNOTATIONS = {"node.alpha.kubernetes.io/ttl", "volumes.kubernetes.io/controller-managed-attach-detach"}
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _NOT_BUILT_IN = "labelSelector=kubernetes.io/bootstrapping!=rbac-defaults"
+_LEFTOVERS = (
+    "/api/v1/nodes?fieldSelector=" + ",".join(f"metadata.name!={name}" for name in NODES),
+    "/api/v1/namespaces/default/configmaps?fieldSelector=metadata.name!=kube-root-ca.crt",
+    "/api/v1/namespaces/default/secrets",
+    "/api/v1/namespaces/default/serviceaccounts?fieldSelector=metadata.name!=default",
+    "/apis/coordination.k8s.io/v1/namespaces/default/leases",
+    f"{_RBAC}/clusterrolebindings?{_NOT_BUILT_IN}",
+    f"{_RBAC}/clusterroles?{_NOT_BUILT_IN}",
+)
 _NAMESPACED_LEFTOVERS = (  # owners come before what they own
     "/apis/apps/v1/namespaces/{}/deployments",
     "/apis/apps/v1/namespaces/{}/replicasets",
@@ -117,10 +126,8 @@ class Kubernetes(AdminApi):
         return restarted_at
 
     def _remove_leftovers(self) -> None:
-        self.api("DELETE", "/api/v1/nodes?fieldSelector=" + ",".join(f"metadata.name!={name}" for name in NODES))
-        self.api("DELETE", f"{_RBAC}/clusterrolebindings?{_NOT_BUILT_IN}")
-        self.api("DELETE", f"{_RBAC}/clusterroles?{_NOT_BUILT_IN}")
-        self.api("DELETE", "/apis/coordination.k8s.io/v1/namespaces/default/leases")
+        for collection in _LEFTOVERS:
+            self.api("DELETE", collection)
         for namespace in self._namespaces():
             for collection in _NAMESPACED_LEFTOVERS:
                 self.api("DELETE", collection.format(namespace), _AT_ONCE)
