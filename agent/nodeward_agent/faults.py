@@ -1,5 +1,6 @@
 """A hardware or kernel fault, and a bounded tally in which repeats become one fault with a count."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -13,9 +14,10 @@ Verdict = Literal["ok", "warn", "unknown", "fail", "fatal"]
 _RANKS = {verdict: rank for rank, verdict in enumerate(get_args(Verdict))}
 
 MAX_MESSAGE = 300
-PCI_ADDRESS = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?"
+PCI_ADDRESS = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7]|)"
 
 
+@functools.lru_cache(256)
 def pci_slot(address: str | None) -> tuple[int, ...] | None:
     """Domain, bus and device: what an Xid line, sysfs and NVML agree on, as each spells an address its own way."""
     return tuple(int(part, 16) for part in address.partition(".")[0].split(":")) if address else None

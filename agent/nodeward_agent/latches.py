@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from nodeward_agent.faults import Fault, Tally
-from nodeward_agent.machine import uptime
 from nodeward_agent.state import Remembered, StateDir
 from nodeward_common.health import Record, Status
 from nodeward_common.text import one_line
@@ -41,7 +40,7 @@ class _Stored(Remembered):
 class Latches:
     """Changes are made in memory, and `commit` stores and announces them."""
 
-    def __init__(self, state: StateDir, boot_id: str, clock: Callable[[], float] = uptime) -> None:
+    def __init__(self, state: StateDir, boot_id: str, clock: Callable[[], float]) -> None:
         self._file = state.open("latches", _Stored)
         stored = self._file.value
         self.boot_id = boot_id
@@ -85,13 +84,14 @@ class Latches:
             self._urgent |= self._tally.add(replace(fault, unconfirmed=False))
 
     def reset_gpu(self, pci: str, seen_by: float = math.inf) -> None:
-        self._lifted(self._tally.reset_gpu(pci, seen_by), "a reset of the GPU")
+        lifted = self._tally.reset_gpu(pci, seen_by)
+        if any(fault.status is Status.FAIL for fault in lifted):
+            self._unlatch(lifted, "a reset of the GPU")
 
     def clear(self) -> None:
         lifted = self._tally.remove(lambda _: True)
         self._waived += tuple(fault for fault in lifted if fault.cumulative)
-        self._lifted(lifted, "a clear request")
-        self._stamp()
+        self._unlatch(lifted, "a clear request")
         self.commit()
 
     def commit(self, *, now: bool = False) -> None:
@@ -119,13 +119,10 @@ class Latches:
         while self.revision == revision:
             await self._revised.wait()
 
-    def _lifted(self, faults: list[Fault], cause: str) -> None:
-        for fault in faults:
+    def _unlatch(self, lifted: list[Fault], cause: str) -> None:
+        for fault in lifted:
             if fault.status is Status.FAIL:
                 log.info("lifted by %s: %s", cause, one_line(fault.headline))
-                self._stamp()
-
-    def _stamp(self) -> None:
         # The controller looks for a change, so it must be one even on a coarse clock.
         self.unlatched_at = max(self.clock(), math.nextafter(self.unlatched_at or 0.0, math.inf))
         self._urgent = True

@@ -15,7 +15,7 @@ from nodeward_agent.faults import Tally, worst_first
 from nodeward_common.health import Finding, Status, worst
 from nodeward_common.text import count, one_line
 
-_BLOCK = 1024 * 1024
+_BLOCK = 2 * 1024 * 1024
 _ROOM = 1000
 
 

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 enum { OK, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3 };
@@ -28,6 +29,7 @@ static int status(handle gpu, const char *key, const char **value) {
     *value = everything ? everything : find(gpu, key);
     if (!*value) return NOT_SUPPORTED;
     while (!strncmp(*value, "!hang", 5)) pause();
+    if (!strncmp(*value, "!stat ", 6)) statvfs(strndup(*value + 6, strcspn(*value + 6, "\n")), &(struct statvfs){0});
     if (!strncmp(*value, "!crash", 6)) raise(SIGKILL);
     return **value == '!' ? atoi(*value + 1) : OK;
 }

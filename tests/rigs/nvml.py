@@ -66,6 +66,16 @@ def serial(index: int) -> str:
     return f"16500000000{index:02}"
 
 
+def xid(index: int, code: int, text: str = "pid=4242, name=python, details") -> str:
+    """The line that the driver logs."""
+    return f"NVRM: Xid (PCI:{pci(index)}): {code}, {text}\n"
+
+
+def stuck_on(mount: Path) -> str:
+    """In place of a value: the call touches a hung mount, and its caller then outlives SIGKILL."""
+    return f"!stat {mount}"
+
+
 @functools.cache
 def _library_folder(*, basic: bool) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="nodeward-nvml-"))

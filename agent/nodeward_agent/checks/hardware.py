@@ -1,5 +1,6 @@
 """The `gpu` and `kernel` checks, wired to the latches and the inventory that they share."""
 
+from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 from nodeward_agent.checks.base import Check, Disabled
@@ -10,6 +11,7 @@ from nodeward_agent.checks.gpu.prober import Prober
 from nodeward_agent.checks.kernel.check import KernelCheck
 from nodeward_agent.checks.kernel.config import KernelConfig
 from nodeward_agent.latches import Latches
+from nodeward_agent.machine import uptime
 from nodeward_agent.state import StateDir
 from nodeward_common.health import Gpu
 
@@ -18,11 +20,18 @@ _shared: WeakKeyDictionary[StateDir, tuple[Latches, Inventory, Prober]] = WeakKe
 
 
 class Hardware:
-    def __init__(self, gpu: GpuConfig | None, kernel: KernelConfig | None, state: StateDir, boot_id: str) -> None:
+    def __init__(
+        self,
+        gpu: GpuConfig | None,
+        kernel: KernelConfig | None,
+        state: StateDir,
+        boot_id: str,
+        clock: Callable[[], float] = uptime,
+    ) -> None:
         """A config of None is an absent table: that check applies only where it finds something to measure."""
         one_off = state._read_only
         if state not in _shared or _shared[state][0].boot_id != boot_id:
-            _shared[state] = Latches(state, boot_id), Inventory(state), Prober(state.folder, one_off=one_off)
+            _shared[state] = Latches(state, boot_id, clock), Inventory(state), Prober(state.folder, one_off=one_off)
         latches, inventory, prober = _shared[state]
         self._latches = latches
         self._gpu = None if gpu and not gpu.enabled else GpuCheck(gpu, latches, inventory, prober)

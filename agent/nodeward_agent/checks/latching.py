@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from nodeward_agent.checks.base import Check
 from nodeward_agent.checks.gpu.inventory import Inventory
-from nodeward_agent.faults import Fault, worst_first
+from nodeward_agent.faults import Fault, Tally, worst_first
 from nodeward_agent.latches import Latches
 from nodeward_common.health import CheckResult, Status
 from nodeward_common.text import one_line, some
@@ -32,7 +32,10 @@ class LatchingCheck(Check):
         """The latched faults and the `present` ones; with neither, `status` and the message `otherwise`."""
         self._reported = self._latches.revision
         held = [fault for fault in self._latches.held(self.name) if fault.verdict != "ok"]
-        faults = [self._inventory.identify(fault) for fault in worst_first([*held, *present])]
+        bounded = Tally()
+        for fault in present:
+            bounded.add(fault)
+        faults = [self._inventory.identify(fault) for fault in worst_first([*held, *bounded])]
         if not faults:
             return self.result(status, otherwise)
         worst = faults[0]

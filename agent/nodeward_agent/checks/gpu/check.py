@@ -21,6 +21,7 @@ class GpuCheck(LatchingCheck):
     def __init__(self, config: GpuConfig | None, latches: Latches, inventory: Inventory, prober: Prober) -> None:
         super().__init__(latches, inventory)
         self._required = config is not None
+        self._applies = True
         self._config = config or GpuConfig()
         self._prober = prober
         self._judges: dict[str, GpuJudge] = {}
@@ -33,7 +34,7 @@ class GpuCheck(LatchingCheck):
         try:
             result = self._judge(await self._survey())
         except Hung as error:
-            result = self._result([fault("hang", "fail", str(error))])
+            result = self._result([fault("hang", "fail" if self._applies else "unknown", str(error))])
         except Broken as error:
             result = self._result([fault("probe", "unknown", str(error))])
         self._inventory.surveyed.set()
@@ -67,6 +68,7 @@ class GpuCheck(LatchingCheck):
             result = self._result(present, _healthy(survey))
         else:
             result = self._result(present, "no GPU here", Status.SKIPPED)
+        self._applies = result.status is not Status.SKIPPED
         inventory.publish(survey.gpus, now, reporting_anyway=result != self._last)
         self.interval = self._pace(survey, result)
         return result
@@ -82,7 +84,7 @@ class GpuCheck(LatchingCheck):
         self._latches.commit()
 
     def _pace(self, survey: Survey, result: CheckResult) -> float:
-        if result.status is Status.SKIPPED and not survey.bus:
+        if not self._applies and not survey.bus:
             return _INTERVAL_WITHOUT_GPUS
         # Without persistence each look starts the GPU up again. A failure that can pass is still followed closely.
         can_pass = result.status is Status.FAIL and not result.fatal

@@ -29,16 +29,16 @@ def survey(root: str) -> dict[str, Any]:
     return {
         "bus": bus,
         "switches": switches,
-        "fabric_manager": _fabric_manager_runs() if any(device["vendor"] == "nvidia" for device in bus) else None,
+        "fabric_manager": _fabric_manager_runs(Path(root).parent / "proc") if bus else None,
         "gpus": [_read_amd(index, folder, root) for index, folder in enumerate(amd)],
     }
 
 
-def _fabric_manager_runs() -> bool | None:
-    """By its process, as it may run in a container. None where other users' processes are hidden from us."""
-    if any(_read(name) == "nv-fabricmanage" for name in Path("/proc").glob("[0-9]*/comm")):
+def _fabric_manager_runs(proc: Path) -> bool | None:
+    """By its process, as it may run in a container. None where we cannot see the whole machine's processes."""
+    if any(_read(name) == "nv-fabricmanage" for name in proc.glob("[0-9]*/comm")):
         return True
-    return False if _read(Path("/proc/1/comm")) else None
+    return False if _read(proc / "2/comm") == "kthreadd" else None
 
 
 def _read_amd(index: int, folder: Path, root: str) -> dict[str, Any]:

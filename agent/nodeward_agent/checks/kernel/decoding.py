@@ -110,7 +110,7 @@ class Lines:
             self._dropped += end if end >= 0 else len(chunk)
             chunk = chunk[end:] if end >= 0 else b""
         end = chunk.rfind(b"\n") + 1
-        whole = self._take(chunk[:end]) if end else b"\n"
+        whole = self._take(memoryview(chunk)[:end]) if end else b"\n"
         self._partial += chunk[end:]
         if len(self._partial) > LONGEST_LINE:
             self.overlong += 1
@@ -121,7 +121,7 @@ class Lines:
         """The last line, if it has no newline."""
         return self._take(b"") + b"\n" if self._partial else b""
 
-    def _take(self, rest: bytes) -> bytes:
+    def _take(self, rest: bytes | memoryview) -> bytes:
         lines = self._partial + rest
         at_start = not self.position
         self.position += len(lines) + self._dropped

@@ -4,6 +4,7 @@ No Python runs for an ordinary line: each rule has a literal text, and a block i
 run for most lines of a storm: past the first few hits, identical ones are counted in bulk.
 """
 
+import ctypes
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -13,13 +14,18 @@ from nodeward_agent.checks.kernel.prefixes import NotTheKernel, message_start
 from nodeward_agent.checks.kernel.rules import Rule, expand
 from nodeward_agent.faults import PCI_ADDRESS
 
-_ONE_BY_ONE = 32  # hits of one text in one block
+_ONE_BY_ONE = 8  # hits of one text in one block
 _CONTEXT = 512  # bytes in which `pci_above` looks
 _LEAD = len("0000:00:00.0: AER: ")  # bytes before a text that tell two devices' lines apart
-_MAX_LINE = 4096  # bytes looked at on each side of a hit; the kernel's own limit is 1024
+_REACH = 2048  # bytes looked at on each side of a hit; the kernel's own limit for a line is 1024
 
 _ADDRESS = re.compile(rb"NVRM: (?:The NVIDIA GPU |GPU at (?:PCI:)?)(%s)" % PCI_ADDRESS.encode())
+_GROUP = re.compile(rb"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|(\(\?P<\w+>|\((?!\?))")  # escapes and sets are stepped over
 _ESCAPED_NEWLINES = (b"#012", b"\\x0a", b"\\n")
+
+
+# Two to three times as fast as `in`, which is most of the time that an ordinary log takes.
+_strstr = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p)(("strstr", ctypes.CDLL(None)))
 
 
 @dataclass(slots=True)
@@ -38,6 +44,9 @@ class _Pattern:
         self.rule = rule
         self.before = re.compile(expand(rule.before) + rb"\Z")
         self.after = re.compile(expand(rule.after))
+        # For counting in bulk: without groups, and to the end of the line if what lies beyond the match has a say.
+        self.ending = _GROUP.sub(lambda found: b"(?:" if found[1] else found[0], self.after.pattern)
+        self.ending += b".*" if re.search(rb"\(\?[=!]|\$|\\Z", self.ending) else b""
         # Otherwise what tells two hits apart lies too far from the text for a count in bulk to see it.
         self.countable = not rule.pci_above and self.before.groupindex.keys() <= {"pci"}
 
@@ -49,11 +58,17 @@ class _Family:
         self.text = text.encode()
         self.patterns = patterns
         literal = re.escape(self.text)
-        lead = _LEAD if any(pattern.before.groups for pattern in patterns) else 0
-        endings = [re.sub(rb"\(\?P<\w+>", b"(?:", pattern.after.pattern) for pattern in patterns]
-        # A lookahead leaves no trace in the match, so such a rule gets a group to show that it was the one.
-        marked = (b"(%s)" % ending if b"(?=" in ending else ending for ending in endings)
-        self.hits = re.compile(b"%s(?<=((?s:.){%d})%s)(%s)" % (literal, lead, literal, b"|".join(marked)))
+        lead = b"(?<=((?s:.){%d})%s)" % (_LEAD, literal)
+        endings = b"|".join(pattern.ending for pattern in patterns)
+        wants_lead = any(pattern.before.groups for pattern in patterns)
+        self.hits = re.compile(
+            literal + lead + b"(" + endings + b")" if wants_lead else literal + b"(?:" + endings + b")"
+        )
+        """What it finds is the same for two lines only if they make the same sighting."""
+
+    def identity(self, hit: re.Match[bytes]) -> object:
+        """As `findall` gives it."""
+        return hit.groups(b"") if self.hits.groups else hit[0]
 
 
 class Matcher:
@@ -63,14 +78,14 @@ class Matcher:
             by_text[rule.text].append(_Pattern(name, rule))
         self._families = [_Family(text, patterns) for text, patterns in by_text.items()]
         self._accept_injected = accept_injected
-        self._context = b"\n" * _CONTEXT
+        self._last_block = b"\n" * _CONTEXT
         self.from_programs = 0
         """Lines that looked like a fault, but that a program wrote."""
 
     def match(self, lines: bytes) -> list[Sighting]:
         """Whole lines in, sightings out, in the order of the log."""
-        block = self._context + lines
-        self._context = block[-_CONTEXT:]
+        block = self._last_block[-_CONTEXT:] + lines.replace(b"\0", b"\n")  # strstr would stop at a zero
+        self._last_block = block  # kept whole, or malloc returns its pages to the kernel and faults them in again
         from_programs = self.from_programs
         sightings = self._search(block, _ONE_BY_ONE)
         if any(s.count > 1 for s in sightings) and any(s.rule.means in ("reset", "boot") for s in sightings):
@@ -80,7 +95,8 @@ class Matcher:
         return sightings
 
     def _search(self, block: bytes, one_by_one: int) -> list[Sighting]:
-        found = (sighting for family in self._families for sighting in self._find(family, block, one_by_one))
+        present = (family for family in self._families if _strstr(block, family.text))
+        found = (sighting for family in present for sighting in self._find(family, block, one_by_one))
         return sorted(found, key=lambda sighting: sighting.at)
 
     def _find(self, family: _Family, block: bytes, one_by_one: int) -> Iterator[Sighting]:
@@ -95,7 +111,7 @@ class Matcher:
         for hit in family.hits.finditer(block, at):
             if not left:
                 return
-            if (key := hit.groups(b"")) not in left:
+            if (key := family.identity(hit)) not in left:
                 continue
             if found := self._examine(family, block, hit.start()):
                 sighting, countable = found
@@ -106,10 +122,8 @@ class Matcher:
                 del left[key]
 
     def _examine(self, family: _Family, block: bytes, at: int) -> tuple[Sighting, bool] | None:
-        floor = max(0, at - _MAX_LINE)
-        start = block.rfind(b"\n", floor, at) + 1 or floor
-        line = block[start : end if (end := block.find(b"\n", at, at + _MAX_LINE)) >= 0 else at + _MAX_LINE]
-        offset = at - start
+        line, offset = _line_around(block, at)
+        first_choice = True
         for pattern in family.patterns:
             if not (after := pattern.after.match(line, offset + len(family.text))):
                 continue
@@ -124,7 +138,8 @@ class Matcher:
                     groups["pci"] = above[-1]
                 named = {name: _text(value) for name, value in groups.items() if value}
                 message = _text(line[before.start() :]).strip()
-                return Sighting(pattern.name, pattern.rule, named, message, at), pattern.countable
+                return Sighting(pattern.name, pattern.rule, named, message, at), pattern.countable and first_choice
+            first_choice = False  # a line that differs only before the text might be for this rule
         return None
 
     def _before(self, pattern: _Pattern, line: bytes, offset: int, text: bytes) -> re.Match[bytes] | None:
@@ -133,6 +148,13 @@ class Matcher:
             offset = line.find(text)
         start = message_start(line, offset, accept_injected=self._accept_injected)
         return pattern.before.search(line, 0, offset) if start is None else pattern.before.match(line, start, offset)
+
+
+def _line_around(block: bytes, at: int) -> tuple[bytes, int]:
+    """The line, and where `at` is in it. An overlong one loses its middle and its end."""
+    start = block.rfind(b"\n", 0, at) + 1
+    head = block[start:at] if at - start <= 2 * _REACH else block[start : start + _REACH] + block[at - _REACH : at]
+    return head + block[at : at + _REACH].partition(b"\n")[0], len(head)
 
 
 def _text(raw: bytes) -> str:

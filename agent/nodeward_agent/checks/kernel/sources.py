@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from nodeward_agent.checks.kernel.decoding import Lines, decoded, is_plain
+from nodeward_agent.checks.kernel.inotify import Inotify
 from nodeward_agent.latches import Cursor
 
 log = logging.getLogger(__name__)
@@ -170,8 +171,6 @@ class LogFile(_Stream):
     """A file is known by its inode and its first bytes, since inodes are reused and files are truncated in place."""
 
     def __init__(self, path: Path, cursor: Cursor, wake: Wake) -> None:
-        from nodeward_agent.checks.kernel.inotify import Inotify  # most nodes follow /dev/kmsg, and need no ctypes
-
         super().__init__(path, cursor, wake)
         earlier = _find_file(path, cursor)
         self.spans_boots = earlier is not None
