@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import fcntl
 from collections.abc import Callable
-from typing import IO, NoReturn
+from functools import partial
+from typing import NoReturn
 
 from nodeward_agent import machine
 from nodeward_agent.state import Remembered, StateDir
 from nodeward_common.durations import format_duration
 from nodeward_common.health import CheckResult, Status
+from nodeward_common.threads import in_thread
 
 _REFRESH = 30.0
 _STALE_AFTER = 3 * _REFRESH
@@ -39,28 +41,28 @@ class CacheWriter:
             locked = False
             while True:
                 self._changed.clear()
-                self._save()
-                if not locked and (lock := self._try_lock()):
-                    locked = bool(held.enter_context(lock))
+                await in_thread(partial(self._file.save, self._content()))
+                locked = locked or await self._lock(held)
                 await asyncio.sleep(_SETTLE)
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_REFRESH):
                         await self._changed.wait()
 
-    def _save(self) -> None:
+    def _content(self) -> _Cached:
         # A failure from before a restart stands until its check has been measured again.
         failed = {check.name: check for check in _failures(self._file.value, self._boot_id)}
         checks = tuple(failed.get(check.name, check) if check.pending else check for check in self._results())
-        self._file.save(_Cached(boot_id=self._boot_id, uptime=machine.uptime(), checks=checks))
+        return _Cached(boot_id=self._boot_id, uptime=machine.uptime(), checks=checks)
 
-    def _try_lock(self) -> IO[bytes] | None:
-        """The kernel lets go of this lock when the agent ends, however it ends."""
-        with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure:
-            lock = on_failure.enter_context((self._folder / _LOCK).open("ab"))
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            on_failure.pop_all()
-            return lock
-        return None
+    async def _lock(self, held: contextlib.ExitStack) -> bool:
+        """Show readers that an agent runs. The kernel lets go of the lock when it ends, however it ends."""
+        try:
+            lock = held.enter_context(await in_thread(lambda: (self._folder / _LOCK).open("ab")))
+        except OSError:
+            return False
+        with contextlib.suppress(OSError):
+            await in_thread(partial(fcntl.flock, lock.fileno(), fcntl.LOCK_EX))  # a reader may have it for a moment
+        return True
 
 
 def read_cache(state: StateDir, boot_id: str) -> tuple[CheckResult, ...]:

@@ -70,7 +70,9 @@ async def check(config: AgentConfig, *, cached: bool, as_json: bool) -> int:
 
 async def _measure_once(config: AgentConfig, state: StateDir) -> Sequence[CheckResult]:
     # Stopped by `timeout` or by Slurm, it must still take its scripts with it, as it does on Ctrl-C.
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, signal.raise_signal, signal.SIGINT)
+    task = asyncio.current_task()
+    assert task
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     checks = Suite(config, state).checks
     with contextlib.ExitStack() as stack:
         for one in checks:

@@ -79,7 +79,20 @@ class Delivery:
 
 
 class LinkDown(Exception):
-    """Raised by a conversation that finds the connection useless, to have a new one made."""
+    """The connection is of no more use. A conversation that raises it gets a new one."""
+
+
+class _Client(aiomqtt.Client):
+    """The two places where we reach into the library."""
+
+    async def _misc_loop(self) -> None:
+        # The library looks at its keepalive every second, which is most of what an idle agent would cost.
+        while not self._client.loop_misc():  # noqa: ASYNC110 - it is a timer
+            await asyncio.sleep(_KEEPALIVE / 4)
+
+    def drop_socket(self) -> None:
+        """The library leaves the socket of a failed attempt open, and a thawed broker would then take it for us."""
+        self._client._sock_close()
 
 
 class Connection:
@@ -89,8 +102,11 @@ class Connection:
         self._client = client
 
     async def publish(self, topic: str, payload: bytes) -> None:
-        with _cancellable():
-            await self._client.publish(topic, payload)
+        try:
+            with _cancellable():
+                await self._client.publish(topic, payload)
+        except aiomqtt.MqttError as error:
+            raise LinkDown(describe(error)) from None
 
 
 class Link:
@@ -138,7 +154,7 @@ class Link:
     ) -> None:
         async with contextlib.AsyncExitStack() as stack:
             client = self._new_client()
-            stack.callback(_drop_socket, client)
+            stack.callback(client.drop_socket)
             with _cancellable():
                 await stack.enter_async_context(client)
                 await client.subscribe([(topic, 0) for topic in self._subscriptions])
@@ -148,10 +164,10 @@ class Link:
                 tasks.create_task(_deliver(client, receive))
                 await converse(Connection(client))
 
-    def _new_client(self) -> aiomqtt.Client:
+    def _new_client(self) -> _Client:
         # A client cannot be reused after a drop, and a new one picks up rotated certificates and passwords.
         config, address = self._config, self._config.address
-        return aiomqtt.Client(
+        return _Client(
             address.hostname or "",
             address.port or _PORTS[address.scheme],
             identifier=self._client_id,
@@ -181,11 +197,6 @@ def _cancellable() -> Iterator[None]:
     yield
     if task.cancelling() > before:
         raise asyncio.CancelledError
-
-
-def _drop_socket(client: aiomqtt.Client) -> None:
-    """The library leaves the socket of a failed attempt open, and a thawed broker would then take it for us."""
-    client._client._sock_close()
 
 
 async def _deliver(client: aiomqtt.Client, receive: Callable[[Delivery], None]) -> None:

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from nodeward_common.messages import Goodbye, Heartbeat
-from tests.rigs.agents import Listener, agent_daemon, script_table, write_config
+from tests.rigs.agents import Listener, agent_daemon, has_ended, script_table, write_config
 from tests.rigs.hung_mount import HungMount
 from tests.rigs.waiting import eventually
 
@@ -37,13 +37,6 @@ def heartbeats_go_on(listener, beats=15):
     eventually(lambda: len(listener.of(Heartbeat)) >= before + beats)
 
 
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 def test_a_script_that_ignores_sigterm_is_killed_with_its_children(tmp_path, broker, listener):
     stubborn = f"trap '' TERM; sleep 1000 & echo $$ $! >>{tmp_path}/pids; wait"
     with agent_daemon(
@@ -55,7 +48,7 @@ def test_a_script_that_ignores_sigterm_is_killed_with_its_children(tmp_path, bro
         assert agent.stop() == 0
     pids = [int(pid) for pid in (tmp_path / "pids").read_text().split()]
     assert pids
-    eventually(lambda: all(map(is_gone, pids)))
+    eventually(lambda: all(map(has_ended, pids)))
 
 
 def test_a_script_that_outlives_sigkill_is_never_joined_by_a_second(tmp_path, broker, listener, mount):

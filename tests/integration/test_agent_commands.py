@@ -8,12 +8,14 @@ import socket
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from nodeward_agent.agent import run_agent
 from nodeward_agent.config import read_config
 from nodeward_common.messages import Goodbye, Heartbeat, Report, Request
-from tests.rigs.agents import Listener, agent_command, agent_daemon, run_check, script_table, write_config
+from tests.rigs.agents import Listener, agent_command, agent_daemon, has_ended, run_check, script_table, write_config
+from tests.rigs.processes import Daemon
 from tests.rigs.tools import need
 from tests.rigs.waiting import eventually, eventually_async
 
@@ -46,6 +48,16 @@ def test_check_prints_a_table_and_exits_1_only_for_a_failure(tmp_path):
     assert done.returncode == 1
     assert done.stdout.endswith("lustre      fail     gone\\x1b[2J\n\nhealth: fail\n")
     assert not (tmp_path / "state").exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_an_interrupted_check_takes_its_scripts_with_it(tmp_path, number):
+    config = write_config(tmp_path, script_table("slow", "sleep", "1000", settings='timeout = "1h"'))
+    with Daemon(["env", "--default-signal", *agent_command("check", config)], tmp_path / "log") as check:
+        (script,) = eventually(psutil.Process(check.pid).children)
+        check.send(number)
+        assert (check.wait(), check.output()) == (128 + number, "")
+    eventually(lambda: has_ended(script.pid))
 
 
 @pytest.mark.parametrize("verb", [["run"], ["check"], ["scan", "-"]])

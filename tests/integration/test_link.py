@@ -75,3 +75,16 @@ async def test_tls_connects_only_to_a_broker_that_it_trusts(tmp_path, trusted):
         async with chattering(url=broker.url.replace("mqtt", "mqtts"), **files) as (link, heard):
             await eventually_async(lambda: heard if trusted else "CERTIFICATE_VERIFY_FAILED" in link.problem)
             assert bool(heard) == trusted
+
+
+async def test_an_idle_link_notices_a_frozen_broker_and_comes_back(broker, monkeypatch):
+    monkeypatch.setattr(link_module, "_KEEPALIVE", 1)
+    link = Link(BrokerConfig(url=broker.url), client_id="test", subscriptions=["echo"])
+    task = asyncio.create_task(link.run(lambda _: asyncio.Event().wait(), print))
+    await eventually_async(lambda: link.problem is None)
+    broker.freeze()
+    await eventually_async(lambda: link.problem == "the connection was lost")
+    broker.thaw()
+    await eventually_async(lambda: link.problem is None)
+    task.cancel()
+    await asyncio.wait([task])

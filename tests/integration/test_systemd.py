@@ -61,7 +61,7 @@ def test_a_unit_is_within_its_exposure_limit(unit, most):
     assert float(re.search(r"Overall exposure level for \S+ ([\d.]+)", rating)[1]) <= most
 
 
-@pytest.mark.parametrize("unit", [AGENT, CONTROLLER])
+@pytest.mark.parametrize("unit", [AGENT, pytest.param(CONTROLLER, marks=pytest.mark.slow)])
 def test_a_unit_starts_is_restarted_by_its_watchdog_and_stops_cleanly(systemd, unit):
     systemd.run("systemd-analyze", "verify", "--recursive-errors=no", f"/etc/systemd/system/{unit}")
     assert systemd.show(unit, "WatchdogUSec") != "0"
@@ -76,6 +76,7 @@ def test_a_unit_starts_is_restarted_by_its_watchdog_and_stops_cleanly(systemd, u
     systemd.run("systemctl", "kill", "--kill-whom=main", "--signal=STOP", unit)
     eventually(lambda: systemd.show(unit, "NRestarts") == "1" and systemd.show(unit, "ActiveState") == "active")
     assert "Watchdog timeout" in systemd.journal()
+    eventually(lambda: "(most recent call first)" in systemd.journal())
 
     systemd.run("systemctl", "stop", unit)
     assert (systemd.show(unit, "Result"), systemd.show(unit, "ExecMainStatus")) == ("success", "0")
@@ -89,6 +90,7 @@ def test_the_two_units_meet_with_no_settings_and_the_controller_reaches_munge(sy
     assert "state.db" in systemd.run("ls", "/var/lib/nodeward/").split()
 
 
+@pytest.mark.slow
 def test_a_reload_applies_a_good_config_and_logs_a_bad_one_as_an_error(systemd):
     systemd.run("systemctl", "start", AGENT)
     systemd.write(AGENT_CONFIG, QUIET + '[[checks.scripts]]\nname = "added"\ncommand = ["false"]\n')
@@ -151,6 +153,7 @@ def test_a_daemon_whose_unit_is_enabled_is_required_though_it_never_answered(sys
     assert checks(systemd)["kubelet"] == "skipped: not detected"
 
 
+@pytest.mark.slow
 def test_a_required_unit_fails_when_stopped_or_looping_and_any_other_only_warns(systemd):
     def host_says(text):
         eventually(lambda: text in checks(systemd, "--cached").get("host", ""))

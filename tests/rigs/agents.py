@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 from typing import Self
 
+import psutil
 from paho.mqtt import client as mqtt
 
 from nodeward_common import messages, topics
@@ -48,6 +49,13 @@ def run_check(config: Path, *options: str, **popen: object) -> tuple[int, dict[s
     assert done.stdout, done.stderr
     shown = json.loads(done.stdout)["checks"]
     return done.returncode, {check["name"]: f"{check['status']}: {check['message']}" for check in shown}
+
+
+def has_ended(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 class Listener:

@@ -16,9 +16,9 @@ from nodeward_common.health import CheckResult, Status
 from nodeward_common.processes import watch_exit
 from nodeward_common.text import describe
 
-# A freeze shows after at most one interval and two timeouts: 9 s.
-_INTERVAL = 4.0
-_REPLY_TIMEOUT = 2.5
+# A freeze shows after at most one interval and two timeouts: 9.4 s.
+_INTERVAL = 5.0
+_REPLY_TIMEOUT = 2.2
 _REPLY_TIMEOUT_AFTER_EXIT = 1.0
 _INTERVAL_UNWATCHED = 1.5
 _INTERVAL_FAILING = 1.0
@@ -119,7 +119,8 @@ class DaemonCheck(Check):
         elif self._status is Status.FAIL:
             await asyncio.sleep(_INTERVAL_FAILING)
         elif self._exit:
-            await asyncio.wait([self._exit], timeout=_INTERVAL)
+            # All daemons are asked on the same tick, since waking up costs more than asking.
+            await asyncio.wait([self._exit], timeout=_INTERVAL - asyncio.get_running_loop().time() % _INTERVAL)
         else:
             await asyncio.sleep(_INTERVAL_UNWATCHED if self._status is Status.OK else _INTERVAL)
 

@@ -35,6 +35,8 @@ class Slurmd(DaemonCheck):
         self._config = config or SlurmdConfig()
         self._node: str | None = self._config.node or node
         self.address = self._config.node or node
+        # SLURM_JWT, for one, would make the call fail.
+        self._env = {key: value for key, value in os.environ.items() if not key.startswith("SLURM")}
         self._slot = Slot()
         self._pid: int | None = None
 
@@ -61,8 +63,7 @@ class Slurmd(DaemonCheck):
         return self._detection.address(self.name) == self.address
 
     async def _show_slurmd(self, node: str | None) -> Finished:
-        env = {key: value for key, value in os.environ.items() if not key.startswith("SLURM")}
-        env |= {"SLURM_CONF": self._conf(), "LC_ALL": "C"} | ({"SLURMD_NODENAME": node} if node else {})
+        env = self._env | {"SLURM_CONF": self._conf(), "LC_ALL": "C"} | ({"SLURMD_NODENAME": node} if node else {})
         try:
             return await self._slot.run([self._config.scontrol, "show", "slurmd"], timeout=math.inf, env=env)
         except StillRunning as error:

@@ -8,7 +8,7 @@ from nodeward_agent import machine, state
 from nodeward_agent.cache import CacheWriter, read_cache
 from nodeward_agent.state import Remembered, StateDir
 from nodeward_common.health import CheckResult
-from tests.rigs.waiting import eventually
+from tests.rigs.waiting import eventually, eventually_async
 
 GOOD, BAD = CheckResult(name="host", status="ok"), CheckResult(name="gpu", status="fail")
 
@@ -47,7 +47,7 @@ def test_a_hung_disk_holds_up_nobody_and_gets_the_last_value_in_the_end(tmp_path
 @contextlib.asynccontextmanager
 async def caching(folder, *results):
     task = asyncio.create_task(CacheWriter(StateDir(folder), "boot", lambda: results).run())
-    await asyncio.sleep(0)
+    await eventually_async(lambda: cached(folder).get("host") == results[0].status)
     yield
     task.cancel()
     await asyncio.wait([task])

@@ -9,6 +9,7 @@ import pytest
 
 from nodeward_common.processes import Finished, Slot, watch_exit
 from nodeward_common.threads import in_thread
+from tests.rigs.agents import has_ended
 from tests.rigs.waiting import eventually_async
 
 
@@ -17,13 +18,6 @@ def slot(request, monkeypatch):
     if request.param == "no pidfd":
         monkeypatch.delattr(os, "pidfd_open")
     return Slot()
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 async def test_arguments_reach_the_program_untouched_and_its_output_comes_back(slot):
