@@ -22,6 +22,7 @@ SAVED = {
     "CRLF": LOG.replace("\n", "\r\n").encode(),
     "CR": LOG.replace("\n", "\r").encode(),
     "byte order mark": LOG.encode("utf-8-sig"),
+    "no-break spaces": LOG.replace(" ", "\N{NO-BREAK SPACE}").encode(),
     "invalid UTF-8": LOG.encode("latin-1").replace(b"python", b"py\xff\xfe"),
     "UTF-16": LOG.encode("utf-16"),
     "UTF-16 big-endian": b"\xfe\xff" + LOG.encode("utf-16-be"),
@@ -76,6 +77,11 @@ def test_a_finding_with_no_code_or_address_says_null(scan):
 def test_a_reset_or_a_reboot_later_in_the_log_takes_nothing_back(scan):
     later = xid(0, 154, "GPU recovery action changed from 0x1 (x) to 0x0 (None)") + "Linux version 6.8.0 (gcc)\n"
     assert scan((xid(0, 119) + later).encode())[0] == 1
+
+
+def test_a_message_keeps_its_letters_and_spells_out_bytes_that_are_none(scan):
+    (found,) = json.loads(scan(xid(0, 13, "name=Café").strip().encode() + b"\xff")[1])["findings"]
+    assert found["message"].endswith("name=Café\\xff")
 
 
 def test_text_from_the_log_cannot_act_on_a_terminal(scan):

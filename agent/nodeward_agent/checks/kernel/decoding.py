@@ -127,4 +127,6 @@ class Lines:
         self.position += len(lines) + self._dropped
         self._partial, self._dropped = b"", 0
         lines = lines.removeprefix(codecs.BOM_UTF8) if at_start else lines
+        if b"\xc2" in lines:  # no-break spaces, from a copy out of a ticket or a chat
+            lines = lines.replace("\N{NO-BREAK SPACE}".encode(), b" ")
         return _COLOUR.sub(b"", lines) if b"\x1b" in lines else lines

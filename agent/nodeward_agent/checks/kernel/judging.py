@@ -6,7 +6,7 @@ from collections.abc import Callable
 from nodeward_agent.checks.kernel.config import KernelConfig
 from nodeward_agent.checks.kernel.matching import Sighting
 from nodeward_agent.checks.kernel.rules import Code, shipped
-from nodeward_agent.faults import MAX_MESSAGE, PCI_ADDRESS, Fault, pci_slot
+from nodeward_agent.faults import PCI_ADDRESS, Fault, pci_slot
 
 _CODE_NAMES = {"xid": "Xid", "sxid": "SXid"}
 _UNLISTED = {"xid": "not in the Xid table", "sxid": "NVSwitch error"}
@@ -49,7 +49,7 @@ class Judge:
             kind=kind,
             verdict=verdict,
             title=title,
-            evidence=sighting.message[:MAX_MESSAGE],
+            evidence=sighting.message,
             code=code,
             pci=pci,
             device=device,
@@ -63,4 +63,4 @@ class Judge:
 
 
 def _number(text: str | None) -> int | None:
-    return int(text) if text and text.isdigit() and len(text) < 10 else None
+    return int(text) if text and text.isdecimal() and len(text) < 10 else None

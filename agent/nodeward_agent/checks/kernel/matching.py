@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from nodeward_agent.checks.kernel.prefixes import NotTheKernel, message_start
 from nodeward_agent.checks.kernel.rules import Rule, expand
-from nodeward_agent.faults import PCI_ADDRESS
+from nodeward_agent.faults import MAX_MESSAGE, PCI_ADDRESS
 
 _ONE_BY_ONE = 8  # hits of one text in one block
 _CONTEXT = 512  # bytes in which `pci_above` looks
@@ -137,7 +137,7 @@ class Matcher:
                 if pattern.rule.pci_above and (above := _ADDRESS.findall(block, at - _CONTEXT, at)):
                     groups["pci"] = above[-1]
                 named = {name: _text(value) for name, value in groups.items() if value}
-                message = _text(line[before.start() :]).strip()
+                message = _text(line[before.start() :][:MAX_MESSAGE]).strip()
                 return Sighting(pattern.name, pattern.rule, named, message, at), pattern.countable and first_choice
             first_choice = False  # a line that differs only before the text might be for this rule
         return None
@@ -158,4 +158,4 @@ def _line_around(block: bytes, at: int) -> tuple[bytes, int]:
 
 
 def _text(raw: bytes) -> str:
-    return raw.decode("ascii", "backslashreplace")
+    return raw.decode(errors="backslashreplace")
