@@ -1,0 +1,257 @@
+"""What the HTTP API returns. The OpenAPI document and the CLI's `--json` both come from these models."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Generic, Literal, TypeVar
+
+from pydantic import JsonValue
+
+from nodeward_common.health import Finding, Gpu, Record, Status
+
+
+class NodeStatus(StrEnum):
+    PROVISIONING = "provisioning"
+    RUNNING = "running"
+    NOT_READY = "not_ready"
+    CORDONED = "cordoned"
+    DELETING = "deleting"
+
+
+class PoolStatus(StrEnum):
+    PENDING = "pending"
+    PROVISIONING = "provisioning"
+    RUNNING = "running"
+    SCALING = "scaling"
+    DELETING = "deleting"
+
+
+class ClusterStatus(StrEnum):
+    PENDING = "pending"
+    DEPLOYING = "deploying"
+    RUNNING = "running"
+    WARNING = "warning"
+    FAILED = "failed"
+    DELETING = "deleting"
+    DELETE_FAILED = "delete_failed"
+
+
+class AgentState(StrEnum):
+    NONE = "none"
+    REPORTING = "reporting"
+    UNHEARD = "unheard"  # no recent word, but the controller's own feed may be to blame
+    SILENT = "silent"
+
+
+class OperationState(StrEnum):
+    RUNNING = "running"
+    BLOCKED = "blocked"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def finished(self) -> bool:
+        return self not in (OperationState.RUNNING, OperationState.BLOCKED)
+
+
+class Mode(StrEnum):
+    """How far automation may go, from least to most."""
+
+    OBSERVE = "observe"
+    CORDON = "cordon"
+    DRAIN = "drain"
+
+    @property
+    def rank(self) -> int:
+        return list(Mode).index(self)
+
+    def allows(self, needed: "Mode") -> bool:
+        return self.rank >= needed.rank
+
+
+Item = TypeVar("Item")
+
+
+class Page(Record, Generic[Item]):
+    items: list[Item]
+    next: str | None = None
+
+
+class Problem(Record):
+    """An error, in the form of RFC 9457."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+
+
+class Cluster(Record):
+    name: str
+    status: ClusterStatus
+    status_message: str
+    ready: bool
+    ready_blockers: list[str]
+    counts: dict[NodeStatus, int]
+    billable: int
+    schedulers: list[str]
+    automation_mode: Mode
+
+
+class Pool(Record):
+    name: str
+    status: PoolStatus
+    status_message: str
+    node_count: int
+    actual_node_count: int
+    counts: dict[NodeStatus, int]
+
+
+class Hold(Record):
+    node: str
+    name: str
+    reason: str
+    actor: str
+    automatic: bool
+    since: datetime
+    age_seconds: float
+    expires_in_seconds: float | None
+    idle_gpu_hours: float
+    """The node's GPUs times the hold's age."""
+
+
+class Check(Record):
+    name: str
+    status: Status
+    message: str
+    fatal: bool
+    muted: bool
+    findings: list[Finding]
+
+
+class Agent(Record):
+    state: AgentState
+    version: str | None
+    heard_seconds_ago: float | None
+    conflict: bool
+    """More than one machine reports under this name."""
+
+
+class SchedulerView(Record):
+    name: str
+    reachable: bool
+    problem: str | None
+    schedulable: bool
+    outside_cordon: str | None
+
+
+class Node(Record):
+    name: str
+    pool: str
+    status: NodeStatus
+    status_message: str
+    health: Status
+    schedulable: bool
+    billable: bool
+    holds: list[Hold]
+    contested: bool
+    """Something keeps lifting our hold."""
+    agent: Agent
+    schedulers: list[SchedulerView]
+    automation: str | None
+    """What automation is doing about this node, or why it does nothing."""
+    recent_faults: int
+    """Confirmed faults in the last seven days."""
+    next_step: str | None
+    checks: list[Check]
+    """In lists, without their findings."""
+    gpu_count: int
+    gpus: list[Gpu]
+    """Empty in lists."""
+
+
+class Workload(Record):
+    """A pod or a Slurm job, and what a drain does about it."""
+
+    node: str
+    kind: Literal["pod", "job"]
+    name: str
+    action: Literal["evict", "wait", "blocked", "stay"]
+    reason: str
+    disruption_budgets: list[str] = []
+    time_limit_seconds: float | None = None
+    ends_at: datetime | None = None
+
+
+class Progress(Record):
+    done: int = 0
+    total: int = 0
+
+
+class Operation(Record):
+    id: str
+    kind: str
+    state: OperationState
+    message: str
+    progress: Progress
+    cluster: str
+    nodes: list[str]
+    parent: str | None
+    actor: str
+    reason: str
+    created_at: datetime
+    finished_at: datetime | None
+    waiting_for: list[Workload]
+    still_held: dict[str, list[str]]
+    """After an uncordon: for each node that stays closed, what holds it."""
+
+
+class NodePreview(Record):
+    node: str
+    message: str
+    workloads: list[Workload] = []
+
+
+class Preview(Record):
+    """What a dry run returns in place of an operation."""
+
+    kind: str
+    nodes: list[NodePreview]
+
+
+class Event(Record):
+    id: int
+    time: datetime
+    actor: str
+    kind: str
+    message: str
+    node: str | None
+    data: dict[str, JsonValue]
+
+
+class Mute(Record):
+    check: str
+    reason: str
+    actor: str
+    expires_in_seconds: float
+
+
+class PoolBudget(Record):
+    pool: str
+    mode: Mode
+    held: int
+    limit: int
+
+
+class Automation(Record):
+    mode: Mode
+    configured_mode: Mode
+    tripped: bool
+    message: str
+    new_holds: int
+    new_holds_limit: int
+    window_seconds: float
+    pools: list[PoolBudget]
+    waiting: list[str]
+    """Failing nodes that a budget holds back."""
+    mutes: list[Mute]

@@ -1,0 +1,34 @@
+"""The next command for the person who is looking at a node."""
+
+from nodeward_common.health import Status
+from nodeward_common.orders import MANUAL_HOLD
+from nodeward_common.resources import AgentState, NodeStatus
+from nodeward_controller.model.nodes import Node
+
+
+def next_step(node: Node) -> str | None:
+    name, verdict, holds = node.name, node.verdict, node.intent.holds
+    failing = [check for check in verdict.checks if check.status is Status.FAIL]
+    if verdict.conflict:
+        return "give each machine its own `node` in the agent's config"
+    if verdict.status is NodeStatus.PROVISIONING:
+        return "join it to its scheduler, or set `node` in the agent's config to the name that the scheduler uses"
+    if verdict.status is NodeStatus.NOT_READY and verdict.schedulable and node.listings:
+        return f"to keep work off it: nodeward drain {name} --reason TEXT"
+    if any(check.fatal for check in failing):
+        return f"reset the GPU or reboot; if it is a false alarm: nodeward check clear {name}"
+    if failing:
+        return f"mend what the {failing[0].name} check reports"
+    if verdict.agent is AgentState.SILENT:
+        return "on the node: systemctl status nodeward-agent"
+    if hold := next((hold for hold in holds if not hold.automatic), None):
+        return f"to release it: {release_command(name, hold.name)}"
+    if node.outside_cordons:
+        return f"ask whoever cordoned it, or: nodeward uncordon {name} --external"
+    if verdict.agent is AgentState.NONE:
+        return "start nodeward-agent on it"
+    return None
+
+
+def release_command(node: str, hold: str) -> str:
+    return f"nodeward uncordon {node}" + ("" if hold == MANUAL_HOLD else f" --hold {hold}")

@@ -1,0 +1,39 @@
+"""How long a node's checks have failed, and how long it has been healthy."""
+
+import math
+from collections import deque
+from collections.abc import Collection
+
+CONFIRM_WINDOW = 600.0
+_MAX_SPANS = 1000
+
+
+class FaultWatch:
+    """Counts only what was seen, so it starts afresh with the controller."""
+
+    __slots__ = ("_failing_since", "_spans", "healthy_since")
+
+    def __init__(self) -> None:
+        self.healthy_since: float | None = None
+        self._failing_since: dict[str, float] = {}
+        self._spans: deque[tuple[str, float, float]] | None = None
+
+    def observe(self, now: float, failing: Collection[str], *, healthy: bool) -> None:
+        for check in [check for check in self._failing_since if check not in failing]:
+            self._spans = self._spans or deque(maxlen=_MAX_SPANS)
+            self._spans.append((check, self._failing_since.pop(check), now))
+        for check in failing:
+            self._failing_since.setdefault(check, now)
+        if not healthy:
+            self.healthy_since = None
+        elif self.healthy_since is None:
+            self.healthy_since = now
+
+    def confirmed_in(self, check: str, confirm_after: float, since: float, now: float) -> float:
+        """How much longer a failing check must fail to reach `confirm_after` in total within the window."""
+        opens = max(since, now - max(CONFIRM_WINDOW, confirm_after))
+        total = now - max(self._failing_since.get(check, now), opens)
+        total += sum(max(0.0, end - max(start, opens)) for name, start, end in self._spans or () if name == check)
+        return (
+            0.0 if total >= confirm_after or math.isclose(total, confirm_after, abs_tol=1e-6) else confirm_after - total
+        )

@@ -1,0 +1,116 @@
+"""What people and automation have decided. All of it is stored before anything acts on it.
+
+These classes are also the stored format, so a new field needs a default.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Self
+
+from nodeward_common.resources import Mode
+
+AUTOMATIC_HOLD = "auto"
+AUTOMATION = "automation"
+CONTROLLER = "nodeward"
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    clock: float
+    """The controller's monotonic clock, which times everything."""
+    wall: datetime
+    """For people to read. No decision rests on it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    name: str
+    reason: str
+    actor: str
+    placed: Moment
+    automatic: bool = False
+    adopted: bool = False
+    """A person took over from automation, which leaves the node's fault to them."""
+    expires_at: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} by {self.actor}" + (f" ({self.reason})" if self.reason else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    """One fault, from its confirmation to the end of its probation. A relapse belongs to the same one."""
+
+    checks: tuple[str, ...]
+    earlier_faults: int
+    latched_in: str | None = None
+    """The agent's latch epoch when the fault was fatal. Only a later epoch shows that the hardware was seen to."""
+    noted: bool = False
+    """What automation would have done, or waits to do, is in the feed."""
+    drain_started: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class NodeIntent:
+    holds: tuple[Hold, ...] = ()
+    releasing: frozenset[str] = frozenset()
+    """Released holds whose marks may still be in a scheduler. A mark that is in neither list is never removed."""
+    lifting: Mapping[str, str] = field(default_factory=dict)
+    """By scheduler, the outside cordon that a person asked us to lift."""
+    changed_by: str = CONTROLLER
+    episode: Episode | None = None
+    faults: tuple[float, ...] = ()
+    """When recent episodes began."""
+    overruled_at: float = 0.0
+    """When a person last released the automatic hold. Failures before then confirm nothing."""
+
+    def hold(self, name: str) -> Hold | None:
+        return next((hold for hold in self.holds if hold.name == name), None)
+
+    @property
+    def held_automatically(self) -> bool:
+        return any(hold.automatic for hold in self.holds)
+
+    def place(self, hold: Hold) -> Self:
+        """Add a hold. Placing a name again restates it, and keeps its age and, if none is given, its reason."""
+        if old := self.hold(hold.name):
+            hold = replace(
+                hold, placed=old.placed, reason=hold.reason or old.reason, adopted=hold.adopted or old.adopted
+            )
+            holds = tuple(hold if other is old else other for other in self.holds)
+        else:
+            holds = (*self.holds, hold)
+        return replace(self, holds=holds, releasing=self.releasing - {hold.name}, changed_by=hold.actor)
+
+    def release(self, name: str, actor: str) -> Self:
+        if not self.hold(name):
+            return self
+        holds = tuple(hold for hold in self.holds if hold.name != name)
+        return replace(self, holds=holds, releasing=self.releasing | {name}, changed_by=actor)
+
+    def adopt(self, name: str, reason: str, actor: str) -> Self:
+        """Make the automatic hold a person's, in one step, so that the node is never open."""
+        automatic = self.hold(AUTOMATIC_HOLD)
+        assert automatic
+        adopted = Hold(name, reason or automatic.reason, actor, automatic.placed, adopted=True)
+        return self.release(AUTOMATIC_HOLD, actor).place(adopted)
+
+
+@dataclass(frozen=True, slots=True)
+class Mute:
+    reason: str
+    actor: str
+    expires_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterIntent:
+    mode: Mode | None = None
+    """Set by `automation set-mode`. It replaces the configured mode, and caps every override."""
+    tripped: str | None = None
+    spent: Mapping[str, float] = field(default_factory=dict)
+    """When each node that was recently held automatically spent its share of the budget."""
+    reset_at: float = 0.0
+    """Failures before then confirm nothing, so that a reset replays no backlog."""
+    mutes: Mapping[str, Mute] = field(default_factory=dict)

@@ -1,0 +1,246 @@
+"""A node's status: a pure function of what was decided and what is observed. docs/statuses.md has the table."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from nodeward_common.health import Status, worst
+from nodeward_common.resources import AgentState, NodeStatus
+from nodeward_common.text import some
+from nodeward_controller.model.faults import FaultWatch
+from nodeward_controller.model.intent import NodeIntent
+from nodeward_controller.model.observations import Check, FeedState, Listing
+from nodeward_controller.model.presence import Presence
+
+DEFAULT_POOL = "default"
+UNREACHABLE = "unreachable"
+CONFLICT = "two machines report under this name"
+CONTESTED_LIFTS = 3
+CONTESTED_WINDOW = 600.0
+RETIRE_AFTER = 600.0
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    """What is true of the whole cluster."""
+
+    schedulers: Mapping[str, str | None]
+    """For each scheduler, in order of precedence: why it cannot be read, or None."""
+    feed: FeedState
+    muted: Collection[str] = ()
+    configured_pools: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    status: NodeStatus = NodeStatus.PROVISIONING
+    message: str = ""
+    pool: str = DEFAULT_POOL
+    health: Status = Status.UNKNOWN
+    schedulable: bool = False
+    agent: AgentState = AgentState.NONE
+    conflict: bool = False
+    contested: bool = False
+    checks: tuple[Check, ...] = ()
+    degrades_pool: bool = False
+    """Out of order, and nobody has it in hand."""
+    faults: tuple[Check, ...] = ()
+    """Failures seen just now, which automation may act on."""
+    doubt: str | None = "nothing is known of it"
+    """Why it does not count as healthy for probation."""
+    off_limits: str | None = None
+    """Why automation must leave it alone."""
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    name: str
+    intent: NodeIntent = field(default_factory=NodeIntent)
+    presence: Presence = field(default_factory=Presence)
+    listings: dict[str, Listing] = field(default_factory=dict)
+    joined: bool = False
+    """A scheduler has listed it at some time."""
+    retired: bool = False
+    missing_since: float | None = None
+    lifts: tuple[float, ...] = ()
+    """When someone lifted our hold behind our back."""
+    watch: FaultWatch = field(default_factory=FaultWatch)
+    verdict: Verdict = field(default_factory=Verdict)
+    look_at: float = math.inf
+
+    @property
+    def ignored(self) -> bool:
+        return any(listing.ignored for listing in self.listings.values())
+
+    def recent_lifts(self, now: float) -> tuple[float, ...]:
+        return tuple(time for time in self.lifts if now - time < CONTESTED_WINDOW)
+
+    @property
+    def gpus(self) -> int:
+        """The most that anyone counts, since a lost GPU still bills."""
+        run = self.presence.latest
+        return max([run.summary.gpus if run else 0, *(listing.gpus for listing in self.listings.values())])
+
+    @property
+    def outside_cordons(self) -> dict[str, str]:
+        return {name: listing.outside_cordon for name, listing in self.listings.items() if listing.outside_cordon}
+
+
+def judge(node: Node, around: Surroundings, now: float) -> Verdict:
+    facts = _Facts(node, around, now)
+    status, message = facts.status()
+    if facts.conflict:
+        message += f"; {CONFLICT}"
+    contested = bool(node.intent.holds) and len(node.recent_lifts(now)) >= CONTESTED_LIFTS
+    if contested:
+        message += "; contested: something keeps lifting our hold"
+    out_of_order = status is NodeStatus.NOT_READY or facts.silent
+    return Verdict(
+        status=status,
+        message=message,
+        pool=_pool(node, around),
+        health=facts.health,
+        schedulable=not facts.closed and (bool(node.listings) or not around.schedulers),
+        agent=facts.agent,
+        conflict=facts.conflict,
+        contested=contested,
+        checks=facts.checks,
+        degrades_pool=out_of_order and not facts.closed and facts.agent is not AgentState.NONE,
+        faults=facts.faults(),
+        doubt=facts.doubt(),
+        off_limits=facts.off_limits(),
+    )
+
+
+def next_change(node: Node, feed: FeedState, now: float) -> float:
+    """When the verdict may change with no further news."""
+    times = [node.presence.next_change(now, feed), *(time + CONTESTED_WINDOW for time in node.recent_lifts(now))]
+    if node.missing_since is not None:
+        times.append(node.missing_since + RETIRE_AFTER)
+    return min(times)
+
+
+def is_missing(node: Node, around: Surroundings) -> bool:
+    """Whether complete reads of every scheduler lack the node, and no agent speaks for it."""
+    if node.listings or not around.schedulers or any(around.schedulers.values()) or not around.feed.alive:
+        return False
+    return node.verdict.agent in (AgentState.SILENT, AgentState.NONE)
+
+
+def _pool(node: Node, around: Surroundings) -> str:
+    if configured := around.configured_pools.get(node.name):
+        return configured
+    if not node.listings:
+        return node.verdict.pool if node.joined else DEFAULT_POOL
+    listed = (node.listings[name].pool for name in around.schedulers if name in node.listings)
+    return next(filter(None, listed), DEFAULT_POOL)
+
+
+class _Facts:
+    def __init__(self, node: Node, around: Surroundings, now: float) -> None:
+        self.node, self.around, self.now = node, around, now
+        self.agent = node.presence.state(now)
+        self.conflict = node.presence.in_conflict(now)
+        self.dormant = any(listing.dormant for listing in node.listings.values())
+        self.silent = self.agent is AgentState.SILENT and not self.dormant
+        self.closed = bool(node.intent.holds) or any(listing.closed for listing in node.listings.values())
+        self.witnesses = [listing for name, listing in node.listings.items() if not around.schedulers[name]]
+        self.checks = self._checks()
+        self.heeded = [check for check in self.checks if check.name not in around.muted]
+        self.failing = [check for check in self.heeded if check.status is Status.FAIL]
+        unmeasured = [] if self.agent is AgentState.REPORTING else [Status.UNKNOWN]
+        self.health = worst([*unmeasured, *(check.status for check in self.heeded)])
+
+    def _checks(self) -> tuple[Check, ...]:
+        checks = {check.name: check for check in self.node.presence.checks(self.now)}
+        if self.agent is not AgentState.REPORTING:
+            for name, check in checks.items():
+                if check.status not in (Status.FAIL, Status.SKIPPED):
+                    checks[name] = Check(name, Status.UNKNOWN, f"the agent is {self.agent}")
+        checks.update((check.name, check) for listing in self.node.listings.values() for check in listing.checks)
+        return tuple(checks.values())
+
+    def status(self) -> tuple[NodeStatus, str]:
+        node = self.node
+        if self.around.schedulers and not node.joined and not self.silent:
+            return NodeStatus.PROVISIONING, self._why_unlisted()
+        if problems := self._problems():
+            return NodeStatus.NOT_READY, some(problems, 3, "; ")
+        if self.closed:
+            causes = [f"hold {hold}" for hold in node.intent.holds] + list(node.outside_cordons.values())
+            return NodeStatus.CORDONED, "; ".join(causes) or "its last hold is being released"
+        return NodeStatus.RUNNING, self._how_running()
+
+    def _why_unlisted(self) -> str:
+        if unread := [name for name, problem in self.around.schedulers.items() if problem]:
+            return f"its agent reports, but {some(unread)} cannot be read, so it is not known to have joined"
+        return f"its agent reports, but no scheduler lists {self.node.name}; if it has joined, the names do not match"
+
+    def _problems(self) -> list[str]:
+        if self.dormant:
+            return []
+        problems = [str(check) for check in self.failing]
+        problems += [listing.problem for listing in self.node.listings.values() if listing.problem]
+        if self.node.joined and self.around.schedulers and not self.node.listings:
+            problems.append("no scheduler lists it any more")
+        if self.silent and (problems or not self.witnesses):
+            problems.append(self._silence())
+        return problems
+
+    def _silence(self) -> str:
+        run = self.node.presence.latest
+        return "its agent was stopped" if run and run.goodbye == "stopped" else "its agent is silent"
+
+    def _how_running(self) -> str:
+        if self.dormant:
+            return "powered down or not yet started by its scheduler"
+        match self.agent:
+            case AgentState.NONE:
+                return "no agent has reported, so it is judged by its scheduler alone"
+            case AgentState.SILENT:
+                return f"{self._silence()}, but its scheduler has it ready"
+            case AgentState.UNHEARD:
+                return "no recent word from its agent"
+        notable = [check for check in self.heeded if check.status in (Status.WARN, Status.UNKNOWN)]
+        return some((f"{check.status}: {check}" for check in notable), 3, "; ") or "all checks pass"
+
+    def faults(self) -> tuple[Check, ...]:
+        if not self.around.feed.alive or self.dormant:
+            return ()
+        seen = {check.name for listing in self.witnesses for check in listing.checks}
+        if self.agent is AgentState.REPORTING:
+            stale = {check.name for listing in self.node.listings.values() for check in listing.checks} - seen
+            seen = {check.name for check in self.checks} - stale
+        faults = [check for check in self.failing if check.name in seen and not check.pending]
+        down = next((listing.problem for listing in self.witnesses if listing.down), None)
+        if down and self.silent and self._feed_is_proven() and UNREACHABLE not in self.around.muted:
+            faults.append(Check(UNREACHABLE, Status.FAIL, f"{self._silence()}, and {down}"))
+        return tuple(faults)
+
+    def _feed_is_proven(self) -> bool:
+        feed, run = self.around.feed, self.node.presence.latest
+        return run is not None and feed.proven_since is not None and feed.as_of - feed.proven_since > run.patience
+
+    def doubt(self) -> str | None:
+        seen_by_scheduler = any(listing.checks for listing in self.witnesses)
+        if self.agent is not AgentState.REPORTING and not (self.agent is AgentState.NONE and seen_by_scheduler):
+            return "its agent is not reporting"
+        if not self.around.feed.alive:
+            return "the broker is unreachable"
+        if unsure := next((check for check in self.heeded if check.status in (Status.FAIL, Status.UNKNOWN)), None):
+            return f"the {unsure.name} check is {'failing' if unsure.status is Status.FAIL else 'unknown'}"
+        if len(self.witnesses) < len(self.node.listings):
+            return "a scheduler cannot be read"
+        problems = (listing.problem for listing in self.witnesses if not listing.ours_to_resume)
+        return next(filter(None, problems), None)
+
+    def off_limits(self) -> str | None:
+        if self.conflict:
+            return CONFLICT
+        if len(self.node.presence.witnesses(self.now)) > 1:
+            return "a new agent has appeared, and the one before may still be running"
+        if self.node.ignored:
+            return "it has the annotation nodeward/ignore=true"
+        if self.around.schedulers and not self.node.listings:
+            return "no scheduler lists it"
+        return None

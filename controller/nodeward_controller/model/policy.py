@@ -1,0 +1,204 @@
+"""What automation does about one node, and why. The controller and `policy replay` both run this."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from nodeward_common.durations import format_duration
+from nodeward_common.resources import Mode
+from nodeward_common.text import one_line, some
+from nodeward_controller.model import budgets
+from nodeward_controller.model.advice import release_command
+from nodeward_controller.model.faults import FaultWatch
+from nodeward_controller.model.intent import (
+    AUTOMATIC_HOLD,
+    AUTOMATION,
+    ClusterIntent,
+    Episode,
+    Hold,
+    Moment,
+    NodeIntent,
+)
+from nodeward_controller.model.nodes import Verdict
+from nodeward_controller.model.observations import Check
+from nodeward_controller.model.rules import Rule, Rules
+
+FAULT_MEMORY = 7 * 86400.0
+_LEMON_FAULTS = 2
+_PROBATION_GROWTH = 4
+_LONGEST_PROBATION = 86400.0
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    name: str
+    intent: NodeIntent
+    verdict: Verdict
+    watch: FaultWatch
+    latch_epoch: str | None
+    census: budgets.Census
+
+
+@dataclass(slots=True)
+class Decision:
+    intent: NodeIntent
+    cluster: ClusterIntent
+    standing: str | None = None
+    """Where the node stands with automation, in a sentence."""
+    notes: list[tuple[str, str]] = field(default_factory=list)
+    """For the activity feed: kind and message."""
+    waiting: bool = False
+    """A budget holds it back."""
+    start_drain: bool = False
+    due: float = math.inf
+    """When time alone will change the answer."""
+
+
+def review(case: Case, cluster: ClusterIntent, rules: Rules, set_mode: Mode | None, now: Moment) -> Decision:
+    return _Review(case, Decision(case.intent, cluster), rules, set_mode, now).run()
+
+
+def recent_faults(intent: NodeIntent, now: float) -> tuple[float, ...]:
+    return tuple(time for time in intent.faults if now - time < FAULT_MEMORY)
+
+
+def is_lemon(intent: NodeIntent, now: float) -> bool:
+    return len(recent_faults(intent, now)) >= _LEMON_FAULTS
+
+
+def mode_for(intent: NodeIntent, pool: str, rules: Rules, set_mode: Mode | None) -> Mode:
+    """How far automation may go with a node, given the checks of its present fault."""
+    checks: Sequence[str | None] = intent.episode.checks if intent.episode else [None]
+    return max((rules.rule(pool, check, set_mode).mode for check in checks), key=lambda mode: mode.rank)
+
+
+@dataclass(slots=True)
+class _Review:
+    case: Case
+    decision: Decision
+    rules: Rules
+    set_mode: Mode | None
+    now: Moment
+
+    def run(self) -> Decision:
+        case, decision = self.case, self.decision
+        if not case.verdict.faults and not case.intent.episode:
+            return decision
+        if case.verdict.off_limits:
+            decision.standing = f"left alone, because {case.verdict.off_limits}"
+        elif confirmed := self._confirmed():
+            decision.standing = self._respond(confirmed)
+        elif case.intent.episode and (case.intent.held_automatically or not case.verdict.faults):
+            decision.standing = self._recover(case.intent.episode)
+        else:
+            lasting = format_duration(decision.due - self.now.clock)
+            decision.standing = f"the failure is confirmed if it lasts another {lasting}"
+        return decision
+
+    def _rule(self, check: str) -> Rule:
+        return self.rules.rule(self.case.census.pool, check, self.set_mode)
+
+    def _confirmed(self) -> list[Check]:
+        confirmed, since = [], max(self.case.intent.overruled_at, self.decision.cluster.reset_at)
+        for fault in self.case.verdict.faults:
+            left = self.case.watch.confirmed_in(fault.name, self._rule(fault.name).confirm_after, since, self.now.clock)
+            if fault.fatal or not left:
+                confirmed.append(fault)
+            else:
+                self.decision.due = min(self.decision.due, self.now.clock + left)
+        return confirmed
+
+    def _respond(self, faults: list[Check]) -> str:
+        intent = self.case.intent
+        if owner := self._person_in_charge(faults):
+            return f"left to {owner.actor}, who holds it; if it still fails when they release it, automation steps in"
+        episode = self._open_episode(faults)
+        cause = one_line(some(map(str, faults), 3, "; "), 1000)
+        mode = max((self._rule(fault.name).mode for fault in faults), key=lambda mode: mode.rank)
+        if not mode.allows(Mode.CORDON):
+            self._note_once("automation.observed", f"would cordon {self.case.name}, but only observes: {cause}")
+            return "the fault is confirmed, and automation only observes"
+        if not intent.held_automatically and (refusal := self._hold(cause)):
+            self.decision.waiting = True
+            self._note_once("automation.waiting", f"{self.case.name} waits for its budget, as {refusal}: {cause}")
+            return f"waits for its budget, as {refusal}"
+        if mode.allows(Mode.DRAIN) and not episode.drain_started:
+            self._update_episode(replace(episode, drain_started=True))
+            self.decision.start_drain = True
+        return "held until the fault clears and probation has passed"
+
+    def _person_in_charge(self, faults: list[Check]) -> Hold | None:
+        # Maintenance stops daemons and unloads drivers. That is no fault, and must not spend the budget.
+        intent = self.case.intent
+        if intent.held_automatically:
+            return None
+        fatal = any(fault.fatal for fault in faults)
+        return next((hold for hold in intent.holds if hold.adopted or not fatal), None)
+
+    def _open_episode(self, faults: list[Check]) -> Episode:
+        episode = self.decision.intent.episode
+        if episode is None:
+            earlier = recent_faults(self.decision.intent, self.now.clock)
+            episode = Episode(checks=(), earlier_faults=len(earlier))
+            self.decision.intent = replace(self.decision.intent, faults=(*earlier, self.now.clock))
+        episode = replace(episode, checks=tuple(sorted({*episode.checks, *(fault.name for fault in faults)})))
+        if episode.latched_in is None and any(fault.fatal for fault in faults):
+            episode = replace(episode, latched_in=self.case.latch_epoch)
+        self._update_episode(episode)
+        return episode
+
+    def _hold(self, cause: str) -> str | None:
+        case, decision = self.case, self.decision
+        before = decision.cluster
+        decision.cluster, refusal = budgets.spend(case.name, case.census, before, self.rules, self.now.clock)
+        if decision.cluster.tripped and not before.tripped:
+            message = f"automation has tripped, and places no holds until it is reset: {decision.cluster.tripped}"
+            decision.notes.append(("automation.tripped", message))
+        if not refusal:
+            decision.intent = decision.intent.place(Hold(AUTOMATIC_HOLD, cause, AUTOMATION, self.now, automatic=True))
+            decision.notes.append(("hold.placed", f"placed the hold {AUTOMATIC_HOLD} on {case.name}: {cause}"))
+        return refusal
+
+    def _recover(self, episode: Episode) -> str | None:
+        case = self.case
+        held = case.intent.held_automatically
+        if case.watch.healthy_since is None:
+            return f"probation has not begun, because {case.verdict.doubt}"
+        if episode.latched_in is not None:
+            if held and episode.latched_in == case.latch_epoch:
+                return (
+                    "it looks healthy, but its fault was fatal and there has been no reboot or GPU reset since; "
+                    f"if it is mended, run `nodeward check clear {case.name}`"
+                )
+            self._update_episode(replace(episode, latched_in=None))
+        probation = self._probation(episode)
+        ends = case.watch.healthy_since + probation
+        if self.now.clock < ends:
+            self.decision.due = ends
+            return f"on probation for another {format_duration(ends - self.now.clock)} of {format_duration(probation)}"
+        return self._close_episode(f"healthy for {format_duration(probation)}")
+
+    def _close_episode(self, why: str) -> str | None:
+        case, decision = self.case, self.decision
+        if case.intent.held_automatically:
+            if not mode_for(case.intent, case.census.pool, self.rules, self.set_mode).allows(Mode.CORDON):
+                command = release_command(case.name, AUTOMATIC_HOLD)
+                return f"has passed probation, but automation only observes; run `{command}`"
+            decision.intent = decision.intent.release(AUTOMATIC_HOLD, AUTOMATION)
+            decision.notes.append(("hold.released", f"released the hold {AUTOMATIC_HOLD} on {case.name}: {why}"))
+        self._update_episode(None)
+        return None
+
+    def _probation(self, episode: Episode) -> float:
+        base = max(self._rule(check).probation for check in episode.checks)
+        grown: float = base * _PROBATION_GROWTH ** min(episode.earlier_faults, 32)
+        return min(grown, max(base, _LONGEST_PROBATION))
+
+    def _note_once(self, kind: str, message: str) -> None:
+        episode = self.decision.intent.episode
+        if episode and not episode.noted:
+            self._update_episode(replace(episode, noted=True))
+            self.decision.notes.append((kind, message))
+
+    def _update_episode(self, episode: Episode | None) -> None:
+        self.decision.intent = replace(self.decision.intent, episode=episode)

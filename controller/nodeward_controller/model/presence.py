@@ -1,0 +1,202 @@
+"""Which of a node's messages to believe, and whether its agent is there. docs/protocol.md gives the reasons."""
+
+import math
+import zlib
+from dataclasses import dataclass, replace
+from enum import Flag, auto
+
+from nodeward_common.health import SEVERITY, Status, worst
+from nodeward_common.messages import MISSED_HEARTBEATS, AgentMessage, Goodbye, Heartbeat, Report, encode
+from nodeward_common.resources import AgentState
+from nodeward_common.text import one_line
+from nodeward_controller.model.observations import Check, FeedState
+
+CHALLENGE_LIFETIME = 30.0
+_MAX_RUNS = 4
+_CLOCK_DRIFT = 0.001
+_OVERLAP = 2.0  # how long two runs must both speak before it cannot be a restart
+
+
+class Heard(Flag):
+    NOTHING = 0
+    NEWS = auto()
+    NEEDS_REPORT = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """The part of a report that decisions read."""
+
+    checks: tuple[Check, ...]
+    interval: float
+    version: str
+    gpus: int
+    latch_epoch: str
+    """Changes with every reboot, GPU reset and `check clear`."""
+
+    @property
+    def health(self) -> Status:
+        return worst(check.status for check in self.checks)
+
+
+@dataclass(slots=True)
+class Run:
+    id: str
+    summary: Summary
+    report: bytes
+    """Compressed: a parsed report is twenty times the size."""
+    seq: int = -1
+    revision: int = -1
+    offset: float = 0.0
+    """Our clock minus the node's, from its promptest message."""
+    proven_at: float = -math.inf
+    heard_at: float = -math.inf
+    goodbye: str | None = None
+    answered: str | None = None
+
+    @property
+    def patience(self) -> float:
+        return MISSED_HEARTBEATS * self.summary.interval
+
+    def is_fresh(self, now: float) -> bool:
+        return now - self.heard_at <= self.patience
+
+
+class Presence:
+    """The runs of the agent under one node name. A run counts once it has answered a challenge."""
+
+    __slots__ = ("_challenge", "asked_at", "conflict_until", "runs", "silent")
+
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+        self.silent = False
+        self.conflict_until = -math.inf
+        self.asked_at = -math.inf
+        self._challenge = ("", -math.inf)
+
+    @property
+    def latest(self) -> Run | None:
+        return max(self.runs, key=lambda run: run.heard_at, default=None)
+
+    def challenge(self, fresh_id: str, now: float) -> str:
+        """The id to ask for a report with. A recent one is used again, so that a slow answer still counts."""
+        if now - self._challenge[1] > CHALLENGE_LIFETIME / 2:
+            self._challenge = (fresh_id, now)
+        self.asked_at = now
+        return self._challenge[0]
+
+    def hear(self, message: AgentMessage, now: float) -> Heard:
+        run = next((run for run in self.runs if run.id == message.run_id), None)
+        if isinstance(message, Goodbye):
+            if run is None or run.goodbye:
+                return Heard.NOTHING
+            run.goodbye = message.reason
+            return Heard.NEWS | Heard.NEEDS_REPORT  # only a hint: a run that answers is still there
+        if run and message.seq <= run.seq:
+            return Heard.NOTHING
+        if run is None or now - (message.uptime + run.offset) > run.patience:
+            # Unknown or late. It may be a replay, which only an answer to our own question rules out.
+            if not (isinstance(message, Report) and self._answers_challenge(message, now)):
+                return Heard.NEEDS_REPORT
+            run = run or self._admit(message, now)
+            run.offset = now - message.uptime
+        return self._accept(run, message, now)
+
+    def advance(self, feed: FeedState) -> None:
+        """Judge silence, from as much of the past as the feed vouches for. Only hearing the agent undoes it."""
+        if self.runs and feed.proven_since is not None:
+            since = feed.proven_since
+            self.silent |= all(feed.as_of - max(run.heard_at, since) > run.patience for run in self.runs)
+
+    def next_change(self, now: float, feed: FeedState) -> float:
+        """When the state may change with no further message."""
+        times = [self.conflict_until, *(run.heard_at + run.patience for run in self.runs)]
+        soonest = min((time for time in times if time >= now), default=math.inf)
+        if soonest == math.inf and (run := self.latest) and not self.silent and feed.proven_since is not None:
+            return max(now + 0.5, feed.proven_since + run.patience)
+        return soonest
+
+    def state(self, now: float) -> AgentState:
+        if not self.runs:
+            return AgentState.NONE
+        if self.silent:
+            return AgentState.SILENT
+        return AgentState.REPORTING if any(run.is_fresh(now) for run in self.runs) else AgentState.UNHEARD
+
+    def in_conflict(self, now: float) -> bool:
+        return now < self.conflict_until
+
+    def witnesses(self, now: float) -> list[Run]:
+        """The runs whose word stands. A new run does not outvote one that may still be alive on a twin."""
+        fresh = [run for run in self.runs if run.is_fresh(now) and (not run.goodbye or self.in_conflict(now))]
+        return fresh or ([latest] if (latest := self.latest) else [])
+
+    def spokesman(self, now: float) -> Run | None:
+        """The one run to show and to remember: of twins, the sicker."""
+        return max(self.witnesses(now), key=lambda run: (SEVERITY[run.summary.health], run.proven_at), default=None)
+
+    def checks(self, now: float) -> tuple[Check, ...]:
+        """The worst result of each check among the witnesses."""
+        checks: dict[str, Check] = {}
+        for run in self.witnesses(now):
+            for check in run.summary.checks:
+                if check.name not in checks or SEVERITY[check.status] > SEVERITY[checks[check.name].status]:
+                    checks[check.name] = check
+        return tuple(checks.values())
+
+    def _answers_challenge(self, report: Report, now: float) -> bool:
+        challenge_id, issued_at = self._challenge
+        return report.answers == challenge_id and now - issued_at <= CHALLENGE_LIFETIME
+
+    def _admit(self, report: Report, now: float) -> Run:
+        run = Run(report.run_id, self._summarise(report), b"", proven_at=now)
+        others = sorted(self.runs, key=lambda other: other.heard_at)
+        self.runs = [*others[1 - _MAX_RUNS :], run]
+        return run
+
+    def _accept(self, run: Run, message: Heartbeat | Report, now: float) -> Heard:
+        news = self.silent or bool(run.goodbye) or not run.is_fresh(now)
+        if isinstance(message, Report):
+            if message.revision != run.revision or message.interval != run.summary.interval:
+                run.summary = self._summarise(message)
+                run.report, run.revision, news = zlib.compress(encode(message)), message.revision, True
+            if message.answers and message.answers != self._challenge[0]:
+                run.answered, news = message.answers, True
+        drift = _CLOCK_DRIFT * min(now - run.heard_at, run.patience)
+        run.offset = min(now - message.uptime, run.offset + drift)
+        run.heard_at = max(run.heard_at, message.uptime + run.offset)
+        run.seq, run.goodbye, self.silent = message.seq, None, False
+        if len(self.runs) > 1:
+            news |= self._compare_runs(run, now)
+        heard = Heard.NEWS if news else Heard.NOTHING
+        in_step = message.revision == run.revision and message.interval == run.summary.interval
+        return heard if in_step else heard | Heard.NEEDS_REPORT
+
+    def _compare_runs(self, run: Run, now: float) -> bool:
+        """Forget runs that are long over, and return whether a conflict begins."""
+        self.runs = [other for other in self.runs if now - other.heard_at <= other.patience + CHALLENGE_LIFETIME]
+        was_in_conflict = self.in_conflict(now)
+        for other in self.runs:
+            if other is not run and other.is_fresh(now) and run.proven_at <= other.proven_at < run.heard_at - _OVERLAP:
+                self.conflict_until = max(self.conflict_until, other.heard_at + other.patience)
+        return self.in_conflict(now) and not was_in_conflict
+
+    def _summarise(self, report: Report) -> Summary:
+        latest = self.latest
+        failing = (
+            {check.name: check for check in latest.summary.checks if check.status is Status.FAIL} if latest else {}
+        )
+        checks = []
+        for result in report.checks:
+            name = one_line(result.name, 100)
+            if result.pending and name in failing:
+                checks.append(replace(failing[name], pending=True))
+            else:
+                fatal = result.fatal and result.status is Status.FAIL
+                checks.append(Check(name, result.status, one_line(result.message, 500), fatal, result.pending))
+        epoch = f"{report.boot_id}/{report.unlatched_at}"
+        return Summary(tuple(checks), report.interval, one_line(report.agent_version), len(report.gpus), epoch)
+
+
+def unpack(report: bytes) -> Report:
+    return Report.model_validate_json(zlib.decompress(report))

@@ -1,0 +1,34 @@
+"""What one scheduler should show for one node."""
+
+from dataclasses import dataclass
+
+from nodeward_common.health import Status
+from nodeward_controller.model.intent import Hold, NodeIntent
+from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.observations import Listing, Mark
+
+
+@dataclass(frozen=True, slots=True)
+class Wish:
+    holds: tuple[Hold, ...] = ()
+    releasing: bool = False
+    lift_outside_cordon: bool = False
+    slurmd_failing: bool = False
+
+
+def wish_for(node: Node, scheduler: str) -> Wish:
+    intent = node.intent
+    to_lift = intent.lifting.get(scheduler)
+    return Wish(
+        holds=intent.holds,
+        releasing=bool(intent.releasing),
+        # Only the cordon that the person saw: a new one in its place stands.
+        lift_outside_cordon=to_lift is not None and to_lift == node.outside_cordons.get(scheduler),
+        slurmd_failing=any(check.name == "slurmd" and check.status is Status.FAIL for check in node.verdict.checks),
+    )
+
+
+def stray_marks(intent: NodeIntent, listing: Listing | None) -> list[Mark]:
+    """Marks of holds that we neither have nor are releasing."""
+    marks = listing.marks if listing else ()
+    return [mark for mark in marks if not intent.hold(mark.name) and mark.name not in intent.releasing]

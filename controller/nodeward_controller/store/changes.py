@@ -1,0 +1,106 @@
+"""Things to store together, and the statements that store them."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+from sqlalchemy import Executable, Table
+from sqlalchemy.dialects.sqlite import insert
+
+from nodeward_controller.clock import Checkpoint
+from nodeward_controller.model.events import Event
+from nodeward_controller.model.intent import ClusterIntent, NodeIntent
+from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.sightings import Sighting
+from nodeward_controller.store import schema
+
+Document = TypeVar("Document")
+_adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
+
+
+def dump(document: object) -> str:
+    return _adapter(type(document)).dump_json(document).decode()
+
+
+def load(kind: type[Document], text: str) -> Document:
+    document: Document = _adapter(kind).validate_json(text)
+    return document
+
+
+@dataclass(slots=True)
+class Changes:
+    cluster_intents: dict[str, ClusterIntent] = field(default_factory=dict)
+    node_intents: dict[tuple[str, str], NodeIntent] = field(default_factory=dict)
+    sightings: dict[tuple[str, str], tuple[Sighting, bytes]] = field(default_factory=dict)
+    operations: dict[str, Operation] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+
+    def add(self, later: "Changes") -> None:
+        """Where both change the same row, the later stands."""
+        self.cluster_intents |= later.cluster_intents
+        self.node_intents |= later.node_intents
+        self.sightings |= later.sightings
+        self.operations |= later.operations
+        self.events += later.events
+
+    def __bool__(self) -> bool:
+        return any((self.cluster_intents, self.node_intents, self.sightings, self.operations, self.events))
+
+    def statements(self) -> Iterator[tuple[Executable, list[dict[str, Any]]]]:
+        for statement, rows in self._all_statements():
+            if rows:
+                yield statement, rows
+
+    def _all_statements(self) -> Iterator[tuple[Executable, list[dict[str, Any]]]]:
+        yield (
+            _UPSERT_CLUSTER_INTENT,
+            [{"cluster": cluster, "document": dump(intent)} for cluster, intent in self.cluster_intents.items()],
+        )
+        yield (
+            _UPSERT_NODE_INTENT,
+            [
+                {"cluster": cluster, "node": node, "document": dump(intent)}
+                for (cluster, node), intent in self.node_intents.items()
+            ],
+        )
+        yield (
+            _UPSERT_SIGHTING,
+            [
+                {"cluster": cluster, "node": node, "document": dump(sighting), "report": report}
+                for (cluster, node), (sighting, report) in self.sightings.items()
+            ],
+        )
+        yield _UPSERT_OPERATION, [_operation_row(operation) for operation in self.operations.values()]
+        yield (
+            _INSERT_EVENT,
+            [{"cluster": e.cluster, "node": e.node, "kind": e.kind, "document": dump(e)} for e in self.events],
+        )
+
+
+def checkpoint_statement(checkpoint: Checkpoint) -> tuple[Executable, list[dict[str, Any]]]:
+    return _UPSERT_CLOCK, [{"id": 1, "document": dump(checkpoint)}]
+
+
+def _operation_row(operation: Operation) -> dict[str, Any]:
+    return {
+        "id": operation.id,
+        "cluster": operation.cluster,
+        "parent": operation.parent,
+        "finished": operation.state.finished,
+        "document": dump(operation),
+    }
+
+
+def _upsert(table: Table, key: Sequence[str], changing: Sequence[str] = ("document",)) -> Executable:
+    statement = insert(table)
+    return statement.on_conflict_do_update(key, set_={name: statement.excluded[name] for name in changing})
+
+
+_UPSERT_CLOCK = _upsert(schema.clock, ["id"])
+_UPSERT_CLUSTER_INTENT = _upsert(schema.cluster_intents, ["cluster"])
+_UPSERT_NODE_INTENT = _upsert(schema.node_intents, ["cluster", "node"])
+_UPSERT_SIGHTING = _upsert(schema.sightings, ["cluster", "node"], ["document", "report"])
+_UPSERT_OPERATION = _upsert(schema.operations, ["id"], ["document", "finished"])
+_INSERT_EVENT = insert(schema.events)
