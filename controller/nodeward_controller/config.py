@@ -1,0 +1,92 @@
+"""The controller's config file."""
+
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, field_validator, model_validator
+
+from nodeward_common import hostlist
+from nodeward_common.config import Name, ReadableFile, Section
+from nodeward_common.link import BrokerConfig
+from nodeward_common.local import DEFAULT_PORT, state_folder
+from nodeward_controller.model.intent import AUTOMATION, CONTROLLER
+from nodeward_controller.model.rules import Rules
+from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
+from nodeward_controller.schedulers.slurm.config import SlurmConfig
+
+_SQLITE = "sqlite:///"
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def parse_address(text: object) -> Address:
+    host, _, port = text.rpartition(":") if isinstance(text, str) else ("", "", "")
+    if not host or not port.isdecimal() or not 0 < int(port) < 2**16:
+        raise ValueError(f'must be a host and a port, such as "127.0.0.1:{DEFAULT_PORT}", not {text!r}')
+    return Address(host.strip("[]"), int(port))
+
+
+def _database(url: object, info: ValidationInfo) -> Path:
+    if not isinstance(url, str) or not url.startswith(_SQLITE) or url in (_SQLITE, f"{_SQLITE}:memory:"):
+        raise ValueError(f"must name a SQLite file, such as {_SQLITE}/var/lib/nodeward/state.db")
+    folder: Path = (info.context or {}).get("folder", Path())
+    return folder / url.removeprefix(_SQLITE)
+
+
+def _hostlist(text: str) -> str:
+    hostlist.expand(text)
+    return text
+
+
+class TokenConfig(Section):
+    name: Annotated[str, Field(pattern=r"^[\w.@+-]{1,100}$")]
+    role: Literal["viewer", "operator", "admin"]
+    token_file: ReadableFile
+
+    @field_validator("name")
+    @classmethod
+    def _is_not_ours(cls, name: str) -> str:
+        if name in (AUTOMATION, CONTROLLER):
+            raise ValueError(f"{name} is what the controller calls itself in the activity feed; choose another")
+        return name
+
+
+class PoolConfig(Section):
+    nodes: Annotated[str, AfterValidator(_hostlist)]
+
+
+class ClusterConfig(Section):
+    kubernetes: KubernetesConfig | None = None
+    slurm: SlurmConfig | None = None
+    pools: dict[Name, PoolConfig] = {}
+    automation: Rules = Rules()
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.slurm and self.slurm.pods and not self.kubernetes:
+            raise ValueError("slurm.pods needs a kubernetes table beside it")
+        self.pool_of_each_node()
+        return self
+
+    def pool_of_each_node(self) -> dict[str, str]:
+        pools: dict[str, str] = {}
+        for pool, config in self.pools.items():
+            for node in hostlist.expand(config.nodes):
+                if pools.setdefault(node, pool) != pool:
+                    raise ValueError(f"{node} is in two pools, {pools[node]} and {pool}")
+        return pools
+
+
+class ControllerConfig(Section):
+    listen: Annotated[Address, PlainValidator(parse_address)] = Address("127.0.0.1", DEFAULT_PORT)
+    database: Annotated[Path, PlainValidator(_database)] = Field(default_factory=lambda: state_folder() / "state.db")
+    broker: BrokerConfig | None = None
+    embedded_broker_port: Annotated[int, Field(gt=0, lt=2**16)] = 1883
+    tokens: list[TokenConfig] = []
+    clusters: dict[Name, ClusterConfig] = {}

@@ -1,0 +1,136 @@
+"""The one way to change intent: draft it, store it, and only then let anything see it."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, TypeVar
+
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.model.budgets import Census
+from nodeward_controller.model.intent import ClusterIntent, NodeIntent
+from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.operations import Operation
+from nodeward_controller.store.changes import Changes
+from nodeward_controller.store.database import StoreError
+from nodeward_controller.store.store import Store
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+
+class Draft:
+    """The cluster's intent as it will be, if what has been drafted so far is stored."""
+
+    def __init__(self, cluster: Cluster, earlier: "Draft | None" = None) -> None:
+        self.cluster = cluster
+        self.now = cluster.clock.moment()
+        self.changes = Changes()
+        self.afterwards: list[Callable[[], None]] = []
+        """What changes only in memory. It runs once the rest is stored, and never in a dry run."""
+        self._earlier = earlier.changes if earlier else Changes()
+        self._newly_held: Counter[str] = earlier._newly_held.copy() if earlier else Counter()
+
+    @property
+    def cluster_intent(self) -> ClusterIntent:
+        name = self.cluster.name
+        return self.changes.cluster_intents.get(name) or self._earlier.cluster_intents.get(name, self.cluster.intent)
+
+    @cluster_intent.setter
+    def cluster_intent(self, intent: ClusterIntent) -> None:
+        if intent != self.cluster_intent:
+            self.changes.cluster_intents[self.cluster.name] = intent
+
+    def intent(self, node: Node) -> NodeIntent:
+        key = (self.cluster.name, node.name)
+        return self.changes.node_intents.get(key) or self._earlier.node_intents.get(key, node.intent)
+
+    def set_intent(self, node: Node, intent: NodeIntent) -> None:
+        if intent != (before := self.intent(node)):
+            self._newly_held[node.verdict.pool] += intent.held_automatically - before.held_automatically
+            self.changes.node_intents[self.cluster.name, node.name] = intent
+
+    def census(self, node: Node) -> Census:
+        pool = node.verdict.pool
+        tally = self.cluster.pools[pool]
+        return Census(len(self.cluster.nodes), pool, tally.size, len(tally.held_automatically) + self._newly_held[pool])
+
+    def unfinished(self, operation_id: str) -> Operation | None:
+        sources = (self.changes.operations, self._earlier.operations, self.cluster.operations)
+        found = next((source[operation_id] for source in sources if operation_id in source), None)
+        return found if found and not found.state.finished else None
+
+    def all_unfinished(self) -> Iterator[Operation]:
+        latest = self.cluster.operations | self._earlier.operations | self.changes.operations
+        return (operation for operation in latest.values() if not operation.state.finished)
+
+    def put(self, operation: Operation) -> None:
+        self.changes.operations[operation.id] = operation
+
+    def record(self, kind: str, message: str, node: str | None, actor: str) -> None:
+        self.changes.events.append(self.cluster.event(kind, message, node, actor))
+
+    def absorb(self, later: "Draft") -> None:
+        self.changes.add(later.changes)
+        self.afterwards += later.afterwards
+        self._newly_held = later._newly_held
+
+
+class Editor:
+    """Runs edits one after another, so that none races another, and stores those that queue up together."""
+
+    def __init__(self, cluster: Cluster, store: Store) -> None:
+        self.operation_listeners: list[Callable[[Operation], None]] = []
+        self._cluster = cluster
+        self._store = store
+        self._queue: asyncio.Queue[tuple[Callable[[Draft], Any], asyncio.Future[Any]]] = asyncio.Queue()
+
+    async def edit(self, change: Callable[[Draft], Result]) -> Result:
+        """If `change` raises, or the database fails, none of it happens."""
+        outcome: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self._queue.put_nowait((change, outcome))
+        return await outcome
+
+    async def run(self) -> NoReturn:
+        while True:
+            batch = [await self._queue.get(), *(self._queue.get_nowait() for _ in range(self._queue.qsize()))]
+            whole, results = Draft(self._cluster), {}
+            for change, outcome in batch:
+                if outcome.cancelled():
+                    continue
+                draft = Draft(self._cluster, whole)
+                try:
+                    results[outcome] = change(draft)
+                except Exception as error:
+                    outcome.set_exception(error)
+                else:
+                    whole.absorb(draft)
+            failure = await self._commit(whole.changes)
+            for effect in () if failure else whole.afterwards:
+                effect()
+            for outcome, result in results.items():
+                if failure and not outcome.cancelled():
+                    outcome.set_exception(failure)
+                elif not outcome.cancelled():
+                    outcome.set_result(result)
+
+    async def _commit(self, changes: Changes) -> StoreError | None:
+        if not changes:
+            return None
+        try:
+            await self._store.commit(changes)
+        except StoreError as error:
+            return error
+        cluster = self._cluster
+        for event in changes.events:
+            log.info("%s: %s: %s", cluster.name, event.actor, event.message)
+        for intent in changes.cluster_intents.values():
+            cluster.set_intent(intent)
+        for (_, node), node_intent in changes.node_intents.items():
+            cluster.set_node_intent(node, node_intent)
+        cluster.operations |= changes.operations
+        for operation in changes.operations.values():
+            for listener in self.operation_listeners:
+                listener(operation)
+        return None

@@ -1,0 +1,48 @@
+"""The one door to the outside. Every write is allowed or refused here, and recorded."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nodeward_common.resources import Mode
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.policy import mode_for
+from nodeward_controller.schedulers.base import Write
+from nodeward_controller.store.store import Store
+
+
+@dataclass(frozen=True, slots=True)
+class Authority:
+    actor: str
+    needs: Mode = Mode.OBSERVE
+    """The mode that automation must be in. What a person asked for needs none."""
+
+
+class Gate:
+    def __init__(self, cluster: Cluster, store: Store) -> None:
+        self.listeners: list[Callable[[Node, Write, Authority], None]] = []
+        self._cluster = cluster
+        self._store = store
+
+    def objection(self, node: Node, authority: Authority) -> str | None:
+        if node.ignored:
+            return f"{node.name} has the annotation nodeward/ignore=true, so nothing is written to it"
+        mode = mode_for(node.intent, node.verdict.pool, self._cluster.rules, self._cluster.set_mode)
+        if not mode.allows(authority.needs):
+            return f"automation is in {mode} mode, and this needs {authority.needs}"
+        return None
+
+    async def perform(self, node: Node, write: Write, authority: Authority) -> None:
+        if objection := self.objection(node, authority):
+            raise Refused(objection)
+        # Budgets are spent when a hold is stored, so needing one keeps every harmful write within them.
+        if write.kind in ("cordoned", "evicted", "requeued") and not node.intent.holds:
+            raise Refused(f"{node.name} has no hold")
+        if self._store.problem:
+            raise Refused(f"nothing is written that cannot be recorded: {self._store.problem}")
+        await write.perform()
+        if write.kind != "published":
+            self._cluster.record(f"write.{write.kind}", write.summary, node.name, authority.actor)
+            for listener in self.listeners:
+                listener(node, write, authority)

@@ -1,0 +1,87 @@
+"""Showing our verdicts and actions inside a scheduler, for people who look there. It never delays a cordon."""
+
+import asyncio
+import logging
+from collections import deque
+from typing import NoReturn
+
+from nodeward_common.health import Status
+from nodeward_common.resources import Mode
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.fleet.gate import Authority, Gate
+from nodeward_controller.fleet.reconciler import Reconciler
+from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.intent import AUTOMATION
+from nodeward_controller.model.nodes import Node
+from nodeward_controller.schedulers.base import Noticeboard, SchedulerError, Write
+from nodeward_controller.waiting import Backlog
+
+log = logging.getLogger(__name__)
+
+_GATHER_FOR = 1.0
+_PAUSE_AFTER_ERROR = 10.0
+_MAX_UNPOSTED = 10_000
+
+
+class Publisher:
+    def __init__(
+        self, board: Noticeboard, cluster: Cluster, gate: Gate, reconciler: Reconciler, *, verdicts: bool | None
+    ) -> None:
+        """`verdicts` left at None publishes them wherever automation may cordon."""
+        self._board = board
+        self._cluster = cluster
+        self._gate = gate
+        self._reconciler = reconciler
+        self._authority = Authority(AUTOMATION, Mode.OBSERVE if verdicts else Mode.CORDON)
+        self._verdicts: Backlog[Node] = Backlog()
+        self._actions: deque[tuple[Node, Write, Authority]] = deque(maxlen=_MAX_UNPOSTED)
+        self._last_error: str | None = None
+        if verdicts is not False:
+            cluster.listeners.append(self._look_at)
+        gate.listeners.append(self._note_action)
+
+    async def run(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(_GATHER_FOR)
+            while self._actions:
+                await self._give_way()
+                await self._publish(*self._actions.popleft())  # best effort: the activity feed is the record
+            for node in await self._verdicts.take_all(timeout=0):
+                await self._give_way()
+                if (write := self._verdict(node)) and not await self._publish(node, write, self._authority):
+                    self._verdicts.add(node)
+
+    def _look_at(self, node: Node) -> None:
+        if self._verdict(node):
+            self._verdicts.add(node)
+
+    def _verdict(self, node: Node) -> Write | None:
+        # Only from what is seen now. Silence and doubt write nothing, so the last verdict stays.
+        verdict, around = node.verdict, self._cluster.around
+        passing = verdict.health in (Status.OK, Status.WARN) and around.feed.alive
+        if not (verdict.faults or passing) or verdict.off_limits or around.schedulers[self._board.name]:
+            return None
+        if self._gate.objection(node, self._authority):
+            return None
+        return self._board.verdict_notice(node.name, sorted(fault.name for fault in verdict.faults))
+
+    def _note_action(self, node: Node, write: Write, authority: Authority) -> None:
+        reasons = "; ".join(hold.reason for hold in node.intent.holds if hold.reason)
+        message = f"{authority.actor} {write.summary}" + (f": {reasons}" if reasons else "")
+        if notice := self._board.action_notice(node.name, write.kind, message):
+            self._actions.append((node, notice, Authority(authority.actor)))
+
+    async def _give_way(self) -> None:
+        while self._reconciler.writes_under_way:  # noqa: ASYNC110 - nothing here is in a hurry
+            await asyncio.sleep(0.1)
+
+    async def _publish(self, node: Node, write: Write, authority: Authority) -> bool:
+        try:
+            await self._gate.perform(node, write, authority)
+        except (SchedulerError, Refused) as error:
+            if str(error) != self._last_error:
+                log.warning("%s: cannot publish to %s: %s", self._cluster.name, self._board.name, error)
+            self._last_error = str(error)
+            await asyncio.sleep(max(_PAUSE_AFTER_ERROR, error.retry_after) if isinstance(error, SchedulerError) else 0)
+            return False
+        return True

@@ -1,0 +1,221 @@
+"""Making each scheduler show each node's stored holds, and keeping it so."""
+
+import asyncio
+import contextlib
+import functools
+import math
+from dataclasses import dataclass, field, replace
+from typing import NoReturn
+
+from nodeward_common.backoff import Backoff
+from nodeward_common.resources import Mode
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.fleet.editing import Draft, Editor
+from nodeward_controller.fleet.gate import Authority, Gate
+from nodeward_controller.model.advice import release_command
+from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.intent import AUTOMATION, CONTROLLER, Hold
+from nodeward_controller.model.nodes import CONTESTED_LIFTS, Node
+from nodeward_controller.model.wishes import Wish, stray_marks, wish_for
+from nodeward_controller.schedulers.base import Outdated, Plan, Scheduler, SchedulerError
+from nodeward_controller.store.database import StoreError
+from nodeward_controller.waiting import Backlog, wait
+
+_WRITES_AT_ONCE = 16
+_PROMPT_RETRIES = 3
+_CONTESTED_PAUSE = 30.0
+
+
+@dataclass(slots=True)
+class _Lane:
+    """One node in one scheduler. Lanes run apart, so that a scheduler that hangs does not hold up the other."""
+
+    node: Node
+    scheduler: Scheduler
+    running: bool = False
+    wish: Wish = field(default_factory=Wish)
+    new_wish: asyncio.Event = field(default_factory=asyncio.Event)
+    in_force: tuple[Hold, ...] = ()
+    """The holds that the scheduler was last seen to show."""
+    in_doubt: bool = False
+    """A write may or may not have happened, so only a fresh read will do."""
+    paused_until: float = -math.inf
+    error: str | None = None
+
+
+class Reconciler:
+    def __init__(self, cluster: Cluster, editor: Editor, gate: Gate) -> None:
+        self.writes_under_way = 0
+        self._cluster = cluster
+        self._editor = editor
+        self._gate = gate
+        self._lanes: dict[tuple[str, str], _Lane] = {}
+        self._slots = {scheduler.name: asyncio.Semaphore(_WRITES_AT_ONCE) for scheduler in cluster.schedulers}
+        self._to_start: Backlog[tuple[str, str]] = Backlog()
+        self._to_tidy: Backlog[Node] = Backlog()
+        cluster.listeners.append(self._look_at)
+
+    async def run(self) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_tidy())
+            while True:
+                for key in await self._to_start.take_all():
+                    tasks.create_task(self._converge(self._lanes[key]))
+
+    def obstacles(self, node: Node) -> list[str]:
+        """Why the schedulers are not known to show the node's intent. With none, they do."""
+        return list(filter(None, (self._obstacle(node, scheduler) for scheduler in self._cluster.schedulers)))
+
+    def remarks(self, node: Node) -> list[str]:
+        return list(filter(None, (self._plan(node, scheduler).remark for scheduler in self._cluster.schedulers)))
+
+    def _obstacle(self, node: Node, scheduler: Scheduler) -> str | None:
+        if problem := self._cluster.around.schedulers[scheduler.name]:
+            concerned = scheduler.name in node.listings or scheduler.name not in self._cluster.ever_read
+            return f"cannot read {scheduler.name}: {problem}" if concerned else None
+        lane = self._lanes.get((node.name, scheduler.name))
+        if lane and lane.running:
+            return lane.error or f"writing to {scheduler.name}"
+        plan = self._plan(node, scheduler)
+        if plan.write:
+            return self._gate.objection(node, _authority(node)) or f"writing to {scheduler.name}"
+        return plan.waiting
+
+    def _is_known(self, node: Node, scheduler: Scheduler) -> bool:
+        return scheduler.name in node.listings and not self._cluster.around.schedulers[scheduler.name]
+
+    def _plan(self, node: Node, scheduler: Scheduler) -> Plan:
+        return scheduler.plan(node.name, wish_for(node, scheduler.name)) if self._is_known(node, scheduler) else Plan()
+
+    def _look_at(self, node: Node) -> None:
+        for scheduler in self._cluster.schedulers:
+            key, listing = (node.name, scheduler.name), node.listings.get(scheduler.name)
+            plan = self._plan(node, scheduler)
+            if key not in self._lanes and not (plan.write or (listing and listing.marks)):
+                continue
+            lane = self._lanes.setdefault(key, _Lane(node, scheduler))
+            if (wish := wish_for(node, scheduler.name)) != lane.wish:
+                lane.wish = wish
+                lane.new_wish.set()
+            if listing is None or (self._is_known(node, scheduler) and not plan.write):
+                lane.in_force = wish.holds if listing and listing.marks else ()
+            if not lane.running and self._has_work(lane):
+                lane.running = True
+                self._to_start.add(key)
+            elif not (lane.running or lane.in_force or lane.in_doubt):
+                del self._lanes[key]
+        if node.intent.releasing or node.intent.lifting:
+            self._to_tidy.add(node)
+
+    def _has_work(self, lane: _Lane) -> bool:
+        node, scheduler = lane.node, lane.scheduler
+        if not self._is_known(node, scheduler):
+            return False
+        if lane.in_doubt or self._has_strays(lane):
+            return True
+        return bool(self._plan(node, scheduler).write) and not self._gate.objection(node, _authority(node))
+
+    async def _converge(self, lane: _Lane) -> None:
+        backoff, conflicts = Backoff(first=1.0, longest=10.0), 0
+        while self._has_work(lane):
+            lane.new_wish.clear()
+            pause = lane.paused_until - self._cluster.clock.now()
+            if pause > 0 and lane.wish.holds:
+                lane.error = "contested: something keeps lifting our hold, so it is put back more slowly"
+                await wait(lane.new_wish, pause)
+                continue
+            try:
+                await self._take_turn(lane)
+            except (SchedulerError, Refused, StoreError) as error:
+                conflicts += isinstance(error, Outdated)
+                if isinstance(error, Outdated) and conflicts <= _PROMPT_RETRIES:
+                    continue  # someone else changed the node first, which is ordinary
+                lane.error = f"cannot write to {lane.scheduler.name}: {error}"
+                self._cluster.refresh(lane.node)
+                await asyncio.sleep(error.retry_after if isinstance(error, SchedulerError) else 0)
+                await wait(lane.new_wish, backoff.next_delay())
+        lane.running, lane.error = False, None
+        self._cluster.refresh(lane.node)
+
+    async def _take_turn(self, lane: _Lane) -> None:
+        async with self._slots[lane.scheduler.name]:
+            self.writes_under_way += 1
+            try:
+                await self._step(lane)
+            finally:
+                self.writes_under_way -= 1
+
+    async def _step(self, lane: _Lane) -> None:
+        node, scheduler = lane.node, lane.scheduler
+        # A surprise may be only a stale view. Be sure before calling it a stray hold or someone's doing.
+        surprised = self._was_lifted(lane) or self._has_strays(lane)
+        if surprised or lane.in_doubt or scheduler.writes_blind:
+            await scheduler.reread(node.name)
+            lane.in_doubt = False
+        if self._has_strays(lane):
+            return await self._editor.edit(functools.partial(_recover, node, scheduler.name))
+        if self._was_lifted(lane) and self._note_lift(lane):
+            return None
+        wish = wish_for(node, scheduler.name)
+        if write := self._plan(node, scheduler).write:
+            lane.in_doubt, lane.in_force = True, ()
+            await self._gate.perform(node, write, _authority(node))
+            if scheduler.writes_blind:
+                await scheduler.reread(node.name)
+            lane.in_doubt = False
+            if wish == wish_for(node, scheduler.name) and self._plan(node, scheduler).write:
+                raise Outdated("the write was accepted, but does not show")
+        return None
+
+    def _has_strays(self, lane: _Lane) -> bool:
+        node, scheduler = lane.node, lane.scheduler
+        return self._is_known(node, scheduler) and bool(stray_marks(node.intent, node.listings.get(scheduler.name)))
+
+    def _was_lifted(self, lane: _Lane) -> bool:
+        intent = lane.node.intent
+        unchanged = bool(lane.in_force) and lane.in_force == intent.holds and not intent.lifting
+        return unchanged and self._plan(lane.node, lane.scheduler).write is not None
+
+    def _note_lift(self, lane: _Lane) -> bool:
+        """Record it, and return whether to wait before putting the hold back."""
+        node, now = lane.node, self._cluster.clock.now()
+        node.lifts, lane.in_force = (*node.recent_lifts(now), now), ()
+        command = release_command(node.name, node.intent.holds[0].name)
+        message = f"someone lifted our hold on {node.name} in {lane.scheduler.name}, and it is put back"
+        self._cluster.record("hold.lifted", f"{message}; to release it, run `{command}`", node.name)
+        if len(node.lifts) == CONTESTED_LIFTS:
+            message = f"{node.name} is contested: our hold was lifted {CONTESTED_LIFTS} times in ten minutes"
+            self._cluster.record("hold.contested", f"{message}; from now on it is put back more slowly", node.name)
+        if len(node.lifts) > CONTESTED_LIFTS:
+            lane.paused_until = now + _CONTESTED_PAUSE
+        return lane.paused_until > now
+
+    async def _keep_tidy(self) -> NoReturn:
+        while True:
+            nodes = await self._to_tidy.take_all()
+            while True:
+                with contextlib.suppress(StoreError):
+                    await self._editor.edit(functools.partial(self._tidy, nodes))
+                    break
+                await asyncio.sleep(1.0)
+
+    def _tidy(self, nodes: list[Node], draft: Draft) -> None:
+        """Forget releases that every scheduler shows."""
+        for node in nodes:
+            if draft.intent(node) is node.intent and not self.obstacles(node):
+                draft.set_intent(node, replace(node.intent, releasing=frozenset(), lifting={}))
+
+
+def _authority(node: Node) -> Authority:
+    intent = node.intent
+    unasked = intent.changed_by == AUTOMATION and bool(intent.holds) and all(hold.automatic for hold in intent.holds)
+    return Authority(intent.changed_by, Mode.CORDON if unasked else Mode.OBSERVE)
+
+
+def _recover(node: Node, scheduler: str, draft: Draft) -> None:
+    """A mark of ours that the database does not know is a hold that it has lost. Only a person releases it."""
+    for mark in stray_marks(draft.intent(node), node.listings.get(scheduler)):
+        hold = Hold(mark.name, mark.reason, mark.actor or CONTROLLER, draft.now, adopted=True)
+        draft.set_intent(node, replace(draft.intent(node).place(hold), changed_by=CONTROLLER))
+        message = f"rebuilt the hold {hold.name} on {node.name} from its mark in {scheduler}"
+        draft.record("hold.recovered", message, node.name, CONTROLLER)

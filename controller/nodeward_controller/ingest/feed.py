@@ -1,0 +1,166 @@
+"""The controller's end of the broker: it takes in the agents' messages, asks for reports, and proves that it hears."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+from collections import Counter, OrderedDict
+from collections.abc import Iterable, Mapping
+from typing import NoReturn, Protocol
+
+from nodeward_common import topics
+from nodeward_common.link import BrokerConfig, Connection, Delivery, Link, LinkDown
+from nodeward_common.messages import Request, Unreadable, decode_from_agent, encode
+from nodeward_controller.clock import Clock
+from nodeward_controller.model.observations import FeedState
+from nodeward_controller.model.presence import Heard, Presence
+from nodeward_controller.waiting import Backlog
+
+log = logging.getLogger(__name__)
+
+_ECHO_EVERY = 1.0
+_ECHO_TIMEOUT = 6.0
+_ASKS_PER_SECOND = 2500
+_ASK_BURST = 100
+_ASK_SAME_NODE_EVERY = 0.5
+_MAX_STRANGERS = 200_000
+
+
+class Audience(Protocol):
+    """A cluster, as the feed sees it."""
+
+    def presence(self, node: str) -> Presence | None: ...
+
+    def unheard(self) -> Iterable[str]:
+        """The nodes that have an agent with no recent word."""
+
+    def heard(self, node: str, presence: Presence) -> None:
+        """A proven agent has news. The node may be new."""
+
+    def feed_changed(self, state: FeedState, problem: str | None) -> None: ...
+
+
+class Feed:
+    def __init__(self, broker: BrokerConfig, clusters: Mapping[str, Audience], clock: Clock) -> None:
+        self.received = 0
+        self.dropped: Counter[str] = Counter()
+        self.state = FeedState()
+        self._clusters = clusters
+        self._clock = clock
+        run_id = secrets.token_hex(8)
+        self._echo_topic = topics.echo(run_id)
+        self._link = Link(
+            broker,
+            client_id=f"nodeward-controller-{run_id}",
+            subscriptions=[topics.ALL_STATES, self._echo_topic],
+            longest_delay=3.0,
+        )
+        self._connection: Connection | None = None
+        self._echoes: dict[bytes, float] = {}
+        self._to_ask: Backlog[tuple[str, str]] = Backlog()
+        # Names that have spoken but not yet answered a challenge. A replay must not create a node.
+        self._strangers: OrderedDict[tuple[str, str], Presence] = OrderedDict()
+
+    async def run(self) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._link.run(self._converse, self._receive))
+            while True:
+                if not self.state.alive:
+                    self._announce(self.state)  # the reason changes as the link retries
+                await asyncio.sleep(_ECHO_EVERY)
+
+    async def send(self, cluster: str, node: str, request: Request) -> None:
+        """Best effort: the caller repeats it until the agent answers."""
+        if self._connection:
+            with contextlib.suppress(LinkDown):
+                await self._connection.publish(topics.requests(cluster, node), encode(request))
+
+    async def _converse(self, connection: Connection) -> None:
+        self._connection = connection
+        for name, cluster in self._clusters.items():
+            for node in cluster.unheard():
+                self._to_ask.add((name, node))
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._ask_for_reports())
+                await self._prove(connection)
+        finally:
+            self._connection = None
+            self._echoes.clear()
+            self._announce(FeedState(None, self.state.as_of))
+
+    async def _prove(self, connection: Connection) -> NoReturn:
+        while True:
+            # Counted in echoes, not seconds, so that a stall of our own is not blamed on the broker.
+            if len(self._echoes) * _ECHO_EVERY >= _ECHO_TIMEOUT:
+                raise LinkDown(f"it has not passed our own messages back for {_ECHO_TIMEOUT:g}s")
+            token = secrets.token_hex(8).encode()
+            self._echoes[token] = self._clock.now()
+            await connection.publish(self._echo_topic, token)
+            await asyncio.sleep(_ECHO_EVERY)
+
+    def _hear_echo(self, token: bytes) -> None:
+        if (sent_at := self._echoes.get(token)) is None:
+            return
+        self._echoes = {other: time for other, time in self._echoes.items() if time > sent_at}
+        unbroken = self.state.alive and sent_at - self.state.as_of < _ECHO_TIMEOUT
+        self._announce(FeedState(self.state.proven_since if unbroken else sent_at, sent_at))
+
+    def _announce(self, state: FeedState) -> None:
+        self.state = state
+        cause = self._link.problem or "the connection is not proven"
+        problem = None if state.alive else f"the broker at {self._link.url} is unreachable: {cause}"
+        for cluster in self._clusters.values():
+            cluster.feed_changed(state, problem)
+
+    def _receive(self, delivery: Delivery) -> None:
+        if delivery.topic == self._echo_topic:
+            return self._hear_echo(delivery.payload)
+        self.received += 1
+        if delivery.retained:
+            return self._drop("retained", delivery)
+        if not (address := topics.parse_state(delivery.topic)):
+            return self._drop("malformed", delivery)
+        if not (cluster := self._clusters.get(address[0])):
+            return self._drop("unknown_cluster", delivery)
+        try:
+            message = decode_from_agent(delivery.payload)
+        except Unreadable as error:
+            return self._drop(error.reason, delivery)
+        presence = cluster.presence(address[1])
+        if presence is None or address in self._strangers:
+            presence = self._stranger(address)
+        heard = presence.hear(message, self._clock.now())
+        if Heard.NEWS in heard:
+            self._strangers.pop(address, None)
+            cluster.heard(address[1], presence)
+        if Heard.NEEDS_REPORT in heard:
+            self._to_ask.add(address)
+        return None
+
+    def _stranger(self, address: tuple[str, str]) -> Presence:
+        if address not in self._strangers:
+            if len(self._strangers) >= _MAX_STRANGERS:
+                self._strangers.popitem(last=False)
+            self._strangers[address] = Presence()
+        return self._strangers[address]
+
+    def _drop(self, reason: str, delivery: Delivery) -> None:
+        self.dropped[reason] += 1
+        if (dropped := self.dropped[reason]).bit_count() == 1:  # the 1st, 2nd, 4th...: a flood cannot fill the log
+            log.warning("dropped a message on %.300s: %s (%d so far)", delivery.topic, reason, dropped)
+
+    async def _ask_for_reports(self) -> NoReturn:
+        """Paced, so that a restart under a large fleet does not bury the controller in the answers."""
+        while True:
+            for number, (cluster, node) in enumerate(await self._to_ask.take_all(), 1):
+                presence = self._strangers.get((cluster, node)) or self._clusters[cluster].presence(node)
+                now = self._clock.now()
+                if presence and now - presence.asked_at < _ASK_SAME_NODE_EVERY:
+                    self._to_ask.add((cluster, node))
+                elif presence:
+                    challenge = presence.challenge(secrets.token_hex(8), now)
+                    await self.send(cluster, node, Request(id=challenge, action="report"))
+                if number % _ASK_BURST == 0:
+                    await asyncio.sleep(_ASK_BURST / _ASKS_PER_SECOND)
+            await asyncio.sleep(_ASK_BURST / _ASKS_PER_SECOND)

@@ -1,0 +1,110 @@
+"""Carrying out what the policy decides, and ending holds and mutes whose time is up. It only edits intent."""
+
+import contextlib
+import functools
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NoReturn
+
+from nodeward_common.orders import Drain
+from nodeward_common.resources import Mode
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.fleet.editing import Draft, Editor
+from nodeward_controller.model import policy
+from nodeward_controller.model.intent import AUTOMATIC_HOLD, AUTOMATION, CONTROLLER, NodeIntent
+from nodeward_controller.model.nodes import Node
+from nodeward_controller.operations import records
+from nodeward_controller.store.database import StoreError
+from nodeward_controller.waiting import Backlog
+
+_REVIEW_EVERY = 0.5
+
+
+class Automation:
+    def __init__(self, cluster: Cluster, editor: Editor) -> None:
+        self.standings: dict[str, str | None] = {}
+        """Each node that needs regular review, and where it stands."""
+        self._cluster = cluster
+        self._editor = editor
+        self._changed: Backlog[Node] = Backlog()
+        cluster.listeners.append(self._look_at)
+
+    async def run(self) -> NoReturn:
+        for node in self._cluster.nodes.values():
+            self._look_at(node)
+        clock, next_round = self._cluster.clock, 0.0
+        while True:
+            nodes = set(await self._changed.take_all(timeout=max(0.0, next_round - clock.now())))
+            if clock.now() >= next_round:
+                next_round = clock.now() + _REVIEW_EVERY
+                nodes.update(self._cluster.nodes[name] for name in self.standings)
+            if nodes or self._cluster.intent.mutes:
+                with contextlib.suppress(StoreError):  # the next round tries again
+                    await self._editor.edit(functools.partial(self._review_all, nodes))
+
+    def review(self, draft: Draft, node: Node) -> None:
+        cluster, before = self._cluster, draft.intent(node)
+        run = node.presence.latest
+        epoch = run.summary.latch_epoch if run else None
+        case = policy.Case(node.name, before, node.verdict, node.watch, epoch, draft.census(node))
+        set_mode = draft.cluster_intent.mode if cluster.schedulers else Mode.OBSERVE
+        decision = policy.review(case, draft.cluster_intent, cluster.rules, set_mode, draft.now)
+        draft.set_intent(node, decision.intent)
+        draft.cluster_intent = decision.cluster
+        for kind, message in decision.notes:
+            draft.record(kind, message, node.name, AUTOMATION)
+        if before.held_automatically and not decision.intent.held_automatically:
+            records.cancel_for_hold(draft, [node.name], AUTOMATIC_HOLD, "the node has recovered")
+        if decision.start_drain and (hold := decision.intent.hold(AUTOMATIC_HOLD)):
+            options = cluster.rules.drain_options(node.verdict.pool)
+            order = Drain(**options.model_dump(), hold=hold.name, reason=hold.reason)
+            records.begin(draft, "drain", [node], order, AUTOMATION, order.deadline)
+        draft.afterwards.append(functools.partial(self._show, node.name, decision))
+
+    def _show(self, node: str, decision: policy.Decision) -> None:
+        if node in self.standings:
+            self.standings[node] = decision.standing
+        if node in self.standings and decision.waiting:
+            self._cluster.waiting_for_budget.add(node)
+        else:
+            self._cluster.waiting_for_budget.discard(node)
+
+    def _look_at(self, node: Node) -> None:
+        if not node.retired and (node.verdict.faults or _has_timers(node.intent)):
+            self.standings.setdefault(node.name, None)
+            self._changed.add(node)
+        else:
+            self.standings.pop(node.name, None)
+            self._cluster.waiting_for_budget.discard(node.name)
+
+    def _review_all(self, nodes: Iterable[Node], draft: Draft) -> None:
+        _expire_mutes(draft)
+        for node in sorted((node for node in nodes if not node.retired), key=_urgency):
+            _expire_holds(draft, node)
+            self.review(draft, node)
+
+
+def _has_timers(intent: NodeIntent) -> bool:
+    return intent.episode is not None or any(hold.expires_at is not None for hold in intent.holds)
+
+
+def _urgency(node: Node) -> tuple[bool, float, str]:
+    """When budget is short: fatal faults first, then the one that has waited longest."""
+    waiting_since = node.intent.faults[-1] if node.intent.episode and node.intent.faults else float("inf")
+    return not any(fault.fatal for fault in node.verdict.faults), waiting_since, node.name
+
+
+def _expire_holds(draft: Draft, node: Node) -> None:
+    for hold in draft.intent(node).holds:
+        if hold.expires_at is not None and hold.expires_at <= draft.now.clock:
+            draft.set_intent(node, draft.intent(node).release(hold.name, hold.actor))
+            draft.record("hold.expired", f"the hold {hold.name} on {node.name} has expired", node.name, CONTROLLER)
+            records.cancel_for_hold(draft, [node.name], hold.name, "its hold has expired")
+
+
+def _expire_mutes(draft: Draft) -> None:
+    mutes = dict(draft.cluster_intent.mutes)
+    for check in [check for check, mute in mutes.items() if mute.expires_at <= draft.now.clock]:
+        del mutes[check]
+        draft.record("check.unmuted", f"the mute of the check {check} has expired", None, CONTROLLER)
+    draft.cluster_intent = replace(draft.cluster_intent, mutes=mutes)

@@ -1,0 +1,160 @@
+"""What a person can ask for. Each command is one edit: its holds and its operation are stored together."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nodeward_common import orders
+from nodeward_common.durations import format_duration
+from nodeward_common.resources import Mode
+from nodeward_common.text import one_line, some
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.model import budgets, selection
+from nodeward_controller.model.errors import Invalid, NotFound, Refused
+from nodeward_controller.model.intent import AUTOMATIC_HOLD, Hold, Mute
+from nodeward_controller.model.nodes import UNREACHABLE, Node
+from nodeward_controller.model.operations import Operation
+from nodeward_controller.operations import clearing, records
+from nodeward_controller.operations.automation import Automation
+
+_MAX_HOLDS = 16
+_HOLDING_DEADLINE = 3600.0
+
+
+def chosen(cluster: Cluster, order: orders.NodeOrder) -> list[Node]:
+    if not order.nodes and order.pool is None and order.selector is None:
+        raise Invalid("no node is named; give names, a pool or a label selector")
+    nodes = selection.select(cluster.nodes, cluster.pools, order.nodes, order.pool, order.selector)
+    if not nodes:
+        raise Invalid("no node matches")
+    return nodes
+
+
+def writable(cluster: Cluster, order: orders.NodeOrder) -> list[Node]:
+    nodes = chosen(cluster, order)
+    if not cluster.schedulers:
+        raise Refused(f"cluster {cluster.name} has no scheduler, so there is nothing to cordon or drain")
+    if ignored := [node.name for node in nodes if node.ignored]:
+        raise Refused(f"nothing is written to a node with the annotation nodeward/ignore=true: {some(ignored)}")
+    return nodes
+
+
+def cordon(draft: Draft, order: orders.Cordon, actor: str) -> Operation:
+    nodes = writable(draft.cluster, order)
+    _place(draft, nodes, order, actor)
+    return records.begin(draft, "cordon", nodes, order, actor, _HOLDING_DEADLINE)
+
+
+def drain(draft: Draft, order: orders.Drain, actor: str) -> Operation:
+    nodes = writable(draft.cluster, order)
+    _place(draft, nodes, order, actor)
+    names, asked = {node.name for node in nodes}, records.stored_form(order)
+    earlier = [each for each in draft.all_unfinished() if each.kind == "drain" and each.order["hold"] == order.hold]
+    # Asking again, as after a Ctrl-C, joins the drain that is under way. Asking for something else replaces it.
+    if same := next((each for each in earlier if set(each.nodes) == names and each.order == asked), None):
+        return same
+    replaced = {each.id for each in earlier if len(each.nodes) == 1 and each.nodes[0] in names}
+    records.cancel(draft, f"{actor} began another drain in its place", lambda each: each.id in replaced)
+    return records.begin(draft, "drain", nodes, order, actor, order.deadline)
+
+
+def uncordon(draft: Draft, order: orders.Uncordon, actor: str, automation: Automation) -> Operation:
+    nodes = writable(draft.cluster, order)
+    held = [node for node in nodes if draft.intent(node).hold(order.hold)]
+    if not held and order.hold != orders.MANUAL_HOLD:
+        raise NotFound(f"there is no hold {order.hold} on {some(node.name for node in nodes)}")
+    records.cancel_for_hold(draft, {node.name for node in held}, order.hold, f"{actor} released its hold")
+    for node in held:
+        intent = draft.intent(node).release(order.hold, actor)
+        if order.hold == AUTOMATIC_HOLD:
+            intent = replace(intent, episode=None, overruled_at=draft.now.clock)
+        draft.set_intent(node, intent)
+        draft.record(
+            "hold.released", f"released the hold {order.hold} on {node.name}{_because(order)}", node.name, actor
+        )
+        automation.review(draft, node)  # in the same edit, so that a node that still fails is never open
+    return records.begin(draft, "uncordon", nodes, order, actor, _HOLDING_DEADLINE)
+
+
+def adopt(draft: Draft, order: orders.Adopt, actor: str) -> Operation:
+    nodes = chosen(draft.cluster, order)
+    _require_own_name(order.hold)
+    if lacking := [node.name for node in nodes if not draft.intent(node).held_automatically]:
+        raise Refused(f"there is no automatic hold to adopt on {some(lacking)}")
+    for node in nodes:
+        draft.set_intent(node, draft.intent(node).adopt(order.hold, order.reason, actor))
+        message = f"adopted the automatic hold on {node.name} as {order.hold}{_because(order)}"
+        draft.record("hold.adopted", message, node.name, actor)
+    names = {(node.name,) for node in nodes}
+    for each in list(draft.all_unfinished()):
+        if each.kind == "drain" and each.nodes in names and each.order["hold"] == AUTOMATIC_HOLD:
+            draft.put(replace(each, order={**each.order, "hold": order.hold}))  # it goes on, and ends with the new hold
+    return records.begin(draft, "adopt", nodes, order, actor, _HOLDING_DEADLINE)
+
+
+def clear(draft: Draft, order: orders.NodeOrder, actor: str) -> Operation:
+    nodes = chosen(draft.cluster, order)
+    if agentless := [node.name for node in nodes if not node.presence.runs]:
+        raise Refused(f"no agent has ever reported for {some(agentless)}")
+    return records.begin(draft, "clear", nodes, order, actor, clearing.DEADLINE)
+
+
+def cancel(draft: Draft, operation_id: str, order: orders.Order, actor: str) -> None:
+    why = f"{actor} cancelled it{_because(order)}; holds stay as they are"
+    records.cancel(draft, why, lambda each: operation_id in (each.id, each.parent))
+
+
+def mute(draft: Draft, check: str, order: orders.MuteCheck, actor: str) -> None:
+    known = {UNREACHABLE, *(each.name for node in draft.cluster.nodes.values() for each in node.verdict.checks)}
+    if check not in known:
+        raise selection.unknown("check", [check], known)
+    mutes = {**draft.cluster_intent.mutes, check: Mute(order.reason, actor, draft.now.clock + order.duration)}
+    draft.cluster_intent = replace(draft.cluster_intent, mutes=mutes)
+    message = f"muted the check {check} for {format_duration(order.duration)}{_because(order)}"
+    draft.record("check.muted", message, None, actor)
+
+
+def unmute(draft: Draft, check: str, order: orders.Order, actor: str) -> None:
+    mutes = dict(draft.cluster_intent.mutes)
+    if not mutes.pop(check, None):
+        raise selection.unknown("muted check", [check], mutes)
+    draft.cluster_intent = replace(draft.cluster_intent, mutes=mutes)
+    draft.record("check.unmuted", f"unmuted the check {check}{_because(order)}", None, actor)
+
+
+def reset_automation(draft: Draft, order: orders.Order, actor: str) -> None:
+    draft.cluster_intent = budgets.reset(draft.cluster_intent, draft.now.clock)
+    draft.record("automation.reset", f"reset automation's budget{_because(order)}", None, actor)
+
+
+def set_mode(draft: Draft, order: orders.SetMode, actor: str) -> None:
+    mode = order.mode if isinstance(order.mode, Mode) else None
+    if mode and mode.allows(Mode.CORDON) and not draft.cluster.schedulers:
+        raise Refused(f"cluster {draft.cluster.name} has no scheduler, so automation can only observe")
+    draft.cluster_intent = replace(draft.cluster_intent, mode=mode)
+    message = f"set automation to {mode or 'its configured mode'}{_because(order)}"
+    draft.record("automation.mode", message, None, actor)
+
+
+def _place(draft: Draft, nodes: Sequence[Node], order: orders.Cordon, actor: str) -> None:
+    _require_own_name(order.hold)
+    expires_at = None if order.expires_in is None else draft.now.clock + order.expires_in
+    for node in nodes:
+        before = draft.intent(node)
+        intent = before.place(Hold(order.hold, order.reason, actor, draft.now, expires_at=expires_at))
+        if len(intent.holds) > _MAX_HOLDS:
+            raise Refused(f"{node.name} has {_MAX_HOLDS} holds already, which is the limit")
+        if intent.holds != before.holds:
+            draft.set_intent(node, intent)
+            draft.record(
+                "hold.placed", f"placed the hold {order.hold} on {node.name}{_because(order)}", node.name, actor
+            )
+
+
+def _require_own_name(hold: str) -> None:
+    if hold == AUTOMATIC_HOLD:
+        raise Invalid(f"the hold name {AUTOMATIC_HOLD} is automation's; choose another")
+
+
+def _because(order: orders.Order) -> str:
+    return f": {one_line(order.reason)}" if order.reason else ""

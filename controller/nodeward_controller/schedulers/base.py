@@ -1,0 +1,89 @@
+"""What the rest of the controller needs of a scheduler."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NoReturn, Protocol, runtime_checkable
+
+from nodeward_common.orders import DrainOptions
+from nodeward_controller.model.observations import Listing
+from nodeward_controller.model.wishes import Wish
+from nodeward_controller.model.workloads import Workload
+
+
+class SchedulerError(Exception):
+    """A read or write did not go through, or it is not known whether it did."""
+
+    def __init__(self, message: str, *, retry_after: float = 0.0, budgets: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        self.budgets = budgets
+        """The PodDisruptionBudgets that refused an eviction."""
+
+
+class Outdated(SchedulerError):
+    """The write was planned on a state that has since changed, and did nothing."""
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """A change to the outside world that has not happened yet. Only the gate performs one."""
+
+    kind: Literal["cordoned", "uncordoned", "marked", "evicted", "requeued", "published", "requested"]
+    summary: str
+    """In the past tense, for the activity feed."""
+    perform: Callable[[], Awaitable[None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """The way from what a scheduler shows to what it should. With no write and no wait, it is there."""
+
+    write: Write | None = None
+    waiting: str | None = None
+    remark: str | None = None
+
+
+class Observer(Protocol):
+    def listed(self, scheduler: str, listings: Mapping[str, Listing]) -> None:
+        """A complete read. A node that it lacks is not in the scheduler."""
+
+    def changed(self, scheduler: str, node: str, listing: Listing | None) -> None: ...
+
+    def lost(self, scheduler: str, problem: str) -> None:
+        """What was listed can no longer be trusted, until the next complete read."""
+
+
+class Scheduler(Protocol):
+    name: str
+    writes_blind: bool
+    """Its writes have no precondition, so each needs a fresh read before it."""
+    drains_first: bool
+    """Nothing is evicted elsewhere until its work has ended."""
+
+    async def observe(self, observer: Observer) -> NoReturn:
+        """Keep the observer up to date, also with what the calls below find."""
+
+    async def reread(self, node: str) -> None:
+        """Make a read that begins after this call."""
+
+    def plan(self, node: str, wish: Wish) -> Plan: ...
+
+    async def workloads(self, node: str, options: DrainOptions) -> list[Workload]:
+        """From a read that begins after this call."""
+
+    def follow(self, node: str, options: DrainOptions) -> AsyncGenerator[list[Workload], None]:
+        """The node's workloads, now and whenever they may have changed."""
+
+    def eviction(self, workload: Workload, options: DrainOptions) -> Write: ...
+
+
+@runtime_checkable
+class Noticeboard(Protocol):
+    """A scheduler that can show our verdicts and actions to its own users."""
+
+    name: str
+
+    def verdict_notice(self, node: str, failing: Sequence[str]) -> Write | None:
+        """None if it is shown already."""
+
+    def action_notice(self, node: str, kind: str, message: str) -> Write | None: ...

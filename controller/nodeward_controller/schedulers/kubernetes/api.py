@@ -1,0 +1,170 @@
+"""Requests to the API server. kubernetes-asyncio supplies the credentials; replies stay plain JSON."""
+
+import asyncio
+import contextlib
+import json
+import ssl
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any
+
+import aiohttp
+
+from nodeward_common.text import describe, one_line
+from nodeward_controller.schedulers.base import SchedulerError
+from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
+
+Json = dict[str, Any]
+
+_TIMEOUT = 15.0
+_WATCH_SECONDS = 120
+_LOGIN_TIMEOUT = 30.0
+_LONGEST_LINE = 4 * 1024 * 1024  # etcd takes objects of up to 1.5 MiB
+
+
+class ApiError(SchedulerError):
+    """The server answered, and the answer was no."""
+
+    def __init__(self, code: int, status: Json, retry_after: float = 0.0) -> None:
+        self.code = code
+        self.message = one_line(str(status.get("message", "")), 500)
+        self.details: Json = status.get("details") or {}
+        super().__init__(f"the API server answered {code}: {self.message}".removesuffix(": "), retry_after=retry_after)
+
+    def cause(self, reason: str) -> str | None:
+        causes = self.details.get("causes") or ()
+        return next((one_line(cause.get("message", "")) for cause in causes if cause.get("reason") == reason), None)
+
+
+@dataclass(frozen=True, slots=True)
+class _Login:
+    server: str
+    headers: dict[str, str]
+    options: dict[str, Any]
+
+
+class Api:
+    def __init__(self, config: KubernetesConfig) -> None:
+        self._config = config
+        self._login: _Login | None = None
+        self._logging_in = asyncio.Lock()
+        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=64))
+        # Watches hold their connections, and must not take the warm ones that writes use.
+        self._watch_session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), read_bufsize=_LONGEST_LINE)
+
+    async def close(self) -> None:
+        await self._session.close()
+        await self._watch_session.close()
+
+    async def get(self, path: str, params: Mapping[str, str] | None = None) -> Json:
+        return await self._call("GET", path, params=params)
+
+    async def post(self, path: str, body: Json) -> Json:
+        return await self._call("POST", path, json=body)
+
+    async def patch(self, path: str, body: Json, *, strategic: bool = False) -> Json:
+        kind = "strategic-merge-patch" if strategic else "merge-patch"
+        return await self._call("PATCH", path, json=body, headers={"Content-Type": f"application/{kind}+json"})
+
+    async def ping(self, timeout: float) -> None:
+        async with self._request(self._session, "GET", "/readyz", aiohttp.ClientTimeout(total=timeout)) as reply:
+            await reply.read()
+
+    async def watch(self, path: str, params: Mapping[str, str]) -> AsyncGenerator[tuple[str, Json], None]:
+        """Yield each event's type and object, until the server ends the watch."""
+        query = {**params, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
+        timeout = aiohttp.ClientTimeout(total=_WATCH_SECONDS + _TIMEOUT, connect=_TIMEOUT)
+        async with self._request(self._watch_session, "GET", path, timeout, params=query) as reply:
+            async for line in reply.content:
+                event = _parse(line)
+                if event.get("type") == "ERROR":  # it comes inside a 200
+                    raise ApiError(event["object"].get("code", 500), event["object"])
+                yield event["type"], event["object"]
+
+    async def _call(self, method: str, path: str, **arguments: Any) -> Json:
+        timeout = aiohttp.ClientTimeout(total=_TIMEOUT)
+        async with self._request(self._session, method, path, timeout, **arguments) as reply:
+            return _parse(await reply.read())
+
+    @contextlib.asynccontextmanager
+    async def _request(
+        self,
+        session: aiohttp.ClientSession,
+        method: str,
+        path: str,
+        timeout: aiohttp.ClientTimeout,
+        headers: Mapping[str, str] | None = None,
+        **arguments: Any,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        for last_try in (False, True):
+            login = await self._log_in()
+            options = {"headers": {**login.headers, **(headers or {})}, "timeout": timeout, **login.options}
+            try:
+                async with session.request(method, login.server + path, **options, **arguments) as reply:
+                    if reply.status < HTTPStatus.MULTIPLE_CHOICES:
+                        yield reply
+                        return
+                    error = await _error_in(reply)
+            except (aiohttp.ClientError, TimeoutError) as failure:
+                if isinstance(failure, aiohttp.ClientSSLError):
+                    self._forget(login)  # a certificate may have been rotated
+                raise SchedulerError(f"no answer from the API server at {login.server}: {describe(failure)}") from None
+            if error.code != HTTPStatus.UNAUTHORIZED or last_try:
+                raise error
+            self._forget(login)  # it has expired: read the token again, or run its plugin again
+
+    def _forget(self, login: _Login) -> None:
+        if self._login is login:
+            self._login = None
+
+    async def _log_in(self) -> _Login:
+        async with self._logging_in:
+            if self._login is None:
+                try:
+                    async with asyncio.timeout(_LOGIN_TIMEOUT):
+                        self._login = await _load_login(self._config)
+                except Exception as error:  # a broken kubeconfig makes the loader raise almost anything
+                    source = self._config.kubeconfig or "the pod's service account, as there is no kubeconfig"
+                    raise SchedulerError(f"cannot log in with {source}: {one_line(describe(error), 300)}") from None
+            return self._login
+
+
+async def _load_login(config: KubernetesConfig) -> _Login:
+    # Imported here: it takes half a second and 40 MiB, which a Slurm-only controller need not pay.
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config import load_incluster_config, load_kube_config
+
+    found = Configuration()
+    if config.kubeconfig:
+        await load_kube_config(str(config.kubeconfig), config.context, found, persist_config=False)
+    else:
+        load_incluster_config(found)
+    tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # as kubectl: the authorities of older clusters would not pass it
+    if found.cert_file:
+        tls.load_cert_chain(found.cert_file, found.key_file)
+    if not found.verify_ssl:
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    headers = {"User-Agent": "nodeward"}
+    if token := found.api_key.get("BearerToken"):
+        headers["Authorization"] = token.strip()
+    options = {"ssl": tls, "server_hostname": found.tls_server_name, "proxy": found.proxy, "allow_redirects": False}
+    return _Login(str(found.host).rstrip("/"), headers, options)
+
+
+def _parse(body: bytes) -> Json:
+    with contextlib.suppress(ValueError):
+        if isinstance(parsed := json.loads(body), dict):
+            return parsed
+    raise SchedulerError(f"the API server's reply is cut short or is not JSON: {body[:80]!r}")
+
+
+async def _error_in(reply: aiohttp.ClientResponse) -> ApiError:
+    body = await reply.read()
+    try:
+        status = _parse(body)
+    except SchedulerError:
+        status = {"message": body.decode(errors="replace").strip()}
+    retry_after = reply.headers.get("Retry-After", "")
+    return ApiError(reply.status, status, float(retry_after) if retry_after.isdecimal() else 0.0)

@@ -1,0 +1,187 @@
+"""Node objects: what one says, and the patch that makes it show our holds. Pure."""
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Self
+
+from pydantic import ValidationError
+
+from nodeward_common.health import Record
+from nodeward_common.text import one_line
+from nodeward_controller.model.intent import Hold
+from nodeward_controller.model.observations import Listing, Mark
+from nodeward_controller.model.wishes import Wish
+from nodeward_controller.schedulers.kubernetes.api import Json
+
+HOLDS_ANNOTATION = "nodeward/holds"
+IGNORE_ANNOTATION = "nodeward/ignore"
+TAINT = {"key": "nodeward/held", "effect": "NoSchedule"}
+CONDITION = "NodewardHealthy"
+
+_POOL_LABELS = (
+    "sunk.coreweave.com/nodeset",
+    "compute.coreweave.com/node-pool",
+    "eks.amazonaws.com/nodegroup",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+    "agentpool",
+    "karpenter.sh/nodepool",
+    "karpenter.sh/provisioner-name",
+    "doks.digitalocean.com/node-pool",
+)
+_GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
+
+
+class _AnnotatedHold(Record):
+    name: str
+    reason: str = ""
+    actor: str | None = None
+
+
+class _Annotation(Record):
+    holds: list[_AnnotatedHold]
+    cordoned_before: bool
+
+
+# What we cannot read, we must not undo.
+_UNREADABLE = _Annotation(
+    holds=[_AnnotatedHold(name="manual", reason=f"{HOLDS_ANNOTATION} could not be read")], cordoned_before=True
+)
+
+
+@dataclass(frozen=True, slots=True)
+class KubeNode:
+    name: str
+    uid: str
+    version: str = field(compare=False)
+    labels: Mapping[str, str]
+    annotation: str | None
+    ignored: bool
+    unschedulable: bool
+    taints: Sequence[Json]
+    problem: str | None
+    condition: tuple[str, str] | None
+    """The status and message of our own condition."""
+    gpus: int
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        metadata, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
+        annotations = metadata.get("annotations") or {}
+        conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
+        ours = conditions.get(CONDITION)
+        capacity = (str((status.get("capacity") or {}).get(resource)) for resource in _GPU_RESOURCES)
+        return cls(
+            name=metadata["name"],
+            uid=metadata["uid"],
+            version=metadata["resourceVersion"],
+            labels={sys.intern(key): sys.intern(value) for key, value in (metadata.get("labels") or {}).items()},
+            annotation=annotations.get(HOLDS_ANNOTATION),
+            ignored=annotations.get(IGNORE_ANNOTATION, "").lower() == "true",
+            unschedulable=bool(spec.get("unschedulable")),
+            taints=spec.get("taints") or (),
+            problem=_problem(conditions.get("Ready")),
+            condition=(ours["status"], ours.get("message", "")) if ours else None,
+            gpus=sum(int(amount) for amount in capacity if amount.isdecimal()),
+        )
+
+    @property
+    def tainted(self) -> bool:
+        return any(taint["key"] == TAINT["key"] for taint in self.taints)
+
+    @property
+    def closed(self) -> bool:
+        return self.unschedulable or self.tainted
+
+    @property
+    def cordoned_by_others(self) -> bool:
+        ours = self._ours()
+        return self.unschedulable and (ours is None or ours.cordoned_before)
+
+    def listing(self, pool_label: str | None) -> Listing:
+        ours = self._ours() if self.closed else None  # on an open node, an annotation is only a leftover
+        pools = (self.labels.get(label) for label in (pool_label, *_POOL_LABELS) if label)
+        return Listing(
+            problem=self.problem,
+            down=self.problem is not None,
+            closed=self.closed,
+            marks=tuple(Mark(hold.name, hold.reason, hold.actor) for hold in (ours.holds if ours else ())),
+            outside_cordon="cordoned in Kubernetes by someone else" if self.cordoned_by_others else None,
+            ignored=self.ignored,
+            pool=next(filter(None, pools), None),
+            labels=self.labels,
+            gpus=self.gpus,
+        )
+
+    def _ours(self) -> _Annotation | None:
+        if self.annotation is None:
+            return None
+        try:
+            return _Annotation.model_validate_json(self.annotation)
+        except ValidationError:
+            return _UNREADABLE
+
+
+def holds_patch(node: KubeNode, wish: Wish, *, taint: bool) -> Json | None:
+    """A merge patch that applies only to the version it was made from, or None if the node is as wished."""
+    theirs = node.cordoned_by_others and not wish.lift_outside_cordon
+    annotation = _annotation(wish.holds, cordoned_before=theirs) if wish.holds else None
+    unschedulable = bool(wish.holds) or theirs
+    tainted = bool(wish.holds) and taint
+    if (annotation, unschedulable, tainted) == (node.annotation, node.unschedulable, node.tainted):
+        return None
+    spec: Json = {"unschedulable": unschedulable or None}
+    if tainted != node.tainted:
+        others = [other for other in node.taints if other["key"] != TAINT["key"]]
+        spec["taints"] = [*others, TAINT] if tainted else others
+    return {"metadata": {"resourceVersion": node.version, "annotations": {HOLDS_ANNOTATION: annotation}}, "spec": spec}
+
+
+def condition_patch(node: KubeNode, failing: Sequence[str], now: datetime) -> Json | None:
+    """A strategic merge patch: a plain one would replace every condition, Ready included."""
+    status = "False" if failing else "True"
+    message = f"Failing: {', '.join(failing)}. See `nodeward explain {node.name}`" if failing else "No check fails"
+    if node.condition == (status, message):
+        return None
+    stamp = now.strftime("%Y-%m-%dT%H:%M:%SZ")
+    reason = "CheckFailed" if failing else "ChecksPass"
+    condition = {"type": CONDITION, "status": status, "reason": reason, "message": message, "lastHeartbeatTime": stamp}
+    if node.condition is None or node.condition[0] != status:
+        condition["lastTransitionTime"] = stamp
+    return {"status": {"conditions": [condition]}}
+
+
+def event(node: KubeNode, kind: str, message: str, now: datetime) -> Json:
+    return {
+        "apiVersion": "events.k8s.io/v1",
+        "kind": "Event",
+        "metadata": {"generateName": "nodeward-"},
+        "eventTime": now.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        "type": "Normal",
+        "action": kind.capitalize(),
+        "reason": f"Nodeward{kind.capitalize()}",
+        "note": message.encode()[:1024].decode(errors="ignore"),
+        "regarding": {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid},
+        "reportingController": "nodeward/controller",
+        "reportingInstance": "nodeward-controller",
+    }
+
+
+def _annotation(holds: Sequence[Hold], *, cordoned_before: bool) -> str:
+    entries = [
+        {"name": hold.name, "reason": hold.reason, "actor": hold.actor, "since": f"{hold.placed.wall:%FT%TZ}"}
+        for hold in holds
+    ]
+    return json.dumps({"version": 1, "holds": entries, "cordoned_before": cordoned_before}, ensure_ascii=False)
+
+
+def _problem(ready: Json | None) -> str | None:
+    if ready is None:
+        return "Kubernetes has no Ready condition for it"
+    if ready["status"] == "True":
+        return None
+    detail = one_line(ready.get("message") or ready.get("reason") or "no reason given", 300)
+    return f"Kubernetes has Ready={ready['status']} ({detail})"

@@ -1,0 +1,153 @@
+"""Pods and their budgets, and what a drain does about each pod. The rules are kubectl's. Pure."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from nodeward_common.orders import DrainOptions
+from nodeward_common.selectors import Selector
+from nodeward_controller.model.workloads import Fate, Workload
+from nodeward_controller.schedulers.kubernetes.api import Json
+
+_TERMINATION_SLACK = 15.0
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    labels: Mapping[str, str]
+    node: str | None
+    hostname: str | None
+    scheduler: str
+    controller: str | None
+    """The kind of object that would recreate it."""
+    mirror: bool
+    empty_dir: bool
+    runs_slurmd: bool
+    phase: str
+    ready: bool
+    terminating_for: float | None
+    """Its grace period, once it is being deleted."""
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status") or {}
+        owners = metadata.get("ownerReferences") or ()
+        conditions = status.get("conditions") or ()
+        return cls(
+            namespace=metadata["namespace"],
+            name=metadata["name"],
+            uid=metadata["uid"],
+            labels=metadata.get("labels") or {},
+            node=spec.get("nodeName"),
+            hostname=spec.get("hostname"),
+            scheduler=spec.get("schedulerName", ""),
+            controller=next((owner["kind"] for owner in owners if owner.get("controller")), None),
+            mirror="kubernetes.io/config.mirror" in (metadata.get("annotations") or {}),
+            empty_dir=any("emptyDir" in volume for volume in spec.get("volumes") or ()),
+            runs_slurmd=any(container["name"] == "slurmd" for container in spec["containers"]),
+            phase=status.get("phase", "Pending"),
+            ready=any(each["type"] == "Ready" and each["status"] == "True" for each in conditions),
+            terminating_for=metadata.get("deletionGracePeriodSeconds", 0) if "deletionTimestamp" in metadata else None,
+        )
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class DisruptionBudget:
+    namespace: str
+    name: str
+    selector: Selector | None
+    allowed: int
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        selector = (raw.get("spec") or {}).get("selector")  # an empty one covers every pod, an absent one none
+        return cls(
+            namespace=raw["metadata"]["namespace"],
+            name=raw["metadata"]["name"],
+            selector=None if selector is None else Selector.from_object(selector),
+            allowed=(raw.get("status") or {}).get("disruptionsAllowed", 0),
+        )
+
+    def covers(self, pod: Pod) -> bool:
+        return self.namespace == pod.namespace and self.selector is not None and self.selector.matches(pod.labels)
+
+
+@dataclass(frozen=True, slots=True)
+class SlurmPods:
+    """How to tell the pods that belong to a Slurm that runs on this cluster."""
+
+    slurmd: Selector | None = None
+    namespace: str | None = None
+    job_schedulers: tuple[str, ...] = ()
+
+    def is_slurmd(self, pod: Pod) -> bool:
+        return self.slurmd is not None and self.namespace in (None, pod.namespace) and self.slurmd.matches(pod.labels)
+
+    def is_job(self, pod: Pod) -> bool:
+        return "slurm" in pod.scheduler or pod.scheduler in self.job_schedulers
+
+
+def as_workload(
+    pod: Pod, options: DrainOptions, budgets: Iterable[DisruptionBudget], slurm: SlurmPods, *, node_ready: bool
+) -> Workload:
+    if why := _why_it_stays(pod, options, slurm):
+        return Workload(pod.uid, "pod", str(pod), Fate.STAY, why)
+    if pod.terminating_for is not None:
+        if node_ready:
+            patience = pod.terminating_for + _TERMINATION_SLACK
+            return Workload(pod.uid, "pod", str(pod), Fate.WAIT, "terminating", patience=patience)
+        why = "Terminating on a node that is not Ready; delete it with force only once the machine is known to be off"
+        return Workload(pod.uid, "pod", str(pod), Fate.STUCK, why)
+    if pod.finished:
+        return Workload(pod.uid, "pod", str(pod), Fate.EVICT, "it has finished")
+    if objection := _objection(pod, options, slurm):
+        return Workload(pod.uid, "pod", str(pod), *objection)
+    covering = [budget for budget in budgets if budget.covers(pod) and pod.phase != "Pending"]
+    return Workload(
+        pod.uid,
+        "pod",
+        str(pod),
+        Fate.EVICT,
+        f"its {pod.controller} can replace it" if pod.controller else "nothing will recreate it",
+        budgets=tuple(sorted(f"{budget.namespace}/{budget.name}" for budget in covering)),
+        disruptions_allowed=covering[0].allowed if len(covering) == 1 else None,
+    )
+
+
+def _why_it_stays(pod: Pod, options: DrainOptions, slurm: SlurmPods) -> str | None:
+    if pod.mirror:
+        return "a mirror pod"
+    if pod.controller == "DaemonSet" and not pod.finished:
+        return "a DaemonSet's pod"
+    if slurm.is_slurmd(pod):
+        return "it runs slurmd"
+    if slurm.is_job(pod) and pod.finished:
+        return "a Slurm job that has ended"
+    if options.pod_selector and not Selector.parse(options.pod_selector).matches(pod.labels):
+        return "not selected"
+    return None
+
+
+def _objection(pod: Pod, options: DrainOptions, slurm: SlurmPods) -> tuple[Fate, str] | None:
+    if slurm.is_job(pod):
+        return Fate.WAIT, "a Slurm job, left to finish"
+    if pod.runs_slurmd:
+        return Fate.STUCK, "it runs slurmd, so evicting it would kill Slurm jobs; describe it under `slurm.pods`"
+    if pod.controller == "Job" and options.wait_for_jobs:
+        return Fate.WAIT, "a Job's pod, left to finish"
+    needs = []
+    if pod.controller is None and not options.force:
+        needs.append("nothing would recreate it, so it needs --force")
+    if pod.empty_dir and not options.delete_emptydir_data:
+        needs.append("it has emptyDir data, so it needs --delete-emptydir-data")
+    return (Fate.NEEDS_FLAG, "; ".join(needs)) if needs else None

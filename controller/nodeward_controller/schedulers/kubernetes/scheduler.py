@@ -1,0 +1,190 @@
+"""Kubernetes as a scheduler: one watch on nodes, patches under a precondition, and evictions."""
+
+import asyncio
+import functools
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from http import HTTPStatus
+from typing import NoReturn
+
+from nodeward_common.orders import DrainOptions
+from nodeward_controller.clock import Clock
+from nodeward_controller.model.wishes import Wish
+from nodeward_controller.model.workloads import Workload
+from nodeward_controller.schedulers.base import Observer, Outdated, Plan, SchedulerError, Write
+from nodeward_controller.schedulers.kubernetes import evictions, nodes
+from nodeward_controller.schedulers.kubernetes.api import Api, ApiError, Json
+from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
+from nodeward_controller.schedulers.kubernetes.mirror import Mirror
+from nodeward_controller.schedulers.kubernetes.nodes import KubeNode
+from nodeward_controller.schedulers.kubernetes.pods import DisruptionBudget, Pod, SlurmPods, as_workload
+from nodeward_controller.schedulers.retrying import keep_trying
+from nodeward_controller.waiting import wait
+
+_NODES = "/api/v1/nodes"
+_BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
+_PING_EVERY = 5.0
+_REVIEW_PODS_EVERY = 1.0
+
+
+class KubernetesScheduler:
+    name = "kubernetes"
+    writes_blind = False
+    drains_first = False
+    _observer: Observer
+
+    def __init__(self, api: Api, config: KubernetesConfig, slurm_pods: SlurmPods, clock: Clock) -> None:
+        self._api = api
+        self._config = config
+        self._slurm_pods = slurm_pods
+        self._clock = clock
+        self._nodes = Mirror(api, _NODES, KubeNode.parse)
+        self._budgets = Mirror(api, _BUDGETS, DisruptionBudget.parse)
+        self._budgets_wanted = asyncio.Event()
+        self._budgets_tried = asyncio.Event()
+        self._followers: set[asyncio.Event] = set()
+
+    async def observe(self, observer: Observer) -> NoReturn:
+        self._observer = observer
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_budgets())
+            await keep_trying(self._keep_nodes, functools.partial(observer.lost, self.name))
+
+    def is_closed(self, node: str) -> bool:
+        return node in self._nodes.items and self._nodes.items[node].closed
+
+    async def reread(self, node: str) -> None:
+        try:
+            self._take(await self._api.get(f"{_NODES}/{node}"))
+        except ApiError as error:
+            # Any proxy can say 404. Only the API server's own names the kind.
+            if error.code != HTTPStatus.NOT_FOUND or error.details.get("kind") != "nodes":
+                raise
+            self._nodes.remove(node)
+            self._tell(node)
+
+    def plan(self, node: str, wish: Wish) -> Plan:
+        seen = self._nodes.items[node]
+        patch = nodes.holds_patch(seen, wish, taint=self._config.taint)
+        if patch is None:
+            return Plan()
+        perform = functools.partial(self._patch, node, patch)
+        match seen.unschedulable, bool(patch["spec"]["unschedulable"]):
+            case False, True:
+                return Plan(Write("cordoned", f"cordoned {node} in Kubernetes", perform))
+            case True, False:
+                return Plan(Write("uncordoned", f"uncordoned {node} in Kubernetes", perform))
+        return Plan(Write("marked", f"updated the record of our holds on {node} in Kubernetes", perform))
+
+    async def workloads(self, node: str, options: DrainOptions) -> list[Workload]:
+        pods = self._pods_on(node)
+        await pods.load()
+        self._budgets_wanted.set()
+        await self._budgets_tried.wait()
+        return self._as_workloads(node, pods.items.values(), options)
+
+    async def follow(self, node: str, options: DrainOptions) -> AsyncGenerator[list[Workload], None]:
+        pods, changed = self._pods_on(node), asyncio.Event()
+        self._budgets_wanted.set()
+        self._followers.add(changed)
+        keeping = asyncio.create_task(_keep_or_poll(pods, lambda _key: changed.set()))
+        keeping.add_done_callback(lambda _task: changed.set())
+        try:
+            while not keeping.done():
+                changed.clear()
+                if pods.synced:
+                    yield self._as_workloads(node, pods.items.values(), options)
+                await wait(changed, _REVIEW_PODS_EVERY)
+            keeping.result()
+        finally:
+            self._followers.discard(changed)
+            keeping.cancel()
+
+    def eviction(self, workload: Workload, options: DrainOptions) -> Write:
+        perform = functools.partial(evictions.evict, self._api, workload, options.grace_period)
+        return Write("evicted", f"evicted {workload}", perform)
+
+    def verdict_notice(self, node: str, failing: Sequence[str]) -> Write | None:
+        seen = self._nodes.items.get(node)
+        if seen is None or (patch := nodes.condition_patch(seen, failing, self._clock.wall())) is None:
+            return None
+
+        async def perform() -> None:
+            self._take(await self._api.patch(f"{_NODES}/{node}/status", patch, strategic=True))
+
+        return Write("published", f"set the condition {nodes.CONDITION} of {node}", perform)
+
+    def action_notice(self, node: str, kind: str, message: str) -> Write | None:
+        if (seen := self._nodes.items.get(node)) is None:
+            return None
+        event = nodes.event(seen, kind, message, self._clock.wall())
+
+        async def perform() -> None:
+            await self._api.post("/apis/events.k8s.io/v1/namespaces/default/events", event)
+
+        return Write("published", f"posted an Event about {node}", perform)
+
+    async def _keep_nodes(self) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._nodes.keep(self._tell))
+            while True:  # a watch on a frozen server looks just like a watch on a quiet cluster
+                await asyncio.sleep(_PING_EVERY)
+                try:
+                    await self._api.ping(_PING_EVERY)
+                except ApiError as error:
+                    if error.code >= HTTPStatus.INTERNAL_SERVER_ERROR:
+                        raise SchedulerError("the API server says that it is not ready") from None
+                    await asyncio.sleep(error.retry_after)
+
+    async def _keep_budgets(self) -> NoReturn:
+        """From the first drain on. Failing is no obstacle: budgets only explain, and the API server enforces them."""
+
+        def wake_followers(_news: str | None) -> None:
+            self._budgets_tried.set()
+            for follower in self._followers:
+                follower.set()
+
+        await self._budgets_wanted.wait()
+        await keep_trying(lambda: self._budgets.keep(wake_followers), wake_followers, longest_delay=60.0)
+
+    def _tell(self, node: str | None) -> None:
+        known, pool_label = self._nodes.items, self._config.pool_label
+        if node is None:
+            self._observer.listed(self.name, {name: seen.listing(pool_label) for name, seen in known.items()})
+        else:
+            self._observer.changed(self.name, node, known[node].listing(pool_label) if node in known else None)
+
+    def _take(self, raw: Json) -> None:
+        # Not if the watch has seen it deleted meanwhile.
+        if (name := raw.get("metadata", {}).get("name")) is None:
+            raise SchedulerError("the API server's reply is not a node")
+        if name in self._nodes.items and self._nodes.update(raw):
+            self._tell(name)
+
+    async def _patch(self, node: str, patch: Json) -> None:
+        try:
+            self._take(await self._api.patch(f"{_NODES}/{node}", patch))
+        except ApiError as error:
+            if error.code == HTTPStatus.CONFLICT:
+                raise Outdated(str(error)) from None
+            raise
+
+    def _pods_on(self, node: str) -> Mirror[Pod]:
+        return Mirror(self._api, "/api/v1/pods", Pod.parse, {"fieldSelector": f"spec.nodeName={node}"})
+
+    def _as_workloads(self, node: str, pods: Iterable[Pod], options: DrainOptions) -> list[Workload]:
+        ready = node in self._nodes.items and self._nodes.items[node].problem is None
+        budgets = self._budgets.items.values() if self._budgets.synced else ()
+        return [as_workload(pod, options, budgets, self._slurm_pods, node_ready=ready) for pod in pods]
+
+
+async def _keep_or_poll(pods: Mirror[Pod], changed: Callable[[str | None], None]) -> NoReturn:
+    """With the right to list pods but not to watch them, a drain is slower but still works."""
+    try:
+        await pods.keep(changed)
+    except ApiError as error:
+        if error.code != HTTPStatus.FORBIDDEN:
+            raise
+    while True:
+        await pods.load()
+        changed(None)
+        await asyncio.sleep(_REVIEW_PODS_EVERY)

@@ -1,0 +1,41 @@
+"""The `slurm` table of a cluster's config."""
+
+from collections import Counter
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from nodeward_common import hostlist
+from nodeward_common.config import Duration, Name, Section
+from nodeward_common.selectors import SelectorText
+from nodeward_controller.schedulers.slurm.client import SlurmAccess
+
+
+class PodsConfig(Section):
+    """Present where slurmd runs as a pod, under an operator that drains Slurm when Kubernetes is cordoned."""
+
+    selector: SelectorText
+    namespace: Name | None = None
+    job_schedulers: tuple[str, ...] = ()
+    operator_prefixes: tuple[str, ...] = ("k8s:", "slurm-operator:")
+
+
+class SlurmConfig(SlurmAccess):
+    poll_interval: Annotated[Duration, Field(ge=0.1)] = 2.0
+    names: dict[str, str] = {}
+    """From Slurm's name to the node's. In the file, each side may be a hostlist."""
+    pods: PodsConfig | None = None
+
+    @field_validator("names")
+    @classmethod
+    def _pair_up(cls, lists: dict[str, str]) -> dict[str, str]:
+        pairs: list[tuple[str, str]] = []
+        for left, right in lists.items():
+            in_slurm, hosts = hostlist.expand(left), hostlist.expand(right)
+            if len(in_slurm) != len(hosts):
+                raise ValueError(f"{left} is {len(in_slurm)} names, but {right} is {len(hosts)}")
+            pairs += zip(in_slurm, hosts, strict=True)
+        for side in zip(*pairs, strict=True):
+            if (commonest := Counter(side).most_common(1)[0])[1] > 1:
+                raise ValueError(f"{commonest[0]} is mapped twice")
+        return dict(pairs)

@@ -1,0 +1,135 @@
+"""Slurm on Kubernetes, where slurmd is a pod. The platform's operator drains Slurm, and we confirm that it did."""
+
+import asyncio
+import contextlib
+import functools
+import json
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+from nodeward_common.health import SEVERITY, Status
+from nodeward_controller.clock import Clock
+from nodeward_controller.model.observations import Check, Listing
+from nodeward_controller.model.wishes import Wish
+from nodeward_controller.schedulers.base import Plan, SchedulerError
+from nodeward_controller.schedulers.kubernetes.api import Api
+from nodeward_controller.schedulers.kubernetes.mirror import Mirror
+from nodeward_controller.schedulers.kubernetes.pods import Pod
+from nodeward_controller.schedulers.kubernetes.scheduler import KubernetesScheduler
+from nodeward_controller.schedulers.slurm import states
+from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmNode
+from nodeward_controller.schedulers.slurm.config import PodsConfig
+from nodeward_controller.schedulers.slurm.reader import SlurmReader
+
+
+@dataclass(frozen=True, slots=True)
+class _Slurmd:
+    pod: Pod
+    node: SlurmNode | None
+    """None until it has registered."""
+
+
+class HostedSlurmScheduler(SlurmReader):
+    drains_first = True
+
+    def __init__(
+        self,
+        client: SlurmClient,
+        poll_interval: float,
+        config: PodsConfig,
+        api: Api,
+        kubernetes: KubernetesScheduler,
+        clock: Clock,
+    ) -> None:
+        super().__init__(client, poll_interval, clock)
+        path = f"/api/v1/namespaces/{config.namespace}/pods" if config.namespace else "/api/v1/pods"
+        self._pods = Mirror(api, path, Pod.parse, {"labelSelector": config.selector})
+        self._prefixes = config.operator_prefixes
+        self._kubernetes = kubernetes
+        self._machines: dict[str, list[_Slurmd]] = {}
+
+    def plan(self, node: str, wish: Wish) -> Plan:
+        for slurmd in self._machines[node]:
+            if wish.holds and slurmd.node is None and slurmd.pod.ready:
+                return Plan(waiting=f"Slurm lists no node for the pod {slurmd.pod}, so its drain cannot be confirmed")
+            if wish.holds and slurmd.node and not states.is_out(slurmd.node):
+                return Plan(waiting=f"the Slurm operator has not yet drained {slurmd.node.name}")
+            reopening = wish.releasing and not wish.holds and not self._kubernetes.is_closed(node)
+            if reopening and slurmd.pod.ready and slurmd.node and self._drained_by_operator(slurmd.node):
+                return Plan(waiting=f"the Slurm operator has not yet undrained {slurmd.node.name}")
+        return Plan()
+
+    async def _poll(self) -> NoReturn:
+        listed = asyncio.Event()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._pods.keep(lambda _key: listed.set()))
+            await listed.wait()
+            await super()._poll()
+
+    def _assign(self, nodes: list[SlurmNode]) -> dict[str, Listing]:
+        # Afresh on every pass: a pod, and with it a Slurm name, moves from machine to machine.
+        if not self._pods.synced:
+            raise SchedulerError("the slurmd pods cannot be read")
+        by_name = {node.name: node for node in nodes}
+        by_comment = {_pod_in_comment(node): node for node in nodes}
+        machines = defaultdict(list)
+        for pod in self._pods.items.values():
+            if pod.node and not pod.finished:
+                names = (pod.hostname, pod.name, pod.node, pod.node.partition(".")[0])
+                named = next((by_name[name] for name in names if name in by_name), None)
+                machines[pod.node].append(_Slurmd(pod, by_comment.get(str(pod), named)))
+        self._machines = dict(machines)
+        return {
+            machine: functools.reduce(_merge, (self._listing(machine, slurmd) for slurmd in slurmds))
+            for machine, slurmds in self._machines.items()
+        }
+
+    def _slurm_nodes_on(self, node: str) -> list[SlurmNode]:
+        return [slurmd.node for slurmd in self._machines.get(node, ()) if slurmd.node]
+
+    def _listing(self, machine: str, slurmd: _Slurmd) -> Listing:
+        if slurmd.node is None:
+            return Listing(checks=(_health(slurmd, unresponsive=False),))
+        unresponsive = self._is_unresponsive(slurmd.node)
+        listing = states.listing(slurmd.node, unresponsive=unresponsive)
+        if self._drained_by_operator(slurmd.node) and self._kubernetes.is_closed(machine):
+            listing = replace(listing, outside_cordon=None)  # only the echo of the cordon in Kubernetes
+        return replace(listing, marks=(), ours_to_resume=False, checks=(_health(slurmd, unresponsive=unresponsive),))
+
+    def _drained_by_operator(self, node: SlurmNode) -> bool:
+        return states.is_closed(node) and node.reason.startswith(self._prefixes)
+
+
+def _health(slurmd: _Slurmd, *, unresponsive: bool) -> Check:
+    pod = slurmd.pod
+    if pod.terminating_for is not None or pod.phase == "Pending":  # a rollout says nothing about the machine
+        return Check("slurmd", Status.UNKNOWN, f"the pod {pod} is starting or stopping")
+    if not pod.ready:
+        return Check("slurmd", Status.FAIL, f"the pod {pod} is not ready")
+    if slurmd.node is None:
+        return Check("slurmd", Status.UNKNOWN, f"Slurm lists no node for the pod {pod}")
+    if unresponsive:
+        return Check("slurmd", Status.FAIL, f"the pod {pod} does not answer Slurm")
+    return Check("slurmd", Status.OK, f"the pod {pod} is ready, as the Slurm node {slurmd.node.name}")
+
+
+def _merge(one: Listing, other: Listing) -> Listing:
+    """Two slurmd pods on one machine: the worse of each."""
+    return replace(
+        one,
+        problem=one.problem or other.problem,
+        down=one.down or other.down,
+        closed=one.closed or other.closed,
+        outside_cordon=one.outside_cordon or other.outside_cordon,
+        gpus=one.gpus + other.gpus,
+        checks=(max(*one.checks, *other.checks, key=lambda check: SEVERITY[check.status]),),
+    )
+
+
+def _pod_in_comment(node: SlurmNode) -> str | None:
+    """Slinky names the pod in the Slurm node's comment."""
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        comment = json.loads(node.comment)
+        return f"{comment['namespace']}/{comment['podName']}"
+    return None

@@ -1,0 +1,120 @@
+"""What both kinds of Slurm cluster share: bulk reads of nodes and jobs, however many callers want them."""
+
+import asyncio
+import contextlib
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from typing import Generic, NoReturn, TypeVar
+
+from nodeward_common.orders import DrainOptions
+from nodeward_controller.clock import Clock
+from nodeward_controller.model.observations import Listing
+from nodeward_controller.model.workloads import Workload
+from nodeward_controller.schedulers.base import Observer, SchedulerError, Write
+from nodeward_controller.schedulers.retrying import keep_trying
+from nodeward_controller.schedulers.slurm import states
+from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmError, SlurmJob, SlurmNode
+
+Result = TypeVar("Result")
+
+_UNRESPONSIVE_AFTER = 15.0
+
+
+@contextlib.contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except SlurmError as error:
+        raise SchedulerError(str(error)) from None
+
+
+class SharedRead(Generic[Result]):
+    """One read at a time. Each caller gets a read that began after its call; those that wait together share it."""
+
+    def __init__(self, read: Callable[[], Awaitable[Result]]) -> None:
+        self._read = read
+        self._turn = asyncio.Lock()
+        self._next: asyncio.Task[Result] | None = None
+
+    async def __call__(self) -> Result:
+        if self._next is None:
+            self._next = asyncio.create_task(self._take_turn())
+            self._next.add_done_callback(lambda task: task.cancelled() or task.exception())  # its callers may be gone
+        return await asyncio.shield(self._next)
+
+    async def _take_turn(self) -> Result:
+        async with self._turn:
+            self._next = None
+            return await self._read()
+
+
+class SlurmReader(ABC):
+    name = "slurm"
+    writes_blind = True
+    _observer: Observer
+
+    def __init__(self, client: SlurmClient, poll_interval: float, clock: Clock) -> None:
+        self._client = client
+        self._poll_interval = poll_interval
+        self._clock = clock
+        self._unresponsive_since: dict[str, float] = {}
+        self._read_nodes = SharedRead(self._fetch_nodes)
+        self._read_jobs = SharedRead(self._fetch_jobs)
+
+    @abstractmethod
+    def _assign(self, nodes: list[SlurmNode]) -> dict[str, Listing]:
+        """Work out which machine each Slurm node is on, and return each machine's listing."""
+
+    @abstractmethod
+    def _slurm_nodes_on(self, node: str) -> list[SlurmNode]: ...
+
+    async def observe(self, observer: Observer) -> NoReturn:
+        self._observer = observer
+        await keep_trying(self._poll, functools.partial(observer.lost, self.name))
+
+    async def reread(self, node: str) -> None:
+        await self._read_nodes()
+
+    async def workloads(self, node: str, options: DrainOptions) -> list[Workload]:
+        jobs = await self._read_jobs()
+        found = (states.workloads(each, jobs, requeue=options.requeue) for each in self._slurm_nodes_on(node))
+        return list({workload.id: workload for some in found for workload in some}.values())
+
+    async def follow(self, node: str, options: DrainOptions) -> AsyncGenerator[list[Workload], None]:
+        while True:
+            yield await self.workloads(node, options)
+            # All drains wake on the same beat, and so share one read.
+            await asyncio.sleep(self._poll_interval - self._clock.now() % self._poll_interval)
+
+    def eviction(self, workload: Workload, options: DrainOptions) -> Write:
+        async def perform() -> None:
+            with translated():
+                await self._client.requeue(int(workload.id))
+
+        return Write("requeued", f"requeued Slurm job {workload.id}", perform)
+
+    async def _poll(self) -> NoReturn:
+        while True:
+            await self._read_nodes()
+            await asyncio.sleep(self._poll_interval)
+
+    async def _fetch_nodes(self) -> None:
+        try:
+            with translated():
+                nodes = await self._client.nodes()
+            now, before = self._clock.now(), self._unresponsive_since
+            flagged = (node.name for node in nodes if "NOT_RESPONDING" in node.flags)
+            self._unresponsive_since = {name: before.get(name, now) for name in flagged}
+            self._observer.listed(self.name, self._assign(nodes))
+        except SchedulerError as error:
+            self._observer.lost(self.name, str(error))
+            raise
+
+    async def _fetch_jobs(self) -> list[SlurmJob]:
+        with translated():
+            return await self._client.jobs()
+
+    def _is_unresponsive(self, node: SlurmNode) -> bool:
+        now = self._clock.now()
+        return now - self._unresponsive_since.get(node.name, now) >= _UNRESPONSIVE_AFTER

@@ -1,0 +1,55 @@
+"""Slurm on the machines themselves, where we drain and undrain its nodes."""
+
+import functools
+
+from nodeward_controller.clock import Clock
+from nodeward_controller.model.observations import Listing
+from nodeward_controller.model.wishes import Wish
+from nodeward_controller.schedulers.base import Plan, Write
+from nodeward_controller.schedulers.slurm import states
+from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmNode
+from nodeward_controller.schedulers.slurm.config import SlurmConfig
+from nodeward_controller.schedulers.slurm.reader import SlurmReader, translated
+
+
+class SlurmScheduler(SlurmReader):
+    drains_first = False
+
+    def __init__(self, client: SlurmClient, config: SlurmConfig, clock: Clock) -> None:
+        super().__init__(client, config.poll_interval, clock)
+        self._names = config.names
+        self._nodes: dict[str, SlurmNode] = {}
+
+    def plan(self, node: str, wish: Wish) -> Plan:
+        seen = self._nodes[node]
+        update = states.update_for(seen, wish)
+        if update is None:
+            return Plan(remark=_remark(seen, wish))
+        # Only a name that Slurm itself listed: it also takes ALL, ranges and the names of node sets.
+        perform = functools.partial(self._update, seen.name, update)
+        if update.state != "DRAIN":
+            return Plan(Write("uncordoned", f"set {seen.name} to {update.state} in Slurm", perform))
+        if states.is_closed(seen):
+            return Plan(Write("marked", f"updated the reason of {seen.name} in Slurm", perform))
+        return Plan(Write("cordoned", f"set {seen.name} to DRAIN in Slurm", perform))
+
+    def _assign(self, nodes: list[SlurmNode]) -> dict[str, Listing]:
+        self._nodes = {self._names.get(node.name, node.name): node for node in nodes}
+        return {
+            name: states.listing(node, unresponsive=self._is_unresponsive(node)) for name, node in self._nodes.items()
+        }
+
+    def _slurm_nodes_on(self, node: str) -> list[SlurmNode]:
+        return [self._nodes[node]] if node in self._nodes else []
+
+    async def _update(self, slurm_name: str, update: states.Update) -> None:
+        with translated():
+            await self._client.update([slurm_name], update.state, update.reason)
+
+
+def _remark(node: SlurmNode, wish: Wish) -> str | None:
+    if wish.holds and states.is_theirs(node):
+        return f"Slurm has it out already ({states.quoted(node)}); our hold is written when that lifts"
+    if not wish.holds and node.base == "DOWN":
+        return f"Slurm still has it DOWN; once it is mended, run `scontrol update NodeName={node.name} State=RESUME`"
+    return None

@@ -1,0 +1,134 @@
+"""Slurm's node states and reasons: what they say, whose they are, and the update that shows our holds. Pure."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from nodeward_common.orders import MANUAL_HOLD
+from nodeward_common.text import one_line
+from nodeward_controller.model.intent import Hold
+from nodeward_controller.model.observations import Listing, Mark
+from nodeward_controller.model.wishes import Wish
+from nodeward_controller.model.workloads import Fate, Workload
+from nodeward_controller.schedulers.slurm.client import SlurmJob, SlurmNode
+
+PREFIX = "nodeward: "
+
+_CLOSING = frozenset({"DRAIN", "FAIL"})
+_DORMANT = frozenset({"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"})
+_REBOOTING = frozenset({"REBOOT_REQUESTED", "REBOOT_ISSUED"})
+_LONGEST_REASONS = 2000
+_COMPLETING_PATIENCE = 300.0
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    state: Literal["DRAIN", "UNDRAIN", "RESUME"]
+    reason: str | None = None
+
+
+def is_closed(node: SlurmNode) -> bool:
+    return bool(node.flags & _CLOSING)
+
+
+def is_out(node: SlurmNode) -> bool:
+    """Whether no job can start there."""
+    return is_closed(node) or node.base == "DOWN"
+
+
+def is_ours(node: SlurmNode) -> bool:
+    # Newer releases keep a reason after UNDRAIN, so it shows ownership only together with the state.
+    return is_out(node) and node.reason.startswith(PREFIX)
+
+
+def is_theirs(node: SlurmNode) -> bool:
+    return is_out(node) and not is_ours(node)
+
+
+def listing(node: SlurmNode, *, unresponsive: bool) -> Listing:
+    """`unresponsive` is a NOT_RESPONDING that has lasted: Slurm shows a passing one after every UNDRAIN."""
+    dormant = node.base == "FUTURE" or bool(node.flags & _DORMANT)
+    theirs = is_closed(node) and not is_ours(node)
+    return Listing(
+        problem=None if dormant else _problem(node, unresponsive),
+        down=node.base == "DOWN" and not dormant,
+        ours_to_resume=_can_resume(node),
+        closed=is_closed(node),
+        marks=_marks(node.reason) if is_ours(node) and is_closed(node) else (),
+        outside_cordon=f"drained in Slurm by someone else ({quoted(node)})" if theirs else None,
+        dormant=dormant,
+        pool=next(iter(node.partitions), None),
+        gpus=node.gpus,
+    )
+
+
+def update_for(node: SlurmNode, wish: Wish) -> Update | None:
+    if is_theirs(node) and not wish.lift_outside_cordon:
+        return None
+    if wish.holds:
+        reason = _reason(wish.holds)
+        # Slurm appends to a reason while it reboots a node.
+        return None if "DRAIN" in node.flags and node.reason.startswith(reason) else Update("DRAIN", reason)
+    if not is_closed(node):
+        return None
+    # RESUME also revives a node that someone set DOWN, and cancels a reboot.
+    return Update("RESUME" if _can_resume(node) and not wish.slurmd_failing else "UNDRAIN")
+
+
+def workloads(node: SlurmNode, jobs: Sequence[SlurmJob], *, requeue: bool) -> list[Workload]:
+    """Both the jobs and the state count: a suspended job leaves a node IDLE, and a hidden job leaves it ALLOCATED."""
+    found = [_as_workload(job, requeue) for job in jobs if node.name in job.nodes]
+    state = "COMPLETING" if "COMPLETING" in node.flags else node.base
+    if not found and state in ("ALLOCATED", "MIXED", "COMPLETING"):
+        return [Workload(f"on {node.name}", "job", "(not listed)", Fate.WAIT, f"Slurm still has the node {state}")]
+    return found
+
+
+def quoted(node: SlurmNode) -> str:
+    return one_line(node.reason, 300) or "no reason given"
+
+
+def _as_workload(job: SlurmJob, requeue: bool) -> Workload:
+    requeued = requeue and job.requeueable and job.state in ("RUNNING", "SUSPENDED")
+    why = one_line(f"{job.name} of {job.user} is {job.state}", 200)
+    if requeue and not job.requeueable:
+        why += ", and cannot be requeued"
+    return Workload(
+        id=str(job.id),
+        kind="job",
+        name=str(job.id),
+        fate=Fate.EVICT if requeued else Fate.STUCK if job.state == "SUSPENDED" else Fate.WAIT,
+        why=why,
+        patience=_COMPLETING_PATIENCE if job.state == "COMPLETING" else None,
+        time_limit=job.time_limit,
+        ends_at=job.ends_at if job.time_limit is not None else None,
+    )
+
+
+def _can_resume(node: SlurmNode) -> bool:
+    blocking = node.flags & (_REBOOTING | {"NOT_RESPONDING", "INVALID_REG"})
+    return node.base == "DOWN" and "DRAIN" in node.flags and is_ours(node) and not blocking
+
+
+def _problem(node: SlurmNode, unresponsive: bool) -> str | None:
+    states = [node.base] if node.base in ("DOWN", "ERROR") else []
+    states += sorted(node.flags & {"FAIL", "INVALID_REG"})
+    if unresponsive:
+        states.append("NOT_RESPONDING")
+    if not states:
+        return None
+    return f"Slurm has it {'+'.join(states)}" + (f" ({quoted(node)})" if is_theirs(node) else "")
+
+
+def _reason(holds: Sequence[Hold]) -> str:
+    # The words come first, as `sinfo -R` shows only the start. The names let an empty database rebuild the holds.
+    words = "; ".join(hold.reason or f"held by {hold.actor}" for hold in holds)
+    return f"{PREFIX}{one_line(words, _LONGEST_REASONS)} [{','.join(hold.name for hold in holds)}]"
+
+
+def _marks(reason: str) -> tuple[Mark, ...]:
+    text = reason.removeprefix(PREFIX)
+    if found := re.fullmatch(r"(.*) \[([\w.,-]+)\][^\[\]]*", text, re.DOTALL):
+        return tuple(Mark(name, found[1]) for name in found[2].split(",") if name)
+    return (Mark(MANUAL_HOLD, text),)

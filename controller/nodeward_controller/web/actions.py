@@ -1,0 +1,108 @@
+"""The routes that change something."""
+
+import functools
+from collections.abc import Callable
+from typing import TypeVar
+
+from nodeward_common import orders, resources
+from nodeward_common.resources import OperationState, Preview
+from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.model.errors import Invalid, Refused
+from nodeward_controller.model.operations import Operation
+from nodeward_controller.operations import commands
+from nodeward_controller.web import views
+from nodeward_controller.web.auth import Role
+from nodeward_controller.web.queries import find_operation
+from nodeward_controller.web.routing import Call, Routes
+
+routes = Routes()
+
+AnyOrder = TypeVar("AnyOrder", bound=orders.NodeOrder)
+
+
+def _one_or_many(verb: str) -> tuple[str, str]:
+    return f"/clusters/{{cluster}}/nodes/{{node}}/{verb}", f"/clusters/{{cluster}}/{verb}"
+
+
+@routes.post(*_one_or_many("cordon"))
+async def cordon(call: Call[orders.Cordon]) -> resources.Operation | Preview:
+    """Place a hold."""
+    return await _submit(call, commands.cordon)
+
+
+@routes.post(*_one_or_many("uncordon"))
+async def uncordon(call: Call[orders.Uncordon]) -> resources.Operation | Preview:
+    """Release a hold, and cancel its drain."""
+    return await _submit(call, functools.partial(commands.uncordon, automation=call.steward.automation))
+
+
+@routes.post(*_one_or_many("drain"))
+async def drain(call: Call[orders.Drain]) -> resources.Operation | Preview:
+    """Place a hold, evict pods and wait for jobs."""
+    return await _submit(call, commands.drain)
+
+
+@routes.post(*_one_or_many("adopt"))
+async def adopt(call: Call[orders.Adopt]) -> resources.Operation | Preview:
+    """Make an automatic hold the caller's."""
+    return await _submit(call, commands.adopt)
+
+
+@routes.post(*_one_or_many("clear"))
+async def clear(call: Call[orders.NodeOrder]) -> resources.Operation | Preview:
+    """Ask the agent to lift its latched faults."""
+    return await _submit(call, commands.clear)
+
+
+@routes.post("/operations/{id}/cancel")
+async def cancel(call: Call[orders.Order]) -> resources.Operation:
+    """Stop an operation. Its holds stay."""
+    operation = await find_operation(call.backend, call.path["id"])
+    if steward := call.backend.stewards.get(operation.cluster):
+        await steward.editor.edit(lambda draft: commands.cancel(draft, operation.id, call.input, call.actor))
+    operation = await find_operation(call.backend, operation.id)
+    if operation.state is not OperationState.CANCELLED:
+        raise Refused(f"operation {operation.id} cannot be cancelled: its state is {operation.state}")
+    return views.operation(operation)
+
+
+@routes.post("/clusters/{cluster}/checks/{check}/mute")
+async def mute(call: Call[orders.MuteCheck]) -> resources.Automation:
+    """Disregard a check on every node, for a time."""
+    await call.steward.editor.edit(lambda draft: commands.mute(draft, call.path["check"], call.input, call.actor))
+    return views.automation(call.steward.cluster)
+
+
+@routes.post("/clusters/{cluster}/checks/{check}/unmute")
+async def unmute(call: Call[orders.Order]) -> resources.Automation:
+    """Heed a muted check again."""
+    await call.steward.editor.edit(lambda draft: commands.unmute(draft, call.path["check"], call.input, call.actor))
+    return views.automation(call.steward.cluster)
+
+
+@routes.post("/clusters/{cluster}/automation/reset")
+async def reset_automation(call: Call[orders.Order]) -> resources.Automation:
+    """Let automation that has tripped go on."""
+    await call.steward.editor.edit(lambda draft: commands.reset_automation(draft, call.input, call.actor))
+    return views.automation(call.steward.cluster)
+
+
+@routes.post("/clusters/{cluster}/automation/set-mode")
+async def set_mode(call: Call[orders.SetMode]) -> resources.Automation:
+    """Override the configured mode. Any operator may stop automation; letting it act takes an admin."""
+    if call.input.mode is not resources.Mode.OBSERVE:
+        call.caller.require(Role.ADMIN)
+    await call.steward.editor.edit(lambda draft: commands.set_mode(draft, call.input, call.actor))
+    return views.automation(call.steward.cluster)
+
+
+async def _submit(
+    call: Call[AnyOrder], command: Callable[[Draft, AnyOrder, str], Operation]
+) -> resources.Operation | Preview:
+    order = call.input
+    if "node" in call.path:
+        if (order.nodes, order.pool, order.selector) != (None, None, None):
+            raise Invalid("the path names the node, so the body cannot have nodes, pool or selector")
+        order = order.model_copy(update={"nodes": [call.node.name]})
+    outcome = await call.steward.submit(lambda draft: command(draft, order, call.actor), order)
+    return outcome if isinstance(outcome, Preview) else views.operation(outcome)

@@ -1,0 +1,139 @@
+"""The routes that read."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from nodeward_common import resources
+from nodeward_common.resources import NodeStatus, Page
+from nodeward_common.selectors import SelectorText
+from nodeward_controller.model import policy, selection
+from nodeward_controller.model.operations import Operation
+from nodeward_controller.web import views
+from nodeward_controller.web.routing import Backend, Call, Nothing, Paging, Routes
+
+routes = Routes()
+
+
+class NodeQuery(Paging):
+    nodes: str | None = None
+    pool: str | None = None
+    selector: SelectorText | None = None
+    status: NodeStatus | None = None
+    lemons: bool = False
+
+
+class EventQuery(Paging):
+    node: str | None = None
+    kind: str | None = None
+
+
+class OperationQuery(Paging):
+    cluster: str | None = None
+    parent: str | None = None
+    finished: bool | None = None
+
+
+class Patience(Nothing):
+    wait: Annotated[float, Field(ge=0, le=60)] = 0
+
+
+@routes.get("/clusters")
+async def list_clusters(call: Call[Paging]) -> Page[resources.Cluster]:
+    """List the clusters."""
+    return call.input.by_name(call.backend.stewards, views.cluster)
+
+
+@routes.get("/clusters/{cluster}")
+async def get_cluster(call: Call[Nothing]) -> resources.Cluster:
+    """Show a cluster."""
+    return views.cluster(call.steward)
+
+
+@routes.get("/clusters/{cluster}/pools")
+async def list_pools(call: Call[Paging]) -> Page[resources.Pool]:
+    """List a cluster's pools."""
+    cluster = call.steward.cluster
+    return call.input.by_name({name: name for name in cluster.pools}, lambda name: views.pool(cluster, name))
+
+
+@routes.get("/clusters/{cluster}/pools/{pool}")
+async def get_pool(call: Call[Nothing]) -> resources.Pool:
+    """Show a pool."""
+    cluster, name = call.steward.cluster, call.path["pool"]
+    if name not in cluster.pools:
+        raise selection.unknown("pool", [name], cluster.pools)
+    return views.pool(cluster, name)
+
+
+@routes.get("/clusters/{cluster}/nodes")
+async def list_nodes(call: Call[NodeQuery]) -> Page[resources.Node]:
+    """List the nodes that match every filter given."""
+    steward, query = call.steward, call.input
+    cluster, now = steward.cluster, steward.cluster.clock.now()
+    names = None if query.nodes is None else [query.nodes]
+    found = {
+        node.name: node
+        for node in selection.select(cluster.nodes, cluster.pools, names, query.pool, query.selector)
+        if query.status in (None, node.verdict.status) and (not query.lemons or policy.is_lemon(node.intent, now))
+    }
+    return query.by_name(found, lambda node: views.node(steward, node, in_full=False))
+
+
+@routes.get("/clusters/{cluster}/nodes/{node}")
+async def get_node(call: Call[Nothing]) -> resources.Node:
+    """Show a node, with its findings and GPUs."""
+    return views.node(call.steward, call.node, in_full=True)
+
+
+@routes.get("/clusters/{cluster}/holds")
+async def list_holds(call: Call[Paging]) -> Page[resources.Hold]:
+    """List every hold."""
+    cluster = call.steward.cluster
+    holds = {f"{node.name} {hold.name}": (node, hold) for node in cluster.nodes.values() for hold in node.intent.holds}
+    return call.input.by_name(holds, lambda found: views.hold(*found, cluster.clock.now()))
+
+
+@routes.get("/clusters/{cluster}/automation")
+async def get_automation(call: Call[Nothing]) -> resources.Automation:
+    """Show automation's mode, budgets and mutes."""
+    return views.automation(call.steward.cluster)
+
+
+@routes.get("/clusters/{cluster}/events")
+async def list_events(call: Call[EventQuery]) -> Page[resources.Event]:
+    """List the activity feed, newest first."""
+    query = call.input
+    filters = query.model_dump(include={"node", "kind"}, exclude_none=True)
+    rows = await call.backend.store.events(
+        before=query.before, limit=query.limit + 1, cluster=call.steward.cluster.name, **filters
+    )
+    return query.by_number(rows, views.event)
+
+
+@routes.get("/operations")
+async def list_operations(call: Call[OperationQuery]) -> Page[resources.Operation]:
+    """List operations, newest first. The per-node children of one are listed only under its `parent`."""
+    query, backend = call.input, call.backend
+    filters = query.model_dump(include={"cluster", "finished"}, exclude_none=True)
+    rows = await backend.store.operations(before=query.before, limit=query.limit + 1, parent=query.parent, **filters)
+    return query.by_number(rows, lambda _number, stored: views.operation(_live(backend, stored.id) or stored))
+
+
+@routes.get("/operations/{id}")
+async def get_operation(call: Call[Patience]) -> resources.Operation:
+    """Show an operation. With `wait`, answer when it ends or after that many seconds."""
+    if call.input.wait and (live := _live(call.backend, call.path["id"])):
+        await call.backend.stewards[live.cluster].engine.wait_for_end(live.id, call.input.wait)
+    return views.operation(await find_operation(call.backend, call.path["id"]))
+
+
+async def find_operation(backend: Backend, operation_id: str) -> Operation:
+    if found := _live(backend, operation_id) or await backend.store.operation(operation_id):
+        return found
+    raise selection.unknown("operation", [operation_id], ())
+
+
+def _live(backend: Backend, operation_id: str) -> Operation | None:
+    found = (steward.cluster.operations.get(operation_id) for steward in backend.stewards.values())
+    return next(filter(None, found), None)

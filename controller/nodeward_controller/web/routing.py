@@ -1,0 +1,136 @@
+"""A route as data: the server checks requests against it, and the OpenAPI document is made from it."""
+
+import base64
+import bisect
+import contextlib
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Generic, TypeVar, get_type_hints
+
+from pydantic import BaseModel, Field
+
+from nodeward_common.config import Section
+from nodeward_common.resources import Page
+from nodeward_controller.ingest.feed import Feed
+from nodeward_controller.model import selection
+from nodeward_controller.model.errors import Invalid
+from nodeward_controller.model.nodes import Node
+from nodeward_controller.operations.steward import Steward
+from nodeward_controller.store.store import Store
+from nodeward_controller.web.auth import Caller, Role
+
+Input = TypeVar("Input", bound=BaseModel)
+Item = TypeVar("Item")
+Source = TypeVar("Source")
+
+
+@dataclass(frozen=True, slots=True)
+class Backend:
+    stewards: Mapping[str, Steward]
+    store: Store
+    feed: Feed
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Generic[Input]):
+    backend: Backend
+    caller: Caller
+    path: Mapping[str, str]
+    input: Input
+    """The query of a GET, or the body of a POST."""
+
+    @property
+    def actor(self) -> str:
+        return self.caller.name
+
+    @property
+    def steward(self) -> Steward:
+        name = self.path["cluster"]
+        if name not in self.backend.stewards:
+            raise selection.unknown("cluster", [name], self.backend.stewards)
+        return self.backend.stewards[name]
+
+    @property
+    def node(self) -> Node:
+        return self.steward.cluster.node(self.path["node"])
+
+
+Handler = Callable[[Call[Any]], Awaitable[BaseModel]]
+AnyHandler = TypeVar("AnyHandler", bound=Handler)
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    method: str
+    path: str
+    role: Role
+    handler: Handler
+
+    @property
+    def input(self) -> type[BaseModel]:
+        model: type[BaseModel] = get_type_hints(self.handler)["call"].__args__[0]
+        return model
+
+    @property
+    def output(self) -> Any:
+        return get_type_hints(self.handler)["return"]
+
+
+class Routes(list[Route]):
+    def get(self, path: str) -> Callable[[AnyHandler], AnyHandler]:
+        return self._adding("GET", [path], Role.VIEWER)
+
+    def post(self, *paths: str) -> Callable[[AnyHandler], AnyHandler]:
+        return self._adding("POST", paths, Role.OPERATOR)
+
+    def _adding(self, method: str, paths: Sequence[str], role: Role) -> Callable[[AnyHandler], AnyHandler]:
+        def add(handler: AnyHandler) -> AnyHandler:
+            self.extend(Route(method, f"/api/v1{path}", role, handler) for path in paths)
+            return handler
+
+        return add
+
+
+class Nothing(Section):
+    pass
+
+
+class Paging(Section):
+    limit: Annotated[int, Field(ge=1, le=1000)] = 1000
+    cursor: str | None = None
+
+    def by_name(self, sources: Mapping[str, Source], view: Callable[[Source], Item]) -> Page[Item]:
+        """In order of name. The cursor is the last name, so a page is not upset by what comes and goes."""
+        names = sorted(sources)
+        start = 0 if self.cursor is None else bisect.bisect_right(names, self._decoded())
+        shown = names[start : start + self.limit]
+        more = start + self.limit < len(names)
+        return Page(items=[view(sources[name]) for name in shown], next=_cursor(shown[-1]) if more else None)
+
+    @property
+    def before(self) -> int | None:
+        if self.cursor is None:
+            return None
+        if not ((number := self._decoded()).isdecimal() and len(number) < 19):
+            raise _bad_cursor()
+        return int(number)
+
+    def by_number(self, rows: Sequence[tuple[int, Source]], view: Callable[[int, Source], Item]) -> Page[Item]:
+        """Newest first, from a query for one more row than the limit."""
+        shown = rows[: self.limit]
+        more = len(rows) > self.limit
+        return Page(items=[view(*row) for row in shown], next=_cursor(str(shown[-1][0])) if more else None)
+
+    def _decoded(self) -> str:
+        with contextlib.suppress(ValueError):
+            if _cursor(text := base64.urlsafe_b64decode(f"{self.cursor}==").decode()) == self.cursor:
+                return text
+        raise _bad_cursor()
+
+
+def _cursor(position: str) -> str:
+    return base64.urlsafe_b64encode(position.encode()).decode().rstrip("=")
+
+
+def _bad_cursor() -> Invalid:
+    return Invalid("cursor: it is not the `next` of a page of this list")

@@ -1,0 +1,173 @@
+"""From the controller's state to the API's resources."""
+
+from collections import Counter
+
+from nodeward_common import resources
+from nodeward_common.health import Finding
+from nodeward_common.resources import NodeStatus, PoolStatus
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.model import advice, budgets, policy
+from nodeward_controller.model.events import Event
+from nodeward_controller.model.intent import Hold
+from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.presence import unpack
+from nodeward_controller.operations.steward import Steward
+
+
+def cluster(steward: Steward) -> resources.Cluster:
+    state = steward.cluster
+    verdict = state.verdict()
+    return resources.Cluster(
+        name=state.name,
+        status=verdict.status,
+        status_message=verdict.message,
+        ready=verdict.ready,
+        ready_blockers=list(verdict.warnings.values()),
+        counts=_every_status(sum((tally.counts for tally in state.pools.values()), Counter())),
+        billable=len(state.nodes),
+        schedulers=[scheduler.name for scheduler in state.schedulers],
+        automation_mode=state.set_mode or state.rules.mode,
+    )
+
+
+def pool(state: Cluster, name: str) -> resources.Pool:
+    tally = state.pools[name]
+    return resources.Pool(
+        name=name,
+        status=PoolStatus.RUNNING,
+        status_message=tally.trouble or "",
+        node_count=tally.size,  # an adopted pool is wanted as it stands
+        actual_node_count=tally.size,
+        counts=_every_status(tally.counts),
+    )
+
+
+def node(steward: Steward, state: Node, *, in_full: bool) -> resources.Node:
+    around, now, verdict = steward.cluster.around, steward.cluster.clock.now(), state.verdict
+    run = state.presence.spokesman(now)
+    report = unpack(run.report) if run and in_full else None
+    findings: dict[str, tuple[Finding, ...]] = {each.name: each.findings for each in report.checks} if report else {}
+    return resources.Node(
+        name=state.name,
+        pool=verdict.pool,
+        status=verdict.status,
+        status_message=verdict.message,
+        health=verdict.health,
+        schedulable=verdict.schedulable,
+        billable=True,  # an adopted machine may exist for as long as it is not retired
+        holds=[hold(state, each, now) for each in state.intent.holds],
+        contested=verdict.contested,
+        agent=resources.Agent(
+            state=verdict.agent,
+            version=run.summary.version if run else None,
+            heard_seconds_ago=round(now - run.heard_at, 1) if run and run.id else None,
+            conflict=verdict.conflict,
+        ),
+        schedulers=[
+            resources.SchedulerView(
+                name=name,
+                reachable=not around.schedulers[name],
+                problem=listing.problem,
+                schedulable=not listing.closed,
+                outside_cordon=listing.outside_cordon,
+            )
+            for name, listing in sorted(state.listings.items())
+        ],
+        automation=steward.automation.standings.get(state.name),
+        recent_faults=len(policy.recent_faults(state.intent, now)),
+        next_step=advice.next_step(state),
+        checks=[
+            resources.Check(
+                name=check.name,
+                status=check.status,
+                message=check.message,
+                fatal=check.fatal,
+                muted=check.name in around.muted,
+                findings=list(findings.get(check.name, ())),
+            )
+            for check in verdict.checks
+        ],
+        gpu_count=state.gpus,
+        gpus=list(report.gpus) if report else [],
+    )
+
+
+def hold(on: Node, state: Hold, now: float) -> resources.Hold:
+    age = now - state.placed.clock
+    return resources.Hold(
+        node=on.name,
+        name=state.name,
+        reason=state.reason,
+        actor=state.actor,
+        automatic=state.automatic,
+        since=state.placed.wall,
+        age_seconds=round(age, 1),
+        expires_in_seconds=None if state.expires_at is None else round(max(0.0, state.expires_at - now), 1),
+        idle_gpu_hours=round(on.gpus * age / 3600, 3),
+    )
+
+
+def automation(state: Cluster) -> resources.Automation:
+    rules, intent, now = state.rules, state.intent, state.clock.now()
+    mode = state.set_mode or rules.mode
+    return resources.Automation(
+        mode=mode,
+        configured_mode=rules.mode,
+        tripped=intent.tripped is not None,
+        message=state.verdict().automation_trouble or f"in {mode} mode, and within its budgets",
+        new_holds=len(budgets.recently_spent(intent, rules, now)),
+        new_holds_limit=rules.new_holds_limit(len(state.nodes)),
+        window_seconds=rules.window,
+        pools=[
+            resources.PoolBudget(
+                pool=name,
+                mode=rules.rule(name, None, state.set_mode).mode,
+                held=len(tally.held_automatically),
+                limit=rules.held_limit(name, tally.size),
+            )
+            for name, tally in sorted(state.pools.items())
+        ],
+        waiting=sorted(state.waiting_for_budget),
+        mutes=[
+            resources.Mute(
+                check=check, reason=mute.reason, actor=mute.actor, expires_in_seconds=round(mute.expires_at - now, 1)
+            )
+            for check, mute in sorted(intent.mutes.items())
+        ],
+    )
+
+
+def operation(state: Operation) -> resources.Operation:
+    return resources.Operation(
+        id=state.id,
+        kind=state.kind,
+        state=state.state,
+        message=state.message,
+        progress=state.progress,
+        cluster=state.cluster,
+        nodes=list(state.nodes),
+        parent=state.parent,
+        actor=state.actor,
+        reason=str(state.order.get("reason", "")),
+        created_at=state.accepted.wall,
+        finished_at=state.finished_at,
+        waiting_for=list(state.waiting_for),
+        still_held=dict(state.still_held),
+    )
+
+
+def event(number: int, state: Event) -> resources.Event:
+    return resources.Event(
+        id=number,
+        time=state.time,
+        actor=state.actor,
+        kind=state.kind,
+        message=state.message,
+        node=state.node,
+        data=dict(state.data),
+    )
+
+
+def _every_status(counts: Counter[NodeStatus]) -> dict[NodeStatus, int]:
+    return {status: counts[status] for status in NodeStatus}
