@@ -1,0 +1,126 @@
+"""`automation` and `check`: steering what the controller does unasked."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from nodeward import output
+from nodeward.acting import Manner, Target, act
+from nodeward.client import Client, path
+from nodeward.options import (
+    ClusterName,
+    DryRun,
+    Json,
+    Labels,
+    Nodes,
+    NoWait,
+    PoolName,
+    Reason,
+    Timeout,
+    Yes,
+    seconds,
+)
+from nodeward_common import hostlist
+from nodeward_common.durations import format_duration
+from nodeward_common.resources import Automation
+
+automation = typer.Typer(name="automation", help="Show and steer automation.", no_args_is_help=True)
+check = typer.Typer(name="check", help="Mute a bad check, or clear latched faults.", no_args_is_help=True)
+
+CheckName = Annotated[str, Argument(metavar="CHECK")]
+NothingToConfirm = Annotated[bool, Option("--yes", "-y", hidden=True)]  # scripts pass it to every change
+
+
+@automation.command()
+def status(cluster: ClusterName = None, as_json: Json = False) -> None:
+    """Show the mode, the budgets, and what is muted."""
+    client = Client()
+    _show(client.get(Automation, path("clusters", client.cluster_name(cluster), "automation")), as_json=as_json)
+
+
+@automation.command()
+def reset(
+    reason: Reason = "", _yes: NothingToConfirm = False, cluster: ClusterName = None, as_json: Json = False
+) -> None:
+    """Let automation go on after a trip."""
+    _change(cluster, ("automation", "reset"), as_json=as_json, reason=reason)
+
+
+@automation.command()
+def set_mode(
+    mode: Annotated[str, Argument(help="observe, cordon or drain; or config, to go back to the config file's.")],
+    reason: Reason = "",
+    _yes: NothingToConfirm = False,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
+    """Set the cluster's mode. No override of a pool or check goes beyond it."""
+    _change(cluster, ("automation", "set-mode"), as_json=as_json, mode=mode, reason=reason)
+
+
+@check.command()
+def mute(
+    name: CheckName,
+    duration: Annotated[float, Option("--for", parser=seconds, metavar="2h", help="How long.")],
+    reason: Reason = "",
+    _yes: NothingToConfirm = False,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
+    """Disregard a check on every node, for a time."""
+    _change(cluster, ("checks", name, "mute"), as_json=as_json, duration=duration, reason=reason)
+
+
+@check.command()
+def unmute(
+    name: CheckName,
+    reason: Reason = "",
+    _yes: NothingToConfirm = False,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
+    """Heed a muted check again."""
+    _change(cluster, ("checks", name, "unmute"), as_json=as_json, reason=reason)
+
+
+@check.command()
+def clear(
+    nodes: Nodes = None,
+    pool: PoolName = None,
+    labels: Labels = None,
+    reason: Reason = "",
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    timeout: Timeout = None,
+    no_wait: NoWait = False,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
+    """Have agents forget their latched faults, such as a fatal Xid."""
+    act("clear", Target(cluster, nodes, pool, labels), Manner(dry_run, yes, timeout, no_wait, as_json), reason=reason)
+
+
+def _change(cluster: str | None, route: tuple[str, ...], *, as_json: bool, **order: object) -> None:
+    client = Client()
+    _show(client.post(Automation, path("clusters", client.cluster_name(cluster), *route), **order), as_json=as_json)
+
+
+def _show(state: Automation, *, as_json: bool) -> None:
+    if as_json:
+        output.as_json(state)
+        return
+    configured = "" if state.mode is state.configured_mode else f" (the config says {state.configured_mode})"
+    facts = [
+        ("state", state.message),
+        ("mode", f"{state.mode}{configured}"),
+        ("new holds", f"{state.new_holds} of {state.new_holds_limit} in {format_duration(state.window_seconds)}"),
+    ]
+    if state.waiting:
+        facts.append(("waiting", hostlist.compress(state.waiting)))
+    for each in state.mutes:
+        why = f": {each.reason}" if each.reason else ""
+        facts.append(("muted", f"{each.check}, by {each.actor} for {format_duration(each.expires_in_seconds)}{why}"))
+    output.table((), facts)
+    output.line()
+    output.table(["POOL", "MODE", "HELD", "LIMIT"], ((x.pool, x.mode, x.held, x.limit) for x in state.pools))

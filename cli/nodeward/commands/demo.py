@@ -1,0 +1,48 @@
+"""`demo`: a whole Nodeward in one process."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from nodeward import output
+from nodeward.demo import control
+from nodeward.demo.faults import FaultKind
+from nodeward.options import Json
+from nodeward_common.local import DEFAULT_PORT
+
+app = typer.Typer(name="demo")
+
+Port = Annotated[int, Option(min=1, max=65535, help="The demo's port on 127.0.0.1.")]
+
+
+@app.callback(invoke_without_command=True)
+def demo(context: typer.Context, port: Port = DEFAULT_PORT) -> None:
+    """Run a controller, a broker and a simulated fleet, until Ctrl-C."""
+    if context.invoked_subcommand:
+        context.default_map = {context.invoked_subcommand: {"port": port}}
+        return
+    from nodeward.demo.stage import run_demo  # imported here, so that other commands start without the controller
+
+    run_demo(port)
+
+
+@app.command()
+def fault(
+    node: str, kind: Annotated[FaultKind, Argument()] = FaultKind.XID, port: Port = DEFAULT_PORT, as_json: Json = False
+) -> None:
+    """Break a simulated node."""
+    _show(control.send(port, control.Injection(node=node, fault=kind)), as_json=as_json)
+
+
+@app.command()
+def heal(node: str, port: Port = DEFAULT_PORT, as_json: Json = False) -> None:
+    """Mend and reboot a simulated node."""
+    _show(control.send(port, control.Injection(node=node, fault=None)), as_json=as_json)
+
+
+def _show(reply: control.Reply, *, as_json: bool) -> None:
+    if as_json:
+        output.as_json(reply)
+    else:
+        output.line(reply.message)

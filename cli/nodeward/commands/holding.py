@@ -1,0 +1,166 @@
+"""Commands about holds: cordon, uncordon, drain and holds."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from nodeward import output
+from nodeward.acting import Manner, Target, act
+from nodeward.client import Client, path
+from nodeward.exits import Exit, Stop
+from nodeward.options import (
+    ClusterName,
+    DryRun,
+    ExpiresIn,
+    HoldName,
+    Json,
+    Labels,
+    Nodes,
+    NoWait,
+    PoolName,
+    Reason,
+    Timeout,
+    Yes,
+    seconds,
+)
+from nodeward_common.durations import format_duration
+from nodeward_common.resources import Hold, Page
+from nodeward_common.text import one_line
+
+app = typer.Typer()
+holds_app = typer.Typer(name="holds")
+
+
+@app.command()
+def cordon(
+    nodes: Nodes = None,
+    pool: PoolName = None,
+    labels: Labels = None,
+    reason: Reason = "",
+    hold: HoldName = None,
+    expires_in: ExpiresIn = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    timeout: Timeout = None,
+    no_wait: NoWait = False,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
+    """Keep new work off nodes."""
+    target, manner = Target(cluster, nodes, pool, labels), Manner(dry_run, yes, timeout, no_wait, as_json)
+    act("cordon", target, manner, reason=reason, hold=hold, expires_in=expires_in)
+
+
+@app.command()
+def uncordon(
+    nodes: Nodes = None,
+    pool: PoolName = None,
+    labels: Labels = None,
+    reason: Reason = "",
+    hold: HoldName = None,
+    external: Annotated[bool, Option("--external", help="Also lift a cordon made outside Nodeward.")] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    timeout: Timeout = None,
+    no_wait: NoWait = False,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
+    """Release a hold, and cancel its drain."""
+    target, manner = Target(cluster, nodes, pool, labels), Manner(dry_run, yes, timeout, no_wait, as_json)
+    operation = act("uncordon", target, manner, reason=reason, hold=hold, external=external)
+    if not operation or not operation.still_held:
+        return
+    if len(operation.nodes) > 1:
+        for node, holders in operation.still_held.items():
+            output.note(one_line(f"{node} stays closed: {'; '.join(holders)}"))
+    if hold is None:
+        raise Stop(Exit.REFUSED, "release another hold with --hold NAME, or someone else's cordon with --external")
+
+
+@app.command()
+def drain(
+    nodes: Nodes = None,
+    pool: PoolName = None,
+    labels: Labels = None,
+    reason: Reason = "",
+    hold: HoldName = None,
+    expires_in: ExpiresIn = None,
+    force: Annotated[bool, Option("--force", help="Also evict pods that nothing will recreate.")] = False,
+    delete_emptydir_data: Annotated[bool, Option("--delete-emptydir-data", help="Also those with emptyDir.")] = False,
+    grace_period: Annotated[float | None, Option(parser=seconds, metavar="30s", help="Instead of each pod's.")] = None,
+    pod_selector: Annotated[str | None, Option(metavar="LABELS", help="Evict only pods with these labels.")] = None,
+    wait_for_jobs: Annotated[bool, Option("--wait-for-jobs", help="Let the pods of Jobs finish.")] = False,
+    requeue: Annotated[bool, Option("--requeue", help="Requeue the Slurm jobs that can be.")] = False,
+    deadline: Annotated[float | None, Option(parser=seconds, metavar="2h", help="Fail then. The hold stays.")] = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    timeout: Timeout = None,
+    no_wait: NoWait = False,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
+    """Cordon nodes, evict their pods and let their jobs finish."""
+    act(
+        "drain",
+        Target(cluster, nodes, pool, labels),
+        Manner(dry_run, yes, timeout, no_wait, as_json),
+        reason=reason,
+        hold=hold,
+        expires_in=expires_in,
+        force=force,
+        delete_emptydir_data=delete_emptydir_data,
+        grace_period=grace_period,
+        pod_selector=pod_selector,
+        wait_for_jobs=wait_for_jobs,
+        requeue=requeue,
+        deadline=deadline,
+    )
+
+
+@holds_app.callback(invoke_without_command=True)
+def holds(context: typer.Context, cluster: ClusterName = None, as_json: Json = False) -> None:
+    """List holds, with the GPU-hours that they idle."""
+    if context.invoked_subcommand:
+        context.default_map = {context.invoked_subcommand: {"cluster": cluster, "as_json": as_json}}
+        return
+    client = Client()
+    found = list(client.each(Hold, path("clusters", client.cluster_name(cluster), "holds")))
+    if as_json:
+        output.as_json(Page(items=found))
+    elif not found:
+        output.note("no node is held")
+    else:
+        rows = (
+            (
+                hold.node,
+                hold.name,
+                hold.actor,
+                format_duration(hold.age_seconds),
+                None if hold.expires_in_seconds is None else format_duration(hold.expires_in_seconds),
+                f"{hold.idle_gpu_hours:.1f}",
+                hold.reason,
+            )
+            for hold in found
+        )
+        output.table(["NODE", "HOLD", "ACTOR", "AGE", "EXPIRES", "GPU-HOURS", "REASON"], rows)
+
+
+@holds_app.command()
+def adopt(
+    nodes: Nodes = None,
+    pool: PoolName = None,
+    labels: Labels = None,
+    reason: Reason = "",
+    hold: HoldName = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    timeout: Timeout = None,
+    no_wait: NoWait = False,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
+    """Make an automatic hold yours, for an RMA say, which frees its slot in the budget."""
+    target, manner = Target(cluster, nodes, pool, labels), Manner(dry_run, yes, timeout, no_wait, as_json)
+    act("adopt", target, manner, reason=reason, hold=hold)

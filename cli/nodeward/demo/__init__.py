@@ -1,0 +1,1 @@
+"""The demo: the real controller, broker and agent around a simulated fleet."""

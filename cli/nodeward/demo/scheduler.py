@@ -1,0 +1,98 @@
+"""A simulated scheduler. Each open node runs a few pods, which take some seconds to end once they are evicted."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncGenerator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NoReturn
+
+from nodeward_common.orders import DrainOptions
+from nodeward_controller.model.observations import Listing, Mark
+from nodeward_controller.model.wishes import Wish
+from nodeward_controller.model.workloads import Fate, Workload
+from nodeward_controller.schedulers.base import Observer, Plan, Write
+
+_SECONDS_TO_END = (1.0, 2.0, 3.0)
+_FOLLOW_EVERY = 0.1
+
+
+@dataclass(slots=True)
+class _Pod:
+    workload: Workload
+    takes: float
+    gone_at: float | None = None
+
+
+@dataclass(slots=True)
+class _Node:
+    listing: Listing
+    pods: list[_Pod] = field(default_factory=list)
+
+
+class SimulatedScheduler:
+    name = "simulated"
+    writes_blind = False
+    drains_first = False
+    _observer: Observer
+
+    def __init__(self, listings: Mapping[str, Listing]) -> None:
+        self._nodes = {name: _Node(listing) for name, listing in listings.items()}
+        self._numbers = itertools.count(1)
+        for node in self._nodes.values():
+            self._start_pods(node)
+
+    def set_ready(self, node: str, *, ready: bool) -> None:
+        problem = None if ready else "the simulated scheduler has it NotReady"
+        self._show(node, replace(self._nodes[node].listing, problem=problem, down=not ready))
+
+    async def observe(self, observer: Observer) -> NoReturn:
+        self._observer = observer
+        observer.listed(self.name, {name: node.listing for name, node in self._nodes.items()})
+        while True:
+            await asyncio.Event().wait()
+
+    async def reread(self, node: str) -> None:
+        """It tells of every change as it happens."""
+
+    def plan(self, node: str, wish: Wish) -> Plan:
+        state = self._nodes[node]
+        marks = tuple(Mark(hold.name, hold.reason, hold.actor) for hold in wish.holds)
+        if marks == state.listing.marks:
+            return Plan()
+
+        async def perform() -> None:
+            self._show(node, replace(state.listing, marks=marks, closed=bool(marks)))
+            if not marks:
+                self._start_pods(state)
+
+        if marks and state.listing.closed:
+            return Plan(Write("marked", f"updated the holds of {node} in the simulated scheduler", perform))
+        if marks:
+            return Plan(Write("cordoned", f"cordoned {node} in the simulated scheduler", perform))
+        return Plan(Write("uncordoned", f"uncordoned {node} in the simulated scheduler", perform))
+
+    async def workloads(self, node: str, options: DrainOptions) -> list[Workload]:
+        now = asyncio.get_running_loop().time()
+        return [pod.workload for pod in self._nodes[node].pods if pod.gone_at is None or now < pod.gone_at]
+
+    async def follow(self, node: str, options: DrainOptions) -> AsyncGenerator[list[Workload], None]:
+        while True:
+            yield await self.workloads(node, options)
+            await asyncio.sleep(_FOLLOW_EVERY)
+
+    def eviction(self, workload: Workload, options: DrainOptions) -> Write:
+        async def perform() -> None:
+            for pod in (pod for node in self._nodes.values() for pod in node.pods if pod.workload == workload):
+                pod.workload = replace(workload, fate=Fate.WAIT, why="terminating")
+                pod.gone_at = asyncio.get_running_loop().time() + pod.takes
+
+        return Write("evicted", f"evicted {workload}", perform)
+
+    def _show(self, node: str, listing: Listing) -> None:
+        self._nodes[node].listing = listing
+        self._observer.changed(self.name, node, listing)
+
+    def _start_pods(self, node: _Node) -> None:
+        names = (f"demo/train-{number}" for number in self._numbers)
+        workloads = (Workload(name, "pod", name, Fate.EVICT, "a simulated pod") for name in names)
+        node.pods = [_Pod(workload, takes) for takes, workload in zip(_SECONDS_TO_END, workloads, strict=False)]
