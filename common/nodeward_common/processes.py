@@ -6,7 +6,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import IO
@@ -47,6 +47,7 @@ class Slot:
         *,
         timeout: float,
         env: Mapping[str, str] | None = None,
+        stdin: bytes = b"",
         max_output: int = 64 * 1024,
     ) -> Finished:
         """Run a command to its end, then kill whatever is left of its process group.
@@ -55,7 +56,7 @@ class Slot:
         """
         if self._child and not (await asyncio.wait([self._child.exited], timeout=min(timeout, 1.0)))[0]:
             raise StillRunning(self._child.pid)
-        self._child = child = _Child(command, env, max_output)
+        self._child = child = _Child(command, env, stdin, max_output)
         try:
             async with asyncio.timeout(timeout):
                 outcome = await asyncio.shield(child.exited)
@@ -67,14 +68,14 @@ class Slot:
 
 
 class _Child:
-    def __init__(self, command: Sequence[str], env: Mapping[str, str] | None, max_output: int) -> None:
+    def __init__(self, command: Sequence[str], env: Mapping[str, str] | None, stdin: bytes, max_output: int) -> None:
         self._loop = asyncio.get_running_loop()
         self._max_output = max_output
         self._unwanted = False
         self.pid: int | None = None
         self.exited: asyncio.Future[Finished | Exception] = self._loop.create_future()
         # Starting blocks until the program is loaded, which is never if it lies on a hung mount.
-        in_thread(partial(self._start, command, env)).add_done_callback(self._follow)
+        in_thread(partial(self._start, command, env, stdin)).add_done_callback(self._follow)
 
     def kill(self) -> None:
         self._unwanted = True
@@ -83,15 +84,16 @@ class _Child:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
 
-    def _start(self, command: Sequence[str], env: Mapping[str, str] | None) -> subprocess.Popen[bytes]:
-        process = subprocess.Popen(
-            command,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
+    def _start(self, command: Sequence[str], env: Mapping[str, str] | None, stdin: bytes) -> subprocess.Popen[bytes]:
+        with _source_of(stdin) as source:
+            process = subprocess.Popen(
+                command,
+                env=env,
+                stdin=source,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
         self.pid = process.pid
         if self._unwanted:
             self.kill()
@@ -117,6 +119,18 @@ class _Child:
             in_thread(partial(os.waitid, os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)).add_done_callback(reap)
         else:
             ended.add_done_callback(reap)
+
+
+@contextlib.contextmanager
+def _source_of(content: bytes) -> Iterator[IO[bytes] | int]:
+    """A file in memory. Unlike a pipe, it cannot block us when the child does not read it."""
+    if not content:
+        yield subprocess.DEVNULL
+        return
+    with os.fdopen(os.memfd_create("stdin"), "w+b") as file:
+        file.write(content)
+        file.seek(0)
+        yield file
 
 
 def watch_exit(pid: int) -> asyncio.Future[None]:

@@ -109,6 +109,9 @@ class SlurmClient(Protocol):
         After an error some or all of them may have changed, or may yet: read them back.
         """
 
+    async def delete(self, name: str) -> None:
+        """Remove a dynamic node, unless it is gone already. Slurm refuses one that slurm.conf names or a job uses."""
+
     async def requeue(self, job_id: int) -> None: ...
 
     async def close(self) -> None: ...

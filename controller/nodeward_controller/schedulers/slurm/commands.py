@@ -47,6 +47,12 @@ class CommandClient:
             with failing(describe_update(batch, state)):
                 await self._writes.run("scontrol", "update", f"NodeName={','.join(batch)}", *settings)
 
+    async def delete(self, name: str) -> None:
+        if any(node.name == name for node in await self.nodes()):
+            await self._guard.check([name], "UNDRAIN", None)  # the checks of an update that takes no reason
+            with failing(f"delete {name} from Slurm"):
+                await self._writes.run("scontrol", "delete", f"NodeName={name}")
+
     async def requeue(self, job_id: int) -> None:
         with failing(f"requeue Slurm job {job_id}"):
             await self._writes.run("scontrol", "requeue", f"{job_id:d}")

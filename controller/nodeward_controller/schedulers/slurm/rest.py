@@ -60,6 +60,12 @@ class RestClient:
         if failures:
             raise failures[0]
 
+    async def delete(self, name: str) -> None:
+        if any(node.name == name for node in await self.nodes()):
+            await self._guard.check([name], "UNDRAIN", None)  # the checks of an update that takes no reason
+            with failing(f"delete {name} from Slurm"):
+                replies.check_accepted(await self._request("DELETE", self._node_path(name)))
+
     async def requeue(self, job_id: int) -> None:
         raise SlurmError(f"cannot requeue Slurm job {job_id}: slurmrestd has no call for it; use `scontrol requeue`")
 
@@ -74,13 +80,17 @@ class RestClient:
 
     async def _update_one(self, name: str, state: NodeUpdate, reason: str | None) -> None:
         with failing(describe_update([name], state)):
-            if self._version == _READ_ONLY_VERSION:
-                raise SlurmError(
-                    f"slurmrestd's {_READ_ONLY_VERSION} can only read nodes; "
-                    "set conf in place of rest_url, or use v0.0.39 of Slurm 23.02 or later"
-                )
             body = {"state": [state], **({"reason": reason} if reason else {})}
-            replies.check_accepted(await self._request("POST", f"{self._version}/node/{name}", body))
+            replies.check_accepted(await self._request("POST", self._node_path(name), body))
+
+    def _node_path(self, name: str) -> str:
+        """Where to write."""
+        if self._version == _READ_ONLY_VERSION:
+            raise SlurmError(
+                f"slurmrestd's {_READ_ONLY_VERSION} can only read nodes; "
+                "set conf in place of rest_url, or use v0.0.39 of Slurm 23.02 or later"
+            )
+        return f"{self._version}/node/{name}"
 
     async def _read(self, collection: str) -> str:
         """Ask in the version that last worked, or else in the newest that is served, as after an upgrade."""

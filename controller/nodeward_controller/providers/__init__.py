@@ -1,0 +1,1 @@
+"""Where machines come from. A provider owns them; the workflows are ours."""

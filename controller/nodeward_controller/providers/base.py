@@ -1,0 +1,24 @@
+"""What the rest of the controller needs of a provider."""
+
+from typing import Protocol
+
+from nodeward_controller.model.machines import Machine
+
+
+class ProviderError(Exception):
+    """Any failure, timeout or unusable reply, as one sentence that names the cause. The work may yet have been done."""
+
+
+class Provider(Protocol):
+    """Its methods are idempotent, raise ProviderError and nothing else, and may be called concurrently."""
+
+    async def create(self, cluster: str, pool: str, node: str, instance_type: str) -> str:
+        """Returns the machine's id. After an error the machine may be listed yet unfinished: call again, or destroy."""
+
+    async def machines(self, cluster: str) -> list[Machine]:
+        """Every machine of the cluster that may exist. Only this proves anything."""
+
+    async def destroy(self, cluster: str, machine_id: str) -> None: ...
+
+    async def spare_names(self, instance_type: str) -> list[str] | None:
+        """The only node names that `create` accepts now, the preferred ones first. None if we may choose."""

@@ -1,0 +1,93 @@
+"""The `exec` provider: a site's program, called as `COMMAND VERB` with JSON on standard input and output."""
+
+import json
+import re
+from collections import Counter
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import BaseModel, Field, PlainValidator, ValidationError
+
+from nodeward_common.config import Section, explain_invalid
+from nodeward_common.text import one_line, some
+from nodeward_controller.model.machines import Machine
+from nodeward_controller.providers import programs
+from nodeward_controller.providers.base import ProviderError
+
+_NUMBER = re.compile(r"-?[0-9]+")
+
+
+class ExecConfig(Section):
+    kind: Literal["exec"]
+    command: programs.Command
+    timeout: programs.Deadline = 300.0
+    """For each call."""
+
+
+def _id(value: object) -> str | int:
+    if isinstance(value, bool) or not isinstance(value, str | int) or value == "":
+        raise ValueError(f"must be text or a whole number, not {one_line(json.dumps(value), 80)}")
+    return value
+
+
+class _Created(BaseModel):
+    id: Annotated[str | int, PlainValidator(_id)]
+
+
+class _Listed(_Created):
+    node: Annotated[str, Field(min_length=1)]
+    pool: str
+
+
+class _List(BaseModel):
+    machines: list[_Listed]
+
+
+_Reply = TypeVar("_Reply", bound=BaseModel)
+
+
+class ExecProvider:
+    def __init__(self, config: ExecConfig) -> None:
+        self._config = config
+        self._as_given: dict[str, str | int] = {}
+        """Whether an id that looks like a number came as one. We keep ids as text, and hand them back as they came."""
+
+    async def create(self, cluster: str, pool: str, node: str, instance_type: str) -> str:
+        output = await self._call("create", cluster=cluster, pool=pool, node=node, instance_type=instance_type)
+        return self._noted(_parse("create", output, _Created).id)
+
+    async def machines(self, cluster: str) -> list[Machine]:
+        listed = _parse("list", await self._call("list", cluster=cluster), _List).machines
+        machines = [Machine(self._noted(each.id), each.node, each.pool) for each in listed]
+        if repeated := [each for each, times in Counter(machine.id for machine in machines).items() if times > 1]:
+            raise ProviderError(f"the provider's `list` gave several machines the id {one_line(repeated[0], 80)}")
+        return machines
+
+    async def destroy(self, cluster: str, machine_id: str) -> None:
+        if _NUMBER.fullmatch(machine_id) and machine_id not in self._as_given:  # it came before a restart
+            await self.machines(cluster)
+        await self._call("destroy", cluster=cluster, id=self._as_given.get(machine_id, machine_id))
+
+    async def spare_names(self, instance_type: str) -> list[str] | None:
+        return None
+
+    async def _call(self, verb: str, **request: str | int) -> str:
+        stdin = f"{json.dumps(request)}\n".encode()
+        return await programs.run(
+            f"the provider's `{verb}`", [*self._config.command, verb], self._config.timeout, stdin
+        )
+
+    def _noted(self, given: str | int) -> str:
+        if _NUMBER.fullmatch(text := str(given)):
+            self._as_given[text] = given
+        return text
+
+
+def _parse(verb: str, output: str, shape: type[_Reply]) -> _Reply:
+    try:
+        return shape.model_validate_json(output.removeprefix("\N{BYTE ORDER MARK}"))
+    except ValidationError as error:
+        if error.errors()[0]["loc"]:
+            mistakes = one_line(some(explain_invalid(error, shape), 3, "; "))
+            raise ProviderError(f"the provider's `{verb}` gave an unusable reply: {mistakes}") from None
+        printed = repr(one_line(output.strip(), 200)) if output.strip() else "nothing"
+        raise ProviderError(f"the provider's `{verb}` must print one JSON object, and printed {printed}") from None
