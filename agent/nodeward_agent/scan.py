@@ -43,11 +43,11 @@ class Scan:
             yield "is empty"
         if overlong := self._lines.overlong:
             yield f"has {count(overlong, 'line')} of which only the first {LONGEST_LINE // 1024} KiB were read"
-        if others := self._matcher.from_programs:
-            yield f"has {count(others, 'matching line')} from programs other than the kernel, which are left out"
+        if others := self._matcher.left_out:
+            yield f"has {count(others, 'matching line')} left out, as written by a program or quoted in another message"
 
     def _add(self, lines: bytes) -> None:
-        for sighting in self._matcher.match(lines):
+        for sighting in self._matcher.match(lines, in_order=False):
             if fault := self._judge.fault(sighting):
                 self._tally.add(fault)
 

@@ -32,25 +32,22 @@ class Hardware:
         one_off = state._read_only
         if state not in _shared or _shared[state][0].boot_id != boot_id:
             _shared[state] = Latches(state, boot_id, clock), Inventory(state), Prober(state.folder, one_off=one_off)
-        latches, inventory, prober = _shared[state]
-        self._latches = latches
-        self._gpu = None if gpu and not gpu.enabled else GpuCheck(gpu, latches, inventory, prober)
-        if not self._gpu:
-            inventory.surveyed.set()
-        self.checks: list[Check] = [
-            self._gpu or Disabled("gpu"),
-            Disabled("kernel")
-            if kernel and not kernel.enabled
-            else KernelCheck(kernel, latches, inventory, one_off=one_off),
-        ]
-        self._inventory = inventory
+        self._latches, self._inventory, prober = _shared[state]
+        self.checks: list[Check] = [Disabled("gpu"), Disabled("kernel")]
+        if gpu is None or gpu.enabled:
+            self.checks[0] = GpuCheck(gpu, self._latches, self._inventory, prober)
+        else:
+            self._inventory.reported = ()
+            self._inventory.surveyed.set()
+        if kernel is None or kernel.enabled:
+            self.checks[1] = KernelCheck(kernel, self._latches, self._inventory, one_off=one_off)
 
     @property
     def unlatched_at(self) -> float | None:
         return self._latches.unlatched_at
 
     def gpus(self) -> tuple[Gpu, ...]:
-        return self._inventory.reported if self._gpu else ()
+        return self._inventory.reported
 
     async def clear(self) -> None:
         self._latches.clear()

@@ -169,6 +169,8 @@ def test_a_harmless_line_is_no_finding(line):
         "2026-04-07T11:02:43.123456+02:00 gpu1 kernel: ",
         "Tue 2026-04-07 11:02:43 UTC gpu1 kernel: ",
         "[  903.609564] gpu1 kernel: ",
+        "[Tue Apr  7 04:44:24 2026] kernel: ",
+        "Apr  7 11:28:11 gpu1 kernel: <4>[  219.470994] ",
         "1775559763.123456 gpu1 kernel: ",
         "<4>1 2026-04-07T11:02:43Z gpu1 kernel - - - [  9.470994] ",
         "gpu1: [  903.609564] ",

@@ -127,9 +127,10 @@ def test_a_fault_in_the_readable_part_of_a_broken_file_is_still_shown(scan):
     [
         (b"", "is empty"),
         (b"x" * 3_000_000, "has 1 line of which only the first 64 KiB were read"),
-        (f"Apr  7 11:28:11 gpu1 alice: {xid(0, 79)}".encode(), "has 1 matching line from programs"),
+        (f"Apr  7 11:28:11 gpu1 alice: {xid(0, 79)}".encode(), "has 1 matching line left out"),
+        (f"[    1.000000] usb 1-1: Product: {xid(0, 79)}".encode(), "has 1 matching line left out"),
     ],
-    ids=["empty", "overlong", "program"],
+    ids=["empty", "overlong", "program", "quoted"],
 )
 def test_what_was_left_out_is_said(scan, content, remark):
     code, _, err = scan(content)

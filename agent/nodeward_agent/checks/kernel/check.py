@@ -124,7 +124,7 @@ class KernelCheck(LatchingCheck):
             self._next_read = asyncio.get_running_loop().call_soon(self._read)
 
     def _digest(self, source: Source, lines: bytes, *, save: bool = False) -> None:
-        for sighting in self._matcher.match(lines) if lines else ():
+        for sighting in self._matcher.match(lines, in_order=True) if lines else ():
             self._note(sighting)
         if source.lost:
             title = "the kernel overwrote log records before they were read, so a fault may have been missed"

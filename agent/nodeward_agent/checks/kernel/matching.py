@@ -66,6 +66,10 @@ class _Family:
         )
         """What it finds is the same for two lines only if they make the same sighting."""
 
+    def occurs_in(self, block: bytes) -> bool:
+        # A storm uses few letters, and the search for a single byte is the fastest of all.
+        return all(letter in block for letter in self.text) and bool(_strstr(block, self.text))
+
     def identity(self, hit: re.Match[bytes]) -> object:
         """As `findall` gives it."""
         return hit.groups(b"") if self.hits.groups else hit[0]
@@ -79,23 +83,26 @@ class Matcher:
         self._families = [_Family(text, patterns) for text, patterns in by_text.items()]
         self._accept_injected = accept_injected
         self._last_block = b"\n" * _CONTEXT
-        self.from_programs = 0
-        """Lines that looked like a fault, but that a program wrote."""
+        self.left_out = 0
+        """Lines that look like a fault, but that a program wrote or another message quotes."""
 
-    def match(self, lines: bytes) -> list[Sighting]:
-        """Whole lines in, sightings out, in the order of the log."""
+    def match(self, lines: bytes, *, in_order: bool) -> list[Sighting]:
+        """Whole lines in, sightings out. With `in_order`, none is counted on the wrong side of a reset or a boot."""
         block = self._last_block[-_CONTEXT:] + lines.replace(b"\0", b"\n")  # strstr would stop at a zero
         self._last_block = block  # kept whole, or malloc returns its pages to the kernel and faults them in again
-        from_programs = self.from_programs
+        left_out = self.left_out
         sightings = self._search(block, _ONE_BY_ONE)
-        if any(s.count > 1 for s in sightings) and any(s.rule.means in ("reset", "boot") for s in sightings):
-            # A count in bulk cannot say which repeats came before the reset and which after.
-            self.from_programs = from_programs
+        if (
+            in_order
+            and any(s.count > 1 for s in sightings)
+            and any(s.rule.means in ("reset", "boot") for s in sightings)
+        ):
+            self.left_out = left_out
             sightings = self._search(block, len(block))
         return sightings
 
     def _search(self, block: bytes, one_by_one: int) -> list[Sighting]:
-        present = (family for family in self._families if _strstr(block, family.text))
+        present = (family for family in self._families if family.occurs_in(block))
         found = (sighting for family in present for sighting in self._find(family, block, one_by_one))
         return sorted(found, key=lambda sighting: sighting.at)
 
@@ -130,7 +137,7 @@ class Matcher:
             try:
                 before = self._before(pattern, line, offset, family.text)
             except NotTheKernel:
-                self.from_programs += 1
+                self.left_out += 1
                 return None
             if before:
                 groups = before.groupdict() | after.groupdict()
@@ -140,6 +147,7 @@ class Matcher:
                 message = _text(line[before.start() :][:MAX_MESSAGE]).strip()
                 return Sighting(pattern.name, pattern.rule, named, message, at), pattern.countable and first_choice
             first_choice = False  # a line that differs only before the text might be for this rule
+        self.left_out += not first_choice
         return None
 
     def _before(self, pattern: _Pattern, line: bytes, offset: int, text: bytes) -> re.Match[bytes] | None:

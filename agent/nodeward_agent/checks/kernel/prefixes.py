@@ -10,7 +10,7 @@ _STAMP = (
     rb"|\d{4}-\d\d-\d\dT[\d:]{8},\d+[+-][\d:]{4,5})\s*"  # dmesg --time-format iso
 )
 _TAG = rb"\b(?:kernel(?:\[0\])?:|kernel - - -|vmunix:)\s+"
-_KERNEL = rb"(?:%s(?:\S+ %s)?|%s)(?:%s)?(?:\[ *[CT]\d+\]\s*)?" % (_STAMP, _TAG, _TAG, _STAMP)
+_KERNEL = rb"(?:%s(?:(?:\S+ )?%s)?|%s)(?:<[0-7]>)?(?:%s)?(?:\[ *[CT]\d+\]\s*)?" % (_STAMP, _TAG, _TAG, _STAMP)
 _PROGRAM = (
     rb"\b(?!kernel\[)[^\s\[]{1,64}\[\d+\]: "  # sshd[123]:
     rb"|(?::\d\d:\d\d\S{0,20}|^\d{10}\.\d+) (?:[A-Z]{3,4} )?[^\s:]+ (?!kernel:|vmunix:)[^\s:]+: "  # time, host, root:
