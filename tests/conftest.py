@@ -9,10 +9,13 @@ import pytest
 
 from tests.rigs.cluster import Cluster
 from tests.rigs.kubernetes import Kubernetes
+from tests.rigs.kubernetes.proxy import ApiProxy
 from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.processes import Daemon
 from tests.rigs.sandbox import Sandbox
+from tests.rigs.site import Agent, Site, apply_rbac, cluster_table
 from tests.rigs.slurm import Slurm
+from tests.rigs.slurm_commands import SlurmCommands
 from tests.rigs.tools import SEARCH_PATH
 
 
@@ -55,6 +58,46 @@ def launch(sandbox, tmp_path):
 
     with contextlib.ExitStack() as launched:
         yield launch
+
+
+@pytest.fixture
+def start_controller(request, sandbox, broker, tmp_path):
+    """Starts a controller for the schedulers whose fixtures the test uses. Keywords add to the cluster's tables."""
+    defaults, env = {}, None
+    if "kubernetes" in request.fixturenames:
+        apply_rbac(kubernetes := request.getfixturevalue("kubernetes"))
+        access = request.getfixturevalue("proxy").kubeconfig if "proxy" in request.fixturenames else None
+        defaults["kubernetes"] = {"kubeconfig": access or kubernetes.nodeward_kubeconfig}
+    if "slurm" in request.fixturenames:
+        defaults["slurm"] = {"conf": request.getfixturevalue("slurm").conf, "poll_interval": "300ms"}
+        env = request.getfixturevalue("slurm_commands").env
+
+    def start(*, ready=True, broker_url=broker.url, **tables):
+        merged = {name: defaults.get(name, {}) | tables.get(name, {}) for name in defaults | tables}
+        controller = started.enter_context(Site(tmp_path, broker_url, cluster_table(**merged), env))
+        if ready:
+            controller.wait_until_ready()
+        return controller
+
+    with contextlib.ExitStack() as started:
+        yield start
+
+
+@pytest.fixture
+def start_agent(broker, launch, tmp_path):
+    return lambda node, checks=None, broker_url=broker.url: Agent(node, tmp_path, broker_url, launch, checks)
+
+
+@pytest.fixture
+def proxy(kubernetes, tmp_path):
+    """With it, the controller reaches the API server through a proxy that can misbehave."""
+    with ApiProxy(kubernetes, tmp_path) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def slurm_commands(slurm, tmp_path):
+    return SlurmCommands(tmp_path / "slurm-commands")
 
 
 @pytest.fixture

@@ -1,0 +1,124 @@
+"""Nodeward as a site installs it: a controller with only the rights of deploy/rbac.yaml, and agents."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+import yaml
+
+from tests.rigs.agents import agent_command, script_table
+from tests.rigs.controller import CLUSTER, Controller
+from tests.rigs.kubernetes import Kubernetes
+from tests.rigs.processes import Daemon
+from tests.rigs.waiting import eventually
+
+_RBAC = Path(__file__).parents[2] / "deploy/rbac.yaml"
+_DETECTED = ("kubelet", "runtime", "slurmd", "gpu", "kernel", "infiniband", "host")
+
+
+def apply_rbac(kubernetes: Kubernetes) -> None:
+    for manifest in yaml.safe_load_all(_RBAC.read_text()):
+        kubernetes.create(manifest)
+
+
+def cluster_table(**tables: dict) -> str:
+    """The cluster's part of a controller's config. A key whose value is None is left out."""
+    return f"[clusters.{CLUSTER}]\n" + "".join(f"{name} = {_toml(table)}\n" for name, table in tables.items())
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f'"{key}" = {_toml(item)}' for key, item in value.items() if item is not None) + "}"
+    return json.dumps(value, default=str)
+
+
+class Agent:
+    """A real agent. With `checks` it has those at their defaults, and without, only `probe`, which a test can fail."""
+
+    def __init__(
+        self, node: str, folder: Path, broker_url: str, launch: Callable[..., Daemon], checks: str | None = None
+    ) -> None:
+        self._fault = folder / f"{node}.fault"
+        text = f'cluster = "{CLUSTER}"\nnode = "{node}"\nstate_dir = "{node}.state"\n'
+        if checks is None:
+            text += 'heartbeat = "1s"\n'
+            script = f"if [ -e {self._fault} ]; then echo broken; exit 2; fi"
+            checks = script_table("probe", "sh", "-c", script, settings='interval = "250ms"')
+        # The health of the machine that runs the tests must play no part.
+        off = "".join(f"[checks.{name}]\nenabled = false\n" for name in _DETECTED if f"[checks.{name}]" not in checks)
+        config = folder / f"{node}.toml"
+        config.write_text(f'{text}[broker]\nurl = "{broker_url}"\n{off}{checks}')
+        self.daemon = launch(f"agent-{node}", agent_command("run", config))
+
+    def fail(self) -> None:
+        self._fault.touch()
+
+    def mend(self) -> None:
+        self._fault.unlink()
+
+
+class Site(Controller):
+    """The controller, with ways to wait for what it shows."""
+
+    def do(self, verb: str, node: str, **body):
+        """Order an operation, and return it once it has succeeded."""
+        return self.wait_for(self.order(verb, node, **body))
+
+    def operation(self, operation):
+        return self.get(f"operations/{operation['id']}")
+
+    def holds(self, node: str) -> list[str]:
+        return [hold["name"] for hold in self.node(node)["holds"]]
+
+    def shows(self, path: str, saying: str = "", timeout: float = 60, **fields):
+        """Wait until a resource has these fields, and a message that contains `saying`. Returns it."""
+
+        def matches():
+            resource = self.get(path)
+            assert {key: resource[key] for key in fields} == fields, resource
+            assert saying in resource.get("status_message", resource.get("message")), resource
+            return resource
+
+        return eventually(matches, timeout)
+
+    def node_shows(self, node: str, saying: str = "", **fields):
+        return self.shows(f"clusters/{CLUSTER}/nodes/{node}", saying, **fields)
+
+    def cluster_shows(self, saying: str = "", **fields):
+        return self.shows(f"clusters/{CLUSTER}", saying, **fields)
+
+    def operation_shows(self, operation, saying: str = "", **fields):
+        return self.shows(f"operations/{operation['id']}", saying, **fields)
+
+    def forget_everything(self) -> None:
+        """Kill it, and delete its database."""
+        self.kill()
+        for file in self.database.parent.glob(f"{self.database.name}*"):
+            file.unlink()
+
+
+def holds_annotation(kubernetes: Kubernetes, node: str) -> dict | None:
+    return json.loads(kubernetes.annotations(node).get("nodeward/holds", "null"))
+
+
+def evictions(kubernetes: Kubernetes, pod: str = "", since: int | None = None) -> list:
+    """The controller's calls to the Eviction API, for the pods whose names start with `pod`."""
+    calls = kubernetes.audit.writes(since=since)
+    return [call for call in calls if call.resource == "pods/eviction" and call.name.startswith(pod)]
+
+
+def pod_names(kubernetes: Kubernetes, node: str) -> set[str]:
+    return {pod["metadata"]["name"] for pod in kubernetes.pods(node)}
+
+
+def set_unschedulable(kubernetes: Kubernetes, node: str, value: bool) -> None:
+    """The patch that `kubectl cordon` and `kubectl uncordon` send."""
+    kubernetes.patch_node(node, {"spec": {"unschedulable": value or None}})
+
+
+def wait_for_event(kubernetes: Kubernetes, node: str, reason: str) -> dict:
+    def find():
+        events = kubernetes.api("GET", "/apis/events.k8s.io/v1/namespaces/default/events")["items"]
+        return next((each for each in events if (each["regarding"]["name"], each["reason"]) == (node, reason)), None)
+
+    return eventually(find)
