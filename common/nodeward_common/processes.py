@@ -15,7 +15,7 @@ from nodeward_common.threads import in_thread
 
 if sys.version_info < (3, 11, 5):
     # These releases keep the GIL until a vforked child has loaded its program, so no thread could contain a hang.
-    subprocess._USE_VFORK = False
+    subprocess._USE_VFORK = False  # type: ignore[misc]  # the documented switch
 
 
 class StillRunning(Exception):
