@@ -1,6 +1,7 @@
 """Real Slurm in a sandbox: munged, slurmctld, slurmrestd, and a slurmd for each node."""
 
 import contextlib
+import itertools
 import re
 import secrets
 import shutil
@@ -57,6 +58,12 @@ PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 {settings}
 """
 
+# Slurm 22.05 has one port for all dynamic nodes, so each needs an address, and a host name that resolves to it.
+_ON_OWN_HOST = """
+ip address add "$1/32" dev lo && echo "$2" >/proc/sys/kernel/hostname && mount --bind "$3" /etc/hosts || exit
+shift 3 && exec "$@"
+"""
+
 
 class Slurm:
     """Three nodes of two CPUs in the partition `main`. `reset()` starts it."""
@@ -71,6 +78,7 @@ class Slurm:
         self.token_file = folder / "token"
         """A token of `user`, for slurmrestd."""
         self.env = {"SLURM_CONF": str(self.conf)}
+        self._spare_addresses = (f"198.51.100.{number}" for number in itertools.count(1))
         folder.mkdir(mode=0o755)
         for key in (folder / "munge.key", folder / "jwt.key"):
             key.touch(0o600)
@@ -133,6 +141,25 @@ class Slurm:
         slurmd = self._add_slurmd(name, _DYNAMIC_NODE_PORT, "-Z", f"--conf={_MACHINE}").start()
         eventually(lambda: self.state(name) == {"IDLE", "DYNAMIC_NORM"})
         return slurmd
+
+    def join(self, name: str) -> tuple[Daemon, Path]:
+        """Start a dynamic slurmd on an address of its own, so that any number can run; none beside `add_dynamic_node`.
+
+        It registers itself shortly. Returns it, and a slurm.conf with which an agent finds it.
+        """
+        address = next(self._spare_addresses)
+        hosts, conf, agent_conf = (self._folder / f"{address}.{end}" for end in ("hosts", "conf", "agent.conf"))
+        hosts.write_text(f"127.0.0.1 localhost\n{address} {name}\n")
+        # slurmctld calls a node back where it called from, and a call to a local address comes from that address.
+        shared = self.conf.read_text().replace("localhost(127.0.0.1)", f"localhost({address})")
+        conf.write_text(f"{shared}CommunicationParameters=NoInAddrAny\n")
+        agent_conf.write_text(f"{shared}NodeName={name} NodeAddr={address} {_MACHINE}\n")
+        (self._folder / "state" / name).mkdir(parents=True, exist_ok=True)
+        host = [need("unshare"), "--uts", "--mount", "sh", "-c", _ON_OWN_HOST, "sh", address, name, hosts]
+        slurmd = [need("slurmd"), "-D", "-N", name, "-Z", f"--conf={_MACHINE}"]
+        daemon = self._sandbox.daemon(f"slurmd-{name}", [*host, *slurmd], {"SLURM_CONF": str(conf)})
+        self.daemons[f"slurmd-{name}"] = daemon
+        return daemon.start(), agent_conf
 
     def reset(self, nodes: Sequence[str] = NODES, settings: str = "") -> None:
         """End all jobs and start afresh with idle nodes. `settings` are further lines for slurm.conf."""

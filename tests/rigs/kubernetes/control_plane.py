@@ -41,12 +41,14 @@ class ControlPlane:
         }
 
     def kubeconfig(self, user: str) -> Path:
+        """Tokens are fixed when the server starts, so a node that joins later acts as itself by impersonation."""
+        as_node = {"token": self.tokens["control-plane"], "as": user, "as-groups": ["system:nodes"]}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "test",
             "clusters": [{"name": "test", "cluster": {"server": self.url, "certificate-authority": str(self.ca_file)}}],
-            "users": [{"name": user, "user": {"token": self.tokens[user]}}],
+            "users": [{"name": user, "user": {"token": self.tokens[user]} if user in self.tokens else as_node}],
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": user}}],
         }
         path = self._folder / f"{user.rpartition(':')[2]}.kubeconfig"

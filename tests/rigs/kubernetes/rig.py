@@ -1,5 +1,6 @@
 """The cluster as a whole, and its way back to a clean state between tests."""
 
+import itertools
 import time
 from datetime import datetime
 from pathlib import Path
@@ -65,6 +66,7 @@ class Kubernetes(AdminApi):
             for number, name in enumerate(NODES, start=1)
         }
         self.daemons = dict(plane.daemons)
+        self._spare_numbers = itertools.count(len(NODES) + 1)
         write_image(self._folder / "image.tar")
         for name, worker in self.workers.items():
             self.daemons |= {f"containerd-{name}": worker.containerd, f"kubelet-{name}": worker.kubelet}
@@ -86,6 +88,17 @@ class Kubernetes(AdminApi):
                 "subjects": [{"kind": "User", "name": user}],
             }
         )
+
+    def join(self, name: str) -> Worker:
+        """Start a further node, which registers itself shortly. The caller must `power_off()` it."""
+        number = next(self._spare_numbers)
+        assert number < 100, "the ports for further nodes are used up"
+        kubeconfig = self._control_plane.kubeconfig(f"system:node:{name}")
+        worker = Worker(self._sandbox, self._folder / str(number) / name, number, kubeconfig)
+        worker.containerd.start()
+        worker.load_image(self._folder / "image.tar")
+        worker.kubelet.start()
+        return worker
 
     def reset(self) -> None:
         """Leave three ready, empty and unmarked nodes, and nothing else that a test made."""

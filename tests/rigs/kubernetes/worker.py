@@ -1,8 +1,11 @@
 """One node: a real kubelet over a real containerd."""
 
+import contextlib
 import json
 import resource
 from pathlib import Path
+
+import psutil
 
 from tests.rigs.kubernetes.image import IMAGE
 from tests.rigs.processes import listening
@@ -38,6 +41,7 @@ _CNI_CONFIG = {"cniVersion": "0.4.0", "name": "lo", "plugins": [{"type": "loopba
 class Worker:
     def __init__(self, sandbox: Sandbox, folder: Path, number: int, kubeconfig: Path) -> None:
         self.name = folder.name
+        self._sandbox = sandbox
         self.runtime_socket = folder / "containerd.sock"
         self.manifests = folder / "manifests"
         """A pod's manifest written here becomes a static pod."""
@@ -74,6 +78,18 @@ class Worker:
 
     def load_image(self, archive: Path) -> None:
         self._inside.run(need("ctr"), "-a", self.runtime_socket, "-n", "k8s.io", "images", "import", archive)
+
+    def power_off(self) -> None:
+        """End it for good, with its containers. Their shims outlive containerd, adopted by PID 1."""
+        mounts = self._inside.run("readlink", "/proc/self/ns/mnt").stdout.strip()
+        self.kubelet.kill()
+        self.containerd.kill()
+        for parent in (*self._sandbox.init.children(), *psutil.Process().children()):
+            with contextlib.suppress(psutil.NoSuchProcess, OSError):
+                if str(Path(f"/proc/{parent.pid}/ns/mnt").readlink()) == mounts:
+                    for process in (*parent.children(recursive=True), parent):
+                        with contextlib.suppress(psutil.NoSuchProcess):
+                            process.kill()
 
     def _kubelet_config(self, folder: Path, port: int, healthz_port: int) -> dict:
         return {

@@ -110,11 +110,19 @@ class SlurmClient(Protocol):
         """
 
     async def delete(self, name: str) -> None:
-        """Remove a dynamic node, unless it is gone already. Slurm refuses one that slurm.conf names or a job uses."""
+        """Remove a dynamic node, unless it is gone already. One that slurm.conf names, or a job uses, is an error."""
 
     async def requeue(self, job_id: int) -> None: ...
 
     async def close(self) -> None: ...
+
+
+def awaits_deletion(name: str, nodes: Sequence[SlurmNode]) -> bool:
+    """Whether Slurm lists a dynamic node under just this name. Given ALL or a hostlist, it would delete them all."""
+    node = next((node for node in nodes if node.name == name), None)
+    if node and "DYNAMIC_NORM" not in node.flags:  # 22.05 would not refuse
+        raise SlurmError("it is not a dynamic node; remove it from slurm.conf")
+    return node is not None
 
 
 def connect(access: SlurmAccess) -> SlurmClient:

@@ -9,7 +9,7 @@ from pathlib import Path
 from nodeward_common.processes import Finished, Slot, StillRunning
 from nodeward_controller.schedulers.slurm import replies
 from nodeward_controller.schedulers.slurm.calls import DEADLINE, UpdateGuard, describe_update, failing
-from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmError, SlurmJob, SlurmNode
+from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmError, SlurmJob, SlurmNode, awaits_deletion
 
 _MAX_OUTPUT = 1024**3
 _NAMES_PER_UPDATE = 500  # of the longest kind, they still fit the kernel's 128 KiB for one argument
@@ -48,9 +48,9 @@ class CommandClient:
                 await self._writes.run("scontrol", "update", f"NodeName={','.join(batch)}", *settings)
 
     async def delete(self, name: str) -> None:
-        if any(node.name == name for node in await self.nodes()):
-            await self._guard.check([name], "UNDRAIN", None)  # the checks of an update that takes no reason
-            with failing(f"delete {name} from Slurm"):
+        nodes = await self.nodes()
+        with failing(f"delete {name} from Slurm"):
+            if awaits_deletion(name, nodes):
                 await self._writes.run("scontrol", "delete", f"NodeName={name}")
 
     async def requeue(self, job_id: int) -> None:

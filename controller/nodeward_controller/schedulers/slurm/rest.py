@@ -12,7 +12,14 @@ from nodeward_common.config import ConfigError, read_secret
 from nodeward_common.text import describe, one_line
 from nodeward_controller.schedulers.slurm import replies
 from nodeward_controller.schedulers.slurm.calls import DEADLINE, UpdateGuard, describe_update, failing
-from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmAccess, SlurmError, SlurmJob, SlurmNode
+from nodeward_controller.schedulers.slurm.client import (
+    NodeUpdate,
+    SlurmAccess,
+    SlurmError,
+    SlurmJob,
+    SlurmNode,
+    awaits_deletion,
+)
 
 _VERSIONS = tuple(f"v0.0.{number}" for number in range(44, 37, -1))
 _READ_ONLY_VERSION = "v0.0.38"
@@ -61,9 +68,9 @@ class RestClient:
             raise failures[0]
 
     async def delete(self, name: str) -> None:
-        if any(node.name == name for node in await self.nodes()):
-            await self._guard.check([name], "UNDRAIN", None)  # the checks of an update that takes no reason
-            with failing(f"delete {name} from Slurm"):
+        nodes = await self.nodes()
+        with failing(f"delete {name} from Slurm"):
+            if awaits_deletion(name, nodes):
                 replies.check_accepted(await self._request("DELETE", self._node_path(name)))
 
     async def requeue(self, job_id: int) -> None:
