@@ -66,14 +66,15 @@ def follow(client: Client, operation: Operation, timeout: float | None, *, as_js
         latest = poll(ask, _progress_of, timeout, quiet=as_json, answer=operation)
     except Unreachable as error:
         raise Unreachable(f"{error}\n{_how_to_go_on(operation)}") from None
+    message = one_line(latest.message)
     if as_json:
         output.as_json(latest)
     elif latest.state is OperationState.SUCCEEDED:
-        output.line(latest.message)
+        output.line(message)
     if not latest.state.finished:
-        raise Stop(Exit.STILL_RUNNING, f"still {latest.state}: {latest.message}\n{_how_to_go_on(latest)}")
+        raise Stop(Exit.STILL_RUNNING, f"still {latest.state}: {message}\n{_how_to_go_on(latest)}")
     if latest.state is not OperationState.SUCCEEDED:
-        raise Stop(Exit.FAILED, f"{latest.kind} {latest.state}: {latest.message}")
+        raise Stop(Exit.FAILED, f"{latest.kind} {latest.state}: {message}")
     return latest
 
 

@@ -7,12 +7,13 @@ from collections import defaultdict, deque
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 
-from nodeward_common.config import ConfigError, explain_invalid, load_config, read_text
+from nodeward_common.config import ConfigError, Section, explain_invalid, load_config, read_text
 from nodeward_common.health import Record
 from nodeward_common.resources import Event, Mode
 from nodeward_common.text import some
+from nodeward_controller.config import ClusterConfig
 from nodeward_controller.model.news import CHECK_FAILED, CHECK_RECOVERED
 from nodeward_controller.model.nodes import DEFAULT_POOL
 from nodeward_controller.model.replay import Fault, History
@@ -40,8 +41,15 @@ class _Change(NamedTuple):
     fatal: bool
 
 
-class _Policy(Record):
+class _Policy(Section):
     automation: Rules = Rules()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_other_tables(cls, table: object) -> object:
+        """But not unknown ones: a misspelt `automation` must not replay the defaults."""
+        others = ClusterConfig.model_fields.keys() - cls.model_fields.keys()
+        return {key: table[key] for key in table if key not in others} if isinstance(table, dict) else table
 
 
 class _Policies(Record):
@@ -125,7 +133,7 @@ def _from_trace(trace: list[_TraceEntry]) -> tuple[list[_Change], dict[str, str]
 def _from_events(events: list[Event]) -> tuple[list[_Change], dict[str, str], tuple[float, float]]:
     changes: list[_Change] = []
     pools: dict[str, str] = {}
-    failing: set[tuple[str, str]] = set()
+    fatal_of_failing: dict[tuple[str, str], bool] = {}
     times: list[float] = []
     for event in sorted(events, key=lambda event: event.id):
         times.append(max([event.time.timestamp(), *times[-1:]]))  # ids order them, even where a clock has stepped
@@ -134,12 +142,14 @@ def _from_events(events: list[Event]) -> tuple[list[_Change], dict[str, str], tu
         pools[event.node] = str(event.data.get("pool") or pools.get(event.node, DEFAULT_POOL))
         if event.kind in (CHECK_FAILED, CHECK_RECOVERED):
             check, begins = str(event.data.get("check")), event.kind == CHECK_FAILED
-            if (event.node, check) in failing:  # it has recovered, or has turned fatal
+            fatal = bool(event.data.get("fatal"))
+            if begins and fatal_of_failing.get((event.node, check)) == fatal:
+                continue  # said again by a restarted controller
+            if fatal_of_failing.pop((event.node, check), None) is not None:  # it has recovered, or has turned fatal
                 changes.append(_Change(times[-1], event.node, check, begins=False, fatal=False))
-                failing.remove((event.node, check))
             if begins:
-                changes.append(_Change(times[-1], event.node, check, begins=True, fatal=bool(event.data.get("fatal"))))
-                failing.add((event.node, check))
+                changes.append(_Change(times[-1], event.node, check, begins=True, fatal=fatal))
+                fatal_of_failing[event.node, check] = fatal
     return changes, pools, (times[0], times[-1])
 
 

@@ -1,5 +1,6 @@
 """Printing. Whatever came from a user or a node is printed as text: no escape code or markup in it acts."""
 
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -59,7 +60,8 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[Cell]], indent: int = 
 
 
 def as_json(resource: BaseModel) -> None:
-    print(resource.model_dump_json(indent=2))
+    # JSON itself escapes only the first 32 control characters, and a terminal obeys the others too.
+    print(re.sub(r"[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", resource.model_dump_json(indent=2)))
 
 
 def _text(cell: Cell) -> Text:

@@ -41,11 +41,20 @@ class Publisher:
         gate.listeners.append(self._note_action)
 
     async def run(self) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:  # apart, so that refused actions hold up no verdict
+            tasks.create_task(self._publish_actions())
+            await self._publish_verdicts()
+
+    async def _publish_actions(self) -> NoReturn:
         while True:
             await asyncio.sleep(_GATHER_FOR)
             while self._actions:
                 await self._give_way()
                 await self._publish(*self._actions.popleft())  # best effort: the activity feed is the record
+
+    async def _publish_verdicts(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(_GATHER_FOR)
             for node in await self._verdicts.take_all(timeout=0):
                 await self._give_way()
                 if (write := self._verdict(node)) and not await self._publish(node, write, self._authority):

@@ -29,11 +29,13 @@ class Account:
     def __init__(self, node: str) -> None:
         self._node = node
         self._present: dict[str, list[Workload]] = {}
+        self._out_of_sight: set[str] = set()
         self._ever_seen: set[str] = set()
         self._waiting_since: dict[str, float] = {}
         self._attempts: dict[str, _Attempt] = {}
 
     def see(self, scheduler: str, workloads: Iterable[Workload], now: float) -> None:
+        self._out_of_sight.discard(scheduler)
         self._present[scheduler] = [workload for workload in workloads if workload.fate is not Fate.STAY]
         for workload in self._present[scheduler]:
             self._ever_seen.add(workload.id)
@@ -41,13 +43,15 @@ class Account:
                 self._waiting_since.setdefault(workload.id, now)
 
     def forget(self, scheduler: str) -> None:
-        """After a failed read. What is not known is not empty."""
-        self._present.pop(scheduler, None)
+        """After a failed read. What is not known is neither empty nor done, and is not evicted."""
+        self._out_of_sight.add(scheduler)
 
     def is_empty(self, scheduler: str) -> bool:
-        return self._present.get(scheduler) == []
+        return scheduler not in self._out_of_sight and self._present.get(scheduler) == []
 
     def begin_evictions(self, scheduler: str, now: float) -> list[Workload]:
+        if scheduler in self._out_of_sight:
+            return []
         due = [workload for workload in self._present.get(scheduler, ()) if self._is_due(workload, now)]
         for workload in due:
             attempt = self._attempts.setdefault(workload.id, _Attempt(workload))

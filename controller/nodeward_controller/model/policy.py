@@ -118,11 +118,12 @@ class _Review:
         if not mode.allows(Mode.CORDON):
             self._note_once("automation.observed", f"would cordon {self.case.name}, but only observes: {cause}")
             return "the fault is confirmed, and automation only observes"
-        if not intent.held_automatically and (refusal := self._hold(cause)):
+        newly_held = not intent.held_automatically
+        if newly_held and (refusal := self._hold(cause)):
             self.decision.waiting = True
             self._note_once("automation.waiting", f"{self.case.name} waits for its budget, as {refusal}: {cause}")
             return f"waits for its budget, as {refusal}"
-        if mode.allows(Mode.DRAIN) and not episode.drain_started:
+        if mode.allows(Mode.DRAIN) and (newly_held or not episode.drain_started):
             self._update_episode(replace(episode, drain_started=True))
             self.decision.start_drain = True
         return "held until the fault clears and probation has passed"
@@ -142,7 +143,7 @@ class _Review:
             episode = Episode(checks=(), earlier_faults=len(earlier))
             self.decision.intent = replace(self.decision.intent, faults=(*earlier, self.now.clock))
         episode = replace(episode, checks=tuple(sorted({*episode.checks, *(fault.name for fault in faults)})))
-        if episode.latched_in is None and any(fault.fatal for fault in faults):
+        if any(fault.fatal for fault in faults):
             episode = replace(episode, latched_in=self.case.latch_epoch)
         self._update_episode(episode)
         return episode

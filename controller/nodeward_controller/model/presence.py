@@ -15,6 +15,7 @@ CHALLENGE_LIFETIME = 30.0
 _MAX_RUNS = 4
 _CLOCK_DRIFT = 0.001
 _OVERLAP = 2.0  # how long two runs must both speak before it cannot be a restart
+_REMEASURE = 10.0  # how long after latches are lifted a report may still carry results from before
 
 
 class Heard(Flag):
@@ -104,6 +105,11 @@ class Presence:
 
     def advance(self, feed: FeedState) -> None:
         """Judge silence, from as much of the past as the feed vouches for. Only hearing the agent undoes it."""
+        # That a twin has gone is silence too, so a conflict does not run out while we cannot hear.
+        if feed.proven_since is None and feed.as_of < self.conflict_until:
+            self.conflict_until = math.inf
+        elif feed.proven_since is not None and self.conflict_until == math.inf:
+            self.conflict_until = feed.proven_since + max(run.patience for run in self.runs)
         if self.runs and feed.proven_since is not None:
             since = feed.proven_since
             self.silent |= all(feed.as_of - max(run.heard_at, since) > run.patience for run in self.runs)
@@ -128,6 +134,8 @@ class Presence:
 
     def witnesses(self, now: float) -> list[Run]:
         """The runs whose word stands. A new run does not outvote one that may still be alive on a twin."""
+        if self._misses_a_twin(now):
+            return self.runs
         fresh = [run for run in self.runs if run.is_fresh(now) and (not run.goodbye or self.in_conflict(now))]
         return fresh or ([latest] if (latest := self.latest) else [])
 
@@ -143,6 +151,9 @@ class Presence:
                 if check.name not in checks or SEVERITY[check.status] > SEVERITY[checks[check.name].status]:
                     checks[check.name] = check
         return tuple(checks.values())
+
+    def _misses_a_twin(self, now: float) -> bool:
+        return self.in_conflict(now) and sum(run.is_fresh(now) for run in self.runs) < 2
 
     def _answers_challenge(self, report: Report, now: float) -> bool:
         challenge_id, issued_at = self._challenge
@@ -174,7 +185,8 @@ class Presence:
 
     def _compare_runs(self, run: Run, now: float) -> bool:
         """Forget runs that are long over, and return whether a conflict begins."""
-        self.runs = [other for other in self.runs if now - other.heard_at <= other.patience + CHALLENGE_LIFETIME]
+        if not self._misses_a_twin(now):
+            self.runs = [other for other in self.runs if now - other.heard_at <= other.patience + CHALLENGE_LIFETIME]
         was_in_conflict = self.in_conflict(now)
         for other in self.runs:
             if other is not run and other.is_fresh(now) and run.proven_at <= other.proven_at < run.heard_at - _OVERLAP:
@@ -195,6 +207,9 @@ class Presence:
                 fatal = result.fatal and result.status is Status.FAIL
                 checks.append(Check(name, result.status, one_line(result.message, 500), fatal, result.pending))
         epoch = f"{report.boot_id}/{report.unlatched_at}"
+        just_unlatched = report.unlatched_at is not None and report.uptime - report.unlatched_at < _REMEASURE
+        if latest and just_unlatched and any(check.fatal for check in checks):
+            epoch = latest.summary.latch_epoch  # or a leftover result would count as a new fault
         return Summary(tuple(checks), report.interval, one_line(report.agent_version), len(report.gpus), epoch)
 
 

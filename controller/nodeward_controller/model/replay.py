@@ -90,6 +90,7 @@ class _Replay:
         history, held_time, probation_time = self._history, 0.0, 0.0
         for fault in history.faults:
             self._at(fault.start, partial(self._begin, fault))
+        for fault in history.faults:  # second, so that one fault that gives way to another is no relapse
             self._at(fault.end, partial(self._end, fault))
         self._at(history.length, lambda: None)
         while self._agenda and self._agenda[0][0] <= history.length:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nodeward_common.health import Status
-from nodeward_controller.model.intent import Hold, NodeIntent
+from nodeward_controller.model.intent import CONTROLLER, Hold, NodeIntent
 from nodeward_controller.model.nodes import Node
 from nodeward_controller.model.observations import Listing, Mark
 
@@ -29,6 +29,12 @@ def wish_for(node: Node, scheduler: str) -> Wish:
 
 
 def stray_marks(intent: NodeIntent, listing: Listing | None) -> list[Mark]:
-    """Marks of holds that we neither have nor are releasing."""
-    marks = listing.marks if listing else ()
-    return [mark for mark in marks if not intent.hold(mark.name) and mark.name not in intent.releasing]
+    """Marks that know of a hold what we do not."""
+    return [mark for mark in (listing.marks if listing else ()) if _is_stray(mark, intent)]
+
+
+def _is_stray(mark: Mark, intent: NodeIntent) -> bool:
+    if hold := intent.hold(mark.name):
+        # Slurm's marks name no actor, so a hold rebuilt from one gives way to a mark that does.
+        return hold.adopted and hold.actor == CONTROLLER and (mark.actor or CONTROLLER) != CONTROLLER
+    return mark.name not in intent.releasing

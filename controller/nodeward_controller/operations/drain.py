@@ -129,8 +129,10 @@ class _Emptying:
         """Closed first, then empty, both read afresh: in that order nothing can have slipped in between."""
         run, lifts = self._run, self._run.node.lifts
         try:
-            for scheduler in _schedulers(run):
-                await scheduler.reread(self._name)
+            for scheduler in run.cluster.schedulers:
+                # Also one that did not list the node when it was last read, as before a slurmd pod arrived.
+                if scheduler.name in run.node.listings or not run.cluster.around.schedulers[scheduler.name]:
+                    await scheduler.reread(self._name)
             if self._reconciler.obstacles(run.node):
                 return False
             found = {each.name: await each.workloads(self._name, self._order) for each in _schedulers(run)}

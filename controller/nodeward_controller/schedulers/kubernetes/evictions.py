@@ -27,8 +27,9 @@ async def evict(api: Api, pod: Workload, grace_period: float | None) -> None:
 
 
 def interpret(error: ApiError, pod: Workload) -> SchedulerError:
-    replaced = error.code == HTTPStatus.CONFLICT and error.details.get("kind", "").lower() in ("pod", "pods")
-    if error.code == HTTPStatus.NOT_FOUND or replaced:
+    # Any proxy can say 404, and a 409 can be about a busy budget.
+    about_the_pod = error.details.get("kind", "").lower() in ("pod", "pods", "namespaces")
+    if about_the_pod and error.code in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
         return Outdated("it is gone")
     if error.cause("NamespaceTerminating") is not None:
         return Outdated("its namespace is being deleted")

@@ -89,7 +89,7 @@ class Mirror(Generic[Item]):
     def _well_formed(self) -> Iterator[None]:
         try:
             yield
-        except (KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise SchedulerError(f"the API server's reply for {self._path} is not as expected: {error!r}") from error
 
 

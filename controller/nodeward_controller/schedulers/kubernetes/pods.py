@@ -67,19 +67,28 @@ class DisruptionBudget:
     name: str
     selector: Selector | None
     allowed: int
+    waives_unready: bool
+    """A pod that is not ready may go, whatever is allowed."""
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
-        selector = (raw.get("spec") or {}).get("selector")  # an empty one covers every pod, an absent one none
+        spec, status = raw.get("spec") or {}, raw.get("status") or {}
+        selector = spec.get("selector")  # an empty one covers every pod, an absent one none
+        satisfied = status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0) > 0
         return cls(
             namespace=raw["metadata"]["namespace"],
             name=raw["metadata"]["name"],
             selector=None if selector is None else Selector.from_object(selector),
-            allowed=(raw.get("status") or {}).get("disruptionsAllowed", 0),
+            allowed=status.get("disruptionsAllowed", 0),
+            waives_unready=satisfied or spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
         )
 
     def covers(self, pod: Pod) -> bool:
         return self.namespace == pod.namespace and self.selector is not None and self.selector.matches(pod.labels)
+
+    def allowance(self, pod: Pod) -> int | None:
+        """How many more pods may go, or None if this one does not count."""
+        return None if self.waives_unready and not pod.ready else self.allowed
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +129,7 @@ def as_workload(
         Fate.EVICT,
         f"its {pod.controller} can replace it" if pod.controller else "nothing will recreate it",
         budgets=tuple(sorted(f"{budget.namespace}/{budget.name}" for budget in covering)),
-        disruptions_allowed=covering[0].allowed if len(covering) == 1 else None,
+        disruptions_allowed=covering[0].allowance(pod) if len(covering) == 1 else None,
     )
 
 

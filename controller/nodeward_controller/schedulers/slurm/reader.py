@@ -78,6 +78,8 @@ class SlurmReader(ABC):
 
     async def workloads(self, node: str, options: DrainOptions) -> list[Workload]:
         jobs = await self._read_jobs()
+        if any(states.unexplained_state(each, jobs) for each in self._slurm_nodes_on(node)):
+            await self._read_nodes()  # most likely its last job has ended since the last poll
         found = (states.workloads(each, jobs, requeue=options.requeue) for each in self._slurm_nodes_on(node))
         return list({workload.id: workload for some in found for workload in some}.values())
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Literal
 
 from nodeward_common.orders import MANUAL_HOLD
@@ -78,11 +79,16 @@ def update_for(node: SlurmNode, wish: Wish) -> Update | None:
 
 def workloads(node: SlurmNode, jobs: Sequence[SlurmJob], *, requeue: bool) -> list[Workload]:
     """Both the jobs and the state count: a suspended job leaves a node IDLE, and a hidden job leaves it ALLOCATED."""
-    found = [_as_workload(job, requeue) for job in jobs if node.name in job.nodes]
-    state = "COMPLETING" if "COMPLETING" in node.flags else node.base
-    if not found and state in ("ALLOCATED", "MIXED", "COMPLETING"):
+    if state := unexplained_state(node, jobs):
         return [Workload(f"on {node.name}", "job", "(not listed)", Fate.WAIT, f"Slurm still has the node {state}")]
-    return found
+    return [_as_workload(job, requeue) for job in jobs if node.name in job.nodes]
+
+
+def unexplained_state(node: SlurmNode, jobs: Sequence[SlurmJob]) -> str | None:
+    """The state of a node that is busy with none of these jobs."""
+    state = "COMPLETING" if "COMPLETING" in node.flags else node.base
+    busy = state in ("ALLOCATED", "MIXED", "COMPLETING")
+    return state if busy and not any(node.name in job.nodes for job in jobs) else None
 
 
 def quoted(node: SlurmNode) -> str:
@@ -130,5 +136,7 @@ def _reason(holds: Sequence[Hold]) -> str:
 def _marks(reason: str) -> tuple[Mark, ...]:
     text = reason.removeprefix(PREFIX)
     if found := re.fullmatch(r"(.*) \[([\w.,-]+)\][^\[\]]*", text, re.DOTALL):
-        return tuple(Mark(name, found[1]) for name in found[2].split(",") if name)
+        names = found[2].split(",")
+        pairs = zip_longest(names, found[1].split("; ", len(names) - 1), fillvalue="")
+        return tuple(Mark(name, words) for name, words in pairs if name)
     return (Mark(MANUAL_HOLD, text),)
