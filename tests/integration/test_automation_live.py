@@ -1,0 +1,102 @@
+"""Automation, from a real agent's failing check to the real schedulers and back."""
+
+import pytest
+
+from tests.rigs.kubernetes import manifests
+from tests.rigs.site import evictions, holds_annotation, pod_names, wait_for_event
+from tests.rigs.waiting import eventually
+
+QUICK = {"confirm_after": "500ms", "probation": "1s"}
+
+
+def verdict(kubernetes, node):
+    return kubernetes.conditions(node).get("NodewardHealthy", {}).get("status")
+
+
+def test_observe_writes_nothing_unasked_and_cordon_holds_a_node_until_it_has_passed_probation(
+    cluster, slurm_commands, start_agent, start_controller
+):
+    kubernetes, slurm = cluster.kubernetes, cluster.slurm
+    agent = start_agent("n1")
+    controller = start_controller(automation=QUICK)
+    kubernetes.run_deployment("web", 1, "n1")
+    controller.node_shows("n1", health="ok")
+
+    agent.fail()
+    assert "would cordon n1" in eventually(lambda: controller.events("automation.observed"))[0]["message"]
+    controller.do("cordon", "n3")
+    wait_for_event(kubernetes, "n3", "NodewardCordoned")  # so the publisher has had its turn
+    slurm_commands.wait_for_calls()
+    assert [call for call in kubernetes.audit.writes() if "n1" in (call.name, *str(call.body).split("'"))] == []
+    assert slurm_commands.updates() == [("n3", "DRAIN")]
+
+    assert controller.cli("automation", "set-mode", "cordon", user="root").returncode == 0
+    eventually(lambda: kubernetes.cordoned("n1") and "DRAIN" in slurm.state("n1"))
+    assert slurm.reason("n1") == "nodeward: probe: broken [auto]"
+    assert holds_annotation(kubernetes, "n1")["holds"][0]["actor"] == "automation"
+    eventually(lambda: verdict(kubernetes, "n1") == "False")
+    conditions = kubernetes.conditions("n1")
+    assert (conditions["Ready"]["status"], verdict(kubernetes, "n2")) == ("True", None)
+    assert conditions["NodewardHealthy"]["message"] == "Failing: probe. See `nodeward explain n1`"
+
+    agent.mend()
+    eventually(lambda: not kubernetes.cordoned("n1") and "DRAIN" not in slurm.state("n1"))
+    eventually(lambda: verdict(kubernetes, "n1") == "True")
+    assert wait_for_event(kubernetes, "n1", "NodewardUncordoned")["note"].startswith("automation ")
+    assert evictions(kubernetes) == []
+    assert kubernetes.cordoned("n3")
+
+
+def test_an_automatic_drain_takes_emptydir_pods_blocks_on_unmanaged_ones_and_ends_with_the_fault(
+    cluster, start_agent, start_controller
+):
+    kubernetes, slurm = cluster.kubernetes, cluster.slurm
+    agent = start_agent("n1")
+    kubernetes.create(manifests.pod("bare", "n1"))
+    controller = start_controller(automation=QUICK | {"mode": "drain"})
+    kubernetes.run_deployment("train", 1, "n1", volumes=[{"name": "shm", "emptyDir": {}}])
+    job = slurm.run_job("n1")
+
+    agent.fail()
+    eventually(lambda: pod_names(kubernetes, "n1") == {"bare"})
+    (drain,) = controller.get("operations")["items"]
+    controller.operation_shows(drain, "pod default/bare", kind="drain", actor="automation", state="blocked")
+
+    agent.mend()
+    controller.wait_for(drain, "cancelled")
+    eventually(lambda: not kubernetes.cordoned("n1") and "DRAIN" not in slurm.state("n1"))
+    assert (evictions(kubernetes, "bare"), slurm.job_state(job)) == ([], "RUNNING")
+
+
+@pytest.mark.slow
+def test_a_silent_agent_is_a_fault_only_once_kubernetes_has_lost_the_node_too(
+    kubernetes, start_agent, start_controller
+):
+    agents = [start_agent(node) for node in ("n1", "n2")]
+    controller = start_controller(automation=QUICK | {"mode": "cordon", "max_held": 3})
+    for node in ("n1", "n2"):
+        controller.node_shows(node, health="ok")
+
+    for agent in agents:
+        agent.daemon.kill()
+    kubernetes.daemons["kubelet-n1"].kill()
+    eventually(lambda: kubernetes.cordoned("n1"), timeout=60)
+    assert holds_annotation(kubernetes, "n1")["holds"][0]["reason"].startswith("unreachable: its agent is silent")
+    controller.node_shows("n2", "its agent is silent", status="running", holds=[])
+
+
+@pytest.mark.slow
+def test_the_condition_can_be_asked_for_in_observe_mode_and_does_not_wait_behind_refused_events(
+    kubernetes, start_agent, start_controller
+):
+    agent = start_agent("n1")
+    controller = start_controller(kubernetes={"publish_condition": True})
+    kubernetes.api("DELETE", "/apis/rbac.authorization.k8s.io/v1/namespaces/default/rolebindings/nodeward")
+    for _ in range(5):
+        controller.do("cordon", "n2")
+        controller.do("uncordon", "n2")
+    eventually(lambda: "cannot publish to kubernetes" in controller.output())
+
+    agent.fail()
+    eventually(lambda: verdict(kubernetes, "n1") == "False")
+    assert not kubernetes.cordoned("n1")

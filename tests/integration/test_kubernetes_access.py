@@ -1,0 +1,64 @@
+"""Credentials that expire. The tokens are real ones of service accounts, and end when their account is deleted."""
+
+import json
+import sys
+
+import pytest
+
+from tests.rigs.waiting import eventually
+
+ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
+PLUGIN = """
+import json, pathlib, sys
+token = pathlib.Path(sys.argv[1]).read_text() or sys.exit("the login service is down")
+version = "client.authentication.k8s.io/v1"
+print(json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}}))
+"""
+
+
+def new_token(kubernetes, account):
+    kubernetes.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account}})
+    kubernetes.grant("nodeward", f"system:serviceaccount:default:{account}")
+    return kubernetes.api("POST", f"{ACCOUNTS}/{account}/token", {"spec": {}})["status"]["token"]
+
+
+def kubeconfig(kubernetes, token_file, kind):
+    plugin = {
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": sys.executable,
+        "args": ["-c", PLUGIN, str(token_file)],
+        "interactiveMode": "Never",
+    }
+    config = json.loads(kubernetes.nodeward_kubeconfig.read_text())
+    config["users"][0]["user"] = {"exec": plugin} if kind == "exec" else {"tokenFile": str(token_file)}
+    path = token_file.with_name("kubeconfig")
+    path.write_text(json.dumps(config))
+    return path
+
+
+@pytest.mark.parametrize("kind", ["exec", pytest.param("file", marks=pytest.mark.slow)])
+def test_a_token_that_has_ended_is_renewed(kubernetes, start_controller, tmp_path, kind):
+    token_file = tmp_path / "token"
+    token_file.write_text(old := new_token(kubernetes, "old"))
+    controller = start_controller(kubernetes={"kubeconfig": kubeconfig(kubernetes, token_file, kind)})
+
+    token_file.write_text(new_token(kubernetes, "new"))
+    kubernetes.api("DELETE", f"{ACCOUNTS}/old")
+    ask = (f"--token={old}", "get", "--raw=/api")
+    eventually(lambda: not kubernetes.kubectl(*ask, check=False))  # the server remembers a token for ten seconds
+
+    controller.do("cordon", "n1")
+    assert kubernetes.cordoned("n1")
+    assert kubernetes.audit.writes("system:serviceaccount:default:new")[0].name == "n1"
+    assert [event for event in controller.events("cluster.status") if "warning" in event["message"]] == []
+
+
+@pytest.mark.slow
+def test_a_plugin_that_fails_is_named_and_run_again(kubernetes, start_controller, tmp_path):
+    token_file = tmp_path / "token"
+    token_file.write_text("")
+    controller = start_controller(kubernetes={"kubeconfig": kubeconfig(kubernetes, token_file, "exec")}, ready=False)
+    controller.cluster_shows("the login service is down", status="warning")
+
+    token_file.write_text(kubernetes.tokens["nodeward"])
+    controller.wait_until_ready()
