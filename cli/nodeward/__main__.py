@@ -6,13 +6,15 @@ from typing import Annotated
 import typer
 
 from nodeward import output
-from nodeward.commands import automation, demo, explain, holding, looking, operations, policy
+from nodeward.commands import automation, demo, explain, holding, lifecycle, looking, operations, policy, provider, sunk
 from nodeward.exits import Exit, Stop
 from nodeward_common import __version__
 from nodeward_common.config import ConfigError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for group in (looking.app, explain.app, holding.app, holding.holds_app, operations.app):
+    app.add_typer(group)
+for group in (lifecycle.app, lifecycle.pool_app, lifecycle.cluster_app, provider.app, sunk.app):
     app.add_typer(group)
 for group in (automation.automation, automation.check, policy.app, demo.app):
     app.add_typer(group)

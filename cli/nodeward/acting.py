@@ -1,4 +1,4 @@
-"""What every command that acts on nodes does: confirm, send, and follow or preview."""
+"""What every command that changes something does: confirm, send, and follow or preview."""
 
 import sys
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from nodeward_common.durations import format_duration
 from nodeward_common.resources import Node, Operation, Preview, Workload
 from nodeward_common.text import count, one_line
 
-_ASK_ABOVE = 10
+ASK_ABOVE = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +54,8 @@ class Manner:
     timeout: float | None
     no_wait: bool
     as_json: bool
+    key: str | None = None
+    """The idempotency key."""
 
 
 def act(verb: str, target: Target, manner: Manner, **order: object) -> Operation | None:
@@ -62,17 +64,21 @@ def act(verb: str, target: Target, manner: Manner, **order: object) -> Operation
     names = target.names(client)
     where = path("clusters", client.cluster_name(target.cluster), verb)
     if manner.dry_run:
-        _show_preview(client.post(Preview, where, nodes=names, dry_run=True, **order), as_json=manner.as_json)
+        show_preview(client.post(Preview, where, nodes=names, dry_run=True, **order), as_json=manner.as_json)
         return None
-    if len(names) > _ASK_ABOVE and not manner.yes:
-        _confirm(f"{verb} {count(len(names), 'node')} ({one_line(hostlist.compress(names), 200)})")
-    operation = client.post(Operation, where, nodes=names, **order)
+    if len(names) > ASK_ABOVE:
+        confirm(f"{verb} {count(len(names), 'node')} ({one_line(hostlist.compress(names), 200)})", yes=manner.yes)
+    return submit(client, where, manner, nodes=names, **order)
+
+
+def submit(client: Client, where: str, manner: Manner, **order: object) -> Operation | None:
+    operation = client.post(Operation, where, manner.key, **order)
     if not manner.no_wait:
         return follow(client, operation, manner.timeout, as_json=manner.as_json)
     if manner.as_json:
         output.as_json(operation)
     else:
-        output.line(f"{verb} accepted; follow it with `nodeward op wait {operation.id}`")
+        output.line(f"{operation.kind} accepted; follow it with `nodeward op wait {operation.id}`")
     return None
 
 
@@ -87,17 +93,23 @@ def show_workloads(workloads: list[Workload]) -> None:
     output.table((), rows, indent=2)
 
 
-def _confirm(action: str) -> None:
+def confirm(action: str, *, yes: bool) -> None:
+    if yes:
+        return
     if not sys.stdin.isatty():
         raise Stop(Exit.REFUSED, f"to {action}, add --yes")
     if not typer.confirm(f"Really {action}?", err=True):
         raise Stop(Exit.REFUSED, "nothing was done")
 
 
-def _show_preview(preview: Preview, *, as_json: bool) -> None:
+def show_preview(preview: Preview, *, as_json: bool) -> None:
     if as_json:
         output.as_json(preview)
         return
+    for change in preview.changes:
+        output.line(change)
+    if not (preview.changes or preview.nodes):
+        output.line("nothing needs to change")
     for node in preview.nodes:
         output.line(f"{node.node}: {node.message}")
         show_workloads(node.workloads)

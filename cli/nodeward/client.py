@@ -55,11 +55,13 @@ class Client:
 
     def get(self, model: type[Resource], where: str, **query: object) -> Resource:
         given = {name: value for name, value in query.items() if value is not None}
-        return self._parse(model, self._request("GET", f"{where}?{urlencode(given, errors='replace')}", None))
+        return self._parse(model, self._request("GET", f"{where}?{urlencode(given, errors='replace')}", None, {}))
 
-    def post(self, model: type[Resource], where: str, **body: object) -> Resource:
+    def post(self, model: type[Resource], where: str, key: str | None = None, /, **body: object) -> Resource:
+        """A request that is sent again with the same `key` gets the operation that it began the first time."""
         given = {name: value for name, value in body.items() if value is not None}
-        return self._parse(model, self._request("POST", where, json.dumps(given).encode()))
+        headers = {"Idempotency-Key": quote(key, errors="replace")} if key else {}
+        return self._parse(model, self._request("POST", where, json.dumps(given).encode(), headers))
 
     def each(self, model: type[Resource], where: str, **query: object) -> Iterator[Resource]:
         """Every item of a list, page by page."""
@@ -79,13 +81,13 @@ class Client:
             case [only]:
                 return only
             case []:
-                raise Stop(Exit.BAD_INPUT, "the controller's config names no cluster")
+                raise Stop(Exit.BAD_INPUT, "there is no cluster yet")
             case several:
                 raise Stop(Exit.BAD_INPUT, f"there are several clusters ({some(several)}); choose one with --cluster")
 
-    def _request(self, method: str, where: str, body: bytes | None) -> bytes:
+    def _request(self, method: str, where: str, body: bytes | None, headers: Mapping[str, str]) -> bytes:
         for token in self._tokens():
-            status, reply = self._exchange(method, where, body, token)
+            status, reply = self._exchange(method, where, body, token, headers)
             if status != HTTPStatus.UNAUTHORIZED:
                 break
         if status < HTTPStatus.MULTIPLE_CHOICES:
@@ -106,10 +108,13 @@ class Client:
                 found.append(file.read_text().strip())
         return found or [""]
 
-    def _exchange(self, method: str, where: str, body: bytes | None, token: str) -> tuple[int, bytes]:
+    def _exchange(
+        self, method: str, where: str, body: bytes | None, token: str, more: Mapping[str, str]
+    ) -> tuple[int, bytes]:
         address = self._address
         kind = http.client.HTTPSConnection if address.scheme == "https" else http.client.HTTPConnection
-        headers = {"Authorization": f"Bearer {token}".encode(), "Content-Type": b"application/json"}
+        texts = {"Authorization": f"Bearer {token}", "Content-Type": "application/json", **more}
+        headers = {name: text.encode() for name, text in texts.items()}
         try:
             with contextlib.closing(kind(address.hostname or "", address.port, timeout=_TIMEOUT)) as connection:
                 connection.request(method, f"{address.path.rstrip('/')}/api/v1{where}", body, headers)

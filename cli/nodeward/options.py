@@ -22,7 +22,7 @@ Labels = Annotated[str | None, Option("-l", "--selector", metavar="LABELS", help
 Reason = Annotated[str, Option("--reason", metavar="TEXT", help="Why, for whoever looks next.")]
 HoldName = Annotated[str | None, Option("--hold", metavar="NAME", help="The hold, if not `manual`.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show what would happen, and change nothing.")]
-Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before acting on over 10 nodes.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before a deletion, or an action on over 10 nodes.")]
 NoWait = Annotated[bool, Option("--no-wait", help="Exit once the request is accepted.")]
 Timeout = Annotated[
     float | None, Option("--timeout", parser=seconds, metavar="30s", help="Stop waiting then. The work goes on.")

@@ -13,9 +13,9 @@ from nodeward_common.text import one_line
 
 _STYLES = {
     "green": ("running", "ok", "succeeded", "evict"),
-    "yellow": ("cordoned", "warning", "warn", "blocked", "cancelled"),
-    "red": ("not_ready", "fail", "failed"),
-    "magenta": ("unknown", "provisioning"),
+    "yellow": ("cordoned", "warning", "warn", "blocked", "cancelled", "orphan"),
+    "red": ("not_ready", "fail", "failed", "delete_failed"),
+    "magenta": ("unknown", "pending", "provisioning", "deploying", "scaling", "deleting"),
     "dim": ("skipped", "stay"),
 }
 _STYLE_OF = {word: style for style, words in _STYLES.items() for word in words}

@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 
 from nodeward_common.durations import parse_duration
 
+CLUSTER_PLACEHOLDER = "{cluster}"
 NAME_PATTERN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,252}")
 
 
@@ -44,6 +45,8 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 
 
 def _readable(path: Path) -> Path:
+    if CLUSTER_PLACEHOLDER in str(path):  # it will exist only once that cluster is built
+        return path
     try:
         path.open("rb").close()
     except OSError as error:

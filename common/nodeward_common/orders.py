@@ -1,8 +1,9 @@
 """What the HTTP API accepts. Unknown fields are errors here: a misspelt option must not be a silent default."""
 
-from typing import Annotated, Literal
+from collections import Counter
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from nodeward_common.config import Duration, Section
 from nodeward_common.resources import Mode
@@ -18,6 +19,9 @@ def _encodable(text: str) -> str:
 
 Reason = Annotated[str, Field(max_length=1000), AfterValidator(_encodable)]
 HoldName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
+Label = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,26}[a-z0-9])?$")]
+"""Two of them and a number make a host name."""
+Count = Annotated[int, Field(strict=True, ge=0, le=100_000)]
 Lifetime = Annotated[Duration, Field(gt=0, le=366 * 86400)]
 
 
@@ -25,13 +29,18 @@ class Order(Section):
     reason: Reason = ""
 
 
-class NodeOrder(Order):
+class Change(Order):
+    """An order that begins an operation."""
+
+    dry_run: bool = False
+
+
+class NodeOrder(Change):
     """Unless the path names the node, `nodes`, `pool` and `selector` choose, and all that are given must match."""
 
     nodes: list[str] | None = None
     pool: str | None = None
     selector: SelectorText | None = None
-    dry_run: bool = False
 
 
 class Cordon(NodeOrder):
@@ -73,3 +82,68 @@ class MuteCheck(Order):
 
 class SetMode(Order):
     mode: Mode | Literal["config"]
+
+
+class PoolSpec(Section):
+    name: Label
+    instance_type: Annotated[str, Field(pattern=r"^\w[\w.:/+-]{0,127}$")]
+    count: Count
+    control_plane: bool = False
+    """Its machines are made first, and destroyed last."""
+    min_count: Count = 0
+    max_count: Count | None = None
+    schedulers: tuple[Literal["kubernetes", "slurm"], ...] | None = None
+    """Those that its nodes must join. By default all of the cluster's, or none for a control plane."""
+
+    def outside_limits(self, count: int) -> str | None:
+        if count < self.min_count:
+            return f"a count of {count} is below the min_count of pool {self.name}, {self.min_count}"
+        if self.max_count is not None and count > self.max_count:
+            return f"a count of {count} is above the max_count of pool {self.name}, {self.max_count}"
+        return None
+
+
+class WantedPool(PoolSpec):
+    """A stored pool can be outside its limits, after a failure. One that is asked for cannot."""
+
+    @model_validator(mode="after")
+    def _is_within_limits(self) -> Self:
+        if problem := self.outside_limits(self.count):
+            raise ValueError(problem)
+        return self
+
+    def spec(self) -> PoolSpec:
+        return PoolSpec(**self.model_dump(include=set(PoolSpec.model_fields)))
+
+
+class ClusterDocument(Section):
+    """It can name a provider, but never a command or a path: those are only in the controller's config."""
+
+    name: Label
+    provider: Annotated[str, Field(min_length=1, max_length=253)]
+    pools: Annotated[tuple[WantedPool, ...], Field(min_length=1, max_length=200)]
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        name, uses = Counter(pool.name for pool in self.pools).most_common(1)[0]
+        if uses > 1:
+            raise ValueError(f"pools: two are named {name}")
+        return self
+
+
+class Apply(Change):
+    document: ClusterDocument
+    allow_deletion: bool = False
+    """Delete the pools that the document no longer has."""
+
+
+class AddPool(Change, WantedPool):
+    pass
+
+
+class Scale(Change):
+    count: Count
+
+
+class DeleteCluster(Change):
+    destroy_workloads: bool = False

@@ -96,6 +96,11 @@ class Cluster(Record):
     billable: int
     schedulers: list[str]
     automation_mode: Mode
+    provider: str | None
+    adopted: bool
+    orphans: list[str]
+    """Machines that the provider lists and nobody asked for. They bill."""
+    sunk_mode: str | None
 
 
 class Pool(Record):
@@ -105,6 +110,21 @@ class Pool(Record):
     node_count: int
     actual_node_count: int
     counts: dict[NodeStatus, int]
+    managed_by: Literal["nodeward", "sunk", "helm"] | None
+    """Who owns the count."""
+    instance_type: str | None
+    control_plane: bool
+    min_count: int | None
+    max_count: int | None
+
+
+class Usage(Record):
+    pool: str
+    status: NodeStatus | Literal["orphan"]
+    billable: int
+    """Nodes now."""
+    node_hours: float
+    """Since the controller first knew the cluster."""
 
 
 class Hold(Record):
@@ -165,6 +185,8 @@ class Node(Record):
     next_step: str | None
     checks: list[Check]
     """In lists, without their findings."""
+    machine_id: str | None
+    """The provider's, for a machine that we had it make."""
     gpu_count: int
     gpus: list[Gpu]
     """Empty in lists."""
@@ -195,6 +217,7 @@ class Operation(Record):
     message: str
     progress: Progress
     cluster: str
+    pool: str | None
     nodes: list[str]
     parent: str | None
     actor: str
@@ -217,6 +240,9 @@ class Preview(Record):
 
     kind: str
     nodes: list[NodePreview]
+    changes: list[str] = []
+    """To the cluster and its pools."""
+    deletes_pools: list[str] = []
 
 
 class Event(Record):

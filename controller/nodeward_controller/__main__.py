@@ -24,7 +24,8 @@ def main() -> int:
     set_up_logging()
     try:
         config = load_config(arguments.config, ControllerConfig)
-        asyncio.run(until_signalled(run_controller(config, Notifier().keep_alive)))
+        notifier = Notifier()
+        asyncio.run(until_signalled(run_controller(config, lambda estate: notifier.keep_alive(estate.status_line))))
     except (ConfigError, StoreError) as error:
         print(error, file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1

@@ -1,17 +1,20 @@
 """The controller's config file."""
 
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
 from nodeward_common import hostlist
-from nodeward_common.config import Name, ReadableFile, Section
+from nodeward_common.config import CLUSTER_PLACEHOLDER, Duration, Name, ReadableFile, Section
 from nodeward_common.link import BrokerConfig
 from nodeward_common.local import DEFAULT_PORT, state_folder
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER
 from nodeward_controller.model.rules import Rules
+from nodeward_controller.providers.command import ExecConfig
+from nodeward_controller.providers.inventory import InventoryConfig
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
+from nodeward_controller.schedulers.kubernetes.sunk import SunkConfig
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
 
 _SQLITE = "sqlite:///"
@@ -61,16 +64,27 @@ class PoolConfig(Section):
     nodes: Annotated[str, AfterValidator(_hostlist)]
 
 
-class ClusterConfig(Section):
+class _ClusterTables(Section):
     kubernetes: KubernetesConfig | None = None
     slurm: SlurmConfig | None = None
-    pools: dict[Name, PoolConfig] = {}
     automation: Rules = Rules()
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
+    def _has_kubernetes_for_pods(self) -> Self:
         if self.slurm and self.slurm.pods and not self.kubernetes:
             raise ValueError("slurm.pods needs a kubernetes table beside it")
+        return self
+
+
+class ClusterConfig(_ClusterTables):
+    pools: dict[Name, PoolConfig] = {}
+    provider: str | None = None
+    sunk: SunkConfig = SunkConfig()
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if "sunk" in self.model_fields_set and not self.kubernetes:
+            raise ValueError("sunk needs a kubernetes table beside it")
         self.pool_of_each_node()
         return self
 
@@ -83,6 +97,46 @@ class ClusterConfig(Section):
         return pools
 
 
+class _ProviderTables(_ClusterTables):
+    """What every kind of provider has. Its tables are those of the clusters that it builds."""
+
+    create_deadline: Annotated[Duration, Field(gt=0)] = 2700.0
+    blocked_drain_deadline: Annotated[Duration, Field(gt=0)] = 600.0
+    poll_interval: Annotated[Duration, Field(ge=0.1)] = 10.0
+
+    def cluster(self, name: str) -> ClusterConfig:
+        kubernetes, slurm = _filled_in(self.kubernetes, name), _filled_in(self.slurm, name)
+        return ClusterConfig.model_construct(kubernetes=kubernetes, slurm=slurm, automation=self.automation)
+
+
+def _filled_in(value: Any, cluster: str) -> Any:
+    if isinstance(value, Section):
+        return value.model_copy(update={key: _filled_in(each, cluster) for key, each in value})
+    if isinstance(value, str | Path):
+        return type(value)(str(value).replace(CLUSTER_PLACEHOLDER, cluster))
+    return value
+
+
+class ExecProviderConfig(ExecConfig, _ProviderTables):
+    pass
+
+
+class InventoryProviderConfig(InventoryConfig, _ProviderTables):
+    pass
+
+
+ProviderConfig = ExecProviderConfig | InventoryProviderConfig
+
+
+def _provider(table: object, info: ValidationInfo) -> ProviderConfig:
+    kind = table.get("kind") if isinstance(table, dict) else None
+    if kind not in ("exec", "inventory"):
+        raise ValueError(f'kind must be "exec" or "inventory", not {kind!r}')
+    return (ExecProviderConfig if kind == "exec" else InventoryProviderConfig).model_validate(
+        table, context=info.context
+    )
+
+
 class ControllerConfig(Section):
     listen: Annotated[Address, PlainValidator(parse_address)] = Address("127.0.0.1", DEFAULT_PORT)
     database: Annotated[Path, PlainValidator(_database)] = Field(default_factory=lambda: state_folder() / "state.db")
@@ -90,3 +144,11 @@ class ControllerConfig(Section):
     embedded_broker_port: Annotated[int, Field(gt=0, lt=2**16)] = 1883
     tokens: list[TokenConfig] = []
     clusters: dict[Name, ClusterConfig] = {}
+    providers: dict[Name, Annotated[ProviderConfig, PlainValidator(_provider)]] = {}
+
+    @model_validator(mode="after")
+    def _providers_exist(self) -> Self:
+        for name, cluster in self.clusters.items():
+            if cluster.provider is not None and cluster.provider not in self.providers:
+                raise ValueError(f"clusters.{name}.provider: there is no table [providers.{cluster.provider}]")
+        return self

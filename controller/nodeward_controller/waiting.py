@@ -1,11 +1,12 @@
-"""Two ways for tasks to wait for each other."""
+"""Ways for tasks to wait for each other."""
 
 import asyncio
 import contextlib
-from collections.abc import Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item", bound=Hashable)
+Result = TypeVar("Result")
 
 
 async def wait(event: asyncio.Event, timeout: float | None) -> None:
@@ -34,3 +35,23 @@ class Backlog(Generic[Item]):
         items, self._items = list(self._items), {}
         self._filled.clear()
         return items
+
+
+class SharedRead(Generic[Result]):
+    """One read at a time. Each caller gets a read that began after its call; those that wait together share it."""
+
+    def __init__(self, read: Callable[[], Awaitable[Result]]) -> None:
+        self._read = read
+        self._turn = asyncio.Lock()
+        self._next: asyncio.Task[Result] | None = None
+
+    async def __call__(self) -> Result:
+        if self._next is None:
+            self._next = asyncio.create_task(self._take_turn())
+            self._next.add_done_callback(lambda task: task.cancelled() or task.exception())  # its callers may be gone
+        return await asyncio.shield(self._next)
+
+    async def _take_turn(self) -> Result:
+        async with self._turn:
+            self._next = None
+            return await self._read()

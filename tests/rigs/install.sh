@@ -8,9 +8,10 @@ kubernetes=1.34
 packages=(
     gcc libc6-dev iproute2 libfaketime libseccomp2 openssl util-linux systemd prometheus-node-exporter
     munge slurm-client slurmctld slurmd slurmrestd slurm-wlm-jwt-plugin
+    ansible-core chromium fonts-dejavu-core
 )
 # These are only unpacked, so that they cannot replace or disturb the machine's own container runtime.
-unpacked=(busybox-static containerd runc)
+unpacked=(busybox-static containerd runc nats-server prometheus)
 
 fail() {
     echo "tests/rigs/install.sh: $*" >&2
@@ -79,3 +80,4 @@ install_packages
 unpack_packages
 conda mqtt sbin/mosquitto mosquitto
 conda env bin/kubelet kubernetes-{server,node,client}=$kubernetes etcd
+conda postgres bin/postgres postgresql

@@ -12,7 +12,7 @@ import pytest
 TOOLS = Path(os.environ.get("NODEWARD_TOOLS") or Path(tempfile.gettempdir(), "nodeward-tools"))
 """Where install.sh puts the programs that it does not install system-wide."""
 
-_FOLDERS = ("env/bin", "mqtt/sbin", "mqtt/bin", "deb/usr/bin", "deb/usr/sbin", "deb/bin")
+_FOLDERS = ("env/bin", "mqtt/sbin", "mqtt/bin", "deb/usr/bin", "deb/usr/sbin", "deb/bin", "postgres/bin")
 # Anyone can make that folder first, and root must not run what they put there.
 _TRUSTED = not TOOLS.exists() or TOOLS.stat().st_uid in (0, os.geteuid())
 SEARCH_PATH = os.pathsep.join(

@@ -100,7 +100,7 @@ class _Scheduler(SimulatedScheduler):
 
     def unlist(self, node: str) -> None:
         self._unlisted[node] = self._nodes.pop(node)
-        self._observer.changed(self.name, node, None)
+        self._tell(node)
 
     def relist(self, node: str) -> None:
         """As a fresh registration, with none of our marks."""
@@ -130,11 +130,15 @@ class _Store:
     def note_sighting(self, cluster, node, sighting, report) -> None:
         self.saved.sightings[cluster, node] = (sighting, report)
 
+    def note_meter(self, cluster, meter) -> None:
+        pass
+
     async def cluster(self, name: str) -> SavedCluster:
         return SavedCluster(
             intent=_reloaded(self.saved.cluster_intents.get(name, ClusterIntent())),
             node_intents={node: _reloaded(intent) for (_, node), intent in self.saved.node_intents.items()},
             sightings={node: (_reloaded(seen), report) for (_, node), (seen, report) in self.saved.sightings.items()},
+            meter=None,
         )
 
     async def operations_under_way(self, cluster: str):

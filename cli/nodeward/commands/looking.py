@@ -33,7 +33,7 @@ def status(cluster: ClusterName = None, as_json: Json = False) -> None:
         output.as_json(Page(items=clusters))
         return
     if not clusters:
-        output.note("the controller's config names no cluster")
+        output.note("there is no cluster yet; name one in the controller's config, or run `nodeward apply`")
     for number, each in enumerate(clusters):
         if number:
             output.line()
@@ -108,7 +108,7 @@ def wait(
     client = Client()
     latest = poll(
         lambda _patience: client.get(Cluster, path("clusters", client.cluster_name(cluster))),
-        lambda found: None if found.ready else f"not ready: {found.status_message}",
+        lambda found: None if found.ready else f"not ready: {'; '.join(found.ready_blockers)}",
         timeout,
         quiet=as_json,
     )
@@ -117,7 +117,7 @@ def wait(
     elif latest.ready:
         output.line(f"{latest.name} is ready")
     if not latest.ready:
-        raise Stop(Exit.STILL_RUNNING, f"{latest.name} is still not ready: {latest.status_message}")
+        raise Stop(Exit.STILL_RUNNING, f"{latest.name} is still not ready: {'; '.join(latest.ready_blockers)}")
 
 
 def _show_cluster(cluster: Cluster, pools: Iterable[Pool]) -> None:
@@ -126,14 +126,20 @@ def _show_cluster(cluster: Cluster, pools: Iterable[Pool]) -> None:
         output.line(f"  - {blocker}")
     schedulers = " and ".join(cluster.schedulers) or "none"
     billable = count(cluster.billable, "billable node")
-    output.line(f"  {billable}; scheduler: {schedulers}; automation: {cluster.automation_mode}")
+    facts = {"scheduler": schedulers, "automation": cluster.automation_mode}
+    facts |= {name: value for name, value in (("provider", cluster.provider), ("SUNK", cluster.sunk_mode)) if value}
+    output.line(f"  {billable}; ", "; ".join(f"{name}: {value}" for name, value in facts.items()))
     output.line()
     shown = _statuses_to_show(cluster.counts)
     rows: list[list[output.Cell]] = [
-        [pool.name, output.state(pool.status), pool.actual_node_count, *(pool.counts[each] for each in shown)]
+        [pool.name, output.state(pool.status), _size(pool), *(pool.counts[each] for each in shown), pool.status_message]
         for pool in pools
     ]
-    output.table(["POOL", "STATUS", "NODES", *(each.upper() for each in shown)], rows, indent=2)
+    output.table(["POOL", "STATUS", "NODES", *(each.upper() for each in shown), "MESSAGE"], rows, indent=2)
+
+
+def _size(pool: Pool) -> str:
+    return str(pool.actual_node_count) + ("" if pool.actual_node_count == pool.node_count else f" of {pool.node_count}")
 
 
 def _statuses_to_show(counts: Mapping[NodeStatus, int]) -> list[NodeStatus]:

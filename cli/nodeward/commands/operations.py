@@ -39,7 +39,7 @@ def list_operations(
         (
             each.id,
             each.kind,
-            one_line(hostlist.compress(each.nodes), 40),
+            one_line(_subject(each), 40),
             output.state(each.state),
             each.actor,
             output.when(each.created_at),
@@ -47,7 +47,7 @@ def list_operations(
         )
         for each in found
     )
-    output.table(["ID", "KIND", "NODES", "STATE", "ACTOR", "STARTED", "MESSAGE"], rows)
+    output.table(["ID", "KIND", "ON", "STATE", "ACTOR", "STARTED", "MESSAGE"], rows)
 
 
 @app.command()
@@ -57,7 +57,7 @@ def show(operation_id: Id, _cluster: AnyCluster = None, as_json: Json = False) -
     if as_json:
         output.as_json(operation)
         return
-    subject = f"{operation.kind} of {hostlist.compress(operation.nodes)} by {operation.actor}: "
+    subject = f"{operation.kind} of {_subject(operation)} by {operation.actor}: "
     output.line(subject, output.state(operation.state), f": {operation.message}")
     show_workloads(operation.waiting_for)
 
@@ -71,9 +71,15 @@ def wait(operation_id: Id, timeout: Timeout = None, _cluster: AnyCluster = None,
 
 @app.command()
 def cancel(operation_id: Id, reason: Reason = "", _cluster: AnyCluster = None, as_json: Json = False) -> None:
-    """Stop an operation. Its holds stay."""
+    """Stop an operation. A drain's hold stays; a change to a pool undoes what it has not finished."""
     operation = Client().post(Operation, path("operations", operation_id, "cancel"), reason=reason)
     if as_json:
         output.as_json(operation)
     else:
         output.line(f"{operation.kind} {operation.id}: {operation.message}")
+
+
+def _subject(operation: Operation) -> str:
+    if operation.nodes:
+        return hostlist.compress(operation.nodes)
+    return f"pool {operation.pool}" if operation.pool else f"cluster {operation.cluster}"

@@ -3,13 +3,13 @@
 import dataclasses
 import json
 import signal
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from nodeward import output
+from nodeward.acting import confirm
 from nodeward.exits import Exit, Stop
 from nodeward.options import Json, seconds
 
@@ -42,9 +42,7 @@ def check(
         raise Stop(Exit.BAD_INPUT, "--timeout must be above zero")
     config = ExecConfig(kind="exec", command=command, timeout=timeout or ExecConfig.model_fields["timeout"].default)
     trial = Trial(ExecProvider(config), instance_type, patience=config.timeout)
-    question = f"Create and destroy a real machine of type {instance_type}?"
-    if not (yes or (sys.stdin.isatty() and typer.confirm(question, err=True))):
-        raise Stop(Exit.REFUSED, "nothing was done; the check creates a real machine, so confirm it or add --yes")
+    confirm(f"create and destroy a real machine of type {instance_type}", yes=yes)
     output.note(f"checking with the machine {trial.node}, in the cluster {trial.cluster}")
 
     findings: list[Finding] = []

@@ -33,19 +33,27 @@ class SimulatedScheduler:
     name = "simulated"
     writes_blind = False
     drains_first = False
-    _observer: Observer
 
     def __init__(self, listings: Mapping[str, Listing]) -> None:
-        self._nodes = {name: _Node(listing) for name, listing in listings.items()}
+        self.answering = asyncio.Event()
+        self.answering.set()
+        self._observer: Observer | None = None
+        self._nodes: dict[str, _Node] = {}
         self._numbers = itertools.count(1)
-        for node in self._nodes.values():
-            self._start_pods(node)
+        for name, listing in listings.items():
+            self.add(name, listing)
+
+    def add(self, node: str, listing: Listing) -> None:
+        self._nodes[node] = _Node(listing)
+        self._start_pods(self._nodes[node])
+        self._tell(node)
 
     def set_ready(self, node: str, *, ready: bool) -> None:
         problem = None if ready else "the simulated scheduler has it NotReady"
         self._show(node, replace(self._nodes[node].listing, problem=problem, down=not ready))
 
     async def observe(self, observer: Observer) -> NoReturn:
+        await self.answering.wait()
         self._observer = observer
         observer.listed(self.name, {name: node.listing for name, node in self._nodes.items()})
         while True:
@@ -88,9 +96,20 @@ class SimulatedScheduler:
 
         return Write("evicted", f"evicted {workload}", perform)
 
+    def removal(self, node: str) -> Write:
+        async def perform() -> None:
+            self._nodes.pop(node, None)
+            self._tell(node)
+
+        return Write("removed", f"removed {node} from the simulated scheduler", perform)
+
     def _show(self, node: str, listing: Listing) -> None:
         self._nodes[node].listing = listing
-        self._observer.changed(self.name, node, listing)
+        self._tell(node)
+
+    def _tell(self, node: str) -> None:
+        if self._observer:
+            self._observer.changed(self.name, node, self._nodes[node].listing if node in self._nodes else None)
 
     def _start_pods(self, node: _Node) -> None:
         names = (f"demo/train-{number}" for number in self._numbers)

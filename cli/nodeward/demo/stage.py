@@ -2,30 +2,34 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
+import re
 import socket
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 from nodeward.demo import control
 from nodeward.demo.faults import FaultKind, failure
-from nodeward.demo.machines import SimulatedMachine
-from nodeward.demo.scheduler import SimulatedScheduler
+from nodeward.demo.provider import SimulatedProvider
 from nodeward_agent.agent import run_agent
 from nodeward_agent.config import AgentConfig
 from nodeward_common import hostlist
 from nodeward_common.link import BrokerConfig
 from nodeward_common.local import DEFAULT_PORT
 from nodeward_common.logs import set_up_logging
+from nodeward_common.orders import AddPool
 from nodeward_common.service import until_signalled
 from nodeward_controller.config import ControllerConfig
 from nodeward_controller.daemon import run_controller
 from nodeward_controller.ingest.embedded_broker import embedded_broker
 from nodeward_controller.model.observations import Listing
+from nodeward_controller.operations.estate import Estate
+from nodeward_controller.operations.lifecycle.commands import Reshaper
+from nodeward_controller.operations.steward import Steward
 
 _CLUSTER = "demo"
-_POOLS = {"h100": ("gpu[01-16]", 8), "cpu": ("cpu[01-08]", 0)}
+_POOLS = (AddPool(name="h100", instance_type="gd-8xh100", count=16), AddPool(name="cpu", instance_type="cpu", count=8))
 _HEARTBEAT = 2.0
 _AUTOMATION = {"mode": "drain", "confirm_after": "5s", "probation": "15s", "max_new": 8, "max_held": "25%"}
 
@@ -33,7 +37,7 @@ _WELCOME = """\
 The Nodeward demo is running on {url}. Ctrl-C ends it, and it keeps no data.
 
   Real       the controller, the MQTT broker and protocol, and an agent that checks this machine ({host})
-  Simulated  the machines gpu[01-16] and cpu[01-08], and the scheduler with its pods: nothing real is cordoned
+  Simulated  the machines gpu[01-16] and cpu[01-08], their provider (`simulated`), and the scheduler with its pods
   Sped up    heartbeats every 2s; automation drains after 5s of failure, and probation is 15s
 
 Try, in another terminal:
@@ -45,6 +49,7 @@ Try, in another terminal:
   nodeward demo fault gpu07 xid{port}      # or heat, kubelet, power
   nodeward explain gpu07
   nodeward demo heal gpu07{port}
+  nodeward pool scale h100 --to 18
   nodeward events
 """
 
@@ -65,33 +70,37 @@ async def _run(port: int, folder: Path) -> None:
                 "clusters": {_CLUSTER: {"automation": _AUTOMATION}},
             }
         )
-        stage = _Stage(port, folder, broker)
-        await run_controller(config, stage.run, simulated={_CLUSTER: [stage.scheduler]})
+        provider = SimulatedProvider(broker, _HEARTBEAT)
+        await run_controller(config, _Stage(port, folder, broker, provider).run, provider)
 
 
 class _Stage:
-    def __init__(self, port: int, folder: Path, broker: BrokerConfig) -> None:
+    def __init__(self, port: int, folder: Path, broker: BrokerConfig, provider: SimulatedProvider) -> None:
         self._port = port
+        self._provider = provider
         self._agent = AgentConfig(cluster=_CLUSTER, state_dir=folder / "agent", broker=broker, heartbeat=_HEARTBEAT)
-        self._machines: dict[str, SimulatedMachine] = {}
-        listings = {}
-        for pool, (names, gpus) in _POOLS.items():
-            for number, name in enumerate(hostlist.expand(names)):
-                self._machines[name] = SimulatedMachine(_CLUSTER, name, gpus, broker, _HEARTBEAT)
-                listings[name] = Listing(pool=pool, gpus=gpus, labels={"rack": f"{pool}-{number // 4 + 1}"})
-        if self._agent.node in self._machines:
+        if re.fullmatch(r"[cg]pu\d\d", self._agent.node):
             self._agent = self._agent.model_copy(update={"node": f"{self._agent.node}-real"})
-        self.scheduler = SimulatedScheduler(listings | {self._agent.node: Listing(pool="cpu")})
+        self._scheduler = provider.scheduler(_CLUSTER)
+        self._scheduler.add(self._agent.node, Listing(pool="local"))
+        self._scheduler.answering.clear()  # so that the cluster is not ready before it has its pools
 
-    async def run(self, _status: Callable[[], str]) -> None:
+    async def run(self, estate: Estate) -> None:
         server = await asyncio.start_unix_server(self._serve, control.address(self._port))
         async with server, asyncio.TaskGroup() as tasks:
             tasks.create_task(run_agent(self._agent))
-            for machine in self._machines.values():
-                tasks.create_task(machine.run())
+            tasks.create_task(self._provider.run())
+            await self._add_pools(estate.stewards[_CLUSTER])
             url, usual = f"http://127.0.0.1:{self._port}", self._port == DEFAULT_PORT
             export, port = ("", "") if usual else (f"\n  export NODEWARD_URL={url}", f" --port {self._port}")
             print(_WELCOME.format(url=url, host=self._agent.node, export=export, port=port), flush=True)
+
+    async def _add_pools(self, steward: Steward) -> None:
+        for order in _POOLS:
+            await steward.reshape(functools.partial(Reshaper.add_pool, order=order), order, "demo")
+        self._scheduler.answering.set()
+        for operation_id in list(steward.cluster.operations):
+            await steward.engine.wait_for_end(operation_id, timeout=30)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(ValueError):
@@ -100,15 +109,16 @@ class _Stage:
 
     def _inject(self, injection: control.Injection) -> control.Reply:
         name, kind = injection.node, injection.fault
-        if (machine := self._machines.get(name)) is None:
-            return control.Reply(done=False, message=f"{name} is not one of {hostlist.compress(self._machines)}")
+        machines = self._provider.simulated(_CLUSTER)
+        if (machine := machines.get(name)) is None:
+            return control.Reply(done=False, message=f"{name} is not one of {hostlist.compress(machines)}")
         if kind in (FaultKind.XID, FaultKind.HEAT) and not machine.gpus:
             return control.Reply(done=False, message=f"{name} has no GPU; try the fault kubelet or power")
         if kind and (result := failure(kind)):
             machine.fail(result)
         else:
             machine.power(on=kind is None)
-            self.scheduler.set_ready(name, ready=kind is None)
+            self._scheduler.set_ready(name, ready=kind is None)
         what = f"now has the fault {kind}" if kind else "is mended and rebooted"
         return control.Reply(done=True, message=f"{name} {what}; see `nodeward explain {name}`")
 

@@ -10,21 +10,23 @@ from typing import NoReturn
 
 from pydantic import JsonValue
 
-from nodeward_common.resources import AgentState, Mode
+from nodeward_common.resources import AgentState, ClusterStatus, Mode
 from nodeward_common.text import one_line
 from nodeward_controller.clock import Clock
 from nodeward_controller.model import nodes, selection, sightings
-from nodeward_controller.model.clusters import ClusterVerdict, Tally, judge_cluster
+from nodeward_controller.model.clusters import ClusterVerdict, judge_cluster
 from nodeward_controller.model.events import Event
-from nodeward_controller.model.intent import CONTROLLER, ClusterIntent, NodeIntent
+from nodeward_controller.model.intent import CONTROLLER, ClusterIntent, NodeIntent, Stage
 from nodeward_controller.model.news import news
-from nodeward_controller.model.nodes import Node, Surroundings
-from nodeward_controller.model.observations import FeedState, Listing
+from nodeward_controller.model.nodes import Node, Succession, Surroundings
+from nodeward_controller.model.observations import FeedState, Listing, is_another_machine
 from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.pools import Tally, judge_pools
 from nodeward_controller.model.presence import Presence
 from nodeward_controller.model.rules import Rules
+from nodeward_controller.model.sunk import SunkCluster
 from nodeward_controller.schedulers.base import Scheduler
-from nodeward_controller.store.store import Store
+from nodeward_controller.store.store import SavedCluster, Store
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,8 @@ class Cluster:
         self.operations: dict[str, Operation] = {}
         """Those under way, and all their children."""
         self.waiting_for_budget: set[str] = set()
+        self.sunk: SunkCluster | None = None
+        """The resource that owns the pools, in SUNK's Self-Service mode."""
         self.ever_read: set[str] = set()
         """The schedulers that have given a complete list since the controller started."""
         self.around = Surroundings(
@@ -62,9 +66,9 @@ class Cluster:
         self._store = store
         self._retired: dict[str, Node] = {}
         self._agenda: list[tuple[float, str]] = []
-        self._broker_problem: str | None = "the broker is not connected yet"
+        self._troubles = {"broker": "the broker is not connected yet"}
 
-    async def restore(self) -> None:
+    async def restore(self) -> SavedCluster:
         saved, now = await self._store.cluster(self.name), self.clock.now()
         self.set_intent(saved.intent)
         self.operations = {each.id: each for each in await self._store.operations_under_way(self.name)}
@@ -73,10 +77,12 @@ class Cluster:
             seen = saved.sightings.get(name)
             node = sightings.restore(name, intent, *seen, now) if seen else Node(name, intent)
             node.listings = {key: listing for key, listing in node.listings.items() if key in self.around.schedulers}
+            node.retired &= not intent.owned  # a sighting is stored a moment after the intent that outdates it
             if node.retired:
                 self._retired[name] = node
             else:
                 self._admit(node)
+        return saved
 
     async def run(self) -> NoReturn:
         """Look again at each node when time alone may have changed its verdict, and announce the cluster's status."""
@@ -89,9 +95,10 @@ class Cluster:
                     node.look_at = math.inf
                     self.refresh(node)
             verdict = self.verdict()
-            still_starting = announced is None and verdict.warnings and now - began < _START_UP
-            if set(verdict.warnings) != announced and not still_starting:
-                announced = set(verdict.warnings)
+            degraded = verdict.status is ClusterStatus.WARNING
+            gist = (verdict.status, set(verdict.warnings) if degraded else None)
+            if gist != announced and not (degraded and announced is None and now - began < _START_UP):
+                announced = gist
                 self.record("cluster.status", f"cluster {self.name} is {verdict.status}: {verdict.message}")
             await asyncio.sleep(_TICK)
 
@@ -101,13 +108,27 @@ class Cluster:
         return self.intent.mode if self.schedulers else Mode.OBSERVE
 
     def verdict(self) -> ClusterVerdict:
+        under_way = [each for each in self.operations.values() if each.reshapes and not each.state.finished]
         return judge_cluster(
-            broker_problem=self._broker_problem,
+            intent=self.intent,
+            under_way=under_way,
+            pools=judge_pools(self.intent, self.pools, under_way, self.sunk),
             schedulers=self.around.schedulers,
-            tripped=self.intent.tripped,
+            troubles=self._troubles,
             waiting=self.waiting_for_budget,
-            pools=self.pools,
+            sunk=self.sunk,
         )
+
+    def set_trouble(self, source: str, trouble: str | None) -> None:
+        """A warning, for as long as it stands."""
+        if trouble:
+            self._troubles[source] = one_line(trouble, 500)
+        else:
+            self._troubles.pop(source, None)
+
+    def record_of(self, name: str) -> Node:
+        """Of a retired node too, and a blank one for a new name."""
+        return self.nodes.get(name) or self._retired.get(name) or Node(name)
 
     def node(self, name: str) -> Node:
         if name not in self.nodes:
@@ -136,9 +157,18 @@ class Cluster:
             self._change_surroundings(replace(self.around, muted=intent.mutes.keys()))
 
     def set_node_intent(self, name: str, intent: NodeIntent) -> None:
-        node = self.nodes.get(name) or self._retired[name]
-        node.intent = intent
-        self.refresh(node)
+        node = self.record_of(name)
+        before, node.intent = node.intent, intent
+        if intent.stage is Stage.REQUESTED and not before.owned:
+            node.identity = {}  # whichever machine comes is the one that we asked for
+        if intent.stage is Stage.GONE and before.owned:
+            self._retire(node)
+        elif intent.owned or not node.retired:
+            self.observed(node)
+
+    def forget(self, name: str) -> None:
+        self._retire(self.record_of(name), remember=False)
+        del self._retired[name]
 
     def refresh(self, node: Node) -> None:
         if node.retired:
@@ -150,7 +180,12 @@ class Cluster:
             self.record(kind, message, node.name, data=data)
         if node.missing_since is not None and self.clock.now() - node.missing_since >= nodes.RETIRE_AFTER:
             self._retire(node)
-        elif (node.presence.silent, node.verdict.conflict) != (before.agent is AgentState.SILENT, before.conflict):
+            self.record(
+                "node.retired", f"{node.name} is retired: no scheduler lists it, and no agent reports", node.name
+            )
+            return
+        self._identify_by_agent(node)
+        if (node.presence.silent, node.verdict.conflict) != (before.agent is AgentState.SILENT, before.conflict):
             self._remember(node)
         for listener in self.listeners:
             listener(node)
@@ -165,12 +200,13 @@ class Cluster:
         return [name for name, node in self.nodes.items() if node.verdict.agent is AgentState.UNHEARD]
 
     def heard(self, node: str, presence: Presence) -> None:
-        found = self._find(node)
+        found = self.record_of(node)
         found.presence = presence
-        self._observed(found)
+        if not found.retired or self._agent_brings_back(found):
+            self.observed(found)
 
     def feed_changed(self, state: FeedState, problem: str | None) -> None:
-        self._broker_problem = problem
+        self.set_trouble("broker", problem)
         if state.proven_since == self.around.feed.proven_since:
             self.around = replace(self.around, feed=state)
         else:
@@ -179,21 +215,23 @@ class Cluster:
     # What the schedulers call.
 
     def listed(self, scheduler: str, listings: Mapping[str, Listing]) -> None:
-        for name in [*listings, *(name for name in self.nodes if name not in listings)]:
-            known = self.nodes[name].listings.get(scheduler) if name in self.nodes else None
-            if known != listings.get(name):
+        for name in [*listings, *(name for name in (*self.nodes, *self._retired) if name not in listings)]:
+            known = self.nodes.get(name) or self._retired.get(name)
+            if (known.listings.get(scheduler) if known else None) != listings.get(name):
                 self.changed(scheduler, name, listings.get(name))
         self.ever_read.add(scheduler)
         self._set_problem(scheduler, None)
 
     def changed(self, scheduler: str, node: str, listing: Listing | None) -> None:
+        found = self.record_of(node)
+        was_listed = found.listings.pop(scheduler, None) is not None
         if listing is not None:
-            found = self._find(node)
             found.listings[scheduler], found.joined = listing, True
-            self._observed(found)
-        elif node in self.nodes and scheduler in self.nodes[node].listings:
-            del self.nodes[node].listings[scheduler]
-            self._observed(self.nodes[node])
+            self._identify(found, listing.identity, Succession.SCHEDULER)
+        if found.retired and was_listed:  # a destroyed machine's leftover, such as a static Slurm node
+            self._remember(found)
+        elif listing is not None or was_listed:
+            self.observed(found)
 
     def lost(self, scheduler: str, problem: str) -> None:
         self._set_problem(scheduler, one_line(problem, 500))
@@ -210,10 +248,28 @@ class Cluster:
         for node in list(self.nodes.values()):
             self.refresh(node)
 
-    def _find(self, name: str) -> Node:
-        return self.nodes.get(name) or self._retired.get(name) or Node(name)
+    def _identify(self, node: Node, seen: Mapping[str, str], source: Succession) -> None:
+        if is_another_machine(node.identity, seen) and node.intent.stage is not Stage.REQUESTED:
+            node.identity, node.succession = seen, source
+        else:
+            node.identity = {**node.identity, **seen}
 
-    def _observed(self, node: Node) -> None:
+    def _identify_by_agent(self, node: Node) -> None:
+        """Only where no scheduler knows better, and only once no twin can be about."""
+        if node.verdict.off_limits or any(listing.identity for listing in node.listings.values()):
+            return
+        run = node.presence.latest
+        if run and (machine_id := run.summary.machine_id) and machine_id != node.identity.get("machine_id"):
+            self._identify(node, {"machine_id": machine_id}, Succession.AGENT)
+            self._remember(node)
+
+    def _agent_brings_back(self, node: Node) -> bool:
+        # An agent can outlive its machine's place in the cluster, as on a server that went back to the spares.
+        run = node.presence.latest
+        return run is not None and not run.goodbye and node.intent.stage is not Stage.GONE
+
+    def observed(self, node: Node) -> None:
+        """Judge it again and store what is seen of it, bringing it in if it is new or retired."""
         if node.name not in self.nodes:
             kind, verb = ("node.returned", "is back") if node.retired else ("node.appeared", "has appeared")
             self._retired.pop(node.name, None)
@@ -230,12 +286,15 @@ class Cluster:
         self.nodes[node.name] = node
         self._judge(node)
 
-    def _retire(self, node: Node) -> None:
-        self._uncount(node)
-        self._retired[node.name] = self.nodes.pop(node.name)
+    def _retire(self, node: Node, *, remember: bool = True) -> None:
+        if self.nodes.pop(node.name, None):
+            self._uncount(node)
+        self._retired[node.name] = node
         node.retired, node.look_at = True, math.inf
-        self._remember(node)
-        self.record("node.retired", f"{node.name} is retired: no scheduler lists it, and no agent reports", node.name)
+        if remember:
+            self._remember(node)
+        for listener in self.listeners:
+            listener(node)
 
     def _judge(self, node: Node) -> None:
         now = self.clock.now()

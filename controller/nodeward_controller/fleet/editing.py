@@ -1,9 +1,11 @@
 """The one way to change intent: draft it, store it, and only then let anything see it."""
 
 import asyncio
+import contextlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 from nodeward_controller.fleet.cluster import Cluster
@@ -11,6 +13,7 @@ from nodeward_controller.model.budgets import Census
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.nodes import Node
 from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.pools import Tally
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import Store
@@ -18,6 +21,16 @@ from nodeward_controller.store.store import Store
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+
+_RETRY_AFTER = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """From an idempotency key: the id that the operation must have, and what was asked with that key."""
+
+    operation_id: str
+    fingerprint: str
 
 
 class Draft:
@@ -27,6 +40,7 @@ class Draft:
         self.cluster = cluster
         self.now = cluster.clock.moment()
         self.changes = Changes()
+        self.ticket: Ticket | None = None
         self.afterwards: list[Callable[[], None]] = []
         """What changes only in memory. It runs once the rest is stored, and never in a dry run."""
         self._earlier = earlier.changes if earlier else Changes()
@@ -51,9 +65,19 @@ class Draft:
             self._newly_held[node.verdict.pool] += intent.held_automatically - before.held_automatically
             self.changes.node_intents[self.cluster.name, node.name] = intent
 
+    def members(self, pool: str | None = None) -> list[tuple[Node, NodeIntent]]:
+        """The machines that we own, in one pool or in all."""
+        drafted = {name for _, name in (*self._earlier.node_intents, *self.changes.node_intents)}
+        nodes = [
+            *self.cluster.nodes.values(),
+            *map(self.cluster.record_of, sorted(drafted - self.cluster.nodes.keys())),
+        ]
+        intents = ((node, self.intent(node)) for node in nodes)
+        return [(node, intent) for node, intent in intents if intent.owned and pool in (None, intent.owned.pool)]
+
     def census(self, node: Node) -> Census:
         pool = node.verdict.pool
-        tally = self.cluster.pools[pool]
+        tally = self.cluster.pools.get(pool) or Tally()
         return Census(len(self.cluster.nodes), pool, tally.size, len(tally.held_automatically) + self._newly_held[pool])
 
     def unfinished(self, operation_id: str) -> Operation | None:
@@ -92,6 +116,13 @@ class Editor:
         self._queue.put_nowait((change, outcome))
         return await outcome
 
+    async def insist(self, change: Callable[[Draft], Result]) -> Result:
+        """For work with nobody waiting to be told: try until the database takes it."""
+        while True:
+            with contextlib.suppress(StoreError):
+                return await self.edit(change)
+            await asyncio.sleep(_RETRY_AFTER)
+
     async def run(self) -> NoReturn:
         while True:
             batch = [await self._queue.get(), *(self._queue.get_nowait() for _ in range(self._queue.qsize()))]
@@ -129,6 +160,8 @@ class Editor:
             cluster.set_intent(intent)
         for (_, node), node_intent in changes.node_intents.items():
             cluster.set_node_intent(node, node_intent)
+        for _, node in changes.dropped_nodes:
+            cluster.forget(node)
         cluster.operations |= changes.operations
         for operation in changes.operations.values():
             for listener in self.operation_listeners:

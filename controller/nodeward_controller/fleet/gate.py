@@ -26,6 +26,8 @@ class Gate:
         self._store = store
 
     def objection(self, node: Node, authority: Authority) -> str | None:
+        if node.succession:
+            return f"another machine has just taken the name {node.name}"
         if node.ignored:
             return f"{node.name} has the annotation nodeward/ignore=true, so nothing is written to it"
         mode = mode_for(node.intent, node.verdict.pool, self._cluster.rules, self._cluster.set_mode)
@@ -39,10 +41,14 @@ class Gate:
         # Budgets are spent when a hold is stored, so needing one keeps every harmful write within them.
         if write.kind in ("cordoned", "evicted", "requeued") and not node.intent.holds:
             raise Refused(f"{node.name} has no hold")
+        await self.perform_for_cluster(write, authority, node.name)
+        for listener in self.listeners if write.kind != "published" else ():
+            listener(node, write, authority)
+
+    async def perform_for_cluster(self, write: Write, authority: Authority, about: str | None = None) -> None:
+        """For a write that is not to a node in a scheduler, such as one to a provider."""
         if self._store.problem:
             raise Refused(f"nothing is written that cannot be recorded: {self._store.problem}")
         await write.perform()
         if write.kind != "published":
-            self._cluster.record(f"write.{write.kind}", write.summary, node.name, authority.actor)
-            for listener in self.listeners:
-                listener(node, write, authority)
+            self._cluster.record(f"write.{write.kind}", write.summary, about, authority.actor)

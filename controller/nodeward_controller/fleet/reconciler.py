@@ -1,7 +1,6 @@
 """Making each scheduler show each node's stored holds, and keeping it so."""
 
 import asyncio
-import contextlib
 import functools
 import math
 from dataclasses import dataclass, field, replace
@@ -192,12 +191,7 @@ class Reconciler:
 
     async def _keep_tidy(self) -> NoReturn:
         while True:
-            nodes = await self._to_tidy.take_all()
-            while True:
-                with contextlib.suppress(StoreError):
-                    await self._editor.edit(functools.partial(self._tidy, nodes))
-                    break
-                await asyncio.sleep(1.0)
+            await self._editor.insist(functools.partial(self._tidy, await self._to_tidy.take_all()))
 
     def _tidy(self, nodes: list[Node], draft: Draft) -> None:
         """Forget releases that every scheduler shows."""

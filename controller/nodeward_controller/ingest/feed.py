@@ -154,7 +154,8 @@ class Feed:
         """Paced, so that a restart under a large fleet does not bury the controller in the answers."""
         while True:
             for number, (cluster, node) in enumerate(await self._to_ask.take_all(), 1):
-                presence = self._strangers.get((cluster, node)) or self._clusters[cluster].presence(node)
+                audience = self._clusters.get(cluster)  # it may have been deleted since
+                presence = audience and (self._strangers.get((cluster, node)) or audience.presence(node))
                 now = self._clock.now()
                 if presence and now - presence.asked_at < _ASK_SAME_NODE_EVERY:
                     self._to_ask.add((cluster, node))

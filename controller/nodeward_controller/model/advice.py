@@ -3,12 +3,15 @@
 from nodeward_common.health import Status
 from nodeward_common.orders import MANUAL_HOLD
 from nodeward_common.resources import AgentState, NodeStatus
+from nodeward_controller.model.intent import Stage
 from nodeward_controller.model.nodes import Node
 
 
 def next_step(node: Node) -> str | None:
-    name, verdict, holds = node.name, node.verdict, node.intent.holds
+    name, verdict = node.name, node.verdict
     failing = [check for check in verdict.checks if check.status is Status.FAIL]
+    if (owned := node.intent.owned) and owned.stage is not Stage.JOINED:
+        return f"follow it with: nodeward op wait {owned.operation}"
     if verdict.conflict:
         return "give each machine its own `node` in the agent's config"
     if verdict.status is NodeStatus.PROVISIONING:
@@ -21,12 +24,14 @@ def next_step(node: Node) -> str | None:
         return f"mend what the {failing[0].name} check reports"
     if verdict.agent is AgentState.SILENT:
         return "on the node: systemctl status nodeward-agent"
-    if hold := next((hold for hold in holds if not hold.automatic), None):
-        return f"to release it: {release_command(name, hold.name)}"
+    return _how_to_open(node) or ("start nodeward-agent on it" if verdict.agent is AgentState.NONE else None)
+
+
+def _how_to_open(node: Node) -> str | None:
+    if hold := next((hold for hold in node.intent.holds if not hold.automatic), None):
+        return f"to release it: {release_command(node.name, hold.name)}"
     if node.outside_cordons:
-        return f"ask whoever cordoned it, or: nodeward uncordon {name} --external"
-    if verdict.agent is AgentState.NONE:
-        return "start nodeward-agent on it"
+        return f"ask whoever cordoned it, or: nodeward uncordon {node.name} --external"
     return None
 
 

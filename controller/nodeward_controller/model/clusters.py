@@ -1,88 +1,93 @@
-"""Pool and cluster statuses, from running tallies, so that reading them costs the same for any number of nodes."""
+"""A cluster's status. docs/statuses.md has the table."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from nodeward_common.resources import ClusterStatus, NodeStatus
+from nodeward_common.resources import ClusterStatus, PoolStatus
 from nodeward_common.text import count, some
-from nodeward_controller.model.nodes import Verdict
-
-DEGRADED_PERCENT = 2
-
-
-@dataclass(slots=True)
-class Tally:
-    """A pool in numbers."""
-
-    counts: Counter[NodeStatus] = field(default_factory=Counter)
-    degraded: set[str] = field(default_factory=set)
-    held_automatically: set[str] = field(default_factory=set)
-
-    @property
-    def size(self) -> int:
-        return self.counts.total()
-
-    @property
-    def trouble(self) -> str | None:
-        if len(self.degraded) * 100 <= self.size * DEGRADED_PERCENT:
-            return None
-        return (
-            f"{len(self.degraded)} of {count(self.size, 'node')} not ready or silent ({some(sorted(self.degraded), 3)})"
-        )
-
-    def add(self, name: str, verdict: Verdict, *, held_automatically: bool) -> None:
-        self.counts[verdict.status] += 1
-        if verdict.degrades_pool:
-            self.degraded.add(name)
-        if held_automatically:
-            self.held_automatically.add(name)
-
-    def remove(self, name: str, verdict: Verdict) -> None:
-        self.counts[verdict.status] -= 1
-        self.degraded.discard(name)
-        self.held_automatically.discard(name)
+from nodeward_controller.model.intent import ClusterIntent, Phase
+from nodeward_controller.model.operations import Kind, Operation
+from nodeward_controller.model.pools import PoolVerdict
+from nodeward_controller.model.sunk import SunkCluster
 
 
 @dataclass(frozen=True, slots=True)
 class ClusterVerdict:
+    status: ClusterStatus
+    message: str
     warnings: Mapping[str, str]
     """Each cause, under a key that stays the same while its wording changes."""
+    pools: Mapping[str, PoolVerdict]
 
     @property
-    def status(self) -> ClusterStatus:
-        return ClusterStatus.WARNING if self.warnings else ClusterStatus.RUNNING
+    def blockers(self) -> list[str]:
+        """What keeps it from being ready."""
+        busy = [
+            f"pool {name} is {pool.status}"
+            for name, pool in self.pools.items()
+            if pool.status is not PoolStatus.RUNNING
+        ]
+        if self.status in (ClusterStatus.RUNNING, ClusterStatus.WARNING):
+            return [*self.warnings.values(), *busy]
+        return [f"the cluster is {self.status}: {self.message}", *busy]
 
     @property
     def ready(self) -> bool:
-        # An adopted cluster's pools are always running.
-        return self.status is ClusterStatus.RUNNING
+        return not self.blockers
 
     @property
     def automation_trouble(self) -> str | None:
         return self.warnings.get("tripped") or self.warnings.get("waiting")
 
-    @property
-    def message(self) -> str:
-        return "; ".join(self.warnings.values()) or "every control plane answers"
-
 
 def judge_cluster(
     *,
-    broker_problem: str | None,
+    intent: ClusterIntent,
+    under_way: Collection[Operation],
+    pools: Mapping[str, PoolVerdict],
     schedulers: Mapping[str, str | None],
-    tripped: str | None,
+    troubles: Mapping[str, str],
     waiting: Collection[str],
-    pools: Mapping[str, Tally],
+    sunk: SunkCluster | None,
 ) -> ClusterVerdict:
+    """`troubles` are those of the broker, the provider and SUNK, each in a sentence."""
     warnings = {name: f"cannot read {name}: {problem}" for name, problem in schedulers.items() if problem}
-    if broker_problem:
-        warnings["broker"] = broker_problem
-    if tripped:
-        warnings["tripped"] = f"automation has tripped: {tripped}; look, then run `nodeward automation reset`"
+    warnings |= troubles
+    if sunk and sunk.trouble:
+        warnings["sunk/conditions"] = sunk.trouble
+    if intent.tripped:
+        warnings["tripped"] = f"automation has tripped: {intent.tripped}; look, then run `nodeward automation reset`"
     elif waiting:
         warnings["waiting"] = f"{count(len(waiting), 'failing node')} waiting for budget ({some(sorted(waiting), 3)})"
-    for name in sorted(pools):
-        if trouble := pools[name].trouble:
-            warnings[f"pool/{name}"] = f"pool {name} has {trouble}"
-    return ClusterVerdict(warnings)
+    warnings |= {
+        f"pool/{name}": f"pool {name} has {why}" for name, pool in pools.items() if (why := pool.tally.trouble)
+    }
+    if intent.orphans:
+        names = some(sorted(intent.orphans), 3)
+        warnings["orphans"] = f"the provider lists {count(len(intent.orphans), 'orphan')} ({names}), still billing"
+    if transition := _transition(intent, under_way, pools, sunk if not warnings else None):
+        return ClusterVerdict(*transition, warnings, pools)
+    if intent.phase is Phase.UNBUILT:
+        warnings = {"unbuilt": f"its creation was given up: {intent.create_failure}", "orphans": warnings["orphans"]}
+    status = ClusterStatus.WARNING if warnings else ClusterStatus.RUNNING
+    return ClusterVerdict(status, "; ".join(warnings.values()) or "every control plane answers", warnings, pools)
+
+
+def _transition(
+    intent: ClusterIntent, under_way: Collection[Operation], pools: Mapping[str, PoolVerdict], sunk: SunkCluster | None
+) -> tuple[ClusterStatus, str] | None:
+    by_kind = {each.kind: each for each in under_way}
+    if deletion := by_kind.get(Kind.DELETE):
+        return ClusterStatus.DELETING, deletion.message
+    if intent.phase in (Phase.TEARING_DOWN, Phase.DELETED):
+        return ClusterStatus.DELETING, "its teardown was cut short; delete it again"
+    if creation := by_kind.get(Kind.CREATE):
+        begun = creation.ending or any(pool.status is not PoolStatus.PENDING and pool.wanted for pool in pools.values())
+        return ClusterStatus.DEPLOYING if begun else ClusterStatus.PENDING, creation.message
+    if intent.delete_failure and not under_way:  # another operation may yet remove a machine
+        return ClusterStatus.DELETE_FAILED, intent.delete_failure
+    if intent.phase is Phase.UNBUILT and not intent.orphans:
+        return ClusterStatus.FAILED, f"{intent.create_failure}; no machine is left"
+    if sunk and not sunk.ever_ready:
+        return ClusterStatus.DEPLOYING, sunk.in_progress or "SUNK has not reported it ready yet"
+    return None

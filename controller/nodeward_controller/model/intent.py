@@ -6,11 +6,15 @@ These classes are also the stored format, so a new field needs a default.
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from enum import StrEnum
 from typing import Self
 
+from nodeward_common.orders import PoolSpec
 from nodeward_common.resources import Mode
 
 AUTOMATIC_HOLD = "auto"
+REMOVAL_HOLD = "removal"
+TEARDOWN_HOLD = "teardown"
 AUTOMATION = "automation"
 CONTROLLER = "nodeward"
 
@@ -51,6 +55,28 @@ class Episode:
     drain_started: bool = False
 
 
+class Stage(StrEnum):
+    REQUESTED = "requested"
+    JOINED = "joined"
+    LEAVING = "leaving"  # being drained, which can still be undone
+    DESTROYING = "destroying"  # a destroy may have been sent
+    GONE = "gone"  # the provider no longer lists it
+
+
+@dataclass(frozen=True, slots=True)
+class Ownership:
+    """Our claim to a machine that we had a provider make. Without one, a machine is never destroyed."""
+
+    pool: str
+    stage: Stage
+    operation: str
+    """The one that requested it, or that is removing it."""
+    serial: int
+    """Higher is newer."""
+    control_plane: bool = False
+    machine_id: str | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class NodeIntent:
     holds: tuple[Hold, ...] = ()
@@ -64,6 +90,27 @@ class NodeIntent:
     """When recent episodes began."""
     overruled_at: float = 0.0
     """When a person last released the automatic hold. Failures before then confirm nothing."""
+    ownership: Ownership | None = None
+
+    @property
+    def stage(self) -> Stage | None:
+        return self.ownership.stage if self.ownership else None
+
+    @property
+    def owned(self) -> Ownership | None:
+        """Our claim, while the machine may exist."""
+        return None if self.stage is Stage.GONE else self.ownership
+
+    @property
+    def personal_hold(self) -> Hold | None:
+        ours = (REMOVAL_HOLD, TEARDOWN_HOLD)
+        return next((hold for hold in self.holds if not hold.automatic and hold.name not in ours), None)
+
+    def at(self, stage: Stage, *, operation: str | None = None, machine_id: str | None = None) -> Self:
+        old = self.ownership
+        assert old
+        new = replace(old, stage=stage, operation=operation or old.operation, machine_id=machine_id or old.machine_id)
+        return replace(self, ownership=new)
 
     def hold(self, name: str) -> Hold | None:
         return next((hold for hold in self.holds if hold.name == name), None)
@@ -104,6 +151,14 @@ class Mute:
     expires_at: float
 
 
+class Phase(StrEnum):
+    ADOPTED = "adopted"
+    UNBUILT = "unbuilt"  # its creation is under way, or was given up
+    BUILT = "built"
+    TEARING_DOWN = "tearing_down"  # a destroy may have been sent
+    DELETED = "deleted"
+
+
 @dataclass(frozen=True, slots=True)
 class ClusterIntent:
     mode: Mode | None = None
@@ -114,3 +169,16 @@ class ClusterIntent:
     reset_at: float = 0.0
     """Failures before then confirm nothing, so that a reset replays no backlog."""
     mutes: Mapping[str, Mute] = field(default_factory=dict)
+    phase: Phase = Phase.ADOPTED
+    provider: str | None = None
+    pools: Mapping[str, PoolSpec] = field(default_factory=dict)
+    """The pools whose counts are ours to keep."""
+    pool_messages: Mapping[str, str] = field(default_factory=dict)
+    """How each pool's last operation ended."""
+    last_serial: int = 0
+    create_failure: str | None = None
+    delete_failure: str | None = None
+    orphans: Mapping[str, str] = field(default_factory=dict)
+    """The pool of each machine that the provider lists and nobody asked for, by the machine's name."""
+    sunk_mode: str | None = None
+    """Once known it never changes, as a cluster cannot move between modes."""

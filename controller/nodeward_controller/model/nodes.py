@@ -3,12 +3,13 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from nodeward_common.health import Status, worst
 from nodeward_common.resources import AgentState, NodeStatus
 from nodeward_common.text import some
 from nodeward_controller.model.faults import FaultWatch
-from nodeward_controller.model.intent import NodeIntent
+from nodeward_controller.model.intent import NodeIntent, Ownership, Stage
 from nodeward_controller.model.observations import Check, FeedState, Listing
 from nodeward_controller.model.presence import Presence
 
@@ -18,6 +19,19 @@ CONFLICT = "two machines report under this name"
 CONTESTED_LIFTS = 3
 CONTESTED_WINDOW = 600.0
 RETIRE_AFTER = 600.0
+
+_IN_TRANSIT: Mapping[Stage | None, NodeStatus] = {
+    Stage.REQUESTED: NodeStatus.PROVISIONING,
+    Stage.LEAVING: NodeStatus.DELETING,
+    Stage.DESTROYING: NodeStatus.DELETING,
+}
+
+
+class Succession(StrEnum):
+    """Who says that another machine has taken a node's name."""
+
+    SCHEDULER = "scheduler"
+    AGENT = "agent"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +56,9 @@ class Verdict:
     conflict: bool = False
     contested: bool = False
     checks: tuple[Check, ...] = ()
+    listed: bool = False
+    awaited: bool = False
+    """Requested from a provider, and not there yet."""
     degrades_pool: bool = False
     """Out of order, and nobody has it in hand."""
     faults: tuple[Check, ...] = ()
@@ -61,6 +78,9 @@ class Node:
     joined: bool = False
     """A scheduler has listed it at some time."""
     retired: bool = False
+    identity: Mapping[str, str] = field(default_factory=dict)
+    succession: Succession | None = None
+    """Set until what belonged to the machine before has been put away. Nothing is written meanwhile."""
     missing_since: float | None = None
     lifts: tuple[float, ...] = ()
     """When someone lifted our hold behind our back."""
@@ -94,7 +114,8 @@ def judge(node: Node, around: Surroundings, now: float) -> Verdict:
     contested = bool(node.intent.holds) and len(node.recent_lifts(now)) >= CONTESTED_LIFTS
     if contested:
         message += "; contested: something keeps lifting our hold"
-    out_of_order = status is NodeStatus.NOT_READY or facts.silent
+    in_service = node.intent.owned is None or node.intent.stage is Stage.JOINED
+    out_of_order = in_service and (status is NodeStatus.NOT_READY or facts.silent)
     return Verdict(
         status=status,
         message=message,
@@ -105,6 +126,8 @@ def judge(node: Node, around: Surroundings, now: float) -> Verdict:
         conflict=facts.conflict,
         contested=contested,
         checks=facts.checks,
+        listed=bool(node.listings),
+        awaited=node.intent.stage is Stage.REQUESTED,
         degrades_pool=out_of_order and not facts.closed and facts.agent is not AgentState.NONE,
         faults=facts.faults(),
         doubt=facts.doubt(),
@@ -122,12 +145,16 @@ def next_change(node: Node, feed: FeedState, now: float) -> float:
 
 def is_missing(node: Node, around: Surroundings) -> bool:
     """Whether complete reads of every scheduler lack the node, and no agent speaks for it."""
-    if node.listings or not around.schedulers or any(around.schedulers.values()) or not around.feed.alive:
+    if node.listings or node.intent.owned or not around.schedulers:
+        return False
+    if any(around.schedulers.values()) or not around.feed.alive:
         return False
     return node.verdict.agent in (AgentState.SILENT, AgentState.NONE)
 
 
 def _pool(node: Node, around: Surroundings) -> str:
+    if owned := node.intent.owned:
+        return owned.pool
     if configured := around.configured_pools.get(node.name):
         return configured
     if not node.listings:
@@ -161,8 +188,10 @@ class _Facts:
         return tuple(checks.values())
 
     def status(self) -> tuple[NodeStatus, str]:
-        node = self.node
-        if self.around.schedulers and not node.joined and not self.silent:
+        node, owned = self.node, self.node.intent.owned
+        if owned and owned.stage is not Stage.JOINED:
+            return _IN_TRANSIT[owned.stage], self._how_in_transit(owned)
+        if self.around.schedulers and not node.joined and not self.silent and not owned:
             return NodeStatus.PROVISIONING, self._why_unlisted()
         if problems := self._problems():
             return NodeStatus.NOT_READY, some(problems, 3, "; ")
@@ -170,6 +199,15 @@ class _Facts:
             causes = [f"hold {hold}" for hold in node.intent.holds] + list(node.outside_cordons.values())
             return NodeStatus.CORDONED, "; ".join(causes) or "its last hold is being released"
         return NodeStatus.RUNNING, self._how_running()
+
+    def _how_in_transit(self, owned: Ownership) -> str:
+        if owned.stage is Stage.LEAVING:
+            return "being drained, to be destroyed"
+        if owned.stage is Stage.DESTROYING:
+            return "being destroyed"
+        if owned.machine_id is None:
+            return "requested from the provider"
+        return f"made by the provider; {self.doubt() or 'not yet in its schedulers'}"
 
     def _why_unlisted(self) -> str:
         if unread := [name for name, problem in self.around.schedulers.items() if problem]:
@@ -239,6 +277,10 @@ class _Facts:
             return CONFLICT
         if len(self.node.presence.witnesses(self.now)) > 1:
             return "a new agent has appeared, and the one before may still be running"
+        if self.node.intent.stage in _IN_TRANSIT:
+            return f"it is {_IN_TRANSIT[self.node.intent.stage]}"
+        if self.node.succession:
+            return "another machine has just taken its name"
         if self.node.ignored:
             return "it has the annotation nodeward/ignore=true"
         if self.around.schedulers and not self.node.listings:

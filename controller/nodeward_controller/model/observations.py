@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from nodeward_common.health import Status
 
+IDENTIFIERS = ("provider_id", "system_uuid", "machine_id")
+"""What tells machines apart, the most lasting first: reinstalling a machine changes only the last."""
+
 
 @dataclass(frozen=True, slots=True)
 class Check:
@@ -50,6 +53,8 @@ class Listing:
     gpus: int = 0
     checks: tuple[Check, ...] = ()
     """They replace the agent's of the same name, where the scheduler sees better."""
+    identity: Mapping[str, str] = field(default_factory=dict)
+    """Whichever of IDENTIFIERS the scheduler knows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,3 +69,7 @@ class FeedState:
     @property
     def alive(self) -> bool:
         return self.proven_since is not None
+
+
+def is_another_machine(known: Mapping[str, str], seen: Mapping[str, str]) -> bool:
+    return next((known[key] != seen[key] for key in IDENTIFIERS if key in known and key in seen), False)

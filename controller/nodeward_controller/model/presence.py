@@ -34,6 +34,7 @@ class Summary:
     gpus: int
     latch_epoch: str
     """Changes with every reboot, GPU reset and `check clear`."""
+    machine_id: str | None = None
 
     @property
     def health(self) -> Status:
@@ -210,7 +211,8 @@ class Presence:
         just_unlatched = report.unlatched_at is not None and report.uptime - report.unlatched_at < _REMEASURE
         if latest and just_unlatched and any(check.fatal for check in checks):
             epoch = latest.summary.latch_epoch  # or a leftover result would count as a new fault
-        return Summary(tuple(checks), report.interval, one_line(report.agent_version), len(report.gpus), epoch)
+        version = one_line(report.agent_version)
+        return Summary(tuple(checks), report.interval, version, len(report.gpus), epoch, report.machine_id)
 
 
 def unpack(report: bytes) -> Report:

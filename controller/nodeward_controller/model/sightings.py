@@ -1,10 +1,10 @@
 """What was last observed of a node, kept so that a restarted controller does not take it for healthy or new."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from nodeward_controller.model.intent import NodeIntent
-from nodeward_controller.model.nodes import Node, Verdict
+from nodeward_controller.model.nodes import Node, Succession, Verdict
 from nodeward_controller.model.observations import Listing
 from nodeward_controller.model.presence import Run, Summary
 
@@ -20,6 +20,8 @@ class Sighting:
     summary: Summary | None
     silent: bool
     conflict: bool
+    identity: Mapping[str, str] = field(default_factory=dict)
+    succession: Succession | None = None
 
 
 def sight(node: Node, now: float) -> tuple[Sighting, bytes]:
@@ -32,13 +34,15 @@ def sight(node: Node, now: float) -> tuple[Sighting, bytes]:
         summary=run.summary if run else None,
         silent=node.presence.silent,
         conflict=node.verdict.conflict,
+        identity=node.identity,
+        succession=node.succession,
     )
     return sighting, run.report if run else b""
 
 
 def restore(name: str, intent: NodeIntent, sighting: Sighting, report: bytes, now: float) -> Node:
     node = Node(name, intent, listings=dict(sighting.listings), joined=sighting.joined, retired=sighting.retired)
-    node.verdict = Verdict(pool=sighting.pool)
+    node.verdict, node.identity, node.succession = Verdict(pool=sighting.pool), sighting.identity, sighting.succession
     if sighting.summary:
         run = Run("", sighting.summary, report)  # it matches no message, so the agent has to prove itself again
         node.presence.runs.append(run)

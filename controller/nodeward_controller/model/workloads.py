@@ -29,6 +29,12 @@ class Workload:
     """How many seconds of waiting are normal."""
     time_limit: float | None = None
     ends_at: float | None = None
+    incidental: bool = False
+    """Finished, or part of the cluster's own machinery."""
+
+    @property
+    def is_work(self) -> bool:
+        return self.fate is not Fate.STAY and not self.incidental
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NoReturn
 
-from nodeward_common.orders import Drain
 from nodeward_common.resources import Mode
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Draft, Editor
@@ -56,9 +55,7 @@ class Automation:
         if before.held_automatically and not decision.intent.held_automatically:
             records.cancel_for_hold(draft, [node.name], AUTOMATIC_HOLD, "the node has recovered")
         if decision.start_drain and (hold := decision.intent.hold(AUTOMATIC_HOLD)):
-            options = cluster.rules.drain_options(node.verdict.pool)
-            order = Drain(**options.model_dump(), hold=hold.name, reason=hold.reason)
-            records.begin(draft, "drain", [node], order, AUTOMATION, order.deadline)
+            records.begin_unattended_drain(draft, node, hold)
         draft.afterwards.append(functools.partial(self._show, node.name, decision))
 
     def _show(self, node: str, decision: policy.Decision) -> None:

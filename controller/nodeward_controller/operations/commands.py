@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from nodeward_common import orders
 from nodeward_common.durations import format_duration
-from nodeward_common.resources import Mode
+from nodeward_common.resources import AgentState, Mode, OperationState
 from nodeward_common.text import one_line, some
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Draft
 from nodeward_controller.model import budgets, selection
 from nodeward_controller.model.errors import Invalid, NotFound, Refused
-from nodeward_controller.model.intent import AUTOMATIC_HOLD, Hold, Mute
+from nodeward_controller.model.intent import AUTOMATIC_HOLD, REMOVAL_HOLD, TEARDOWN_HOLD, Hold, Mute
 from nodeward_controller.model.nodes import UNREACHABLE, Node
-from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.operations import Kind, Operation, Stopping
 from nodeward_controller.operations import clearing, records
 from nodeward_controller.operations.automation import Automation
 
@@ -42,20 +42,20 @@ def writable(cluster: Cluster, order: orders.NodeOrder) -> list[Node]:
 def cordon(draft: Draft, order: orders.Cordon, actor: str) -> Operation:
     nodes = writable(draft.cluster, order)
     _place(draft, nodes, order, actor)
-    return records.begin(draft, "cordon", nodes, order, actor, _HOLDING_DEADLINE)
+    return records.begin(draft, Kind.CORDON, nodes, order, actor, _HOLDING_DEADLINE)
 
 
 def drain(draft: Draft, order: orders.Drain, actor: str) -> Operation:
     nodes = writable(draft.cluster, order)
     _place(draft, nodes, order, actor)
     names, asked = {node.name for node in nodes}, records.stored_form(order)
-    earlier = [each for each in draft.all_unfinished() if each.kind == "drain" and each.order["hold"] == order.hold]
+    earlier = [each for each in draft.all_unfinished() if each.kind is Kind.DRAIN and each.order["hold"] == order.hold]
     # Asking again, as after a Ctrl-C, joins the drain that is under way. Asking for something else replaces it.
     if same := next((each for each in earlier if set(each.nodes) == names and each.order == asked), None):
         return same
     replaced = {each.id for each in earlier if len(each.nodes) == 1 and each.nodes[0] in names}
     records.cancel(draft, f"{actor} began another drain in its place", lambda each: each.id in replaced)
-    return records.begin(draft, "drain", nodes, order, actor, order.deadline)
+    return records.begin(draft, Kind.DRAIN, nodes, order, actor, order.deadline)
 
 
 def uncordon(draft: Draft, order: orders.Uncordon, actor: str, automation: Automation) -> Operation:
@@ -63,6 +63,8 @@ def uncordon(draft: Draft, order: orders.Uncordon, actor: str, automation: Autom
     held = [node for node in nodes if draft.intent(node).hold(order.hold)]
     if not held and order.hold != orders.MANUAL_HOLD:
         raise NotFound(f"there is no hold {order.hold} on {some(node.name for node in nodes)}")
+    if order.hold in (REMOVAL_HOLD, TEARDOWN_HOLD) and any(each.reshapes for each in draft.all_unfinished()):
+        raise Refused(f"the hold {order.hold} belongs to an operation; see `nodeward op list`, and cancel that instead")
     records.cancel_for_hold(draft, {node.name for node in held}, order.hold, f"{actor} released its hold")
     for node in held:
         intent = draft.intent(node).release(order.hold, actor)
@@ -73,7 +75,7 @@ def uncordon(draft: Draft, order: orders.Uncordon, actor: str, automation: Autom
             "hold.released", f"released the hold {order.hold} on {node.name}{_because(order)}", node.name, actor
         )
         automation.review(draft, node)  # in the same edit, so that a node that still fails is never open
-    return records.begin(draft, "uncordon", nodes, order, actor, _HOLDING_DEADLINE)
+    return records.begin(draft, Kind.UNCORDON, nodes, order, actor, _HOLDING_DEADLINE)
 
 
 def adopt(draft: Draft, order: orders.Adopt, actor: str) -> Operation:
@@ -87,21 +89,49 @@ def adopt(draft: Draft, order: orders.Adopt, actor: str) -> Operation:
         draft.record("hold.adopted", message, node.name, actor)
     names = {(node.name,) for node in nodes}
     for each in list(draft.all_unfinished()):
-        if each.kind == "drain" and each.nodes in names and each.order["hold"] == AUTOMATIC_HOLD:
+        if each.kind is Kind.DRAIN and each.nodes in names and each.order["hold"] == AUTOMATIC_HOLD:
             draft.put(replace(each, order={**each.order, "hold": order.hold}))  # it goes on, and ends with the new hold
-    return records.begin(draft, "adopt", nodes, order, actor, _HOLDING_DEADLINE)
+    return records.begin(draft, Kind.ADOPT, nodes, order, actor, _HOLDING_DEADLINE)
 
 
 def clear(draft: Draft, order: orders.NodeOrder, actor: str) -> Operation:
     nodes = chosen(draft.cluster, order)
     if agentless := [node.name for node in nodes if not node.presence.runs]:
         raise Refused(f"no agent has ever reported for {some(agentless)}")
-    return records.begin(draft, "clear", nodes, order, actor, clearing.DEADLINE)
+    return records.begin(draft, Kind.CLEAR, nodes, order, actor, clearing.DEADLINE)
+
+
+def forget(draft: Draft, order: orders.NodeOrder, actor: str) -> Operation:
+    nodes = chosen(draft.cluster, order)
+    for node in nodes:
+        if draft.intent(node).owned:
+            raise Refused(f"{node.name} was made by our provider, and may still bill; scale its pool down instead")
+        if node.listings:
+            raise Refused(
+                f"{' and '.join(node.listings)} lists {node.name}, so it would be back at once; remove it there"
+            )
+        if node.verdict.agent is AgentState.REPORTING:
+            raise Refused(f"the agent of {node.name} still reports; stop it, and wait until it counts as silent")
+    names = tuple(node.name for node in nodes)
+    records.cancel(draft, f"{actor} had its node forgotten", lambda each: each.subject in names and bool(each.nodes))
+    draft.changes.dropped_nodes |= {(draft.cluster.name, name) for name in names}
+    message = f"forgot {some(names)}{_because(order)}; no machine was touched"
+    operation = records.new(draft, Kind.FORGET, order, actor, None)
+    return records.finish(draft, replace(operation, nodes=names, state=OperationState.SUCCEEDED, message=message))
 
 
 def cancel(draft: Draft, operation_id: str, order: orders.Order, actor: str) -> None:
-    why = f"{actor} cancelled it{_because(order)}; holds stay as they are"
-    records.cancel(draft, why, lambda each: operation_id in (each.id, each.parent))
+    operation = draft.unfinished(operation_id)
+    if operation is None or operation.stopping is Stopping.NEVER or operation.ending:
+        why = (
+            "it has ended" if operation is None else "it is undoing its work" if operation.ending else "it is too late"
+        )
+        raise Refused(f"operation {operation_id} cannot be cancelled: {why}")
+    why = f"{actor} cancelled it{_because(order)}" + ("" if operation.reshapes else "; holds stay as they are")
+    chosen = {operation_id, *(each.id for each in draft.all_unfinished() if each.parent == operation_id)}
+    if operation.kind is Kind.APPLY:
+        chosen.remove(operation_id)  # it ends when its pools have undone their work
+    records.cancel(draft, why, lambda each: each.id in chosen)
 
 
 def mute(draft: Draft, check: str, order: orders.MuteCheck, actor: str) -> None:
@@ -152,8 +182,8 @@ def _place(draft: Draft, nodes: Sequence[Node], order: orders.Cordon, actor: str
 
 
 def _require_own_name(hold: str) -> None:
-    if hold == AUTOMATIC_HOLD:
-        raise Invalid(f"the hold name {AUTOMATIC_HOLD} is automation's; choose another")
+    if hold in (AUTOMATIC_HOLD, REMOVAL_HOLD, TEARDOWN_HOLD):
+        raise Invalid(f"the hold name {hold} is Nodeward's own; choose another")
 
 
 def _because(order: orders.Order) -> str:

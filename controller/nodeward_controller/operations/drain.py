@@ -25,9 +25,9 @@ _EVICTIONS_AT_ONCE = 32
 
 
 async def survey(run: Run) -> None:
-    """As kubectl does, evict nothing if any pod needs a flag. Automation has nobody to ask, and evicts what it may."""
+    """As kubectl does, evict nothing if any pod needs a flag."""
     order = Drain.model_validate(run.operation.order)
-    while run.operation.actor != AUTOMATION:
+    while True:
         try:
             found = [each for scheduler in _schedulers(run) for each in await scheduler.workloads(run.node.name, order)]
         except SchedulerError as error:

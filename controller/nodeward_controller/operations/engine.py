@@ -5,7 +5,7 @@ import contextlib
 import functools
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
@@ -15,15 +15,15 @@ from nodeward_common.text import describe
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Draft, Editor
 from nodeward_controller.model.nodes import Node
-from nodeward_controller.model.operations import Operation, summarise
+from nodeward_controller.model.operations import Kind, Operation, summarise
 from nodeward_controller.operations import records
-from nodeward_controller.store.database import StoreError
 from nodeward_controller.waiting import Backlog, wait
 
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY = 1.0
 _GATHER_EVERY = 0.05
+_RETRY_UNDO_AFTER = 10.0
 
 
 class Failed(Exception):
@@ -73,9 +73,11 @@ class Run:
     ) -> None:
         """Progress is derived, so it is not stored: a resumed step works it out again."""
         operation = self.operation
+        if operation.ending:
+            message = f"{operation.ending.message}; undoing it: {message}"
         if blocked and not self._was_blocked:
             text = f"{operation.kind} {operation.id} is blocked: {message}"
-            self.cluster.record("operation.blocked", text, operation.nodes[0], operation.actor)
+            self.cluster.record("operation.blocked", text, next(iter(operation.nodes), None), operation.actor)
         self._was_blocked = blocked
         self.cluster.operations[self.id] = replace(
             operation,
@@ -87,15 +89,26 @@ class Run:
 
 
 Step = Callable[[Run], Awaitable[Done | None]]
+Steps = Mapping[str, Step]
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    steps: Steps
+    """In order. Their names are stored, so they must not change."""
+    undo: Step | None = None
+    """Runs after a failure or a cancellation, for as long as it takes."""
+    conclude: Callable[[Draft, Operation], None] | None = None
+    """Part of the edit that ends the operation, however it ends."""
 
 
 class Engine:
-    def __init__(self, cluster: Cluster, editor: Editor, kinds: Mapping[str, Mapping[str, Step]]) -> None:
-        """`kinds` has each kind's steps in order. Their names are stored, so they must not change."""
+    def __init__(self, cluster: Cluster, editor: Editor, recipes: Mapping[Kind, Recipe]) -> None:
         self._cluster = cluster
         self._editor = editor
-        self._kinds = kinds
+        self._recipes = recipes
         self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._undoing: set[str] = set()
         self._runs_on: defaultdict[str, set[Run]] = defaultdict(set)
         self._endings: dict[str, asyncio.Event] = {}
         self._to_start: Backlog[str] = Backlog()
@@ -111,6 +124,7 @@ class Engine:
                     operation = self._cluster.operations.get(operation_id)
                     if operation and not operation.state.finished and operation_id not in self._tasks:
                         self._tasks[operation_id] = tasks.create_task(self._execute(Run(self._cluster, operation)))
+                        self._tasks[operation_id].add_done_callback(functools.partial(self._task_ended, operation_id))
 
     async def wait_for_end(self, operation_id: str, timeout: float) -> None:
         operation = self._cluster.operations.get(operation_id)
@@ -123,44 +137,74 @@ class Engine:
 
     def _follow(self, operation: Operation) -> None:
         """Tasks follow what is stored: an operation that is under way has one, and a finished one does not."""
+        turning_back = operation.ending is not None and operation.id not in self._undoing
+        if (operation.state.finished or turning_back) and (task := self._tasks.get(operation.id)):
+            task.cancel()
         if not operation.state.finished:
             self._to_start.add(operation.id)
             return
-        if task := self._tasks.pop(operation.id, None):
-            task.cancel()
         if ending := self._endings.pop(operation.id, None):
             ending.set()
         live = self._cluster.operations
-        if operation.parent not in live:
-            live.pop(operation.id, None)
-        if len(operation.nodes) > 1:
+        if operation.only_gathers or operation.reshapes:
             for child in self._children(operation.id):
-                del live[child.id]
+                if child.state.finished:
+                    del live[child.id]
+        if operation.parent not in live or live[operation.parent].state.finished:
+            live.pop(operation.id, None)
+
+    def _task_ended(self, operation_id: str, _task: asyncio.Task[None]) -> None:
+        del self._tasks[operation_id]
+        self._undoing.discard(operation_id)
+        self._to_start.add(operation_id)  # if it is still unfinished, it has work to undo
 
     def _children(self, parent: str) -> list[Operation]:
         return [operation for operation in self._cluster.operations.values() if operation.parent == parent]
 
     async def _execute(self, run: Run) -> None:
+        outcome = await (self._undo(run) if run.operation.ending else self._attempt(run))
+
+        def end(draft: Draft, current: Operation) -> None:
+            if current.ending != outcome.ending:  # it was cancelled in the same moment
+                return
+            ended = records.end(draft, outcome)
+            if ended.state.finished and (recipe := self._recipes.get(ended.kind)) and recipe.conclude:
+                recipe.conclude(draft, ended)
+
+        await self._store(run, end)
+
+    async def _attempt(self, run: Run) -> Operation:
         operation = run.operation
         left = None if operation.deadline is None else operation.deadline - self._cluster.clock.now()
         try:
             async with asyncio.timeout(left):
-                ending = await (self._gather(run) if len(operation.nodes) > 1 else self._take_steps(run))
+                return await (self._gather(run) if operation.only_gathers else self._take_steps(run))
         except TimeoutError:
             allowed = format_duration((operation.deadline or 0) - operation.accepted.clock)
-            ending = _failed(run.operation, f"not done within {allowed}: {run.operation.message}")
+            return _failed(run.operation, f"not done within {allowed}: {run.operation.message}")
         except Failed as error:
-            ending = _failed(run.operation, str(error))
+            return _failed(run.operation, str(error))
         except Exception as error:  # a bug in one operation must not stop the others
             log.exception("operation %s has crashed", operation.id)
-            ending = _failed(run.operation, f"internal error: {describe(error)}")
-        await self._store(run, lambda draft, _current: records.finish(draft, ending))
+            return _failed(run.operation, f"internal error: {describe(error)}")
+
+    async def _undo(self, run: Run) -> Operation:
+        self._undoing.add(run.id)
+        ending, undo = run.operation.ending, self._recipes[run.operation.kind].undo
+        assert ending
+        assert undo
+        while True:
+            try:
+                await undo(run)
+            except Exception:  # to give up here would leave machines that nobody knows of
+                log.exception("undoing operation %s has crashed", run.id)
+                await asyncio.sleep(_RETRY_UNDO_AFTER)
+            else:
+                return replace(run.operation, state=ending.state, message=ending.message)
 
     async def _take_steps(self, run: Run) -> Operation:
-        (node,) = run.operation.nodes
-        self._runs_on[node].add(run)
-        try:
-            for name, step in self._kinds[run.operation.kind].items():
+        with self._woken_by_its_node(run):
+            for name, step in self._recipes[run.operation.kind].steps.items():
                 if name in run.operation.steps_done:
                     continue
                 if done := await step(run):
@@ -174,11 +218,18 @@ class Engine:
                         waiting_for=(),
                     )
                 await self._store(run, functools.partial(_step_done, name))
-        finally:
-            self._runs_on[node].discard(run)
-            if not self._runs_on[node]:
-                del self._runs_on[node]
         raise Failed("it has no step left")
+
+    @contextlib.contextmanager
+    def _woken_by_its_node(self, run: Run) -> Iterator[None]:
+        subject = run.operation.subject
+        self._runs_on[subject].add(run)
+        try:
+            yield
+        finally:
+            self._runs_on[subject].discard(run)
+            if not self._runs_on[subject]:
+                del self._runs_on[subject]
 
     async def _gather(self, run: Run) -> Operation:
         children = [child.id for child in self._children(run.id)]
@@ -194,10 +245,7 @@ class Engine:
             if current := draft.unfinished(run.id):
                 change(draft, current)
 
-        while True:
-            with contextlib.suppress(StoreError):
-                return await self._editor.edit(if_unfinished)
-            await asyncio.sleep(_LOOK_EVERY)
+        await self._editor.insist(if_unfinished)
 
 
 def _step_done(step: str, draft: Draft, operation: Operation) -> None:

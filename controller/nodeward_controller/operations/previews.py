@@ -5,32 +5,63 @@ from collections import Counter
 
 from nodeward_common import orders
 from nodeward_common.resources import NodePreview, Preview
+from nodeward_common.text import count
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.model import sizing
 from nodeward_controller.model.draining import foresee
 from nodeward_controller.model.intent import NodeIntent
 from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.operations import Kind, Operation
 from nodeward_controller.model.workloads import Fate, Workload
 
 _READS_AT_ONCE = 16
+_EFFECTS = {Kind.CLEAR: "would ask its agent to clear its latched faults", Kind.FORGET: "would be forgotten"}
 
 
-async def preview(cluster: Cluster, kind: str, draft: Draft, nodes: list[Node], order: orders.NodeOrder) -> Preview:
+async def preview(draft: Draft, operation: Operation, order: orders.Change) -> Preview:
     """Describe a draft that will never be stored."""
-    found = await _workloads(cluster, nodes, order) if isinstance(order, orders.Drain) else [[] for _ in nodes]
+    cluster = draft.cluster
+    if operation.reshapes:
+        return _of_reshaping(draft, operation)
+    nodes = [cluster.nodes[name] for name in operation.nodes]
+    found = await workloads_on(cluster, nodes, order) if isinstance(order, orders.Drain) else [[] for _ in nodes]
     spent: Counter[str] = Counter()
     previews = []
     for node, workloads in zip(nodes, found, strict=True):
         parts = _changes(node.intent, draft.intent(node))
         if isinstance(order, orders.Uncordon):
             parts += _afterwards(node, draft.intent(node), external=order.external)
-        if kind == "clear":
-            parts.append("would ask its agent to clear its latched faults")
+        if operation.kind in _EFFECTS:
+            parts.append(_EFFECTS[operation.kind])
         if any(workload.fate is Fate.NEEDS_FLAG for workload in workloads):
             parts.append("would evict nothing, as a pod needs a flag")
         message = "; ".join(parts) or "its holds would not change"
         previews.append(NodePreview(node=node.name, message=message, workloads=foresee(node.name, workloads, spent)))
-    return Preview(kind=kind, nodes=previews)
+    return Preview(kind=operation.kind, nodes=previews)
+
+
+def _of_reshaping(draft: Draft, operation: Operation) -> Preview:
+    cluster = draft.cluster
+    if operation.kind is Kind.DELETE:
+        doomed = dict.fromkeys([*(node.name for node, _ in draft.members()), *cluster.intent.orphans])
+        nodes = [NodePreview(node=name, message="would be destroyed") for name in doomed]
+        changes = [f"delete cluster {cluster.name} and its {count(len(nodes), 'machine')}"]
+        return Preview(kind=operation.kind, nodes=nodes, changes=changes, deletes_pools=list(cluster.intent.pools))
+    deleted = [each.pool or "" for each in draft.changes.operations.values() if each.kind is Kind.POOL_DELETE]
+    changes = list(sizing.difference(cluster.intent.pools, draft.cluster_intent.pools, deleted))
+    if operation.kind is Kind.CREATE and draft.changes:
+        changes.insert(0, f"create cluster {cluster.name}")
+    if operation.kind is Kind.REPLACE:
+        changes.append(f"replace {operation.subject} in pool {operation.pool}")
+    if operation.kind is Kind.SUNK_SCALE:
+        changes.append(f"set the count of {operation.pool} in the SunkCluster to {operation.order['count']}")
+    leaving = (node for node, intent in draft.members() if intent.stage != node.intent.stage)
+    nodes = [
+        NodePreview(node=node.name, message=f"would be drained and destroyed ({node.verdict.status})")
+        for node in leaving
+    ]
+    return Preview(kind=operation.kind, nodes=nodes, changes=changes, deletes_pools=deleted)
 
 
 def _changes(before: NodeIntent, after: NodeIntent) -> list[str]:
@@ -44,7 +75,7 @@ def _afterwards(node: Node, intent: NodeIntent, *, external: bool) -> list[str]:
     return [f"the hold {hold.name} would stay" for hold in intent.holds] + outside
 
 
-async def _workloads(cluster: Cluster, nodes: list[Node], order: orders.Drain) -> list[list[Workload]]:
+async def workloads_on(cluster: Cluster, nodes: list[Node], order: orders.DrainOptions) -> list[list[Workload]]:
     slots = asyncio.Semaphore(_READS_AT_ONCE)
 
     async def on(node: Node) -> list[Workload]:

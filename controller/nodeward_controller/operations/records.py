@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from pydantic import JsonValue
 
-from nodeward_common.orders import Order
+from nodeward_common.orders import Drain, Order
 from nodeward_common.resources import OperationState, Progress
 from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.model.intent import Hold
 from nodeward_controller.model.nodes import Node
-from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.operations import Ending, Kind, Operation, Stopping
 
 _NOT_STORED = {"nodes", "pool", "selector", "dry_run"}
 
@@ -19,29 +20,59 @@ def stored_form(order: Order) -> dict[str, JsonValue]:
     return order.model_dump(mode="json", exclude=_NOT_STORED)
 
 
-def begin(
-    draft: Draft, kind: str, nodes: Sequence[Node], order: Order, actor: str, deadline: float | None
+def new(
+    draft: Draft, kind: Kind, order: Order, actor: str, deadline: float | None, parent: str | None = None
 ) -> Operation:
-    whole = Operation(
-        id=_new_id(),
+    """Not yet part of the draft."""
+    ticket = draft.ticket if parent is None else None
+    return Operation(
+        id=ticket.operation_id if ticket else _new_id(),
         kind=kind,
         cluster=draft.cluster.name,
-        nodes=tuple(node.name for node in nodes),
+        nodes=(),
         actor=actor,
         order=stored_form(order),
         accepted=draft.now,
+        parent=parent,
+        fingerprint=ticket.fingerprint if ticket else None,
         deadline=None if deadline is None else draft.now.clock + deadline,
     )
+
+
+def begin(
+    draft: Draft, kind: Kind, nodes: Sequence[Node], order: Order, actor: str, deadline: float | None
+) -> Operation:
+    whole = replace(new(draft, kind, order, actor, deadline), nodes=tuple(node.name for node in nodes))
     if len(nodes) > 1:
         for node in nodes:
-            draft.put(replace(whole, id=_new_id(), nodes=(node.name,), parent=whole.id))
+            draft.put(replace(whole, id=_new_id(), nodes=(node.name,), parent=whole.id, fingerprint=None))
         whole = replace(whole, deadline=None, progress=Progress(total=len(nodes)))
     draft.put(whole)
     return whole
 
 
+def begin_unattended_drain(draft: Draft, node: Node, hold: Hold, parent: str | None = None) -> None:
+    """With its pool's options. There is nobody to ask for a flag, so it evicts what it may and blocks on the rest."""
+    options = draft.cluster.rules.drain_options(node.verdict.pool)
+    order = Drain(**options.model_dump(), hold=hold.name, reason=hold.reason)
+    drain = new(draft, Kind.DRAIN, order, hold.actor, order.deadline, parent)
+    draft.put(replace(drain, id=_new_id(), fingerprint=None, nodes=(node.name,), steps_done=("survey",)))
+
+
+def end(draft: Draft, outcome: Operation) -> Operation:
+    """Finish it as its state says; or, if it has work to undo first, keep that as how it will end."""
+    undoes = outcome.stopping is Stopping.AFTER_UNDOING and outcome.ending is None
+    if outcome.state is OperationState.SUCCEEDED or not undoes:
+        return finish(draft, outcome)
+    turning_back = replace(outcome, state=OperationState.RUNNING, ending=Ending(outcome.state, outcome.message))
+    draft.put(turning_back)
+    message = f"{outcome.kind} {outcome.id} is undoing its unfinished work: {outcome.message}"
+    draft.record("operation.undoing", message, None, outcome.actor)
+    return turning_back
+
+
 def finish(draft: Draft, operation: Operation) -> Operation:
-    operation = replace(operation, finished_at=draft.now.wall)
+    operation = replace(operation, finished=draft.now)
     draft.put(operation)
     message = f"{operation.kind} {operation.id} {operation.state}: {operation.message}"
     node = operation.nodes[0] if len(operation.nodes) == 1 else None
@@ -51,8 +82,8 @@ def finish(draft: Draft, operation: Operation) -> Operation:
 
 def cancel(draft: Draft, why: str, chosen: Callable[[Operation], bool]) -> None:
     for operation in list(draft.all_unfinished()):
-        if chosen(operation):
-            finish(draft, replace(operation, state=OperationState.CANCELLED, message=why, waiting_for=()))
+        if chosen(operation) and operation.stopping is not Stopping.NEVER and operation.ending is None:
+            end(draft, replace(operation, state=OperationState.CANCELLED, message=why, waiting_for=()))
 
 
 def cancel_for_hold(draft: Draft, nodes: Collection[str], hold: str, why: str) -> None:
@@ -60,7 +91,7 @@ def cancel_for_hold(draft: Draft, nodes: Collection[str], hold: str, why: str) -
 
     def rests_on_hold(operation: Operation) -> bool:
         on_node = len(operation.nodes) == 1 and operation.nodes[0] in nodes
-        return on_node and operation.kind in ("cordon", "drain") and operation.order["hold"] == hold
+        return on_node and operation.kind in (Kind.CORDON, Kind.DRAIN) and operation.order["hold"] == hold
 
     cancel(draft, why, rests_on_hold)
 

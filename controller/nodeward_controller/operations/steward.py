@@ -1,62 +1,134 @@
 """All that looks after one cluster, put together, and the front through which requests reach it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Coroutine
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-from nodeward_common.orders import NodeOrder
+from nodeward_common.orders import Change, DrainOptions
 from nodeward_common.resources import Preview
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editing import Draft, Editor
+from nodeward_controller.fleet.editing import Draft, Editor, Ticket
 from nodeward_controller.fleet.gate import Gate
+from nodeward_controller.fleet.metering import Metering
 from nodeward_controller.fleet.publisher import Publisher
 from nodeward_controller.fleet.reconciler import Reconciler
-from nodeward_controller.model.operations import Operation
+from nodeward_controller.fleet.sunk import SunkWatch
+from nodeward_controller.fleet.supply import Supplier, Supply
+from nodeward_controller.model.operations import Kind, Operation
+from nodeward_controller.model.usage import Meter
 from nodeward_controller.operations import clearing, drain, holding, previews
 from nodeward_controller.operations.automation import Automation
-from nodeward_controller.operations.engine import Engine, Step
-from nodeward_controller.schedulers.base import Noticeboard
+from nodeward_controller.operations.engine import Engine, Recipe, Steps
+from nodeward_controller.operations.lifecycle import recipes, sunk_scaling, upkeep
+from nodeward_controller.operations.lifecycle.commands import Reshaper
+from nodeward_controller.operations.lifecycle.tools import Tools
+from nodeward_controller.schedulers.base import Noticeboard, SchedulerError
+from nodeward_controller.schedulers.kubernetes.sunk import SunkConfig, SunkResource
 from nodeward_controller.store.store import Store
 
 
+@dataclass(frozen=True, slots=True)
+class Extras:
+    """What only some clusters have."""
+
+    publish_verdicts: bool | None = None
+    supplier: Supplier | None = None
+    sunk: tuple[SunkResource, SunkConfig] | None = None
+    meter: Meter | None = None
+
+
 class Steward:
-    def __init__(self, cluster: Cluster, store: Store, send: clearing.Send, *, publish: bool | None = None) -> None:
+    def __init__(self, cluster: Cluster, store: Store, send: clearing.Send, extras: Extras | None = None) -> None:
+        extras = extras or Extras()
         self.cluster = cluster
+        self.supplier = extras.supplier
         self.editor = editor = Editor(cluster, store)
+        self.automation = Automation(cluster, editor)
+        self.metering = Metering(cluster, store, extras.meter)
+        self._sunk = SunkWatch(*extras.sunk, cluster, editor) if extras.sunk else None
         gate = Gate(cluster, store)
         reconciler = Reconciler(cluster, editor, gate)
-        kinds: dict[str, dict[str, Step]] = {
-            "cordon": {"confirm": partial(holding.confirm_cordon, reconciler)},
-            "adopt": {"confirm": partial(holding.confirm_cordon, reconciler)},
-            "uncordon": {
-                "name-outside-cordons": partial(holding.name_outside_cordons, editor),
-                "confirm": partial(holding.confirm_release, reconciler),
-            },
-            "drain": {
-                "close": partial(holding.close, reconciler),
-                "survey": drain.survey,
-                "empty": partial(drain.empty, reconciler, gate),
-            },
-            "clear": {"clear": partial(clearing.clear, gate, send)},
-        }
-        self.engine = Engine(cluster, editor, kinds)
-        self.automation = Automation(cluster, editor)
-        boards = (scheduler for scheduler in cluster.schedulers if isinstance(scheduler, Noticeboard))
-        publishers = [Publisher(board, cluster, gate, reconciler, verdicts=publish) for board in boards]
-        self._loops = [cluster.run, editor.run, reconciler.run, self.engine.run, self.automation.run]
-        self._loops += [publisher.run for publisher in publishers]
-        self._loops += [partial(scheduler.observe, cluster) for scheduler in cluster.schedulers]
+        known = _node_recipes(editor, gate, reconciler, send)
+        self._loops: list[Callable[[], Coroutine[Any, Any, object]]] = [
+            *(each.run for each in (cluster, editor, reconciler, self.automation, self.metering)),
+            upkeep.Successions(cluster, editor).run,
+        ]
+        for scheduler in cluster.schedulers:
+            self._loops.append(partial(scheduler.observe, cluster))
+            if isinstance(scheduler, Noticeboard):
+                self._loops.append(
+                    Publisher(scheduler, cluster, gate, reconciler, verdicts=extras.publish_verdicts).run
+                )
+        if self.supplier:
+            supply = Supply(self.supplier, cluster, editor, gate)
+            known |= recipes.recipes(Tools(cluster, editor, gate, reconciler, supply))
+            self._loops += [supply.run, partial(upkeep.replace_vanished, cluster, editor, supply)]
+        if self._sunk:
+            known[Kind.SUNK_SCALE] = Recipe({"patch": partial(sunk_scaling.scale, self._sunk, gate)})
+            self._loops.append(self._sunk.run)
+        self.engine = Engine(cluster, editor, known)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for loop in self._loops:
+            for loop in (*self._loops, self.engine.run):
                 tasks.create_task(loop())
 
-    async def submit(self, command: Callable[[Draft], Operation], order: NodeOrder) -> Operation | Preview:
+    async def submit(
+        self, command: Callable[[Draft], Operation], order: Change, ticket: Ticket | None = None
+    ) -> Operation | Preview:
         """A dry run is the same command on a draft that is thrown away, so it cannot differ from the real one."""
+
+        def with_ticket(draft: Draft) -> Operation:
+            draft.ticket = ticket
+            return command(draft)
+
         if not order.dry_run:
-            return await self.editor.edit(command)
+            return await self.editor.edit(with_ticket)
         draft = Draft(self.cluster)
-        operation = command(draft)
-        nodes = [self.cluster.nodes[name] for name in operation.nodes]
-        return await previews.preview(self.cluster, operation.kind, draft, nodes, order)
+        return await previews.preview(draft, command(draft), order)
+
+    async def reshape(
+        self,
+        command: Callable[[Reshaper], Operation],
+        order: Change,
+        actor: str,
+        ticket: Ticket | None = None,
+        *,
+        shrinking: Collection[str] = (),
+    ) -> Operation | Preview:
+        """`shrinking` names the pools that will have to choose which nodes go."""
+        busy = await self._busy_nodes(shrinking)
+        return await self.submit(
+            lambda draft: command(Reshaper(draft, actor, self.supplier, self._sunk, busy)), order, ticket
+        )
+
+    async def _busy_nodes(self, pools: Collection[str]) -> set[str]:
+        nodes = [node for node in self.cluster.nodes.values() if node.intent.owned and node.verdict.pool in pools]
+        try:
+            found = await previews.workloads_on(self.cluster, nodes, DrainOptions())
+        except SchedulerError:  # unknown is not idle
+            return {node.name for node in nodes}
+        return {node.name for node, each in zip(nodes, found, strict=True) if any(work.is_work for work in each)}
+
+
+def _node_recipes(editor: Editor, gate: Gate, reconciler: Reconciler, send: clearing.Send) -> dict[Kind, Recipe]:
+    cordon = Recipe({"confirm": partial(holding.confirm_cordon, reconciler)})
+    uncordon: Steps = {
+        "name-outside-cordons": partial(holding.name_outside_cordons, editor),
+        "confirm": partial(holding.confirm_release, reconciler),
+    }
+    return {
+        Kind.CORDON: cordon,
+        Kind.ADOPT: cordon,
+        Kind.UNCORDON: Recipe(uncordon),
+        Kind.DRAIN: Recipe(
+            {
+                "close": partial(holding.close, reconciler),
+                "survey": drain.survey,
+                "empty": partial(drain.empty, reconciler, gate),
+            }
+        ),
+        Kind.CLEAR: Recipe({"clear": partial(clearing.clear, gate, send)}),
+    }

@@ -28,7 +28,18 @@ class Outdated(SchedulerError):
 class Write:
     """A change to the outside world that has not happened yet. Only the gate performs one."""
 
-    kind: Literal["cordoned", "uncordoned", "marked", "evicted", "requeued", "published", "requested"]
+    kind: Literal[
+        "cordoned",
+        "uncordoned",
+        "marked",
+        "evicted",
+        "requeued",
+        "removed",
+        "created",
+        "destroyed",
+        "published",
+        "requested",
+    ]
     summary: str
     """In the past tense, for the activity feed."""
     perform: Callable[[], Awaitable[None]]
@@ -75,6 +86,9 @@ class Scheduler(Protocol):
         """The node's workloads, now and whenever they may have changed."""
 
     def eviction(self, workload: Workload, options: DrainOptions) -> Write: ...
+
+    def removal(self, node: str) -> Write | None:
+        """For a node whose machine is gone. None if the scheduler keeps its nodes whatever happens."""
 
 
 @runtime_checkable

@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import Executable, Table
+from sqlalchemy import Executable, Table, bindparam, delete
 from sqlalchemy.dialects.sqlite import insert
 
 from nodeward_controller.clock import Checkpoint
@@ -14,6 +14,7 @@ from nodeward_controller.model.events import Event
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.sightings import Sighting
+from nodeward_controller.model.usage import Meter
 from nodeward_controller.store import schema
 
 Document = TypeVar("Document")
@@ -35,7 +36,12 @@ class Changes:
     node_intents: dict[tuple[str, str], NodeIntent] = field(default_factory=dict)
     sightings: dict[tuple[str, str], tuple[Sighting, bytes]] = field(default_factory=dict)
     operations: dict[str, Operation] = field(default_factory=dict)
+    meters: dict[str, Meter] = field(default_factory=dict)
+    ledgers: dict[str, str] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
+    dropped_nodes: set[tuple[str, str]] = field(default_factory=set)
+    dropped_clusters: set[str] = field(default_factory=set)
+    """Their events and operations remain."""
 
     def add(self, later: "Changes") -> None:
         """Where both change the same row, the later stands."""
@@ -43,10 +49,14 @@ class Changes:
         self.node_intents |= later.node_intents
         self.sightings |= later.sightings
         self.operations |= later.operations
+        self.meters |= later.meters
+        self.ledgers |= later.ledgers
         self.events += later.events
+        self.dropped_nodes |= later.dropped_nodes
+        self.dropped_clusters |= later.dropped_clusters
 
     def __bool__(self) -> bool:
-        return any((self.cluster_intents, self.node_intents, self.sightings, self.operations, self.events))
+        return any(getattr(self, each.name) for each in fields(self))
 
     def statements(self) -> Iterator[tuple[Executable, list[dict[str, Any]]]]:
         for statement, rows in self._all_statements():
@@ -77,6 +87,12 @@ class Changes:
             _INSERT_EVENT,
             [{"cluster": e.cluster, "node": e.node, "kind": e.kind, "document": dump(e)} for e in self.events],
         )
+        yield _UPSERT_METER, [{"cluster": cluster, "document": dump(meter)} for cluster, meter in self.meters.items()]
+        yield _UPSERT_LEDGER, [{"provider": provider, "document": text} for provider, text in self.ledgers.items()]
+        for table in (schema.node_intents, schema.sightings):
+            yield _delete(table, "cluster", "node"), [{"cluster": c, "node": node} for c, node in self.dropped_nodes]
+        for table in (schema.cluster_intents, schema.node_intents, schema.sightings, schema.meters):
+            yield _delete(table, "cluster"), [{"cluster": cluster} for cluster in self.dropped_clusters]
 
 
 def checkpoint_statement(checkpoint: Checkpoint) -> tuple[Executable, list[dict[str, Any]]]:
@@ -98,9 +114,16 @@ def _upsert(table: Table, key: Sequence[str], changing: Sequence[str] = ("docume
     return statement.on_conflict_do_update(key, set_={name: statement.excluded[name] for name in changing})
 
 
+@functools.cache
+def _delete(table: Table, *key: str) -> Executable:
+    return delete(table).where(*(table.c[name] == bindparam(name) for name in key))
+
+
 _UPSERT_CLOCK = _upsert(schema.clock, ["id"])
 _UPSERT_CLUSTER_INTENT = _upsert(schema.cluster_intents, ["cluster"])
 _UPSERT_NODE_INTENT = _upsert(schema.node_intents, ["cluster", "node"])
 _UPSERT_SIGHTING = _upsert(schema.sightings, ["cluster", "node"], ["document", "report"])
 _UPSERT_OPERATION = _upsert(schema.operations, ["id"], ["document", "finished"])
+_UPSERT_METER = _upsert(schema.meters, ["cluster"])
+_UPSERT_LEDGER = _upsert(schema.ledgers, ["provider"])
 _INSERT_EVENT = insert(schema.events)

@@ -39,6 +39,20 @@ sightings = Table(
     Column("report", LargeBinary, nullable=False),
 )
 
+meters = Table(
+    "meters",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    Column("document", Text, nullable=False),
+)
+
+ledgers = Table(
+    "ledgers",
+    metadata,
+    Column("provider", Text, primary_key=True),
+    Column("document", Text, nullable=False),
+)
+
 operations = Table(
     "operations",
     metadata,

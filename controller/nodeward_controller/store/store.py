@@ -15,6 +15,7 @@ from nodeward_controller.model.events import Event
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.sightings import Sighting
+from nodeward_controller.model.usage import Meter
 from nodeward_controller.store import schema
 from nodeward_controller.store.changes import Changes, checkpoint_statement, load
 from nodeward_controller.store.database import StoreError, translated
@@ -32,6 +33,21 @@ class SavedCluster:
     intent: ClusterIntent
     node_intents: dict[str, NodeIntent]
     sightings: dict[str, tuple[Sighting, bytes]]
+    meter: Meter | None
+
+
+@dataclass(frozen=True, slots=True)
+class StoredLedger:
+    """A provider's own document."""
+
+    store: "Store"
+    provider: str
+
+    async def load(self) -> str | None:
+        return await self.store.ledger(self.provider)
+
+    async def save(self, document: str) -> None:
+        await self.store.commit(Changes(ledgers={self.provider: document}))
 
 
 class Store:
@@ -58,6 +74,9 @@ class Store:
 
     def note_sighting(self, cluster: str, node: str, sighting: Sighting, report: bytes) -> None:
         self._notes.sightings[cluster, node] = (sighting, report)
+
+    def note_meter(self, cluster: str, meter: Meter) -> None:
+        self._notes.meters[cluster] = meter
 
     async def run(self) -> NoReturn:
         written_at = self._clock.now()
@@ -108,15 +127,24 @@ class Store:
             self._clock.resume(load(Checkpoint, row.document))
 
     async def cluster(self, name: str) -> SavedCluster:
-        own, intents, sightings = [
+        own, intents, sightings, meters = [
             await self._rows(select(table).where(table.c.cluster == name))
-            for table in (schema.cluster_intents, schema.node_intents, schema.sightings)
+            for table in (schema.cluster_intents, schema.node_intents, schema.sightings, schema.meters)
         ]
         return SavedCluster(
             intent=load(ClusterIntent, own[0].document) if own else ClusterIntent(),
             node_intents={row.node: load(NodeIntent, row.document) for row in intents},
             sightings={row.node: (load(Sighting, row.document), row.report) for row in sightings},
+            meter=load(Meter, meters[0].document) if meters else None,
         )
+
+    async def cluster_intents(self) -> dict[str, ClusterIntent]:
+        rows = await self._rows(select(schema.cluster_intents))
+        return {row.cluster: load(ClusterIntent, row.document) for row in rows}
+
+    async def ledger(self, provider: str) -> str | None:
+        rows = await self._rows(select(schema.ledgers).filter_by(provider=provider))
+        return rows[0].document if rows else None
 
     async def operations_under_way(self, cluster: str) -> list[Operation]:
         """Unfinished operations, and all their children."""

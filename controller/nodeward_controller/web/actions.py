@@ -12,6 +12,7 @@ from nodeward_controller.model.operations import Operation
 from nodeward_controller.operations import commands
 from nodeward_controller.web import views
 from nodeward_controller.web.auth import Role
+from nodeward_controller.web.idempotency import once
 from nodeward_controller.web.queries import find_operation
 from nodeward_controller.web.routing import Call, Routes
 
@@ -54,16 +55,22 @@ async def clear(call: Call[orders.NodeOrder]) -> resources.Operation | Preview:
     return await _submit(call, commands.clear)
 
 
+@routes.post(*_one_or_many("forget"))
+async def forget(call: Call[orders.NodeOrder]) -> resources.Operation | Preview:
+    """Drop the records of nodes that are gone."""
+    return await _submit(call, commands.forget)
+
+
 @routes.post("/operations/{id}/cancel")
 async def cancel(call: Call[orders.Order]) -> resources.Operation:
-    """Stop an operation. Its holds stay."""
+    """Stop an operation. A drain's hold stays; a change to a pool undoes what it has not finished."""
     operation = await find_operation(call.backend, call.path["id"])
-    if steward := call.backend.stewards.get(operation.cluster):
-        await steward.editor.edit(lambda draft: commands.cancel(draft, operation.id, call.input, call.actor))
-    operation = await find_operation(call.backend, operation.id)
     if operation.state is not OperationState.CANCELLED:
-        raise Refused(f"operation {operation.id} cannot be cancelled: its state is {operation.state}")
-    return views.operation(operation)
+        if operation.state.finished or operation.cluster not in call.backend.stewards:
+            raise Refused(f"operation {operation.id} cannot be cancelled: its state is {operation.state}")
+        editor = call.backend.stewards[operation.cluster].editor
+        await editor.edit(lambda draft: commands.cancel(draft, operation.id, call.input, call.actor))
+    return views.operation(await find_operation(call.backend, operation.id))
 
 
 @routes.post("/clusters/{cluster}/checks/{check}/mute")
@@ -104,5 +111,6 @@ async def _submit(
         if (order.nodes, order.pool, order.selector) != (None, None, None):
             raise Invalid("the path names the node, so the body cannot have nodes, pool or selector")
         order = order.model_copy(update={"nodes": [call.node.name]})
-    outcome = await call.steward.submit(lambda draft: command(draft, order, call.actor), order)
-    return outcome if isinstance(outcome, Preview) else views.operation(outcome)
+    return await once(
+        call, lambda ticket: call.steward.submit(lambda draft: command(draft, order, call.actor), order, ticket)
+    )

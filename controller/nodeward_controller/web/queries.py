@@ -53,17 +53,23 @@ async def get_cluster(call: Call[Nothing]) -> resources.Cluster:
 @routes.get("/clusters/{cluster}/pools")
 async def list_pools(call: Call[Paging]) -> Page[resources.Pool]:
     """List a cluster's pools."""
-    cluster = call.steward.cluster
-    return call.input.by_name({name: name for name in cluster.pools}, lambda name: views.pool(cluster, name))
+    return call.input.by_name(call.steward.cluster.verdict().pools, views.pool)
 
 
 @routes.get("/clusters/{cluster}/pools/{pool}")
 async def get_pool(call: Call[Nothing]) -> resources.Pool:
     """Show a pool."""
-    cluster, name = call.steward.cluster, call.path["pool"]
-    if name not in cluster.pools:
-        raise selection.unknown("pool", [name], cluster.pools)
-    return views.pool(cluster, name)
+    pools, name = call.steward.cluster.verdict().pools, call.path["pool"]
+    if name not in pools:
+        raise selection.unknown("pool", [name], pools)
+    return views.pool(pools[name])
+
+
+@routes.get("/clusters/{cluster}/billing")
+async def list_usage(call: Call[Paging]) -> Page[resources.Usage]:
+    """List billable nodes and node-hours, by pool and status."""
+    rows = {f"{row.pool} {row.status}": row for row in views.usage(call.steward.metering)}
+    return call.input.by_name(rows, lambda row: row)
 
 
 @routes.get("/clusters/{cluster}/nodes")
@@ -74,7 +80,7 @@ async def list_nodes(call: Call[NodeQuery]) -> Page[resources.Node]:
     names = None if query.nodes is None else [query.nodes]
     found = {
         node.name: node
-        for node in selection.select(cluster.nodes, cluster.pools, names, query.pool, query.selector)
+        for node in selection.select(cluster.nodes, cluster.verdict().pools, names, query.pool, query.selector)
         if query.status in (None, node.verdict.status) and (not query.lemons or policy.is_lemon(node.intent, now))
     }
     return query.by_name(found, lambda node: views.node(steward, node, in_full=False))
@@ -102,12 +108,12 @@ async def get_automation(call: Call[Nothing]) -> resources.Automation:
 
 @routes.get("/clusters/{cluster}/events")
 async def list_events(call: Call[EventQuery]) -> Page[resources.Event]:
-    """List the activity feed, newest first."""
-    query = call.input
+    """List the activity feed, newest first. It remains after its cluster is deleted."""
+    query, store, name = call.input, call.backend.store, call.path["cluster"]
+    if name not in call.backend.stewards and not await store.events(before=None, limit=1, cluster=name):
+        raise selection.unknown("cluster", [name], call.backend.stewards)
     filters = query.model_dump(include={"node", "kind"}, exclude_none=True)
-    rows = await call.backend.store.events(
-        before=query.before, limit=query.limit + 1, cluster=call.steward.cluster.name, **filters
-    )
+    rows = await store.events(before=query.before, limit=query.limit + 1, cluster=name, **filters)
     return query.by_number(rows, views.event)
 
 
@@ -117,23 +123,18 @@ async def list_operations(call: Call[OperationQuery]) -> Page[resources.Operatio
     query, backend = call.input, call.backend
     filters = query.model_dump(include={"cluster", "finished"}, exclude_none=True)
     rows = await backend.store.operations(before=query.before, limit=query.limit + 1, parent=query.parent, **filters)
-    return query.by_number(rows, lambda _number, stored: views.operation(_live(backend, stored.id) or stored))
+    return query.by_number(rows, lambda _number, stored: views.operation(backend.live_operation(stored.id) or stored))
 
 
 @routes.get("/operations/{id}")
 async def get_operation(call: Call[Patience]) -> resources.Operation:
     """Show an operation. With `wait`, answer when it ends or after that many seconds."""
-    if call.input.wait and (live := _live(call.backend, call.path["id"])):
+    if call.input.wait and (live := call.backend.live_operation(call.path["id"])):
         await call.backend.stewards[live.cluster].engine.wait_for_end(live.id, call.input.wait)
     return views.operation(await find_operation(call.backend, call.path["id"]))
 
 
 async def find_operation(backend: Backend, operation_id: str) -> Operation:
-    if found := _live(backend, operation_id) or await backend.store.operation(operation_id):
+    if found := await backend.operation(operation_id):
         return found
     raise selection.unknown("operation", [operation_id], ())
-
-
-def _live(backend: Backend, operation_id: str) -> Operation | None:
-    found = (steward.cluster.operations.get(operation_id) for steward in backend.stewards.values())
-    return next(filter(None, found), None)

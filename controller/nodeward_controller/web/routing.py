@@ -1,10 +1,11 @@
 """A route as data: the server checks requests against it, and the OpenAPI document is made from it."""
 
+import asyncio
 import base64
 import bisect
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Generic, TypeVar, get_type_hints
 
 from pydantic import BaseModel, Field
@@ -15,6 +16,8 @@ from nodeward_controller.ingest.feed import Feed
 from nodeward_controller.model import selection
 from nodeward_controller.model.errors import Invalid
 from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.operations import Operation
+from nodeward_controller.operations.estate import Estate
 from nodeward_controller.operations.steward import Steward
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.auth import Caller, Role
@@ -26,9 +29,21 @@ Source = TypeVar("Source")
 
 @dataclass(frozen=True, slots=True)
 class Backend:
-    stewards: Mapping[str, Steward]
+    estate: Estate
     store: Store
     feed: Feed
+    keyed_requests: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @property
+    def stewards(self) -> Mapping[str, Steward]:
+        return self.estate.stewards
+
+    def live_operation(self, operation_id: str) -> Operation | None:
+        found = (steward.cluster.operations.get(operation_id) for steward in self.stewards.values())
+        return next(filter(None, found), None)
+
+    async def operation(self, operation_id: str) -> Operation | None:
+        return self.live_operation(operation_id) or await self.store.operation(operation_id)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +53,8 @@ class Call(Generic[Input]):
     path: Mapping[str, str]
     input: Input
     """The query of a GET, or the body of a POST."""
+    url: str
+    idempotency_key: str | None
 
     @property
     def actor(self) -> str:
@@ -80,8 +97,8 @@ class Routes(list[Route]):
     def get(self, path: str) -> Callable[[AnyHandler], AnyHandler]:
         return self._adding("GET", [path], Role.VIEWER)
 
-    def post(self, *paths: str) -> Callable[[AnyHandler], AnyHandler]:
-        return self._adding("POST", paths, Role.OPERATOR)
+    def post(self, *paths: str, role: Role = Role.OPERATOR) -> Callable[[AnyHandler], AnyHandler]:
+        return self._adding("POST", paths, role)
 
     def _adding(self, method: str, paths: Sequence[str], role: Role) -> Callable[[AnyHandler], AnyHandler]:
         def add(handler: AnyHandler) -> AnyHandler:

@@ -19,14 +19,14 @@ from nodeward_controller.config import Address
 from nodeward_controller.model.errors import Invalid, NotFound, Refused
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.store.database import StoreError
-from nodeward_controller.web import actions, openapi, queries
+from nodeward_controller.web import actions, lifecycle, openapi, queries
 from nodeward_controller.web.auth import Caller, Forbidden, Tokens
 from nodeward_controller.web.metrics import Metrics
 from nodeward_controller.web.routing import Backend, Call, Route
 
 log = logging.getLogger(__name__)
 
-ROUTES = [*queries.routes, *actions.routes]
+ROUTES = [*queries.routes, *actions.routes, *lifecycle.routes]
 
 _OPEN_PATHS = ("/healthz", "/readyz")
 _MAX_BODY = 4 * 1024 * 1024
@@ -99,7 +99,8 @@ class _Server:
                 given = model.model_validate_json((await request.read()).strip() or b"{}")
         except ValidationError as error:
             raise Invalid("; ".join(explain_invalid(error, model)[:10])) from None
-        result = await route.handler(Call(self._backend, caller, request.match_info, given))
+        key = request.headers.get("Idempotency-Key")
+        result = await route.handler(Call(self._backend, caller, request.match_info, given, request.path, key))
         return web.json_response(text=result.model_dump_json(), status=openapi.status_of(route, type(result)))
 
     async def _healthz(self, _request: web.Request) -> web.Response:

@@ -4,13 +4,16 @@ from collections import Counter
 
 from nodeward_common import resources
 from nodeward_common.health import Finding
-from nodeward_common.resources import NodeStatus, PoolStatus
+from nodeward_common.orders import PoolSpec
+from nodeward_common.resources import NodeStatus
 from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.fleet.metering import Metering
 from nodeward_controller.model import advice, budgets, policy
 from nodeward_controller.model.events import Event
-from nodeward_controller.model.intent import Hold
+from nodeward_controller.model.intent import Hold, Phase
 from nodeward_controller.model.nodes import Node
 from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.pools import PoolVerdict
 from nodeward_controller.model.presence import unpack
 from nodeward_controller.operations.steward import Steward
 
@@ -23,24 +26,44 @@ def cluster(steward: Steward) -> resources.Cluster:
         status=verdict.status,
         status_message=verdict.message,
         ready=verdict.ready,
-        ready_blockers=list(verdict.warnings.values()),
+        ready_blockers=verdict.blockers,
         counts=_every_status(sum((tally.counts for tally in state.pools.values()), Counter())),
-        billable=len(state.nodes),
+        billable=sum(sum(counts.values()) for counts in steward.metering.billable().values()),
         schedulers=[scheduler.name for scheduler in state.schedulers],
         automation_mode=state.set_mode or state.rules.mode,
+        provider=steward.supplier.name if steward.supplier else None,
+        adopted=state.intent.phase is Phase.ADOPTED,
+        orphans=sorted(state.intent.orphans),
+        sunk_mode=state.intent.sunk_mode,
     )
 
 
-def pool(state: Cluster, name: str) -> resources.Pool:
-    tally = state.pools[name]
+def pool(verdict: PoolVerdict) -> resources.Pool:
+    spec = verdict.spec
     return resources.Pool(
-        name=name,
-        status=PoolStatus.RUNNING,
-        status_message=tally.trouble or "",
-        node_count=tally.size,  # an adopted pool is wanted as it stands
-        actual_node_count=tally.size,
-        counts=_every_status(tally.counts),
+        name=verdict.name,
+        status=verdict.status,
+        status_message=verdict.message,
+        node_count=verdict.wanted,
+        actual_node_count=verdict.actual,
+        counts=_every_status(verdict.tally.counts),
+        managed_by=verdict.managed_by,
+        instance_type=spec.instance_type if spec else None,
+        control_plane=spec.control_plane if spec else False,
+        min_count=spec.min_count if isinstance(spec, PoolSpec) else None,
+        max_count=spec.max_count if isinstance(spec, PoolSpec) else None,
     )
+
+
+def usage(metering: Metering) -> list[resources.Usage]:
+    now = metering.billable()
+    return [
+        resources.Usage.model_validate(
+            {"pool": pool, "status": status, "billable": now.get(pool, {}).get(status, 0), "node_hours": seconds / 3600}
+        )
+        for pool, by_status in metering.read().seconds.items()
+        for status, seconds in by_status.items()
+    ]
 
 
 def node(steward: Steward, state: Node, *, in_full: bool) -> resources.Node:
@@ -55,7 +78,7 @@ def node(steward: Steward, state: Node, *, in_full: bool) -> resources.Node:
         status_message=verdict.message,
         health=verdict.health,
         schedulable=verdict.schedulable,
-        billable=True,  # an adopted machine may exist for as long as it is not retired
+        billable=True,  # a node is shown for just as long as its machine may exist
         holds=[hold(state, each, now) for each in state.intent.holds],
         contested=verdict.contested,
         agent=resources.Agent(
@@ -88,6 +111,7 @@ def node(steward: Steward, state: Node, *, in_full: bool) -> resources.Node:
             )
             for check in verdict.checks
         ],
+        machine_id=state.intent.owned.machine_id if state.intent.owned else None,
         gpu_count=state.gpus,
         gpus=list(report.gpus) if report else [],
     )
@@ -146,12 +170,13 @@ def operation(state: Operation) -> resources.Operation:
         message=state.message,
         progress=state.progress,
         cluster=state.cluster,
+        pool=state.pool,
         nodes=list(state.nodes),
         parent=state.parent,
         actor=state.actor,
         reason=str(state.order.get("reason", "")),
         created_at=state.accepted.wall,
-        finished_at=state.finished_at,
+        finished_at=state.finished.wall if state.finished else None,
         waiting_for=list(state.waiting_for),
         still_held=dict(state.still_held),
     )

@@ -12,8 +12,7 @@ from nodeward_controller.providers.conformance import Trial
 from tests.rigs.processes import Daemon
 from tests.rigs.providers import Provider
 
-_MAIN = "import nodeward.__main__ as m, nodeward.commands.provider as p; m.app.add_typer(p.app); exit(m.main())"
-_PROGRAM = [sys.executable, "-c", _MAIN, "provider", "check", "--instance-type", "small"]
+_PROGRAM = [sys.executable, "-m", "nodeward", "provider", "check", "--instance-type", "small"]
 _THEIRS = ("prod", Machine("theirs", "gpu1", "gpu"))
 
 

@@ -63,6 +63,9 @@ class Api:
     async def post(self, path: str, body: Json) -> Json:
         return await self._call("POST", path, json=body)
 
+    async def delete(self, path: str, options: Json) -> Json:
+        return await self._call("DELETE", path, json=options)
+
     async def patch(self, path: str, body: Json, *, strategic: bool = False) -> Json:
         kind = "strategic-merge-patch" if strategic else "merge-patch"
         return await self._call("PATCH", path, json=body, headers={"Content-Type": f"application/{kind}+json"})

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from nodeward_common.health import Record
 from nodeward_common.text import one_line
 from nodeward_controller.model.intent import Hold
-from nodeward_controller.model.observations import Listing, Mark
+from nodeward_controller.model.observations import IDENTIFIERS, Listing, Mark
 from nodeward_controller.model.wishes import Wish
 from nodeward_controller.schedulers.kubernetes.api import Json
 
@@ -66,6 +66,7 @@ class KubeNode:
     condition: tuple[str, str] | None
     """The status and message of our own condition."""
     gpus: int
+    identity: Mapping[str, str]
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
@@ -74,6 +75,10 @@ class KubeNode:
         conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
         ours = conditions.get(CONDITION)
         capacity = (str((status.get("capacity") or {}).get(resource)) for resource in _GPU_RESOURCES)
+        info = status.get("nodeInfo") or {}
+        identity = zip(
+            IDENTIFIERS, (spec.get("providerID"), info.get("systemUUID"), info.get("machineID")), strict=True
+        )
         return cls(
             name=metadata["name"],
             uid=metadata["uid"],
@@ -86,6 +91,7 @@ class KubeNode:
             problem=_problem(conditions.get("Ready")),
             condition=(ours["status"], ours.get("message", "")) if ours else None,
             gpus=sum(int(amount) for amount in capacity if amount.isdecimal()),
+            identity={key: value for key, value in identity if value},
         )
 
     @property
@@ -114,6 +120,7 @@ class KubeNode:
             pool=next(filter(None, pools), None),
             labels=self.labels,
             gpus=self.gpus,
+            identity=self.identity,
         )
 
     def _ours(self) -> _Annotation | None:

@@ -10,6 +10,7 @@ from nodeward_controller.model.workloads import Fate, Workload
 from nodeward_controller.schedulers.kubernetes.api import Json
 
 _TERMINATION_SLACK = 15.0
+_SYSTEM = "kube-system"
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,9 +119,9 @@ def as_workload(
         why = "Terminating on a node that is not Ready; delete it with force only once the machine is known to be off"
         return Workload(pod.uid, "pod", str(pod), Fate.STUCK, why)
     if pod.finished:
-        return Workload(pod.uid, "pod", str(pod), Fate.EVICT, "it has finished")
+        return Workload(pod.uid, "pod", str(pod), Fate.EVICT, "it has finished", incidental=True)
     if objection := _objection(pod, options, slurm):
-        return Workload(pod.uid, "pod", str(pod), *objection)
+        return Workload(pod.uid, "pod", str(pod), *objection, incidental=pod.namespace == _SYSTEM)
     covering = [budget for budget in budgets if budget.covers(pod) and pod.phase != "Pending"]
     return Workload(
         pod.uid,
@@ -130,6 +131,7 @@ def as_workload(
         f"its {pod.controller} can replace it" if pod.controller else "nothing will recreate it",
         budgets=tuple(sorted(f"{budget.namespace}/{budget.name}" for budget in covering)),
         disruptions_allowed=covering[0].allowance(pod) if len(covering) == 1 else None,
+        incidental=pod.namespace == _SYSTEM,
     )
 
 

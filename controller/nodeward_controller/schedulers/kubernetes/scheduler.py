@@ -103,6 +103,18 @@ class KubernetesScheduler:
         perform = functools.partial(evictions.evict, self._api, workload, options.grace_period)
         return Write("evicted", f"evicted {workload}", perform)
 
+    def removal(self, node: str) -> Write | None:
+        uid = self._nodes.items[node].uid
+
+        async def perform() -> None:
+            try:
+                await self._api.delete(f"{_NODES}/{node}", {"preconditions": {"uid": uid}})
+            except ApiError as error:
+                if error.code not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):  # gone, or another has its name
+                    raise
+
+        return Write("removed", f"deleted the Node {node} from Kubernetes", perform)
+
     def verdict_notice(self, node: str, failing: Sequence[str]) -> Write | None:
         seen = self._nodes.items.get(node)
         if seen is None or (patch := nodes.condition_patch(seen, failing, self._clock.wall())) is None:

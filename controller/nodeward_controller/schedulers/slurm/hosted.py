@@ -12,7 +12,7 @@ from nodeward_common.health import SEVERITY, Status
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.observations import Check, Listing
 from nodeward_controller.model.wishes import Wish
-from nodeward_controller.schedulers.base import Plan, SchedulerError
+from nodeward_controller.schedulers.base import Plan, SchedulerError, Write
 from nodeward_controller.schedulers.kubernetes.api import Api
 from nodeward_controller.schedulers.kubernetes.mirror import Mirror
 from nodeward_controller.schedulers.kubernetes.pods import Pod
@@ -59,6 +59,9 @@ class HostedSlurmScheduler(SlurmReader):
             if reopening and slurmd.pod.ready and slurmd.node and self._drained_by_operator(slurmd.node):
                 return Plan(waiting=f"the Slurm operator has not yet undrained {slurmd.node.name}")
         return Plan()
+
+    def removal(self, node: str) -> Write | None:
+        return None  # the operator does it
 
     async def _poll(self) -> NoReturn:
         listed = asyncio.Event()

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from typing import Generic, NoReturn, TypeVar
+from collections.abc import AsyncGenerator, Iterator
+from typing import NoReturn
 
 from nodeward_common.orders import DrainOptions
 from nodeward_controller.clock import Clock
@@ -15,8 +15,7 @@ from nodeward_controller.schedulers.base import Observer, SchedulerError, Write
 from nodeward_controller.schedulers.retrying import keep_trying
 from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmError, SlurmJob, SlurmNode
-
-Result = TypeVar("Result")
+from nodeward_controller.waiting import SharedRead
 
 _UNRESPONSIVE_AFTER = 15.0
 
@@ -27,26 +26,6 @@ def translated() -> Iterator[None]:
         yield
     except SlurmError as error:
         raise SchedulerError(str(error)) from None
-
-
-class SharedRead(Generic[Result]):
-    """One read at a time. Each caller gets a read that began after its call; those that wait together share it."""
-
-    def __init__(self, read: Callable[[], Awaitable[Result]]) -> None:
-        self._read = read
-        self._turn = asyncio.Lock()
-        self._next: asyncio.Task[Result] | None = None
-
-    async def __call__(self) -> Result:
-        if self._next is None:
-            self._next = asyncio.create_task(self._take_turn())
-            self._next.add_done_callback(lambda task: task.cancelled() or task.exception())  # its callers may be gone
-        return await asyncio.shield(self._next)
-
-    async def _take_turn(self) -> Result:
-        async with self._turn:
-            self._next = None
-            return await self._read()
 
 
 class SlurmReader(ABC):

@@ -33,6 +33,17 @@ class SlurmScheduler(SlurmReader):
             return Plan(Write("marked", f"updated the reason of {seen.name} in Slurm", perform))
         return Plan(Write("cordoned", f"set {seen.name} to DRAIN in Slurm", perform))
 
+    def removal(self, node: str) -> Write | None:
+        seen = self._nodes[node]
+        if "DYNAMIC_NORM" not in seen.flags:
+            return None
+
+        async def perform() -> None:
+            with translated():
+                await self._client.delete(seen.name)
+
+        return Write("removed", f"deleted the dynamic node {seen.name} from Slurm", perform)
+
     def _assign(self, nodes: list[SlurmNode]) -> dict[str, Listing]:
         self._nodes = {self._names.get(node.name, node.name): node for node in nodes}
         return {

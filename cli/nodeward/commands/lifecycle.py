@@ -1,0 +1,183 @@
+"""Commands that make, size and delete clusters and pools."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from nodeward import output
+from nodeward.acting import ASK_ABOVE, Manner, Target, act, confirm, show_preview, submit
+from nodeward.client import Client, path
+from nodeward.options import ClusterName, DryRun, Json, Nodes, NoWait, PoolName, Reason, Timeout, Yes
+from nodeward_common import hostlist
+from nodeward_common.resources import Page, Preview, Usage
+from nodeward_common.text import count, one_line
+
+app = typer.Typer()
+pool_app = typer.Typer(name="pool", help="Add, scale and delete pools.", no_args_is_help=True)
+cluster_app = typer.Typer(name="cluster", help="Delete a cluster.", no_args_is_help=True)
+
+Pool = Annotated[str, Argument(metavar="POOL")]
+Key = Annotated[
+    str | None, Option("--idempotency-key", metavar="KEY", help="Asking again with this key gives the same operation.")
+]
+
+
+@app.command()
+def apply(
+    file: Annotated[Path, Option("-f", "--file", metavar="FILE", help="YAML or JSON; - is standard input.")],
+    reason: Reason = "",
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    timeout: Timeout = None,
+    no_wait: NoWait = False,
+    key: Key = None,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
+    """Create the cluster that a document declares, or bring it in line."""
+    from nodeward.documents import read_document  # imported here, so that other commands start without YAML
+
+    document = read_document(file)
+    if cluster not in (None, document.name):
+        raise typer.BadParameter(f"{file} declares the cluster {document.name}", param_hint="--cluster")
+    manner = Manner(dry_run, yes, timeout, no_wait, as_json, key)
+    _reshape(Client(), "/apply", manner, document=document.model_dump(mode="json"), reason=reason)
+
+
+@pool_app.command()
+def add(
+    pool: Pool,
+    instance_type: Annotated[str, Option(metavar="TYPE", help="The provider's name for the kind of machine.")],
+    size: Annotated[int, Option("--count", "--to", metavar="N", min=0)],
+    min_count: Annotated[int | None, Option(metavar="N", min=0, help="Refuse to scale below this.")] = None,
+    max_count: Annotated[int | None, Option(metavar="N", min=0, help="Refuse to scale above this.")] = None,
+    reason: Reason = "",
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    timeout: Timeout = None,
+    no_wait: NoWait = False,
+    key: Key = None,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
+    """Add a pool of new machines."""
+    client, manner = Client(), Manner(dry_run, yes, timeout, no_wait, as_json, key)
+    where = path("clusters", client.cluster_name(cluster), "pools")
+    limits = {"min_count": min_count, "max_count": max_count}
+    _reshape(client, where, manner, name=pool, instance_type=instance_type, count=size, reason=reason, **limits)
+
+
+@pool_app.command()
+def scale(
+    pool: Pool,
+    size: Annotated[int, Option("--to", metavar="N", min=0)],
+    reason: Reason = "",
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    timeout: Timeout = None,
+    no_wait: NoWait = False,
+    key: Key = None,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
+    """Change a pool's count. Broken nodes go first, then idle ones, then the newest."""
+    client, manner = Client(), Manner(dry_run, yes, timeout, no_wait, as_json, key)
+    where = path("clusters", client.cluster_name(cluster), "pools", pool, "scale")
+    _reshape(client, where, manner, count=size, reason=reason)
+
+
+@pool_app.command("delete")
+def delete_pool(
+    pool: Pool,
+    reason: Reason = "",
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    timeout: Timeout = None,
+    no_wait: NoWait = False,
+    key: Key = None,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
+    """Drain and destroy all of a pool's machines."""
+    client, manner = Client(), Manner(dry_run, yes, timeout, no_wait, as_json, key)
+    _reshape(client, path("clusters", client.cluster_name(cluster), "pools", pool, "delete"), manner, reason=reason)
+
+
+@cluster_app.command("delete")
+def delete_cluster(
+    name: Annotated[str, Argument(metavar="NAME")],
+    destroy_workloads: Annotated[bool, Option("--destroy-workloads", help="Even if pods or jobs run there.")] = False,
+    reason: Reason = "",
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    timeout: Timeout = None,
+    no_wait: NoWait = False,
+    key: Key = None,
+    as_json: Json = False,
+) -> None:
+    """Destroy all of a cluster's machines. Its events remain."""
+    manner = Manner(dry_run, yes, timeout, no_wait, as_json, key)
+    _reshape(Client(), path("clusters", name, "delete"), manner, destroy_workloads=destroy_workloads, reason=reason)
+
+
+@app.command()
+def replace(
+    node: Annotated[str, Argument(metavar="NODE")],
+    reason: Reason = "",
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    timeout: Timeout = None,
+    no_wait: NoWait = False,
+    key: Key = None,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
+    """Drain a node, have a new machine made, and then destroy the old one."""
+    client, manner = Client(), Manner(dry_run, yes, timeout, no_wait, as_json, key)
+    _reshape(client, path("clusters", client.cluster_name(cluster), "nodes", node, "replace"), manner, reason=reason)
+
+
+@app.command()
+def forget(
+    nodes: Nodes = None,
+    pool: PoolName = None,
+    reason: Reason = "",
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
+    """Drop the records of nodes that are gone. No machine is touched."""
+    act("forget", Target(cluster, nodes, pool, None), Manner(dry_run, yes, None, False, as_json), reason=reason)
+
+
+@app.command()
+def billing(cluster: ClusterName = None, as_json: Json = False) -> None:
+    """Show billable nodes and node-hours, by pool and status."""
+    client = Client()
+    found = list(client.each(Usage, path("clusters", client.cluster_name(cluster), "billing")))
+    if as_json:
+        output.as_json(Page(items=found))
+        return
+    rows = [(each.pool, output.state(each.status), each.billable, f"{each.node_hours:,.2f}") for each in found]
+    total = ("total", "", sum(each.billable for each in found), f"{sum(each.node_hours for each in found):,.2f}")
+    output.table(["POOL", "STATUS", "BILLABLE", "NODE-HOURS"], [*rows, total])
+
+
+def _reshape(client: Client, where: str, manner: Manner, **order: object) -> None:
+    """Show what will change, have any deletion confirmed, and then ask for it."""
+    preview = client.post(Preview, where, manner.key, dry_run=True, **order)
+    if manner.dry_run:
+        show_preview(preview, as_json=manner.as_json)
+        return
+    for change in () if manner.as_json else preview.changes:
+        output.note(change)
+    if preview.deletes_pools or (preview.kind == "delete" and preview.changes) or len(preview.nodes) > ASK_ABOVE:
+        names = one_line(hostlist.compress(each.node for each in preview.nodes), 200)
+        victims = f", destroying {count(len(preview.nodes), 'machine')} ({names})" if preview.nodes else ""
+        confirm(" and ".join(preview.changes) + victims, yes=manner.yes)
+    if "document" in order:
+        order["allow_deletion"] = bool(preview.deletes_pools)
+    submit(client, where, manner, **order)

@@ -1,0 +1,1 @@
+"""Creating, scaling and deleting pools and clusters. Providers own the machines; the workflow is here."""
