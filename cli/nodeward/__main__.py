@@ -6,7 +6,21 @@ from typing import Annotated
 import typer
 
 from nodeward import output
-from nodeward.commands import automation, demo, explain, holding, lifecycle, looking, operations, policy, provider, sunk
+from nodeward.commands import (
+    automation,
+    demo,
+    explain,
+    holding,
+    lifecycle,
+    looking,
+    maintenance,
+    operations,
+    pki,
+    policy,
+    provider,
+    simulate,
+    sunk,
+)
 from nodeward.exits import Exit, Stop
 from nodeward_common import __version__
 from nodeward_common.config import ConfigError
@@ -16,7 +30,7 @@ for group in (looking.app, explain.app, holding.app, holding.holds_app, operatio
     app.add_typer(group)
 for group in (lifecycle.app, lifecycle.pool_app, lifecycle.cluster_app, provider.app, sunk.app):
     app.add_typer(group)
-for group in (automation.automation, automation.check, policy.app, demo.app):
+for group in (automation.automation, automation.check, policy.app, maintenance.app, pki.app, demo.app, simulate.app):
     app.add_typer(group)
 
 

@@ -60,6 +60,7 @@ class Mode(StrEnum):
     OBSERVE = "observe"
     CORDON = "cordon"
     DRAIN = "drain"
+    REPAIR = "repair"
 
     @property
     def rank(self) -> int:

@@ -19,14 +19,14 @@ from nodeward_controller.config import Address
 from nodeward_controller.model.errors import Invalid, NotFound, Refused
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.store.database import StoreError
-from nodeward_controller.web import actions, lifecycle, openapi, queries
+from nodeward_controller.web import actions, lifecycle, maintenance, openapi, queries
 from nodeward_controller.web.auth import Caller, Forbidden, Tokens
 from nodeward_controller.web.metrics import Metrics
 from nodeward_controller.web.routing import Backend, Call, Route
 
 log = logging.getLogger(__name__)
 
-ROUTES = [*queries.routes, *actions.routes, *lifecycle.routes]
+ROUTES = [*queries.routes, *actions.routes, *lifecycle.routes, *maintenance.routes]
 
 _OPEN_PATHS = ("/healthz", "/readyz")
 _MAX_BODY = 4 * 1024 * 1024

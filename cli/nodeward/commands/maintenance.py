@@ -1,0 +1,5 @@
+"""`repair`, `roll` and `report`."""
+
+import typer
+
+app = typer.Typer()
