@@ -191,6 +191,51 @@ class Node(Record):
     gpu_count: int
     gpus: list[Gpu]
     """Empty in lists."""
+    rack: str | None = None
+    labels: dict[str, str] = {}
+    """Empty in lists, like what follows."""
+    boot_id: str | None = None
+    identity: dict[str, str] = {}
+    """What tells the machine apart: whichever of `provider_id`, `system_uuid` and `machine_id` are known."""
+
+
+class FleetMap(Record):
+    nodes: list[tuple[str, str, NodeStatus, Status, bool, str | None]]
+    """In order of name, each as: name, pool, status, health, whether it is held, rack."""
+
+
+class ProblemGroup(Record):
+    """Nodes that went wrong in the same way at about the same time. A node is in one group at most."""
+
+    cause: str
+    """What differs between the nodes, such as a GPU's number, is written as `*`."""
+    check: str
+    """The failing check, or else `unreachable`, `scheduler` or `agent`."""
+    fatal: bool
+    rack: str | None
+    """Set if all of the nodes are in it."""
+    onset: datetime
+    nodes: list[str]
+    pools: list[str]
+    schedulable: int
+    """How many of the nodes can still get work."""
+    next_step: str | None
+    """For the first of the nodes."""
+
+
+class AvailabilityPoint(Record):
+    time: datetime
+    """When its step begins."""
+    seconds: float
+    """How much of the step the controller saw."""
+    counts: dict[NodeStatus, float]
+    """The mean number of nodes in that time."""
+
+
+class Availability(Record):
+    step_seconds: int
+    points: list[AvailabilityPoint]
+    """Oldest first. A step in which no controller ran has none."""
 
 
 class Workload(Record):
@@ -282,3 +327,34 @@ class Automation(Record):
     waiting: list[str]
     """Failing nodes that a budget holds back."""
     mutes: list[Mute]
+
+
+RoleName = Literal["viewer", "operator", "admin"]
+
+
+class Identity(Record):
+    name: str
+    role: RoleName
+
+
+class Token(Identity):
+    source: Literal["config", "api"]
+    created_by: str | None = None
+    created_at: datetime | None = None
+    expires_at: datetime | None = None
+    revoked_by: str | None = None
+    revoked_at: datetime | None = None
+
+
+class NewToken(Token):
+    secret: str
+    """Shown this once."""
+
+
+class Diagnosis(Record):
+    area: Literal["broker", "database", "kubernetes", "slurm", "provider", "agents", "api", "webhooks"]
+    cluster: str | None = None
+    status: Literal["ok", "warn", "fail"]
+    message: str
+    nodes: list[str] = []
+    """Those that it is about."""
