@@ -3,6 +3,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# Most tests wait rather than compute, so there are more workers than two cores. A file's tests stay together, to share
+# their servers, and files keep their order, which has the long ones first.
+WORKERS ?= 4
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-slow lint bench venv servers constraints
 
@@ -10,10 +14,10 @@ demo: venv
 	$(BIN)/nodeward demo
 
 test: venv servers
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: venv servers
-	$(BIN)/pytest -m slow $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
 
 lint: venv
 	$(BIN)/ruff check .

@@ -19,6 +19,14 @@ from tests.rigs.slurm_commands import SlurmCommands
 from tests.rigs.tools import SEARCH_PATH
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A lone surrogate in what a test has logged would end the whole of a parallel run."""
+    report = yield
+    report.sections = [(title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections]
+    return report
+
+
 @pytest.fixture
 def broker(tmp_path):
     with Mosquitto(tmp_path) as mosquitto:
@@ -63,16 +71,17 @@ def launch(sandbox, tmp_path):
 @pytest.fixture
 def start_controller(request, sandbox, broker, tmp_path):
     """Starts a controller for the schedulers whose fixtures the test uses. Keywords add to the cluster's tables."""
-    defaults, env = {}, None
+    defaults, slurm_env = {}, {}
     if "kubernetes" in request.fixturenames:
         apply_rbac(kubernetes := request.getfixturevalue("kubernetes"))
         access = request.getfixturevalue("proxy").kubeconfig if "proxy" in request.fixturenames else None
         defaults["kubernetes"] = {"kubeconfig": access or kubernetes.nodeward_kubeconfig}
     if "slurm" in request.fixturenames:
         defaults["slurm"] = {"conf": request.getfixturevalue("slurm").conf, "poll_interval": "300ms"}
-        env = request.getfixturevalue("slurm_commands").env
+        slurm_env = request.getfixturevalue("slurm_commands").env
 
-    def start(*, ready=True, broker_url=broker.url, **tables):
+    def start(*, ready=True, broker_url=broker.url, env=None, **tables):
+        env = slurm_env | (env or {})
         merged = {name: defaults.get(name, {}) | tables.get(name, {}) for name in defaults | tables}
         controller = started.enter_context(Site(tmp_path, broker_url, cluster_table(**merged), env))
         if ready:
@@ -85,7 +94,10 @@ def start_controller(request, sandbox, broker, tmp_path):
 
 @pytest.fixture
 def start_agent(broker, launch, tmp_path):
-    return lambda node, checks=None, broker_url=broker.url: Agent(node, tmp_path, broker_url, launch, checks)
+    def start(node, checks=None, broker_url=broker.url, env=None):
+        return Agent(node, tmp_path, broker_url, launch, checks, env)
+
+    return start
 
 
 @pytest.fixture
