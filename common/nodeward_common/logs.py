@@ -32,7 +32,6 @@ def set_up_logging(level: int = logging.INFO) -> None:
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
     for package in ("nodeward", "nodeward_agent", "nodeward_common", "nodeward_controller"):
         logging.getLogger(package).setLevel(level)
-    logging.getLogger("mqtt").setLevel(logging.CRITICAL)  # the link reports these failures itself
 
 
 def _stderr_is_journal() -> bool:

@@ -5,10 +5,13 @@ import contextlib
 import subprocess
 
 import pytest
+from pydantic import ValidationError
 
 from nodeward_common import link as link_module
 from nodeward_common.link import BrokerConfig, Link
 from tests.rigs.mosquitto import Mosquitto
+from tests.rigs.nats import NatsServer
+from tests.rigs.processes import free_port
 from tests.rigs.tools import need
 from tests.rigs.waiting import eventually_async
 
@@ -88,3 +91,44 @@ async def test_an_idle_link_notices_a_frozen_broker_and_comes_back(broker, monke
     await eventually_async(lambda: link.problem is None)
     task.cancel()
     await asyncio.wait([task])
+
+
+async def test_dead_and_frozen_addresses_are_passed_over_without_a_pause(broker, tmp_path, monkeypatch):
+    monkeypatch.setattr(link_module, "_KEEPALIVE_WITH_SPARES", 1)
+    monkeypatch.setattr(link_module.Backoff, "next_delay", lambda _: 3600)
+    with Mosquitto(tmp_path) as spare:
+        urls = [f"mqtt://127.0.0.1:{free_port()}", broker.url, spare.url]
+        link = Link(BrokerConfig(url=urls), client_id="test", subscriptions=["echo"])
+        task = asyncio.create_task(link.run(lambda _: asyncio.Event().wait(), print))
+        await eventually_async(lambda: link.url == broker.url)
+        broker.freeze()
+        await eventually_async(lambda: link.url == spare.url)
+    await eventually_async(lambda: link.problem == "the connection was lost")
+    assert link.url == ", ".join(urls)
+    task.cancel()
+    await asyncio.wait([task])
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ([], "at least one"),
+        (["mqtts://a", "mqtt://b"], "would turn TLS off"),
+        ("mqtt://a,mqtt://b", "go in a list"),
+        (["mqtt://a", 1883], "an address in quotes"),
+        (["mqtt://a", "b:1883"], "not 'b:1883'"),
+        ("mqtt://a..b", "label empty"),
+    ],
+)
+def test_a_bad_address_is_named(url, cause):
+    with pytest.raises(ValidationError, match=cause):
+        BrokerConfig(url=url)
+
+
+async def test_a_refused_subscription_is_named(tmp_path):
+    """Mosquitto grants every subscription and filters later; NATS refuses."""
+    rights = 'authorization { users: [{user: node, password: secret, permissions: {subscribe: {deny: "echo"}}}] }'
+    (password := tmp_path / "password").write_text("secret")
+    with NatsServer(tmp_path, "alone", rights) as nats:
+        async with chattering(url=nats.url, username="node", password_file=password) as (link, _):
+            await eventually_async(lambda: link.problem == "its ACL refuses our subscription to echo")
