@@ -87,6 +87,13 @@ class Problem(Record):
     detail: str
 
 
+class Source(Record):
+    """What the controller's view of a cluster rests on: the broker, the database, a scheduler, the provider."""
+
+    name: str
+    problem: str | None
+
+
 class Cluster(Record):
     name: str
     status: ClusterStatus
@@ -102,6 +109,7 @@ class Cluster(Record):
     orphans: list[str]
     """Machines that the provider lists and nobody asked for. They bill."""
     sunk_mode: str | None
+    sources: list[Source] = []
 
 
 class Pool(Record):
@@ -200,8 +208,8 @@ class Node(Record):
 
 
 class FleetMap(Record):
-    nodes: list[tuple[str, str, NodeStatus, Status, bool, str | None]]
-    """In order of name, each as: name, pool, status, health, whether it is held, rack."""
+    nodes: list[tuple[str, str, NodeStatus, Status, bool, str | None, AgentState]]
+    """In order of name, each as: name, pool, status, health, whether it is held, rack, its agent's state."""
 
 
 class ProblemGroup(Record):
@@ -216,6 +224,7 @@ class ProblemGroup(Record):
     """Set if all of the nodes are in it."""
     onset: datetime
     nodes: list[str]
+    hostlist: str = ""
     pools: list[str]
     schedulable: int
     """How many of the nodes can still get work."""

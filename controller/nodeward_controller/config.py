@@ -60,7 +60,7 @@ class TokenConfig(Section):
         return name
 
 
-class PoolConfig(Section):
+class NodeSet(Section):
     nodes: Annotated[str, AfterValidator(_hostlist)]
 
 
@@ -68,6 +68,7 @@ class _ClusterTables(Section):
     kubernetes: KubernetesConfig | None = None
     slurm: SlurmConfig | None = None
     automation: Rules = Rules()
+    rack_label: str | None = None
 
     @model_validator(mode="after")
     def _has_kubernetes_for_pods(self) -> Self:
@@ -77,7 +78,8 @@ class _ClusterTables(Section):
 
 
 class ClusterConfig(_ClusterTables):
-    pools: dict[Name, PoolConfig] = {}
+    pools: dict[Name, NodeSet] = {}
+    racks: dict[Name, NodeSet] = {}
     provider: str | None = None
     sunk: SunkConfig = SunkConfig()
 
@@ -86,15 +88,23 @@ class ClusterConfig(_ClusterTables):
         if "sunk" in self.model_fields_set and not self.kubernetes:
             raise ValueError("sunk needs a kubernetes table beside it")
         self.pool_of_each_node()
+        self.rack_of_each_node()
         return self
 
     def pool_of_each_node(self) -> dict[str, str]:
-        pools: dict[str, str] = {}
-        for pool, config in self.pools.items():
-            for node in hostlist.expand(config.nodes):
-                if pools.setdefault(node, pool) != pool:
-                    raise ValueError(f"{node} is in two pools, {pools[node]} and {pool}")
-        return pools
+        return _by_node(self.pools, "pools")
+
+    def rack_of_each_node(self) -> dict[str, str]:
+        return _by_node(self.racks, "racks")
+
+
+def _by_node(sets: dict[str, NodeSet], what: str) -> dict[str, str]:
+    homes: dict[str, str] = {}
+    for name, members in sets.items():
+        for node in hostlist.expand(members.nodes):
+            if homes.setdefault(node, name) != name:
+                raise ValueError(f"{node} is in two {what}, {homes[node]} and {name}")
+    return homes
 
 
 class _ProviderTables(_ClusterTables):
@@ -106,7 +116,9 @@ class _ProviderTables(_ClusterTables):
 
     def cluster(self, name: str) -> ClusterConfig:
         kubernetes, slurm = _filled_in(self.kubernetes, name), _filled_in(self.slurm, name)
-        return ClusterConfig.model_construct(kubernetes=kubernetes, slurm=slurm, automation=self.automation)
+        return ClusterConfig.model_construct(
+            kubernetes=kubernetes, slurm=slurm, automation=self.automation, rack_label=self.rack_label
+        )
 
 
 def _filled_in(value: Any, cluster: str) -> Any:

@@ -14,6 +14,7 @@ from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.supply import Supplier
 from nodeward_controller.ingest.embedded_broker import embedded_broker
 from nodeward_controller.ingest.feed import Feed
+from nodeward_controller.model.problems import Racks
 from nodeward_controller.operations.estate import Estate
 from nodeward_controller.operations.steward import Extras, Steward
 from nodeward_controller.providers.command import ExecProvider
@@ -107,7 +108,9 @@ class _Wiring:
                 sunk=(SunkResource(api, config.sunk), config.sunk) if api else None,
                 meter=saved.meter,
             )
-            yield Steward(cluster, self._store, self._feed.send, extras)
+            steward = Steward(cluster, self._store, self._feed.send, extras)
+            steward.metering.survey.racks = Racks(config.rack_label, config.rack_of_each_node())
+            yield steward
 
     def _supplier(self, name: str, config: ProviderConfig) -> Supplier:
         ledger = StoredLedger(self._store, name)

@@ -1,10 +1,14 @@
-"""Keeping a cluster's node-hours."""
+"""Keeping a cluster's figures: its node-hours, their history, and the survey of what ails it."""
 
 import asyncio
+import contextlib
 from typing import NoReturn
 
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.model.usage import ORPHAN, Meter
+from nodeward_controller.fleet.survey import Survey
+from nodeward_controller.model.usage import ORPHAN, SAMPLE_SECONDS, Meter, Sample, samples
+from nodeward_controller.store.changes import Changes
+from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import Store
 
 _READ_EVERY = 1.0
@@ -16,6 +20,8 @@ class Metering:
         self._cluster = cluster
         self._store = store
         self._meter = saved or Meter(cluster.clock.now())
+        self._unsaved: dict[tuple[str, int], Sample] = {}
+        self.survey = Survey(cluster, store)
 
     def billable(self) -> dict[str, dict[str, int]]:
         """How many machines may exist now, by pool and status."""
@@ -34,9 +40,25 @@ class Metering:
         self._meter.advance(self._cluster.clock.now(), self.billable())
         return self._meter
 
+    async def save_samples(self) -> None:
+        """Bring the stored history up to now. What the database cannot take leaves a gap."""
+        unsaved, self._unsaved = self._unsaved, {}
+        if unsaved:
+            with contextlib.suppress(StoreError):
+                await self._store.commit(Changes(samples=[(self._cluster.name, each) for each in unsaved.values()]))
+
     async def run(self) -> NoReturn:
         while True:
             self._store.note_meter(self._cluster.name, self.read())
             for _ in range(_SAVE_EVERY):
+                began = self._cluster.clock.now()
                 await asyncio.sleep(_READ_EVERY)
-                self.read()
+                self._sample(self.read().as_of - began)
+            await self.save_samples()
+
+    def _sample(self, seconds: float) -> None:
+        cluster = self._cluster
+        counts = {pool: tally.counts for pool, tally in cluster.pools.items()}
+        for sample in samples(counts, cluster.clock.wall().timestamp(), min(seconds, SAMPLE_SECONDS)):
+            key = sample.pool, sample.time
+            self._unsaved[key] = self._unsaved[key] + sample if key in self._unsaved else sample

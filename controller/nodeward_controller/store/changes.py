@@ -14,7 +14,8 @@ from nodeward_controller.model.events import Event
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.sightings import Sighting
-from nodeward_controller.model.usage import Meter
+from nodeward_controller.model.tokens import IssuedToken
+from nodeward_controller.model.usage import Meter, Sample
 from nodeward_controller.store import schema
 
 Document = TypeVar("Document")
@@ -39,9 +40,12 @@ class Changes:
     meters: dict[str, Meter] = field(default_factory=dict)
     ledgers: dict[str, str] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
+    samples: list[tuple[str, Sample]] = field(default_factory=list)
+    """Each with its cluster. They add to what is stored for the same minute."""
+    tokens: dict[str, IssuedToken] = field(default_factory=dict)
     dropped_nodes: set[tuple[str, str]] = field(default_factory=set)
     dropped_clusters: set[str] = field(default_factory=set)
-    """Their events and operations remain."""
+    """Their events, operations and samples remain."""
 
     def add(self, later: "Changes") -> None:
         """Where both change the same row, the later stands."""
@@ -52,6 +56,8 @@ class Changes:
         self.meters |= later.meters
         self.ledgers |= later.ledgers
         self.events += later.events
+        self.samples += later.samples
+        self.tokens |= later.tokens
         self.dropped_nodes |= later.dropped_nodes
         self.dropped_clusters |= later.dropped_clusters
 
@@ -83,10 +89,9 @@ class Changes:
             ],
         )
         yield _UPSERT_OPERATION, [_operation_row(operation) for operation in self.operations.values()]
-        yield (
-            _INSERT_EVENT,
-            [{"cluster": e.cluster, "node": e.node, "kind": e.kind, "document": dump(e)} for e in self.events],
-        )
+        yield _INSERT_EVENT, [_event_row(event) for event in self.events]
+        yield _ADD_SAMPLE, [_sample_row(*each) for each in self.samples]
+        yield _UPSERT_TOKEN, [{"digest": digest, "document": dump(token)} for digest, token in self.tokens.items()]
         yield _UPSERT_METER, [{"cluster": cluster, "document": dump(meter)} for cluster, meter in self.meters.items()]
         yield _UPSERT_LEDGER, [{"provider": provider, "document": text} for provider, text in self.ledgers.items()]
         for table in (schema.node_intents, schema.sightings):
@@ -105,8 +110,31 @@ def _operation_row(operation: Operation) -> dict[str, Any]:
         "cluster": operation.cluster,
         "parent": operation.parent,
         "finished": operation.state.finished,
+        "finished_at": operation.finished.wall.timestamp() if operation.finished else None,
         "document": dump(operation),
     }
+
+
+def _event_row(event: Event) -> dict[str, Any]:
+    return {
+        "cluster": event.cluster,
+        "node": event.node,
+        "kind": event.kind,
+        "time": event.time.timestamp(),
+        "actor": event.actor,
+        "document": dump(event),
+    }
+
+
+def _sample_row(cluster: str, sample: Sample) -> dict[str, Any]:
+    row = {"cluster": cluster, "pool": sample.pool, "time": sample.time, "seconds": sample.seconds}
+    return row | {status.value: seconds for status, seconds in sample.node_seconds.items()}
+
+
+def _accumulate(table: Table) -> Executable:
+    statement = insert(table)
+    sums = {each.name: each + statement.excluded[each.name] for each in table.c if not each.primary_key}
+    return statement.on_conflict_do_update(list(table.primary_key), set_=sums)
 
 
 def _upsert(table: Table, key: Sequence[str], changing: Sequence[str] = ("document",)) -> Executable:
@@ -123,7 +151,9 @@ _UPSERT_CLOCK = _upsert(schema.clock, ["id"])
 _UPSERT_CLUSTER_INTENT = _upsert(schema.cluster_intents, ["cluster"])
 _UPSERT_NODE_INTENT = _upsert(schema.node_intents, ["cluster", "node"])
 _UPSERT_SIGHTING = _upsert(schema.sightings, ["cluster", "node"], ["document", "report"])
-_UPSERT_OPERATION = _upsert(schema.operations, ["id"], ["document", "finished"])
+_UPSERT_OPERATION = _upsert(schema.operations, ["id"], ["document", "finished", "finished_at"])
 _UPSERT_METER = _upsert(schema.meters, ["cluster"])
 _UPSERT_LEDGER = _upsert(schema.ledgers, ["provider"])
+_UPSERT_TOKEN = _upsert(schema.tokens, ["digest"])
+_ADD_SAMPLE = _accumulate(schema.samples)
 _INSERT_EVENT = insert(schema.events)

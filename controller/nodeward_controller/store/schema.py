@@ -1,9 +1,12 @@
 """The tables as they are today. Any change here needs a migration; a test compares the two.
 
 What queries filter on is a column. The rest is a JSON document, in the shape of a class from the model.
+Times are seconds since 1970.
 """
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+
+from nodeward_common.resources import NodeStatus
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")
@@ -62,6 +65,8 @@ operations = Table(
     Column("parent", Text),
     Column("finished", Boolean, nullable=False),
     Column("document", Text, nullable=False),
+    Column("finished_at", Double),
+    Index("operations_by_finished_at", "finished_at"),
     Index("operations_by_id", "id", unique=True),
     Index("operations_by_parent", "parent"),
     Index("operations_by_finished", "finished"),
@@ -75,7 +80,28 @@ events = Table(
     Column("node", Text),
     Column("kind", Text, nullable=False),
     Column("document", Text, nullable=False),
+    Column("time", Double, nullable=False, server_default="0"),
+    Column("actor", Text, nullable=False, server_default=""),
+    Index("events_by_time", "time"),
     Index("events_by_cluster", "cluster", "number"),
     Index("events_by_node", "cluster", "node", "number"),
     sqlite_autoincrement=True,  # an id is never used twice, even after old events are deleted
+)
+
+samples = Table(
+    "samples",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    Column("pool", Text, primary_key=True),
+    Column("time", BigInteger, primary_key=True),
+    Column("seconds", Double, nullable=False),
+    *(Column(status.value, Double, nullable=False) for status in NodeStatus),
+    Index("samples_by_time", "time"),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("document", Text, nullable=False),
 )

@@ -3,19 +3,22 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, NoReturn
 
-from sqlalchemy import Row, Select, select
+from sqlalchemy import Row, Select, func, select
 from sqlalchemy.ext.asyncio import AsyncEngine
 
+from nodeward_common.resources import NodeStatus
 from nodeward_controller.clock import Checkpoint, Clock
 from nodeward_controller.model.events import Event
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.sightings import Sighting
-from nodeward_controller.model.usage import Meter
+from nodeward_controller.model.tokens import IssuedToken
+from nodeward_controller.model.usage import SAMPLE_SECONDS, WHOLE_CLUSTER, Meter, Sample
 from nodeward_controller.store import schema
 from nodeward_controller.store.changes import Changes, checkpoint_statement, load
 from nodeward_controller.store.database import StoreError, translated
@@ -26,6 +29,7 @@ log = logging.getLogger(__name__)
 _NOTES_EVERY = 0.5
 _CHECKPOINT_EVERY = 60.0
 _MAX_UNSAVED_EVENTS = 100_000
+_PAGE = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +58,8 @@ class Store:
     def __init__(self, engine: AsyncEngine, clock: Clock) -> None:
         self.problem: str | None = None
         """Why the last write failed, if it did."""
+        self.events_stored = asyncio.Event()
+        """Set, and replaced by a new one, by the next write of events. Take it before reading, and wait on it after."""
         self._engine = engine
         self._clock = clock
         self._notes = Changes()
@@ -114,6 +120,9 @@ class Store:
             if str(error) != self.problem:
                 log.error("%s", error)
         self.problem = str(failure) if failure else None
+        if everything.events and not failure:
+            self.events_stored.set()
+            self.events_stored = asyncio.Event()
         for _, stored in commits:
             if stored.cancelled():
                 continue
@@ -162,12 +171,79 @@ class Store:
         query = _newest(select(schema.operations).filter_by(**equal), before, limit)
         return [(row.number, load(Operation, row.document)) for row in await self._rows(query)]
 
-    async def events(self, *, before: int | None, limit: int, **equal: object) -> list[tuple[int, Event]]:
-        """Newest first, each with its number."""
+    async def events(
+        self,
+        *,
+        before: int | None,
+        limit: int,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        **equal: object,
+    ) -> list[tuple[int, Event]]:
+        """Newest first, each with its number. `since` is included and `until` is not."""
+        await self._save_noted_events()
+        query = _between(select(schema.events).filter_by(**equal), since, until)
+        return await self._numbered_events(_newest(query, before, limit))
+
+    async def events_after(self, after: int, limit: int, **equal: object) -> list[tuple[int, Event]]:
+        """Oldest first, each with its number. `events_stored` says when to ask again."""
+        return await self._numbered_events(_oldest(select(schema.events).filter_by(**equal), after, limit))
+
+    async def events_since(
+        self, cluster: str, since: datetime, kinds: Collection[str] | None = None
+    ) -> AsyncIterator[Event]:
+        """Oldest first, read a page at a time."""
+        await self._save_noted_events()
+        query, after = _between(select(schema.events).filter_by(cluster=cluster), since, None), 0
+        if kinds is not None:
+            query = query.where(schema.events.c.kind.in_(kinds))
+        while page := await self._numbered_events(_oldest(query, after, _PAGE)):
+            for _, event in page:
+                yield event
+            after = page[-1][0]
+
+    async def last_event_number(self) -> int:
+        """Of any cluster."""
+        return (await self._rows(select(func.max(schema.events.c.number))))[0][0] or 0
+
+    async def latest_event_times(
+        self, cluster: str, nodes: Collection[str], kinds: Collection[str]
+    ) -> dict[tuple[str, str], datetime]:
+        """By node and kind."""
+        columns, names, times = schema.events.c, list(nodes), {}
+        query = select(columns.node, columns.kind, func.max(columns.time).label("latest")).group_by(
+            columns.node, columns.kind
+        )
+        query = query.where(columns.cluster == cluster, columns.kind.in_(kinds))
+        for start in range(0, len(names), _PAGE):
+            for row in await self._rows(query.where(columns.node.in_(names[start : start + _PAGE]))):
+                times[row.node, row.kind] = datetime.fromtimestamp(row.latest, UTC)
+        return times
+
+    async def samples(self, cluster: str, since: datetime, step: int, pool: str | None = None) -> list[Sample]:
+        """Oldest first, summed over steps of so many seconds. With no `pool`, for each pool but not WHOLE_CLUSTER."""
+        columns = schema.samples.c
+        start = (columns.time - columns.time % step).label("start")
+        sums = (func.sum(columns[name]).label(name) for name in ("seconds", *(status.value for status in NodeStatus)))
+        query = select(columns.pool, start, *sums).where(
+            columns.cluster == cluster,
+            columns.pool != WHOLE_CLUSTER if pool is None else columns.pool == pool,
+            columns.time > int(since.timestamp()) - SAMPLE_SECONDS,
+        )
+        return [
+            Sample(row.pool, row.start, row.seconds, {status: getattr(row, status) for status in NodeStatus})
+            for row in await self._rows(query.group_by(columns.pool, "start").order_by("start", columns.pool))
+        ]
+
+    async def tokens(self) -> list[IssuedToken]:
+        return [load(IssuedToken, row.document) for row in await self._rows(select(schema.tokens))]
+
+    async def _save_noted_events(self) -> None:
         if self._notes.events:
             with contextlib.suppress(StoreError):  # what is on a full disk can still be read
                 await self.commit(Changes())
-        query = _newest(select(schema.events).filter_by(**equal), before, limit)
+
+    async def _numbered_events(self, query: Select[Any]) -> list[tuple[int, Event]]:
         return [(row.number, load(Event, row.document)) for row in await self._rows(query)]
 
     async def _rows(self, query: Select[Any]) -> Sequence[Row[Any]]:
@@ -179,3 +255,14 @@ class Store:
 def _newest(query: Select[Any], before: int | None, limit: int) -> Select[Any]:
     number = query.selected_columns.number
     return (query if before is None else query.where(number < before)).order_by(number.desc()).limit(limit)
+
+
+def _oldest(query: Select[Any], after: int, limit: int) -> Select[Any]:
+    number = query.selected_columns.number
+    return query.where(number > after).order_by(number).limit(limit)
+
+
+def _between(query: Select[Any], since: datetime | None, until: datetime | None) -> Select[Any]:
+    time = query.selected_columns.time
+    query = query.where(time >= since.timestamp()) if since else query
+    return query.where(time < until.timestamp()) if until else query

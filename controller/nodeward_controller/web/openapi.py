@@ -9,7 +9,7 @@ from pydantic.json_schema import models_json_schema
 
 from nodeward_common import __version__
 from nodeward_common.resources import Operation, Problem
-from nodeward_controller.web.routing import Route
+from nodeward_controller.web.routing import Route, Stream
 
 _MODE: Literal["validation"] = "validation"
 
@@ -57,4 +57,4 @@ def status_of(route: Route, output: type[BaseModel]) -> int:
 
 
 def _outputs(route: Route) -> tuple[type[BaseModel], ...]:
-    return get_args(route.output) or (route.output,)
+    return () if route.output is Stream else get_args(route.output) or (route.output,)

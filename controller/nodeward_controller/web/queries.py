@@ -1,14 +1,21 @@
 """The routes that read."""
 
+from collections import Counter
 from typing import Annotated
 
 from pydantic import Field
 
 from nodeward_common import resources
+from nodeward_common.health import Status
+from nodeward_common.orders import DrainOptions
 from nodeward_common.resources import NodeStatus, Page
 from nodeward_common.selectors import SelectorText
 from nodeward_controller.model import policy, selection
+from nodeward_controller.model.draining import foresee
+from nodeward_controller.model.nodes import Node
 from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.problems import Racks
+from nodeward_controller.operations.previews import workloads_on
 from nodeward_controller.web import views
 from nodeward_controller.web.routing import Backend, Call, Nothing, Paging, Routes
 
@@ -20,12 +27,20 @@ class NodeQuery(Paging):
     pool: str | None = None
     selector: SelectorText | None = None
     status: NodeStatus | None = None
+    health: Status | None = None
+    search: Annotated[str, Field(max_length=200, description="Part of a name, pool, rack or message.")] | None = None
     lemons: bool = False
 
-
-class EventQuery(Paging):
-    node: str | None = None
-    kind: str | None = None
+    def matches(self, node: Node, racks: Racks, now: float) -> bool:
+        verdict = node.verdict
+        if self.status not in (None, verdict.status) or self.health not in (None, verdict.health):
+            return False
+        if self.lemons and not policy.is_lemon(node.intent, now):
+            return False
+        if not self.search:
+            return True
+        texts = (node.name, verdict.pool, racks.of(node) or "", verdict.message, *map(str, node.intent.holds))
+        return self.search.casefold() in "\n".join(texts).casefold()
 
 
 class OperationQuery(Paging):
@@ -38,16 +53,22 @@ class Patience(Nothing):
     wait: Annotated[float, Field(ge=0, le=60)] = 0
 
 
+@routes.get("/whoami")
+async def whoami(call: Call[Nothing]) -> resources.Identity:
+    """Show the name and role of the token."""
+    return resources.Identity.model_validate({"name": call.actor, "role": call.caller.role.name.lower()})
+
+
 @routes.get("/clusters")
 async def list_clusters(call: Call[Paging]) -> Page[resources.Cluster]:
     """List the clusters."""
-    return call.input.by_name(call.backend.stewards, views.cluster)
+    return call.input.by_name(call.backend.stewards, lambda steward: views.cluster(steward, call.backend.store))
 
 
 @routes.get("/clusters/{cluster}")
 async def get_cluster(call: Call[Nothing]) -> resources.Cluster:
     """Show a cluster."""
-    return views.cluster(call.steward)
+    return views.cluster(call.steward, call.backend.store)
 
 
 @routes.get("/clusters/{cluster}/pools")
@@ -81,7 +102,7 @@ async def list_nodes(call: Call[NodeQuery]) -> Page[resources.Node]:
     found = {
         node.name: node
         for node in selection.select(cluster.nodes, cluster.verdict().pools, names, query.pool, query.selector)
-        if query.status in (None, node.verdict.status) and (not query.lemons or policy.is_lemon(node.intent, now))
+        if query.matches(node, steward.metering.survey.racks, now)
     }
     return query.by_name(found, lambda node: views.node(steward, node, in_full=False))
 
@@ -90,6 +111,15 @@ async def list_nodes(call: Call[NodeQuery]) -> Page[resources.Node]:
 async def get_node(call: Call[Nothing]) -> resources.Node:
     """Show a node, with its findings and GPUs."""
     return views.node(call.steward, call.node, in_full=True)
+
+
+@routes.get("/clusters/{cluster}/nodes/{node}/workloads")
+async def list_workloads(call: Call[Paging]) -> Page[resources.Workload]:
+    """List the pods and jobs on a node, read from its schedulers now, with what a drain would do about each."""
+    node = call.node
+    (found,) = await workloads_on(call.steward.cluster, [node], DrainOptions())
+    workloads = {f"{each.kind} {each.name}": each for each in foresee(node.name, found, Counter())}
+    return call.input.by_name(workloads, lambda workload: workload)
 
 
 @routes.get("/clusters/{cluster}/holds")
@@ -104,17 +134,6 @@ async def list_holds(call: Call[Paging]) -> Page[resources.Hold]:
 async def get_automation(call: Call[Nothing]) -> resources.Automation:
     """Show automation's mode, budgets and mutes."""
     return views.automation(call.steward.cluster)
-
-
-@routes.get("/clusters/{cluster}/events")
-async def list_events(call: Call[EventQuery]) -> Page[resources.Event]:
-    """List the activity feed, newest first. It remains after its cluster is deleted."""
-    query, store, name = call.input, call.backend.store, call.path["cluster"]
-    if name not in call.backend.stewards and not await store.events(before=None, limit=1, cluster=name):
-        raise selection.unknown("cluster", [name], call.backend.stewards)
-    filters = query.model_dump(include={"node", "kind"}, exclude_none=True)
-    rows = await store.events(before=query.before, limit=query.limit + 1, cluster=name, **filters)
-    return query.by_number(rows, views.event)
 
 
 @routes.get("/operations")

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import bisect
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Generic, TypeVar, get_type_hints
 
@@ -54,7 +54,11 @@ class Call(Generic[Input]):
     input: Input
     """The query of a GET, or the body of a POST."""
     url: str
-    idempotency_key: str | None
+    headers: Mapping[str, str]
+
+    @property
+    def idempotency_key(self) -> str | None:
+        return self.headers.get("Idempotency-Key")
 
     @property
     def actor(self) -> str:
@@ -72,7 +76,14 @@ class Call(Generic[Input]):
         return self.steward.cluster.node(self.path["node"])
 
 
-Handler = Callable[[Call[Any]], Awaitable[BaseModel]]
+@dataclass(frozen=True, slots=True)
+class Stream:
+    """An answer in server-sent events."""
+
+    chunks: AsyncGenerator[str, None]
+
+
+Handler = Callable[[Call[Any]], Awaitable[BaseModel | Stream]]
 AnyHandler = TypeVar("AnyHandler", bound=Handler)
 
 
@@ -94,8 +105,8 @@ class Route:
 
 
 class Routes(list[Route]):
-    def get(self, path: str) -> Callable[[AnyHandler], AnyHandler]:
-        return self._adding("GET", [path], Role.VIEWER)
+    def get(self, path: str, role: Role = Role.VIEWER) -> Callable[[AnyHandler], AnyHandler]:
+        return self._adding("GET", [path], role)
 
     def post(self, *paths: str, role: Role = Role.OPERATOR) -> Callable[[AnyHandler], AnyHandler]:
         return self._adding("POST", paths, role)

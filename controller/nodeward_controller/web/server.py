@@ -19,16 +19,18 @@ from nodeward_controller.config import Address
 from nodeward_controller.model.errors import Invalid, NotFound, Refused
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.store.database import StoreError
-from nodeward_controller.web import actions, lifecycle, maintenance, openapi, queries
+from nodeward_controller.web import actions, activity, dashboard, lifecycle, maintenance, openapi, overview, queries
 from nodeward_controller.web.auth import Caller, Forbidden, Tokens
 from nodeward_controller.web.metrics import Metrics
-from nodeward_controller.web.routing import Backend, Call, Route
+from nodeward_controller.web.routing import Backend, Call, Route, Stream
 
 log = logging.getLogger(__name__)
 
-ROUTES = [*queries.routes, *actions.routes, *lifecycle.routes, *maintenance.routes]
+ROUTES = [*queries.routes, *overview.routes, *activity.routes, *actions.routes, *lifecycle.routes, *maintenance.routes]
 
-_OPEN_PATHS = ("/healthz", "/readyz")
+_OPEN_PATHS = ("/", "/healthz", "/readyz")
+_OPEN_FOLDER = "/static/"
+_COMPRESS_FROM = 16 * 1024
 _MAX_BODY = 4 * 1024 * 1024
 _STATUSES: dict[type[Exception], HTTPStatus] = {
     Invalid: HTTPStatus.BAD_REQUEST,
@@ -71,11 +73,12 @@ class _Server:
         app.router.add_get("/openapi.json", self._openapi)
         for route in ROUTES:
             app.router.add_route(route.method, route.path, functools.partial(self._dispatch, route, route.input))
+        dashboard.add_routes(app)
         return app
 
     @web.middleware
     async def _behind_tokens(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path not in _OPEN_PATHS:
+        if request.path not in _OPEN_PATHS and not request.path.startswith(_OPEN_FOLDER):
             self._caller(request)
         return await handler(request)
 
@@ -87,7 +90,7 @@ class _Server:
             headers={"WWW-Authenticate": "Bearer"},
         )
 
-    async def _dispatch(self, route: Route, model: type[BaseModel], request: web.Request) -> web.Response:
+    async def _dispatch(self, route: Route, model: type[BaseModel], request: web.Request) -> web.StreamResponse:
         caller = self._caller(request)
         caller.require(route.role)
         try:
@@ -99,9 +102,25 @@ class _Server:
                 given = model.model_validate_json((await request.read()).strip() or b"{}")
         except ValidationError as error:
             raise Invalid("; ".join(explain_invalid(error, model)[:10])) from None
-        key = request.headers.get("Idempotency-Key")
-        result = await route.handler(Call(self._backend, caller, request.match_info, given, request.path, key))
-        return web.json_response(text=result.model_dump_json(), status=openapi.status_of(route, type(result)))
+        result = await route.handler(
+            Call(self._backend, caller, request.match_info, given, request.path, request.headers)
+        )
+        if isinstance(result, Stream):
+            return await self._stream(request, result)
+        text = result.model_dump_json()
+        response = web.json_response(text=text, status=openapi.status_of(route, type(result)))
+        if len(text) >= _COMPRESS_FROM:
+            response.enable_compression()
+        return response
+
+    async def _stream(self, request: web.Request, stream: Stream) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
+        with contextlib.suppress(ConnectionError, StoreError):  # the client resumes where it was
+            await response.prepare(request)
+            async with contextlib.aclosing(stream.chunks) as chunks:
+                async for chunk in chunks:
+                    await response.write(chunk.encode())
+        return response
 
     async def _healthz(self, _request: web.Request) -> web.Response:
         return web.Response(text="ok\n")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from nodeward_common import resources
+from nodeward_common import hostlist, resources
 from nodeward_common.health import Finding
 from nodeward_common.orders import PoolSpec
 from nodeward_common.resources import NodeStatus
@@ -15,10 +15,12 @@ from nodeward_controller.model.nodes import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.pools import PoolVerdict
 from nodeward_controller.model.presence import unpack
+from nodeward_controller.model.problems import Problem
 from nodeward_controller.operations.steward import Steward
+from nodeward_controller.store.store import Store
 
 
-def cluster(steward: Steward) -> resources.Cluster:
+def cluster(steward: Steward, store: Store) -> resources.Cluster:
     state = steward.cluster
     verdict = state.verdict()
     return resources.Cluster(
@@ -35,7 +37,15 @@ def cluster(steward: Steward) -> resources.Cluster:
         adopted=state.intent.phase is Phase.ADOPTED,
         orphans=sorted(state.intent.orphans),
         sunk_mode=state.intent.sunk_mode,
+        sources=sources(steward, store),
     )
+
+
+def sources(steward: Steward, store: Store) -> list[resources.Source]:
+    warnings = steward.cluster.verdict().warnings
+    names = ["broker", *steward.cluster.around.schedulers, *(["provider"] if steward.supplier else [])]
+    problems = {"database": store.problem} | {name: warnings.get(name) for name in names}
+    return [resources.Source(name=name, problem=problem) for name, problem in problems.items()]
 
 
 def pool(verdict: PoolVerdict) -> resources.Pool:
@@ -114,6 +124,28 @@ def node(steward: Steward, state: Node, *, in_full: bool) -> resources.Node:
         machine_id=state.intent.owned.machine_id if state.intent.owned else None,
         gpu_count=state.gpus,
         gpus=list(report.gpus) if report else [],
+        rack=steward.metering.survey.racks.of(state),
+        labels={key: value for each in state.listings.values() for key, value in each.labels.items()}
+        if in_full
+        else {},
+        boot_id=report.boot_id if report else None,
+        identity=dict(state.identity) if in_full else {},
+    )
+
+
+def problem(within: Cluster, state: Problem) -> resources.ProblemGroup:
+    nodes = [within.nodes[name] for name in state.nodes]
+    return resources.ProblemGroup(
+        cause=state.cause,
+        check=state.check,
+        fatal=state.fatal,
+        rack=state.rack,
+        onset=state.onset,
+        nodes=list(state.nodes),
+        hostlist=hostlist.compress(state.nodes),
+        pools=sorted({each.verdict.pool for each in nodes}),
+        schedulable=sum(each.verdict.schedulable for each in nodes),
+        next_step=advice.next_step(nodes[0]),
     )
 
 
