@@ -31,6 +31,8 @@ class Workload:
     ends_at: float | None = None
     incidental: bool = False
     """Finished, or part of the cluster's own machinery."""
+    grace: float | None = None
+    """Once it has been told to end, or has ended but not gone: the seconds that it may take."""
 
     @property
     def is_work(self) -> bool:

@@ -112,12 +112,12 @@ def as_workload(
 ) -> Workload:
     if why := _why_it_stays(pod, options, slurm):
         return Workload(pod.uid, "pod", str(pod), Fate.STAY, why)
-    if pod.terminating_for is not None:
+    if (grace := pod.terminating_for) is not None:
         if node_ready:
-            patience = pod.terminating_for + _TERMINATION_SLACK
-            return Workload(pod.uid, "pod", str(pod), Fate.WAIT, "terminating", patience=patience)
+            patience = grace + _TERMINATION_SLACK
+            return Workload(pod.uid, "pod", str(pod), Fate.WAIT, "terminating", patience=patience, grace=grace)
         why = "Terminating on a node that is not Ready; delete it with force only once the machine is known to be off"
-        return Workload(pod.uid, "pod", str(pod), Fate.STUCK, why)
+        return Workload(pod.uid, "pod", str(pod), Fate.STUCK, why, grace=grace)
     if pod.finished:
         return Workload(pod.uid, "pod", str(pod), Fate.EVICT, "it has finished", incidental=True)
     if objection := _objection(pod, options, slurm):
@@ -142,7 +142,7 @@ def _why_it_stays(pod: Pod, options: DrainOptions, slurm: SlurmPods) -> str | No
         return "a DaemonSet's pod"
     if slurm.is_slurmd(pod):
         return "it runs slurmd"
-    if slurm.is_job(pod) and pod.finished:
+    if slurm.is_job(pod) and pod.finished and pod.terminating_for is None:
         return "a Slurm job that has ended"
     if options.pod_selector and not Selector.parse(options.pod_selector).matches(pod.labels):
         return "not selected"

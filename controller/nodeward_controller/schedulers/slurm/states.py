@@ -80,7 +80,8 @@ def update_for(node: SlurmNode, wish: Wish) -> Update | None:
 def workloads(node: SlurmNode, jobs: Sequence[SlurmJob], *, requeue: bool) -> list[Workload]:
     """Both the jobs and the state count: a suspended job leaves a node IDLE, and a hidden job leaves it ALLOCATED."""
     if state := unexplained_state(node, jobs):
-        return [Workload(f"on {node.name}", "job", "(not listed)", Fate.WAIT, f"Slurm still has the node {state}")]
+        why, grace = f"Slurm still has the node {state}", 0.0 if state == "COMPLETING" else None
+        return [Workload(f"on {node.name}", "job", "(not listed)", Fate.WAIT, why, grace=grace)]
     return [_as_workload(job, requeue) for job in jobs if node.name in job.nodes]
 
 
@@ -109,6 +110,7 @@ def _as_workload(job: SlurmJob, requeue: bool) -> Workload:
         patience=_COMPLETING_PATIENCE if job.state == "COMPLETING" else None,
         time_limit=job.time_limit,
         ends_at=job.ends_at if job.time_limit is not None else None,
+        grace=0.0 if job.state == "COMPLETING" else None,
     )
 
 
