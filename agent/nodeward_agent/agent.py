@@ -4,9 +4,10 @@ import asyncio
 import logging
 from typing import NoReturn
 
-from nodeward_agent import machine
+from nodeward_agent import actions, machine
 from nodeward_agent.cache import CacheWriter
 from nodeward_agent.config import AgentConfig
+from nodeward_agent.errands import Result
 from nodeward_agent.reporter import Identity, Reporter
 from nodeward_agent.runner import Runner
 from nodeward_agent.snapshot import Snapshot
@@ -14,6 +15,8 @@ from nodeward_agent.state import StateDir
 from nodeward_agent.suite import Suite
 from nodeward_common.config import ConfigError
 from nodeward_common.health import Status, worst
+from nodeward_common.messages import Action, Outcome
+from nodeward_common.processes import Slot
 from nodeward_common.text import some
 
 log = logging.getLogger(__name__)
@@ -36,6 +39,7 @@ class Agent:
         self._reporter: Reporter | None = None
         self._new_run = asyncio.Event()
         self._latest = Snapshot(())
+        self._action_slot = Slot()
 
     async def run(self) -> None:
         self._runner.run(self._suite.checks)
@@ -73,11 +77,28 @@ class Agent:
 
     def snapshot(self) -> Snapshot:
         hardware = self._suite.hardware
-        return Snapshot(self._runner.results, hardware.gpus(), hardware.unlatched_at)
+        return Snapshot(
+            self._runner.results, hardware.gpus(), hardware.unlatched_at, (Action.MEASURE, *self._config.actions)
+        )
 
     async def clear(self) -> None:
         await self._suite.hardware.clear()
         await self._runner.measure_again(self._suite.hardware.checks)
+
+    async def perform(self, action: str, timeout: float) -> Result:
+        if action == Action.MEASURE:
+            await self._runner.measure_again(self._suite.checks)
+            return Outcome.SUCCEEDED, ""
+        if not (command := self._config.actions.get(action)):
+            return Outcome.UNKNOWN, "a reload has taken it out of the config"
+        if action != Action.RESET_GPU:
+            return await actions.run(action, command, self._action_slot, timeout)
+        async with self._runner.paused("gpu"):  # the driver resets no GPU that the probe has open
+            outcome, message = await actions.run(action, command, self._action_slot, timeout)
+            if outcome is Outcome.SUCCEEDED:
+                self._suite.hardware.gpus_were_reset()
+        await self._runner.measure_again(self._suite.hardware.checks)
+        return outcome, message
 
     def _look_for_change(self) -> None:
         if (snapshot := self.snapshot()) != self._latest:

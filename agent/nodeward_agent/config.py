@@ -3,10 +3,11 @@
 import socket
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from nodeward_agent.actions import ActionName
 from nodeward_agent.checks.gpu.config import GpuConfig
 from nodeward_agent.checks.host.config import HostConfig
 from nodeward_agent.checks.infiniband.check import InfinibandConfig
@@ -27,11 +28,10 @@ from nodeward_common.config import (
     read_text,
 )
 from nodeward_common.link import BrokerConfig
+from nodeward_common.messages import MAX_ACTIONS
 
 DEFAULT_FILE = Path("/etc/nodeward/agent.toml")
 BUILT_IN_CHECKS = ("kubelet", "runtime", "slurmd", "gpu", "kernel", "infiniband", "host")
-
-Action = Literal["restart-kubelet", "restart-runtime", "restart-slurmd", "reset-gpu", "reboot", "validate"]
 
 
 class ChecksConfig(Section):
@@ -68,7 +68,7 @@ class AgentConfig(Section):
     boot_id_file: ConfigPath = Path("/proc/sys/kernel/random/boot_id")
     broker: BrokerConfig = Field(default_factory=BrokerConfig)
     checks: ChecksConfig = Field(default_factory=ChecksConfig)
-    actions: dict[Action, Command] = Field(default_factory=dict)
+    actions: dict[ActionName, Command] = Field(default_factory=dict, max_length=MAX_ACTIONS - 1)  # and `measure`
 
     def boot_id(self) -> str:
         boot_id = read_text(self.boot_id_file).strip()

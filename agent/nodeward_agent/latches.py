@@ -88,6 +88,11 @@ class Latches:
         if any(fault.status is Status.FAIL for fault in lifted):
             self._unlatch(lifted, "a reset of the GPU")
 
+    def reset_all_gpus(self) -> None:
+        """Unlike `clear`, it waives no count: what a reset has not zeroed is latched again."""
+        self._unlatch(self._tally.remove(lambda fault: fault.on_gpu), "the action reset-gpu")
+        self.commit()
+
     def clear(self) -> None:
         lifted = self._tally.remove(lambda _: True)
         self._waived += tuple(fault for fault in lifted if fault.cumulative)

@@ -2,21 +2,19 @@
 
 import asyncio
 import contextlib
-import logging
 import math
 import secrets
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NoReturn, Protocol
 
 from nodeward_agent import machine
+from nodeward_agent.errands import Errands, Result
 from nodeward_agent.snapshot import Snapshot
 from nodeward_common import __version__, messages, topics
 from nodeward_common.link import BrokerConfig, Connection, Delivery, Link
-from nodeward_common.messages import Goodbye, Heartbeat, Report, Request
-
-log = logging.getLogger(__name__)
+from nodeward_common.messages import Action, Goodbye, Heartbeat, Outcome, Receipt, Report, Request
 
 _COALESCE = 3.0
 _GOODBYE_TIMEOUT = 0.5
@@ -31,13 +29,6 @@ class Identity:
     machine_id: str | None = None
 
 
-@dataclass(slots=True)
-class _Clear:
-    id: str
-    not_after: float
-    succeeded: bool = False
-
-
 class Source(Protocol):
     """Where results come from. Whoever changes them calls `Reporter.notify`."""
 
@@ -45,6 +36,9 @@ class Source(Protocol):
 
     async def clear(self) -> None:
         """Lift latched faults, and return once the snapshot shows the outcome."""
+
+    async def perform(self, action: str, timeout: float) -> Result:
+        """Carry out one of the snapshot's `actions`."""
 
 
 class Reporter:
@@ -76,8 +70,7 @@ class Reporter:
         self._reported: Snapshot | None = None
         self._wake = asyncio.Event()
         self._to_answer: deque[str] = deque(maxlen=_MAX_WAITING)
-        self._to_clear: asyncio.Queue[_Clear] = asyncio.Queue(_MAX_WAITING)
-        self._clears: dict[str, _Clear] = {}
+        self._errands = Errands(self._perform, self._announce, uptime, _MAX_WAITING)
         self._farewell: asyncio.Future[None] | None = None
 
     @property
@@ -93,7 +86,7 @@ class Reporter:
         """Report until cancelled; then say goodbye, within a second even if the broker is frozen."""
         tasks = [
             asyncio.create_task(self._link.run(self._converse, self._receive)),
-            asyncio.create_task(self._clear_on_request()),
+            asyncio.create_task(self._errands.run()),
         ]
         try:
             ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -140,13 +133,17 @@ class Reporter:
     def _next_report(self, reported_at: float) -> float:
         if self._to_answer or self._reported is None:
             return -math.inf
-        snapshot = self._source.snapshot()
+        snapshot = self._snapshot()
         if snapshot == self._reported:
             return math.inf
         return reported_at + _COALESCE if snapshot.verdicts() == self._reported.verdicts() else -math.inf
 
+    def _snapshot(self) -> Snapshot:
+        snapshot, receipts = self._source.snapshot(), self._errands.receipts
+        return replace(snapshot, receipts=receipts) if receipts else snapshot
+
     def _report(self, answers: str | None = None) -> bytes:
-        snapshot = self._source.snapshot()
+        snapshot = self._snapshot()
         if snapshot != self._reported:
             self._revision += 1
             self._reported = snapshot
@@ -154,7 +151,13 @@ class Reporter:
         for content in snapshot.ever_shorter():
             payload = messages.encode(
                 Report(
-                    **head, answers=answers, checks=content.checks, gpus=content.gpus, unlatched_at=content.unlatched_at
+                    **head,
+                    answers=answers,
+                    checks=content.checks,
+                    gpus=content.gpus,
+                    unlatched_at=content.unlatched_at,
+                    actions=content.actions,
+                    receipts=content.receipts,
                 )
             )
             if len(payload) <= messages.MAX_MESSAGE_BYTES:
@@ -182,38 +185,28 @@ class Reporter:
             request = messages.decode_request(delivery.payload)
         except messages.Unreadable:
             return
-        if request.action == "report":
+        if request.action == Action.REPORT:
             self._answer(request.id)
-        elif request.action == "clear":
-            self._admit_clear(request)
+        elif self._is_for_us(request):
+            self._errands.admit(request)
+
+    def _is_for_us(self, request: Request) -> bool:
+        address, ours = (request.node, request.boot_id), (self._identity.node, self._identity.boot_id)
+        if request.action == Action.CLEAR:  # the first controllers named only the run
+            return request.run_id == self.run_id and address in (ours, (None, None))
+        return request.run_id == self.run_id and address == ours and request.action in self._source.snapshot().actions
+
+    async def _perform(self, request: Request) -> Result:
+        if request.action != Action.CLEAR:
+            return await self._source.perform(request.action, request.timeout)
+        await self._source.clear()
+        return Outcome.SUCCEEDED, ""
+
+    def _announce(self, receipt: Receipt) -> None:
+        if receipt.outcome is Outcome.SUCCEEDED:  # a controller that knows no receipts takes an answer for success
+            self._answer(receipt.id)
+        self._wake.set()
 
     def _answer(self, request_id: str) -> None:
         self._to_answer.append(request_id)
         self._wake.set()
-
-    def _admit_clear(self, request: Request) -> None:
-        """A void request gets no answer, since an answer says that it was carried out."""
-        now = self._uptime()
-        if known := self._clears.get(request.id):
-            if known.succeeded:  # the first answer may have been lost
-                self._answer(request.id)
-        elif request.run_id == self.run_id and request.not_after is not None and now <= request.not_after:
-            if len(self._clears) >= _MAX_WAITING:  # an expired request cannot run again, so it can be forgotten
-                self._clears = {key: old for key, old in self._clears.items() if now <= old.not_after}
-            if len(self._clears) < _MAX_WAITING and not self._to_clear.full():
-                self._clears[request.id] = _Clear(request.id, request.not_after)
-                self._to_clear.put_nowait(self._clears[request.id])
-
-    async def _clear_on_request(self) -> NoReturn:
-        while True:
-            request = await self._to_clear.get()
-            if self._uptime() > request.not_after:  # it waited behind another
-                continue
-            log.info("clearing latched faults, as the controller asks")
-            try:
-                await self._source.clear()
-            except Exception:
-                log.exception("could not clear latched faults")
-            else:
-                request.succeeded = True
-                self._answer(request.id)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import NoReturn
 
 from nodeward_agent.checks.base import Check
@@ -61,6 +61,12 @@ class Runner:
         """Wait for a measurement of each that begins after this call."""
         await asyncio.wait([self._loops[check.name].fresh_result() for check in checks])
 
+    @contextlib.asynccontextmanager
+    async def paused(self, name: str) -> AsyncIterator[None]:
+        """Keep a check from measuring, once its present measurement is over."""
+        async with self._loops[name].turn:
+            yield
+
     async def close(self) -> None:
         self.run([])
         if self._retired:
@@ -77,6 +83,7 @@ class _Loop:
     def __init__(self, check: Check, replaces: "_Loop | None", on_result: Callable[[], None]) -> None:
         self.check = check
         self.result: CheckResult = replaces.result if replaces else _pending(check)
+        self.turn: asyncio.Lock = replaces.turn if replaces else asyncio.Lock()
         self._on_result = on_result
         self._waiting: list[asyncio.Future[None]] = []
         self._waiting_for_fresh: list[asyncio.Future[None]] = []
@@ -104,9 +111,10 @@ class _Loop:
         if predecessor:  # it closes its check as it ends, and two must not share a log's cursor
             await asyncio.wait([predecessor], timeout=self.check.deadline)
         while True:
-            self._waiting += self._waiting_for_fresh
-            self._waiting_for_fresh.clear()
-            result = await measure(self.check, self.result)
+            async with self.turn:
+                self._waiting += self._waiting_for_fresh
+                self._waiting_for_fresh.clear()
+                result = await measure(self.check, self.result)
             if self.task.cancelling():  # the check turned our cancellation into something else
                 raise asyncio.CancelledError
             _log_change(self.result, result)

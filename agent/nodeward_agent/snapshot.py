@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from nodeward_common.health import SEVERITY, CheckResult, Gpu
+from nodeward_common.messages import Receipt
 from nodeward_common.text import one_line
 
 
@@ -12,10 +13,13 @@ class Snapshot:
     checks: tuple[CheckResult, ...]
     gpus: tuple[Gpu, ...] = ()
     unlatched_at: float | None = None
+    actions: tuple[str, ...] = ()
+    receipts: tuple[Receipt, ...] = ()
 
     def verdicts(self) -> object:
         """The part that the controller acts on, so that a change in it cannot wait."""
-        return self.unlatched_at, [(check.name, check.status, check.fatal, check.pending) for check in self.checks]
+        statuses = [(check.name, check.status, check.fatal, check.pending) for check in self.checks]
+        return self.unlatched_at, self.actions, self.receipts, statuses
 
     def ever_shorter(self) -> Iterator["Snapshot"]:
         """Itself, then with less and less detail. Every check keeps its status, and its worst findings stay longest."""

@@ -81,10 +81,10 @@ class StateDir:
     def __init__(self, folder: Path, *, read_only: bool = False) -> None:
         """`read_only` is for one-off commands, which must not disturb a running agent."""
         self.folder = folder
-        self._read_only = read_only
+        self.read_only = read_only
 
     def open(self, subject: str, model: type[Content]) -> StateFile[Content]:
-        return StateFile(self.folder / f"{subject}.json", model, read_only=self._read_only)
+        return StateFile(self.folder / f"{subject}.json", model, read_only=self.read_only)
 
 
 def write_atomically(path: Path, content: bytes) -> None:

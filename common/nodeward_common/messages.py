@@ -1,5 +1,6 @@
 """What agents and the controller say to each other over MQTT. docs/protocol.md has the rules."""
 
+from enum import StrEnum
 from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -8,6 +9,8 @@ from nodeward_common.health import CheckResult, Gpu, Record
 
 MAX_MESSAGE_BYTES = 256 * 1024
 MAX_CHECKS = 128
+MAX_ACTIONS = 64
+MAX_RECEIPTS = 4
 MISSED_HEARTBEATS = 3
 
 Id = Annotated[str, Field(min_length=1, max_length=64)]
@@ -18,6 +21,35 @@ class Unreadable(Exception):
 
     def __init__(self, reason: Literal["oversized", "malformed"]) -> None:
         self.reason = reason
+
+
+class Action(StrEnum):
+    """What a request can name, besides a site's own actions. The first three are built in."""
+
+    REPORT = "report"
+    CLEAR = "clear"
+    MEASURE = "measure"
+    RESTART_KUBELET = "restart-kubelet"
+    RESTART_RUNTIME = "restart-runtime"
+    RESTART_SLURMD = "restart-slurmd"
+    RESET_GPU = "reset-gpu"
+    REBOOT = "reboot"
+    VALIDATE = "validate"
+
+
+class Outcome(StrEnum):
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    UNKNOWN = "unknown"  # it could not run to its end, which says nothing of the node
+
+
+class Receipt(Record):
+    """An agent's word that it has begun a request, and later how that ended."""
+
+    id: Id
+    outcome: Outcome
+    message: str = ""
 
 
 class _FromAgent(Record):
@@ -54,6 +86,9 @@ class Report(_Sequenced):
     gpus: tuple[Gpu, ...] = ()
     unlatched_at: float | None = None
     """The uptime at which a GPU reset or a `clear` last lifted latched faults in this boot."""
+    actions: tuple[Id, ...] = Field(default=(), max_length=MAX_ACTIONS)
+    """What may be asked of it, besides `report` and `clear`."""
+    receipts: tuple[Receipt, ...] = Field(default=(), max_length=16 * MAX_RECEIPTS)
 
 
 class Goodbye(_FromAgent):
@@ -64,16 +99,21 @@ class Goodbye(_FromAgent):
 
 
 class Request(Record):
-    """From the controller to one node. The agent carries it out at most once, then sends a report that answers it."""
+    """From the controller to one node. It names an action, and never holds a command."""
 
     v: Literal[1] = 1
     id: Id
     action: str
-    """`report`, or `clear` to lift latched faults. An agent ignores an action that it does not know."""
+    """An agent ignores one that it does not offer."""
+    node: str | None = None
+    boot_id: Id | None = None
+    """With `node`, required for every action but `report` and `clear`."""
     run_id: Id | None = None
     """The only run that may carry it out. Required for every action but `report`."""
     not_after: float | None = None
     """The node's uptime past which it is void. Required for every action but `report`."""
+    timeout: float = Field(default=600.0, gt=0)
+    """Seconds that the action's command may take."""
 
 
 AgentMessage = Heartbeat | Report | Goodbye

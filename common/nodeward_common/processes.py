@@ -49,26 +49,33 @@ class Slot:
         env: Mapping[str, str] | None = None,
         stdin: bytes = b"",
         max_output: int = 64 * 1024,
+        kill_only_when_late: bool = False,
     ) -> Finished:
         """Run a command to its end, then kill whatever is left of its process group.
 
+        With `kill_only_when_late`, what it leaves behind lives on, as does the command if this call is cancelled.
         Raises OSError if it cannot start, TimeoutError at the deadline, and StillRunning.
         """
         if self._child and not (await asyncio.wait([self._child.exited], timeout=min(timeout, 1.0)))[0]:
             raise StillRunning(self._child.pid)
-        self._child = child = _Child(command, env, stdin, max_output)
+        self._child = child = _Child(command, env, stdin, max_output, tidy=not kill_only_when_late)
+        deadline = asyncio.timeout(timeout)
         try:
-            async with asyncio.timeout(timeout):
+            async with deadline:
                 outcome = await asyncio.shield(child.exited)
         finally:
-            child.kill()
+            if deadline.expired() or not kill_only_when_late:
+                child.kill()
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
 
 
 class _Child:
-    def __init__(self, command: Sequence[str], env: Mapping[str, str] | None, stdin: bytes, max_output: int) -> None:
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str] | None, stdin: bytes, max_output: int, *, tidy: bool
+    ) -> None:
+        self._tidy = tidy
         self._loop = asyncio.get_running_loop()
         self._max_output = max_output
         self._unwanted = False
@@ -110,7 +117,8 @@ class _Child:
         stdout, stderr = _Capture(process.stdout, self._max_output), _Capture(process.stderr, self._max_output)
 
         def reap(_: object) -> None:
-            self.kill()
+            if self._tidy:
+                self.kill()
             self.exited.set_result(Finished(process.wait(), stdout.finish(), stderr.finish()))
 
         try:

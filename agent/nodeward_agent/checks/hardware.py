@@ -29,7 +29,7 @@ class Hardware:
         clock: Callable[[], float] = uptime,
     ) -> None:
         """A config of None is an absent table: that check applies only where it finds something to measure."""
-        one_off = state._read_only
+        one_off = state.read_only
         if state not in _shared or _shared[state][0].boot_id != boot_id:
             _shared[state] = Latches(state, boot_id, clock), Inventory(state), Prober(state.folder, one_off=one_off)
         self._latches, self._inventory, prober = _shared[state]
@@ -51,3 +51,6 @@ class Hardware:
 
     async def clear(self) -> None:
         self._latches.clear()
+
+    def gpus_were_reset(self) -> None:
+        self._latches.reset_all_gpus()

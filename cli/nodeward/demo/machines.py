@@ -4,10 +4,12 @@ import asyncio
 import uuid
 from typing import NoReturn
 
+from nodeward_agent.errands import Result
 from nodeward_agent.reporter import Identity, Reporter
 from nodeward_agent.snapshot import Snapshot
 from nodeward_common.health import CheckResult, Gpu, Status
 from nodeward_common.link import BrokerConfig
+from nodeward_common.messages import Outcome
 
 
 class SimulatedMachine:
@@ -66,6 +68,9 @@ class SimulatedMachine:
     async def clear(self) -> None:
         self._failures = {name: failure for name, failure in self._failures.items() if not failure.fatal}
         self._unlatched_at = asyncio.get_running_loop().time()
+
+    async def perform(self, action: str, timeout: float) -> Result:
+        return Outcome.UNKNOWN, "it offers no action"
 
 
 def _gpu(node: str, index: int) -> Gpu:

@@ -1,0 +1,54 @@
+"""The `[actions]` table, and running its commands."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from nodeward_agent import dcgm
+from nodeward_agent.errands import Result
+from nodeward_common.durations import format_duration
+from nodeward_common.messages import Action, Outcome
+from nodeward_common.processes import Finished, Slot, StillRunning
+
+_CONFIGURABLE = [action for action in Action if action not in (Action.REPORT, Action.CLEAR, Action.MEASURE)]
+_SITES_OWN = re.compile(r"site-[a-z0-9][a-z0-9-]{0,49}")
+_MAX_OUTPUT = 4 * 1024 * 1024
+_NOT_RUNNABLE = (126, 127)  # as a shell says it
+
+
+def _known(name: str) -> str:
+    if name not in _CONFIGURABLE and not _SITES_OWN.fullmatch(name):
+        names = ", ".join(f"'{action}'" for action in _CONFIGURABLE)
+        raise ValueError(f"must be {names}, or a name of your own such as 'site-upgrade-driver'")
+    return name
+
+
+ActionName = Annotated[str, AfterValidator(_known)]
+
+
+async def run(action: str, command: Sequence[str], slot: Slot, timeout: float) -> Result:
+    try:
+        # A reboot stops the agent, and a restart may leave a daemon behind. Neither may be killed for it.
+        finished = await slot.run(command, timeout=timeout, max_output=_MAX_OUTPUT, kill_only_when_late=True)
+    except TimeoutError:
+        return Outcome.UNKNOWN, f"it did not end within {format_duration(timeout)}, and was killed"
+    except StillRunning as error:
+        return Outcome.UNKNOWN, f"it was not run: {error}"
+    except OSError as error:
+        return Outcome.UNKNOWN, f"cannot run {command[0]}: {error.strerror}"
+    by_exit_code = _read_exit(finished)
+    if action != Action.VALIDATE or (diagnosis := dcgm.read(finished.stdout)) is None:
+        return by_exit_code
+    # It passes only if both say so: a script may run more than dcgmi.
+    return by_exit_code if diagnosis[0] is Outcome.SUCCEEDED and finished.code else diagnosis
+
+
+def _read_exit(finished: Finished) -> Result:
+    if finished.code == 0:
+        return Outcome.SUCCEEDED, ""
+    ending = f"killed by signal {-finished.code}" if finished.code < 0 else f"exit code {finished.code}"
+    said = (finished.stderr.strip() or finished.stdout.strip()).rpartition("\n")[2]
+    unsure = finished.code < 0 or finished.code in _NOT_RUNNABLE
+    return Outcome.UNKNOWN if unsure else Outcome.FAILED, f"{ending}: {said}" if said else ending
