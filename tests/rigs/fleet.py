@@ -64,6 +64,12 @@ class Fleet:
     def stop(self, *names: str) -> None:
         self._run(self._stop(names))
 
+    def reboot(self, *names: str) -> None:
+        """They come back healthy, with a new boot id."""
+        self.stop(*names)
+        self.heal(*names)
+        self.boot(*names)
+
     def fail(self, *names: str, fatal: bool = False, message: str = "broken") -> None:
         """Fail the check `gpu`."""
         self._run(self._change(names, CheckResult(name="gpu", status=Status.FAIL, message=message, fatal=fatal)))

@@ -1,14 +1,17 @@
 """Nodeward as a site installs it: a controller with only the rights of deploy/rbac.yaml, and agents."""
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 import yaml
+from paho.mqtt.publish import multiple
 
 from tests.rigs.agents import agent_command, script_table
 from tests.rigs.controller import CLUSTER, Controller
 from tests.rigs.kubernetes import Kubernetes
+from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.processes import Daemon
 from tests.rigs.waiting import eventually
 
@@ -36,7 +39,13 @@ class Agent:
     """A real agent. With `checks` it has those at their defaults, and without, only `probe`, which a test can fail."""
 
     def __init__(
-        self, node: str, folder: Path, broker_url: str, launch: Callable[..., Daemon], checks: str | None = None
+        self,
+        node: str,
+        folder: Path,
+        broker_url: str,
+        launch: Callable[..., Daemon],
+        checks: str | None = None,
+        env=None,
     ) -> None:
         self._fault = folder / f"{node}.fault"
         text = f'cluster = "{CLUSTER}"\nnode = "{node}"\nstate_dir = "{node}.state"\n'
@@ -48,7 +57,7 @@ class Agent:
         off = "".join(f"[checks.{name}]\nenabled = false\n" for name in _DETECTED if f"[checks.{name}]" not in checks)
         config = folder / f"{node}.toml"
         config.write_text(f'{text}[broker]\nurl = "{broker_url}"\n{off}{checks}')
-        self.daemon = launch(f"agent-{node}", agent_command("run", config))
+        self.daemon = launch(f"agent-{node}", agent_command("run", config), env)
 
     def fail(self) -> None:
         self._fault.touch()
@@ -90,11 +99,20 @@ class Site(Controller):
     def operation_shows(self, operation, saying: str = "", **fields):
         return self.shows(f"operations/{operation['id']}", saying, **fields)
 
+    def dropped(self, reason: str) -> float:
+        """How many messages it has dropped for this reason since it started."""
+        return float(re.search(rf'nodeward_messages_dropped_total{{reason="{reason}"}} (.+)', self.get("/metrics"))[1])
+
     def forget_everything(self) -> None:
         """Kill it, and delete its database."""
         self.kill()
         for file in self.database.parent.glob(f"{self.database.name}*"):
             file.unlink()
+
+
+def publish(broker: Mosquitto, topic: str, *payloads: bytes, retain: bool = False) -> None:
+    """Returns once the broker has them all, in order."""
+    multiple([(topic, payload, 1, retain) for payload in payloads], "127.0.0.1", broker.port)
 
 
 def holds_annotation(kubernetes: Kubernetes, node: str) -> dict | None:

@@ -9,7 +9,7 @@ from typing import Any
 _INTERVAL = 0.05
 
 
-def eventually(probe: Callable[[], Any], timeout: float = 30) -> Any:
+def eventually(probe: Callable[[], Any], timeout: float = 30, interval: float = _INTERVAL) -> Any:
     """Poll until `probe()` is truthy and raises no AssertionError, and return its value.
 
     A probe that only asserts must still return something truthy.
@@ -24,7 +24,7 @@ def eventually(probe: Callable[[], Any], timeout: float = 30) -> Any:
             outcome = failure
         if time.monotonic() > deadline:
             _give_up(probe, timeout, outcome)
-        time.sleep(_INTERVAL)
+        time.sleep(interval)
 
 
 async def eventually_async(probe: Callable[[], Any], timeout: float = 30) -> Any:
