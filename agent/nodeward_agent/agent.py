@@ -71,8 +71,9 @@ class Agent:
             f"{check.name} {check.status}" for check in results if check.status not in (Status.OK, Status.SKIPPED)
         ]
         health = worst(check.status for check in results) if results else Status.UNKNOWN
-        problem = self._reporter.problem if self._reporter else "not connected yet"
-        link = f"no broker: {problem}" if problem else f"reporting to {self._config.broker.url}"
+        link = "no broker: not connected yet"
+        if reporter := self._reporter:
+            link = f"no broker: {reporter.problem}" if reporter.problem else f"reporting to {reporter.url}"
         return f"health {health} ({some(unwell)}); {link}" if unwell else f"health {health}; {link}"
 
     def snapshot(self) -> Snapshot:

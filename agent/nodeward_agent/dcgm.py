@@ -40,7 +40,9 @@ def _runs(documents: Iterator[_Object]) -> Iterator[_Object]:
 
 
 def _judge(runs: list[_Object]) -> Result:
-    broken, misconfigured, passed = [], [], set()
+    broken: list[str] = []
+    misconfigured: list[str] = []
+    passed = set()
     for test in (test for run in runs for category in run.get("test_categories", ()) for test in category["tests"]):
         results = test.get("results") or []
         summary = [test["test_summary"]] if "test_summary" in test else []

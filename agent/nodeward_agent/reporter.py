@@ -78,6 +78,10 @@ class Reporter:
         """Why there is no connection, or None while there is one."""
         return self._link.problem
 
+    @property
+    def url(self) -> str:
+        return self._link.url
+
     def notify(self) -> None:
         """Have the source looked at again. Nothing is sent unless it has changed."""
         self._wake.set()

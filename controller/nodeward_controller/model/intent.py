@@ -50,6 +50,8 @@ class Episode:
     earlier_faults: int
     latched_in: str | None = None
     """The agent's latch epoch when the fault was fatal. Only a later epoch shows that the hardware was seen to."""
+    unlatched_at: float = 0.0
+    """When a later epoch was first seen. Probation begins no sooner."""
     noted: bool = False
     """What automation would have done, or waits to do, is in the feed."""
     drain_started: bool = False

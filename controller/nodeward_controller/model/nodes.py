@@ -103,7 +103,7 @@ class Node:
 
     @property
     def outside_cordons(self) -> dict[str, str]:
-        return {name: listing.outside_cordon for name, listing in self.listings.items() if listing.outside_cordon}
+        return {name: each.outside_cordon for name, each in sorted(self.listings.items()) if each.outside_cordon}
 
 
 def judge(node: Node, around: Surroundings, now: float) -> Verdict:

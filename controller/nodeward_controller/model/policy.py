@@ -171,9 +171,10 @@ class _Review:
                     "it looks healthy, but its fault was fatal and there has been no reboot or GPU reset since; "
                     f"if it is mended, run `nodeward check clear {case.name}`"
                 )
-            self._update_episode(replace(episode, latched_in=None))
+            episode = replace(episode, latched_in=None, unlatched_at=self.now.clock)
+            self._update_episode(episode)
         probation = self._probation(episode)
-        ends = case.watch.healthy_since + probation
+        ends = max(case.watch.healthy_since, episode.unlatched_at) + probation
         if self.now.clock < ends:
             self.decision.due = ends
             return f"on probation for another {format_duration(ends - self.now.clock)} of {format_duration(probation)}"

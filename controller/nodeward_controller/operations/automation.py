@@ -85,10 +85,11 @@ def _has_timers(intent: NodeIntent) -> bool:
     return intent.episode is not None or any(hold.expires_at is not None for hold in intent.holds)
 
 
-def _urgency(node: Node) -> tuple[bool, float, str]:
-    """When budget is short: fatal faults first, then the one that has waited longest."""
+def _urgency(node: Node) -> tuple[bool, bool, float, str]:
+    """Held nodes first, as they may free a slot. It goes to a fatal fault, then to the one that has waited longest."""
     waiting_since = node.intent.faults[-1] if node.intent.episode and node.intent.faults else float("inf")
-    return not any(fault.fatal for fault in node.verdict.faults), waiting_since, node.name
+    fatal = any(fault.fatal for fault in node.verdict.faults)
+    return not node.intent.held_automatically, not fatal, waiting_since, node.name
 
 
 def _expire_holds(draft: Draft, node: Node) -> None:
