@@ -33,7 +33,7 @@ def _seconds(value: object) -> object:
     return parse_duration(value) if isinstance(value, str) else value
 
 
-def _name(value: str) -> str:
+def check_name(value: str) -> str:
     if not NAME_PATTERN.fullmatch(value):
         raise ValueError(f"{value[:80]!r} is not a name: use up to 253 letters, digits, dots, dashes and underscores")
     return value
@@ -55,7 +55,7 @@ def _readable(path: Path) -> Path:
 
 
 Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=0, allow_inf_nan=False)]
-Name = Annotated[str, AfterValidator(_name)]
+Name = Annotated[str, AfterValidator(check_name)]
 ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
 ReadableFile = Annotated[ConfigPath, AfterValidator(_readable)]
 

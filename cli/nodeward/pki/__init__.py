@@ -1,0 +1,1 @@
+"""Certificates for a fleet, and the broker config that goes with them."""
