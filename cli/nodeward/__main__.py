@@ -1,59 +1,30 @@
 """The `nodeward` command."""
 
+import gc
+import io
 import sys
-from typing import Annotated
 
-import typer
-
-from nodeward import output
-from nodeward.commands import (
-    automation,
-    demo,
-    explain,
-    holding,
-    lifecycle,
-    looking,
-    maintenance,
-    operations,
-    pki,
-    policy,
-    provider,
-    simulate,
-    sunk,
-)
-from nodeward.exits import Exit, Stop
-from nodeward_common import __version__
-from nodeward_common.config import ConfigError
-
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for group in (looking.app, explain.app, holding.app, holding.holds_app, operations.app):
-    app.add_typer(group)
-for group in (lifecycle.app, lifecycle.pool_app, lifecycle.cluster_app, provider.app, sunk.app):
-    app.add_typer(group)
-for group in (automation.automation, automation.check, policy.app, maintenance.app, pki.app, demo.app, simulate.app):
-    app.add_typer(group)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(__version__)
-        raise typer.Exit
-
-
-@app.callback()
-def _about(
-    _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    """Keeps jobs off broken machines. It finds the controller through NODEWARD_URL and NODEWARD_TOKEN."""
+from nodeward.exits import Exit, exit_for
 
 
 def main() -> int:
+    gc.set_threshold(100_000)  # importing makes no garbage, and searching it for some takes a tenth of a command's time
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+    from nodeward import output
+    from nodeward.dispatch import app
+
     try:
         app(prog_name="nodeward")
-    except (Stop, ConfigError) as error:
+    except Exception as error:
+        if (code := exit_for(error)) is None:
+            raise
         if str(error):
             output.note(str(error))
-        return error.code if isinstance(error, Stop) else Exit.BAD_INPUT
+        return code
+    finally:
+        gc.freeze()  # spares the last collection, as Python exits
     return Exit.DONE
 
 

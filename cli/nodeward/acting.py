@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import typer
 
 from nodeward import output
-from nodeward.client import Client, path
+from nodeward.changes import node_names
+from nodeward.client import Client
 from nodeward.exits import Exit, Stop
 from nodeward.following import follow
+from nodeward.options import read_nodes
 from nodeward_common import hostlist
 from nodeward_common.durations import format_duration
-from nodeward_common.resources import Node, Operation, Preview, Workload
+from nodeward_common.resources import Operation, Preview, Workload
 from nodeward_common.text import count, one_line
 
 ASK_ABOVE = 10
@@ -24,27 +26,17 @@ class Target:
     pool: str | None
     labels: str | None
 
-    def look_up(self, client: Client, **filters: object) -> list[Node]:
-        names = ",".join(self.nodes) if self.nodes else None
-        where = path("clusters", client.cluster_name(self.cluster), "nodes")
-        return list(client.each(Node, where, nodes=names, pool=self.pool, selector=self.labels, **filters))
-
     def names(self, client: Client) -> list[str]:
         """Spelt out, so that what is confirmed is just what is sent."""
-        if self.nodes and not all(text.strip() for text in self.nodes):
-            raise Stop(Exit.BAD_INPUT, "a node's name is empty")
-        if self.pool is not None or self.labels is not None:
-            names = [node.name for node in self.look_up(client)]
-        elif not self.nodes:
-            raise Stop(Exit.BAD_INPUT, "no node is named; give NODES, --pool or -l")
-        else:
-            try:
-                names = hostlist.expand(",".join(self.nodes))
-            except ValueError as error:
-                raise Stop(Exit.BAD_INPUT, str(error)) from None
-        if not names:
+        named = read_nodes(self.nodes)
+        if self.pool is None and self.labels is None:
+            if named is None:
+                raise Stop(Exit.BAD_INPUT, "no node is named; give NODES, --pool or -l")
+            return node_names(named)
+        found = client.for_cluster(client.cluster_name(self.cluster)).nodes(named, pool=self.pool, selector=self.labels)
+        if not found:
             raise Stop(Exit.BAD_INPUT, "no node matches")
-        return names
+        return [node.name for node in found]
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,25 +52,27 @@ class Manner:
 
 def act(verb: str, target: Target, manner: Manner, **order: object) -> Operation | None:
     """Returns the operation if it was followed to its success."""
-    client = Client()
+    client = Client(cluster=target.cluster)
     names = target.names(client)
-    where = path("clusters", client.cluster_name(target.cluster), verb)
     if manner.dry_run:
-        show_preview(client.post(Preview, where, nodes=names, dry_run=True, **order), as_json=manner.as_json)
+        show_preview(client.dry_run.order(verb, names, None, **order), as_json=manner.as_json)
         return None
-    if len(names) > ASK_ABOVE:
-        confirm(f"{verb} {count(len(names), 'node')} ({one_line(hostlist.compress(names), 200)})", yes=manner.yes)
-    return submit(client, where, manner, nodes=names, **order)
+    if len(names) > ASK_ABOVE and not manner.yes:
+        which = one_line(hostlist.compress(names), 200)
+        confirm(f"{verb} {count(len(names), 'node')} of {client.cluster_name()} ({which})", yes=False)
+    return see_through(client, client.order(verb, names, manner.key, **order), manner)
 
 
 def submit(client: Client, where: str, manner: Manner, **order: object) -> Operation | None:
-    operation = client.post(Operation, where, manner.key, **order)
+    return see_through(client, client.post(Operation, where, manner.key, **order), manner)
+
+
+def see_through(client: Client, operation: Operation, manner: Manner) -> Operation | None:
+    """Returns the operation if it was followed to its success."""
     if not manner.no_wait:
         return follow(client, operation, manner.timeout, as_json=manner.as_json)
-    if manner.as_json:
-        output.as_json(operation)
-    else:
-        output.line(f"{operation.kind} accepted; follow it with `nodeward op wait {operation.id}`")
+    accepted = f"{operation.kind} accepted; follow it with `nodeward op wait {operation.id}`"
+    output.outcome(operation, accepted, in_json=manner.as_json)
     return None
 
 
@@ -98,7 +92,12 @@ def confirm(action: str, *, yes: bool) -> None:
         return
     if not sys.stdin.isatty():
         raise Stop(Exit.REFUSED, f"to {action}, add --yes")
-    if not typer.confirm(f"Really {action}?", err=True):
+    try:
+        agreed = typer.confirm(f"Really {one_line(action)}?", err=True)
+    except typer.Abort:
+        agreed = False
+        output.note("")  # Ctrl-C leaves the cursor on the question's line
+    if not agreed:
         raise Stop(Exit.REFUSED, "nothing was done")
 
 

@@ -1,25 +1,16 @@
-"""Waiting for the controller: through its restarts, up to a timeout, and showing progress meanwhile."""
+"""Waiting for the controller, and showing progress meanwhile. Ctrl-C ends only the wait."""
 
 import contextlib
-import math
 import sys
-import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
-
-from rich.console import Console
-from rich.text import Text
 
 from nodeward import output
-from nodeward.client import Client, Unreachable, path
+from nodeward.client import Client
+from nodeward.errors import OperationFailed, StillRunning, Unreachable
 from nodeward.exits import Exit, Stop
+from nodeward.polling import Answer, answers
 from nodeward_common.resources import Operation, OperationState
 from nodeward_common.text import one_line
-
-Answer = TypeVar("Answer")
-
-_POLL_EVERY = 0.5
-_OUTAGE_PATIENCE = 60.0
 
 
 def poll(
@@ -34,47 +25,42 @@ def poll(
 
     `ask` is told how long it may take to answer.
     """
-    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    answered_at, outage = time.monotonic(), None
-    with _progress(quiet) as show, contextlib.suppress(KeyboardInterrupt):
-        while True:
-            began = time.monotonic()
-            patience = max(0.0, min(_POLL_EVERY, deadline - began))
-            try:
-                answer, answered_at, outage = ask(patience), time.monotonic(), None
-                if (message := pending(answer)) is None:
-                    break
-                show(message)
-            except Unreachable as error:
-                outage = error
-                show(f"{error}; trying again")
-            if began >= deadline or time.monotonic() - answered_at > _OUTAGE_PATIENCE:
+    with contextlib.suppress(KeyboardInterrupt), _progress(quiet) as show:
+        for latest in answers(ask, timeout):
+            if isinstance(latest, Unreachable):
+                show(f"{latest}; trying again")
+                continue
+            answer = latest
+            if (message := pending(latest)) is None:
                 break
-            time.sleep(max(0.0, began + patience - time.monotonic()))
-    if outage or answer is None:
-        raise outage or Stop(Exit.STILL_RUNNING)
+            show(message)
+    if answer is None:
+        raise Stop(Exit.STILL_RUNNING)
     return answer
 
 
 def follow(client: Client, operation: Operation, timeout: float | None, *, as_json: bool) -> Operation:
     """Wait for an operation and print its outcome. Returns only if it has succeeded."""
-
-    def ask(patience: float) -> Operation:
-        return client.get(Operation, path("operations", operation.id), wait=round(patience, 3))
-
-    try:
-        latest = poll(ask, _progress_of, timeout, quiet=as_json, answer=operation)
-    except Unreachable as error:
-        raise Unreachable(f"{error}\n{_how_to_go_on(operation)}") from None
-    message = one_line(latest.message)
+    latest = operation
+    if not operation.state.finished:
+        try:
+            latest = poll(
+                lambda patience: client.operation_within(operation, patience),
+                _progress_of,
+                timeout,
+                quiet=as_json,
+                answer=operation,
+            )
+        except Unreachable as error:
+            raise Unreachable(f"{error}\n{_how_to_go_on(operation)}") from None
     if as_json:
         output.as_json(latest)
     elif latest.state is OperationState.SUCCEEDED:
-        output.line(message)
+        output.line(latest.message)
     if not latest.state.finished:
-        raise Stop(Exit.STILL_RUNNING, f"still {latest.state}: {message}\n{_how_to_go_on(latest)}")
+        raise Stop(Exit.STILL_RUNNING, f"{one_line(str(StillRunning(latest)))}\n{_how_to_go_on(latest)}")
     if latest.state is not OperationState.SUCCEEDED:
-        raise Stop(Exit.FAILED, f"{latest.kind} {latest.state}: {message}")
+        raise Stop(Exit.FAILED, one_line(str(OperationFailed(latest))))
     return latest
 
 
@@ -93,17 +79,22 @@ def _progress_of(operation: Operation) -> str | None:
 @contextlib.contextmanager
 def _progress(quiet: bool) -> Iterator[Callable[[str], None]]:
     """One line that changes on a terminal, and a line for each change elsewhere."""
-    if quiet:
-        yield lambda _message: None
-    elif sys.stderr.isatty():
-        with Console(stderr=True).status("") as spinner:
-            yield lambda message: spinner.update(Text(one_line(message)))
-    else:
-        shown = [""]
+    shown, update = "", None
 
-        def show(message: str) -> None:
-            if message != shown[0]:
-                output.note(one_line(message))
-            shown[0] = message
+    def show(message: str) -> None:
+        nonlocal shown, update
+        if not quiet and message != shown:
+            update = update or (on_screen.enter_context(_spinner()) if output.is_screen(sys.stderr) else output.note)
+            update(one_line(shown := message))
 
+    with contextlib.ExitStack() as on_screen:
         yield show
+
+
+@contextlib.contextmanager
+def _spinner() -> Iterator[Callable[[str], None]]:
+    from rich.console import Console  # only once there is a wait to show
+    from rich.text import Text
+
+    with Console(stderr=True).status("") as spinner:
+        yield lambda message: spinner.update(Text(message))

@@ -1,9 +1,13 @@
 """Arguments and options that several commands share."""
 
+import os
+import sys
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from nodeward import completing
+from nodeward.exits import Exit, Stop
 from nodeward_common.durations import parse_duration
 
 
@@ -14,10 +18,45 @@ def seconds(text: str) -> float:
         raise BadParameter(str(error)) from None
 
 
+def one_format(**asked: bool) -> None:
+    if len(flags := [f"--{name}" for name in asked if asked[name]]) > 1:
+        raise Stop(Exit.BAD_INPUT, f"{' and '.join(flags)} do not go together; choose one")
+
+
+def read_nodes(given: list[str] | None) -> list[str] | None:
+    """NODES, with standard input in place of `-`."""
+    if not given or "-" not in given:
+        return given or None
+    if not (piped := sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip()):
+        raise Stop(Exit.BAD_INPUT, "standard input names no node")
+    return [piped if text == "-" else text for text in given]
+
+
+def aimed(advice: str, cluster: str | None = None) -> str:
+    """Advice that ends in a command, with the flags that send it to this same controller and cluster."""
+    flags = {"--context": os.environ.get("NODEWARD_CONTEXT"), "--cluster": cluster} if "nodeward " in advice else {}
+    return advice + "".join(f" {flag} {value}" for flag, value in flags.items() if value)
+
+
 Json = Annotated[bool, Option("--json", help="Print JSON, in the shapes of the HTTP API.")]
-ClusterName = Annotated[str | None, Option("--cluster", metavar="NAME", help="Needed where there are several.")]
-Nodes = Annotated[list[str] | None, Argument(metavar="NODES", help="Names, or a hostlist such as gpu[01-64].")]
-PoolName = Annotated[str | None, Option("--pool", metavar="NAME", help="Only the nodes of this pool.")]
+Csv = Annotated[bool, Option("--csv", help="Print CSV, for a spreadsheet.")]
+Watch = Annotated[bool, Option("--watch", "-w", help="Keep showing it as it changes, until Ctrl-C.")]
+ClusterName = Annotated[
+    str | None,
+    Option("--cluster", metavar="NAME", help="Needed where there are several.", autocompletion=completing.clusters),
+]
+NodeName = Annotated[str, Argument(metavar="NODE", autocompletion=completing.nodes)]
+Nodes = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="NODES",
+        help="Names, a hostlist such as gpu[01-64], or - for standard input.",
+        autocompletion=completing.nodes,
+    ),
+]
+PoolName = Annotated[
+    str | None, Option("--pool", metavar="NAME", help="Only the nodes of this pool.", autocompletion=completing.pools)
+]
 Labels = Annotated[str | None, Option("-l", "--selector", metavar="LABELS", help="Only nodes with these labels.")]
 Reason = Annotated[str, Option("--reason", metavar="TEXT", help="Why, for whoever looks next.")]
 HoldName = Annotated[str | None, Option("--hold", metavar="NAME", help="The hold, if not `manual`.")]

@@ -1,30 +1,40 @@
-"""Printing. Whatever came from a user or a node is printed as text: no escape code or markup in it acts."""
+"""Printing. Whatever came from a user or a node is printed as text: no escape code or formula in it acts."""
 
+import csv
+import os
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import TYPE_CHECKING, TextIO
 
-from pydantic import BaseModel
-from rich.console import Console
-from rich.text import Text
-
+from nodeward.layout import Line, Styled, lay_out
 from nodeward_common.text import one_line
 
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+_BOLD = "1"
 _STYLES = {
-    "green": ("running", "ok", "succeeded", "evict"),
-    "yellow": ("cordoned", "warning", "warn", "blocked", "cancelled", "orphan"),
-    "red": ("not_ready", "fail", "failed", "delete_failed"),
-    "magenta": ("unknown", "pending", "provisioning", "deploying", "scaling", "deleting"),
-    "dim": ("skipped", "stay"),
+    "32": ("running", "ok", "succeeded", "evict"),  # green
+    "33": ("cordoned", "warning", "warn", "blocked", "cancelled", "orphan"),  # yellow
+    "31": ("not_ready", "fail", "failed", "delete_failed"),  # red
+    "35": ("unknown", "pending", "provisioning", "deploying", "scaling", "deleting"),  # magenta
+    "2": ("skipped", "stay"),  # dim
 }
 _STYLE_OF = {word: style for style, words in _STYLES.items() for word in words}
 
-Cell = str | int | Text | None
+Cell = str | int | Styled | None
 
 
-def state(word: str) -> Text:
-    return Text(word, _STYLE_OF.get(word, ""))
+def is_screen(stream: TextIO) -> bool:
+    """Whether it is a terminal that obeys escape codes."""
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def state(word: str) -> Styled:
+    return Styled(one_line(word), _STYLE_OF.get(word, ""))
 
 
 def when(time: datetime) -> str:
@@ -32,11 +42,15 @@ def when(time: datetime) -> str:
 
 
 def line(*cells: Cell) -> None:
-    _print(Text.assemble(*map(_text, cells)))
+    _print([[_styled(cell) for cell in cells]])
+
+
+def paragraph(text: str, indent: int = 0) -> None:
+    table((), [(text,)], indent)
 
 
 def heading(title: str) -> None:
-    _print(Text(f"\n{title}", "bold"))
+    _print([[], [Styled(one_line(title), _BOLD)]])
 
 
 def note(message: str) -> None:
@@ -44,32 +58,62 @@ def note(message: str) -> None:
     print("\n".join(map(one_line, message.split("\n"))), file=sys.stderr)
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[Cell]], indent: int = 0) -> None:
-    """Aligned columns and one line a row, so that grep and awk work."""
-    cells = [[_text(cell) for cell in row] for row in rows]
+def table(
+    columns: Sequence[str], rows: Iterable[Sequence[Cell]], indent: int = 0, at_least: Sequence[int] = ()
+) -> None:
+    """Aligned columns that fit a terminal. In a pipe each row is one line, so that grep and awk work.
+
+    `at_least` gives the first columns a width, so that rows which are printed later line up.
+    """
+    cells = [[_styled(cell) for cell in row] for row in rows]
     if columns:
-        cells.insert(0, [Text(name, "bold") for name in columns])
-    widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
-    lines = []
-    for row in cells:
-        padded = ((cell, " " * (width - cell.cell_len + 2)) for cell, width in zip(row, widths, strict=True))
-        lines.append(Text.assemble(" " * indent, *(part for pair in padded for part in pair)))
-        lines[-1].rstrip()
-    if lines:
-        _print(Text("\n").join(lines))
+        cells.insert(0, [Styled(name, _BOLD) for name in columns])
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    _print(lay_out(cells, indent, width, at_least))
 
 
-def as_json(resource: BaseModel) -> None:
+def as_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    if columns:
+        writer.writerow(columns)
+    writer.writerows([_inert(value) for value in row] for row in rows)
+    sys.stdout.flush()
+
+
+def as_json(resource: "BaseModel", *, indent: int | None = 2) -> None:
     # JSON itself escapes only the first 32 control characters, and a terminal obeys the others too.
-    print(re.sub(r"[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", resource.model_dump_json(indent=2)))
+    text = resource.model_dump_json(indent=indent)
+    print(re.sub(r"[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text), flush=True)
 
 
-def _text(cell: Cell) -> Text:
-    return cell if isinstance(cell, Text) else Text("-" if cell is None else one_line(str(cell)))
-
-
-def _print(text: Text) -> None:
-    if sys.stdout.isatty():
-        Console().print(text, soft_wrap=True)
+def outcome(resource: "BaseModel", sentence: str, *, in_json: bool) -> None:
+    if in_json:
+        as_json(resource)
     else:
-        print(text.plain, flush=True)
+        line(sentence)
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+
+    Where the locale parts cells by semicolons, a cell starts after each of those too.
+    """
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="milliseconds")
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str):
+        return re.sub(r"""(^|;)(?=[\s"]*[-=+@])""", r"\1'", one_line(value))
+    return value
+
+
+def _styled(cell: Cell) -> Styled:
+    return cell if isinstance(cell, Styled) else Styled("-" if cell is None else one_line(str(cell)))
+
+
+def _print(lines: Iterable[Line]) -> None:
+    in_colour = is_screen(sys.stdout) and not os.environ.get("NO_COLOR")
+    for parts in lines:
+        texts = (f"\x1b[{style}m{text}\x1b[0m" if style and in_colour else text for text, style in parts)
+        sys.stdout.write("".join(texts) + "\n")
+    sys.stdout.flush()

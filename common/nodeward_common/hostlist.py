@@ -64,6 +64,11 @@ def compress(names: Iterable[str]) -> str:
     return ",".join(sorted(patterns))
 
 
+def natural_order(name: str) -> list[str | int]:
+    """A key for sorting that puts gpu2 before gpu10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]{1,18})", name))]
+
+
 def _parse(pattern: str) -> tuple[list[str], list[list[_Span]]]:
     """The text around the bracket groups, and the groups."""
     pieces = _GROUP.split(pattern)

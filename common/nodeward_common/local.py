@@ -17,5 +17,10 @@ def state_folder() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "nodeward"
 
 
+def config_folder() -> Path:
+    """Unlike `Path.home`, this does not fail for a container's user, who may have no home."""
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")) / "nodeward"  # noqa: PTH111
+
+
 def admin_token_files() -> list[Path]:
     return [state_folder() / ADMIN_TOKEN, _SERVICE_FOLDER / ADMIN_TOKEN]

@@ -1,5 +1,6 @@
 """Keeping text from users and nodes inert, and small helpers for sentences."""
 
+import difflib
 from collections.abc import Iterable
 
 
@@ -21,6 +22,12 @@ def some(items: Iterable[str], most: int = 5, separator: str = ", ") -> str:
     listed = list(items)
     shown = separator.join(listed[:most])
     return shown if len(listed) <= most else f"{shown} and {len(listed) - most:,} more"
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """The end of a sentence about an unknown name, or nothing if no name is close."""
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f"; did you mean {close[0]}?" if close else ""
 
 
 def describe(error: BaseException) -> str:

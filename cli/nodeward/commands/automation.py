@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from nodeward import output
 from nodeward.acting import Manner, Target, act
-from nodeward.client import Client, path
+from nodeward.client import Client
 from nodeward.options import (
     ClusterName,
     DryRun,
@@ -29,34 +29,29 @@ automation = typer.Typer(name="automation", help="Show and steer automation.", n
 check = typer.Typer(name="check", help="Mute a bad check, or clear latched faults.", no_args_is_help=True)
 
 CheckName = Annotated[str, Argument(metavar="CHECK")]
-NothingToConfirm = Annotated[bool, Option("--yes", "-y", hidden=True)]  # scripts pass it to every change
 
 
 @automation.command()
 def status(cluster: ClusterName = None, as_json: Json = False) -> None:
     """Show the mode, the budgets, and what is muted."""
-    client = Client()
-    _show(client.get(Automation, path("clusters", client.cluster_name(cluster), "automation")), as_json=as_json)
+    _show(Client(cluster=cluster).automation(), as_json=as_json)
 
 
 @automation.command()
-def reset(
-    reason: Reason = "", _yes: NothingToConfirm = False, cluster: ClusterName = None, as_json: Json = False
-) -> None:
+def reset(reason: Reason = "", cluster: ClusterName = None, as_json: Json = False) -> None:
     """Let automation go on after a trip."""
-    _change(cluster, ("automation", "reset"), as_json=as_json, reason=reason)
+    _show(Client(cluster=cluster).reset_automation(reason=reason), as_json=as_json)
 
 
 @automation.command()
 def set_mode(
-    mode: Annotated[str, Argument(help="observe, cordon or drain; or config, to go back to the config file's.")],
+    mode: Annotated[str, Argument(help="observe, cordon, drain or repair; or config, for the config file's.")],
     reason: Reason = "",
-    _yes: NothingToConfirm = False,
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:
     """Set the cluster's mode. No override of a pool or check goes beyond it."""
-    _change(cluster, ("automation", "set-mode"), as_json=as_json, mode=mode, reason=reason)
+    _show(Client(cluster=cluster).set_automation_mode(mode, reason=reason), as_json=as_json)
 
 
 @check.command()
@@ -64,24 +59,22 @@ def mute(
     name: CheckName,
     duration: Annotated[float, Option("--for", parser=seconds, metavar="2h", help="How long.")],
     reason: Reason = "",
-    _yes: NothingToConfirm = False,
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:
     """Disregard a check on every node, for a time."""
-    _change(cluster, ("checks", name, "mute"), as_json=as_json, duration=duration, reason=reason)
+    _show(Client(cluster=cluster).mute_check(name, duration, reason=reason), as_json=as_json)
 
 
 @check.command()
 def unmute(
     name: CheckName,
     reason: Reason = "",
-    _yes: NothingToConfirm = False,
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:
     """Heed a muted check again."""
-    _change(cluster, ("checks", name, "unmute"), as_json=as_json, reason=reason)
+    _show(Client(cluster=cluster).unmute_check(name, reason=reason), as_json=as_json)
 
 
 @check.command()
@@ -99,11 +92,6 @@ def clear(
 ) -> None:
     """Have agents forget their latched faults, such as a fatal Xid."""
     act("clear", Target(cluster, nodes, pool, labels), Manner(dry_run, yes, timeout, no_wait, as_json), reason=reason)
-
-
-def _change(cluster: str | None, route: tuple[str, ...], *, as_json: bool, **order: object) -> None:
-    client = Client()
-    _show(client.post(Automation, path("clusters", client.cluster_name(cluster), *route), **order), as_json=as_json)
 
 
 def _show(state: Automation, *, as_json: bool) -> None:

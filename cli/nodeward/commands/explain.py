@@ -5,42 +5,94 @@ from collections.abc import Iterator
 import typer
 
 from nodeward import output
-from nodeward.client import Client, path
-from nodeward.options import ClusterName, Json
+from nodeward.acting import show_workloads
+from nodeward.client import Client
+from nodeward.errors import NodewardError
+from nodeward.options import ClusterName, Json, NodeName, Watch, aimed
+from nodeward.watching import present
+from nodeward_common import hostlist
 from nodeward_common.durations import format_duration
-from nodeward_common.resources import Agent, AgentState, Event, Hold, Node, Page, SchedulerView
-from nodeward_common.text import count
+from nodeward_common.health import Status
+from nodeward_common.resources import Agent, AgentState, Hold, Node, NodeStatus, SchedulerView
+from nodeward_common.text import count, one_line
 
 app = typer.Typer()
 
-_LATEST_EVENTS = 8
+_LATEST_EVENTS = 10
+_MOST_WORKLOADS = 15
+_MOST_URGENT_FIRST = ("blocked", "wait", "evict", "stay")
 
 
 @app.command()
-def explain(node: str, cluster: ClusterName = None, as_json: Json = False) -> None:
-    """Say why a node has its status, and what to do next."""
-    client = Client()
-    name = client.cluster_name(cluster)
-    found = client.get(Node, path("clusters", name, "nodes", node))
-    if as_json:
-        output.as_json(found)
-        return
-    output.line(f"{found.name} is ", output.state(found.status), f": {found.status_message}")
+def explain(node: NodeName, watch: Watch = False, cluster: ClusterName = None, as_json: Json = False) -> None:
+    """Tell a node's story: why it has its status, what runs there, and what to do next."""
+    client = Client(cluster=cluster)
+    present(lambda: client.node(node), lambda found: _show(client, found, cluster), as_json=as_json, watch=watch)
+
+
+def _show(client: Client, node: Node, cluster: str | None) -> None:
+    output.line(f"{node.name} is ", output.state(node.status), f": {node.status_message}")
     output.line()
-    output.table((), _facts(found), indent=2)
-    if found.checks:
+    output.table((), [*_facts(node), *_company(client, node)], indent=2)
+    if node.checks:
         output.heading("Checks")
-        output.table((), _checks(found), indent=2)
-    if events := client.get(Page[Event], path("clusters", name, "events"), node=node, limit=_LATEST_EVENTS).items:
-        output.heading("Lately")
-        output.table((), ((output.when(each.time), each.actor, each.message) for each in reversed(events)), indent=2)
-    if found.next_step:
-        output.heading("Next")
-        output.line(f"  {found.next_step}")
+        output.table((), check_rows(node), indent=2)
+    if node.schedulers:
+        output.heading("Running there, and what a drain would do")
+        _show_workloads(client, node)
+    if events := list(client.events(node=node.name, limit=_LATEST_EVENTS + 1)):
+        output.heading("Story")
+        if events[_LATEST_EVENTS:]:
+            output.paragraph(f"(for what came before: nodeward events --node {node.name} --all)", indent=2)
+        rows = ((output.when(each.time), each.actor, each.message) for each in reversed(events[:_LATEST_EVENTS]))
+        output.table((), rows, indent=2)
+    output.heading("Next")
+    for step in list(_next_steps(client, node)) or ["nothing to do"]:
+        output.line(f"  {aimed(step, cluster)}")  # not wrapped, so that it can be copied
+
+
+def _company(client: Client, node: Node) -> Iterator[tuple[str, output.Cell]]:
+    """A fault that many share is seldom the node's own."""
+    for group in () if node.health is Status.OK and node.status is not NodeStatus.NOT_READY else client.problems():
+        if node.name in group.nodes and (others := set(group.nodes) - {node.name}):
+            rack = f" in rack {group.rack}" if group.rack else ""
+            yield (
+                "not alone",
+                f"the same on {count(len(others), 'other node')}{rack}: {one_line(hostlist.compress(others), 200)}",
+            )
+
+
+def _show_workloads(client: Client, node: Node) -> None:
+    if away := [view.name for view in node.schedulers if not view.reachable]:
+        output.paragraph(f"not known, as {' and '.join(away)} cannot be reached", indent=2)
+        return
+    try:
+        workloads = client.workloads(node.name)
+    except NodewardError as error:  # the rest of the story matters most when a scheduler is in trouble
+        output.paragraph(f"not known: {error}", indent=2)
+        return
+    workloads.sort(key=lambda each: _MOST_URGENT_FIRST.index(each.action))
+    show_workloads(workloads[:_MOST_WORKLOADS])
+    if not workloads:
+        output.line("  nothing")
+    elif rest := workloads[_MOST_WORKLOADS:]:
+        output.line(f"  and {len(rest)} more: nodeward drain {node.name} --dry-run")
+
+
+def _next_steps(client: Client, node: Node) -> Iterator[str]:
+    for operation in client.operations(finished=False):
+        if operation.cluster == client.cluster_name() and node.name in operation.nodes:
+            yield f"its {operation.kind} is {operation.state}: nodeward op show {operation.id}"
+    if node.next_step:
+        yield node.next_step
+    if any(check.fatal for check in node.checks):
+        yield f"for an RMA: nodeward evidence {node.name}"
 
 
 def _facts(node: Node) -> Iterator[tuple[str, output.Cell]]:
     yield "pool", node.pool
+    if node.rack:
+        yield "rack", node.rack
     yield "health", output.state(node.health)
     yield "schedulable", "yes" if node.schedulable else "no"
     yield "agent", _agent(node.agent)
@@ -57,7 +109,7 @@ def _facts(node: Node) -> Iterator[tuple[str, output.Cell]]:
         yield "history", f"{count(node.recent_faults, 'confirmed fault')} in seven days"
 
 
-def _checks(node: Node) -> Iterator[tuple[output.Cell, ...]]:
+def check_rows(node: Node) -> Iterator[tuple[output.Cell, ...]]:
     for check in node.checks:
         marks = "".join(f"({word}) " for word, applies in (("fatal", check.fatal), ("muted", check.muted)) if applies)
         yield check.name, output.state(check.status), marks + check.message

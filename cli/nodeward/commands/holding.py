@@ -7,10 +7,11 @@ from typer import Option
 
 from nodeward import output
 from nodeward.acting import Manner, Target, act
-from nodeward.client import Client, path
+from nodeward.client import Client
 from nodeward.exits import Exit, Stop
 from nodeward.options import (
     ClusterName,
+    Csv,
     DryRun,
     ExpiresIn,
     HoldName,
@@ -21,9 +22,12 @@ from nodeward.options import (
     PoolName,
     Reason,
     Timeout,
+    Watch,
     Yes,
+    one_format,
     seconds,
 )
+from nodeward.watching import present
 from nodeward_common.durations import format_duration
 from nodeward_common.resources import Hold, Page
 from nodeward_common.text import one_line
@@ -120,31 +124,44 @@ def drain(
 
 
 @holds_app.callback(invoke_without_command=True)
-def holds(context: typer.Context, cluster: ClusterName = None, as_json: Json = False) -> None:
+def holds(
+    context: typer.Context,
+    as_csv: Csv = False,
+    watch: Watch = False,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
     """List holds, with the GPU-hours that they idle."""
     if context.invoked_subcommand:
         context.default_map = {context.invoked_subcommand: {"cluster": cluster, "as_json": as_json}}
         return
-    client = Client()
-    found = list(client.each(Hold, path("clusters", client.cluster_name(cluster), "holds")))
-    if as_json:
-        output.as_json(Page(items=found))
-    elif not found:
+    one_format(csv=as_csv, json=as_json)
+    client = Client(cluster=cluster)
+    present(lambda: Page(items=client.holds()), _export if as_csv else _show, as_json=as_json, watch=watch)
+
+
+def _show(page: Page[Hold]) -> None:
+    if not page.items:
         output.note("no node is held")
-    else:
-        rows = (
-            (
-                hold.node,
-                hold.name,
-                hold.actor,
-                format_duration(hold.age_seconds),
-                None if hold.expires_in_seconds is None else format_duration(hold.expires_in_seconds),
-                f"{hold.idle_gpu_hours:.1f}",
-                hold.reason,
-            )
-            for hold in found
+        return
+    rows = (
+        (
+            hold.node,
+            hold.name,
+            hold.actor,
+            format_duration(hold.age_seconds),
+            None if hold.expires_in_seconds is None else format_duration(hold.expires_in_seconds),
+            f"{hold.idle_gpu_hours:.1f}",
+            hold.reason,
         )
-        output.table(["NODE", "HOLD", "ACTOR", "AGE", "EXPIRES", "GPU-HOURS", "REASON"], rows)
+        for hold in page.items
+    )
+    output.table(["NODE", "HOLD", "ACTOR", "AGE", "EXPIRES", "GPU-HOURS", "REASON"], rows)
+
+
+def _export(page: Page[Hold]) -> None:
+    fields = ("node", "name", "actor", "automatic", "since", "expires_in_seconds", "idle_gpu_hours", "reason")
+    output.as_csv(fields, ([getattr(hold, field) for field in fields] for hold in page.items))
 
 
 @holds_app.command()

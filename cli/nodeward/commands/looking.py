@@ -1,6 +1,6 @@
-"""Commands that list: status, nodes and events, and waiting for a cluster."""
+"""Commands about the fleet as a whole: status, nodes, and waiting for a cluster."""
 
-import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Annotated
 
@@ -8,36 +8,53 @@ import typer
 from typer import Option
 
 from nodeward import output
-from nodeward.acting import Target
-from nodeward.client import Client, path
+from nodeward.client import Client
 from nodeward.exits import Exit, Stop
 from nodeward.following import poll
-from nodeward.options import ClusterName, Json, Labels, Nodes, PoolName, Timeout
-from nodeward_common.resources import Cluster, Event, NodeStatus, Page, Pool
-from nodeward_common.text import count
+from nodeward.options import (
+    ClusterName,
+    Csv,
+    Json,
+    Labels,
+    Nodes,
+    PoolName,
+    Timeout,
+    Watch,
+    aimed,
+    one_format,
+    read_nodes,
+)
+from nodeward.watching import present
+from nodeward_common import hostlist
+from nodeward_common.health import Status
+from nodeward_common.resources import Cluster, Node, NodeStatus, Page, Pool
+from nodeward_common.text import count, one_line
 
 app = typer.Typer()
 
-_PAGE = 1000
-
 
 @app.command()
-def status(cluster: ClusterName = None, as_json: Json = False) -> None:
+def status(watch: Watch = False, cluster: ClusterName = None, as_json: Json = False) -> None:
     """Show each cluster and its pools."""
-    client = Client()
-    if cluster is None:
-        clusters = list(client.each(Cluster, "/clusters"))
-    else:
-        clusters = [client.get(Cluster, path("clusters", cluster))]
-    if as_json:
-        output.as_json(Page(items=clusters))
-        return
-    if not clusters:
-        output.note("there is no cluster yet; name one in the controller's config, or run `nodeward apply`")
-    for number, each in enumerate(clusters):
-        if number:
-            output.line()
-        _show_cluster(each, client.each(Pool, path("clusters", each.name, "pools")))
+    client = Client(cluster=cluster)
+
+    def draw(clusters: Page[Cluster]) -> None:
+        if not clusters.items:
+            output.note("there is no cluster yet; name one in the controller's config, or run `nodeward apply`")
+        for number, each in enumerate(clusters.items):
+            if number:
+                output.line()
+            _show_cluster(each, client.for_cluster(each.name).pools())
+            if advice := _advice(each):
+                output.line()
+                output.line(f"  {aimed(advice, each.name if len(clusters.items) > 1 else cluster)}")
+
+    present(
+        lambda: Page(items=client.clusters() if cluster is None else [client.cluster()]),
+        draw,
+        as_json=as_json,
+        watch=watch,
+    )
 
 
 @app.command()
@@ -46,53 +63,38 @@ def nodes(
     pool: PoolName = None,
     labels: Labels = None,
     only: Annotated[NodeStatus | None, Option("--status", help="Only nodes with this status.")] = None,
+    health: Annotated[Status | None, Option(help="Only nodes with this health.")] = None,
     lemons: Annotated[bool, Option("--lemons", help="Only nodes with two faults or more in seven days.")] = False,
+    group: Annotated[bool, Option("--group", "-g", help="One row for nodes that are alike, as in sinfo.")] = False,
+    as_hostlist: Annotated[bool, Option("--hostlist", help="Print only their names, as a hostlist.")] = False,
+    as_csv: Csv = False,
+    watch: Watch = False,
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:
     """List nodes, each with its status and the cause."""
-    found = Target(cluster, names, pool, labels).look_up(Client(), status=only, lemons=lemons or None)
-    if lemons:
-        found.sort(key=lambda node: -node.recent_faults)
-    if as_json:
-        output.as_json(Page(items=found))
-    elif not found:
-        output.note("no node matches")
-    else:
-        columns = ["NODE", "POOL", "STATUS", "HEALTH", "FAULTS" if lemons else "HOLDS", "MESSAGE"]
-        rows = (
-            (
-                node.name,
-                node.pool,
-                output.state(node.status),
-                output.state(node.health),
-                node.recent_faults if lemons else ",".join(hold.name for hold in node.holds) or None,
-                node.status_message,
-            )
-            for node in found
-        )
-        output.table(columns, rows)
+    one_format(group=group, hostlist=as_hostlist, csv=as_csv, json=as_json)
+    client, chosen = Client(cluster=cluster), read_nodes(names)
 
+    def fetch() -> Page[Node]:
+        found = client.nodes(chosen, pool=pool, selector=labels, status=only, health=health, lemons=lemons)
+        found.sort(key=lambda node: (-node.recent_faults if lemons else 0, hostlist.natural_order(node.name)))
+        return Page(items=found)
 
-@app.command()
-def events(
-    node: Annotated[str | None, Option(metavar="NAME", help="Only this node's.")] = None,
-    kind: Annotated[str | None, Option("--kind", metavar="KIND", help="Such as check.failed.")] = None,
-    limit: Annotated[int, Option(min=1, help="How many of the latest.")] = 50,
-    everything: Annotated[bool, Option("--all", help="The whole feed.")] = False,
-    cluster: ClusterName = None,
-    as_json: Json = False,
-) -> None:
-    """Show the activity feed."""
-    client = Client()
-    where = path("clusters", client.cluster_name(cluster), "events")
-    newest_first = client.each(Event, where, node=node, kind=kind, limit=_PAGE if everything else min(limit, _PAGE))
-    found = list(itertools.islice(newest_first, None if everything else limit))
-    if as_json:
-        output.as_json(Page(items=found))
-    else:
-        rows = ((output.when(each.time), each.actor, each.kind, each.message) for each in reversed(found))
-        output.table(["TIME", "ACTOR", "KIND", "MESSAGE"], rows)
+    def draw(page: Page[Node]) -> None:
+        if as_csv:
+            _export(page.items)
+        elif not page.items:
+            output.note("no node matches")
+        elif as_hostlist:
+            output.line(hostlist.compress(node.name for node in page.items))
+        elif group:
+            _show_groups(page.items)
+        else:
+            columns = ["NODE", "POOL", "STATUS", "HEALTH", "FAULTS" if lemons else "HOLDS", "MESSAGE"]
+            output.table(columns, ((node.name, *_summary(node, lemons=lemons)) for node in page.items))
+
+    present(fetch, draw, as_json=as_json, watch=watch)
 
 
 @app.command()
@@ -102,12 +104,12 @@ def wait(
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:
-    """Wait for a cluster."""
+    """Wait for a cluster to be ready."""
     if not ready:
         raise Stop(Exit.BAD_INPUT, "say what to wait for: --ready")
-    client = Client()
+    client = Client(cluster=cluster)
     latest = poll(
-        lambda _patience: client.get(Cluster, path("clusters", client.cluster_name(cluster))),
+        lambda _patience: client.cluster(),
         lambda found: None if found.ready else f"not ready: {'; '.join(found.ready_blockers)}",
         timeout,
         quiet=as_json,
@@ -117,18 +119,38 @@ def wait(
     elif latest.ready:
         output.line(f"{latest.name} is ready")
     if not latest.ready:
-        raise Stop(Exit.STILL_RUNNING, f"{latest.name} is still not ready: {'; '.join(latest.ready_blockers)}")
+        raise Stop(
+            Exit.STILL_RUNNING, one_line(f"{latest.name} is still not ready: {'; '.join(latest.ready_blockers)}")
+        )
+
+
+def _summary(node: Node, *, lemons: bool = False) -> tuple[output.Cell, ...]:
+    marks = node.recent_faults if lemons else ",".join(hold.name for hold in node.holds) or None
+    return node.pool, output.state(node.status), output.state(node.health), marks, node.status_message
+
+
+def _show_groups(found: Iterable[Node]) -> None:
+    groups: defaultdict[tuple[output.Cell, ...], list[str]] = defaultdict(list)
+    for node in sorted(found, key=lambda node: node.pool):
+        groups[_summary(node)].append(node.name)
+    rows = ((hostlist.compress(names), len(names), *summary) for summary, names in groups.items())
+    output.table(["NODES", "COUNT", "POOL", "STATUS", "HEALTH", "HOLDS", "MESSAGE"], rows)
+
+
+def _export(found: Iterable[Node]) -> None:
+    plain = ("name", "pool", "rack", "status", "health", "schedulable", "gpu_count", "recent_faults", "status_message")
+    rows = ([*(getattr(node, field) for field in plain), " ".join(hold.name for hold in node.holds)] for node in found)
+    output.as_csv([*plain, "holds"], rows)
 
 
 def _show_cluster(cluster: Cluster, pools: Iterable[Pool]) -> None:
     output.line(f"{cluster.name}: ", output.state(cluster.status), ", ready" if cluster.ready else ", not ready")
-    for blocker in cluster.ready_blockers:
-        output.line(f"  - {blocker}")
+    output.table((), [("-", blocker) for blocker in cluster.ready_blockers], indent=2)
     schedulers = " and ".join(cluster.schedulers) or "none"
     billable = count(cluster.billable, "billable node")
     facts = {"scheduler": schedulers, "automation": cluster.automation_mode}
     facts |= {name: value for name, value in (("provider", cluster.provider), ("SUNK", cluster.sunk_mode)) if value}
-    output.line(f"  {billable}; ", "; ".join(f"{name}: {value}" for name, value in facts.items()))
+    output.paragraph("; ".join([billable, *(f"{name}: {value}" for name, value in facts.items())]), indent=2)
     output.line()
     shown = _statuses_to_show(cluster.counts)
     rows: list[list[output.Cell]] = [
@@ -136,6 +158,14 @@ def _show_cluster(cluster: Cluster, pools: Iterable[Pool]) -> None:
         for pool in pools
     ]
     output.table(["POOL", "STATUS", "NODES", *(each.upper() for each in shown), "MESSAGE"], rows, indent=2)
+
+
+def _advice(cluster: Cluster) -> str | None:
+    if any(source.problem for source in cluster.sources):
+        return "This may be out of date. For what the controller cannot reach: nodeward doctor"
+    if broken := cluster.counts.get(NodeStatus.NOT_READY):
+        return f"For the causes behind the {count(broken, 'node')} not ready: nodeward problems"
+    return None
 
 
 def _size(pool: Pool) -> str:

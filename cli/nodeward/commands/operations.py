@@ -6,35 +6,41 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from nodeward import output
+from nodeward import completing, output
 from nodeward.acting import show_workloads
-from nodeward.client import Client, path
+from nodeward.client import Client
 from nodeward.following import follow
-from nodeward.options import ClusterName, Json, Reason, Timeout
+from nodeward.options import ClusterName, Json, Reason, Timeout, Watch
+from nodeward.watching import present
 from nodeward_common import hostlist
 from nodeward_common.resources import Operation, Page
 from nodeward_common.text import one_line
 
 app = typer.Typer(name="op", help="List, show, wait for and cancel operations.", no_args_is_help=True)
 
-Id = Annotated[str, Argument(metavar="ID")]
-AnyCluster = Annotated[str | None, Option("--cluster", hidden=True)]  # an id is enough, but scripts pass it everywhere
+Id = Annotated[str, Argument(metavar="ID", autocompletion=completing.operations)]
 
 
 @app.command("list")
 def list_operations(
     limit: Annotated[int, Option(min=1, help="How many of the latest, besides all that are under way.")] = 20,
+    watch: Watch = False,
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:
     """List operations, newest first."""
-    client = Client()
-    latest = itertools.islice(client.each(Operation, "/operations", cluster=cluster, limit=min(limit, 1000)), limit)
-    under_way = client.each(Operation, "/operations", cluster=cluster, finished=False)
-    found = list({each.id: each for each in itertools.chain(latest, under_way)}.values())
-    if as_json:
-        output.as_json(Page(items=found))
-        return
+    client = Client(cluster=cluster)
+
+    def fetch() -> Page[Operation]:
+        found = itertools.chain(client.operations(limit=limit), client.operations(finished=False))
+        return Page(items=list({each.id: each for each in found}.values()))
+
+    if cluster is not None and not any(client.operations(limit=1)):
+        client.cluster()  # a misspelt name is an error, and not an idle cluster
+    present(fetch, _show_list, as_json=as_json, watch=watch)
+
+
+def _show_list(page: Page[Operation]) -> None:
     rows = (
         (
             each.id,
@@ -45,15 +51,15 @@ def list_operations(
             output.when(each.created_at),
             each.message,
         )
-        for each in found
+        for each in page.items
     )
     output.table(["ID", "KIND", "ON", "STATE", "ACTOR", "STARTED", "MESSAGE"], rows)
 
 
 @app.command()
-def show(operation_id: Id, _cluster: AnyCluster = None, as_json: Json = False) -> None:
+def show(operation_id: Id, as_json: Json = False) -> None:
     """Show an operation, and every pod and job that it waits for."""
-    operation = Client().get(Operation, path("operations", operation_id))
+    operation = Client().operation(operation_id)
     if as_json:
         output.as_json(operation)
         return
@@ -63,20 +69,17 @@ def show(operation_id: Id, _cluster: AnyCluster = None, as_json: Json = False) -
 
 
 @app.command()
-def wait(operation_id: Id, timeout: Timeout = None, _cluster: AnyCluster = None, as_json: Json = False) -> None:
+def wait(operation_id: Id, timeout: Timeout = None, as_json: Json = False) -> None:
     """Wait for an operation to end."""
     client = Client()
-    follow(client, client.get(Operation, path("operations", operation_id)), timeout, as_json=as_json)
+    follow(client, client.operation(operation_id), timeout, as_json=as_json)
 
 
 @app.command()
-def cancel(operation_id: Id, reason: Reason = "", _cluster: AnyCluster = None, as_json: Json = False) -> None:
+def cancel(operation_id: Id, reason: Reason = "", as_json: Json = False) -> None:
     """Stop an operation. A drain's hold stays; a change to a pool undoes what it has not finished."""
-    operation = Client().post(Operation, path("operations", operation_id, "cancel"), reason=reason)
-    if as_json:
-        output.as_json(operation)
-    else:
-        output.line(f"{operation.kind} {operation.id}: {operation.message}")
+    operation = Client().cancel(operation_id, reason=reason)
+    output.outcome(operation, f"{operation.kind} {operation.id}: {operation.message}", in_json=as_json)
 
 
 def _subject(operation: Operation) -> str:

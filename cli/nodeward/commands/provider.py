@@ -53,6 +53,7 @@ def check(
             why = f": {finding.message}" if finding.message else ""
             output.line(output.state(finding.status), " " * (9 - len(finding.status)), finding.rule, why)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # so that it, too, cleans up
     asyncio.run(trial.run(found))
     passed = all(finding.status == "ok" for finding in findings)

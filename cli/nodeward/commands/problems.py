@@ -1,0 +1,57 @@
+"""`problems`: what is wrong, by common cause."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from nodeward import output
+from nodeward.client import Client
+from nodeward.options import ClusterName, Json, Watch, aimed, one_format
+from nodeward.watching import present
+from nodeward_common import hostlist
+from nodeward_common.resources import Page, ProblemGroup
+from nodeward_common.text import count, some
+
+app = typer.Typer()
+
+
+@app.command()
+def problems(
+    as_hostlist: Annotated[bool, Option("--hostlist", help="Print only the nodes' names, as a hostlist.")] = False,
+    watch: Watch = False,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
+    """Group the nodes in trouble by cause, rack and onset."""
+    one_format(hostlist=as_hostlist, json=as_json)
+    client = Client(cluster=cluster)
+
+    def draw(page: Page[ProblemGroup]) -> None:
+        names = [name for group in page.items for name in group.nodes]
+        impaired = [source for source in client.cluster().sources if source.problem]
+        for source in impaired:
+            output.note(f"this may be out of date: {source.name}: {source.problem}; see `nodeward doctor`")
+        if not names:
+            output.note("no node is known to have a problem" if impaired else "no node has a problem")
+        elif as_hostlist:
+            output.line(hostlist.compress(names))
+        else:
+            output.line(f"{count(len(page.items), 'problem')} on {count(len(names), 'node')}")
+            for group in page.items:
+                output.heading(f"{count(len(group.nodes), 'node')}: {group.cause}")
+                output.table((), _facts(group), indent=2)
+                step = group.next_step or f"nodeward explain {group.nodes[0]}"
+                output.line(f"  next   {aimed(step, cluster)}")  # not wrapped, so that it can be copied
+
+    present(lambda: Page(items=client.problems()), draw, as_json=as_json, watch=watch)
+
+
+def _facts(group: ProblemGroup) -> Iterator[tuple[str, output.Cell]]:
+    yield "nodes", hostlist.compress(group.nodes)
+    rack = f", all in rack {group.rack}" if group.rack else ""
+    yield "where", f"{'pool' if len(group.pools) == 1 else 'pools'} {some(group.pools)}{rack}"
+    yield "since", output.when(group.onset)
+    yield "check", group.check + (" (fatal)" if group.fatal else "")
+    yield "work", f"can still land on {count(group.schedulable, 'node')}" if group.schedulable else "is kept off"
