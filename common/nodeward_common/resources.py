@@ -360,8 +360,11 @@ class NewToken(Token):
     """Shown this once."""
 
 
+Area = Literal["broker", "database", "kubernetes", "slurm", "provider", "agents", "api", "webhooks"]
+
+
 class Diagnosis(Record):
-    area: Literal["broker", "database", "kubernetes", "slurm", "provider", "agents", "api", "webhooks"]
+    area: Area
     cluster: str | None = None
     status: Literal["ok", "warn", "fail"]
     message: str

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from nodeward_common import hostlist
 from nodeward_common.config import CLUSTER_PLACEHOLDER, Duration, Name, ReadableFile, Section
 from nodeward_common.link import BrokerConfig
 from nodeward_common.local import DEFAULT_PORT, state_folder
+from nodeward_common.resources import RoleName
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER
 from nodeward_controller.model.rules import Rules
 from nodeward_controller.providers.command import ExecConfig
@@ -23,6 +24,10 @@ _SQLITE = "sqlite:///"
 class Address(NamedTuple):
     host: str
     port: int
+
+    @property
+    def is_loopback(self) -> bool:
+        return self.host in ("localhost", "::1") or self.host.startswith("127.")
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -47,17 +52,34 @@ def _hostlist(text: str) -> str:
     return text
 
 
+def _not_ours(name: str) -> str:
+    if name in (AUTOMATION, CONTROLLER):
+        raise ValueError(f"{name} is what the controller calls itself in the activity feed; choose another")
+    return name
+
+
+TokenName = Annotated[str, Field(pattern=r"^\w[\w.@+-]{0,99}$"), AfterValidator(_not_ours)]
+
+
 class TokenConfig(Section):
-    name: Annotated[str, Field(pattern=r"^[\w.@+-]{1,100}$")]
-    role: Literal["viewer", "operator", "admin"]
+    name: TokenName
+    role: RoleName
     token_file: ReadableFile
 
-    @field_validator("name")
-    @classmethod
-    def _is_not_ours(cls, name: str) -> str:
-        if name in (AUTOMATION, CONTROLLER):
-            raise ValueError(f"{name} is what the controller calls itself in the activity feed; choose another")
-        return name
+
+class TlsConfig(Section):
+    cert_file: ReadableFile
+    key_file: ReadableFile
+
+
+class WebhookConfig(Section):
+    url_file: ReadableFile
+    """A file, as the URL is often the only secret."""
+    format: Literal["json", "slack"] = "json"
+    clusters: list[Name] | None = None
+    events: list[str] = ["operation.failed", "operation.blocked", "hold.contested"]
+    """The kinds to send, besides problems and warnings."""
+    group_wait: Annotated[Duration, Field(ge=1, le=3600)] = 30.0
 
 
 class NodeSet(Section):
@@ -152,6 +174,10 @@ def _provider(table: object, info: ValidationInfo) -> ProviderConfig:
 class ControllerConfig(Section):
     listen: Annotated[Address, PlainValidator(parse_address)] = Address("127.0.0.1", DEFAULT_PORT)
     database: Annotated[Path, PlainValidator(_database)] = Field(default_factory=lambda: state_folder() / "state.db")
+    keep_history: Annotated[Duration, Field(ge=86400, le=36500 * 86400)] = 90 * 86400.0
+    """For events, finished operations and availability."""
+    tls: TlsConfig | None = None
+    webhooks: dict[Name, WebhookConfig] = {}
     broker: BrokerConfig | None = None
     embedded_broker_port: Annotated[int, Field(gt=0, lt=2**16)] = 1883
     tokens: list[TokenConfig] = []
@@ -164,3 +190,9 @@ class ControllerConfig(Section):
             if cluster.provider is not None and cluster.provider not in self.providers:
                 raise ValueError(f"clusters.{name}.provider: there is no table [providers.{cluster.provider}]")
         return self
+
+    def of_cluster(self, name: str, provider: str | None) -> ClusterConfig:
+        """Its own tables if the config adopts it, and else its provider's."""
+        if name in self.clusters:
+            return self.clusters[name]
+        return self.providers[provider].cluster(name) if provider in self.providers else ClusterConfig()

@@ -32,6 +32,8 @@ from nodeward_controller.store.store import Store, StoredLedger
 from nodeward_controller.web.auth import Tokens
 from nodeward_controller.web.routing import Backend
 from nodeward_controller.web.server import serve
+from nodeward_controller.web.tls import Tls
+from nodeward_controller.web.webhooks import Correspondent, Webhook
 
 
 class Simulation(Protocol):
@@ -48,19 +50,26 @@ async def run_controller(
     simulation: Simulation | None = None,
 ) -> None:
     """Run until cancelled. `while_serving` starts once the API answers."""
-    clock, tokens = Clock(), Tokens(config.tokens)
+    clock, tls = Clock(), Tls(config.tls) if config.tls else None
+    webhooks = [Webhook(name, each, clock) for name, each in config.webhooks.items()]
     async with contextlib.AsyncExitStack() as stack:
         store = Store(await stack.enter_async_context(open_database(config.database)), clock)
         await store.resume_clock()
+        tokens = Tokens(config.tokens, store, clock)
+        await tokens.load()
         broker = config.broker or await stack.enter_async_context(embedded_broker(config.embedded_broker_port))
         clusters: dict[str, Cluster] = {}
         feed = Feed(broker, clusters, clock)
         wiring = _Wiring(config, store, feed, clock, simulation)
         estate = Estate(store, clusters, wiring.open, wiring.suppliers.keys())
+        backend = Backend(estate, store, feed, config, clock, tokens, tls, webhooks)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(store.run())
-                async with estate.running(config.clusters), serve(config.listen, Backend(estate, store, feed), tokens):
+                async with estate.running(config.clusters), serve(backend):
+                    tasks.create_task(store.expire_history(config.keep_history))
+                    for webhook in webhooks:
+                        tasks.create_task(Correspondent(webhook, estate.stewards, store, clock).run())
                     tasks.create_task(while_serving(estate))
                     await feed.run()
         except ExceptionGroup as errors:
@@ -86,11 +95,10 @@ class _Wiring:
 
     @contextlib.asynccontextmanager
     async def open(self, name: str, provider: str | None) -> AsyncIterator[Steward]:
+        config = self._config.of_cluster(name, provider)
         if self._simulation:
-            config = self._config.clusters.get(name, ClusterConfig())
             supplier: Supplier | None = self._simulation.supplier
         else:
-            config = self._config.providers[provider].cluster(name) if provider else self._config.clusters[name]
             supplier = self.suppliers.get(provider or config.provider or "")
         async with contextlib.AsyncExitStack() as stack:
             if api := Api(config.kubernetes) if config.kubernetes else None:
@@ -110,6 +118,7 @@ class _Wiring:
             )
             steward = Steward(cluster, self._store, self._feed.send, extras)
             steward.metering.survey.racks = Racks(config.rack_label, config.rack_of_each_node())
+            steward.editor.operation_listeners.append(steward.metering.time)
             yield steward
 
     def _supplier(self, name: str, config: ProviderConfig) -> Supplier:

@@ -1,12 +1,15 @@
-"""Keeping a cluster's figures: its node-hours, their history, and the survey of what ails it."""
+"""Keeping a cluster's figures: its node-hours, their history, how long operations take, and what ails it."""
 
 import asyncio
 import contextlib
+from collections import defaultdict
 from typing import NoReturn
 
+from nodeward_common.resources import OperationState
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.survey import Survey
-from nodeward_controller.model.usage import ORPHAN, SAMPLE_SECONDS, Meter, Sample, samples
+from nodeward_controller.model.operations import Kind, Operation
+from nodeward_controller.model.usage import ORPHAN, SAMPLE_SECONDS, Meter, Sample, Timings, samples
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import Store
@@ -21,6 +24,7 @@ class Metering:
         self._store = store
         self._meter = saved or Meter(cluster.clock.now())
         self._unsaved: dict[tuple[str, int], Sample] = {}
+        self.timings: defaultdict[tuple[Kind, OperationState], Timings] = defaultdict(Timings)
         self.survey = Survey(cluster, store)
 
     def billable(self) -> dict[str, dict[str, int]]:
@@ -39,6 +43,10 @@ class Metering:
     def read(self) -> Meter:
         self._meter.advance(self._cluster.clock.now(), self.billable())
         return self._meter
+
+    def time(self, operation: Operation) -> None:
+        if operation.finished and not operation.only_gathers:
+            self.timings[operation.kind, operation.state].add(operation.finished.clock - operation.accepted.clock)
 
     async def save_samples(self) -> None:
         """Bring the stored history up to now. What the database cannot take leaves a gap."""

@@ -1,5 +1,6 @@
 """An index of a cluster's ailing nodes, so that asking what is wrong costs nothing for the healthy ones."""
 
+import contextlib
 from collections import Counter
 from dataclasses import replace
 from typing import TypeVar
@@ -11,6 +12,7 @@ from nodeward_controller.model import problems
 from nodeward_controller.model.news import CHECK_FAILED
 from nodeward_controller.model.nodes import UNREACHABLE, Node
 from nodeward_controller.model.problems import Case, Problem, Racks
+from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import Store
 
 Key = TypeVar("Key")
@@ -52,7 +54,8 @@ class Survey:
 
     async def problems(self) -> list[Problem]:
         if self._undated:
-            await self._recall_onsets()
+            with contextlib.suppress(StoreError):  # until it can be read, they date from the start
+                await self._recall_onsets()
         return problems.group(self.cases.values(), self._rack_sizes)
 
     def _look_at(self, node: Node) -> None:

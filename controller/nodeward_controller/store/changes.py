@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import Executable, Table, bindparam, delete
+from sqlalchemy import Executable, Select, Table, bindparam, delete, select, tuple_
 from sqlalchemy.dialects.sqlite import insert
 
 from nodeward_controller.clock import Checkpoint
@@ -17,6 +17,8 @@ from nodeward_controller.model.sightings import Sighting
 from nodeward_controller.model.tokens import IssuedToken
 from nodeward_controller.model.usage import Meter, Sample
 from nodeward_controller.store import schema
+
+_EXPIRE_AT_ONCE = 2000
 
 Document = TypeVar("Document")
 _adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
@@ -43,6 +45,8 @@ class Changes:
     samples: list[tuple[str, Sample]] = field(default_factory=list)
     """Each with its cluster. They add to what is stored for the same minute."""
     tokens: dict[str, IssuedToken] = field(default_factory=dict)
+    expired_before: float | None = None
+    """A batch of the history from before this time goes."""
     dropped_nodes: set[tuple[str, str]] = field(default_factory=set)
     dropped_clusters: set[str] = field(default_factory=set)
     """Their events, operations and samples remain."""
@@ -58,6 +62,7 @@ class Changes:
         self.events += later.events
         self.samples += later.samples
         self.tokens |= later.tokens
+        self.expired_before = later.expired_before or self.expired_before
         self.dropped_nodes |= later.dropped_nodes
         self.dropped_clusters |= later.dropped_clusters
 
@@ -94,6 +99,9 @@ class Changes:
         yield _UPSERT_TOKEN, [{"digest": digest, "document": dump(token)} for digest, token in self.tokens.items()]
         yield _UPSERT_METER, [{"cluster": cluster, "document": dump(meter)} for cluster, meter in self.meters.items()]
         yield _UPSERT_LEDGER, [{"provider": provider, "document": text} for provider, text in self.ledgers.items()]
+        if self.expired_before:
+            for table, keys in expired(self.expired_before).items():
+                yield delete(table).where(tuple_(*table.primary_key).in_(keys)), [{}]
         for table in (schema.node_intents, schema.sightings):
             yield _delete(table, "cluster", "node"), [{"cluster": c, "node": node} for c, node in self.dropped_nodes]
         for table in (schema.cluster_intents, schema.node_intents, schema.sightings, schema.meters):
@@ -102,6 +110,18 @@ class Changes:
 
 def checkpoint_statement(checkpoint: Checkpoint) -> tuple[Executable, list[dict[str, Any]]]:
     return _UPSERT_CLOCK, [{"id": 1, "document": dump(checkpoint)}]
+
+
+def expired(before: float) -> dict[Table, Select[Any]]:
+    """The keys of a batch of each table's old rows. A child stays while its parent is under way."""
+    operations, parents = schema.operations.c, schema.operations.alias().c
+    needed = select(parents.id).where(parents.id == operations.parent, ~parents.finished).exists()
+    conditions = {
+        schema.events: schema.events.c.time < before,
+        schema.samples: schema.samples.c.time < int(before),
+        schema.operations: (operations.finished_at < before) & ~needed,
+    }
+    return {table: select(*table.primary_key).where(old).limit(_EXPIRE_AT_ONCE) for table, old in conditions.items()}
 
 
 def _operation_row(operation: Operation) -> dict[str, Any]:

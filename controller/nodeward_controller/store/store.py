@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,6 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from nodeward_common.resources import NodeStatus
 from nodeward_controller.clock import Checkpoint, Clock
+from nodeward_controller.model.damping import Damper
 from nodeward_controller.model.events import Event
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.operations import Operation
@@ -20,7 +22,7 @@ from nodeward_controller.model.sightings import Sighting
 from nodeward_controller.model.tokens import IssuedToken
 from nodeward_controller.model.usage import SAMPLE_SECONDS, WHOLE_CLUSTER, Meter, Sample
 from nodeward_controller.store import schema
-from nodeward_controller.store.changes import Changes, checkpoint_statement, load
+from nodeward_controller.store.changes import Changes, checkpoint_statement, expired, load
 from nodeward_controller.store.database import StoreError, translated
 from nodeward_controller.waiting import wait
 
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 _NOTES_EVERY = 0.5
 _CHECKPOINT_EVERY = 60.0
 _MAX_UNSAVED_EVENTS = 100_000
+_EXPIRE_EVERY = 3600.0
 _PAGE = 1000
 
 
@@ -62,6 +65,7 @@ class Store:
         """Set, and replaced by a new one, by the next write of events. Take it before reading, and wait on it after."""
         self._engine = engine
         self._clock = clock
+        self._damper = Damper()
         self._notes = Changes()
         self._commits: list[tuple[Changes, asyncio.Future[None]]] = []
         self._urgent = asyncio.Event()
@@ -73,10 +77,12 @@ class Store:
         self._urgent.set()
         await stored
 
-    def note_event(self, event: Event) -> None:
-        """Store it soon. Notes are for what was observed, which nothing has to wait for."""
-        if len(self._notes.events) < _MAX_UNSAVED_EVENTS:
+    def note_event(self, event: Event) -> bool:
+        """Store it soon, and return True, unless its node is flapping. Nothing has to wait for what was observed."""
+        admitted = self._damper.admits(event, self._clock.now())
+        if admitted and len(self._notes.events) < _MAX_UNSAVED_EVENTS:
             self._notes.events.append(event)
+        return admitted
 
     def note_sighting(self, cluster: str, node: str, sighting: Sighting, report: bytes) -> None:
         self._notes.sightings[cluster, node] = (sighting, report)
@@ -91,6 +97,7 @@ class Store:
             while True:
                 await wait(self._urgent, _NOTES_EVERY)
                 self._urgent.clear()
+                self._notes.events += self._damper.release(self._clock.now())
                 if self._commits or self._notes or self.problem or self._clock.now() - written_at > _CHECKPOINT_EVERY:
                     writing = asyncio.create_task(self._write())
                     await asyncio.shield(writing)
@@ -98,7 +105,18 @@ class Store:
         finally:
             if writing:
                 await writing
+            self._notes.events += self._damper.release(math.inf)
             await self._write()
+
+    async def expire_history(self, keep: float) -> NoReturn:
+        """In small batches, so that no request waits long behind it."""
+        while True:
+            before = self._clock.wall().timestamp() - keep
+            with contextlib.suppress(StoreError):
+                for keys in expired(before).values():
+                    while await self._rows(keys.limit(1)):
+                        await self.commit(Changes(expired_before=before))
+            await asyncio.sleep(_EXPIRE_EVERY)
 
     async def _write(self) -> None:
         notes, self._notes = self._notes, Changes()
@@ -185,18 +203,18 @@ class Store:
         query = _between(select(schema.events).filter_by(**equal), since, until)
         return await self._numbered_events(_newest(query, before, limit))
 
-    async def events_after(self, after: int, limit: int, **equal: object) -> list[tuple[int, Event]]:
+    async def events_after(
+        self, after: int, limit: int, kinds: Collection[str] | None = None, **equal: object
+    ) -> list[tuple[int, Event]]:
         """Oldest first, each with its number. `events_stored` says when to ask again."""
-        return await self._numbered_events(_oldest(select(schema.events).filter_by(**equal), after, limit))
+        return await self._numbered_events(_oldest(_of_kinds(kinds).filter_by(**equal), after, limit))
 
     async def events_since(
         self, cluster: str, since: datetime, kinds: Collection[str] | None = None
     ) -> AsyncIterator[Event]:
         """Oldest first, read a page at a time."""
         await self._save_noted_events()
-        query, after = _between(select(schema.events).filter_by(cluster=cluster), since, None), 0
-        if kinds is not None:
-            query = query.where(schema.events.c.kind.in_(kinds))
+        query, after = _between(_of_kinds(kinds).filter_by(cluster=cluster), since, None), 0
         while page := await self._numbered_events(_oldest(query, after, _PAGE)):
             for _, event in page:
                 yield event
@@ -266,3 +284,7 @@ def _between(query: Select[Any], since: datetime | None, until: datetime | None)
     time = query.selected_columns.time
     query = query.where(time >= since.timestamp()) if since else query
     return query.where(time < until.timestamp()) if until else query
+
+
+def _of_kinds(kinds: Collection[str] | None) -> Select[Any]:
+    return select(schema.events) if kinds is None else select(schema.events).where(schema.events.c.kind.in_(kinds))

@@ -79,7 +79,7 @@ async def _follow(store: Store, after: int, filters: dict[str, str]) -> AsyncGen
     yield f"id: {after}\n\n"
     while True:
         stored, last = store.events_stored, await store.last_event_number()
-        rows = await store.events_after(after, _BATCH, **filters)
+        rows = await store.events_after(after, _BATCH, kinds=None, **filters)
         frames = (f"id: {number}\ndata: {views.event(number, event).model_dump_json()}\n\n" for number, event in rows)
         yield "".join(frames) or ": keep-alive\n\n"
         after = rows[-1][0] if rows else last  # what the filters passed over is not read again

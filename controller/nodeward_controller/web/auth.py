@@ -1,25 +1,43 @@
 """Bearer tokens and their roles."""
 
+import asyncio
 import hashlib
+import hmac
 import logging
 import os
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from datetime import timedelta
 from enum import IntEnum
 from pathlib import Path
+from typing import cast
 
+from nodeward_common import resources
 from nodeward_common.config import ConfigError, read_secret
 from nodeward_common.local import ADMIN_TOKEN, state_folder
+from nodeward_common.resources import RoleName
+from nodeward_controller.clock import Clock
 from nodeward_controller.config import TokenConfig
+from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.selection import unknown
+from nodeward_controller.model.tokens import IssuedToken
+from nodeward_controller.store.changes import Changes
+from nodeward_controller.store.store import Store
 
 log = logging.getLogger(__name__)
+
+MOST_TOKENS = 200
 
 
 class Role(IntEnum):
     VIEWER = 1
     OPERATOR = 2
     ADMIN = 3
+
+    @property
+    def label(self) -> RoleName:
+        return cast(RoleName, self.name.lower())
 
 
 class Forbidden(Exception):
@@ -33,30 +51,87 @@ class Caller:
 
     def require(self, role: Role) -> None:
         if self.role < role:
-            raise Forbidden(f"this needs the role {role.name.lower()}, and {self.name} has {self.role.name.lower()}")
+            raise Forbidden(f"this needs the role {role.label}, and {self.name} has {self.role.label}")
 
 
 class Tokens:
-    """Looked up by digest, so that the time a lookup takes says nothing about any token."""
+    """Those of the config, and those made through the API. Only their digests are kept."""
 
-    def __init__(self, configured: Sequence[TokenConfig]) -> None:
-        self._callers: dict[bytes, Caller] = {}
+    def __init__(self, configured: Sequence[TokenConfig], store: Store, clock: Clock) -> None:
+        self._store = store
+        self._clock = clock
+        self._configured: dict[str, Caller] = {}
+        self._issued: dict[str, IssuedToken] = {}
+        self._changing = asyncio.Lock()
         for token in configured:
             self._add(token.token_file, Caller(token.name, Role[token.role.upper()]))
         if not configured:
             self._add(_local_admin_token(), Caller("admin", Role.ADMIN))
 
+    async def load(self) -> None:
+        self._issued = {token.digest: token for token in await self._store.tokens()}
+
     def identify(self, authorization: str) -> Caller | None:
-        scheme, _, token = authorization.partition(" ")
-        return self._callers.get(_digest(token.strip())) if scheme.lower() == "bearer" else None
+        scheme, _, secret = authorization.partition(" ")
+        if scheme.lower() != "bearer":
+            return None
+        digest = _digest(secret.strip())
+        known = self._configured | {each.digest: Caller(each.name, Role[each.role.upper()]) for each in self._valid()}
+        matches = [caller for other, caller in known.items() if hmac.compare_digest(other, digest)]
+        return matches[0] if matches else None
+
+    def all(self) -> list[resources.Token]:
+        configured = self._configured.values()
+        return [
+            *(resources.Token(name=each.name, role=each.role.label, source="config") for each in configured),
+            *map(_view, self._issued.values()),
+        ]
+
+    async def create(self, name: str, role: RoleName, lifetime: float | None, actor: str) -> resources.NewToken:
+        async with self._changing:
+            if any(each.name == name for each in self._configured.values()) or self._valid_named(name):
+                raise Refused(f"there is a token named {name} already")
+            if len(self._valid()) >= MOST_TOKENS:
+                raise Refused(f"there are {MOST_TOKENS} tokens already, which is the limit; revoke one")
+            secret, now = f"nw_{secrets.token_urlsafe(32)}", self._clock.wall()
+            expires_at = None if lifetime is None else now + timedelta(seconds=lifetime)
+            token = await self._save(IssuedToken(_digest(secret), name, role, actor, now, expires_at))
+        log.info("%s created the token %s, with the role %s", actor, name, role)
+        return resources.NewToken(**dict(token), secret=secret)
+
+    async def revoke(self, name: str, actor: str) -> resources.Token:
+        async with self._changing:
+            if not (valid := self._valid_named(name)):
+                if any(each.name == name for each in self._configured.values()):
+                    raise Refused(f"the token {name} comes from the controller's config; remove it there and restart")
+                raise unknown("valid token", [name], [each.name for each in self._valid()])
+            token = await self._save(replace(valid, revoked_by=actor, revoked_at=self._clock.wall()))
+        log.info("%s revoked the token %s", actor, name)
+        return token
+
+    def _valid(self) -> list[IssuedToken]:
+        now = self._clock.wall()
+        return [token for token in self._issued.values() if token.is_valid(now)]
+
+    def _valid_named(self, name: str) -> IssuedToken | None:
+        return next((token for token in self._valid() if token.name == name), None)
+
+    async def _save(self, token: IssuedToken) -> resources.Token:
+        await self._store.commit(Changes(tokens={token.digest: token}))
+        self._issued[token.digest] = token
+        return _view(token)
 
     def _add(self, path: Path, caller: Caller) -> None:
-        if (other := self._callers.setdefault(_digest(read_secret(path)), caller)) is not caller:
+        if (other := self._configured.setdefault(_digest(read_secret(path)), caller)) is not caller:
             raise ConfigError(f"{path}: the tokens {other.name} and {caller.name} are the same")
 
 
-def _digest(token: str) -> bytes:
-    return hashlib.sha256(token.encode(errors="replace")).digest()
+def _view(token: IssuedToken) -> resources.Token:
+    return resources.Token.model_validate(asdict(token) | {"source": "api"})
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def _local_admin_token() -> Path:

@@ -1,14 +1,47 @@
-"""Prometheus metrics, read from the live tallies at each scrape."""
+"""Prometheus metrics, read at each scrape from running tallies: a healthy node costs no series and no time."""
 
+from collections import Counter
 from collections.abc import Iterator
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from nodeward_common.resources import NodeStatus
+from nodeward_common import __version__
+from nodeward_common.resources import AgentState, ClusterStatus, Mode, NodeStatus, OperationState
+from nodeward_controller.operations.steward import Steward
+from nodeward_controller.web import views
 from nodeward_controller.web.routing import Backend
 
+Reading = tuple[str, float, *tuple[str, ...]]
+"""A metric's name, its value, and its labels' values."""
+
 _DROP_REASONS = ("malformed", "oversized", "retained", "unknown_cluster")
+_MOST_CHECKS = 50  # nodes name their checks, and must not be able to flood Prometheus with series
+
+_METRICS = {
+    "build_info": ("Always 1.", "version"),
+    "ingest_lag_seconds": ("How old the newest of its own messages is that the controller has heard back.",),
+    "messages_received_total": ("Messages on the agents' topics.",),
+    "messages_dropped_total": ("Messages not taken in.", "reason"),
+    "webhook_up": ("0 if the last try to send failed.", "webhook"),
+    "webhook_messages_total": ("Messages sent, and given up.", "webhook", "outcome"),
+    "cluster_ready": ("1 if the cluster is ready.", "cluster"),
+    "cluster_status": ("1 for the cluster's status.", "cluster", "status"),
+    "source_up": ("1 if the broker, database, scheduler or provider works.", "cluster", "source"),
+    "nodes": ("Nodes in each status.", "cluster", "pool", "status"),
+    "agents": ("Nodes by the state of their agent.", "cluster", "state"),
+    "failing_checks": ("Nodes on which the check fails.", "cluster", "check"),
+    "broken_schedulable_nodes": ("Nodes that are not ready and not cordoned.", "cluster"),
+    "orphans": ("Machines that bill, and that nobody asked for.", "cluster"),
+    "automation_mode": ("1 for automation's mode.", "cluster", "mode"),
+    "automation_tripped": ("1 until a person resets it.", "cluster"),
+    "automation_waiting_nodes": ("Failing nodes that a budget holds back.", "cluster"),
+    "automation_new_holds": ("Automatic holds placed within the budget's window.", "cluster"),
+    "automation_new_holds_limit": ("One more than this trips automation.", "cluster"),
+    "automation_held_nodes": ("Nodes held automatically.", "cluster", "pool"),
+    "automation_held_nodes_limit": ("The most that may be held automatically.", "cluster", "pool"),
+    "operations": ("Operations under way, without their children.", "cluster", "state"),
+}
 
 
 class Metrics(Collector):
@@ -16,19 +49,79 @@ class Metrics(Collector):
         self._backend = backend
 
     def collect(self) -> Iterator[Metric]:
-        nodes = GaugeMetricFamily("nodeward_nodes", "Nodes in each status.", labels=["cluster", "pool", "status"])
-        ready = GaugeMetricFamily("nodeward_cluster_ready", "1 if the cluster is ready.", labels=["cluster"])
-        tripped = GaugeMetricFamily("nodeward_automation_tripped", "1 until a person resets it.", labels=["cluster"])
-        for name, steward in self._backend.stewards.items():
-            cluster = steward.cluster
-            ready.add_metric([name], cluster.verdict().ready)
-            tripped.add_metric([name], cluster.intent.tripped is not None)
-            for pool, tally in cluster.pools.items():
-                for status in NodeStatus:
-                    nodes.add_metric([name, pool, status], tally.counts[status])
+        families = {
+            name: (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(
+                f"nodeward_{name}", meaning, labels=labels
+            )
+            for name, (meaning, *labels) in _METRICS.items()
+        }
+        for name, value, *labels in self._of_controller():
+            families[name].add_metric(labels, value)
+        for cluster, steward in self._backend.stewards.items():
+            for name, value, *labels in (*self._of_cluster(steward), *_of_nodes(steward), *_of_automation(steward)):
+                families[name].add_metric([cluster, *labels], value)
+        yield from families.values()
+        yield self._operation_times()
+
+    def _of_controller(self) -> Iterator[Reading]:
         feed = self._backend.feed
-        dropped = CounterMetricFamily("nodeward_messages_dropped", "Messages not taken in.", labels=["reason"])
-        for reason in _DROP_REASONS:
-            dropped.add_metric([reason], feed.dropped[reason])
-        yield from (nodes, ready, tripped, dropped)
-        yield CounterMetricFamily("nodeward_messages_received", "Messages on the agents' topics.", feed.received)
+        yield "build_info", 1, __version__
+        if feed.state.as_of:
+            yield "ingest_lag_seconds", self._backend.clock.now() - feed.state.as_of
+        yield "messages_received_total", feed.received
+        for reason in sorted({*_DROP_REASONS, *feed.dropped}):
+            yield "messages_dropped_total", feed.dropped[reason], reason
+        for webhook in self._backend.webhooks:
+            yield "webhook_up", not webhook.problem, webhook.name
+            yield "webhook_messages_total", webhook.sent, webhook.name, "sent"
+            yield "webhook_messages_total", webhook.dropped, webhook.name, "dropped"
+
+    def _of_cluster(self, steward: Steward) -> Iterator[Reading]:
+        cluster, verdict = steward.cluster, steward.cluster.verdict()
+        yield "cluster_ready", verdict.ready
+        yield "orphans", len(cluster.intent.orphans)
+        for status in ClusterStatus:
+            yield "cluster_status", verdict.status is status, status
+        for source in views.sources(steward, self._backend.store):
+            yield "source_up", not source.problem, source.name
+        states = Counter(each.state for each in cluster.operations.values() if each.parent is None)
+        for state in (OperationState.RUNNING, OperationState.BLOCKED):
+            yield "operations", states[state], state
+
+    def _operation_times(self) -> Metric:
+        meaning = "From acceptance to the end, for each node or pool."
+        family = HistogramMetricFamily(
+            "nodeward_operation_duration_seconds", meaning, labels=["cluster", "kind", "state"]
+        )
+        for cluster, steward in self._backend.stewards.items():
+            for (kind, state), timings in steward.metering.timings.items():
+                buckets = [(str(bound).replace("inf", "+Inf"), number) for bound, number in timings.within.items()]
+                family.add_metric([cluster, kind, state], buckets, timings.total)
+        return family
+
+
+def _of_nodes(steward: Steward) -> Iterator[Reading]:
+    cluster, survey = steward.cluster, steward.metering.survey
+    for pool, tally in cluster.pools.items():
+        for status in NodeStatus:
+            yield "nodes", tally.counts[status], pool, status
+    reporting = len(cluster.nodes) - survey.absent_agents.total()
+    for state in AgentState:
+        yield "agents", reporting if state is AgentState.REPORTING else survey.absent_agents[state], state
+    for check, nodes in survey.failing_checks.most_common(_MOST_CHECKS):
+        yield "failing_checks", nodes, check
+    verdicts = (cluster.nodes[name].verdict for name in survey.cases)
+    yield "broken_schedulable_nodes", sum(each.status is NodeStatus.NOT_READY and each.schedulable for each in verdicts)
+
+
+def _of_automation(steward: Steward) -> Iterator[Reading]:
+    automation = views.automation(steward.cluster)
+    for mode in Mode:
+        yield "automation_mode", automation.mode is mode, mode
+    yield "automation_tripped", automation.tripped
+    yield "automation_waiting_nodes", len(automation.waiting)
+    yield "automation_new_holds", automation.new_holds
+    yield "automation_new_holds_limit", automation.new_holds_limit
+    for budget in automation.pools:
+        yield "automation_held_nodes", budget.held, budget.pool
+        yield "automation_held_nodes_limit", budget.limit, budget.pool

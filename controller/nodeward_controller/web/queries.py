@@ -53,12 +53,6 @@ class Patience(Nothing):
     wait: Annotated[float, Field(ge=0, le=60)] = 0
 
 
-@routes.get("/whoami")
-async def whoami(call: Call[Nothing]) -> resources.Identity:
-    """Show the name and role of the token."""
-    return resources.Identity.model_validate({"name": call.actor, "role": call.caller.role.name.lower()})
-
-
 @routes.get("/clusters")
 async def list_clusters(call: Call[Paging]) -> Page[resources.Cluster]:
     """List the clusters."""

@@ -12,6 +12,8 @@ from pydantic import BaseModel, Field
 
 from nodeward_common.config import Section
 from nodeward_common.resources import Page
+from nodeward_controller.clock import Clock
+from nodeward_controller.config import ControllerConfig
 from nodeward_controller.ingest.feed import Feed
 from nodeward_controller.model import selection
 from nodeward_controller.model.errors import Invalid
@@ -20,7 +22,9 @@ from nodeward_controller.model.operations import Operation
 from nodeward_controller.operations.estate import Estate
 from nodeward_controller.operations.steward import Steward
 from nodeward_controller.store.store import Store
-from nodeward_controller.web.auth import Caller, Role
+from nodeward_controller.web.auth import Caller, Role, Tokens
+from nodeward_controller.web.tls import Tls
+from nodeward_controller.web.webhooks import Webhook
 
 Input = TypeVar("Input", bound=BaseModel)
 Item = TypeVar("Item")
@@ -32,6 +36,12 @@ class Backend:
     estate: Estate
     store: Store
     feed: Feed
+    config: ControllerConfig
+    clock: Clock
+    tokens: Tokens
+    tls: Tls | None
+    webhooks: Sequence[Webhook]
+    examining: asyncio.Lock = field(default_factory=asyncio.Lock)
     keyed_requests: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property

@@ -1,11 +1,13 @@
-"""Serving the routes: tokens, validation, and every error as an RFC 9457 problem."""
+"""Serving the routes, each behind its token and with its input validated."""
 
+import asyncio
 import contextlib
 import functools
 import logging
 import os
+from collections import Counter
 from collections.abc import AsyncIterator
-from http import HTTPStatus
+from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -13,60 +15,73 @@ from prometheus_client import CollectorRegistry, generate_latest
 from pydantic import BaseModel, ValidationError
 
 from nodeward_common.config import ConfigError, explain_invalid
-from nodeward_common.resources import Problem
-from nodeward_common.text import one_line
-from nodeward_controller.config import Address
-from nodeward_controller.model.errors import Invalid, NotFound, Refused
-from nodeward_controller.schedulers.base import SchedulerError
+from nodeward_controller.model.errors import Invalid
 from nodeward_controller.store.database import StoreError
-from nodeward_controller.web import actions, activity, dashboard, lifecycle, maintenance, openapi, overview, queries
-from nodeward_controller.web.auth import Caller, Forbidden, Tokens
+from nodeward_controller.web import (
+    access,
+    actions,
+    activity,
+    dashboard,
+    doctor,
+    guards,
+    lifecycle,
+    maintenance,
+    openapi,
+    overview,
+    queries,
+)
+from nodeward_controller.web.auth import Caller
 from nodeward_controller.web.metrics import Metrics
 from nodeward_controller.web.routing import Backend, Call, Route, Stream
 
 log = logging.getLogger(__name__)
 
-ROUTES = [*queries.routes, *overview.routes, *activity.routes, *actions.routes, *lifecycle.routes, *maintenance.routes]
+ROUTES = [
+    *queries.routes,
+    *overview.routes,
+    *activity.routes,
+    *doctor.routes,
+    *access.routes,
+    *actions.routes,
+    *lifecycle.routes,
+    *maintenance.routes,
+]
 
 _OPEN_PATHS = ("/", "/healthz", "/readyz")
 _OPEN_FOLDER = "/static/"
 _COMPRESS_FROM = 16 * 1024
-_MAX_BODY = 4 * 1024 * 1024
-_STATUSES: dict[type[Exception], HTTPStatus] = {
-    Invalid: HTTPStatus.BAD_REQUEST,
-    Forbidden: HTTPStatus.FORBIDDEN,
-    NotFound: HTTPStatus.NOT_FOUND,
-    Refused: HTTPStatus.CONFLICT,
-    SchedulerError: HTTPStatus.BAD_GATEWAY,
-    StoreError: HTTPStatus.SERVICE_UNAVAILABLE,
-}
+_STALLED_AFTER = 60.0
 
 
 @contextlib.asynccontextmanager
-async def serve(address: Address, backend: Backend, tokens: Tokens) -> AsyncIterator[None]:
-    runner = web.AppRunner(_Server(backend, tokens).application(), access_log=None, shutdown_timeout=1.0)
+async def serve(backend: Backend) -> AsyncIterator[None]:
+    address, tls = backend.config.listen, backend.tls.context if backend.tls else None
+    log.addFilter(guards.is_safe_to_log)
+    runner = web.AppRunner(_Server(backend).application(), access_log=None, logger=log, shutdown_timeout=1.0)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, address.host, address.port).start()
+            await web.TCPSite(runner, address.host, address.port, ssl_context=tls).start()
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
             raise ConfigError(f"cannot listen on {address}: {cause}") from None
-        log.info("serving the API on http://%s", address)
+        log.info("serving the API on %s://%s", "https" if tls else "http", address)
         yield
     finally:
         await runner.cleanup()
 
 
 class _Server:
-    def __init__(self, backend: Backend, tokens: Tokens) -> None:
+    def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._tokens = tokens
+        self._streams = guards.OpenStreams()
         self._registry = CollectorRegistry()
         self._registry.register(Metrics(backend))
 
     def application(self) -> web.Application:
-        app = web.Application(middlewares=[_as_problems, self._behind_tokens], client_max_size=_MAX_BODY)
+        middlewares = [guards.as_problems, self._behind_tokens, guards.within_limits]
+        app = web.Application(middlewares=middlewares, client_max_size=guards.MAX_BODY)
+        app.on_response_prepare.append(guards.add_safe_headers)
         app.router.add_get("/healthz", self._healthz)
         app.router.add_get("/readyz", self._readyz)
         app.router.add_get("/metrics", self._metrics)
@@ -83,7 +98,7 @@ class _Server:
         return await handler(request)
 
     def _caller(self, request: web.Request) -> Caller:
-        if caller := self._tokens.identify(request.headers.get("Authorization", "")):
+        if caller := self._backend.tokens.identify(request.headers.get("Authorization", "")):
             return caller
         raise web.HTTPUnauthorized(
             text="the token is missing or not known; send `Authorization: Bearer TOKEN`",
@@ -95,6 +110,10 @@ class _Server:
         caller.require(route.role)
         try:
             if route.method == "GET":
+                if repeated := [
+                    name for name, times in Counter(name for name, _ in request.query.items()).items() if times > 1
+                ]:
+                    raise Invalid(f"{repeated[0]}: is given more than once")
                 given = model.model_validate(dict(request.query))
             elif request.query:  # such as ?dry_run=true, which must not be passed over
                 raise Invalid("options belong in the JSON body, not in the query")
@@ -106,7 +125,8 @@ class _Server:
             Call(self._backend, caller, request.match_info, given, request.path, request.headers)
         )
         if isinstance(result, Stream):
-            return await self._stream(request, result)
+            with self._streams.one_more(caller):
+                return await self._stream(request, result)
         text = result.model_dump_json()
         response = web.json_response(text=text, status=openapi.status_of(route, type(result)))
         if len(text) >= _COMPRESS_FROM:
@@ -115,11 +135,14 @@ class _Server:
 
     async def _stream(self, request: web.Request, stream: Stream) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
-        with contextlib.suppress(ConnectionError, StoreError):  # the client resumes where it was
+        # However it ends, the client resumes where it was.
+        with contextlib.suppress(ConnectionError, TimeoutError, StoreError, web.HTTPUnauthorized):
             await response.prepare(request)
             async with contextlib.aclosing(stream.chunks) as chunks:
                 async for chunk in chunks:
-                    await response.write(chunk.encode())
+                    self._caller(request)  # its token may have been revoked since
+                    async with asyncio.timeout(_STALLED_AFTER):
+                        await response.write(chunk.encode())
         return response
 
     async def _healthz(self, _request: web.Request) -> web.Response:
@@ -135,23 +158,8 @@ class _Server:
         return web.Response(body=generate_latest(self._registry), headers=headers)
 
     async def _openapi(self, _request: web.Request) -> web.Response:
-        return web.json_response(openapi.document(ROUTES))
+        return web.json_response(self._document)
 
-
-@web.middleware
-async def _as_problems(request: web.Request, handler: Handler) -> web.StreamResponse:
-    headers = {}
-    try:
-        return await handler(request)
-    except web.HTTPException as error:
-        status, detail = HTTPStatus(error.status), error.text or error.reason
-        headers = {name: error.headers[name] for name in ("Allow", "WWW-Authenticate") if name in error.headers}
-    except tuple(_STATUSES) as error:
-        status, detail = next(status for kind, status in _STATUSES.items() if isinstance(error, kind)), str(error)
-    except Exception:
-        log.exception("%s %s has crashed", request.method, request.path)
-        status, detail = HTTPStatus.INTERNAL_SERVER_ERROR, "internal error; the controller's log has the details"
-    problem = Problem(title=status.phrase, status=status, detail=one_line(detail, 2000))
-    return web.Response(
-        text=problem.model_dump_json(), status=status, headers=headers, content_type="application/problem+json"
-    )
+    @functools.cached_property
+    def _document(self) -> dict[str, Any]:
+        return openapi.document(ROUTES)

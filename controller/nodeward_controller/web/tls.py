@@ -1,0 +1,20 @@
+"""The API's certificate."""
+
+import ssl
+
+from cryptography import x509
+
+from nodeward_common.config import ConfigError
+from nodeward_controller.config import TlsConfig
+
+
+class Tls:
+    def __init__(self, config: TlsConfig) -> None:
+        self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        try:
+            self.context.load_cert_chain(config.cert_file, config.key_file, password="")  # or OpenSSL would prompt
+            self.expires = x509.load_pem_x509_certificate(config.cert_file.read_bytes()).not_valid_after_utc
+        except (ssl.SSLError, ValueError) as error:
+            mismatch = "KEY_VALUES_MISMATCH" in str(error)
+            cause = "the key is not that of the certificate" if mismatch else "both must be PEM, with no password"
+            raise ConfigError(f"tls: cannot use {config.cert_file} and {config.key_file}: {cause}") from None
