@@ -95,7 +95,7 @@ def test_replies_that_are_not_the_api_servers_are_errors(kubernetes, proxy, star
         proxy.end_watches()
         controller.cluster_shows(cause, status="warning")
     assert_nobody_is_gone(controller)
-    assert controller.operation(drain)["state"] == "blocked"
+    controller.operation_shows(drain, "404: no such route", state="blocked")
     assert evictions(kubernetes) == []
 
 
