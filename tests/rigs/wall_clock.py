@@ -13,14 +13,14 @@ class WallClock:
         self.env = {
             "LD_PRELOAD": str(library or missing("libfaketime", "run `sudo tests/rigs/install.sh`")),
             "FAKETIME_TIMESTAMP_FILE": str(file),
-            "FAKETIME_NO_CACHE": "1",
+            "FAKETIME_CACHE_DURATION": "1",
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
         }
         self._file = file
         self.set(days)
 
     def set(self, days: int) -> None:
-        """To so many days from the true time."""
+        """To so many days from the true time. It shows within two seconds."""
         draft = self._file.with_suffix(".draft")
         draft.write_text(f"{days:+}d\n")
         draft.rename(self._file)

@@ -1,0 +1,37 @@
+"""Text from users and nodes stays inert."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nodeward_common.text import count, describe, one_line, some
+
+
+def test_what_could_act_on_a_terminal_is_spelt_out_and_letters_stay():
+    assert one_line("Lüfter 風扇\n\x1b[2J\u202e\udcff") == r"Lüfter 風扇\n\x1b[2J\u202e\udcff"
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.text(), st.integers(3, 50))
+def test_any_text_becomes_one_printable_line_within_its_limit(text, limit):
+    line = one_line(text, limit)
+    assert line.isprintable()
+    assert len(line) <= limit
+    assert one_line(line, limit) == line
+
+
+def test_counts_and_lists_read_as_english():
+    assert [count(number, "node") for number in (0, 1, 2000)] == ["0 nodes", "1 node", "2,000 nodes"]
+    assert [some(items, 2) for items in ("", "ab", "abcd")] == ["", "a, b", "a, b and 2 more"]
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (TimeoutError(), "timed out"),
+        (ConnectionResetError(), "ConnectionResetError"),
+        (ExceptionGroup("outer", [ExceptionGroup("inner", [OSError("no route")])]), "no route"),
+    ],
+)
+def test_an_error_always_has_words(error, cause):
+    assert describe(error) == cause
