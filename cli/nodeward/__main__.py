@@ -2,13 +2,15 @@
 
 import gc
 import io
+import os
 import sys
 
 from nodeward.exits import Exit, exit_for
 
 
 def main() -> int:
-    gc.set_threshold(100_000)  # importing makes no garbage, and searching it for some takes a tenth of a command's time
+    gc.set_threshold(100_000)  # importing makes many objects and no garbage
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # or it reads the metadata of every installed package
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
