@@ -1,0 +1,113 @@
+// Every order that the dashboard can give, as a button that shows only to a role that may give it.
+
+import { path } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { count } from "../core/format.js";
+import { compress } from "../core/hostlist.js";
+import { read } from "../core/live.js";
+import { may } from "../core/session.js";
+import { confirm } from "./dialog.js";
+
+const option = (name, label) => ({ name, label, type: "checkbox" });
+
+const NODE_ORDERS = {
+  cordon: { verb: "Cordon", about: "Keeps new work away. What is running goes on." },
+  drain: {
+    verb: "Drain",
+    about: "Cordons, evicts pods and waits for jobs. It respects disruption budgets.",
+    dangerous: true,
+    fields: [
+      option("force", "Evict pods that nothing will recreate"),
+      option("delete_emptydir_data", "Evict pods that keep data in an emptyDir"),
+    ],
+  },
+  uncordon: {
+    verb: "Uncordon",
+    about: "Releases the hold manual and cancels its drain. Other holds stay.",
+    fields: [option("external", "Also lift a cordon made outside Nodeward")],
+  },
+  repair: {
+    verb: "Repair",
+    about: "Climbs the repair ladder for the fault, validates the node and returns it. This can reboot the machine.",
+    dangerous: true,
+  },
+};
+
+export const me = () => read("whoami", { every: 300 }).data;
+
+/** `describe` runs on the click, since a hostlist of thousands is too costly for every drawing. */
+function button(label, describe, { role = "operator", name } = {}) {
+  const props = { key: label, "aria-label": name, "aria-haspopup": "dialog", onclick: () => confirm(describe()) };
+  return may(me(), role) && h("button.button", props, label);
+}
+
+/** The names are those on screen at the click. A node that comes to match later is not included. */
+export function nodeButtons(cluster, names, kinds) {
+  const describe = (kind) => ({
+    ...NODE_ORDERS[kind],
+    title: `${NODE_ORDERS[kind].verb} ${names.length === 1 ? names[0] : count(names.length, "node")}`,
+    resource: path`clusters/${cluster.name}/${kind}`,
+    body: { nodes: [compress(names)] },
+  });
+  return cluster.schedulers.length > 0 && kinds.map((kind) => button(NODE_ORDERS[kind].verb, () => describe(kind)));
+}
+
+export function releaseButton(cluster, hold) {
+  const order = {
+    title: `Release the hold ${hold.name} on ${hold.node}`,
+    about: "Work can land on the node again once it has no hold left.",
+    verb: "Release",
+    resource: path`clusters/${cluster.name}/nodes/${hold.node}/uncordon`,
+    body: { hold: hold.name },
+  };
+  return button("Release", () => order, { name: `Release ${hold.name}` });
+}
+
+export function replaceButton(cluster, node) {
+  const order = {
+    title: `Replace ${node.name}`,
+    about: "Drains the node, destroys its machine, and asks the provider for a new one.",
+    verb: "Replace",
+    dangerous: true,
+    phrase: node.name,
+    resource: path`clusters/${cluster.name}/nodes/${node.name}/replace`,
+  };
+  return node.machine_id && button("Replace", () => order);
+}
+
+export function scaleButton(cluster, pool) {
+  const limits = { min: pool.min_count ?? 0, max: pool.max_count, required: true };
+  const order = {
+    title: `Scale pool ${pool.name}`,
+    about: `It has ${count(pool.actual_node_count, "node")}. Those that leave are drained, then destroyed.`,
+    verb: "Scale",
+    resource: path`clusters/${cluster.name}/pools/${pool.name}/scale`,
+    fields: [{ name: "count", label: "Nodes", type: "number", value: pool.node_count, ...limits }],
+  };
+  return ["nodeward", "sunk"].includes(pool.managed_by) && button("Scale", () => order, { name: `Scale ${pool.name}` });
+}
+
+export function retryDeleteButton(cluster) {
+  const order = {
+    title: `Delete cluster ${cluster.name}`,
+    about: "The last attempt failed, and every machine still exists. This destroys them all.",
+    verb: "Delete",
+    dangerous: true,
+    phrase: cluster.name,
+    resource: path`clusters/${cluster.name}/delete`,
+    fields: [option("destroy_workloads", "Destroy the machines even if work is running on them")],
+  };
+  return cluster.status === "delete_failed" && button("Retry delete", () => order, { role: "admin" });
+}
+
+export function cancelButton(operation, title) {
+  const order = {
+    title: `Cancel: ${title}`,
+    about: "Holds that it placed stay. A change to a pool undoes what it has not finished.",
+    verb: "Cancel the operation",
+    dangerous: true,
+    hasDryRun: false,
+    resource: path`operations/${operation.id}/cancel`,
+  };
+  return !operation.finished_at && button("Cancel", () => order, { name: `Cancel ${title}` });
+}

@@ -1,0 +1,36 @@
+// Every cluster, those in trouble first.
+
+import { h } from "../core/dom.js";
+import { count, number, sentence, sum, words } from "../core/format.js";
+import { href } from "../core/route.js";
+import { readiness } from "../parts/summary.js";
+import { advice, complaint, prose, statusBar } from "../parts/widgets.js";
+
+export function clustersPage(clusters, missing) {
+  const byNeed = clusters.toSorted((a, b) => a.ready - b.ready || b.counts.not_ready - a.counts.not_ready);
+  return [
+    h("h1", "Clusters"),
+    missing && complaint(`There is no cluster ${missing}. It may have been deleted.`),
+    !clusters.length &&
+      advice("There is no cluster yet. Name one in the controller's config, or run: nodeward apply -f FILE"),
+    h(".cards", byNeed.map(card)),
+  ];
+}
+
+function card(cluster) {
+  const { name, counts, ready, ready_blockers: blockers, status_message: message } = cluster;
+  const present = Object.entries(counts).filter(([, nodes]) => nodes);
+  const parts = present.map(([status, nodes]) => `${number(nodes)} ${words(status)}`);
+  return h(
+    "a.panel.card",
+    { key: name, href: href({ cluster: name }) },
+    h(".spread", h("h2", name), readiness(cluster)),
+    statusBar(counts),
+    h(
+      "p",
+      h("strong", count(sum(Object.values(counts)), "node")),
+      parts.length > 0 && h("span.muted", ` · ${parts.join(" · ")}`),
+    ),
+    (ready ? [message] : blockers).map((line) => h("p.muted", prose(sentence(line)))),
+  );
+}

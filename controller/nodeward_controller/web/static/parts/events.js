@@ -1,0 +1,42 @@
+// Entries of the activity feed.
+
+import { h } from "../core/dom.js";
+import { nodeHref } from "../core/route.js";
+import { empty, icon, prose, when } from "./widgets.js";
+
+const STATES = {
+  "check.failed": "fail",
+  "check.recovered": "ok",
+  "agent.silent": "unknown",
+  "agent.returned": "ok",
+  "agent.conflict": "warn",
+  "automation.tripped": "warn",
+  "hold.placed": "cordoned",
+  "hold.contested": "warn",
+  "operation.blocked": "blocked",
+  "operation.succeeded": "succeeded",
+  "operation.failed": "failed",
+  "fault.confirmed": "fail",
+  "repair.attempt": "in_progress",
+  "repair.needs_person": "warn",
+  "gpu.replaced": "provisioning",
+};
+
+export function eventList(events, { linked = true } = {}) {
+  if (!events.length) return empty("Nothing has happened.");
+  return h(
+    "ol.events",
+    events.map((event) => entry(event, linked)),
+  );
+}
+
+function entry({ id, time, actor, kind, message, node, data }, linked) {
+  const text = linked && node ? h("a", { href: nodeHref(node) }, prose(message)) : prose(message);
+  return h(
+    "li",
+    { key: id },
+    icon(STATES[kind] ?? data.status),
+    h("p.grow", text),
+    h("span.meta", h("span.kind", kind), h("span.actor", actor), when(time)),
+  );
+}

@@ -1,0 +1,118 @@
+// The small pieces that every page is made of.
+
+import { h } from "../core/dom.js";
+import { ago, fullTime, number, sentence, words } from "../core/format.js";
+import { redraw } from "../core/redraw.js";
+import { amend, href, nodeHref, route } from "../core/route.js";
+import { lookOf, MARKS, NODE_STATUSES } from "./looks.js";
+
+// A message can quote a node, so nothing that a shell would act on is ever presented as a command.
+const COMMAND = String.raw`(?:nodeward|systemctl status) [\w .,:=[\]-]+`;
+const ENDS_IN_COMMAND = new RegExp(`^(|.*?: )(${COMMAND})$`);
+const QUOTED_COMMAND = new RegExp(`\`(${COMMAND})\``);
+
+export function icon(state, label) {
+  const { tone, mark } = lookOf(state);
+  const naming = label ? { role: "img", "aria-label": words(label) } : { "aria-hidden": true };
+  return h(
+    "svg.icon",
+    { class: tone, viewBox: "0 0 16 16", ...naming },
+    h("rect", { width: 16, height: 16, rx: 4.5 }),
+    h("path", { d: MARKS[mark] }),
+  );
+}
+
+export const badge = (state, text = words(state)) => h("span.badge", { class: lookOf(state).tone }, icon(state), text);
+
+export const tag = (text, tone) => h("span.tag", { class: tone }, text);
+
+export const when = (time) => h("time", { datetime: time, title: fullTime(time) }, ago(time));
+
+export const nodeLink = (name) => h("a.name", { href: nodeHref(name) }, name);
+
+export const empty = (text) => h("p.empty", text);
+
+export const complaint = (text) => h("p.complaint", { role: "alert" }, icon("fail"), h("span", sentence(text)));
+
+export function panel(title, { aside, name = title } = {}, ...content) {
+  return h("section.panel", { key: name, "aria-label": name }, h("header", h("h2", title), aside), content);
+}
+
+/** The view of a reading's data, or why there is none. */
+export function loaded({ data, error }, view) {
+  if (data) return view(data);
+  return error ? complaint(error.message) : h("p.empty.loading", "Loading…");
+}
+
+/** On a phone each row becomes a card, so every cell carries its heading. A column is `[heading, cell, class]`. */
+export function table(columns, rows, keyOf) {
+  const heading = ([title, , kind]) => h("th", { scope: "col", class: kind }, title);
+  const cells = (row) => columns.map(([title, cell, kind]) => h("td", { "data-label": title, class: kind }, cell(row)));
+  const body = rows.map((row) => h("tr", { key: keyOf(row) }, cells(row)));
+  return h(".table", h("table", h("thead", h("tr", columns.map(heading))), h("tbody", body)));
+}
+
+export function facts(entries) {
+  return h(
+    "dl.facts",
+    entries.filter(Boolean).map(([term, value]) => h("div", h("dt", term), h("dd", value))),
+  );
+}
+
+/** Nodes by status, in proportion. */
+export function statusBar(counts) {
+  const present = NODE_STATUSES.filter((status) => counts[status]);
+  const label = present.map((status) => `${number(counts[status])} ${words(status)}`).join(", ") || "no nodes";
+  const parts = present.map((status) => h("span", { class: lookOf(status).tone, vars: { share: counts[status] } }));
+  return h(".status-bar", { role: "img", "aria-label": label, title: label }, parts);
+}
+
+/** One of a few values for a parameter of the URL. */
+export function choice(label, parameter, options, chosen) {
+  const button = (value) =>
+    h("button", { "aria-pressed": value === chosen, onclick: () => amend({ [parameter]: value }) }, value);
+  return h(".choice", { role: "group", "aria-label": label }, options.map(button));
+}
+
+/** Links through a list of the API, whose cursor is kept in the URL. */
+export function pager({ next }) {
+  const { cursor } = route();
+  const link = (text, to) => h("a.button", { key: text, href: href({ ...route(), cursor: to }) }, text);
+  return (cursor || next) && h("footer.pager", cursor && link("Newest", undefined), next && link("Older", next));
+}
+
+let justCopied;
+
+/** Browsers offer the clipboard only to HTTPS and localhost. */
+export function copyButton(text, label = "Copy") {
+  async function copy() {
+    await navigator.clipboard.writeText(text);
+    justCopied = text;
+    setTimeout(() => (justCopied = undefined), 1500);
+    redraw();
+  }
+  return navigator.clipboard && h("button.copy", { onclick: copy }, justCopied === text ? "Copied" : label);
+}
+
+/** The controller's advice, with the command that it ends in set apart. */
+export function advice(text, adapt = (command) => command) {
+  const [, lead, command] = ENDS_IN_COMMAND.exec(text) ?? [text, text];
+  return h(
+    ".advice",
+    lead && h("p", sentence(lead)),
+    command &&
+      h(
+        ".command",
+        h(
+          "code",
+          adapt(command)
+            .split(/(?<= )/)
+            .map((word) => h("span", word)),
+        ),
+        copyButton(adapt(command)),
+      ),
+  );
+}
+
+/** A message of the controller's, which puts commands in backticks. */
+export const prose = (text) => text.split(QUOTED_COMMAND).map((piece, index) => (index % 2 ? h("code", piece) : piece));

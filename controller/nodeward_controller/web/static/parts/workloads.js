@@ -1,0 +1,38 @@
+// Pods and jobs, with what a drain does about each.
+
+import { h } from "../core/dom.js";
+import { fullTime, number } from "../core/format.js";
+import { prose, tag } from "./widgets.js";
+
+/** Those that need a person come first, so that a cut list never hides them. */
+const ACTIONS = {
+  blocked: ["blocks a drain", "warn"],
+  wait: ["waited for", "busy"],
+  evict: ["evictable", "idle"],
+  stay: ["stays", "idle"],
+};
+
+export function workloadList(workloads, { most = Infinity, withNodes = false } = {}) {
+  if (!workloads.length) return null;
+  const rank = (workload) => Object.keys(ACTIONS).indexOf(workload.action);
+  const shown = workloads.toSorted((a, b) => rank(a) - rank(b)).slice(0, most);
+  return h(
+    "ul.workloads",
+    shown.map((workload) => item(workload, withNodes)),
+    workloads.length > most && h("li.muted", `and ${number(workloads.length - most)} more`),
+  );
+}
+
+function item({ node, kind, name, action, reason, disruption_budgets: budgets, ends_at: end }, withNode) {
+  const notes = [
+    withNode ? `${kind} on ${node}` : kind,
+    reason,
+    budgets.length && `disruption budget ${budgets.join(", ")}`,
+    end && `ends by ${fullTime(end)}`,
+  ];
+  return h(
+    "li",
+    h(".grow", h("span.name", name), h("p.muted", prose(notes.filter(Boolean).join(" · ")))),
+    tag(...(ACTIONS[action] ?? [action])),
+  );
+}
