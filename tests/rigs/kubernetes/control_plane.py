@@ -109,6 +109,7 @@ class ControlPlane:
             f"--tls-cert-file={self._folder}/apiserver.crt",
             f"--tls-private-key-file={self._folder}/apiserver.key",
             f"--token-auth-file={self._folder}/tokens.csv",
+            "--allow-privileged=true",  # as real clusters do, and as the agent's DaemonSet needs
             "--authorization-mode=Node,RBAC",
             "--enable-admission-plugins=NodeRestriction",
             f"--service-account-issuer={self.url}",
