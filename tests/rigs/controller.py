@@ -8,6 +8,8 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+from prometheus_client.parser import text_string_to_metric_families
+
 from tests.rigs.processes import Daemon, free_port, listening
 from tests.rigs.tools import SEARCH_PATH
 from tests.rigs.waiting import eventually
@@ -63,6 +65,17 @@ class Controller(Daemon):
         status, reply = self.request("POST", path, body, user=user)
         assert status in (200, 202), reply
         return reply
+
+    def metrics(self) -> dict[tuple[str, ...], float]:
+        """By the name without `nodeward_`, and then the labels' values in order of the labels' names."""
+        return {
+            (
+                sample.name.removeprefix("nodeward_"),
+                *(value for _, value in sorted(sample.labels.items())),
+            ): sample.value
+            for family in text_string_to_metric_families(self.get("/metrics"))
+            for sample in family.samples
+        }
 
     def cluster(self, name: str = CLUSTER):
         return self.get(f"clusters/{name}")

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from nodeward_common.text import count
+from nodeward_controller.model.allowances import Allowances
 from nodeward_controller.model.events import Event
 
 BURST = 100
-_REFILL_IN = 3600.0
 _QUIET = 5.0
 _SUM_UP_EVERY = 300.0
 _MOST_SUBJECTS = 10
@@ -26,16 +26,14 @@ class Damper:
     """It damps only what a node can cause by itself. What was decided or written always passes."""
 
     def __init__(self) -> None:
-        self._refilled_at: dict[tuple[str, str], float] = {}
+        self._allowances = Allowances(BURST, refill_in=3600.0)
         self._flurries: dict[tuple[str, str], _Flurry] = {}
 
     def admits(self, event: Event, now: float) -> bool:
         if event.node is None or event.kind not in _REPORTED:
             return True
         node = event.cluster, event.node
-        refilled_at = max(now, self._refilled_at.get(node, now)) + _REFILL_IN / BURST
-        if node not in self._flurries and refilled_at - now <= _REFILL_IN:
-            self._refilled_at[node] = refilled_at
+        if node not in self._flurries and self._allowances.spend(node, now):
             return True
         flurry = self._flurries.setdefault(node, _Flurry(now))
         flurry.ended, flurry.events = now, flurry.events + 1
