@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -44,12 +45,22 @@ class SharedRead(Generic[Result]):
         self._read = read
         self._turn = asyncio.Lock()
         self._next: asyncio.Task[Result] | None = None
+        self._callers: Counter[asyncio.Task[Result]] = Counter()
 
     async def __call__(self) -> Result:
         if self._next is None:
             self._next = asyncio.create_task(self._take_turn())
             self._next.add_done_callback(lambda task: task.cancelled() or task.exception())  # its callers may be gone
-        return await asyncio.shield(self._next)
+        read = self._next
+        self._callers[read] += 1
+        try:
+            return await asyncio.shield(read)
+        finally:
+            self._callers[read] -= 1
+            if not self._callers[read]:
+                del self._callers[read]
+                read.cancel()
+                self._next = None if self._next is read else self._next
 
     async def _take_turn(self) -> Result:
         async with self._turn:

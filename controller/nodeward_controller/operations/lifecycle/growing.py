@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -113,7 +114,7 @@ async def _create(tools: Tools, run: Run, specs: Mapping[str, PoolSpec]) -> None
 
 
 async def _join(tools: Tools, run: Run, specs: Mapping[str, PoolSpec]) -> None:
-    clock, listed_at = tools.cluster.clock, -_LIST_EVERY
+    clock, listed_at = tools.cluster.clock, -math.inf
     ids: dict[str, str] = {}
     while nodes := _requested(tools, run, specs):
         if any(node.name not in ids for node in nodes) and clock.now() - listed_at >= _LIST_EVERY:

@@ -95,7 +95,7 @@ def _commit(operation_id: str, draft: Draft) -> None:
     operation = draft.unfinished(operation_id)
     if operation is None or operation.ending:
         raise Failed("it was cancelled")
-    draft.put(replace(operation, stopping=Stopping.NEVER))
+    draft.put(replace(operation, stopping=Stopping.NEVER, progress=Progress(total=len(draft.members()))))
     draft.cluster_intent = replace(draft.cluster_intent, phase=Phase.TEARING_DOWN, delete_failure=None)
     for other in list(draft.all_unfinished()):
         if other.id != operation_id:  # with nothing to undo, as every machine goes
