@@ -13,3 +13,4 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeward-provider}
 subjects:
   - {kind: User, name: nodeward}
+  - {kind: ServiceAccount, name: nodeward-controller, namespace: nodeward}

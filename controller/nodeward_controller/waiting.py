@@ -9,11 +9,13 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item", bound=Hashable)
 Result = TypeVar("Result")
 
+_SHORTEST = 0.001  # so that time moves on, even if only a rounding error was left to wait
+
 
 async def wait(event: asyncio.Event, timeout: float | None) -> None:
     """Return when the event is set, or the time is up."""
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout):
+        async with asyncio.timeout(timeout and max(timeout, _SHORTEST)):
             await event.wait()
 
 

@@ -190,7 +190,7 @@ class VirtualEstate:
 
     @property
     def cluster(self):
-        return views.cluster(self.steward)
+        return views.cluster(self.steward, self.store)
 
     @property
     def nodes(self) -> list[str]:

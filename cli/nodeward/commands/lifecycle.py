@@ -1,24 +1,26 @@
 """Commands that make, size and delete clusters and pools."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from nodeward import output
-from nodeward.acting import ASK_ABOVE, Manner, Target, act, confirm, show_preview, submit
-from nodeward.client import Client, path
-from nodeward.options import ClusterName, DryRun, Json, Nodes, NoWait, PoolName, Reason, Timeout, Yes
+from nodeward import completing, output
+from nodeward.acting import ASK_ABOVE, Manner, Target, act, confirm, see_through, show_preview
+from nodeward.changes import Changes
+from nodeward.client import Client
+from nodeward.options import ClusterName, DryRun, Json, NodeName, Nodes, NoWait, PoolName, Reason, Timeout, Yes
 from nodeward_common import hostlist
-from nodeward_common.resources import Page, Preview, Usage
+from nodeward_common.resources import Page, Preview
 from nodeward_common.text import count, one_line
 
 app = typer.Typer()
 pool_app = typer.Typer(name="pool", help="Add, scale and delete pools.", no_args_is_help=True)
 cluster_app = typer.Typer(name="cluster", help="Delete a cluster.", no_args_is_help=True)
 
-Pool = Annotated[str, Argument(metavar="POOL")]
+Pool = Annotated[str, Argument(metavar="POOL", autocompletion=completing.pools)]
 Key = Annotated[
     str | None, Option("--idempotency-key", metavar="KEY", help="Asking again with this key gives the same operation.")
 ]
@@ -42,8 +44,12 @@ def apply(
     document = read_document(file)
     if cluster not in (None, document.name):
         raise typer.BadParameter(f"{file} declares the cluster {document.name}", param_hint="--cluster")
-    manner = Manner(dry_run, yes, timeout, no_wait, as_json, key)
-    _reshape(Client(), "/apply", manner, document=document.model_dump(mode="json"), reason=reason)
+    client, manner = Client(), Manner(dry_run, yes, timeout, no_wait, as_json)
+    declared = document.model_dump(mode="json")
+    preview = client.dry_run.apply(declared, reason=reason, key=key)
+    if _agreed(preview, manner):
+        operation = client.apply(declared, allow_deletion=bool(preview.deletes_pools), reason=reason, key=key)
+        see_through(client, operation, manner)
 
 
 @pool_app.command()
@@ -63,10 +69,19 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Add a pool of new machines."""
-    client, manner = Client(), Manner(dry_run, yes, timeout, no_wait, as_json, key)
-    where = path("clusters", client.cluster_name(cluster), "pools")
-    limits = {"min_count": min_count, "max_count": max_count}
-    _reshape(client, where, manner, name=pool, instance_type=instance_type, count=size, reason=reason, **limits)
+    _reshape(
+        cluster,
+        Manner(dry_run, yes, timeout, no_wait, as_json),
+        lambda it: it.add_pool(
+            pool,
+            instance_type=instance_type,
+            count=size,
+            min_count=min_count,
+            max_count=max_count,
+            reason=reason,
+            key=key,
+        ),
+    )
 
 
 @pool_app.command()
@@ -83,9 +98,8 @@ def scale(
     as_json: Json = False,
 ) -> None:
     """Change a pool's count. Broken nodes go first, then idle ones, then the newest."""
-    client, manner = Client(), Manner(dry_run, yes, timeout, no_wait, as_json, key)
-    where = path("clusters", client.cluster_name(cluster), "pools", pool, "scale")
-    _reshape(client, where, manner, count=size, reason=reason)
+    manner = Manner(dry_run, yes, timeout, no_wait, as_json)
+    _reshape(cluster, manner, lambda it: it.scale_pool(pool, size, reason=reason, key=key))
 
 
 @pool_app.command("delete")
@@ -101,13 +115,13 @@ def delete_pool(
     as_json: Json = False,
 ) -> None:
     """Drain and destroy all of a pool's machines."""
-    client, manner = Client(), Manner(dry_run, yes, timeout, no_wait, as_json, key)
-    _reshape(client, path("clusters", client.cluster_name(cluster), "pools", pool, "delete"), manner, reason=reason)
+    manner = Manner(dry_run, yes, timeout, no_wait, as_json)
+    _reshape(cluster, manner, lambda it: it.delete_pool(pool, reason=reason, key=key))
 
 
 @cluster_app.command("delete")
 def delete_cluster(
-    name: Annotated[str, Argument(metavar="NAME")],
+    name: Annotated[str, Argument(metavar="NAME", autocompletion=completing.clusters)],
     destroy_workloads: Annotated[bool, Option("--destroy-workloads", help="Even if pods or jobs run there.")] = False,
     reason: Reason = "",
     dry_run: DryRun = False,
@@ -115,16 +129,21 @@ def delete_cluster(
     timeout: Timeout = None,
     no_wait: NoWait = False,
     key: Key = None,
+    cluster: Annotated[str | None, Option("--cluster", hidden=True)] = None,
     as_json: Json = False,
 ) -> None:
     """Destroy all of a cluster's machines. Its events remain."""
-    manner = Manner(dry_run, yes, timeout, no_wait, as_json, key)
-    _reshape(Client(), path("clusters", name, "delete"), manner, destroy_workloads=destroy_workloads, reason=reason)
+    if cluster not in (None, name):
+        raise typer.BadParameter(f"the cluster to delete is {name}", param_hint="--cluster")
+    manner = Manner(dry_run, yes, timeout, no_wait, as_json)
+    _reshape(
+        name, manner, lambda it: it.delete_cluster(name, destroy_workloads=destroy_workloads, reason=reason, key=key)
+    )
 
 
 @app.command()
 def replace(
-    node: Annotated[str, Argument(metavar="NODE")],
+    node: NodeName,
     reason: Reason = "",
     dry_run: DryRun = False,
     yes: Yes = False,
@@ -135,8 +154,8 @@ def replace(
     as_json: Json = False,
 ) -> None:
     """Drain a node, have a new machine made, and then destroy the old one."""
-    client, manner = Client(), Manner(dry_run, yes, timeout, no_wait, as_json, key)
-    _reshape(client, path("clusters", client.cluster_name(cluster), "nodes", node, "replace"), manner, reason=reason)
+    manner = Manner(dry_run, yes, timeout, no_wait, as_json)
+    _reshape(cluster, manner, lambda it: it.replace(node, reason=reason, key=key))
 
 
 @app.command()
@@ -156,8 +175,7 @@ def forget(
 @app.command()
 def billing(cluster: ClusterName = None, as_json: Json = False) -> None:
     """Show billable nodes and node-hours, by pool and status."""
-    client = Client()
-    found = list(client.each(Usage, path("clusters", client.cluster_name(cluster), "billing")))
+    found = Client(cluster=cluster).billing()
     if as_json:
         output.as_json(Page(items=found))
         return
@@ -166,18 +184,22 @@ def billing(cluster: ClusterName = None, as_json: Json = False) -> None:
     output.table(["POOL", "STATUS", "BILLABLE", "NODE-HOURS"], [*rows, total])
 
 
-def _reshape(client: Client, where: str, manner: Manner, **order: object) -> None:
-    """Show what will change, have any deletion confirmed, and then ask for it."""
-    preview = client.post(Preview, where, manner.key, dry_run=True, **order)
+def _reshape(cluster: str | None, manner: Manner, change: Callable[[Changes[Any]], Any]) -> None:
+    """`change` is called twice: for the preview, and then for the real thing."""
+    client = Client(cluster=cluster)
+    if _agreed(change(client.dry_run), manner):
+        see_through(client, change(client), manner)
+
+
+def _agreed(preview: Preview, manner: Manner) -> bool:
+    """Show what will change, and have any deletion confirmed. False for a dry run."""
     if manner.dry_run:
         show_preview(preview, as_json=manner.as_json)
-        return
+        return False
     for change in () if manner.as_json else preview.changes:
         output.note(change)
     if preview.deletes_pools or (preview.kind == "delete" and preview.changes) or len(preview.nodes) > ASK_ABOVE:
         names = one_line(hostlist.compress(each.node for each in preview.nodes), 200)
         victims = f", destroying {count(len(preview.nodes), 'machine')} ({names})" if preview.nodes else ""
         confirm(" and ".join(preview.changes) + victims, yes=manner.yes)
-    if "document" in order:
-        order["allow_deletion"] = bool(preview.deletes_pools)
-    submit(client, where, manner, **order)
+    return True

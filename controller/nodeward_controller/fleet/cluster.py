@@ -148,8 +148,8 @@ class Cluster:
         actor: str = CONTROLLER,
         data: Mapping[str, JsonValue] | None = None,
     ) -> None:
-        log.info("%s: %s", self.name, message)
-        self._store.note_event(self.event(kind, message, node, actor, data))
+        if self._store.note_event(self.event(kind, message, node, actor, data)):
+            log.info("%s: %s", self.name, message)
 
     def set_intent(self, intent: ClusterIntent) -> None:
         before, self.intent = self.intent, intent

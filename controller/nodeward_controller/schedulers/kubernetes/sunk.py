@@ -61,17 +61,18 @@ class SunkResource:
         """Call `saw` with all the SunkClusters that there are, at first and after each change."""
 
         async def watch() -> None:
+            while not await self._is_defined():
+                saw([])
+                await asyncio.sleep(_LOOK_AGAIN_AFTER)
             try:
                 await self._mirror.keep(lambda _: saw([cluster for _, cluster in sorted(self._mirror.items.items())]))
             except ApiError as error:
                 if error.code == HTTPStatus.FORBIDDEN:
                     problem = f"SunkClusters cannot be read: {error}; deploy/rbac-sunk.yaml grants the right"
                     raise SchedulerError(problem, retry_after=_LOOK_AGAIN_AFTER) from None
-                if error.code != HTTPStatus.NOT_FOUND:
+                if error.code != HTTPStatus.NOT_FOUND or await self._is_defined():
                     raise
-                await self._prove_undefined()
                 saw([])
-                await asyncio.sleep(_LOOK_AGAIN_AFTER)
 
         await keep_trying(watch, failed)
 
@@ -111,8 +112,9 @@ class SunkResource:
                 return
         raise Outdated(f"SunkCluster {cluster.namespace}/{cluster.name} keeps changing")
 
-    async def _prove_undefined(self) -> None:
-        """A 404 may be a proxy's, or be for this version alone. Only discovery tells that there is no such kind."""
+    async def _is_defined(self) -> bool:
+        """Only discovery tells: it needs no rights, and a 404 may be a proxy's, or be for one version alone."""
+        defined_in = []
         try:
             groups = (await self._api.get("/apis"))["groups"]
             for version in [
@@ -120,9 +122,12 @@ class SunkResource:
             ]:
                 resources = (await self._api.get(f"/apis/{_GROUP}/{version}"))["resources"]
                 if any(resource["name"] == _PLURAL for resource in resources):
-                    raise SchedulerError(f"SunkClusters are defined in {version}, yet reading {_VERSION} gave 404")
+                    defined_in.append(version)
         except (KeyError, TypeError) as error:
             raise SchedulerError(f"the API server's list of APIs is not as expected: {error!r}") from None
+        if defined_in and _VERSION not in defined_in:
+            raise SchedulerError(f"SunkClusters are defined in {some(defined_in)}, and we can read only {_VERSION}")
+        return bool(defined_in)
 
 
 def _collection(namespace: str | None) -> str:
