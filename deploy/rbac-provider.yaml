@@ -13,4 +13,3 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeward-provider}
 subjects:
   - {kind: User, name: nodeward}
-  - {kind: ServiceAccount, name: nodeward-controller, namespace: nodeward}

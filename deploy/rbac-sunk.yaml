@@ -13,7 +13,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeward-sunk}
 subjects:
   - {kind: User, name: nodeward}
-  - {kind: ServiceAccount, name: nodeward-controller, namespace: nodeward}
 ---
 # Only for allow_scaling = true. Otherwise leave out the rest of this file.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -30,4 +29,3 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeward-sunk-scaling}
 subjects:
   - {kind: User, name: nodeward}
-  - {kind: ServiceAccount, name: nodeward-controller, namespace: nodeward}

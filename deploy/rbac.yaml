@@ -17,7 +17,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeward}
 subjects:
   - {kind: User, name: nodeward}
-  - {kind: ServiceAccount, name: nodeward-controller, namespace: nodeward}
 ---
 # Events about nodes live in the namespace `default`.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -36,4 +35,3 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeward}
 subjects:
   - {kind: User, name: nodeward}
-  - {kind: ServiceAccount, name: nodeward-controller, namespace: nodeward}

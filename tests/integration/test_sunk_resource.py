@@ -127,7 +127,7 @@ async def test_only_a_kind_that_is_not_defined_counts_as_no_cluster(kubernetes):
         assert await first_heard() == []
         sunk.define("v2")
         await eventually_async(lambda: "v2" in str(kubernetes.api("GET", "/apis/sunk.coreweave.com")))
-        assert await first_heard() == "SunkClusters are defined in v2, yet reading v1alpha1 gave 404"
+        assert await first_heard() == "SunkClusters are defined in v2, and we can read only v1alpha1"
     finally:
         sunk.undefine()
 

@@ -1,6 +1,7 @@
 """One cluster as the controller knows it now. It takes in observations and keeps every verdict derived from them."""
 
 import asyncio
+import contextlib
 import heapq
 import logging
 import math
@@ -63,6 +64,8 @@ class Cluster:
         )
         self.listeners: list[Callable[[Node], None]] = []
         """Told of each node whose intent or observations may have changed."""
+        self.fence: Callable[[], contextlib.AbstractAsyncContextManager[None]] = contextlib.nullcontext
+        """Around each outside write. It raises Refused once another controller may be leading."""
         self._store = store
         self._retired: dict[str, Node] = {}
         self._agenda: list[tuple[float, str]] = []
