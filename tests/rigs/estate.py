@@ -341,7 +341,9 @@ class VirtualEstate:
     async def _run(self) -> None:
         self._engine, clusters = _Engine(self._database), {}
         self.store = Store(self._engine, self.clock)
-        self.estate = Estate(self.store, clusters, Wiring(self._config, self.store, self, self.clock, self).open, ["lab"])
+        self.estate = Estate(
+            self.store, clusters, Wiring(self._config, self.store, self, self.clock, self).open, ["lab"]
+        )
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.store.run())
             async with self.estate.running(self._config.clusters):

@@ -20,7 +20,11 @@ async def test_a_cluster_is_built_control_plane_first_and_a_node_joins_only_once
     await lab.until(lambda: len(lab.made) == 3)
     await lab.wait(30)
     assert lab.log[0] == ("create", "train-cp-1")
-    assert (lab.cluster.status, lab.pool("cp").status, lab.pool("gpu").status) == ("deploying", "running", "provisioning")
+    assert (lab.cluster.status, lab.pool("cp").status, lab.pool("gpu").status) == (
+        "deploying",
+        "running",
+        "provisioning",
+    )
     assert "train-gpu-3: the gpu check is failing" in lab.cluster.status_message
     assert [lab.node(name).status for name in gpu(2, 3)] == ["running", "provisioning"]
     assert (lab.pool("gpu").node_count, lab.pool("gpu").actual_node_count, lab.cluster.billable) == (2, 1, 3)
