@@ -39,6 +39,8 @@ from nodeward_common.text import some
 __all__ = ["Client", "path"]
 
 _PAGE = 1000
+_HUNG_AFTER = 10.0
+"""A wait gives up on one request this early, to keep to its timeout and to find the controller that takes over."""
 _LONGEST_HOSTLIST = 2000
 """Even quoted, it fits the 8 KiB that servers allow a request line."""
 
@@ -176,7 +178,7 @@ class Client(Transport, Changes[Operation]):
 
     def operation(self, operation: Operation | str) -> Operation:
         """As it stands now."""
-        return self.operation_within(operation, 0)
+        return self.get(Operation, path("operations", _id_of(operation)))
 
     def wait(self, operation: Operation | str, *, timeout: Duration | None = None) -> Operation:
         """Return the operation once it has succeeded, or raise OperationFailed or StillRunning."""
@@ -245,7 +247,7 @@ class Client(Transport, Changes[Operation]):
 
     def operation_within(self, operation: Operation | str, seconds: float) -> Operation:
         """Answers as soon as it has ended, and otherwise after that long."""
-        return self.get(Operation, path("operations", _id_of(operation)), wait=round(seconds, 3))
+        return self.get(Operation, path("operations", _id_of(operation)), seconds + _HUNG_AFTER, wait=round(seconds, 3))
 
     def _newest(self, model: type[Resource], where: str, limit: int | None, **query: object) -> Iterator[Resource]:
         if limit is not None and limit < 1:

@@ -67,6 +67,17 @@ class _Lazy(TyperGroup):
     def list_commands(self, ctx: "Context") -> list[str]:
         return [name for source in _APPS for name in _load(source)]
 
+    def parse_args(self, ctx: "Context", args: list[str]) -> list[str]:
+        """`--json` and `--cluster` may come before a command's name, as in an alias. They move to just after it."""
+        rest, stay, move = list(args), list[str](), list[str]()
+        while rest and (flag := rest[0].partition("=")[0]) in ("--json", "--cluster", "--context"):
+            length = 1 if flag == "--json" or "=" in rest[0] else 2
+            (stay if flag == "--context" else move).extend(rest[:length])
+            del rest[:length]
+        command = self.get_command(ctx, rest[0]) if move and rest else None
+        words = 2 if isinstance(command, TyperGroup) and command.commands.keys() & rest[1:2] else 1
+        return super().parse_args(ctx, [*stay, *rest[:words], *move, *rest[words:]])
+
     def resolve_command(self, ctx: "Context", args: list[str]) -> tuple[str | None, "Command | None", list[str]]:
         typed = args[0]
         if not ctx.resilient_parsing and not self.get_command(ctx, typed) and (meant := _meant_by(typed)):

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import http.client
 import json
+import math
 import ssl
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
@@ -63,13 +64,17 @@ class Transport:
         """The address that answered last, or else the first."""
         return (self._serving or self._settings.addresses[0]).geturl()
 
-    def get(self, model: type[Resource], where: str, **query: object) -> Resource:
-        return self._fetch(model, "GET", _with_query(where, query), None, {})
+    def get(self, model: type[Resource], where: str, within: float = math.inf, /, **query: object) -> Resource:
+        """`within` shortens the timeout."""
+        with self._open("GET", _with_query(where, query), None, {}, min(within, self._timeout)) as reply:
+            return self._parse(model, reply.read())
 
     def post(self, model: type[Resource], where: str, key: str | None = None, /, **body: object) -> Resource:
         """A request that is sent again with the same `key` gets the operation that it began the first time."""
         headers = {"Idempotency-Key": quote(key, errors="replace")} if key else {}
-        return self._fetch(model, "POST", where, json.dumps(_given(body), default=_seconds).encode(), headers)
+        payload = json.dumps(_given(body), default=_seconds).encode()
+        with self._open("POST", where, payload, headers, self._timeout) as reply:
+            return self._parse(model, reply.read())
 
     def each(self, model: type[Resource], where: str, **query: object) -> Iterator[Resource]:
         """Every item of a list, page by page."""
@@ -97,12 +102,6 @@ class Transport:
                     yield int(fields[b"id"]), self._parse(model, fields[b"data"]) if b"data" in fields else None
                 fields = {}
         raise Unreachable(f"the controller at {self.url} has ended the stream")
-
-    def _fetch(
-        self, model: type[Resource], method: str, where: str, body: bytes | None, headers: Mapping[str, str]
-    ) -> Resource:
-        with self._open(method, where, body, headers, self._timeout) as reply:
-            return self._parse(model, reply.read())
 
     @contextlib.contextmanager
     def _open(

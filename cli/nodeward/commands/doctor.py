@@ -1,6 +1,9 @@
 """`doctor`: whether Nodeward itself is well."""
 
+from typing import Annotated
+
 import typer
+from typer import Option
 
 from nodeward import output
 from nodeward.client import Client
@@ -13,10 +16,14 @@ app = typer.Typer()
 
 
 @app.command()
-def doctor(cluster: ClusterName = None, as_json: Json = False) -> None:
+def doctor(
+    strict: Annotated[bool, Option("--strict", help="Exit 1 on a warning too.")] = False,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
     """Test the broker, database, schedulers, provider and agents.
 
-    It exits 1 if a test fails, and 0 otherwise: a warning is advice.
+    It exits 1 if a test fails. Agents that are missing, duplicated or of another version are warnings.
     """
     client = Client(cluster=cluster)
     if cluster is not None:
@@ -35,5 +42,5 @@ def doctor(cluster: ClusterName = None, as_json: Json = False) -> None:
         output.line(
             f"{count(failed, 'failure')}, {count(warned, 'warning')}" if failed or warned else "nothing is wrong"
         )
-    if failed:
+    if failed or (strict and warned):
         raise Stop(Exit.FAILED)

@@ -111,22 +111,16 @@ def _machine(collected: Evidence) -> Iterator[tuple[str, output.Cell]]:
 
 
 def _fault(fault: Finding, node: Node) -> Iterator[tuple[str, output.Cell]]:
-    gpu = next((each for each in node.gpus if _is_about(fault, each)), Gpu(index=-1))
+    # Never by index: the others are renumbered when a GPU falls off the bus, and the wrong card would be sent back.
+    gpu = next((each for each in node.gpus if each.uuid and each.uuid == fault.gpu_uuid), Gpu(index=-1))
     yield "kind", fault.kind if fault.code is None else f"{fault.kind} {fault.code}"
     yield "severity", "fatal" if fault.fatal else output.state(fault.status)
     yield "times seen", fault.count
     yield "GPU index", fault.gpu_index
     yield "model", gpu.model
     yield "serial", fault.gpu_serial or gpu.serial
-    yield "UUID", fault.gpu_uuid or gpu.uuid
+    yield "UUID", fault.gpu_uuid
     yield "PCI address", fault.pci or gpu.pci
-
-
-def _is_about(fault: Finding, gpu: Gpu) -> bool:
-    """Never by index: the others are renumbered when a GPU falls off the bus, and the wrong card would be sent back."""
-    if fault.gpu_uuid:
-        return fault.gpu_uuid == gpu.uuid
-    return bool(fault.pci and gpu.pci) and str(fault.pci).partition(".")[0] == str(gpu.pci).partition(".")[0]
 
 
 def _reading(gpu: Gpu, name: str) -> str | None:
