@@ -197,6 +197,16 @@ def test_one_token_cannot_take_every_stream(controller):
     eventually(lambda: mute(controller, "wake") or status("bob-token") == 200)
 
 
+def test_workloads_and_racks_come_from_the_schedulers(cluster, start_controller):
+    controller = start_controller()
+    cluster.kubernetes.kubectl("label", "node", "n1", "topology.kubernetes.io/rack=r7")
+    cluster.kubernetes.run_deployment("web", 1, "n1")
+    cluster.slurm.run_job("n1")
+    found = controller.get("clusters/prod/nodes/n1/workloads")["items"]
+    assert [(each["kind"], each["action"]) for each in found] == [("job", "wait"), ("pod", "evict")]
+    assert controller.node_shows("n1", rack="r7")["labels"]["topology.kubernetes.io/rack"] == "r7"
+
+
 def test_https_is_served_and_a_wrong_key_is_named(broker, tmp_path):
     for name in ("api", "other"):
         options = (
