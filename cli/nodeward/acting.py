@@ -46,8 +46,6 @@ class Manner:
     timeout: float | None
     no_wait: bool
     as_json: bool
-    key: str | None = None
-    """The idempotency key."""
 
 
 def act(verb: str, target: Target, manner: Manner, **order: object) -> Operation | None:
@@ -60,11 +58,7 @@ def act(verb: str, target: Target, manner: Manner, **order: object) -> Operation
     if len(names) > ASK_ABOVE and not manner.yes:
         which = one_line(hostlist.compress(names), 200)
         confirm(f"{verb} {count(len(names), 'node')} of {client.cluster_name()} ({which})", yes=False)
-    return see_through(client, client.order(verb, names, manner.key, **order), manner)
-
-
-def submit(client: Client, where: str, manner: Manner, **order: object) -> Operation | None:
-    return see_through(client, client.post(Operation, where, manner.key, **order), manner)
+    return see_through(client, client.order(verb, names, None, **order), manner)
 
 
 def see_through(client: Client, operation: Operation, manner: Manner) -> Operation | None:
