@@ -1,6 +1,8 @@
 """What the HTTP API accepts. Unknown fields are errors here: a misspelt option must not be a silent default."""
 
+import hashlib
 from collections import Counter
+from enum import StrEnum
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -74,6 +76,62 @@ class Drain(Cordon, DrainOptions):
 
 class Adopt(NodeOrder):
     hold: HoldName = MANUAL_HOLD
+
+
+class Rung(StrEnum):
+    """A step of a repair. The last two are the provider's, and the rest are actions of the agent."""
+
+    RESTART_KUBELET = "restart-kubelet"
+    RESTART_RUNTIME = "restart-runtime"
+    RESTART_SLURMD = "restart-slurmd"
+    RESET_GPU = "reset-gpu"
+    REBOOT = "reboot"
+    POWER_CYCLE = "power-cycle"
+    REPLACE = "replace"
+
+
+class Repair(NodeOrder):
+    rung: Rung | None = None
+    """Begin with this one, whatever the checks say."""
+
+
+Expectation = Literal["gpu.driver", "gpu.vbios", "gpu.count", "agent.version", "boot"]
+_Word = Annotated[str, Field(pattern=r"^[\w.+-]{1,64}$")]
+_Nodes = Annotated[int, Field(strict=True, ge=1, le=100_000)]
+
+
+class Roll(NodeOrder):
+    action: _Word | None = None
+    """One of the agents' `[actions]`."""
+    command: _Word | None = None
+    """Or a name for a command that the caller runs, such as a hash of it. The same name resumes the roll."""
+    max_unavailable: _Nodes | Annotated[str, Field(pattern=r"^(100|[1-9][0-9]?)%$")] = 1
+    canary: Count = 0
+    max_failures: Count = 0
+    expect: dict[Expectation, _Word] = {}
+    deadline: Lifetime = 3600.0
+    """For the work on one node, and again for its return."""
+    settle: Annotated[Duration, Field(le=86400)] = 300.0
+    """How long a check may go on failing after the work."""
+    force: bool = False
+    requeue: bool = False
+    wait_for_jobs: bool = False
+    ignore_windows: bool = False
+    restart: bool = False
+    """Also take the nodes that an unfinished roll of the same work has done."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (self.action is None) == (self.command is None):
+            raise ValueError("give either an action or a command")
+        if self.expect.get("boot", "new") != "new":
+            raise ValueError("expect.boot: must be new")
+        return self
+
+    @property
+    def work(self) -> str:
+        """The same for two rolls that leave a node in the same state."""
+        return hashlib.sha256(repr((self.action, self.command, sorted(self.expect.items()))).encode()).hexdigest()[:16]
 
 
 class MuteCheck(Order):

@@ -33,6 +33,10 @@ class Gate:
         mode = mode_for(node.intent, node.verdict.pool, self._cluster.rules, self._cluster.set_mode)
         if not mode.allows(authority.needs):
             return f"automation is in {mode} mode, and this needs {authority.needs}"
+        if authority.needs is Mode.REPAIR and self._cluster.intent.tripped:
+            return "automation has tripped, and repairs nothing until it is reset"
+        if authority.needs is Mode.REPAIR and not node.intent.held_automatically:
+            return f"{node.name} has no automatic hold"
         return None
 
     async def perform(self, node: Node, write: Write, authority: Authority) -> None:

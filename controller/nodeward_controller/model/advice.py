@@ -3,7 +3,7 @@
 from nodeward_common.health import Status
 from nodeward_common.orders import MANUAL_HOLD
 from nodeward_common.resources import AgentState, NodeStatus
-from nodeward_controller.model.intent import Stage
+from nodeward_controller.model.intent import REPAIR_HOLD, Stage
 from nodeward_controller.model.nodes import Node
 
 
@@ -12,6 +12,16 @@ def next_step(node: Node) -> str | None:
     failing = [check for check in verdict.checks if check.status is Status.FAIL]
     if (owned := node.intent.owned) and owned.stage is not Stage.JOINED:
         return f"follow it with: nodeward op wait {owned.operation}"
+    if (
+        (repair := node.intent.repair)
+        and repair.operation
+        and (node.intent.held_automatically or node.intent.hold(REPAIR_HOLD))
+    ):
+        return (
+            f"mend it, then: nodeward repair {name}"
+            if repair.given_up
+            else f"follow it with: nodeward op wait {repair.operation}"
+        )
     if verdict.conflict:
         return "give each machine its own `node` in the agent's config"
     if verdict.status is NodeStatus.PROVISIONING:

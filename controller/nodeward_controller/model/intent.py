@@ -9,12 +9,14 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Self
 
-from nodeward_common.orders import PoolSpec
+from nodeward_common.orders import PoolSpec, Rung
 from nodeward_common.resources import Mode
 
 AUTOMATIC_HOLD = "auto"
 REMOVAL_HOLD = "removal"
 TEARDOWN_HOLD = "teardown"
+REPAIR_HOLD = "repairing"
+ROLL_HOLD = "rolling"
 AUTOMATION = "automation"
 CONTROLLER = "nodeward"
 
@@ -57,6 +59,60 @@ class Episode:
     drain_started: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Errand:
+    """Something to be done to a node once. It names the boot and the run of the agent that it was meant for."""
+
+    id: str
+    action: str
+    boot_id: str
+    run_id: str
+    deadline: float
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    rung: Rung
+    faults: tuple[str, ...]
+    """The kinds of fault on whose ladders it counts."""
+    errand: Errand
+    ended_at: float | None = None
+    failure: str | None = None
+
+    def ended(self, now: float, failure: str | None) -> Self:
+        return replace(self, ended_at=now, failure=failure)
+
+
+@dataclass(frozen=True, slots=True)
+class Repair:
+    """How far a node's repair has got. Its attempts outlast it, so that a relapse starts higher."""
+
+    operation: str | None = None
+    attempts: tuple[Attempt, ...] = ()
+    first_rung: Rung | None = None
+    suspected: tuple[str, ...] = ()
+    """Kinds of fault that only the validation shows."""
+    suspicion: str = ""
+    drained: bool = False
+    """Work was taken off it, or will be, so it is validated before it returns."""
+    validation: Errand | None = None
+    validated_at: float | None = None
+    given_up: str | None = None
+    """Why it needs a person."""
+    for_good: bool = False
+    """It stays with them even if its checks pass again."""
+    returned_at: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Rolled:
+    """A roll has begun its work on the node. Kept until the whole roll has gone through, so that it can resume."""
+
+    work: str
+    at: float
+    done: bool = False
+
+
 class Stage(StrEnum):
     REQUESTED = "requested"
     JOINED = "joined"
@@ -93,6 +149,8 @@ class NodeIntent:
     overruled_at: float = 0.0
     """When a person last released the automatic hold. Failures before then confirm nothing."""
     ownership: Ownership | None = None
+    repair: Repair | None = None
+    rolled: Rolled | None = None
 
     @property
     def stage(self) -> Stage | None:

@@ -8,6 +8,7 @@ from nodeward_common.health import Status
 from nodeward_common.resources import AgentState
 from nodeward_controller.model.nodes import CONFLICT, Verdict
 from nodeward_controller.model.observations import Check
+from nodeward_controller.model.presence import by_slot
 
 CHECK_FAILED = "check.failed"
 CHECK_RECOVERED = "check.recovered"
@@ -27,9 +28,20 @@ def news(node: str, before: Verdict, after: Verdict) -> Iterator[tuple[str, str,
         yield "agent.returned", f"the agent of {node} reports again", {}
     if after.conflict and not before.conflict:
         yield "agent.conflict", f"{node}: {CONFLICT}; give each its own `node` in the agent's config", {}
+    if before.serials and after.serials != before.serials:
+        yield from _changed_gpus(node, by_slot(before.serials), by_slot(after.serials))
     if after.status is not before.status:
         yield "node.status", f"{node} is {after.status}: {after.message}", {"status": after.status, "pool": after.pool}
 
 
 def _failing(verdict: Verdict) -> dict[str, Check]:
     return {check.name: check for check in (*verdict.checks, *verdict.faults) if check.status is Status.FAIL}
+
+
+def _changed_gpus(
+    node: str, old: dict[str, str], new: dict[str, str]
+) -> Iterator[tuple[str, str, dict[str, JsonValue]]]:
+    for pci, serial in new.items():
+        if old.get(pci, serial) != serial:
+            message = f"the GPU at {pci} of {node} has changed: its serial was {old[pci]}, and is {serial}"
+            yield "gpu.replaced", message, {"pci": pci, "old_serial": old[pci], "serial": serial}

@@ -67,6 +67,7 @@ class Verdict:
     """Why it does not count as healthy for probation."""
     off_limits: str | None = None
     """Why automation must leave it alone."""
+    serials: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -132,6 +133,7 @@ def judge(node: Node, around: Surroundings, now: float) -> Verdict:
         faults=facts.faults(),
         doubt=facts.doubt(),
         off_limits=facts.off_limits(),
+        serials=run.summary.serials if (run := node.presence.latest) and not facts.conflict else "",
     )
 
 

@@ -8,8 +8,9 @@ from enum import StrEnum
 from pydantic import JsonValue
 
 from nodeward_common.resources import OperationState, Progress, Workload
+from nodeward_common.rolls import WorkDone
 from nodeward_common.text import count, some
-from nodeward_controller.model.intent import Moment
+from nodeward_controller.model.intent import Errand, Moment
 
 _MOST_WORKLOADS = 1000
 
@@ -29,6 +30,9 @@ class Kind(StrEnum):
     POOL_DELETE = "pool-delete"
     REPLACE = "replace"
     SUNK_SCALE = "sunk-scale"
+    REPAIR = "repair"
+    ROLL = "roll"
+    MAINTAIN = "maintain"  # one node's part in a roll
 
 
 class Stopping(StrEnum):
@@ -71,10 +75,18 @@ class Operation:
     waiting_for: tuple[Workload, ...] = ()
     still_held: Mapping[str, list[str]] = field(default_factory=dict)
     finished: Moment | None = None
+    errand: Errand | None = None
+    """A roll's work on this node, once it may have begun."""
+    work_done: WorkDone | None = None
 
     @property
     def only_gathers(self) -> bool:
-        return len(self.nodes) > 1 or self.kind is Kind.APPLY
+        return (len(self.nodes) > 1 and self.kind is not Kind.ROLL) or self.kind is Kind.APPLY
+
+    @property
+    def leads(self) -> bool:
+        """Whether its steps begin children, which have no purpose once it has ended."""
+        return self.kind in (Kind.REPAIR, Kind.ROLL, Kind.MAINTAIN)
 
     @property
     def reshapes(self) -> bool:

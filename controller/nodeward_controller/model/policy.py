@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from nodeward_common.durations import format_duration
 from nodeward_common.resources import Mode
 from nodeward_common.text import one_line, some
-from nodeward_controller.model import budgets
+from nodeward_controller.model import budgets, repairs
 from nodeward_controller.model.advice import release_command
 from nodeward_controller.model.faults import FaultWatch
 from nodeward_controller.model.intent import (
@@ -23,6 +23,8 @@ from nodeward_controller.model.nodes import Verdict
 from nodeward_controller.model.observations import Check
 from nodeward_controller.model.rules import Rule, Rules
 
+FAULT_CONFIRMED = "fault.confirmed"
+NEEDS_PERSON = "repair.needs_person"
 FAULT_MEMORY = 7 * 86400.0
 _LEMON_FAULTS = 2
 _PROBATION_GROWTH = 4
@@ -37,6 +39,8 @@ class Case:
     watch: FaultWatch
     latch_epoch: str | None
     census: budgets.Census
+    repairing: bool | None = None
+    """Whether an operation is repairing it. None where none can, as in a replay, which then stops at the drain."""
 
 
 @dataclass(slots=True)
@@ -50,6 +54,9 @@ class Decision:
     waiting: bool = False
     """A budget holds it back."""
     start_drain: bool = False
+    start_repair: bool = False
+    confirmed: Sequence[Check] = ()
+    """The faults with which a new episode begins."""
     due: float = math.inf
     """When time alone will change the answer."""
 
@@ -72,6 +79,26 @@ def mode_for(intent: NodeIntent, pool: str, rules: Rules, set_mode: Mode | None)
     return max((rules.rule(pool, check, set_mode).mode for check in checks), key=lambda mode: mode.rank)
 
 
+def probation(episode: Episode | None, pool: str, rules: Rules) -> float:
+    checks: Sequence[str | None] = episode.checks if episode else [None]
+    base = max(rules.rule(pool, check, None).probation for check in checks)
+    grown: float = base * _PROBATION_GROWTH ** min(episode.earlier_faults if episode else 0, 32)
+    return min(grown, max(base, _LONGEST_PROBATION))
+
+
+def on_probation(left: float, whole: float) -> str:
+    return f"on probation for another {format_duration(left)} of {format_duration(whole)}"
+
+
+def still_latched(node: str, episode: Episode | None, epoch: str | None) -> str | None:
+    if episode is None or episode.latched_in is None or episode.latched_in != epoch:
+        return None
+    return (
+        "it looks healthy, but its fault was fatal and there has been no reboot or GPU reset since; "
+        f"if it is mended, run `nodeward check clear {node}`"
+    )
+
+
 @dataclass(slots=True)
 class _Review:
     case: Case
@@ -84,8 +111,12 @@ class _Review:
         case, decision = self.case, self.decision
         if not case.verdict.faults and not case.intent.episode:
             return decision
-        if case.verdict.off_limits:
+        if case.repairing:  # the operation decides; what it does to the node is no new fault
+            self._note_latch()
+        elif case.verdict.off_limits:
             decision.standing = f"left alone, because {case.verdict.off_limits}"
+        elif with_person := self._with_person():
+            decision.standing = with_person
         elif confirmed := self._confirmed():
             decision.standing = self._respond(confirmed)
         elif case.intent.episode and (case.intent.held_automatically or not case.verdict.faults):
@@ -94,6 +125,28 @@ class _Review:
             lasting = format_duration(decision.due - self.now.clock)
             decision.standing = f"the failure is confirmed if it lasts another {lasting}"
         return decision
+
+    def _note_latch(self) -> None:
+        episode, verdict = self.case.intent.episode, self.case.verdict
+        if episode and not verdict.off_limits and any(fault.fatal for fault in verdict.faults):
+            self._update_episode(replace(episode, latched_in=self.case.latch_epoch))
+
+    def _with_person(self) -> str | None:
+        case, decision, repair = self.case, self.decision, self.case.intent.repair
+        if not (case.intent.held_automatically and repair and repair.operation):
+            return None
+        why = repair.given_up or f"its repair was stopped; see `nodeward op show {repair.operation}`"
+        sentence = f"needs a person: {why}; {repairs.how_to_return(case.name)}"
+        if not repair.given_up:
+            decision.intent = repairs.give_up(case.intent, why, for_good=True)
+            decision.notes.append((NEEDS_PERSON, f"{case.name} {sentence}"))
+        elif not repair.for_good and case.watch.healthy_since is not None:
+            return None  # no rung has failed on it, and the trouble has passed
+        return sentence
+
+    def _repairs(self, mode: Mode) -> bool:
+        self.decision.start_repair = mode.allows(Mode.REPAIR) and self.case.repairing is not None
+        return self.decision.start_repair
 
     def _rule(self, check: str) -> Rule:
         return self.rules.rule(self.case.census.pool, check, self.set_mode)
@@ -123,6 +176,8 @@ class _Review:
             self.decision.waiting = True
             self._note_once("automation.waiting", f"{self.case.name} waits for its budget, as {refusal}: {cause}")
             return f"waits for its budget, as {refusal}"
+        if self._repairs(mode):
+            return "its repair begins"
         if mode.allows(Mode.DRAIN) and (newly_held or not episode.drain_started):
             self._update_episode(replace(episode, drain_started=True))
             self.decision.start_drain = True
@@ -142,6 +197,7 @@ class _Review:
             earlier = recent_faults(self.decision.intent, self.now.clock)
             episode = Episode(checks=(), earlier_faults=len(earlier))
             self.decision.intent = replace(self.decision.intent, faults=(*earlier, self.now.clock))
+            self.decision.confirmed = faults
         episode = replace(episode, checks=tuple(sorted({*episode.checks, *(fault.name for fault in faults)})))
         if any(fault.fatal for fault in faults):
             episode = replace(episode, latched_in=self.case.latch_epoch)
@@ -156,29 +212,33 @@ class _Review:
             message = f"automation has tripped, and places no holds until it is reset: {decision.cluster.tripped}"
             decision.notes.append(("automation.tripped", message))
         if not refusal:
-            decision.intent = decision.intent.place(Hold(AUTOMATIC_HOLD, cause, AUTOMATION, self.now, automatic=True))
+            # Another machine under the same name has no earlier faults, and inherits no rungs either.
+            last = decision.intent.repair if len(decision.intent.faults) > 1 else None
+            intent = replace(
+                decision.intent, repair=repairs.remembered(last, self.rules.repair.relapse_within, self.now.clock)
+            )
+            decision.intent = intent.place(Hold(AUTOMATIC_HOLD, cause, AUTOMATION, self.now, automatic=True))
             decision.notes.append(("hold.placed", f"placed the hold {AUTOMATIC_HOLD} on {case.name}: {cause}"))
         return refusal
 
     def _recover(self, episode: Episode) -> str | None:
         case = self.case
         held = case.intent.held_automatically
+        if held and self._repairs(mode_for(case.intent, case.census.pool, self.rules, self.set_mode)):
+            return "its repair begins"
         if case.watch.healthy_since is None:
             return f"probation has not begun, because {case.verdict.doubt}"
         if episode.latched_in is not None:
-            if held and episode.latched_in == case.latch_epoch:
-                return (
-                    "it looks healthy, but its fault was fatal and there has been no reboot or GPU reset since; "
-                    f"if it is mended, run `nodeward check clear {case.name}`"
-                )
+            if held and (latched := still_latched(case.name, episode, case.latch_epoch)):
+                return latched
             episode = replace(episode, latched_in=None, unlatched_at=self.now.clock)
             self._update_episode(episode)
-        probation = self._probation(episode)
-        ends = max(case.watch.healthy_since, episode.unlatched_at) + probation
+        length = probation(episode, case.census.pool, self.rules)
+        ends = max(case.watch.healthy_since, episode.unlatched_at) + length
         if self.now.clock < ends:
             self.decision.due = ends
-            return f"on probation for another {format_duration(ends - self.now.clock)} of {format_duration(probation)}"
-        return self._close_episode(f"healthy for {format_duration(probation)}")
+            return on_probation(ends - self.now.clock, length)
+        return self._close_episode(f"healthy for {format_duration(length)}")
 
     def _close_episode(self, why: str) -> str | None:
         case, decision = self.case, self.decision
@@ -190,11 +250,6 @@ class _Review:
             decision.notes.append(("hold.released", f"released the hold {AUTOMATIC_HOLD} on {case.name}: {why}"))
         self._update_episode(None)
         return None
-
-    def _probation(self, episode: Episode) -> float:
-        base = max(self._rule(check).probation for check in episode.checks)
-        grown: float = base * _PROBATION_GROWTH ** min(episode.earlier_faults, 32)
-        return min(grown, max(base, _LONGEST_PROBATION))
 
     def _note_once(self, kind: str, message: str) -> None:
         episode = self.decision.intent.episode

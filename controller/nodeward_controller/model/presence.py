@@ -1,6 +1,7 @@
 """Which of a node's messages to believe, and whether its agent is there. docs/protocol.md gives the reasons."""
 
 import math
+import re
 import zlib
 from dataclasses import dataclass, replace
 from enum import Flag, auto
@@ -13,6 +14,8 @@ from nodeward_controller.model.observations import Check, FeedState
 
 CHALLENGE_LIFETIME = 30.0
 _MAX_RUNS = 4
+_MAX_SLOTS = 32
+_SLOT = re.compile(r"[\w:.]{1,20}=[\w.-]{1,40}")
 _CLOCK_DRIFT = 0.001
 _OVERLAP = 2.0  # how long two runs must both speak before it cannot be a restart
 _REMEASURE = 10.0  # how long after latches are lifted a report may still carry results from before
@@ -35,6 +38,8 @@ class Summary:
     latch_epoch: str
     """Changes with every reboot, GPU reset and `check clear`."""
     machine_id: str | None = None
+    serials: str = ""
+    """`PCI=SERIAL` for each slot in which a GPU was ever seen. As one string, it takes a tenth of the memory."""
 
     @property
     def health(self) -> Status:
@@ -212,7 +217,20 @@ class Presence:
         if latest and just_unlatched and any(check.fatal for check in checks):
             epoch = latest.summary.latch_epoch  # or a leftover result would count as a new fault
         version = one_line(report.agent_version)
-        return Summary(tuple(checks), report.interval, version, len(report.gpus), epoch, report.machine_id)
+        serials = _with_serials(latest.summary.serials if latest else "", report)
+        return Summary(tuple(checks), report.interval, version, len(report.gpus), epoch, report.machine_id, serials)
+
+
+def by_slot(serials: str) -> dict[str, str]:
+    return dict(entry.split("=", 1) for entry in serials.split())
+
+
+def _with_serials(known: str, report: Report) -> str:
+    seen = [f"{gpu.pci}={gpu.serial}" for gpu in report.gpus[:_MAX_SLOTS] if gpu.pci and gpu.serial]
+    if not seen or " ".join(seen) == known:
+        return known
+    slots = by_slot(known) | by_slot(" ".join(filter(_SLOT.fullmatch, seen)))
+    return " ".join(f"{pci}={serial}" for pci, serial in list(slots.items())[-_MAX_SLOTS:])
 
 
 def unpack(report: bytes) -> Report:

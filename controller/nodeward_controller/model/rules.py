@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import Field, PlainValidator
 
 from nodeward_common.config import Duration, Section
 from nodeward_common.orders import DrainOptions
 from nodeward_common.resources import Mode
+from nodeward_controller.model.ladders import RepairRules
+from nodeward_controller.model.windows import MaintenanceWindow
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +27,7 @@ class Limit:
         return max(at_least, math.floor(self.amount * total / 100)) if self.percent else int(self.amount)
 
 
-def _limit(value: object) -> Limit:
+def parse_limit(value: object) -> Limit:
     if type(value) is int and value >= 0:
         return Limit(Fraction(value), percent=False)
     if isinstance(value, str) and (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?%", value)) and float(found[1]) <= 100:
@@ -33,14 +35,7 @@ def _limit(value: object) -> Limit:
     raise ValueError(f'must be a number of nodes, or a percentage such as "10%", not {value!r}')
 
 
-def _available(mode: object) -> object:
-    if mode == "repair":
-        raise ValueError("this version cannot repair nodes; use observe, cordon or drain")
-    return mode
-
-
-_Limit = Annotated[Limit, PlainValidator(_limit)]
-_Mode = Annotated[Mode, BeforeValidator(_available)]
+_Limit = Annotated[Limit, PlainValidator(parse_limit)]
 
 
 class AutomaticDrain(DrainOptions):
@@ -48,13 +43,14 @@ class AutomaticDrain(DrainOptions):
 
 
 class Override(Section):
-    mode: _Mode | None = None
+    mode: Mode | None = None
     confirm_after: Duration | None = None
     probation: Duration | None = None
 
 
 class PoolOverride(Override):
     max_held: _Limit | None = None
+    maintenance_windows: tuple[MaintenanceWindow, ...] | None = None
     drain: AutomaticDrain = AutomaticDrain()
     checks: dict[str, Override] = {}
 
@@ -67,13 +63,15 @@ class Rule:
 
 
 class Rules(Section):
-    mode: _Mode = Mode.OBSERVE
+    mode: Mode = Mode.OBSERVE
     confirm_after: Duration = 30.0
     probation: Duration = 600.0
     max_new: _Limit = Limit(Fraction(5))
     window: Annotated[Duration, Field(gt=0)] = 600.0
     max_held: _Limit = Limit(Fraction(10))
     drain: AutomaticDrain = AutomaticDrain()
+    repair: RepairRules = RepairRules()
+    maintenance_windows: tuple[MaintenanceWindow, ...] = ()
     pools: dict[str, PoolOverride] = {}
     checks: dict[str, Override] = {}
 
@@ -95,6 +93,10 @@ class Rules(Section):
 
     def held_limit(self, pool: str, pool_size: int) -> int:
         return (self.pools.get(pool, _NO_OVERRIDE).max_held or self.max_held).of(pool_size, at_least=1)
+
+    def windows(self, pool: str) -> tuple[MaintenanceWindow, ...]:
+        own = self.pools.get(pool, _NO_OVERRIDE).maintenance_windows
+        return self.maintenance_windows if own is None else own
 
     def drain_options(self, pool: str) -> DrainOptions:
         overrides = self.pools.get(pool, _NO_OVERRIDE).drain.model_dump(exclude_unset=True)

@@ -2,16 +2,20 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
+from pydantic import JsonValue
+
 from nodeward_common.resources import Mode
+from nodeward_common.text import some
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Draft, Editor
-from nodeward_controller.model import policy
+from nodeward_controller.model import policy, repairs
 from nodeward_controller.model.intent import AUTOMATIC_HOLD, AUTOMATION, CONTROLLER, NodeIntent
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.nodes import UNREACHABLE, Node
+from nodeward_controller.model.observations import Check
 from nodeward_controller.operations import records
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.waiting import Backlog
@@ -45,17 +49,25 @@ class Automation:
         cluster, before = self._cluster, draft.intent(node)
         run = node.presence.latest
         epoch = run.summary.latch_epoch if run else None
-        case = policy.Case(node.name, before, node.verdict, node.watch, epoch, draft.census(node))
+        repair = draft.unfinished(before.repair.operation) if before.repair and before.repair.operation else None
+        case = policy.Case(node.name, before, node.verdict, node.watch, epoch, draft.census(node), repair is not None)
         set_mode = draft.cluster_intent.mode if cluster.schedulers else Mode.OBSERVE
         decision = policy.review(case, draft.cluster_intent, cluster.rules, set_mode, draft.now)
         draft.set_intent(node, decision.intent)
         draft.cluster_intent = decision.cluster
+        if decision.confirmed:
+            _record_fault(draft, node, decision.confirmed)
         for kind, message in decision.notes:
             draft.record(kind, message, node.name, AUTOMATION)
         if before.held_automatically and not decision.intent.held_automatically:
             records.cancel_for_hold(draft, [node.name], AUTOMATIC_HOLD, "the node has recovered")
         if decision.start_drain and (hold := decision.intent.hold(AUTOMATIC_HOLD)):
             records.begin_unattended_drain(draft, node, hold)
+        if decision.start_repair and (hold := decision.intent.hold(AUTOMATIC_HOLD)):
+            repair = records.begin_unattended_repair(draft, node, hold)
+            draft.set_intent(node, repairs.begin(decision.intent, repair.id))
+        if repair:
+            decision.standing = f"being repaired by operation {repair.id}: {repair.message}"
         draft.afterwards.append(functools.partial(self._show, node.name, decision))
 
     def _show(self, node: str, decision: policy.Decision) -> None:
@@ -79,6 +91,22 @@ class Automation:
         for node in sorted((node for node in nodes if not node.retired), key=_urgency):
             _expire_holds(draft, node)
             self.review(draft, node)
+
+
+def _record_fault(draft: Draft, node: Node, faults: Sequence[Check]) -> None:
+    """The reliability report reads its data."""
+    now, run = draft.now.clock, node.presence.latest
+    onsets = [node.watch.onset(fault.name, now) for fault in faults]
+    if run and run.id and any(fault.name == UNREACHABLE for fault in faults):
+        onsets.append(run.heard_at)
+    message = f"{node.name} has a confirmed fault: {some(map(str, faults), 3, '; ')}"
+    checks: list[JsonValue] = [fault.name for fault in faults]
+    data: dict[str, JsonValue] = {
+        "pool": node.verdict.pool,
+        "checks": checks,
+        "detected_in": round(now - min(onsets), 3),
+    }
+    draft.changes.events.append(draft.cluster.event(policy.FAULT_CONFIRMED, message, node.name, AUTOMATION, data))
 
 
 def _has_timers(intent: NodeIntent) -> bool:

@@ -11,10 +11,18 @@ from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Draft
 from nodeward_controller.model import budgets, selection
 from nodeward_controller.model.errors import Invalid, NotFound, Refused
-from nodeward_controller.model.intent import AUTOMATIC_HOLD, REMOVAL_HOLD, TEARDOWN_HOLD, Hold, Mute
+from nodeward_controller.model.intent import (
+    AUTOMATIC_HOLD,
+    REMOVAL_HOLD,
+    REPAIR_HOLD,
+    ROLL_HOLD,
+    TEARDOWN_HOLD,
+    Hold,
+    Mute,
+)
 from nodeward_controller.model.nodes import UNREACHABLE, Node
 from nodeward_controller.model.operations import Kind, Operation, Stopping
-from nodeward_controller.operations import clearing, records
+from nodeward_controller.operations import asking, records
 from nodeward_controller.operations.automation import Automation
 
 _MAX_HOLDS = 16
@@ -90,7 +98,9 @@ def adopt(draft: Draft, order: orders.Adopt, actor: str) -> Operation:
     names = {(node.name,) for node in nodes}
     for each in list(draft.all_unfinished()):
         if each.kind is Kind.DRAIN and each.nodes in names and each.order["hold"] == AUTOMATIC_HOLD:
-            draft.put(replace(each, order={**each.order, "hold": order.hold}))  # it goes on, and ends with the new hold
+            # It goes on, and ends with the new hold.
+            draft.put(replace(each, order={**each.order, "hold": order.hold}, parent=None))
+    records.cancel_for_hold(draft, {node.name for node in nodes}, AUTOMATIC_HOLD, f"{actor} adopted its hold")
     return records.begin(draft, Kind.ADOPT, nodes, order, actor, _HOLDING_DEADLINE)
 
 
@@ -98,7 +108,7 @@ def clear(draft: Draft, order: orders.NodeOrder, actor: str) -> Operation:
     nodes = chosen(draft.cluster, order)
     if agentless := [node.name for node in nodes if not node.presence.runs]:
         raise Refused(f"no agent has ever reported for {some(agentless)}")
-    return records.begin(draft, Kind.CLEAR, nodes, order, actor, clearing.DEADLINE)
+    return records.begin(draft, Kind.CLEAR, nodes, order, actor, asking.CLEAR_DEADLINE)
 
 
 def forget(draft: Draft, order: orders.NodeOrder, actor: str) -> Operation:
@@ -182,7 +192,7 @@ def _place(draft: Draft, nodes: Sequence[Node], order: orders.Cordon, actor: str
 
 
 def _require_own_name(hold: str) -> None:
-    if hold in (AUTOMATIC_HOLD, REMOVAL_HOLD, TEARDOWN_HOLD):
+    if hold in (AUTOMATIC_HOLD, REMOVAL_HOLD, TEARDOWN_HOLD, REPAIR_HOLD, ROLL_HOLD):
         raise Invalid(f"the hold name {hold} is Nodeward's own; choose another")
 
 

@@ -58,6 +58,9 @@ class Run:
             raise Failed(f"{name} has been retired")
         return self.cluster.nodes[name]
 
+    def children(self, kind: Kind) -> list[Operation]:
+        return [each for each in self.cluster.operations.values() if each.parent == self.id and each.kind is kind]
+
     async def pause(self) -> None:
         """Wait for news of the node, or a moment."""
         await wait(self.wake, _LOOK_EVERY)
@@ -140,13 +143,16 @@ class Engine:
         turning_back = operation.ending is not None and operation.id not in self._undoing
         if (operation.state.finished or turning_back) and (task := self._tasks.get(operation.id)):
             task.cancel()
+        if len(operation.nodes) == 1:  # its parent may be waiting for it, or its steps for what was just stored
+            for run in self._runs_on.get(operation.subject, ()):
+                run.wake.set()
         if not operation.state.finished:
             self._to_start.add(operation.id)
             return
         if ending := self._endings.pop(operation.id, None):
             ending.set()
         live = self._cluster.operations
-        if operation.only_gathers or operation.reshapes:
+        if operation.only_gathers or operation.reshapes or operation.leads:
             for child in self._children(operation.id):
                 if child.state.finished:
                     del live[child.id]

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable
 
 from nodeward_common import orders
 from nodeward_common.resources import NodePreview, Preview
@@ -19,8 +20,10 @@ _READS_AT_ONCE = 16
 _EFFECTS = {Kind.CLEAR: "would ask its agent to clear its latched faults", Kind.FORGET: "would be forgotten"}
 
 
-async def preview(draft: Draft, operation: Operation, order: orders.Change) -> Preview:
-    """Describe a draft that will never be stored."""
+async def preview(
+    draft: Draft, operation: Operation, order: orders.Change, effect: Callable[[Node], str] | None = None
+) -> Preview:
+    """Describe a draft that will never be stored. `effect` says what its steps would do to a node."""
     cluster = draft.cluster
     if operation.reshapes:
         return _of_reshaping(draft, operation)
@@ -34,6 +37,8 @@ async def preview(draft: Draft, operation: Operation, order: orders.Change) -> P
             parts += _afterwards(node, draft.intent(node), external=order.external)
         if operation.kind in _EFFECTS:
             parts.append(_EFFECTS[operation.kind])
+        if effect:
+            parts.append(effect(node))
         if any(workload.fate is Fate.NEEDS_FLAG for workload in workloads):
             parts.append("would evict nothing, as a pod needs a flag")
         message = "; ".join(parts) or "its holds would not change"

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pydantic import JsonValue
 
-from nodeward_common.orders import Drain, Order
+from nodeward_common.orders import Drain, DrainOptions, Order, Repair
 from nodeward_common.resources import OperationState, Progress
 from nodeward_controller.fleet.editing import Draft
 from nodeward_controller.model.intent import Hold
@@ -14,6 +14,7 @@ from nodeward_controller.model.nodes import Node
 from nodeward_controller.model.operations import Ending, Kind, Operation, Stopping
 
 _NOT_STORED = {"nodes", "pool", "selector", "dry_run"}
+_UNDER_A_HOLD = (Kind.CORDON, Kind.DRAIN, Kind.REPAIR, Kind.MAINTAIN)
 
 
 def stored_form(order: Order) -> dict[str, JsonValue]:
@@ -40,9 +41,11 @@ def new(
 
 
 def begin(
-    draft: Draft, kind: Kind, nodes: Sequence[Node], order: Order, actor: str, deadline: float | None
+    draft: Draft, kind: Kind, nodes: Sequence[Node], order: Order, actor: str, deadline: float | None, **more: JsonValue
 ) -> Operation:
-    whole = replace(new(draft, kind, order, actor, deadline), nodes=tuple(node.name for node in nodes))
+    """`more` is stored with the order."""
+    whole = new(draft, kind, order, actor, deadline)
+    whole = replace(whole, nodes=tuple(node.name for node in nodes), order={**whole.order, **more})
     if len(nodes) > 1:
         for node in nodes:
             draft.put(replace(whole, id=_new_id(), nodes=(node.name,), parent=whole.id, fingerprint=None))
@@ -51,9 +54,18 @@ def begin(
     return whole
 
 
-def begin_unattended_drain(draft: Draft, node: Node, hold: Hold, parent: str | None = None) -> None:
+def begin_unattended_repair(draft: Draft, node: Node, hold: Hold) -> Operation:
+    repair = new(draft, Kind.REPAIR, Repair(reason=hold.reason), hold.actor, None)
+    order = {**repair.order, "hold": hold.name}
+    draft.put(repair := replace(repair, id=_new_id(), fingerprint=None, nodes=(node.name,), order=order))
+    return repair
+
+
+def begin_unattended_drain(
+    draft: Draft, node: Node, hold: Hold, parent: str | None = None, options: DrainOptions | None = None
+) -> None:
     """With its pool's options. There is nobody to ask for a flag, so it evicts what it may and blocks on the rest."""
-    options = draft.cluster.rules.drain_options(node.verdict.pool)
+    options = options or draft.cluster.rules.drain_options(node.verdict.pool)
     order = Drain(**options.model_dump(), hold=hold.name, reason=hold.reason)
     drain = new(draft, Kind.DRAIN, order, hold.actor, order.deadline, parent)
     draft.put(replace(drain, id=_new_id(), fingerprint=None, nodes=(node.name,), steps_done=("survey",)))
@@ -77,21 +89,24 @@ def finish(draft: Draft, operation: Operation) -> Operation:
     message = f"{operation.kind} {operation.id} {operation.state}: {operation.message}"
     node = operation.nodes[0] if len(operation.nodes) == 1 else None
     draft.record(f"operation.{operation.state}", message, node, operation.actor)
+    if operation.leads and not operation.only_gathers:
+        cancel(draft, f"its {operation.kind} has ended", lambda each: each.parent == operation.id)
     return operation
 
 
 def cancel(draft: Draft, why: str, chosen: Callable[[Operation], bool]) -> None:
     for operation in list(draft.all_unfinished()):
-        if chosen(operation) and operation.stopping is not Stopping.NEVER and operation.ending is None:
-            end(draft, replace(operation, state=OperationState.CANCELLED, message=why, waiting_for=()))
+        current = chosen(operation) and draft.unfinished(operation.id)  # it may have ended with its parent just now
+        if current and current.stopping is not Stopping.NEVER and current.ending is None:
+            end(draft, replace(current, state=OperationState.CANCELLED, message=why, waiting_for=()))
 
 
-def cancel_for_hold(draft: Draft, nodes: Collection[str], hold: str, why: str) -> None:
-    """A hold's cordons and drains end with it."""
+def cancel_for_hold(draft: Draft, nodes: Collection[str], hold: str, why: str, *, but: str | None = None) -> None:
+    """What was being done under a hold ends with it."""
 
     def rests_on_hold(operation: Operation) -> bool:
         on_node = len(operation.nodes) == 1 and operation.nodes[0] in nodes
-        return on_node and operation.kind in (Kind.CORDON, Kind.DRAIN) and operation.order["hold"] == hold
+        return on_node and operation.kind in _UNDER_A_HOLD and operation.order["hold"] == hold and operation.id != but
 
     cancel(draft, why, rests_on_hold)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from nodeward_common.orders import Change, DrainOptions
+from nodeward_common.orders import Change, DrainOptions, Repair, Roll
 from nodeward_common.resources import Preview
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Draft, Editor, Ticket
@@ -18,12 +18,16 @@ from nodeward_controller.fleet.sunk import SunkWatch
 from nodeward_controller.fleet.supply import Supplier, Supply
 from nodeward_controller.model.operations import Kind, Operation
 from nodeward_controller.model.usage import Meter
-from nodeward_controller.operations import clearing, drain, holding, previews
+from nodeward_controller.operations import asking, drain, holding, previews
 from nodeward_controller.operations.automation import Automation
 from nodeward_controller.operations.engine import Engine, Recipe, Steps
 from nodeward_controller.operations.lifecycle import recipes, sunk_scaling, upkeep
 from nodeward_controller.operations.lifecycle.commands import Reshaper
 from nodeward_controller.operations.lifecycle.tools import Tools
+from nodeward_controller.operations.maintenance import repair, roll, servicing
+from nodeward_controller.operations.maintenance.attending import Attendants
+from nodeward_controller.operations.maintenance.commands import foresee
+from nodeward_controller.operations.maintenance.workshop import Workshop
 from nodeward_controller.schedulers.base import Noticeboard, SchedulerError
 from nodeward_controller.schedulers.kubernetes.sunk import SunkConfig, SunkResource
 from nodeward_controller.store.store import Store
@@ -40,7 +44,7 @@ class Extras:
 
 
 class Steward:
-    def __init__(self, cluster: Cluster, store: Store, send: clearing.Send, extras: Extras | None = None) -> None:
+    def __init__(self, cluster: Cluster, store: Store, send: asking.Send, extras: Extras | None = None) -> None:
         extras = extras or Extras()
         self.cluster = cluster
         self.supplier = extras.supplier
@@ -50,7 +54,9 @@ class Steward:
         self._sunk = SunkWatch(*extras.sunk, cluster, editor) if extras.sunk else None
         gate = Gate(cluster, store)
         reconciler = Reconciler(cluster, editor, gate)
-        known = _node_recipes(editor, gate, reconciler, send)
+        shop = Workshop(editor, gate, reconciler, asking.Agents(gate, send), self.supplier)
+        self.attendants = Attendants(cluster.clock)
+        known = _node_recipes(shop, self.attendants)
         self._loops: list[Callable[[], Coroutine[Any, Any, object]]] = [
             *(each.run for each in (cluster, editor, reconciler, self.automation, self.metering)),
             upkeep.Successions(cluster, editor).run,
@@ -87,7 +93,10 @@ class Steward:
         if not order.dry_run:
             return await self.editor.edit(with_ticket)
         draft = Draft(self.cluster)
-        return await previews.preview(draft, command(draft), order)
+        effect = (
+            partial(foresee, draft, order=order, supplier=self.supplier) if isinstance(order, Repair | Roll) else None
+        )
+        return await previews.preview(draft, command(draft), order, effect)
 
     async def reshape(
         self,
@@ -113,7 +122,8 @@ class Steward:
         return {node.name for node, each in zip(nodes, found, strict=True) if any(work.is_work for work in each)}
 
 
-def _node_recipes(editor: Editor, gate: Gate, reconciler: Reconciler, send: clearing.Send) -> dict[Kind, Recipe]:
+def _node_recipes(shop: Workshop, attendants: Attendants) -> dict[Kind, Recipe]:
+    editor, gate, reconciler = shop.editor, shop.gate, shop.reconciler
     cordon = Recipe({"confirm": partial(holding.confirm_cordon, reconciler)})
     uncordon: Steps = {
         "name-outside-cordons": partial(holding.name_outside_cordons, editor),
@@ -130,5 +140,8 @@ def _node_recipes(editor: Editor, gate: Gate, reconciler: Reconciler, send: clea
                 "empty": partial(drain.empty, reconciler, gate),
             }
         ),
-        Kind.CLEAR: Recipe({"clear": partial(clearing.clear, gate, send)}),
+        Kind.CLEAR: Recipe({"clear": shop.agents.clear}),
+        Kind.REPAIR: repair.recipe(shop),
+        Kind.ROLL: roll.recipe(shop, attendants),
+        Kind.MAINTAIN: servicing.recipe(shop, attendants),
     }

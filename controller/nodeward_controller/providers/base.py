@@ -1,6 +1,6 @@
 """What the rest of the controller needs of a provider."""
 
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from nodeward_controller.model.machines import Machine
 
@@ -22,3 +22,14 @@ class Provider(Protocol):
 
     async def spare_names(self, instance_type: str) -> list[str] | None:
         """The only node names that `create` accepts now, the preferred ones first. None if we may choose."""
+
+
+@runtime_checkable
+class Rebooter(Protocol):
+    """A provider that may be set up to reboot a machine from outside."""
+
+    @property
+    def can_reboot(self) -> bool: ...
+
+    async def reboot(self, cluster: str, machine_id: str) -> None:
+        """Not idempotent: each call is a reboot. It may return before the machine is back."""

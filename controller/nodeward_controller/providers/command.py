@@ -21,6 +21,8 @@ class ExecConfig(Section):
     command: programs.Command
     timeout: programs.Deadline = 300.0
     """For each call."""
+    reboot: bool = False
+    """Whether the program knows that verb. It is never tried on the chance: a script may take it for another."""
 
 
 def _id(value: object) -> str | int:
@@ -63,12 +65,22 @@ class ExecProvider:
         return machines
 
     async def destroy(self, cluster: str, machine_id: str) -> None:
-        if _NUMBER.fullmatch(machine_id) and machine_id not in self._as_given:  # it came before a restart
-            await self.machines(cluster)
-        await self._call("destroy", cluster=cluster, id=self._as_given.get(machine_id, machine_id))
+        await self._call_on("destroy", cluster, machine_id)
+
+    @property
+    def can_reboot(self) -> bool:
+        return self._config.reboot
+
+    async def reboot(self, cluster: str, machine_id: str) -> None:
+        await self._call_on("reboot", cluster, machine_id)
 
     async def spare_names(self, instance_type: str) -> list[str] | None:
         return None
+
+    async def _call_on(self, verb: str, cluster: str, machine_id: str) -> None:
+        if _NUMBER.fullmatch(machine_id) and machine_id not in self._as_given:  # it came before a restart
+            await self.machines(cluster)
+        await self._call(verb, cluster=cluster, id=self._as_given.get(machine_id, machine_id))
 
     async def _call(self, verb: str, **request: str | int) -> str:
         stdin = f"{json.dumps(request)}\n".encode()

@@ -30,8 +30,9 @@ class InventoryConfig(Section):
     """A hostlist for each instance type, the preferred hosts first."""
     join: programs.Command
     leave: programs.Command
+    reboot: programs.Command | None = None
     timeout: programs.Deadline = 1800.0
-    """For each run of `join` or `leave`."""
+    """For each run of a command."""
 
     @field_validator("spares")
     @classmethod
@@ -39,7 +40,7 @@ class InventoryConfig(Section):
         _type_of_each_host(spares)
         return spares
 
-    @field_validator("join", "leave")
+    @field_validator("join", "leave", "reboot")
     @classmethod
     def _names_the_host(cls, command: list[str]) -> list[str]:
         if not any("{node}" in word for word in command):
@@ -118,6 +119,17 @@ class InventoryProvider:
                 await self._claims.record(claim, "leaving")
                 await self._run("leave", self._config.leave, claim)
                 await self._claims.record(claim, None)
+
+    @property
+    def can_reboot(self) -> bool:
+        return self._config.reboot is not None
+
+    async def reboot(self, cluster: str, machine_id: str) -> None:
+        if claim := await self._find(cluster, machine_id):
+            async with self._turns[claim.node]:
+                if self._config.reboot and await self._find(cluster, machine_id):
+                    return await self._run("reboot", self._config.reboot, claim)
+        raise ProviderError(f"cluster {cluster} has no host with the id {machine_id}, or there is no `reboot` command")
 
     async def spare_names(self, instance_type: str) -> list[str] | None:
         claims = await self._claims.read()

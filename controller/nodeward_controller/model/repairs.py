@@ -1,0 +1,68 @@
+"""How a node's record of repairs changes as one begins, goes on and ends."""
+
+from dataclasses import replace
+
+from nodeward_common.text import one_line
+from nodeward_controller.model.intent import AUTOMATIC_HOLD, REPAIR_HOLD, Attempt, Hold, NodeIntent, Repair
+from nodeward_controller.model.ladders import ASKED_FOR
+
+_MOST_ATTEMPTS = 32
+_NEEDS_PERSON = "needs a person: "
+
+
+def remembered(repair: Repair | None, relapse_within: float, now: float) -> Repair | None:
+    """What a new fault inherits: the rungs already tried, if the last repair is recent."""
+    if repair is None or not repair.attempts:
+        return None
+    attempts = tuple(each if each.ended_at is not None else each.ended(now, "cut short") for each in repair.attempts)
+    ended_at = max(repair.returned_at, repair.attempts[-1].ended_at or repair.attempts[-1].errand.deadline)
+    return Repair(attempts=attempts, returned_at=ended_at) if now - ended_at < relapse_within else None
+
+
+def begin(intent: NodeIntent, operation: str) -> NodeIntent:
+    """It goes on from where the one before stopped, even in the middle of an attempt."""
+    repair = intent.repair or Repair()
+    drained = repair.drained or bool(intent.episode and intent.episode.drain_started)
+    repair = replace(repair, operation=operation, drained=drained, given_up=None, for_good=False)
+    return replace(intent, repair=repair, holds=_saying("", intent))
+
+
+def attempt(repair: Repair, new: Attempt) -> Repair:
+    if ASKED_FOR in new.faults:  # unless it works, the node does not just go back
+        repair = replace(repair, suspected=new.faults, suspicion=f"{new.rung} was asked for")
+    attempts = (*repair.attempts, new)[-_MOST_ATTEMPTS:]
+    return replace(repair, attempts=attempts, first_rung=None, validation=None, validated_at=None)
+
+
+def conclude_attempt(repair: Repair, failure: str | None, now: float) -> Repair:
+    repair = replace(repair, attempts=(*repair.attempts[:-1], repair.attempts[-1].ended(now, failure)))
+    return repair if failure else replace(repair, suspected=(), suspicion="")
+
+
+def give_up(intent: NodeIntent, why: str, *, for_good: bool) -> NodeIntent:
+    """The hold says so too, for those who look only at the scheduler."""
+    repair = replace(intent.repair or Repair(), given_up=why, for_good=for_good)
+    return replace(intent, repair=repair, holds=_saying(_NEEDS_PERSON, intent))
+
+
+def finish(intent: NodeIntent, hold: str, actor: str, now: float) -> NodeIntent:
+    repair = Repair(attempts=intent.repair.attempts if intent.repair else (), returned_at=now)
+    return replace(intent.release(hold, actor), repair=repair, episode=None)
+
+
+def what_was_tried(repair: Repair) -> str:
+    steps = (f"{each.rung} ({each.failure or 'the fault came back'})" for each in repair.attempts)
+    return f"tried {', '.join(steps)}" if repair.attempts else "nothing was tried"
+
+
+def how_to_return(node: str) -> str:
+    return f"once it is mended, run `nodeward repair {node}`"
+
+
+def _saying(prefix: str, intent: NodeIntent) -> tuple[Hold, ...]:
+    return tuple(
+        replace(hold, reason=one_line(prefix + hold.reason.removeprefix(_NEEDS_PERSON), 1000))
+        if hold.name in (AUTOMATIC_HOLD, REPAIR_HOLD)
+        else hold
+        for hold in intent.holds
+    )

@@ -1,0 +1,53 @@
+"""Maintenance windows: the one decision that has to rest on the wall clock."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime, time, timedelta
+from typing import Annotated, Literal, get_args
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import Field, PlainValidator
+
+from nodeward_common.config import Section
+
+_Day = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+_DAYS: tuple[_Day, ...] = get_args(_Day)
+
+
+def _time_of_day(value: object) -> time:
+    if isinstance(value, time):
+        return value
+    if isinstance(value, str) and (found := re.fullmatch(r"([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)", value)):
+        return time(int(found[1]) % 24, int(found[2]))
+    raise ValueError(f'must be a time of day, such as "22:30", not {value!r}')
+
+
+def _zone(name: object) -> ZoneInfo:
+    try:
+        return ZoneInfo(str(name))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f'must be a time zone that this machine has, such as "Europe/Berlin", not {name!r}') from None
+
+
+class MaintenanceWindow(Section):
+    days: Annotated[tuple[_Day, ...], Field(min_length=1)] = _DAYS
+    """On which it opens."""
+    start: Annotated[time, PlainValidator(_time_of_day)]
+    end: Annotated[time, PlainValidator(_time_of_day)]
+    """On the next day, unless it is later than `start`."""
+    time_zone: Annotated[ZoneInfo, PlainValidator(_zone)]
+
+    def next_opening(self, now: datetime) -> datetime:
+        """In its own time zone. It is not after `now` while the window is open."""
+        local = now.astimezone(self.time_zone)
+        for day in (local.date() + timedelta(days=ahead) for ahead in range(-1, 8)):
+            closes = datetime.combine(day + timedelta(days=self.end <= self.start), self.end, self.time_zone)
+            if _DAYS[day.weekday()] in self.days and local < closes:
+                return datetime.combine(day, self.start, self.time_zone)
+        raise AssertionError("a window opens every week")
+
+
+def wait_for(windows: Sequence[MaintenanceWindow], now: datetime) -> str | None:
+    """What to say while none is open. With no window at all, any time will do."""
+    opens = min((window.next_opening(now) for window in windows), default=now)
+    return None if opens <= now else f"waiting for the maintenance window at {opens:%a %Y-%m-%d %H:%M} {opens.tzinfo}"

@@ -1,0 +1,56 @@
+"""Which client runs each roll's command, and what it has been handed. Kept in memory: a client calls twice a second."""
+
+import math
+from dataclasses import dataclass, field
+
+from nodeward_common.rolls import Attend, Work
+from nodeward_controller.clock import Clock
+
+_LEASE = 10.0
+
+
+@dataclass(slots=True)
+class _Desk:
+    client: str = ""
+    seen_at: float = -math.inf
+    ready: bool = False
+    handed: dict[str, Work] = field(default_factory=dict)
+
+
+class Attendants:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._desks: dict[str, _Desk] = {}
+
+    def attend(self, roll: str, call: Attend) -> list[Work] | None:
+        """The caller's work, or None while another client has the roll."""
+        now = self._clock.now()
+        desk = self._desks.get(roll) or _Desk()
+        if desk.client != call.client:
+            if now - desk.seen_at < _LEASE:
+                return None
+            desk = _Desk(call.client)
+        desk.seen_at, desk.ready = -math.inf if call.state == "gone" else now, call.state == "ready"
+        self._desks[roll] = desk
+        return list(desk.handed.values()) if desk.ready else []
+
+    def is_ready(self, roll: str) -> bool:
+        return (desk := self._live(roll)) is not None and desk.ready
+
+    def has(self, roll: str, work: str) -> bool:
+        return (desk := self._live(roll)) is not None and work in desk.handed
+
+    async def hand_over(self, roll: str, work: Work) -> None:
+        if desk := self._live(roll):
+            desk.handed[work.id] = work
+
+    def take_back(self, roll: str, work: str) -> None:
+        if desk := self._desks.get(roll):
+            desk.handed.pop(work, None)
+
+    def _live(self, roll: str) -> _Desk | None:
+        desk = self._desks.get(roll)
+        if desk and self._clock.now() - desk.seen_at >= _LEASE:
+            del self._desks[roll]  # what it had not fetched must be proven empty again
+            return None
+        return desk
