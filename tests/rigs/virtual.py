@@ -124,8 +124,9 @@ class _Store:
     async def commit(self, changes: Changes) -> None:
         self.saved.add(changes)
 
-    def note_event(self, event) -> None:
+    def note_event(self, event) -> bool:
         self.saved.events.append(event)
+        return True
 
     def note_sighting(self, cluster, node, sighting, report) -> None:
         self.saved.sightings[cluster, node] = (sighting, report)

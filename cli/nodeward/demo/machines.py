@@ -4,12 +4,18 @@ import asyncio
 import uuid
 from typing import NoReturn
 
+from nodeward.demo.faults import Failure
 from nodeward_agent.errands import Result
 from nodeward_agent.reporter import Identity, Reporter
 from nodeward_agent.snapshot import Snapshot
 from nodeward_common.health import CheckResult, Gpu, Status
 from nodeward_common.link import BrokerConfig
-from nodeward_common.messages import Outcome
+from nodeward_common.messages import Action, Outcome
+
+NEW_DRIVER = "580.65"
+
+_SECONDS_TO_ACT = 4.0
+_SECONDS_TO_REBOOT = 3.0
 
 
 class SimulatedMachine:
@@ -20,10 +26,13 @@ class SimulatedMachine:
         self._cluster = cluster
         self._broker = broker
         self._heartbeat = heartbeat
-        self._failures: dict[str, CheckResult] = {}
+        self._actions: tuple[str, ...] = (Action.MEASURE, Action.RESTART_KUBELET, Action.REBOOT, "site-upgrade")
+        self._actions += (Action.RESET_GPU, Action.VALIDATE) if gpus else ()
+        self._failures: dict[str, Failure] = {}
         self._unlatched_at: float | None = None
         self._reporter: Reporter | None = None
         self._power_changed = asyncio.Event()
+        self._boots_in = 0.0
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
@@ -38,16 +47,23 @@ class SimulatedMachine:
                 if reporting:
                     reporting.cancel()
                     await asyncio.wait([reporting])
-                self._failures, self._unlatched_at = {}, None
+                await asyncio.sleep(self._boots_in)
+                self._cure(Action.REBOOT)
+                self._unlatched_at = None
 
-    def fail(self, failure: CheckResult) -> None:
-        self._failures[failure.name] = failure
+    def fail(self, failure: Failure) -> None:
+        self._failures[failure.check] = failure
         if self._reporter:
             self._reporter.notify()
 
-    def power(self, *, on: bool) -> None:
+    def mend(self) -> None:
+        """As a person would, who ends with a reboot."""
+        self._failures = {check: failure for check, failure in self._failures.items() if failure.cured_by}
+        self.power(on=True)
+
+    def power(self, *, on: bool, boots_in: float = 0.0) -> None:
         """Switching on a machine that is on reboots it."""
-        self.powered = on
+        self.powered, self._boots_in = on, boots_in
         self._power_changed.set()
 
     def snapshot(self) -> Snapshot:
@@ -57,24 +73,45 @@ class SimulatedMachine:
             "runtime": (Status.OK, "answers"),
             "gpu": gpu,
             "kernel": (Status.OK, "no faults"),
+            "infiniband": (Status.OK, "its ports are active"),
             "host": (Status.OK, "no problem found"),
         }
         checks = (
-            self._failures.get(name) or CheckResult(name=name, status=status, message=f"{message} (simulated)")
+            self._failures[name].result()
+            if name in self._failures
+            else CheckResult(name=name, status=status, message=f"{message} (simulated)")
             for name, (status, message) in healthy.items()
         )
-        return Snapshot(tuple(checks), self.gpus, self._unlatched_at)
+        return Snapshot(tuple(checks), self.gpus, self._unlatched_at, self._actions)
 
     async def clear(self) -> None:
-        self._failures = {name: failure for name, failure in self._failures.items() if not failure.fatal}
+        self._failures = {check: failure for check, failure in self._failures.items() if failure.xid is None}
         self._unlatched_at = asyncio.get_running_loop().time()
 
     async def perform(self, action: str, timeout: float) -> Result:
-        return Outcome.UNKNOWN, "it offers no action"
+        if action == Action.MEASURE:
+            return Outcome.SUCCEEDED, ""
+        await asyncio.sleep(_SECONDS_TO_ACT)
+        if action == Action.REBOOT:
+            self.power(on=True, boots_in=_SECONDS_TO_REBOOT)
+        else:
+            self._cure(action)
+        if action == Action.RESET_GPU:
+            self._unlatched_at = asyncio.get_running_loop().time()
+        if action == "site-upgrade":
+            self.gpus = tuple(gpu.model_copy(update={"driver": NEW_DRIVER}) for gpu in self.gpus)
+        return Outcome.SUCCEEDED, "simulated"
+
+    def _cure(self, action: str) -> None:
+        self._failures = {check: failure for check, failure in self._failures.items() if action not in failure.cured_by}
 
 
 def _gpu(node: str, index: int) -> Gpu:
     identifier = uuid.uuid5(uuid.NAMESPACE_DNS, f"{index}.{node}")
     return Gpu(
-        index=index, pci=f"0000:{0x18 + index * 0x10:02x}:00.0", uuid=f"GPU-{identifier}", model="simulated H100"
+        index=index,
+        pci=f"0000:{0x18 + index * 0x10:02x}:00.0",
+        uuid=f"GPU-{identifier}",
+        model="simulated H100",
+        driver="570.86",
     )

@@ -27,6 +27,7 @@ class _Made:
 class SimulatedProvider:
     """An instance type with `cpu` in its name has no GPU. Any other has eight."""
 
+    can_reboot = True
     _tasks: asyncio.TaskGroup
 
     def __init__(self, broker: BrokerConfig, heartbeat: float) -> None:
@@ -66,6 +67,12 @@ class SimulatedProvider:
         for made in [made for made in self._made[cluster].values() if made.record.id == machine_id]:
             made.running.cancel()
             del self._made[cluster][made.record.node]
+
+    async def reboot(self, cluster: str, machine_id: str) -> None:
+        await asyncio.sleep(_SECONDS_TO_BOOT)
+        for made in [made for made in self._made[cluster].values() if made.record.id == machine_id]:
+            made.machine.power(on=True)
+            self.scheduler(cluster).set_ready(made.record.node, ready=True)
 
     async def spare_names(self, instance_type: str) -> list[str]:
         return [f"{'cpu' if 'cpu' in instance_type else 'gpu'}{number:02}" for number in range(1, _SPARES + 1)]

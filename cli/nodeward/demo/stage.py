@@ -9,14 +9,16 @@ import socket
 import tempfile
 from pathlib import Path
 
+from nodeward.client import Client
 from nodeward.demo import control
-from nodeward.demo.faults import FaultKind, failure
+from nodeward.demo.faults import FAILURES, WHAT_FOLLOWS, FaultKind
+from nodeward.demo.machines import NEW_DRIVER
 from nodeward.demo.provider import SimulatedProvider
 from nodeward_agent.agent import run_agent
 from nodeward_agent.config import AgentConfig
 from nodeward_common import hostlist
 from nodeward_common.link import BrokerConfig
-from nodeward_common.local import DEFAULT_PORT
+from nodeward_common.local import ADMIN_TOKEN, DEFAULT_PORT, state_folder
 from nodeward_common.logs import set_up_logging
 from nodeward_common.orders import AddPool
 from nodeward_common.service import until_signalled
@@ -31,14 +33,22 @@ from nodeward_controller.operations.steward import Steward
 _CLUSTER = "demo"
 _POOLS = (AddPool(name="h100", instance_type="gd-8xh100", count=16), AddPool(name="cpu", instance_type="cpu", count=8))
 _HEARTBEAT = 2.0
-_AUTOMATION = {"mode": "drain", "confirm_after": "5s", "probation": "15s", "max_new": 8, "max_held": "25%"}
+_AUTOMATION = {
+    "mode": "repair",
+    "confirm_after": "5s",
+    "probation": "15s",
+    "max_new": 8,
+    "max_held": "25%",
+    "repair": {"rungs": {rung: {"settle": "3s"} for rung in ("restart-kubelet", "reset-gpu", "reboot")}},
+}
 
 _WELCOME = """\
 The Nodeward demo is running on {url}. Ctrl-C ends it, and it keeps no data.
 
+  Dashboard  {url}/#token={token}
   Real       the controller, the MQTT broker and protocol, and an agent that checks this machine ({host})
-  Simulated  the machines gpu[01-16] and cpu[01-08], their provider (`simulated`), and the scheduler with its pods
-  Sped up    heartbeats every 2s; automation drains after 5s of failure, and probation is 15s
+  Simulated  the machines gpu[01-16] and cpu[01-08], their repairs, their provider, and the scheduler with its pods
+  Sped up    heartbeats every 2s; automation repairs after 5s of failure, and probation is 15s
 
 Try, in another terminal:
 {export}
@@ -46,11 +56,14 @@ Try, in another terminal:
   nodeward nodes
   nodeward drain gpu03 --reason "new fan"
   nodeward uncordon gpu03
-  nodeward demo fault gpu07 xid{port}      # or heat, kubelet, power
+  nodeward demo fault gpu07 xid{port}      # drained, rebooted, validated and back; or kubelet, power, heat
   nodeward explain gpu07
-  nodeward demo heal gpu07{port}
+  nodeward demo fault gpu09 cable{port}    # no reboot helps, so it ends with a person
+  nodeward demo heal gpu09{port}           # be that person, then: nodeward repair gpu09
+  nodeward roll --pool h100 --max-unavailable 4 --action site-upgrade --expect gpu.driver={driver} --yes
   nodeward pool scale h100 --to 18
   nodeward events
+  nodeward report
 """
 
 
@@ -93,7 +106,11 @@ class _Stage:
             await self._add_pools(estate.stewards[_CLUSTER])
             url, usual = f"http://127.0.0.1:{self._port}", self._port == DEFAULT_PORT
             export, port = ("", "") if usual else (f"\n  export NODEWARD_URL={url}", f" --port {self._port}")
-            print(_WELCOME.format(url=url, host=self._agent.node, export=export, port=port), flush=True)
+            token, host = await asyncio.to_thread(_new_token, url), self._agent.node
+            print(
+                _WELCOME.format(url=url, token=token, host=host, export=export, port=port, driver=NEW_DRIVER),
+                flush=True,
+            )
 
     async def _add_pools(self, steward: Steward) -> None:
         for order in _POOLS:
@@ -114,13 +131,23 @@ class _Stage:
             return control.Reply(done=False, message=f"{name} is not one of {hostlist.compress(machines)}")
         if kind in (FaultKind.XID, FaultKind.HEAT) and not machine.gpus:
             return control.Reply(done=False, message=f"{name} has no GPU; try the fault kubelet or power")
-        if kind and (result := failure(kind)):
-            machine.fail(result)
+        if kind is None:
+            machine.mend()
+            self._scheduler.set_ready(name, ready=True)
+            return control.Reply(done=True, message=f"{name} is mended and rebooted; see `nodeward explain {name}`")
+        if kind is FaultKind.POWER:
+            machine.power(on=False)
+            self._scheduler.set_ready(name, ready=False)
         else:
-            machine.power(on=kind is None)
-            self._scheduler.set_ready(name, ready=kind is None)
-        what = f"now has the fault {kind}" if kind else "is mended and rebooted"
-        return control.Reply(done=True, message=f"{name} {what}; see `nodeward explain {name}`")
+            machine.fail(FAILURES[kind])
+        message = f"{name} now has the fault {kind}: {WHAT_FOLLOWS[kind]}; see `nodeward explain {name}`"
+        return control.Reply(done=True, message=message)
+
+
+def _new_token(url: str) -> str:
+    """One that ends with the demo. The local admin token outlives it, so it is not for a link."""
+    admin = (state_folder() / ADMIN_TOKEN).read_text().strip()
+    return Client(url=url, token=admin).create_token("dashboard", "admin").secret
 
 
 def _free_port() -> int:

@@ -50,9 +50,11 @@ def finish(intent: NodeIntent, hold: str, actor: str, now: float) -> NodeIntent:
     return replace(intent.release(hold, actor), repair=repair, episode=None)
 
 
-def what_was_tried(repair: Repair) -> str:
-    steps = (f"{each.rung} ({each.failure or 'the fault came back'})" for each in repair.attempts)
-    return f"tried {', '.join(steps)}" if repair.attempts else "nothing was tried"
+def what_was_tried(repair: Repair, evidence: str) -> str:
+    def result(attempt: Attempt) -> str:
+        return "no change" if attempt.failure == evidence else attempt.failure or "its checks passed for a time"
+
+    return "tried " + ", ".join(f"{each.rung} ({result(each)})" for each in repair.attempts)
 
 
 def how_to_return(node: str) -> str:

@@ -10,7 +10,7 @@ from nodeward_common import orders, resources
 from nodeward_common.reports import ReliabilityReport
 from nodeward_common.resources import Preview
 from nodeward_common.rolls import Attend, Attendance
-from nodeward_controller.model import reliability
+from nodeward_controller.model import reliability, selection
 from nodeward_controller.model.errors import Invalid
 from nodeward_controller.model.operations import Kind
 from nodeward_controller.operations.maintenance import commands
@@ -27,6 +27,7 @@ _LONGEST_REPORT = 400 * _DAY
 
 class ReportQuery(Nothing):
     since: Annotated[float, Field(gt=0, le=_LONGEST_REPORT, description="Seconds ago.")] = 7 * _DAY
+    pool: Annotated[str, Field(min_length=1)] | None = None
 
 
 @routes.post(*_one_or_many("repair"))
@@ -66,10 +67,12 @@ async def get_report(call: Call[ReportQuery]) -> ReliabilityReport:
     async for event in store.events_since(cluster.name, since, reliability.EVENT_KINDS):
         faults.add(event)
     pools = sorted({*cluster.pools, *faults.pools, *(sample.pool for sample in samples)})
+    if (chosen := call.input.pool) and chosen not in pools:
+        raise selection.unknown("pool", [chosen], pools)
     return ReliabilityReport(
         cluster=cluster.name,
         since=since,
         until=until,
-        total=faults.figures(None, samples, until),
-        pools=[faults.figures(pool, samples, until) for pool in pools],
+        total=faults.figures(chosen, samples, until),
+        pools=[faults.figures(pool, samples, until) for pool in pools if chosen in (None, pool)],
     )

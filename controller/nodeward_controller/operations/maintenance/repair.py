@@ -5,6 +5,7 @@ resumes anywhere, and follows a fault that changes or passes while it waits.
 """
 
 import asyncio
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
@@ -148,7 +149,7 @@ class _Mending:
         if rung := record.first_rung or self._rules.next_rung(kinds, record.attempts, rungs):
             return await self._prepare(rung, kinds or {ladders.ASKED_FOR}, evidence or "a person asked for it")
         tried = any(kinds & set(each.faults) for each in record.attempts)
-        why = repairs.what_was_tried(record) if tried else "no rung of its ladder is on offer"
+        why = repairs.what_was_tried(record, evidence) if tried else "no rung of its ladder is on offer"
         return await self._give_up(f"{evidence}; {why}", for_good=tried or bool(record.suspected))
 
     async def _prepare(self, rung: Rung, kinds: Collection[str], evidence: str) -> None:
@@ -285,7 +286,8 @@ class _Mending:
         probation = policy.probation(node.intent.episode, node.verdict.pool, cluster.rules)
         left = max(node.watch.healthy_since or 0.0, record.validated_at) + probation - self._clock.now()
         if left > 0:
-            return await self._wait(policy.on_probation(left, probation))
+            tenths = math.ceil(10 * left / (probation or left))  # so that whoever follows it gets ten lines, not hundreds
+            return await self._wait(policy.on_probation(tenths * probation / 10, probation))
         return await self._shop.editor.insist(partial(self._release, probation))
 
     async def _validate(self) -> None:

@@ -25,6 +25,7 @@ RESUMES_WITHIN = 7 * 86400.0
 _LOOK_EVERY = 0.25
 _READ_TOGETHER = 32
 _BUSY_FOR = 300.0
+_TIME_TO_ARRIVE = 5.0
 
 
 def recipe(shop: Workshop, attendants: Attendants) -> Recipe:
@@ -60,6 +61,7 @@ class _Rolling:
         self._attendants = attendants
         self._run = run
         self._cluster = run.cluster
+        self._began = run.cluster.clock.now()
         self._busy_until: dict[str, float] = {}
 
     async def run(self) -> Done:
@@ -109,7 +111,8 @@ class _Rolling:
     ) -> str | None:
         """Returns what stands in the way, if anything does."""
         if order.command and not self._attendants.is_ready(self._run.id):
-            return servicing.UNATTENDED
+            just_begun = self._cluster.clock.now() - self._began < _TIME_TO_ARRIVE
+            return None if just_begun else servicing.UNATTENDED
         if problems := [f"cannot read {name}: {why}" for name, why in self._cluster.around.schedulers.items() if why]:
             return "; ".join(problems)
         by_pool = {node.verdict.pool: node for node in waiting}
