@@ -17,14 +17,14 @@ Port = Annotated[int, Option(min=1, max=65535, help="The demo's port on 127.0.0.
 
 
 @app.callback(invoke_without_command=True)
-def demo(context: typer.Context, port: Port = DEFAULT_PORT) -> None:
+def demo(context: typer.Context, port: Port = DEFAULT_PORT, as_json: Json = False) -> None:
     """Run a controller, a broker and a simulated fleet, until Ctrl-C."""
     if context.invoked_subcommand:
-        context.default_map = {context.invoked_subcommand: {"port": port}}
+        context.default_map = {context.invoked_subcommand: {"port": port, "as_json": as_json}}
         return
     from nodeward.demo.stage import run_demo  # imported here, so that other commands start without the controller
 
-    run_demo(port)
+    run_demo(port, as_json=as_json)
 
 
 @app.command()
@@ -37,7 +37,7 @@ def fault(
 
 @app.command()
 def heal(node: str, port: Port = DEFAULT_PORT, as_json: Json = False) -> None:
-    """Mend and reboot a simulated node."""
+    """Mend and reboot a simulated node, as a person would."""
     _show(control.send(port, control.Injection(node=node, fault=None)), as_json=as_json)
 
 

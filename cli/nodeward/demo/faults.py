@@ -1,11 +1,13 @@
 """The faults that can be injected into a simulated node, and what cures each."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from nodeward_common.health import CheckResult, Finding, Status
+from nodeward_common.health import CheckResult, Finding, Gpu, Status
 from nodeward_common.messages import Action
+
+_BROKEN_GPU = 3
 
 
 class FaultKind(StrEnum):
@@ -23,17 +25,19 @@ class Failure:
     cured_by: tuple[Action, ...] = ()
     xid: int | None = None
 
-    def result(self) -> CheckResult:
-        fatal = self.xid is not None
-        found = [Finding(kind="xid", code=self.xid, status=Status.FAIL, fatal=True, message=self.message)] * fatal
-        return CheckResult(
-            name=self.check, status=Status.FAIL, message=self.message, fatal=fatal, findings=tuple(found)
-        )
+    def result(self, gpus: Sequence[Gpu]) -> CheckResult:
+        result = CheckResult(name=self.check, status=Status.FAIL, message=self.message)
+        if self.xid is None:
+            return result
+        gpu = gpus[_BROKEN_GPU]
+        where = {"pci": gpu.pci, "gpu_index": gpu.index, "gpu_uuid": gpu.uuid, "gpu_serial": gpu.serial}
+        finding = Finding(kind="xid", code=self.xid, status=Status.FAIL, fatal=True, message=self.message)
+        return result.model_copy(update={"fatal": True, "findings": (finding.model_copy(update=where),)})
 
 
 # With no power a node reports nothing.
 FAILURES: Mapping[FaultKind, Failure] = {
-    FaultKind.XID: Failure("kernel", "GPU 3: Xid 79, fallen off the bus", (Action.REBOOT,), xid=79),
+    FaultKind.XID: Failure("kernel", f"GPU {_BROKEN_GPU}: Xid 79, fallen off the bus", (Action.REBOOT,), xid=79),
     FaultKind.KUBELET: Failure("kubelet", "connection refused", (Action.RESTART_KUBELET, Action.REBOOT)),
     FaultKind.HEAT: Failure("gpu", "GPU 5 is at its slowdown temperature"),
     FaultKind.CABLE: Failure("infiniband", "mlx5_2 port 1 is down"),

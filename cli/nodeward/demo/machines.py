@@ -77,7 +77,7 @@ class SimulatedMachine:
             "host": (Status.OK, "no problem found"),
         }
         checks = (
-            self._failures[name].result()
+            self._failures[name].result(self.gpus)
             if name in self._failures
             else CheckResult(name=name, status=status, message=f"{message} (simulated)")
             for name, (status, message) in healthy.items()
@@ -114,4 +114,6 @@ def _gpu(node: str, index: int) -> Gpu:
         uuid=f"GPU-{identifier}",
         model="simulated H100",
         driver="570.86",
+        vbios="96.00.99.00.01",
+        serial=f"165{identifier.int % 10**10:010}",
     )

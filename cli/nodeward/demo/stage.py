@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import json
 import logging
 import re
 import socket
@@ -45,7 +46,7 @@ _AUTOMATION = {
 _WELCOME = """\
 The Nodeward demo is running on {url}. Ctrl-C ends it, and it keeps no data.
 
-  Dashboard  {url}/#token={token}
+  Dashboard  {dashboard}
   Real       the controller, the MQTT broker and protocol, and an agent that checks this machine ({host})
   Simulated  the machines gpu[01-16] and cpu[01-08], their repairs, their provider, and the scheduler with its pods
   Sped up    heartbeats every 2s; automation repairs after 5s of failure, and probation is 15s
@@ -67,13 +68,13 @@ Try, in another terminal:
 """
 
 
-def run_demo(port: int) -> None:
+def run_demo(port: int, *, as_json: bool) -> None:
     set_up_logging(logging.ERROR)
     with tempfile.TemporaryDirectory(prefix="nodeward-demo-") as folder:
-        asyncio.run(until_signalled(_run(port, Path(folder))))
+        asyncio.run(until_signalled(_run(port, Path(folder), as_json=as_json)))
 
 
-async def _run(port: int, folder: Path) -> None:
+async def _run(port: int, folder: Path, *, as_json: bool) -> None:
     async with embedded_broker(_free_port()) as broker:
         config = ControllerConfig.model_validate(
             {
@@ -84,7 +85,9 @@ async def _run(port: int, folder: Path) -> None:
             }
         )
         provider = SimulatedProvider(broker, _HEARTBEAT)
-        await run_controller(config, _Stage(port, folder, broker, provider).run, provider)
+        await run_controller(
+            config, functools.partial(_Stage(port, folder, broker, provider).run, as_json=as_json), provider
+        )
 
 
 class _Stage:
@@ -98,19 +101,23 @@ class _Stage:
         self._scheduler.add(self._agent.node, Listing(pool="local"))
         self._scheduler.answering.clear()  # so that the cluster is not ready before it has its pools
 
-    async def run(self, estate: Estate) -> None:
+    async def run(self, estate: Estate, *, as_json: bool) -> None:
         server = await asyncio.start_unix_server(self._serve, control.address(self._port))
         async with server, asyncio.TaskGroup() as tasks:
             tasks.create_task(run_agent(self._agent))
             tasks.create_task(self._provider.run())
             await self._add_pools(estate.stewards[_CLUSTER])
-            url, usual = f"http://127.0.0.1:{self._port}", self._port == DEFAULT_PORT
-            export, port = ("", "") if usual else (f"\n  export NODEWARD_URL={url}", f" --port {self._port}")
-            token, host = await asyncio.to_thread(_new_token, url), self._agent.node
-            print(
-                _WELCOME.format(url=url, token=token, host=host, export=export, port=port, driver=NEW_DRIVER),
-                flush=True,
-            )
+            url = f"http://127.0.0.1:{self._port}"
+            dashboard = f"{url}/#token={await asyncio.to_thread(_new_token, url)}"
+            where = {"url": url, "dashboard": dashboard, "cluster": _CLUSTER}
+            print(json.dumps(where) if as_json else self._welcome(url, dashboard), flush=True)
+
+    def _welcome(self, url: str, dashboard: str) -> str:
+        usual = self._port == DEFAULT_PORT
+        export, port = ("", "") if usual else (f"\n  export NODEWARD_URL={url}", f" --port {self._port}")
+        return _WELCOME.format(
+            url=url, dashboard=dashboard, host=self._agent.node, export=export, port=port, driver=NEW_DRIVER
+        )
 
     async def _add_pools(self, steward: Steward) -> None:
         for order in _POOLS:

@@ -10,18 +10,8 @@ from nodeward_controller.model.nodes import Node
 def next_step(node: Node) -> str | None:
     name, verdict = node.name, node.verdict
     failing = [check for check in verdict.checks if check.status is Status.FAIL]
-    if (owned := node.intent.owned) and owned.stage is not Stage.JOINED:
-        return f"follow it with: nodeward op wait {owned.operation}"
-    if (
-        (repair := node.intent.repair)
-        and repair.operation
-        and (node.intent.held_automatically or node.intent.hold(REPAIR_HOLD))
-    ):
-        return (
-            f"mend it, then: nodeward repair {name}"
-            if repair.given_up
-            else f"follow it with: nodeward op wait {repair.operation}"
-        )
+    if in_hand := _what_has_it_in_hand(node):
+        return in_hand
     if verdict.conflict:
         return "give each machine its own `node` in the agent's config"
     if verdict.status is NodeStatus.PROVISIONING:
@@ -34,7 +24,22 @@ def next_step(node: Node) -> str | None:
         return f"mend what the {failing[0].name} check reports"
     if verdict.agent is AgentState.SILENT:
         return "on the node: systemctl status nodeward-agent"
+    if verdict.status is NodeStatus.NOT_READY and any(
+        each.problem and not each.ours_to_resume for each in node.listings.values()
+    ):
+        return "find out why its scheduler has it not ready"
     return _how_to_open(node) or ("start nodeward-agent on it" if verdict.agent is AgentState.NONE else None)
+
+
+def _what_has_it_in_hand(node: Node) -> str | None:
+    owned, repair = node.intent.owned, node.intent.repair
+    if owned and owned.stage is not Stage.JOINED:
+        return f"follow it with: nodeward op wait {owned.operation}"
+    if not (repair and repair.operation and (node.intent.held_automatically or node.intent.hold(REPAIR_HOLD))):
+        return None
+    if repair.given_up:
+        return f"mend it, then: nodeward repair {node.name}"
+    return f"follow it with: nodeward op wait {repair.operation}"
 
 
 def _how_to_open(node: Node) -> str | None:

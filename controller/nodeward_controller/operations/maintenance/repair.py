@@ -286,7 +286,9 @@ class _Mending:
         probation = policy.probation(node.intent.episode, node.verdict.pool, cluster.rules)
         left = max(node.watch.healthy_since or 0.0, record.validated_at) + probation - self._clock.now()
         if left > 0:
-            tenths = math.ceil(10 * left / (probation or left))  # so that whoever follows it gets ten lines, not hundreds
+            tenths = math.ceil(
+                10 * left / (probation or left)
+            )  # so that whoever follows it gets ten lines, not hundreds
             return await self._wait(policy.on_probation(tenths * probation / 10, probation))
         return await self._shop.editor.insist(partial(self._release, probation))
 
