@@ -53,6 +53,7 @@ class Gate:
         """For a write that is not to a node in a scheduler, such as one to a provider."""
         if self._store.problem:
             raise Refused(f"nothing is written that cannot be recorded: {self._store.problem}")
-        await write.perform()
+        async with self._cluster.fence():
+            await write.perform()
         if write.kind != "published":
             self._cluster.record(f"write.{write.kind}", write.summary, about, authority.actor)
