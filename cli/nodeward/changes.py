@@ -100,6 +100,10 @@ class Changes(Generic[Outcome]):
         """Have agents forget their latched faults."""
         return self.order("clear", nodes, key, reason=reason)
 
+    def repair(self, nodes: Nodes, *, rung: str | None = None, reason: str = "", key: str | None = None) -> Outcome:
+        """Mend nodes rung by rung, validate them, and return them after probation."""
+        return self.order("repair", nodes, key, rung=rung, reason=reason)
+
     def forget(self, nodes: Nodes, *, reason: str = "", key: str | None = None) -> Outcome:
         """Drop the records of nodes that are gone."""
         return self.order("forget", nodes, key, reason=reason)

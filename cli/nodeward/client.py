@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from nodeward.changes import Changes, Duration, Nodes, node_names
 from nodeward.errors import Invalid, OperationFailed, StillRunning, Unreachable
@@ -35,6 +35,9 @@ from nodeward_common.resources import (
     Workload,
 )
 from nodeward_common.text import some
+
+if TYPE_CHECKING:
+    from nodeward_common.reports import ReliabilityReport
 
 __all__ = ["Client", "path"]
 
@@ -118,6 +121,12 @@ class Client(Transport, Changes[Operation]):
 
     def billing(self) -> list[Usage]:
         return list(self.each(Usage, self.within("billing")))
+
+    def report(self, *, since: Duration = "7d", pool: str | None = None) -> "ReliabilityReport":
+        """Availability, faults, and the time to detect and to repair them, for each pool."""
+        from nodeward_common.reports import ReliabilityReport  # each model adds to every command's start
+
+        return self.get(ReliabilityReport, self.within("report"), since=_seconds(since), pool=pool)
 
     def doctor(self) -> list[Diagnosis]:
         """Have the controller test all that it rests on, for every cluster."""

@@ -46,7 +46,7 @@ def follow(client: Client, operation: Operation, timeout: float | None, *, as_js
         try:
             latest = poll(
                 lambda patience: client.operation_within(operation, patience),
-                _progress_of,
+                progress_of,
                 timeout,
                 quiet=as_json,
                 answer=operation,
@@ -68,7 +68,7 @@ def _how_to_go_on(operation: Operation) -> str:
     return f"the {operation.kind} goes on; run `nodeward op wait {operation.id}` or `nodeward op cancel {operation.id}`"
 
 
-def _progress_of(operation: Operation) -> str | None:
+def progress_of(operation: Operation) -> str | None:
     if operation.state.finished:
         return None
     done, total = operation.progress.done, operation.progress.total

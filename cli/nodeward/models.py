@@ -1,6 +1,7 @@
 """What the client returns: the HTTP API's resources, as frozen pydantic models. They may gain fields."""
 
 from nodeward_common.health import Finding, Gpu, Status
+from nodeward_common.reports import Durations, Reliability, ReliabilityReport, WorstNode
 from nodeward_common.resources import (
     Agent,
     AgentState,
@@ -41,6 +42,7 @@ __all__ = [
     "Cluster",
     "ClusterStatus",
     "Diagnosis",
+    "Durations",
     "Event",
     "Finding",
     "Gpu",
@@ -60,10 +62,13 @@ __all__ = [
     "Preview",
     "ProblemGroup",
     "Progress",
+    "Reliability",
+    "ReliabilityReport",
     "SchedulerView",
     "Source",
     "Status",
     "Token",
     "Usage",
     "Workload",
+    "WorstNode",
 ]

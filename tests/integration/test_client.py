@@ -47,6 +47,8 @@ def test_reads_return_models(client):
     assert client.node("gpu16").status is models.NodeStatus.RUNNING
     assert {each.action for each in client.workloads("gpu16")} >= {"evict"}
     assert sum(each.billable for each in client.billing() if each.pool == "h100") == 16
+    assert [each.pool for each in client.report(since="1h", pool="cpu").pools] == ["cpu"]
+    assert client.dry_run.repair("gpu16", rung="reboot").kind == "repair"
     assert client.whoami() == models.Identity(name="admin", role="admin")
     assert len(list(client.events(limit=3))) == 3
     assert list(client.events(node="gpu16", since=timedelta(0))) == []

@@ -116,6 +116,7 @@ def demo_shell(home: Path) -> Iterator[Shell]:
     shell = Shell(home, NODEWARD_URL=f"http://127.0.0.1:{port}", DEMO_PORT=port)
     with shell.background("demo", "--port", port) as demo:
         shell.run("wait", "--ready", "--timeout", "100s")
+        shell.run("automation", "set-mode", "drain")  # so that nothing repairs a fault that a test has made
         yield shell
         demo.stop()
         assert "Traceback" not in demo.output()

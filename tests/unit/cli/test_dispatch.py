@@ -15,11 +15,7 @@ def test_every_command_is_found_without_loading_the_others():
 
 def test_every_command_takes_json_cluster_and_context():
     flags = {name: {flag for option in command.params for flag in option.opts} for name, command in RUNNABLE.items()}
-    lacking = {
-        name: missing
-        for name in flags.keys() - {"demo"}
-        if (missing := {"--json", "--cluster", "--context"} - flags[name])
-    }
+    lacking = {name: missing for name in flags if (missing := {"--json", "--cluster", "--context"} - flags[name])}
     assert lacking == {}
 
 
