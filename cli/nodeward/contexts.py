@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from nodeward.errors import Invalid, NotFound
 from nodeward.settings import current_context, current_context_file, parse_addresses
-from nodeward_common.config import NAME_PATTERN, ConfigError, ConfigPath, Section, load_config, read_secret
+from nodeward_common.config import NAME_PATTERN, ConfigError, ConfigPath, Name, Section, load_config, read_secret
 from nodeward_common.local import config_folder
 from nodeward_common.text import did_you_mean
 
@@ -24,7 +24,7 @@ class Context(Section):
     url: Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x), AfterValidator(_addresses)]
     token_file: ConfigPath | None = None
     ca_file: ConfigPath | None = None
-    cluster: str | None = None
+    cluster: Name | None = None
 
 
 def names() -> list[str]:

@@ -72,7 +72,10 @@ class Transport:
     def post(self, model: type[Resource], where: str, key: str | None = None, /, **body: object) -> Resource:
         """A request that is sent again with the same `key` gets the operation that it began the first time."""
         headers = {"Idempotency-Key": quote(key, errors="replace")} if key else {}
-        payload = json.dumps(_given(body), default=_seconds).encode()
+        try:
+            payload = json.dumps(_given(body), default=_seconds, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise Invalid("an argument has bytes that are not UTF-8 text") from None
         with self._open("POST", where, payload, headers, self._timeout) as reply:
             return self._parse(model, reply.read())
 

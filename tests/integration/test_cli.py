@@ -139,6 +139,8 @@ def test_a_reason_stays_text_in_csv_tables_and_json(shell):
         ("doctor --cluster dmeo", "did you mean demo?"),
         ("nodes gpu[3-1]", "runs backwards"),
         ("nodes --csv --json", "choose one"),
+        ("cordon gpu04 --reason \udcff", "not UTF-8 text"),
+        ("context set x --url http://lab.test --cluster a/b", "is not a name"),
         ("status --context=", "the name is empty"),
     ],
 )

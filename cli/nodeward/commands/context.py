@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic import ValidationError
 from typer import Argument, Option
 
 from nodeward import completing, contexts, output
@@ -12,6 +13,7 @@ from nodeward.contexts import Context
 from nodeward.exits import Exit, Stop
 from nodeward.options import Json
 from nodeward.settings import current_context, parse_addresses
+from nodeward_common.config import explain_invalid
 from nodeward_common.resources import Page
 
 app = typer.Typer(name="context", help="Name controllers, and switch between them.", no_args_is_help=True)
@@ -58,7 +60,10 @@ def set_context(
     values |= {key: file.absolute() for key, file in (("token_file", token_file), ("ca_file", ca_file)) if file}
     if cluster is not None:
         values["cluster"] = cluster or None
-    contexts.save(name, Context.model_validate(values))
+    try:
+        contexts.save(name, Context.model_validate(values))
+    except ValidationError as error:
+        raise Stop(Exit.BAD_INPUT, "; ".join(explain_invalid(error, Context))) from None
     how = "" if name == current_context() else f"; choose it with `nodeward context use {name}`, or --context {name}"
     output.outcome(_listed(name), f"saved the context {name}{how}", in_json=as_json)
 
