@@ -4,6 +4,7 @@ import codecs
 import difflib
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -64,13 +65,24 @@ Model = TypeVar("Model", bound=BaseModel)
 
 def load_config(path: Path, model: type[Model]) -> Model:
     """Read and validate a TOML file. Relative paths in it are relative to its folder."""
+    text = read_text(path)
     try:
-        document = tomllib.loads(read_text(path))
-        return model.model_validate(document, context={"folder": path.absolute().parent})
+        return model.model_validate(tomllib.loads(text), context={"folder": path.absolute().parent})
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path}: not valid TOML: {error}") from None
+        raise ConfigError(f"{path}: not valid TOML: {error}{_look_alike(text, error)}") from None
     except ValidationError as error:
         raise ConfigError("\n".join(f"{path}: {line}" for line in explain_invalid(error, model))) from None
+
+
+def _look_alike(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Name the character at fault if the eye would pass it, as it does those pasted from a web page or a chat."""
+    if not (place := re.search(r"at line (\d+), column (\d+)", str(error))):
+        return ""
+    line, column = int(place[1]) - 1, int(place[2]) - 1
+    found = text.replace("\r\n", "\n").split("\n")[line][column : column + 1]
+    if found == "\r":
+        return "; its lines end in CR, so save it with LF"
+    return "" if found.isascii() else f"; retype the {unicodedata.name(found, 'character').lower()} there"
 
 
 def read_text(path: Path) -> str:
@@ -111,9 +123,11 @@ def _cause(detail: ErrorDetails, model: type[BaseModel]) -> str:
             return "is required"
         case "model_type" | "dict_type":
             return "must be a table"
+        case "too_short" if detail["ctx"]["min_length"] == 1:  # pydantic counts only the entries that were valid
+            return "has no valid entry" if detail["input"] else "must not be empty"
         case "value_error":
             return detail["msg"].removeprefix("Value error, ")
-    cause = detail["msg"].replace("Input should", "must")
+    cause = re.sub(r"^(Input|String) should", "must", detail["msg"])
     given = detail["input"]
     return f"{cause}, not {given!r}" if isinstance(given, str | int | float) and len(str(given)) < 80 else cause
 
