@@ -24,7 +24,7 @@ def issued(pki, *arguments):
 
 def test_a_second_run_adds_what_is_missing_and_replaces_nothing(pki):
     assert issued(pki, "issue", "n[1-3]", "--cluster=prod") == ["n1", "n2", "n3"]
-    before = {path: path.read_bytes() for path in pki.path.rglob("*") if path.suffix in (".key", ".crt")}
+    before = {path: path.read_bytes() for path in pki.path.rglob("*") if path.suffix in (".key", ".crt", ".pem")}
     assert {path.stat().st_mode & 0o777 for path in before if path.suffix == ".key"} == {0o600}
     (lost := pki.node("n2")["cert_file"]).unlink()
 

@@ -96,7 +96,10 @@ class Folder:
         if not (config := self.path / "broker/mosquitto.conf").exists():
             _write(config, mosquitto.CONFIG.encode())
         _write(self.path / "broker/acl", mosquitto.acl(self.ledger.holders.values()).encode())
-        _write(self.path / "broker/crl.pem", self._authority.revocation_list(self.ledger.revoked_serials()))
+        # Left alone unless it would differ, since a new list is the sign to restart the broker.
+        revoked, crl = self.ledger.revoked_serials(), self.path / "broker/crl.pem"
+        if _listed_serials(crl) != revoked.keys():
+            _write(crl, self._authority.revocation_list(revoked))
 
     def _file(self, holder: Holder, suffix: str) -> Path:
         return self.path / holder.stem.with_suffix(suffix)
@@ -114,6 +117,13 @@ def _read(path: Path, parse: Callable[[bytes], Content]) -> Content:
     except (FileNotFoundError, ValueError) as error:
         fault = "missing" if isinstance(error, FileNotFoundError) else "damaged"
         raise ConfigError(f"{path} is {fault}; restore it from a backup. A CA is never replaced") from None
+
+
+def _listed_serials(crl: Path) -> set[int] | None:
+    try:
+        return {entry.serial_number for entry in x509.load_pem_x509_crl(crl.read_bytes())}
+    except (FileNotFoundError, ValueError):
+        return None
 
 
 def _write(path: Path, content: bytes, *, durable: bool = False) -> None:
