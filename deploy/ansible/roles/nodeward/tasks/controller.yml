@@ -1,0 +1,44 @@
+- name: Add the controller's group
+  ansible.builtin.group: {name: nodeward, system: true}
+
+- name: Add the controller's account
+  ansible.builtin.user: {name: nodeward, group: nodeward, system: true, create_home: false, shell: /usr/sbin/nologin}
+
+- name: Make the folder for the controller's credentials
+  ansible.builtin.file: {path: "{{ item.path }}", state: directory, group: "{{ item.group }}", mode: "{{ item.mode }}"}
+  loop:
+    - {path: /etc/nodeward, group: root, mode: "0755"}
+    - {path: /etc/nodeward/controller, group: nodeward, mode: "0750"}
+
+- name: Copy the controller's credentials
+  ansible.builtin.copy:
+    src: "{{ nodeward_pki }}/controller/"
+    dest: /etc/nodeward/controller/
+    group: nodeward
+    mode: "0640"
+  diff: false
+  notify: Restart the service
+
+- name: Copy the first admin's token
+  ansible.builtin.copy:
+    content: "{{ lookup('ansible.builtin.password', nodeward_admin_token_file, chars=['hexdigits'], length=64) }}"
+    dest: /etc/nodeward/controller/admin.token
+    group: nodeward
+    mode: "0640"
+  no_log: true
+  notify: Restart the service
+
+- name: Write the controller's config
+  ansible.builtin.template:
+    src: controller.toml.j2
+    dest: /etc/nodeward/controller.toml
+    group: nodeward
+    mode: "0640"
+    validate: >-
+      /opt/nodeward/bin/python -c "import pathlib, sys;
+      from nodeward_common.config import load_config; from nodeward_controller.config import ControllerConfig;
+      load_config(pathlib.Path(sys.argv[1]), ControllerConfig)" %s
+  notify: Restart the service
+
+- name: Run the controller
+  ansible.builtin.import_tasks: service.yml
