@@ -1,8 +1,6 @@
 """A quiet fleet costs the control planes nothing."""
 
 import itertools
-import time
-from collections import Counter
 
 import pytest
 
@@ -18,7 +16,6 @@ def test_a_quiet_fleet_causes_no_write_and_no_read_for_each_node(
     for number in range(1, 41):
         kubernetes.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": f"spare{number}"}})
     start_agent("n1")
-    began = time.monotonic()
     controller = start_controller(automation={"mode": "drain"})
     controller.do("cordon", "n2")
     assert controller.cluster()["billable"] == 43
@@ -32,11 +29,8 @@ def test_a_quiet_fleet_causes_no_write_and_no_read_for_each_node(
     eventually(lambda: len(pings()) > pinged)
     slurm_commands.wait_for_calls(more=10)
     assert len(kubernetes.audit.writes()) == 4
-    reads = Counter((call.verb, call.resource) for call in kubernetes.audit.reads() if call.resource)
-    minutes = int((time.monotonic() - began) / 60)
-    assert reads <= Counter(
-        {("list", "nodes"): 1, ("watch", "nodes"): 1 + minutes, ("list", "sunkclusters"): 1 + minutes}
-    )
+    reads = [(call.verb, call.resource) for call in kubernetes.audit.reads() if call.resource]
+    assert reads == [("list", "nodes"), ("watch", "nodes")]
     assert set(slurm_commands.calls()[known:]) == {"sinfo --all --json"}
     asked = slurm.calls() - before
     assert asked["REQUEST_UPDATE_NODE"] == 0

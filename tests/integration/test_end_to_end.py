@@ -25,9 +25,7 @@ def test_a_fleet_is_watched_drained_across_a_crash_and_seen_to_fail_and_recover(
     assert_all_is_well(controller, cluster)
 
     calls = cluster.kubernetes.audit.calls()
-    assert {call.resource for call in calls if call.code == 403} <= {
-        "sunkclusters"
-    }  # a look for SUNK, which is optional
+    assert [call for call in calls if call.code == 403] == []
     assert {call.name for call in calls if call.verb == "patch"} == {"n2"}, "a fault alone writes nothing by default"
     assert cluster.slurm.calls()["REQUEST_UPDATE_NODE"] == 2
 

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.rigs.site import holds_annotation, set_unschedulable, wait_for_event
 from tests.rigs.waiting import eventually
 
@@ -35,6 +37,7 @@ def test_a_hold_shows_in_both_schedulers_with_its_taint_and_event_until_it_expir
     kubernetes, slurm = cluster.kubernetes, cluster.slurm
     theirs = {"key": "site/gpu", "effect": "PreferNoSchedule"}
     kubernetes.patch_node("n1", {"spec": {"taints": [theirs]}})
+    kubernetes.api("PATCH", "/api/v1/nodes/n1/status", {"status": {"capacity": {"nvidia.com/gpu": "72"}}})
     controller = start_controller(kubernetes={"taint": True})
     reason = 'say "hi" State=IDLE $(id) ünï'
 
@@ -48,6 +51,8 @@ def test_a_hold_shows_in_both_schedulers_with_its_taint_and_event_until_it_expir
     assert (slurm.state("n1"), slurm.reason("n1")) == ({"IDLE", "DRAIN"}, f"nodeward: {reason} [fan]")
     wait_for_event(kubernetes, "n1", "NodewardCordoned")
     assert f"alice cordoned n1 in Kubernetes: {reason}" in kubernetes.kubectl("describe", "node", "n1")
+    (listed,) = json.loads(controller.cli("holds", "--json").stdout)["items"]
+    assert 0 < listed["idle_gpu_hours"] == pytest.approx(72 * listed["age_seconds"] / 3600, abs=0.002)
 
     assert controller.cli("cordon", "n1", "--hold", "fan", "--expires-in", "1s", "--no-wait").returncode == 0
     eventually(lambda: kubernetes.node("n1")["spec"] == {"taints": [theirs]})

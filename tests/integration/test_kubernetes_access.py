@@ -1,13 +1,21 @@
 """Credentials that expire. The tokens are real ones of service accounts, and end when their account is deleted."""
 
 import json
+import shutil
 import sys
+from urllib.parse import urlsplit
 
 import pytest
 
+from tests.rigs.site import cluster_table
+from tests.rigs.tools import need
 from tests.rigs.waiting import eventually
 
 ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
+MOUNT_SECRETS = """
+mount -t tmpfs tmpfs /var/run/ && mkdir -p /var/run/secrets/kubernetes.io || exit
+ln -s "$0" /var/run/secrets/kubernetes.io/serviceaccount && exec "$@"
+"""
 PLUGIN = """
 import json, pathlib, sys
 token = pathlib.Path(sys.argv[1]).read_text() or sys.exit("the login service is down")
@@ -36,11 +44,24 @@ def kubeconfig(kubernetes, token_file, kind):
     return path
 
 
-@pytest.mark.parametrize("kind", ["exec", pytest.param("file", marks=pytest.mark.slow)])
+def move_into_a_pod(controller, kubernetes, secrets):
+    """Restart it with no kubeconfig, but with the files and variables that a pod gets."""
+    controller.kill()
+    shutil.copy(kubernetes.ca_file, secrets / "ca.crt")
+    server = urlsplit(kubernetes.url)
+    controller.env |= {"KUBERNETES_SERVICE_HOST": server.hostname, "KUBERNETES_SERVICE_PORT": str(server.port)}
+    controller.command[:0] = [need("unshare"), "--mount", "sh", "-c", MOUNT_SECRETS, str(secrets)]
+    controller.configure(cluster_table(kubernetes={}))
+    controller.start().wait_until_ready()
+
+
+@pytest.mark.parametrize("kind", ["exec", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("file", "pod"))])
 def test_a_token_that_has_ended_is_renewed(kubernetes, start_controller, tmp_path, kind):
     token_file = tmp_path / "token"
     token_file.write_text(old := new_token(kubernetes, "old"))
     controller = start_controller(kubernetes={"kubeconfig": kubeconfig(kubernetes, token_file, kind)})
+    if kind == "pod":
+        move_into_a_pod(controller, kubernetes, tmp_path)
 
     token_file.write_text(new_token(kubernetes, "new"))
     kubernetes.api("DELETE", f"{ACCOUNTS}/old")
