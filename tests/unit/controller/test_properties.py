@@ -118,7 +118,7 @@ class Walk:
         self.rig.broker_up = True
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS[:4], *(pytest.param(seed, marks=pytest.mark.slow) for seed in SEEDS[4:])])
 async def test_the_budgets_hold_and_no_one_elses_hold_is_released(seed):
     walk = Walk(seed)
     await walk.run()
