@@ -27,7 +27,9 @@ _KEEPALIVE_WITH_SPARES = 6  # so that we leave a frozen broker before three hear
 _ANSWER_EXPECTED_IN = 10.0
 _REPLY_TIMEOUT = 10.0
 _STABLE_AFTER = 10.0
-_MAX_UNREAD = 20_000
+_READ_AT_ONCE = 256
+_BUSY_AFTER = 50  # messages in a row, each soon after the last
+_NAP = 0.005
 
 
 def _one_url(url: object) -> str:
@@ -123,6 +125,59 @@ class _Client(aiomqtt.Client):
 
     _logger: _SocketErrors
 
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._inbox: list[Delivery] = []
+        self._news = asyncio.Event()
+        self._disconnected.add_done_callback(lambda _: self._news.set())
+        self._read_at, self._streak = 0.0, 0
+
+    async def deliveries(self) -> list[Delivery]:
+        """All that have arrived. The library's own queue would cost more than everything else that a message does."""
+        await self._news.wait()
+        self._news.clear()
+        if self._disconnected.done():
+            raise LinkDown("the connection was lost")
+        taken, self._inbox = self._inbox, []
+        return taken
+
+    def send(self, topic: str, payload: bytes) -> None:
+        self._client.publish(topic, payload)
+
+    def _on_message(self, _client: Any, _userdata: Any, message: Any) -> None:
+        self._inbox.append(Delivery(message.topic, bytes(message.payload), message.retain))
+        self._news.set()
+
+    def _on_socket_open(self, client: Any, userdata: Any, sock: Any) -> None:
+        super()._on_socket_open(client, userdata, sock)
+        self._loop.call_soon_threadsafe(self._watch, sock)  # in place of its reader, which takes one message a turn
+
+    def _watch(self, sock: Any) -> None:
+        if sock.fileno() >= 0:
+            self._loop.add_reader(sock.fileno(), self._read, sock)
+
+    def _read(self, sock: Any) -> None:
+        before = len(self._inbox)
+        try:
+            while self._read_one(sock) and len(self._inbox) < _READ_AT_ONCE:
+                pass
+            while isinstance(sock, ssl.SSLSocket) and sock.pending():  # decrypted, so no longer seen by the loop
+                self._read_one(sock)
+        except Exception as error:
+            if not self._disconnected.done():
+                self._disconnected.set_exception(error)
+        now = self._loop.time()
+        self._streak = self._streak + len(self._inbox) - before if now - self._read_at < 2 * _NAP else 0
+        self._read_at = now
+        if self._streak > _BUSY_AFTER and len(self._inbox) < _READ_AT_ONCE and sock.fileno() >= 0:
+            self._loop.remove_reader(sock.fileno())  # to wake for each message would double its cost
+            self._loop.call_later(_NAP, self._watch, sock)
+
+    def _read_one(self, sock: Any) -> bool:
+        before = len(self._inbox)
+        self._client.loop_read()
+        return len(self._inbox) > before and sock.fileno() >= 0
+
     async def _misc_loop(self) -> None:
         # The library looks at its keepalive every second, which is most of what an idle agent would cost.
         while not self._client.loop_misc():  # noqa: ASYNC110 - it is a timer
@@ -154,7 +209,7 @@ class _Client(aiomqtt.Client):
 class Connection:
     """One connection, for as long as it lasts. Delivery is at most once: the protocol notices and repairs a loss."""
 
-    def __init__(self, client: aiomqtt.Client) -> None:
+    def __init__(self, client: _Client) -> None:
         self._client = client
         self.published = asyncio.Event()
 
@@ -165,6 +220,10 @@ class Connection:
         except aiomqtt.MqttError as error:
             raise LinkDown(describe(error)) from None
         self.published.set()
+
+    def send(self, topic: str, payload: bytes) -> None:
+        """Without waiting for the socket, so a sender of many must pace itself."""
+        self._client.send(topic, payload)
 
 
 class Link:
@@ -239,18 +298,16 @@ class Link:
 
     async def _deliver(self, client: _Client, receive: Callable[[Delivery], None]) -> None:
         own_topic = self._will.topic if self._will else None
-        try:
-            async for message in client.messages:
-                if message.topic.value == own_topic:
+        while True:
+            for delivery in await client.deliveries():
+                if delivery.topic == own_topic:
                     self._heard_ourselves.set()
                     continue
-                if not (self._answered.is_set() or message.retain):
+                if not (self._answered.is_set() or delivery.retained):
                     self._answered.set()
                     if self._doubted:
                         log.info("a controller has answered")
-                receive(Delivery(message.topic.value, bytes(message.payload), message.retain))
-        except aiomqtt.MqttError:
-            raise LinkDown("the connection was lost") from None
+                receive(delivery)
 
     async def _explain_silence(self, client: _Client, connection: Connection, topic: str) -> None:
         """A controller questions every new agent, so no word from one is a sign that we are not heard.
@@ -293,7 +350,6 @@ class Link:
             clean_session=True,
             keepalive=_KEEPALIVE if len(config.urls) == 1 else _KEEPALIVE_WITH_SPARES,
             timeout=_REPLY_TIMEOUT,
-            max_queued_incoming_messages=_MAX_UNREAD,
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         )
 

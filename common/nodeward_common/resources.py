@@ -360,7 +360,7 @@ class NewToken(Token):
     """Shown this once."""
 
 
-Area = Literal["broker", "database", "kubernetes", "slurm", "provider", "agents", "api", "webhooks"]
+Area = Literal["broker", "database", "controllers", "kubernetes", "slurm", "provider", "agents", "api", "webhooks"]
 
 
 class Diagnosis(Record):

@@ -10,26 +10,64 @@ from nodeward_common.config import ConfigError, load_config
 from nodeward_common.logs import set_up_logging
 from nodeward_common.service import until_signalled
 from nodeward_common.systemd import Notifier
-from nodeward_controller.config import ControllerConfig
+from nodeward_controller.config import ControllerConfig, parse_database
 from nodeward_controller.daemon import run_controller
+from nodeward_controller.store import transfer
 from nodeward_controller.store.database import StoreError
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="nodeward-controller", description="Derives statuses, cordons and drains.")
-    parser.add_argument("--version", action="version", version=__version__)
-    run = parser.add_subparsers(dest="verb", required=True).add_parser("run", help="run until stopped")
-    run.add_argument("--config", type=Path, required=True, metavar="FILE")
-    arguments = parser.parse_args()
+    arguments = _parser().parse_args()
     set_up_logging()
     try:
         config = load_config(arguments.config, ControllerConfig)
-        notifier = Notifier()
-        asyncio.run(until_signalled(run_controller(config, lambda estate: notifier.keep_alive(estate.status_line))))
+        if arguments.verb == "run":
+            _run(config)
+        else:
+            print(asyncio.run(_transfer(config, arguments)))
     except (ConfigError, StoreError) as error:
         print(error, file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
     return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="nodeward-controller", description="Derives statuses, cordons and drains.")
+    parser.add_argument("--version", action="version", version=__version__)
+    verbs = parser.add_subparsers(dest="verb", required=True)
+
+    def verb(name: str, purpose: str) -> argparse.ArgumentParser:
+        added = verbs.add_parser(name, help=purpose, description=purpose)
+        added.add_argument("--config", type=Path, required=True, metavar="FILE")
+        return added
+
+    verb("run", "run until stopped")
+    verb("backup", "copy the database to a new file, while controllers run").add_argument("file", type=Path)
+    verb("restore", "fill the config's empty database from a backup").add_argument("file", type=Path)
+    move = verb("move", "copy the stopped controller's SQLite database to an empty one")
+    move.add_argument("--to", required=True, metavar="URL", help="such as postgresql://user@host/nodeward")
+    return parser
+
+
+def _run(config: ControllerConfig) -> None:
+    notifier = Notifier()
+    asyncio.run(until_signalled(run_controller(config, lambda estate: notifier.keep_alive(estate.status_line))))
+
+
+async def _transfer(config: ControllerConfig, arguments: argparse.Namespace) -> str:
+    database = config.database
+    if arguments.verb == "backup":
+        return f"copied {await transfer.back_up(database, arguments.file):,} rows to {arguments.file}"
+    if arguments.verb == "restore":
+        rows = await transfer.restore(arguments.file, database, config.clusters)
+        return f"restored {rows:,} rows to {database}; automation is in observe mode, and no operation goes on"
+    try:
+        target = parse_database(arguments.to)
+    except ValueError as error:
+        raise ConfigError(f"--to: {error}") from None
+    if not isinstance(database, Path):
+        raise ConfigError(f"{arguments.config}: database: only a SQLite database can be moved; use backup and restore")
+    return f"copied {await transfer.move(database, target):,} rows to {target}; now set `database` in the config"
 
 
 if __name__ == "__main__":

@@ -41,6 +41,10 @@ class Clock:
         downtime = max(0.0, _uptime() - checkpoint.uptime) if checkpoint.boot_id == self._boot_id else 0.0
         self._origin = self._loop.time() - checkpoint.reading - downtime
 
+    def catch_up(self, reading: float) -> None:
+        """Controllers that share a database keep one time: the latest that any of them has."""
+        self._origin = min(self._origin, self._loop.time() - reading)
+
 
 def _uptime() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -1,7 +1,9 @@
 """The controller's config file."""
 
+import socket
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
@@ -17,6 +19,7 @@ from nodeward_controller.providers.inventory import InventoryConfig
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
 from nodeward_controller.schedulers.kubernetes.sunk import SunkConfig
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
+from nodeward_controller.store.database import Database, Postgres
 
 _SQLITE = "sqlite:///"
 
@@ -40,11 +43,23 @@ def parse_address(text: object) -> Address:
     return Address(host.strip("[]"), int(port))
 
 
-def _database(url: object, info: ValidationInfo) -> Path:
+def parse_database(url: object, folder: Path = Path()) -> Database:
+    if isinstance(url, str) and url.startswith(("postgresql://", "postgres://")):
+        return Postgres(url)
     if not isinstance(url, str) or not url.startswith(_SQLITE) or url in (_SQLITE, f"{_SQLITE}:memory:"):
-        raise ValueError(f"must name a SQLite file, such as {_SQLITE}/var/lib/nodeward/state.db")
-    folder: Path = (info.context or {}).get("folder", Path())
+        raise ValueError(f"must look like {_SQLITE}/var/lib/nodeward/state.db or postgresql://user@host/nodeward")
     return folder / url.removeprefix(_SQLITE)
+
+
+def _database(url: object, info: ValidationInfo) -> Database:
+    return parse_database(url, (info.context or {}).get("folder", Path()))
+
+
+def _own_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.path.strip("/"):
+        raise ValueError(f'must look like "https://controller1:{DEFAULT_PORT}", not {url!r}')
+    return url.rstrip("/")
 
 
 def _hostlist(text: str) -> str:
@@ -70,6 +85,8 @@ class TokenConfig(Section):
 class TlsConfig(Section):
     cert_file: ReadableFile
     key_file: ReadableFile
+    ca_file: ReadableFile | None = None
+    """To check the certificates of other controllers with."""
 
 
 class WebhookConfig(Section):
@@ -173,7 +190,11 @@ def _provider(table: object, info: ValidationInfo) -> ProviderConfig:
 
 class ControllerConfig(Section):
     listen: Annotated[Address, PlainValidator(parse_address)] = Address("127.0.0.1", DEFAULT_PORT)
-    database: Annotated[Path, PlainValidator(_database)] = Field(default_factory=lambda: state_folder() / "state.db")
+    advertise: Annotated[str, AfterValidator(_own_url)] | None = None
+    """Where other controllers of the same database reach this one."""
+    database: Annotated[Database, PlainValidator(_database)] = Field(
+        default_factory=lambda: state_folder() / "state.db"
+    )
     keep_history: Annotated[Duration, Field(ge=86400, le=36500 * 86400)] = 90 * 86400.0
     """For events, finished operations and availability."""
     tls: TlsConfig | None = None
@@ -190,6 +211,11 @@ class ControllerConfig(Section):
             if cluster.provider is not None and cluster.provider not in self.providers:
                 raise ValueError(f"clusters.{name}.provider: there is no table [providers.{cluster.provider}]")
         return self
+
+    @property
+    def own_url(self) -> str:
+        host = socket.getfqdn() if self.listen.host in ("0.0.0.0", "::") else self.listen.host
+        return self.advertise or f"{'https' if self.tls else 'http'}://{Address(host, self.listen.port)}"
 
     def of_cluster(self, name: str, provider: str | None) -> ClusterConfig:
         """Its own tables if the config adopts it, and else its provider's."""

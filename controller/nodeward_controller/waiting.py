@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item", bound=Hashable)
 Result = TypeVar("Result")
 
+_TURN = 100
 _SHORTEST = 0.001  # so that time moves on, even if only a rounding error was left to wait
 
 
@@ -17,6 +18,14 @@ async def wait(event: asyncio.Event, timeout: float | None) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout and max(timeout, _SHORTEST)):
             await event.wait()
+
+
+async def in_turns(items: Iterable[Result]) -> AsyncIterator[Result]:
+    """For work on a whole fleet, which must not keep heartbeats and requests waiting."""
+    for number, item in enumerate(items, 1):
+        yield item
+        if number % _TURN == 0:
+            await asyncio.sleep(0)
 
 
 class Backlog(Generic[Item]):

@@ -26,9 +26,9 @@ async def test_failed_waits_until_the_provider_lists_nothing(lab):
     assert "undoing it" in lab.cluster.status_message
 
     lab.mend()
-    lab.fail("destroy", after=True)
-    await lab.until(lambda: not lab.made)
     lab.fail("list")
+    for node in lab.nodes:
+        lab.lose(node)
     await lab.wait(60)
     assert lab.cluster.status == "deploying"
 

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import socket
 import subprocess
 import sys
 from contextlib import closing
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.rigs.processes import Daemon, free_port, listening
+from tests.rigs.processes import Daemon, free_port
 from tests.rigs.tools import SEARCH_PATH
 from tests.rigs.waiting import eventually
 
@@ -21,16 +22,35 @@ ROLES = {"root": "admin", "alice": "operator", "bob": "operator", "vera": "viewe
 class Controller(Daemon):
     """Each name in ROLES has the token `NAME-token`. It keeps its port and database across restarts."""
 
-    def __init__(self, folder: Path, broker_url: str, tables: str = f"[clusters.{CLUSTER}]", env=None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        broker_url: str,
+        tables: str = f"[clusters.{CLUSTER}]",
+        env=None,
+        *,
+        postgres: str | None = None,
+        island=None,
+    ) -> None:
+        """With `postgres`, a URL, it uses that database. With `island`, it runs there."""
+        folder.mkdir(exist_ok=True)
+        self.host = island.address if island else "127.0.0.1"
+        self._database_url = postgres or f"sqlite:///{folder / 'state.db'}"
         self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"http://{self.host}:{self.port}"
         self.database = folder / "state.db"
         self.config = folder / "controller.toml"
         self._broker_url = broker_url
         self.configure(tables)
         command = [sys.executable, "-m", "nodeward_controller", "run", "--config", self.config]
         env = {"PATH": SEARCH_PATH} | (env or {})
-        super().__init__(command, folder / "controller.log", env, ready=lambda: listening(self.port))
+        command = island.inside(command) if island else command
+        super().__init__(command, folder / "controller.log", env, ready=self._listens)
+
+    def _listens(self) -> bool:
+        with socket.socket() as probe:
+            probe.settimeout(1)
+            return probe.connect_ex((self.host, self.port)) == 0
 
     def __exit__(self, *_: object) -> None:
         self.kill()
@@ -39,7 +59,7 @@ class Controller(Daemon):
 
     def configure(self, tables: str) -> None:
         """Write the config, for the next start."""
-        text = f'listen = "127.0.0.1:{self.port}"\ndatabase = "sqlite:///{self.database}"\n'
+        text = f'listen = "{self.host}:{self.port}"\ndatabase = "{self._database_url}"\n'
         text += f'[broker]\nurl = "{self._broker_url}"\n'
         for name, role in ROLES.items():
             (self.config.parent / f"{name}.token").write_text(f"{name}-token\n")
@@ -50,7 +70,7 @@ class Controller(Daemon):
         """Returns the status and the reply, parsed if it is JSON. A path with no leading slash is under /api/v1."""
         headers = ({"Authorization": f"Bearer {user}-token"} if user else {}) | (headers or {})
         payload = body if body is None or isinstance(body, bytes) else json.dumps(body)
-        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=90)) as connection:
+        with closing(http.client.HTTPConnection(self.host, self.port, timeout=90)) as connection:
             connection.request(method, path if path.startswith("/") else f"/api/v1/{path}", payload, headers)
             reply = connection.getresponse()
             text = reply.read().decode()
@@ -108,6 +128,11 @@ class Controller(Daemon):
             return latest
 
         return eventually(ready, timeout)
+
+    def tool(self, verb: str, *arguments) -> subprocess.CompletedProcess:
+        """Another verb of `nodeward-controller`, with this config."""
+        command = [sys.executable, "-m", "nodeward_controller", verb, "--config", self.config, *arguments]
+        return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
     def cli(self, *arguments: str, user: str = "alice", timeout: float = 120) -> subprocess.CompletedProcess:
         return subprocess.run(

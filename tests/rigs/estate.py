@@ -17,7 +17,6 @@ from nodeward.demo.scheduler import SimulatedScheduler
 from nodeward_common import orders
 from nodeward_controller.clock import Clock
 from nodeward_controller.config import ControllerConfig
-from nodeward_controller.daemon import _Wiring as Wiring
 from nodeward_controller.fleet.supply import Supplier
 from nodeward_controller.model.machines import Machine
 from nodeward_controller.model.observations import FeedState, Listing
@@ -29,6 +28,7 @@ from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.store import schema
 from nodeward_controller.store.store import Store
 from nodeward_controller.web import views
+from nodeward_controller.wiring import Wiring
 from tests.rigs.virtual import INTERVAL, VirtualAgent
 from tests.rigs.waiting import eventually_async
 
@@ -342,11 +342,17 @@ class VirtualEstate:
         self._engine, clusters = _Engine(self._database), {}
         self.store = Store(self._engine, self.clock)
         self.estate = Estate(
-            self.store, clusters, Wiring(self._config, self.store, self, self.clock, self).open, ["lab"]
+            self.store,
+            clusters,
+            Wiring(self._config, self.store, self, self.clock, self).open,
+            dict.fromkeys(self._config.clusters),
+            ["lab"],
         )
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.store.run())
-            async with self.estate.running(self._config.clusters):
+            async with self.estate.running():
+                for charge in self.estate.charges:
+                    await self.estate.take_up(charge)
                 self._started.set()
                 await self._feed(clusters)
 

@@ -1,5 +1,58 @@
 """`simulate`: a fleet of made-up nodes that speak the real protocol."""
 
+import math
+from pathlib import Path
+from typing import Annotated
+
 import typer
+from typer import Option
+
+from nodeward import output
+from nodeward.exits import Exit, Stop
+from nodeward.options import seconds
 
 app = typer.Typer()
+
+_NODES_PER_CONNECTION = 1000
+
+
+@app.command()
+def simulate(
+    broker: Annotated[list[str], Option(metavar="URL", help="Repeat it for the members of a broker cluster.")],
+    cluster: Annotated[str, Option(metavar="NAME", help="Use one with no scheduler, apart from real nodes.")],
+    nodes: Annotated[int, Option(metavar="N", min=1, max=1_000_000)],
+    interval: Annotated[float, Option(parser=seconds, metavar="SECONDS", help="Between heartbeats.")] = 10,
+    connections: Annotated[
+        int | None, Option(metavar="N", min=1, help="By default one for each 1,000 nodes; at most one each.")
+    ] = None,
+    prefix: Annotated[str, Option(metavar="TEXT", help="Of the names, which end in a number.")] = "sim",
+    ca_file: Annotated[Path | None, Option(metavar="FILE")] = None,
+    cert_file: Annotated[Path | None, Option(metavar="FILE")] = None,
+    key_file: Annotated[Path | None, Option(metavar="FILE")] = None,
+    username: Annotated[str | None, Option(metavar="NAME")] = None,
+    password_file: Annotated[Path | None, Option(metavar="FILE")] = None,
+) -> None:
+    """Load a broker and a controller with healthy 8-GPU nodes, until Ctrl-C. Standard input takes faults."""
+    # Imported here, so that listing the commands does not load an MQTT client.
+    import asyncio
+
+    from pydantic import ValidationError
+
+    from nodeward.load.fleet import Fleet
+    from nodeward_common.config import NAME_PATTERN, explain_invalid
+    from nodeward_common.link import BrokerConfig
+    from nodeward_common.service import until_signalled
+
+    names = [f"{prefix}{number:0{len(str(nodes))}}" for number in range(1, nodes + 1)]
+    if mistaken := [name for name in (cluster, names[-1]) if not NAME_PATTERN.fullmatch(name)]:
+        raise Stop(Exit.BAD_INPUT, f"{mistaken[0]!r} is not a name: use letters, digits, dots, dashes and underscores")
+    if not 0 < interval <= 3600:
+        raise Stop(Exit.BAD_INPUT, "--interval must be above zero, and at most an hour")
+    files = {"ca_file": ca_file, "cert_file": cert_file, "key_file": key_file, "password_file": password_file}
+    try:
+        config = BrokerConfig.model_validate({"url": broker, "username": username, **files})
+    except ValidationError as error:
+        raise Stop(Exit.BAD_INPUT, f"the broker's {'; '.join(explain_invalid(error, BrokerConfig))}") from None
+    fleet = Fleet(config, cluster, names, interval, min(nodes, connections or math.ceil(nodes / _NODES_PER_CONNECTION)))
+    output.line(f"simulating {names[0]} to {names[-1]} in the cluster {cluster}, until Ctrl-C")
+    asyncio.run(until_signalled(fleet.run()))

@@ -5,7 +5,7 @@ import contextlib
 import heapq
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
@@ -28,11 +28,13 @@ from nodeward_controller.model.rules import Rules
 from nodeward_controller.model.sunk import SunkCluster
 from nodeward_controller.schedulers.base import Scheduler
 from nodeward_controller.store.store import SavedCluster, Store
+from nodeward_controller.waiting import in_turns
 
 log = logging.getLogger(__name__)
 
 _TICK = 0.25
 _START_UP = 10.0
+_REFRESH_AT_ONCE = 2000
 
 
 class Cluster:
@@ -69,13 +71,15 @@ class Cluster:
         self._store = store
         self._retired: dict[str, Node] = {}
         self._agenda: list[tuple[float, str]] = []
+        self._outdated: set[str] = set()
+        self._listening_since: float | None = None
         self._troubles = {"broker": "the broker is not connected yet"}
 
     async def restore(self) -> SavedCluster:
         saved, now = await self._store.cluster(self.name), self.clock.now()
         self.set_intent(saved.intent)
         self.operations = {each.id: each for each in await self._store.operations_under_way(self.name)}
-        for name in sorted(saved.sightings.keys() | saved.node_intents.keys()):
+        async for name in in_turns(sorted(saved.sightings.keys() | saved.node_intents.keys())):
             intent = saved.node_intents.get(name, NodeIntent())
             seen = saved.sightings.get(name)
             node = sightings.restore(name, intent, *seen, now) if seen else Node(name, intent)
@@ -92,11 +96,15 @@ class Cluster:
         announced, began = None, self.clock.now()
         while True:
             now = self.clock.now()
-            while self._agenda and self._agenda[0][0] < now:
-                due, name = heapq.heappop(self._agenda)
-                if (node := self.nodes.get(name)) and node.look_at == due:
-                    node.look_at = math.inf
+            async for node in in_turns(self._due(now)):
+                if _is_steady(node, now):
+                    self._schedule(node, now)
+                else:
                     self.refresh(node)
+            async for name in in_turns(list(self._outdated)):
+                if name in self._outdated and name in self.nodes:
+                    self.refresh(self.nodes[name])
+                self._outdated.discard(name)
             verdict = self.verdict()
             degraded = verdict.status is ClusterStatus.WARNING
             gist = (verdict.status, set(verdict.warnings) if degraded else None)
@@ -177,6 +185,7 @@ class Cluster:
         if node.retired:
             return
         before = node.verdict
+        self._outdated.discard(node.name)
         self._uncount(node)
         self._judge(node)
         for kind, message, data in news(node.name, before, node.verdict):
@@ -209,6 +218,10 @@ class Cluster:
             self.observed(found)
 
     def feed_changed(self, state: FeedState, problem: str | None) -> None:
+        if self._listening_since is None:  # the feed may be older than our lead, but we heard nobody before it
+            self._listening_since = self.clock.now() if state.alive else 0.0
+        if state.proven_since is not None and state.proven_since < self._listening_since:
+            state = replace(state, proven_since=self._listening_since)
         self.set_trouble("broker", problem)
         if state.proven_since == self.around.feed.proven_since:
             self.around = replace(self.around, feed=state)
@@ -247,9 +260,21 @@ class Cluster:
             self._change_surroundings(around)
 
     def _change_surroundings(self, around: Surroundings) -> None:
+        """In a large cluster, the nodes about which nothing is to be decided are judged again a little later."""
         self.around = around
         for node in list(self.nodes.values()):
-            self.refresh(node)
+            in_question = node.verdict.faults or node.intent.holds or node.intent.episode
+            if in_question or len(self.nodes) <= _REFRESH_AT_ONCE:
+                self.refresh(node)
+            else:
+                self._outdated.add(node.name)
+
+    def _due(self, now: float) -> Iterator[Node]:
+        while self._agenda and self._agenda[0][0] < now:
+            due, name = heapq.heappop(self._agenda)
+            if (node := self.nodes.get(name)) and node.look_at == due:
+                node.look_at = math.inf
+                yield node
 
     def _identify(self, node: Node, seen: Mapping[str, str], source: Succession) -> None:
         if is_another_machine(node.identity, seen) and node.intent.stage is not Stage.REQUESTED:
@@ -310,6 +335,9 @@ class Cluster:
             node.missing_since = now
         tally = self.pools.get(verdict.pool) or self.pools.setdefault(verdict.pool, Tally())
         tally.add(node.name, verdict, held_automatically=node.intent.held_automatically)
+        self._schedule(node, now)
+
+    def _schedule(self, node: Node, now: float) -> None:
         if (due := nodes.next_change(node, self.around.feed, now)) < node.look_at:
             node.look_at = due
             heapq.heappush(self._agenda, (due, node.name))
@@ -322,3 +350,10 @@ class Cluster:
 
     def _remember(self, node: Node) -> None:
         self._store.note_sighting(self.name, node.name, *sightings.sight(node, self.clock.now()))
+
+
+def _is_steady(node: Node, now: float) -> bool:
+    """Its look was only for silence, and it has been heard since."""
+    verdict, runs = node.verdict, node.presence.runs
+    simple = verdict.agent is AgentState.REPORTING and not (verdict.off_limits or node.lifts) and len(runs) == 1
+    return simple and runs[0].is_fresh(now)

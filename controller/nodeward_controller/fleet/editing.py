@@ -109,12 +109,20 @@ class Editor:
         self._cluster = cluster
         self._store = store
         self._queue: asyncio.Queue[tuple[Callable[[Draft], Any], asyncio.Future[Any]]] = asyncio.Queue()
+        self._awaited: set[asyncio.Future[Any]] = set()
+        self._stopped: StoreError | None = None
 
     async def edit(self, change: Callable[[Draft], Result]) -> Result:
         """If `change` raises, or the database fails, none of it happens."""
+        if self._stopped:
+            raise self._stopped
         outcome: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._queue.put_nowait((change, outcome))
-        return await outcome
+        self._awaited.add(outcome)
+        try:
+            return await outcome
+        finally:
+            self._awaited.remove(outcome)
 
     async def insist(self, change: Callable[[Draft], Result]) -> Result:
         """For work with nobody waiting to be told: try until the database takes it."""
@@ -124,6 +132,15 @@ class Editor:
             await asyncio.sleep(_RETRY_AFTER)
 
     async def run(self) -> NoReturn:
+        try:
+            await self._edit_batches()
+        finally:
+            self._stopped = StoreError(f"this controller has stopped looking after cluster {self._cluster.name}")
+            for outcome in self._awaited:
+                if not outcome.done():
+                    outcome.set_exception(self._stopped)
+
+    async def _edit_batches(self) -> NoReturn:
         while True:
             batch = [await self._queue.get(), *(self._queue.get_nowait() for _ in range(self._queue.qsize()))]
             whole, results = Draft(self._cluster), {}

@@ -1,11 +1,10 @@
 """The controller's end of the broker: it takes in the agents' messages, asks for reports, and proves that it hears."""
 
 import asyncio
-import contextlib
 import logging
 import secrets
 from collections import Counter, OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn, Protocol
 
 from nodeward_common import topics
@@ -45,7 +44,9 @@ class Feed:
         self.received = 0
         self.dropped: Counter[str] = Counter()
         self.state = FeedState()
+        self.is_led_elsewhere: Callable[[str], bool] = lambda _cluster: False
         self._clusters = clusters
+        self._greeted: dict[str, Audience] = {}
         self._clock = clock
         run_id = secrets.token_hex(8)
         self._echo_topic = topics.echo(run_id)
@@ -72,14 +73,10 @@ class Feed:
     async def send(self, cluster: str, node: str, request: Request) -> None:
         """Best effort: the caller repeats it until the agent answers."""
         if self._connection:
-            with contextlib.suppress(LinkDown):
-                await self._connection.publish(topics.requests(cluster, node), encode(request))
+            self._connection.send(topics.requests(cluster, node), encode(request))
 
     async def _converse(self, connection: Connection) -> None:
-        self._connection = connection
-        for name, cluster in self._clusters.items():
-            for node in cluster.unheard():
-                self._to_ask.add((name, node))
+        self._connection, self._greeted = connection, {}
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._ask_for_reports())
@@ -94,10 +91,17 @@ class Feed:
             # Counted in echoes, not seconds, so that a stall of our own is not blamed on the broker.
             if len(self._echoes) * _ECHO_EVERY >= _ECHO_TIMEOUT:
                 raise LinkDown(f"it has not passed our own messages back for {_ECHO_TIMEOUT:g}s")
+            self._greet_new_clusters()
             token = secrets.token_hex(8).encode()
             self._echoes[token] = self._clock.now()
             await connection.publish(self._echo_topic, token)
             await asyncio.sleep(_ECHO_EVERY)
+
+    def _greet_new_clusters(self) -> None:
+        for name, cluster in self._clusters.items():
+            for node in () if self._greeted.get(name) is cluster else cluster.unheard():
+                self._to_ask.add((name, node))
+        self._greeted = dict(self._clusters)
 
     def _hear_echo(self, token: bytes) -> None:
         if (sent_at := self._echoes.get(token)) is None:
@@ -122,7 +126,7 @@ class Feed:
         if not (address := topics.parse_state(delivery.topic)):
             return self._drop("malformed", delivery)
         if not (cluster := self._clusters.get(address[0])):
-            return self._drop("unknown_cluster", delivery)
+            return None if self.is_led_elsewhere(address[0]) else self._drop("unknown_cluster", delivery)
         try:
             message = decode_from_agent(delivery.payload)
         except Unreadable as error:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 
 from nodeward_common.config import ConfigError
@@ -11,8 +11,9 @@ from nodeward_common.resources import Preview
 from nodeward_common.text import count, some
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Ticket
+from nodeward_controller.model import sharing
 from nodeward_controller.model.errors import Invalid
-from nodeward_controller.model.intent import Phase
+from nodeward_controller.model.intent import ClusterIntent, Phase
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.operations.steward import Steward
 from nodeward_controller.store.changes import Changes
@@ -26,32 +27,85 @@ Opener = Callable[[str, str | None], AbstractAsyncContextManager[Steward]]
 class Estate:
     _tasks: asyncio.TaskGroup
 
-    def __init__(self, store: Store, clusters: dict[str, Cluster], opener: Opener, providers: Collection[str]) -> None:
-        """`clusters` is kept up to date for the feed."""
+    def __init__(
+        self,
+        store: Store,
+        clusters: dict[str, Cluster],
+        opener: Opener,
+        adopted: Mapping[str, str | None],
+        providers: Collection[str],
+    ) -> None:
+        """`clusters` is kept up to date for the feed. `adopted` has the config's clusters, each with its provider."""
         self.stewards: dict[str, Steward] = {}
+        """Of the clusters that this controller leads."""
         self._store = store
         self._clusters = clusters
         self._open = opener
+        self._adopted = adopted
         self._providers = providers
-        self._keepers: dict[str, asyncio.Task[None]] = {}
+        self._made: Mapping[str, ClusterIntent] = {}
+        self._keepers: dict[str, tuple[str, asyncio.Task[None]]] = {}
         self._founding = asyncio.Lock()
 
+    @property
+    def charges(self) -> frozenset[str]:
+        of_adopted = (sharing.charge_of(*each) for each in self._adopted.items())
+        return frozenset([*of_adopted, *(sharing.charge_of("", provider) for provider in self._providers)])
+
     @contextlib.asynccontextmanager
-    async def running(self, adopted: Collection[str]) -> AsyncIterator[None]:
-        provisioned = {}
-        for name, intent in (await self._store.cluster_intents()).items():
-            if intent.phase is Phase.DELETED:
-                await self._store.commit(Changes(dropped_clusters={name}))
-            elif intent.phase is not Phase.ADOPTED:
-                if name in adopted:
-                    raise ConfigError(f"clusters.{name}: a cluster of that name was made by `nodeward apply`")
-                if intent.provider not in self._providers:
-                    raise ConfigError(f"providers.{intent.provider}: is required, as it has the machines of {name}")
-                provisioned[name] = intent.provider
+    async def running(self) -> AsyncIterator[None]:
+        await self.read_clusters()
+        for name, intent in self._made.items():
+            if intent.phase is not Phase.DELETED and name in self._adopted:
+                raise ConfigError(f"clusters.{name}: a cluster of that name was made by `nodeward apply`")
+            if intent.phase is not Phase.DELETED and intent.provider not in self._providers:
+                raise ConfigError(f"providers.{intent.provider}: is required, as it has the machines of {name}")
         async with asyncio.TaskGroup() as self._tasks:
-            for name, provider in (dict.fromkeys(adopted) | provisioned).items():
-                self._register(await self._start(name, provider))
             yield
+
+    async def read_clusters(self) -> None:
+        """Learn of those that `apply` has made, here or on another controller."""
+        intents = await self._store.cluster_intents()
+        self._made = {name: intent for name, intent in intents.items() if intent.phase is not Phase.ADOPTED}
+
+    def knows(self, cluster: str) -> bool:
+        return cluster in self._adopted or cluster in self._made
+
+    async def charge_of(self, cluster: str, provider_if_new: str | None = None) -> str | None:
+        if cluster in self._adopted:
+            return sharing.charge_of(cluster, self._adopted[cluster])
+        if cluster not in self.stewards:
+            await self.read_clusters()
+        intent = self.stewards[cluster].cluster.intent if cluster in self.stewards else self._made.get(cluster)
+        provider = intent.provider if intent else provider_if_new
+        return sharing.charge_of(cluster, provider) if provider in self._providers else None
+
+    async def take_up(self, charge: str) -> list[Cluster]:
+        """Start its clusters from what is stored. After an error, calling again starts the rest."""
+        await self.read_clusters()
+        wanted: dict[str, str | None] = {}
+        for name, intent in self._made.items():
+            if intent.phase is Phase.DELETED and (name in self._adopted or charge == _charge(name, intent)):
+                await self._store.commit(Changes(dropped_clusters={name}))
+            elif charge == _charge(name, intent):
+                wanted[name] = intent.provider
+        wanted |= {name: None for name in self._adopted if await self.charge_of(name) == charge}
+        for name, provider in wanted.items():
+            if name not in self.stewards:
+                self._register(await self._start(name, provider, charge))
+        return [self._clusters[name] for name in wanted if name in self._clusters]
+
+    def is_busy(self, charge: str) -> bool:
+        stewards = (self.stewards[name] for name in self._kept(charge) if name in self.stewards)
+        return self._founding.locked() or any(steward.cluster.operations for steward in stewards)
+
+    async def lay_down(self, charge: str) -> None:
+        """Stop its clusters, and store all that is noted of them."""
+        keepers = [self._keepers.pop(name)[1] for name in self._kept(charge)]
+        for keeper in keepers:
+            keeper.cancel()
+        await asyncio.gather(*keepers, return_exceptions=True)
+        await self._store.commit(Changes())
 
     def status_line(self) -> str:
         clusters = self._clusters.values()
@@ -78,38 +132,46 @@ class Estate:
     async def _found(self, order: Apply, actor: str, ticket: Ticket | None) -> Operation | Preview:
         name, provider = order.document.name, order.document.provider
         if earlier := self._keepers.get(name):  # a deleted cluster of this name is still dropping its records
-            await asyncio.wait([earlier])
+            await asyncio.wait([earlier[1]])
         if order.dry_run:
             async with self._open(name, provider) as steward:
                 return await steward.reshape(lambda it: it.apply(order, is_new=True), order, actor)
-        steward = await self._start(name, provider)
+        steward = await self._start(name, provider, sharing.charge_of(name, provider))
         try:
             outcome = await steward.reshape(lambda it: it.apply(order, is_new=True), order, actor, ticket)
         except Exception:
-            self._keepers[name].cancel()
+            self._keepers[name][1].cancel()
             raise
         self._register(steward)
         return outcome
 
-    async def _start(self, name: str, provider: str | None) -> Steward:
+    def _kept(self, charge: str) -> list[str]:
+        return [name for name, (its_charge, _) in self._keepers.items() if its_charge == charge]
+
+    async def _start(self, name: str, provider: str | None, charge: str) -> Steward:
         resources = contextlib.AsyncExitStack()
         steward = await resources.enter_async_context(self._open(name, provider))
-        self._keepers[name] = self._tasks.create_task(self._keep(steward, resources))
+        self._keepers[name] = charge, self._tasks.create_task(self._keep(steward, resources))
         return steward
 
     def _register(self, steward: Steward) -> None:
         self.stewards[steward.cluster.name], self._clusters[steward.cluster.name] = steward, steward.cluster
+
+    def _unregister(self, steward: Steward) -> None:
+        if self.stewards.get(name := steward.cluster.name) is steward:
+            del self.stewards[name], self._clusters[name]
 
     async def _keep(self, steward: Steward, resources: contextlib.AsyncExitStack) -> None:
         """Run a cluster until it is deleted, then drop its records. Its events and operations remain."""
         name, deleted = steward.cluster.name, asyncio.Event()
 
         def notice_deletion(_operation: Operation) -> None:
-            if steward.cluster.intent.phase is Phase.DELETED and not deleted.is_set():
-                del self.stewards[name], self._clusters[name]
+            if steward.cluster.intent.phase is Phase.DELETED:
+                self._unregister(steward)
                 deleted.set()
 
         steward.editor.operation_listeners.append(notice_deletion)
+        resources.callback(self._unregister, steward)
         async with resources, asyncio.TaskGroup() as tasks:
             running = tasks.create_task(steward.run())
             await deleted.wait()
@@ -118,3 +180,7 @@ class Estate:
             with contextlib.suppress(StoreError):
                 return await self._store.commit(Changes(dropped_clusters={name}))
             await asyncio.sleep(1.0)
+
+
+def _charge(name: str, intent: ClusterIntent) -> str:
+    return sharing.charge_of(name, intent.provider)

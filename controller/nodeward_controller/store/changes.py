@@ -1,13 +1,13 @@
 """Things to store together, and the statements that store them."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import Executable, Select, Table, bindparam, delete, select, tuple_
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy import Executable, Select, Table, bindparam, delete, insert, select, tuple_
+from sqlalchemy.dialects import postgresql, sqlite
 
 from nodeward_controller.clock import Checkpoint
 from nodeward_controller.model.events import Event
@@ -69,36 +69,47 @@ class Changes:
     def __bool__(self) -> bool:
         return any(getattr(self, each.name) for each in fields(self))
 
-    def statements(self) -> Iterator[tuple[Executable, list[dict[str, Any]]]]:
-        for statement, rows in self._all_statements():
+    def statements(self, dialect: str) -> Iterator[tuple[Executable, list[dict[str, Any]]]]:
+        for statement, rows in self._all_statements(functools.partial(_upsert, dialect)):
             if rows:
                 yield statement, rows
 
-    def _all_statements(self) -> Iterator[tuple[Executable, list[dict[str, Any]]]]:
+    def _all_statements(
+        self, upsert: Callable[[Table], Executable]
+    ) -> Iterator[tuple[Executable, list[dict[str, Any]]]]:
         yield (
-            _UPSERT_CLUSTER_INTENT,
+            upsert(schema.cluster_intents),
             [{"cluster": cluster, "document": dump(intent)} for cluster, intent in self.cluster_intents.items()],
         )
         yield (
-            _UPSERT_NODE_INTENT,
+            upsert(schema.node_intents),
             [
                 {"cluster": cluster, "node": node, "document": dump(intent)}
                 for (cluster, node), intent in self.node_intents.items()
             ],
         )
         yield (
-            _UPSERT_SIGHTING,
+            upsert(schema.sightings),
             [
                 {"cluster": cluster, "node": node, "document": dump(sighting), "report": report}
                 for (cluster, node), (sighting, report) in self.sightings.items()
             ],
         )
-        yield _UPSERT_OPERATION, [_operation_row(operation) for operation in self.operations.values()]
+        yield upsert(schema.operations), [_operation_row(operation) for operation in self.operations.values()]
         yield _INSERT_EVENT, [_event_row(event) for event in self.events]
-        yield _ADD_SAMPLE, [_sample_row(*each) for each in self.samples]
-        yield _UPSERT_TOKEN, [{"digest": digest, "document": dump(token)} for digest, token in self.tokens.items()]
-        yield _UPSERT_METER, [{"cluster": cluster, "document": dump(meter)} for cluster, meter in self.meters.items()]
-        yield _UPSERT_LEDGER, [{"provider": provider, "document": text} for provider, text in self.ledgers.items()]
+        yield upsert(schema.samples), [_sample_row(*each) for each in self.samples]
+        yield (
+            upsert(schema.tokens),
+            [{"digest": digest, "document": dump(token)} for digest, token in self.tokens.items()],
+        )
+        yield (
+            upsert(schema.meters),
+            [{"cluster": cluster, "document": dump(meter)} for cluster, meter in self.meters.items()],
+        )
+        yield (
+            upsert(schema.ledgers),
+            [{"provider": provider, "document": text} for provider, text in self.ledgers.items()],
+        )
         if self.expired_before:
             for table, keys in expired(self.expired_before).items():
                 yield delete(table).where(tuple_(*table.primary_key).in_(keys)), [{}]
@@ -108,8 +119,8 @@ class Changes:
             yield _delete(table, "cluster"), [{"cluster": cluster} for cluster in self.dropped_clusters]
 
 
-def checkpoint_statement(checkpoint: Checkpoint) -> tuple[Executable, list[dict[str, Any]]]:
-    return _UPSERT_CLOCK, [{"id": 1, "document": dump(checkpoint)}]
+def checkpoint_statement(checkpoint: Checkpoint, dialect: str) -> tuple[Executable, list[dict[str, Any]]]:
+    return _upsert(dialect, schema.clock), [{"id": 1, "document": dump(checkpoint)}]
 
 
 def expired(before: float) -> dict[Table, Select[Any]]:
@@ -151,15 +162,17 @@ def _sample_row(cluster: str, sample: Sample) -> dict[str, Any]:
     return row | {status.value: seconds for status, seconds in sample.node_seconds.items()}
 
 
-def _accumulate(table: Table) -> Executable:
-    statement = insert(table)
-    sums = {each.name: each + statement.excluded[each.name] for each in table.c if not each.primary_key}
-    return statement.on_conflict_do_update(list(table.primary_key), set_=sums)
-
-
-def _upsert(table: Table, key: Sequence[str], changing: Sequence[str] = ("document",)) -> Executable:
-    statement = insert(table)
-    return statement.on_conflict_do_update(key, set_={name: statement.excluded[name] for name in changing})
+@functools.cache
+def _upsert(dialect: str, table: Table) -> Executable:
+    """A sample adds to the one that is there. Any other row replaces it."""
+    statement = (postgresql if dialect == "postgresql" else sqlite).insert(table)
+    key = [table.c.id] if table is schema.operations else list(table.primary_key)
+    changing = [column for column in table.c if not column.primary_key and column.name != "id"]
+    new = {each.name: statement.excluded[each.name] for each in changing}
+    if table is schema.samples:
+        new = {each.name: each + new[each.name] for each in changing}
+    upsert: Executable = statement.on_conflict_do_update(index_elements=key, set_=new)
+    return upsert
 
 
 @functools.cache
@@ -167,13 +180,4 @@ def _delete(table: Table, *key: str) -> Executable:
     return delete(table).where(*(table.c[name] == bindparam(name) for name in key))
 
 
-_UPSERT_CLOCK = _upsert(schema.clock, ["id"])
-_UPSERT_CLUSTER_INTENT = _upsert(schema.cluster_intents, ["cluster"])
-_UPSERT_NODE_INTENT = _upsert(schema.node_intents, ["cluster", "node"])
-_UPSERT_SIGHTING = _upsert(schema.sightings, ["cluster", "node"], ["document", "report"])
-_UPSERT_OPERATION = _upsert(schema.operations, ["id"], ["document", "finished", "finished_at"])
-_UPSERT_METER = _upsert(schema.meters, ["cluster"])
-_UPSERT_LEDGER = _upsert(schema.ledgers, ["provider"])
-_UPSERT_TOKEN = _upsert(schema.tokens, ["digest"])
-_ADD_SAMPLE = _accumulate(schema.samples)
 _INSERT_EVENT = insert(schema.events)

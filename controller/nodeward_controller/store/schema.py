@@ -105,3 +105,19 @@ tokens = Table(
     Column("digest", Text, primary_key=True),
     Column("document", Text, nullable=False),
 )
+
+controllers = Table(
+    "controllers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("beat", BigInteger, nullable=False),
+    Column("document", Text, nullable=False),
+)
+
+leases = Table(
+    "leases",
+    metadata,
+    Column("charge", Text, primary_key=True),
+    Column("holder", Text),
+    Column("epoch", BigInteger, nullable=False),
+)

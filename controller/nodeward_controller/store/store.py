@@ -23,8 +23,9 @@ from nodeward_controller.model.tokens import IssuedToken
 from nodeward_controller.model.usage import SAMPLE_SECONDS, WHOLE_CLUSTER, Meter, Sample
 from nodeward_controller.store import schema
 from nodeward_controller.store.changes import Changes, checkpoint_statement, expired, load
-from nodeward_controller.store.database import StoreError, translated
-from nodeward_controller.waiting import wait
+from nodeward_controller.store.database import Deposed, StoreError, translated
+from nodeward_controller.store.roster import Roster
+from nodeward_controller.waiting import in_turns, wait
 
 log = logging.getLogger(__name__)
 
@@ -58,13 +59,15 @@ class StoredLedger:
 
 
 class Store:
-    def __init__(self, engine: AsyncEngine, clock: Clock) -> None:
+    def __init__(self, engine: AsyncEngine, clock: Clock, roster: Roster | None = None) -> None:
+        """With a `roster`, other controllers write to the same database."""
         self.problem: str | None = None
         """Why the last write failed, if it did."""
         self.events_stored = asyncio.Event()
         """Set, and replaced by a new one, by the next write of events. Take it before reading, and wait on it after."""
         self._engine = engine
         self._clock = clock
+        self._roster = roster
         self._damper = Damper()
         self._notes = Changes()
         self._commits: list[tuple[Changes, asyncio.Future[None]]] = []
@@ -125,11 +128,7 @@ class Store:
         for changes in (notes, *(changes for changes, _ in commits)):
             everything.add(changes)
         try:
-            with translated("write to the database"):
-                async with self._engine.begin() as connection:
-                    for statement, rows in everything.statements():
-                        await connection.execute(statement, rows)
-                    await connection.execute(*checkpoint_statement(self._clock.checkpoint()))
+            await self._transact(everything)
         except StoreError as error:
             failure = error
             notes.add(self._notes)
@@ -139,8 +138,7 @@ class Store:
                 log.error("%s", error)
         self.problem = str(failure) if failure else None
         if everything.events and not failure:
-            self.events_stored.set()
-            self.events_stored = asyncio.Event()
+            self.look_for_events()
         for _, stored in commits:
             if stored.cancelled():
                 continue
@@ -148,6 +146,30 @@ class Store:
                 stored.set_exception(failure)
             else:
                 stored.set_result(None)
+        if isinstance(failure, Deposed):
+            raise failure
+
+    async def _transact(self, changes: Changes) -> None:
+        dialect, committing = self._engine.dialect.name, False
+        try:
+            with translated("write to the database"):
+                async with self._engine.begin() as connection:
+                    if self._roster:  # whose beats keep the clock
+                        await self._roster.fence(connection)
+                    else:
+                        await connection.execute(*checkpoint_statement(self._clock.checkpoint(), dialect))
+                    for statement, rows in changes.statements(dialect):
+                        await connection.execute(statement, rows)
+                    committing = True
+        except StoreError as error:
+            if committing and self._roster:  # only its answer may have been lost
+                raise Deposed(f"{error}; it is not known whether the last change was stored") from None
+            raise
+
+    def look_for_events(self) -> None:
+        """Wake whoever follows the feed."""
+        self.events_stored.set()
+        self.events_stored = asyncio.Event()
 
     async def resume_clock(self) -> None:
         for row in await self._rows(select(schema.clock)):
@@ -161,7 +183,7 @@ class Store:
         return SavedCluster(
             intent=load(ClusterIntent, own[0].document) if own else ClusterIntent(),
             node_intents={row.node: load(NodeIntent, row.document) for row in intents},
-            sightings={row.node: (load(Sighting, row.document), row.report) for row in sightings},
+            sightings={row.node: (load(Sighting, row.document), row.report) async for row in in_turns(sightings)},
             meter=load(Meter, meters[0].document) if meters else None,
         )
 
@@ -220,9 +242,9 @@ class Store:
                 yield event
             after = page[-1][0]
 
-    async def last_event_number(self) -> int:
-        """Of any cluster."""
-        return (await self._rows(select(func.max(schema.events.c.number))))[0][0] or 0
+    async def last_event_number(self, cluster: str) -> int:
+        """Only within a cluster, which has one writer, do events arrive in the order of their numbers."""
+        return (await self._rows(select(func.max(schema.events.c.number)).filter_by(cluster=cluster)))[0][0] or 0
 
     async def latest_event_times(
         self, cluster: str, nodes: Collection[str], kinds: Collection[str]

@@ -61,7 +61,7 @@ async def stream_events(call: Call[StreamQuery]) -> Stream:
         if not (resumed.isdecimal() and len(resumed) < 19):
             raise Invalid("Last-Event-ID: it is not the id of an event")
         after = int(resumed)
-    last = await store.last_event_number()  # an id beyond it is from before the database was restored
+    last = await store.last_event_number(cluster)  # an id beyond it is from before the database was restored
     return Stream(
         _follow(store, last if after is None else min(after, last), call.input.equal() | {"cluster": cluster})
     )
@@ -78,7 +78,7 @@ async def _follow(store: Store, after: int, filters: dict[str, str]) -> AsyncGen
     """Read from the database at the client's pace, so that a slow one costs no memory and misses nothing."""
     yield f"id: {after}\n\n"
     while True:
-        stored, last = store.events_stored, await store.last_event_number()
+        stored, last = store.events_stored, await store.last_event_number(filters["cluster"])
         rows = await store.events_after(after, _BATCH, kinds=None, **filters)
         frames = (f"id: {number}\ndata: {views.event(number, event).model_dump_json()}\n\n" for number, event in rows)
         yield "".join(frames) or ": keep-alive\n\n"

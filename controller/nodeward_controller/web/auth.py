@@ -69,7 +69,8 @@ class Tokens:
             self._add(_local_admin_token(), Caller("admin", Role.ADMIN))
 
     async def load(self) -> None:
-        self._issued = {token.digest: token for token in await self._store.tokens()}
+        async with self._changing:
+            self._issued = {token.digest: token for token in await self._store.tokens()}
 
     def identify(self, authorization: str) -> Caller | None:
         scheme, _, secret = authorization.partition(" ")

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Awaitable, Iterator
 from datetime import timedelta
 
+from aiohttp import web
+
 from nodeward_common import __version__, hostlist
 from nodeward_common.resources import AgentState, Area, Diagnosis, Page
 from nodeward_common.text import count, describe, one_line
@@ -23,6 +25,7 @@ from nodeward_controller.schedulers.kubernetes.rights import RIGHTS, missing_rig
 from nodeward_controller.schedulers.slurm.client import SlurmAccess, SlurmError, connect
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import StoreError
+from nodeward_controller.store.roster import Roster
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.routing import Backend, Call, Paging, Routes
 
@@ -41,12 +44,31 @@ async def doctor(call: Call[Paging]) -> Page[Diagnosis]:
         stewards = [steward for _, steward in sorted(backend.stewards.items())]
         for of_cluster in await asyncio.gather(*(_of_cluster(each, backend.config) for each in stewards)):
             found += of_cluster
+    if backend.relay:
+        found += [*_controllers(backend.relay.roster), *await _of_other_leaders(call)]
     for hook in backend.webhooks:
         outcome = f"cannot be reached: {hook.problem}" if hook.problem else f"has taken {count(hook.sent, 'message')}"
         found.append(
             Diagnosis(area="webhooks", status="warn" if hook.problem else "ok", message=f"{hook.name} {outcome}")
         )
     return call.input.by_name({f"{place:09}": each for place, each in enumerate(found)}, lambda each: each)
+
+
+def _controllers(roster: Roster) -> Iterator[Diagnosis]:
+    roll = roster.roll
+    for member in sorted(roll.members.values(), key=lambda member: member.url):
+        led = ", ".join(sorted(charge for charge in roll.leases if roll.leader(charge) is member))
+        message = f"{member.url} leads {led}" if led else f"{member.url} stands by"
+        if differing := member.charges ^ roster.me.charges:
+            message += f"; its config and that of {roster.me.url} differ in {', '.join(sorted(differing))}"
+        yield Diagnosis(area="controllers", status="warn" if differing else "ok", message=message)
+
+
+async def _of_other_leaders(call: Call[Paging]) -> list[Diagnosis]:
+    try:
+        return [each for each in await call.from_other_leaders(Diagnosis) if each.cluster]
+    except web.HTTPServiceUnavailable as error:
+        return [Diagnosis(area="controllers", status="fail", message=error.text or error.reason)]
 
 
 async def _of_cluster(steward: Steward, config: ControllerConfig) -> list[Diagnosis]:

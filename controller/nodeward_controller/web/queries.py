@@ -2,6 +2,7 @@
 
 from collections import Counter
 from typing import Annotated
+from urllib.parse import urlencode
 
 from pydantic import Field
 
@@ -56,7 +57,9 @@ class Patience(Nothing):
 @routes.get("/clusters")
 async def list_clusters(call: Call[Paging]) -> Page[resources.Cluster]:
     """List the clusters."""
-    return call.input.by_name(call.backend.stewards, lambda steward: views.cluster(steward, call.backend.store))
+    elsewhere = await call.from_other_leaders(resources.Cluster)
+    here = (views.cluster(steward, call.backend.store) for steward in call.backend.stewards.values())
+    return call.input.by_name({each.name: each for each in (*elsewhere, *here)}, lambda each: each)
 
 
 @routes.get("/clusters/{cluster}")
@@ -136,7 +139,14 @@ async def list_operations(call: Call[OperationQuery]) -> Page[resources.Operatio
     query, backend = call.input, call.backend
     filters = query.model_dump(include={"cluster", "finished"}, exclude_none=True)
     rows = await backend.store.operations(before=query.before, limit=query.limit + 1, parent=query.parent, **filters)
-    return query.by_number(rows, lambda _number, stored: views.operation(backend.live_operation(stored.id) or stored))
+    # Only its leader knows how an operation is going.
+    live = {each.id: views.operation(each) for _, stored in rows if (each := backend.live_operation(stored.id))}
+    if call.is_relayed:
+        return Page(items=list(live.values()))
+    if any(not stored.finished and stored.id not in live for _, stored in rows):
+        asked = urlencode(query.model_dump(exclude_none=True))
+        live |= {each.id: each for each in await call.from_other_leaders(resources.Operation, asked)}
+    return query.by_number(rows, lambda _number, stored: live.get(stored.id) or views.operation(stored))
 
 
 @routes.get("/operations/{id}")

@@ -23,10 +23,12 @@ from nodeward_controller.operations.estate import Estate
 from nodeward_controller.operations.steward import Steward
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.auth import Caller, Role, Tokens
+from nodeward_controller.web.relay import RELAYED, Relay
 from nodeward_controller.web.tls import Tls
 from nodeward_controller.web.webhooks import Webhook
 
 Input = TypeVar("Input", bound=BaseModel)
+Resource = TypeVar("Resource", bound=BaseModel)
 Item = TypeVar("Item")
 Source = TypeVar("Source")
 
@@ -41,6 +43,8 @@ class Backend:
     tokens: Tokens
     tls: Tls | None
     webhooks: Sequence[Webhook]
+    relay: Relay | None
+    """Where other controllers lead some of the clusters."""
     examining: asyncio.Lock = field(default_factory=asyncio.Lock)
     keyed_requests: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -69,6 +73,15 @@ class Call(Generic[Input]):
     @property
     def idempotency_key(self) -> str | None:
         return self.headers.get("Idempotency-Key")
+
+    @property
+    def is_relayed(self) -> bool:
+        """Whether another controller asks, for just our part of the answer."""
+        return RELAYED in self.headers
+
+    async def from_other_leaders(self, model: type[Resource], query: str = "") -> list[Resource]:
+        relay = self.backend.relay
+        return await relay.gather(f"{self.url}?{query}", self.headers, model) if relay and not self.is_relayed else []
 
     @property
     def actor(self) -> str:

@@ -80,6 +80,8 @@ class _Server:
 
     def application(self) -> web.Application:
         middlewares = [guards.as_problems, self._behind_tokens, guards.within_limits]
+        if relay := self._backend.relay:
+            middlewares.append(relay.to_the_leader)
         app = web.Application(middlewares=middlewares, client_max_size=guards.MAX_BODY)
         app.on_response_prepare.append(guards.add_safe_headers)
         app.router.add_get("/healthz", self._healthz)
@@ -149,7 +151,8 @@ class _Server:
         return web.Response(text="ok\n")
 
     async def _readyz(self, _request: web.Request) -> web.Response:
-        if self._backend.store.problem:
+        relay = self._backend.relay
+        if self._backend.store.problem or (relay and not relay.roster.is_sure):
             raise web.HTTPServiceUnavailable(text="the database cannot be written")
         return web.Response(text="ok\n")
 

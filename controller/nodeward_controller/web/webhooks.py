@@ -101,7 +101,7 @@ class Correspondent:
         self._store = store
         self._clock = clock
         self._desks: dict[str, Newsdesk] = {}
-        self._read_up_to: int | None = None
+        self._read_up_to: dict[str, int] = {}
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
@@ -110,22 +110,22 @@ class Correspondent:
                 wanted = self._config.clusters
                 names = [name for name in self._stewards if wanted is None or name in wanted]
                 self._desks = {name: self._desks.get(name) or Newsdesk(self._config.group_wait) for name in names}
-                with contextlib.suppress(StoreError):  # which is news too
-                    await self._read_events()
+                self._read_up_to = {name: number for name, number in self._read_up_to.items() if name in self._desks}
                 for name, desk in self._desks.items():
+                    with contextlib.suppress(StoreError):  # which is news too
+                        await self._read_events(name, desk)
                     if steward := self._stewards.get(name):
                         await self._look_at(steward, desk)
                 await asyncio.sleep(_LOOK_EVERY)
 
-    async def _read_events(self) -> None:
-        last = await self._store.last_event_number()
-        if self._read_up_to is not None and last > self._read_up_to:
-            rows = await self._store.events_after(self._read_up_to, _EVENTS_AT_ONCE, self._config.events)
+    async def _read_events(self, cluster: str, desk: Newsdesk) -> None:
+        last = await self._store.last_event_number(cluster)
+        if last > (after := self._read_up_to.get(cluster, last)):
+            rows = await self._store.events_after(after, _EVENTS_AT_ONCE, self._config.events, cluster=cluster)
             for _, event in rows:
-                if desk := self._desks.get(event.cluster):
-                    desk.hear(self._clock.now(), event)
+                desk.hear(self._clock.now(), event)
             last = rows[-1][0] if rows else last
-        self._read_up_to = last
+        self._read_up_to[cluster] = last
 
     async def _look_at(self, steward: Steward, desk: Newsdesk) -> None:
         cluster, survey, now = steward.cluster, steward.metering.survey, self._clock.now()

@@ -13,6 +13,7 @@ from nodeward_controller.fleet.supply import SUPPLY_ERRORS, Supply
 from nodeward_controller.model.intent import Stage
 from nodeward_controller.model.nodes import Node
 from nodeward_controller.operations.engine import Failed, Run
+from nodeward_controller.providers.base import ProviderError
 
 Result = TypeVar("Result")
 
@@ -45,12 +46,14 @@ class Tools:
 
 
 async def thrice(doing: str, call: Callable[[], Awaitable[Result]]) -> Result:
-    for delay in RETRY_DELAYS:
+    """Only the provider's own failures count. Trouble with our database is waited out."""
+    delays = iter(RETRY_DELAYS)
+    while True:
         try:
             return await call()
+        except ProviderError as error:
+            if (delay := next(delays, None)) is None:
+                raise Failed(f"could not {doing} in {TRIES} tries: {error}") from None
         except SUPPLY_ERRORS:
-            await asyncio.sleep(delay)
-    try:
-        return await call()
-    except SUPPLY_ERRORS as error:
-        raise Failed(f"could not {doing} in {TRIES} tries: {error}") from None
+            delay = RETRY_DELAYS[0]
+        await asyncio.sleep(delay)

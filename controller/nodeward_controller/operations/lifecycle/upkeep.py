@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import NoReturn
 
-from nodeward_common.resources import AgentState
+from nodeward_common.resources import AgentState, Mode
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Draft, Editor
 from nodeward_controller.fleet.supply import Supply
@@ -23,7 +23,8 @@ _LISTS_TO_BE_SURE = 2
 
 async def replace_vanished(cluster: Cluster, editor: Editor, supply: Supply) -> NoReturn:
     def make_good(pool: str, nodes: list[Node], draft: Draft) -> None:
-        if all(draft.intent(node).stage is Stage.JOINED for node in nodes):
+        paused = draft.cluster_intent.mode is Mode.OBSERVE  # by a person, or by a restore
+        if not paused and all(draft.intent(node).stage is Stage.JOINED for node in nodes):
             Reshaper(draft, CONTROLLER, supply.supplier).make_good(pool, nodes)
 
     while True:

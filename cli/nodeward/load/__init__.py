@@ -1,0 +1,1 @@
+"""The load that `nodeward simulate` makes."""

@@ -1,0 +1,93 @@
+"""A made-up 8-GPU node, and its messages. They are filled into templates, as one process makes them for 100,000."""
+
+import functools
+import secrets
+import uuid
+import zlib
+
+from nodeward_common import __version__, topics
+from nodeward_common.health import CheckResult, Gpu, Status
+from nodeward_common.messages import Goodbye, Report, encode
+
+_HEALTHY = {
+    "kubelet": "answers on http://127.0.0.1:10248/healthz",
+    "runtime": "containerd answers on /run/containerd/containerd.sock",
+    "slurmd": "answers",
+    "gpu": "8 of 8 GPUs are healthy",
+    "kernel": "no faults in the kernel log",
+    "infiniband": "8 ports are active",
+    "host": "no problem found",
+}
+_READINGS = {
+    "temperature": 41,
+    "power_watts": 118,
+    "memory_mib": 81559,
+    "ecc_corrected": 0,
+    "ecc_uncorrected": 0,
+    "remapped_rows": 0,
+    "pcie_width": 16,
+    "nvlinks_active": 18,
+}
+_UUID, _SERIAL = "<uuid>", "<serial>"
+
+
+class LoadNode:
+    __slots__ = ("_boot_id", "_revision", "_run_id", "_seq", "failure", "interval", "name", "powered", "topic")
+
+    def __init__(self, cluster: str, name: str, interval: float) -> None:
+        self.name, self.interval, self.topic = name, interval, topics.state(cluster, name)
+        self.boot()
+
+    def boot(self) -> None:
+        self.powered = True
+        self.failure: CheckResult | None = None
+        self._boot_id, self._run_id = str(uuid.uuid4()), secrets.token_hex(8)
+        self._seq, self._revision = 0, 1
+
+    def fail(self, failure: CheckResult) -> None:
+        self.failure = failure
+        self._revision += 1
+
+    def heartbeat(self, uptime: float) -> bytes:
+        return f'{{{self._stamp(uptime)},"type":"heartbeat"}}'.encode()
+
+    def report(self, uptime: float, answers: str = "null") -> bytes:
+        """`answers` is in JSON."""
+        machine = uuid.uuid5(uuid.NAMESPACE_DNS, self.name)
+        first, *rest = _content(self.failure).replace(_SERIAL, f"{zlib.crc32(machine.bytes):010}").split(_UUID)
+        gpus = "".join(f"{uuid.uuid5(machine, str(index))}{text}" for index, text in enumerate(rest))
+        return f'{{{self._stamp(uptime)},"answers":{answers},"machine_id":"{machine.hex}",{first}{gpus}'.encode()
+
+    def goodbye(self) -> bytes:
+        return encode(Goodbye(boot_id=self._boot_id, run_id=self._run_id, reason="stopped"))
+
+    def _stamp(self, uptime: float) -> str:
+        self._seq += 1
+        return (
+            f'"v":1,"boot_id":"{self._boot_id}","run_id":"{self._run_id}","seq":{self._seq},"uptime":{uptime},'
+            f'"interval":{self.interval},"revision":{self._revision}'
+        )
+
+
+@functools.cache
+def _content(failure: CheckResult | None) -> str:
+    """The end of a report, which all nodes share but for their GPUs' identities."""
+    checks = {name: CheckResult(name=name, status=Status.OK, message=message) for name, message in _HEALTHY.items()}
+    if failure:
+        checks[failure.name] = failure
+    gpus = (
+        Gpu(
+            index=index,
+            pci=f"0000:{0x18 + index * 0x10:02x}:00.0",
+            uuid=f"GPU-{_UUID}",
+            serial=f"16{_SERIAL}{index}",
+            model="NVIDIA H100 80GB HBM3 (simulated)",
+            driver="570.124.06",
+            vbios="96.00.74.00.01",
+            readings=dict(_READINGS),
+        )
+        for index in range(8)
+    )
+    stamp = {"boot_id": "-", "run_id": "-", "seq": 0, "uptime": 0, "interval": 1, "revision": 0}
+    report = Report.model_validate(stamp | {"agent_version": __version__, "checks": checks.values(), "gpus": gpus})
+    return report.model_dump_json(exclude={"v", "answers", "machine_id", *stamp}, exclude_none=True).removeprefix("{")

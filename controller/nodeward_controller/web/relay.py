@@ -1,0 +1,148 @@
+"""Letting any controller answer any request, by passing it on to the one that leads its cluster."""
+
+import asyncio
+import contextlib
+import json
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any, TypeVar
+
+import aiohttp
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from pydantic import BaseModel
+
+from nodeward_common.resources import Page
+from nodeward_common.text import describe
+from nodeward_controller.model.sharing import Member
+from nodeward_controller.operations.estate import Estate
+from nodeward_controller.operations.leadership import Leadership
+from nodeward_controller.store.store import Store
+
+Item = TypeVar("Item", bound=BaseModel)
+Answer = TypeVar("Answer")
+
+RELAYED = "Nodeward-Relayed"
+
+_PASSED_ON = ("Authorization", "Content-Type", "Idempotency-Key")
+_PATIENCE = 12.0  # enough for a takeover
+_PATIENCE_IF_CUT_OFF = 2.0
+_LOOK_EVERY = 0.1
+
+
+class _NoLeader(Exception):
+    """Nothing has been done, so the request can be made again."""
+
+
+class Relay:
+    def __init__(self, leadership: Leadership, estate: Estate, store: Store, ca_file: Path | None) -> None:
+        self._leadership = leadership
+        self.roster = leadership.roster
+        self._estate = estate
+        self._store = store
+        # A new connection each time, so that a failure to connect proves that nothing was sent.
+        connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=ca_file), force_close=True, limit=0)
+        self._session = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(sock_connect=3))
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    @web.middleware
+    async def to_the_leader(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if (charge := await self._charge_of(request)) is None:
+            return await handler(request)
+
+        async def attempt() -> web.StreamResponse:
+            leader = self._leader(charge)
+            if leader.id == self.roster.me.id:
+                return await handler(request)
+            if RELAYED in request.headers:
+                raise web.HTTPMisdirectedRequest(text=f"it does not lead {charge}")
+            body = await request.read()
+            return await self._ask(leader, request.method, str(request.rel_url), request.headers, body)
+
+        return await self._patiently(attempt)
+
+    async def gather(self, url: str, headers: Mapping[str, str], model: type[Item]) -> list[Item]:
+        """A list from every other leader. It waits out a takeover, as a cluster left out would seem deleted."""
+        page: Any = Page.__class_getitem__(model)
+
+        async def attempt() -> list[Item]:
+            charges = {charge for member in self.roster.roll.members.values() for charge in member.charges}
+            leaders = {leader.id: leader for leader in map(self._leader, charges) if leader.id != self.roster.me.id}
+            items = []
+            for leader in leaders.values():
+                reply = await self._ask(leader, "GET", url, headers, b"")
+                if reply.status != HTTPStatus.OK:
+                    raise _NoLeader(f"the controller at {leader.url} answers {reply.status}")
+                items += page.model_validate_json(reply.text).items
+            return items
+
+        return await self._patiently(attempt)
+
+    async def _charge_of(self, request: web.Request) -> str | None:
+        """None if any controller can answer, if only to say that there is no such thing."""
+        path, provider = request.match_info, None
+        cluster = None if request.path.endswith("/events/stream") else path.get("cluster")
+        if "id" in path and (operation := await self._store.operation(path["id"])):
+            cluster = operation.cluster
+        if request.path == "/api/v1/apply":
+            with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
+                document = json.loads(await request.read())["document"]
+                cluster, provider = str(document["name"]), str(document["provider"])
+        return None if cluster is None else await self._estate.charge_of(cluster, provider)
+
+    def _leader(self, charge: str) -> Member:
+        if leader := self._leadership.leader(charge):
+            return leader
+        raise _NoLeader(f"no controller leads {charge} just now" if self.roster.is_sure else self.roster.problem)
+
+    async def _patiently(self, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
+        clock = asyncio.get_running_loop().time
+        began = clock()
+        while True:
+            try:
+                return await attempt()
+            except _NoLeader as error:
+                if clock() - began > (_PATIENCE if self.roster.is_sure else _PATIENCE_IF_CUT_OFF):
+                    raise web.HTTPServiceUnavailable(text=str(error), headers={"Retry-After": "2"}) from None
+            await asyncio.sleep(_LOOK_EVERY)
+
+    async def _ask(self, leader: Member, method: str, url: str, given: Mapping[str, str], body: bytes) -> web.Response:
+        headers = {name: given[name] for name in _PASSED_ON if name in given} | {RELAYED: "1"}
+        whose = f"the leading controller, at {leader.url},"
+        try:
+            request = self._session.request(method, leader.url + url, headers=headers, data=body)
+            async with self._while_a_member(leader), request as reply:
+                text = await reply.text()
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise _NoLeader(f"{whose} cannot be reached: {describe(error)}") from None
+        except (aiohttp.ClientError, TimeoutError):
+            if method == "GET":
+                raise _NoLeader(f"{whose} does not answer") from None
+            raise web.HTTPGatewayTimeout(
+                text=f"{whose} gave no answer; see `nodeward op list` for its outcome"
+            ) from None
+        if reply.status == HTTPStatus.MISDIRECTED_REQUEST:
+            raise _NoLeader(f"{whose} says that it does not lead; is `advertise` right in each config?")
+        if reply.status == HTTPStatus.UNAUTHORIZED:  # a new token takes a moment to reach it
+            raise _NoLeader(f"{whose} does not know this token; give every controller the same [[tokens]]")
+        return web.Response(text=text, status=reply.status, content_type=reply.content_type)
+
+    @contextlib.asynccontextmanager
+    async def _while_a_member(self, leader: Member) -> AsyncIterator[None]:
+        """A frozen controller accepts a request, and never answers."""
+
+        async def watch() -> None:
+            while leader.id in self.roster.roll.members and self.roster.is_sure:  # noqa: ASYNC110 - nothing signals it
+                await asyncio.sleep(_LOOK_EVERY)
+            timeout.reschedule(0)
+
+        async with asyncio.timeout(None) as timeout:
+            watching = asyncio.create_task(watch())
+            try:
+                yield
+            finally:
+                watching.cancel()

@@ -1,0 +1,65 @@
+"""A real PostgreSQL on a free loopback port."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.rigs.processes import Daemon, free_port, spawn_tied
+from tests.rigs.tools import need
+
+_NOBODY = 65534
+_DROP_ROOT = [f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups", "--pdeathsig=KILL"]
+
+
+class Postgres(Daemon):
+    """Its user `nodeward` is no superuser, and has a password."""
+
+    def __init__(self, addresses: str = "127.0.0.1") -> None:
+        self.port = free_port()
+        self._folder = Path(tempfile.mkdtemp(prefix="nodeward-postgres-"))
+        self._numbers = itertools.count(1)
+        unprivileged = [need("setpriv"), *_DROP_ROOT] if os.geteuid() == 0 else []
+        if unprivileged:
+            os.chown(self._folder, _NOBODY, _NOBODY)
+        data = self._folder / "data"
+        setup = [need("initdb"), "--no-sync", "--username=admin", "--encoding=UTF8", "--auth=trust", data]
+        subprocess.run([*unprivileged, *setup], check=True, capture_output=True, cwd=self._folder)
+        (data / "pg_hba.conf").write_text("local all admin trust\nhost all nodeward all scram-sha-256\n")
+        command = [*unprivileged, need("postgres"), "-D", data, "-p", self.port, "-h", addresses, "-k", self._folder]
+        super().__init__(command, self._folder / "log", ready=self._answers, spawn=spawn_tied)
+
+    def __enter__(self):
+        self.start().sql("CREATE USER nodeward PASSWORD 'hunter2'")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        shutil.rmtree(self._folder)
+
+    def kill(self) -> None:
+        """Each of its children has a process group of its own, and only this signal makes it end them."""
+        if self.running:
+            self.send(signal.SIGQUIT)
+            self.thaw()
+            self.wait()
+
+    def new_database(self, host: str = "127.0.0.1") -> str:
+        name = f"nodeward{next(self._numbers)}"
+        self.sql(f"CREATE DATABASE {name} OWNER nodeward")
+        return f"postgresql://nodeward:hunter2@{host}:{self.port}/{name}"
+
+    def sql(self, statement: str, database: str = "postgres") -> str:
+        """`database` may be a whole URL."""
+        access = ["-h", self._folder, "-p", str(self.port), "-U", "admin", database.rpartition("/")[2]]
+        command = [need("psql"), "--no-psqlrc", "-At", "-c", statement, *access]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+    def _answers(self) -> bool:
+        with contextlib.suppress(subprocess.CalledProcessError):
+            return self.sql("SELECT 1") == "1"
+        return False
