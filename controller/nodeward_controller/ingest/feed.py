@@ -11,6 +11,7 @@ from nodeward_common import topics
 from nodeward_common.link import BrokerConfig, Connection, Delivery, Link, LinkDown
 from nodeward_common.messages import Request, Unreadable, decode_from_agent, encode
 from nodeward_controller.clock import Clock
+from nodeward_controller.model.allowances import Allowances
 from nodeward_controller.model.observations import FeedState
 from nodeward_controller.model.presence import Heard, Presence
 from nodeward_controller.waiting import Backlog
@@ -22,6 +23,8 @@ _ECHO_TIMEOUT = 6.0
 _ASKS_PER_SECOND = 2500
 _ASK_BURST = 100
 _ASK_SAME_NODE_EVERY = 0.5
+_NODE_BURST = 200
+_NODE_MESSAGES_PER_SECOND = 20
 _MAX_STRANGERS = 200_000
 
 
@@ -57,6 +60,7 @@ class Feed:
             longest_delay=3.0,
         )
         self._connection: Connection | None = None
+        self._allowances = Allowances(_NODE_BURST, refill_in=_NODE_BURST / _NODE_MESSAGES_PER_SECOND)
         self._echoes: dict[bytes, float] = {}
         self._to_ask: Backlog[tuple[str, str]] = Backlog()
         # Names that have spoken but not yet answered a challenge. A replay must not create a node.
@@ -127,6 +131,9 @@ class Feed:
             return self._drop("malformed", delivery)
         if not (cluster := self._clusters.get(address[0])):
             return None if self.is_led_elsewhere(address[0]) else self._drop("unknown_cluster", delivery)
+        # Before it is parsed. If a report that matters is lost so, a later heartbeat shows it.
+        if not self._allowances.spend(delivery.topic, self._clock.now()):
+            return self._drop("too_fast", delivery)
         try:
             message = decode_from_agent(delivery.payload)
         except Unreadable as error:
