@@ -1,4 +1,4 @@
-"""A connection to the MQTT broker that keeps itself up. The only module that knows the client library."""
+"""A connection to the MQTT broker that keeps itself up. Everything else reaches the broker through it."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,10 @@ from pydantic import PlainValidator, model_validator
 from nodeward_common.backoff import Backoff
 from nodeward_common.config import ConfigError, ReadableFile, Section, read_secret
 from nodeward_common.link_advice import advise, hung_up
+from nodeward_common.mqtt_client import Delivery, LinkDown, MqttClient, SocketErrors, cancellable
 from nodeward_common.text import describe
+
+__all__ = ["BrokerConfig", "Connection", "Delivery", "Link", "LinkDown"]
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +30,6 @@ _KEEPALIVE_WITH_SPARES = 6  # so that we leave a frozen broker before three hear
 _ANSWER_EXPECTED_IN = 10.0
 _REPLY_TIMEOUT = 10.0
 _STABLE_AFTER = 10.0
-_READ_AT_ONCE = 256
-_BUSY_AFTER = 50  # messages in a row, each soon after the last
-_NAP = 0.005
 
 
 def _one_url(url: object) -> str:
@@ -99,123 +99,16 @@ class BrokerConfig(Section):
         return context
 
 
-@dataclass(frozen=True, slots=True)
-class Delivery:
-    topic: str
-    payload: bytes
-    retained: bool
-
-
-class LinkDown(Exception):
-    """The connection is of no more use. A conversation that raises it gets a new one."""
-
-
-class _SocketErrors(logging.Logger):
-    """The library tells why a socket failed only to its logger, and under TLS 1.3 a refused certificate is that."""
-
-    latest: OSError | None = None
-
-    def log(self, level: int, msg: object, *args: object, **_: Any) -> None:
-        if level == logging.ERROR and args and isinstance(args[0], OSError):
-            self.latest = args[0]
-
-
-class _Client(aiomqtt.Client):
-    """The places where we reach into the library."""
-
-    _logger: _SocketErrors
-
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        super().__init__(*arguments, **keywords)
-        self._inbox: list[Delivery] = []
-        self._news = asyncio.Event()
-        self._disconnected.add_done_callback(lambda _: self._news.set())
-        self._read_at, self._streak = 0.0, 0
-
-    async def deliveries(self) -> list[Delivery]:
-        """All that have arrived. The library's own queue would cost more than everything else that a message does."""
-        await self._news.wait()
-        self._news.clear()
-        if self._disconnected.done():
-            raise LinkDown("the connection was lost")
-        taken, self._inbox = self._inbox, []
-        return taken
-
-    def send(self, topic: str, payload: bytes) -> None:
-        self._client.publish(topic, payload)
-
-    def _on_message(self, _client: Any, _userdata: Any, message: Any) -> None:
-        self._inbox.append(Delivery(message.topic, bytes(message.payload), message.retain))
-        self._news.set()
-
-    def _on_socket_open(self, client: Any, userdata: Any, sock: Any) -> None:
-        super()._on_socket_open(client, userdata, sock)
-        self._loop.call_soon_threadsafe(self._watch, sock)  # in place of its reader, which takes one message a turn
-
-    def _watch(self, sock: Any) -> None:
-        if sock.fileno() >= 0:
-            self._loop.add_reader(sock.fileno(), self._read, sock)
-
-    def _read(self, sock: Any) -> None:
-        before = len(self._inbox)
-        try:
-            while self._read_one(sock) and len(self._inbox) < _READ_AT_ONCE:
-                pass
-            while isinstance(sock, ssl.SSLSocket) and sock.pending():  # decrypted, so no longer seen by the loop
-                self._read_one(sock)
-        except Exception as error:
-            if not self._disconnected.done():
-                self._disconnected.set_exception(error)
-        now = self._loop.time()
-        self._streak = self._streak + len(self._inbox) - before if now - self._read_at < 2 * _NAP else 0
-        self._read_at = now
-        if self._streak > _BUSY_AFTER and len(self._inbox) < _READ_AT_ONCE and sock.fileno() >= 0:
-            self._loop.remove_reader(sock.fileno())  # to wake for each message would double its cost
-            self._loop.call_later(_NAP, self._watch, sock)
-
-    def _read_one(self, sock: Any) -> bool:
-        before = len(self._inbox)
-        self._client.loop_read()
-        return len(self._inbox) > before and sock.fileno() >= 0
-
-    async def _misc_loop(self) -> None:
-        # The library looks at its keepalive every second, which is most of what an idle agent would cost.
-        while not self._client.loop_misc():  # noqa: ASYNC110 - it is a timer
-            await asyncio.sleep(self._keepalive / 4)
-
-    def _on_disconnect(self, *arguments: Any, **keywords: Any) -> None:
-        # The library would go on waiting for the greeting or the subscription, and then blame a timeout.
-        super()._on_disconnect(*arguments, **keywords)
-        error = self._logger.latest
-        if not self._connected.done():
-            said = isinstance(error, ssl.SSLError) and "ALERT" in (error.reason or "")
-            cause = str(error) if said else hung_up(tls=self._client._ssl)
-            self._connected.set_exception(aiomqtt.MqttError(cause))
-        for reply in self._pending_subscribes.values():
-            if not reply.done():
-                reply.set_exception(aiomqtt.MqttError("it closed the connection when we subscribed; check its ACL"))
-
-    def drop_socket(self) -> None:
-        """The library leaves the socket of a failed attempt open, and a thawed broker would then take it for us."""
-        self._client._sock_close()
-
-    async def listen(self, topics: Sequence[str]) -> list[str]:
-        """Subscribe, and return the topics that the broker refuses."""
-        with _cancellable():
-            codes = await self.subscribe([(topic, 0) for topic in topics])
-        return [topic for topic, code in zip(topics, codes, strict=False) if getattr(code, "is_failure", False)]
-
-
 class Connection:
     """One connection, for as long as it lasts. Delivery is at most once: the protocol notices and repairs a loss."""
 
-    def __init__(self, client: _Client) -> None:
+    def __init__(self, client: MqttClient) -> None:
         self._client = client
         self.published = asyncio.Event()
 
     async def publish(self, topic: str, payload: bytes) -> None:
         try:
-            with _cancellable():
+            with cancellable():
                 await self._client.publish(topic, payload)
         except aiomqtt.MqttError as error:
             raise LinkDown(describe(error)) from None
@@ -282,7 +175,7 @@ class Link:
         async with contextlib.AsyncExitStack() as stack:
             client = self._new_client(url)
             stack.callback(client.drop_socket)
-            with _cancellable():
+            with cancellable():
                 await stack.enter_async_context(client)
             if refused := await client.listen(self._subscriptions):
                 raise LinkDown(f"its ACL refuses our subscription to {refused[0]}")
@@ -296,7 +189,7 @@ class Link:
                     tasks.create_task(self._explain_silence(client, connection, self._will.topic))
                 await converse(connection)
 
-    async def _deliver(self, client: _Client, receive: Callable[[Delivery], None]) -> None:
+    async def _deliver(self, client: MqttClient, receive: Callable[[Delivery], None]) -> None:
         own_topic = self._will.topic if self._will else None
         while True:
             for delivery in await client.deliveries():
@@ -309,7 +202,7 @@ class Link:
                         log.info("a controller has answered")
                 receive(delivery)
 
-    async def _explain_silence(self, client: _Client, connection: Connection, topic: str) -> None:
+    async def _explain_silence(self, client: MqttClient, connection: Connection, topic: str) -> None:
         """A controller questions every new agent, so no word from one is a sign that we are not heard.
 
         MQTT 3.1.1 has no reply for a denied publish. Whether our next message comes back to us is the nearest thing.
@@ -332,16 +225,16 @@ class Link:
                     "Are our credentials those of this node and cluster, and has the broker loaded an ACL with them?"
                 )
             log.warning(f"no controller has answered: {cause}", topic)
-        with _cancellable():
+        with cancellable():
             await client.unsubscribe(topic)
 
-    def _new_client(self, url: str) -> _Client:
+    def _new_client(self, url: str) -> MqttClient:
         # A client cannot be reused after a drop, and a new one picks up rotated certificates and passwords.
         config, address = self._config, urlsplit(url)
-        return _Client(
+        return MqttClient(
             address.hostname or "",
             address.port or _PORTS[address.scheme],
-            logger=_SocketErrors("mqtt", logging.CRITICAL),
+            logger=SocketErrors("mqtt", logging.CRITICAL),
             identifier=self._client_id,
             username=config.username,
             password=read_secret(config.password_file) if config.password_file else None,
@@ -359,17 +252,6 @@ class Link:
         self._problems[url] = problem
         self.url = ", ".join(self._config.urls)
         self.problem = "; ".join(dict.fromkeys(self._problems.values()))
-
-
-@contextlib.contextmanager
-def _cancellable() -> Iterator[None]:
-    """On Python 3.11 the client library loses a cancellation that arrives together with the reply that it awaits."""
-    task = asyncio.current_task()
-    assert task
-    before = task.cancelling()
-    yield
-    if task.cancelling() > before:
-        raise asyncio.CancelledError
 
 
 async def _happens(event: asyncio.Event, *, within: float) -> bool:

@@ -34,7 +34,7 @@ async def test_failed_waits_until_the_provider_lists_nothing(lab):
 
     lab.mend()
     assert (await lab.outcome(creation)).state == "failed"
-    assert lab.statuses[-2:] == ["deploying", "failed"]
+    assert (lab.cluster.status, lab.cluster.billable) == ("failed", 0)
 
 
 @pytest.mark.looptime

@@ -5,6 +5,8 @@ import secrets
 import uuid
 import zlib
 
+from pydantic import JsonValue
+
 from nodeward_common import __version__, topics
 from nodeward_common.health import CheckResult, Gpu, Status
 from nodeward_common.messages import Goodbye, Report, encode
@@ -18,15 +20,22 @@ _HEALTHY = {
     "infiniband": "8 ports are active",
     "host": "no problem found",
 }
-_READINGS = {
-    "temperature": 41,
-    "power_watts": 118,
+_READINGS: dict[str, JsonValue] = {
     "memory_mib": 81559,
-    "ecc_corrected": 0,
+    "power_limit_watts": 700,
+    "persistence": True,
+    "mig": False,
+    "ecc": True,
     "ecc_uncorrected": 0,
+    "ecc_uncorrected_lifetime": 0,
     "remapped_rows": 0,
+    "nvlinks_up": 18,
+    "temperature": 41,
+    "memory_temperature": 48,
+    "power_watts": 118,
+    "ecc_corrected": 0,
     "pcie_width": 16,
-    "nvlinks_active": 18,
+    "pcie_replays": 0,
 }
 _UUID, _SERIAL = "<uuid>", "<serial>"
 
@@ -84,7 +93,7 @@ def _content(failure: CheckResult | None) -> str:
             model="NVIDIA H100 80GB HBM3 (simulated)",
             driver="570.124.06",
             vbios="96.00.74.00.01",
-            readings=dict(_READINGS),
+            readings=_READINGS,
         )
         for index in range(8)
     )

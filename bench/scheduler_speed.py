@@ -1,0 +1,222 @@
+"""How fast Nodeward cordons, drains and syncs on the real API server, beside bare calls that do the same.
+
+    sudo PYTHONPATH=. python bench/scheduler_speed.py [xid] [drain] [cordons] [sync]
+
+It exits 1 if a target is missed. For the thousands of nodes that have no kubelet, the controller manager is stopped.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import functools
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench._kubernetes import NODES, BareClient, for_each, full_size_node, plain_node
+from nodeward_common import hostlist
+from tests.rigs.kubernetes import Kubernetes, manifests
+from tests.rigs.mosquitto import Mosquitto
+from tests.rigs.processes import spawn_tied
+from tests.rigs.sandbox import Sandbox
+from tests.rigs.site import Agent, Site, apply_rbac, cluster_table
+from tests.rigs.waiting import eventually
+
+XID = "NVRM: Xid (PCI:0000:4a:00): 79, pid=1, name=train, GPU has fallen off the bus.\n"
+PODS = "/api/v1/namespaces/default/pods"
+UNLIMITED = {"mode": "cordon", "max_new": "100%", "max_held": "100%"}
+ROUNDS = 3
+
+
+@dataclass
+class Stage:
+    sandbox: Sandbox
+    kubernetes: Kubernetes
+    broker: Mosquitto
+    bare: BareClient
+
+    @contextlib.contextmanager
+    def controller(self) -> Iterator[Site]:
+        """Not started yet."""
+        folder = self.sandbox.folder / uuid.uuid4().hex[:8]
+        tables = cluster_table(kubernetes={"kubeconfig": self.kubernetes.nodeward_kubeconfig}, automation=UNLIMITED)
+        controller = Site(folder, self.broker.url, tables)
+        try:
+            yield controller
+        finally:
+            controller.kill()
+            shutil.rmtree(folder)
+
+    async def add_nodes(self, names: list[str], make: Callable[[str], dict]) -> None:
+        for name in ("controller-manager", "scheduler"):
+            self.kubernetes.daemons[name].kill()
+        await for_each(names, lambda name: self.bare.call("POST", NODES, make(name)))
+
+
+def compare(work: str, ours: list[float], bare: list[float], limit: float, unit: str = "s") -> bool:
+    median, baseline = ((1000 if unit == "ms" else 1) * statistics.median(each) for each in (ours, bare))
+    print(f"{work:34}{median:7.2f} {unit:2}  bare {baseline:6.2f} {unit:2}  {median / baseline:.2f}x (limit {limit}x)")
+    return median / baseline <= limit
+
+
+async def timed(work: Awaitable[object]) -> float:
+    began = time.perf_counter()
+    await work
+    return time.perf_counter() - began
+
+
+async def run_cli(controller: Site, *arguments: str) -> None:
+    done = await asyncio.to_thread(controller.cli, *arguments)
+    assert done.returncode == 0, done.stderr
+
+
+async def xid(stage: Stage) -> bool:
+    log = stage.sandbox.folder / "kern.log"
+    log.touch()
+
+    async def write_line() -> None:
+        with log.open("a") as file:
+            file.write(XID)
+
+    def launch(*named):
+        return stage.sandbox.daemon(*named).start()
+
+    ours, bare = [], []
+    with stage.controller() as controller:
+        controller.start().wait_until_ready()
+        agent = Agent("n1", stage.sandbox.folder, stage.broker.url, launch, f'[checks.kernel]\nsource = "{log}"\n')
+        for _ in range(21):
+            controller.node_shows("n1", status="running", health="ok")
+            await asyncio.sleep(1)
+            bare.append(await stage.bare.seconds_until_cordoned(["n2"], lambda: stage.bare.set_cordon("n2")))
+            await stage.bare.set_cordon("n2", closed=False)
+            await asyncio.sleep(0.5)
+            ours.append(await stage.bare.seconds_until_cordoned(["n1"], write_line))
+            controller.do("clear", "n1")
+            controller.do("uncordon", "n1", hold="auto")
+        agent.daemon.kill()
+    return compare("fatal Xid to cordon", ours, bare, 3, "ms")
+
+
+async def drain(stage: Stage) -> bool:
+    names = [f"pod-{number}" for number in range(30)]
+
+    def start_pods() -> None:
+        for name in names:
+            stage.kubernetes.create(manifests.pod(name, "n1", labels={"app": "work"}))
+        stage.kubernetes.wait_for_pods("work", len(names))
+        time.sleep(5)  # the kubelet has a backlog of its own
+
+    async def evict(name: str) -> None:
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": "default"}}
+        await stage.bare.call("POST", f"{PODS}/{name}/eviction", eviction)
+
+    ours, bare = [], []
+    with stage.controller() as controller:
+        controller.start().wait_until_ready()
+        for _ in range(ROUNDS):
+            start_pods()
+            evict_all = functools.partial(for_each, names, evict)
+            bare.append(await stage.bare.seconds_until(PODS, names, lambda kind, _: kind == "DELETED", evict_all))
+            start_pods()
+            ours.append(await timed(run_cli(controller, "drain", "n1", "--force")))
+            controller.do("uncordon", "n1")
+    return compare("nodeward drain, 30 pods", ours, bare, 1.3)
+
+
+async def cordons(stage: Stage) -> bool:
+    names = [f"sim{number:04}" for number in range(1, 1001)]
+    everyone = hostlist.compress(names)
+    await stage.add_nodes(names, plain_node)
+    simulate = f"-m nodeward simulate --broker {stage.broker.url} --cluster prod --nodes {len(names)}".split()
+    fleet = spawn_tied([sys.executable, *simulate], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
+    cordon_all = functools.partial(for_each, names, stage.bare.set_cordon)
+
+    async def order(text: str) -> None:
+        print(text, file=fleet.stdin, flush=True)
+
+    def settle(controller: Site) -> None:
+        eventually(lambda: not controller.get("clusters/prod/nodes?limit=4&health=unknown")["items"][3:], 120)
+        eventually(lambda: controller.cluster()["counts"]["running"] == len(names) + 3, 120)
+        mark = -1
+        while mark != (mark := stage.kubernetes.audit.mark()):  # until our Events and conditions are out
+            time.sleep(1.5)
+
+    by_command, by_fault, bare, watched = [], [], [], []
+    try:
+        with stage.controller() as controller:
+            for _ in range(ROUNDS):
+                controller.kill()  # or it would be reading the baseline's changes
+                bare.append(await timed(cordon_all()))
+                await for_each(names, functools.partial(stage.bare.set_cordon, closed=False))
+                watched.append(await stage.bare.seconds_until_cordoned(names, cordon_all))
+                await for_each(names, functools.partial(stage.bare.set_cordon, closed=False))
+                settle(controller.start())
+                by_command.append(await timed(run_cli(controller, "cordon", everyone, "--yes")))
+                await run_cli(controller, "uncordon", everyone, "--yes")
+                settle(controller)
+                fail_all = functools.partial(order, f"fault {everyone} xid")
+                by_fault.append(await stage.bare.seconds_until_cordoned(names, fail_all))
+                await order(f"heal {everyone}")
+                eventually(lambda: not controller.cluster()["counts"]["not_ready"], 120)
+                await run_cli(controller, "uncordon", everyone, "--yes", "--hold", "auto")
+                settle(controller)
+    finally:
+        fleet.kill()
+        fleet.communicate()
+    await for_each(names, lambda name: stage.bare.call("DELETE", f"{NODES}/{name}"))
+    return compare("nodeward cordon, 1,000 nodes", by_command, bare, 1.5) & compare(
+        "1,000 faults at once", by_fault, watched, 1.5
+    )
+
+
+async def sync(stage: Stage) -> bool:
+    names = [f"gpu{number:04}" for number in range(5000)]
+    await stage.add_nodes(names, full_size_node)
+    size = len(json.dumps((await stage.bare.list_nodes())[0])) // 1000
+    bare, mark = await timed(stage.bare.list_nodes()), stage.kubernetes.audit.mark()
+    with stage.controller() as controller:
+        began = time.perf_counter()
+        controller.start()
+        eventually(lambda: controller.cluster()["counts"]["running"] >= len(names), 120)
+        ours = time.perf_counter() - began
+        await asyncio.sleep(30)
+        memory = Path(f"/proc/{controller.pid}/status").read_text().partition("VmHWM:")[2].split()[0]  # noqa: ASYNC240
+    writes = len(stage.kubernetes.audit.writes(since=mark))
+    print(
+        f"{f'start and sync, 5,000 x {size} KB':34}{ours:7.2f} s   bare {bare:6.2f} s   {ours / bare:.2f}x (limit 10 s)"
+    )
+    print(f"{'':34}{writes} writes in 30 s, {int(memory) // 1024} MiB")
+    return ours <= 10 and not writes
+
+
+BENCHMARKS = {each.__name__: each for each in (xid, drain, cordons, sync)}
+
+
+async def run(chosen: list[Callable[[Stage], Awaitable[bool]]]) -> bool:
+    with contextlib.closing(Sandbox()) as sandbox, sandbox.network(), Mosquitto(sandbox.folder) as broker:
+        kubernetes = Kubernetes(sandbox)
+        kubernetes.reset()
+        apply_rbac(kubernetes)
+        stage = Stage(sandbox, kubernetes, broker, BareClient(kubernetes))
+        async with stage.bare.session:
+            return all([await benchmark(stage) for benchmark in BENCHMARKS.values() if benchmark in chosen])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("benchmarks", nargs="*", type=BENCHMARKS.__getitem__, default=list(BENCHMARKS.values()))
+    met = asyncio.run(run(parser.parse_args().benchmarks))
+    print("every target is met" if met else "A TARGET IS MISSED")
+    return int(not met)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

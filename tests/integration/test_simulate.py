@@ -1,0 +1,41 @@
+"""`nodeward simulate` against a real broker and controller."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.rigs.processes import spawn_tied
+from tests.rigs.site import Site
+
+SIMULATE = [sys.executable, "-m", "nodeward", "simulate", "--cluster", "prod"]
+
+
+def test_a_simulated_fleet_reports_takes_faults_and_says_goodbye(broker, tmp_path):
+    command = [*SIMULATE, "--broker", broker.url, "--nodes", "300", "--interval", "3", "--connections", "7"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with Site(tmp_path, broker.url) as controller, spawn_tied(command, **pipes) as fleet:
+        try:
+            controller.cluster_shows(billable=300)
+            first, last = (controller.node_shows(name, health="ok")["gpus"] for name in ("sim001", "sim300"))
+            assert len({gpu[key] for gpu in first + last for key in ("uuid", "serial")}) == 32
+
+            print("fault sim999 xid\nfault sim[001-002] xid\nfault sim003 power", file=fleet.stdin, flush=True)
+            assert controller.node_shows("sim002", "Xid 79", status="not_ready")["checks"][4]["fatal"]
+            controller.node_shows("sim003", "silent", status="not_ready")
+            print("heal sim003", file=fleet.stdin, flush=True)
+            controller.node_shows("sim003", status="running")
+        finally:
+            fleet.terminate()
+        assert (fleet.communicate(timeout=30)[1], fleet.returncode) == ("sim999 is not simulated here\n", 0)
+        controller.node_shows("sim300", "its agent was stopped")
+        assert 'nodeward_messages_dropped_total{reason="malformed"} 0.0' in controller.get("/metrics")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [(["--broker", "http://127.0.0.1"], "must look like mqtt://"), (["--broker", "x", "--prefix", "a/"], "not a name")],
+)
+def test_a_bad_option_is_named(options, cause):
+    refused = subprocess.run([*SIMULATE, "--nodes", "1", *options], capture_output=True, text=True, timeout=60)
+    assert (refused.returncode, cause in refused.stderr) == (2, True), refused.stderr

@@ -1,0 +1,51 @@
+from collections import Counter
+from dataclasses import replace
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nodeward_controller.model.sharing import EVICT_AFTER, Lease, Lookout, Member, RollCall, to_give_up, to_take
+
+CHARGES = "abcdefg"
+
+
+def overdue_at(looks):
+    """Each look is a time, and the beat that it finds."""
+    lookout = Lookout()
+    for time, beat in looks:
+        lookout.see({"x": Member("x", "", frozenset(), beat)}, time)
+        if lookout.overdue():
+            return time
+    return None
+
+
+def test_a_controller_is_overdue_only_after_a_silence_that_we_watched_whole():
+    assert overdue_at((time, min(time, 3)) for time in range(30)) == 3 + EVICT_AFTER
+    assert overdue_at((time, time // 6) for time in range(30)) is None
+    assert overdue_at((time, 0) for time in (0, 1, *range(100, 130))) == 100 + EVICT_AFTER
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(
+    configs=st.lists(st.frozensets(st.sampled_from(CHARGES), min_size=1), min_size=1, max_size=4),
+    alike=st.booleans(),
+)
+def test_as_controllers_join_each_charge_gets_one_leader_and_the_sharing_comes_to_rest(configs, alike):
+    roll = RollCall()
+
+    def held(member):
+        return [charge for charge, lease in roll.leases.items() if lease.holder == member.id]
+
+    for number, config in enumerate(configs):
+        newcomer = Member(str(number), "", configs[0] if alike else config)
+        roll = replace(roll, members={**roll.members, newcomer.id: newcomer})
+        for _ in range(4 * len(CHARGES)):
+            taken = [(charge, each) for each in roll.members.values() for charge in to_take(each, roll, held(each))]
+            assert len(taken) == len(dict(taken))
+            spare = {to_give_up(held(each), roll, roll.members) for each in roll.members.values()} - {None}
+            changes = {charge: Lease(each.id) for charge, each in taken} | dict.fromkeys(spare, Lease())
+            roll = replace(roll, leases={**roll.leases, **changes})
+        assert not changes
+        assert all(charge in roll.leader(charge).charges for each in roll.members.values() for charge in each.charges)
+    loads = Counter(lease.holder for lease in roll.leases.values())
+    assert not alike or max(loads.values()) - min(loads[name] for name in roll.members) <= 1
