@@ -6,9 +6,8 @@ import itertools
 import logging
 import socket
 import ssl
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, NoReturn, Self
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated, NoReturn, Self
 from urllib.parse import urlsplit
 
 import aiomqtt
@@ -16,7 +15,7 @@ from pydantic import PlainValidator, model_validator
 
 from nodeward_common.backoff import Backoff
 from nodeward_common.config import ConfigError, ReadableFile, Section, read_secret
-from nodeward_common.link_advice import advise, hung_up
+from nodeward_common.link_advice import advise
 from nodeward_common.mqtt_client import Delivery, LinkDown, MqttClient, SocketErrors, cancellable
 from nodeward_common.text import describe
 

@@ -2,22 +2,15 @@
 
 import asyncio
 import contextlib
-import itertools
 import logging
-import socket
 import ssl
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, NoReturn, Self
-from urllib.parse import urlsplit
+from typing import Any
 
 import aiomqtt
-from pydantic import PlainValidator, model_validator
 
-from nodeward_common.backoff import Backoff
-from nodeward_common.config import ConfigError, ReadableFile, Section, read_secret
-from nodeward_common.link_advice import advise, hung_up
-from nodeward_common.text import describe
+from nodeward_common.link_advice import hung_up
 
 _READ_AT_ONCE = 256
 _BUSY_AFTER = 50  # messages in a row, each soon after the last
@@ -154,5 +147,3 @@ def cancellable() -> Iterator[None]:
     yield
     if task.cancelling() > before:
         raise asyncio.CancelledError
-
-
