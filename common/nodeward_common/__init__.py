@@ -1,3 +1,3 @@
-"""What the agent, the controller and the CLI share. Internal: see the README for the public Python surface."""
+"""What the agent, the controller and the CLI share. Internal: docs/python.md has the public surface."""
 
 __version__ = "0.1.0"

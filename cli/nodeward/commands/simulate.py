@@ -1,5 +1,6 @@
 """`simulate`: a fleet of made-up nodes that speak the real protocol."""
 
+import json
 import math
 from pathlib import Path
 from typing import Annotated
@@ -7,9 +8,9 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from nodeward import output
 from nodeward.exits import Exit, Stop
-from nodeward.options import seconds
+from nodeward.options import Json, seconds
+from nodeward_common.text import one_line
 
 app = typer.Typer()
 
@@ -31,6 +32,7 @@ def simulate(
     key_file: Annotated[Path | None, Option(metavar="FILE")] = None,
     username: Annotated[str | None, Option(metavar="NAME")] = None,
     password_file: Annotated[Path | None, Option(metavar="FILE")] = None,
+    as_json: Json = False,
 ) -> None:
     """Load a broker and a controller with healthy 8-GPU nodes, until Ctrl-C. Standard input takes faults."""
     # Imported here, so that listing the commands does not load an MQTT client.
@@ -53,6 +55,11 @@ def simulate(
         config = BrokerConfig.model_validate({"url": broker, "username": username, **files})
     except ValidationError as error:
         raise Stop(Exit.BAD_INPUT, f"the broker's {'; '.join(explain_invalid(error, BrokerConfig))}") from None
-    fleet = Fleet(config, cluster, names, interval, min(nodes, connections or math.ceil(nodes / _NODES_PER_CONNECTION)))
-    output.line(f"simulating {names[0]} to {names[-1]} in the cluster {cluster}, until Ctrl-C")
+
+    def say(message: str) -> None:
+        print(json.dumps({"message": message}) if as_json else one_line(message), flush=True)
+
+    connections = min(nodes, connections or math.ceil(nodes / _NODES_PER_CONNECTION))
+    fleet = Fleet(config, cluster, names, interval, connections, say)
+    say(f"simulating {names[0]} to {names[-1]} in the cluster {cluster}, until Ctrl-C")
     asyncio.run(until_signalled(fleet.run()))

@@ -7,8 +7,9 @@ import math
 import resource
 import sys
 import threading
+from collections.abc import Callable
 
-from nodeward.demo.faults import FaultKind, failure
+from nodeward.demo.faults import FAILURES, FaultKind
 from nodeward.load.lines import Line
 from nodeward.load.nodes import LoadNode
 from nodeward_common import hostlist
@@ -22,7 +23,16 @@ _ORDERS = f"fault NODES {'|'.join(FaultKind)}, or heal NODES"
 
 
 class Fleet:
-    def __init__(self, broker: BrokerConfig, cluster: str, names: list[str], interval: float, connections: int) -> None:
+    def __init__(
+        self,
+        broker: BrokerConfig,
+        cluster: str,
+        names: list[str],
+        interval: float,
+        connections: int,
+        say: Callable[[str], None],
+    ) -> None:
+        self._say = say
         _allow_files(connections + _SPARE_FILES)
         nodes = [LoadNode(cluster, name, interval) for name in names]
         shares = [nodes[first::connections] for first in range(connections)]
@@ -58,8 +68,8 @@ class Fleet:
         for node, line in (self._places[name] for name in chosen):
             if fault is None:
                 node.boot()
-            elif result := failure(fault):
-                node.fail(result)
+            elif failure := FAILURES.get(fault):
+                node.fail(failure)
             else:
                 node.powered = False
             line.report(node)
@@ -79,7 +89,7 @@ class Fleet:
             problems = [line.link.problem for line in self._lines if line.link.problem]
             up = f"{len(self._lines) - len(problems):,} of {count(len(self._lines), 'connection')} up"
             if (state := f"{up}: {problems[0]}" if problems else f"{up}; type {_ORDERS}") != shown:
-                print(one_line(shown := state), flush=True)
+                self._say(shown := state)
 
     def _read_orders(self, loop: asyncio.AbstractEventLoop) -> None:
         # Not through sys.stdin, whose lock would keep the interpreter from ending.
@@ -89,7 +99,7 @@ class Fleet:
 
     def _answer(self, order: str) -> None:
         try:
-            print(self.obey(order), flush=True)
+            self._say(self.obey(order))
         except ValueError as error:
             print(one_line(str(error)), file=sys.stderr)
 

@@ -7,6 +7,7 @@ import zlib
 
 from pydantic import JsonValue
 
+from nodeward.demo.faults import Failure
 from nodeward_common import __version__, topics
 from nodeward_common.health import CheckResult, Gpu, Status
 from nodeward_common.messages import Goodbye, Report, encode
@@ -37,7 +38,8 @@ _READINGS: dict[str, JsonValue] = {
     "pcie_width": 16,
     "pcie_replays": 0,
 }
-_UUID, _SERIAL = "<uuid>", "<serial>"
+_GPUS = 8
+_SERIAL = "<serial>"
 
 
 class LoadNode:
@@ -49,11 +51,11 @@ class LoadNode:
 
     def boot(self) -> None:
         self.powered = True
-        self.failure: CheckResult | None = None
+        self.failure: Failure | None = None
         self._boot_id, self._run_id = str(uuid.uuid4()), secrets.token_hex(8)
         self._seq, self._revision = 0, 1
 
-    def fail(self, failure: CheckResult) -> None:
+    def fail(self, failure: Failure) -> None:
         self.failure = failure
         self._revision += 1
 
@@ -63,9 +65,10 @@ class LoadNode:
     def report(self, uptime: float, answers: str = "null") -> bytes:
         """`answers` is in JSON."""
         machine = uuid.uuid5(uuid.NAMESPACE_DNS, self.name)
-        first, *rest = _content(self.failure).replace(_SERIAL, f"{zlib.crc32(machine.bytes):010}").split(_UUID)
-        gpus = "".join(f"{uuid.uuid5(machine, str(index))}{text}" for index, text in enumerate(rest))
-        return f'{{{self._stamp(uptime)},"answers":{answers},"machine_id":"{machine.hex}",{first}{gpus}'.encode()
+        content = _content(self.failure).replace(_SERIAL, f"{zlib.crc32(machine.bytes):010}")
+        for index in range(_GPUS):  # each as hard to compress as a real one
+            content = content.replace(f"<uuid {index}>", str(uuid.uuid5(machine, str(index))))
+        return f'{{{self._stamp(uptime)},"answers":{answers},"machine_id":"{machine.hex}",{content}'.encode()
 
     def goodbye(self) -> bytes:
         return encode(Goodbye(boot_id=self._boot_id, run_id=self._run_id, reason="stopped"))
@@ -79,24 +82,24 @@ class LoadNode:
 
 
 @functools.cache
-def _content(failure: CheckResult | None) -> str:
+def _content(failure: Failure | None) -> str:
     """The end of a report, which all nodes share but for their GPUs' identities."""
     checks = {name: CheckResult(name=name, status=Status.OK, message=message) for name, message in _HEALTHY.items()}
-    if failure:
-        checks[failure.name] = failure
-    gpus = (
+    gpus = [
         Gpu(
             index=index,
             pci=f"0000:{0x18 + index * 0x10:02x}:00.0",
-            uuid=f"GPU-{_UUID}",
+            uuid=f"GPU-<uuid {index}>",
             serial=f"16{_SERIAL}{index}",
             model="NVIDIA H100 80GB HBM3 (simulated)",
             driver="570.124.06",
             vbios="96.00.74.00.01",
             readings=_READINGS,
         )
-        for index in range(8)
-    )
+        for index in range(_GPUS)
+    ]
+    if failure:
+        checks[failure.check] = failure.result(gpus)
     stamp = {"boot_id": "-", "run_id": "-", "seq": 0, "uptime": 0, "interval": 1, "revision": 0}
     report = Report.model_validate(stamp | {"agent_version": __version__, "checks": checks.values(), "gpus": gpus})
     return report.model_dump_json(exclude={"v", "answers", "machine_id", *stamp}, exclude_none=True).removeprefix("{")
