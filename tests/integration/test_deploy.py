@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import subprocess
 
@@ -90,3 +91,9 @@ def test_the_role_starts_an_agent_that_has_its_own_key(tmp_path):
         assert host.run("stat", "--format=%a %U", "/etc/nodeward/node/node.key") == "600 root\n"
         for words in ("reporting as node n1.example.com of cluster prod", *variables["nodeward_broker_urls"]):
             eventually(lambda words=words: words in host.journal("--unit=nodeward-agent"))
+
+
+def test_the_runbook_has_a_section_for_each_alert():
+    groups = yaml.safe_load((DEPLOY / "monitoring/alerts.yaml").read_text())["groups"]
+    sections = re.findall(r"^### (Nodeward\w+)$", (REPOSITORY / "docs/runbook.md").read_text(), re.MULTILINE)
+    assert sorted(sections) == sorted(rule["alert"] for group in groups for rule in group["rules"])
