@@ -8,7 +8,7 @@ INSTALLED := .venv/installed
 WORKERS ?= 4
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow lint bench venv servers constraints
+.PHONY: demo test test-slow chaos lint bench venv servers constraints
 
 demo: venv
 	$(BIN)/nodeward demo
@@ -18,6 +18,9 @@ test: venv servers
 
 test-slow: venv servers
 	$(PYTEST) -m slow $(ARGS)
+
+chaos: venv servers
+	PYTHONPATH=. $(BIN)/python -m tests.chaos $(ARGS)
 
 lint: venv
 	$(BIN)/ruff check .
