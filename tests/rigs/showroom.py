@@ -6,6 +6,7 @@ The scheduler and the provider are the demo's. The agents are one MQTT client th
 import asyncio
 import itertools
 import sys
+import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -58,12 +59,16 @@ class Voices:
         self._latest: dict[str, dict] = {}
         self._numbers = itertools.count(1)
         self._client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
+        self._subscribed = threading.Event()
+        self._client.reconnect_delay_set(0.1, 0.1)
+        self._client.on_connect = lambda client, *_: client.subscribe(topics.requests(CLUSTER, "+"))
+        self._client.on_subscribe = lambda *_: self._subscribed.set()
         self._client.on_message = lambda _client, _data, message: self._answer(message)
 
     def __enter__(self) -> Self:
         self._client.connect("127.0.0.1", self._port)
-        self._client.subscribe(topics.requests(CLUSTER, "+"))
         self._client.loop_start()
+        assert self._subscribed.wait(30)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -39,4 +39,5 @@ export const fullTime = formatter({ dateStyle: "medium", timeStyle: "long" });
 
 export const words = (name) => name.replaceAll("_", " ");
 
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/** A first word such as gpu07 is a name, and keeps its case. */
+export const sentence = (text) => text.replace(/^[a-z](?=[a-z]*(?:[ ,:;]|$))/, (letter) => letter.toUpperCase());

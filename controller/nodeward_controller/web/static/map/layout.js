@@ -53,7 +53,8 @@ function blocksAt(pitch, pools, width) {
     titles.push({ kind: "pool", text: name, size, x: 0, y, width });
     y += POOL_TITLE;
     const usual = Math.min(most, rackColumns(racks));
-    const title = racks.some(([rack]) => rack) && usual * pitch >= TITLED_FROM ? RACK_TITLE : 0;
+    const hasRoom = pitch > PITCHES.at(-1) && usual * pitch >= TITLED_FROM; // the smallest cells mean that height is short
+    const title = hasRoom && racks.some(([rack]) => rack) ? RACK_TITLE : 0;
     const stride = rackStride(usual * pitch, gap, width);
     let [x, bottom] = [0, y];
     for (const [rack, members] of racks) {

@@ -3,7 +3,9 @@
 import { number } from "../core/format.js";
 import { lookOf, MARKS, stateOf } from "../parts/looks.js";
 
-const DIMMED = 0.14;
+const DIMMED = 0.2;
+const ROUNDED_FROM = 9;
+const NUMBERED_FROM = 28;
 const MOST_PIXELS = 16_000_000; // a phone refuses a larger canvas
 
 /** Nodes that `chosen` rejects are dimmed. */
@@ -14,17 +16,30 @@ export function paint(canvas, layout, chosen) {
   [canvas.width, canvas.height] = [Math.round(width * scale), Math.round(height * scale)];
   const context = canvas.getContext("2d");
 
-  // Stamping one picture for each state is several times faster than filling a path for each node.
+  // Each state is drawn once and then stamped. The smallest plain cells, of which there are thousands, cost still
+  // less as squares.
   const stamps = {};
+  const pixels = Math.round(size * scale);
+  context.fillStyle = colour("calm");
   for (const { node, x, y } of layout.cells) {
-    const state = stateOf(node);
+    const [state, left, top] = [stateOf(node), Math.round(x * scale), Math.round(y * scale)];
     context.globalAlpha = chosen(node) ? 1 : DIMMED;
-    stamps[state] ??= stamp(state, Math.round(size * scale), colour);
-    context.drawImage(stamps[state], Math.round(x * scale), Math.round(y * scale));
+    if (state === "running" && size < ROUNDED_FROM) context.fillRect(left, top, pixels, pixels);
+    else context.drawImage((stamps[state] ??= stamp(state, pixels, colour)), left, top);
   }
+  const family = getComputedStyle(canvas).fontFamily;
   context.globalAlpha = 1;
   context.scale(scale, scale);
-  writeTitles(context, layout.titles, getComputedStyle(canvas).fontFamily, colour);
+  writeTitles(context, layout.titles, family, colour);
+  if (size >= NUMBERED_FROM) writeNumbers(context, layout, chosen, family, colour);
+}
+
+/** In a small fleet, a plain cell has room for the end of its node's name. */
+function writeNumbers(context, { cells, size }, chosen, family, colour) {
+  Object.assign(context, { font: `500 11px ${family}`, fillStyle: colour("on-calm"), textAlign: "center" });
+  for (const { node, x, y } of cells.filter((cell) => stateOf(cell.node) === "running" && chosen(cell.node))) {
+    context.fillText(/\d{0,3}$/.exec(node.name)[0], x + size / 2, y + size / 2 + 4);
+  }
 }
 
 /** Resolves the style sheet's colours for the present theme. */
@@ -49,15 +64,22 @@ function stamp(state, pixels, colour) {
   context.fill();
   if (state !== "running") {
     if (pixels < 14) context.transform(1.3, 0, 0, 1.3, -2.4, -2.4); // a small cell needs a larger mark
-    Object.assign(context, { strokeStyle: colour(`on-${tone}`), lineWidth: 1.9, lineCap: "round", lineJoin: "round" });
+    Object.assign(context, {
+      strokeStyle: colour(`on-${tone}`),
+      lineWidth: pixels < 9 ? 1.3 : 1.9,
+      lineCap: "round",
+      lineJoin: "round",
+    });
     context.stroke(new Path2D(MARKS[mark]));
   }
   return picture.transferToImageBitmap();
 }
 
 function writeTitles(context, titles, family, colour) {
+  let current; // setting a font is slow, and hundreds of racks have the same
   const write = (text, x, y, font, shade, room) => {
-    Object.assign(context, { font: `${font} ${family}`, fillStyle: colour(shade) });
+    if (font !== current) Object.assign(context, { font: `${font} ${family}`, fillStyle: colour(shade) });
+    current = font;
     context.fillText(shortened(context, text, room), x, y);
   };
   for (const { kind, text, size, x, y, width } of titles) {

@@ -21,29 +21,41 @@ const FILTERS = {
   rack: undefined,
 };
 
+let lastSearch;
+let lastDetails;
+
 export function nodesPage(cluster, place) {
   const filter = filterOf(place);
   return loaded(readFleet(cluster), (nodes) => {
-    const urgency = (node) => URGENCY.indexOf(stateOf(node));
-    const found = nodes.filter(filter.test).sort((a, b) => urgency(a) - urgency(b));
     return [
       h(".spread", h("h1", "Nodes"), filterBar(nodes, place, filter)),
       h(
         ".columns",
-        results(cluster, found, filter, Number(place.from) || 0),
+        results(cluster, search(nodes, filter), filter, Number(place.from) || 0),
         fleetPanel(nodes, { height: 720, filter }),
       ),
     ];
   });
 }
 
+/** At 10,000 nodes this is too costly to do for every drawing. */
+function search(nodes, { key, test }) {
+  if (lastSearch?.nodes !== nodes || lastSearch.key !== key) {
+    const urgency = (node) => URGENCY.indexOf(stateOf(node));
+    const found = nodes.filter(test).sort((a, b) => urgency(a) - urgency(b));
+    const names = found.map((node) => node.name);
+    lastSearch = { nodes, key, found, names, hostlist: key && compress(names) };
+  }
+  return lastSearch;
+}
+
 /** Its key is empty when nothing is filtered. */
 function filterOf(place) {
-  const search = place.q?.trim() ?? "";
-  const named = matcher(search);
+  const text = place.q?.trim() ?? "";
+  const named = matcher(text);
   const exact = Object.entries(place).filter(([field, value]) => Object.hasOwn(FILTERS, field) && value);
   return {
-    key: search || exact.length ? JSON.stringify([search, exact]) : "",
+    key: text || exact.length ? JSON.stringify([text, exact]) : "",
     test: (node) => exact.every(([field, value]) => node[field] === value) && named(node.name),
   };
 }
@@ -63,7 +75,7 @@ function filterBar(nodes, place, filter) {
     const options = (FILTERS[field] ? values : values.sort(naturally)).map(option);
     return values.length > 0 && h("select", props, h("option", { value: "" }, `any ${field}`), options);
   };
-  const search = {
+  const box = {
     type: "search",
     "aria-label": "Search nodes",
     placeholder: "Name, or gpu[01-64]",
@@ -72,24 +84,19 @@ function filterBar(nodes, place, filter) {
   return h(
     ".filters",
     { role: "search" },
-    h("input", { ...search, value: place.q ?? "", oninput: setting("q") }),
+    h("input", { ...box, value: place.q ?? "", oninput: setting("q") }),
     Object.entries(FILTERS).map(select),
     filter.key && h("a.button", { href: href({ page: "nodes" }) }, "Clear"),
   );
 }
 
-function results(cluster, found, filter, from) {
-  const names = found.map((node) => node.name);
+function results(cluster, { found, names, hostlist }, filter, from) {
   const start = from > 0 && from < found.length ? from : 0;
   // Orders need a filter, so that no slip drains a whole cluster.
   const aside =
     filter.key &&
     found.length > 0 &&
-    h(
-      ".buttons",
-      copyButton(compress(names), "Copy hostlist"),
-      nodeButtons(cluster, names, ["cordon", "drain", "uncordon"]),
-    );
+    h(".buttons", copyButton(hostlist, "Copy hostlist"), nodeButtons(cluster, names, ["cordon", "drain", "uncordon"]));
   const turn = (text, to) =>
     h("button.button", { key: text, disabled: to < 0 || to >= found.length, onclick: () => amend({ from: to }) }, text);
   return panel(
@@ -109,8 +116,10 @@ function results(cluster, found, filter, from) {
 /** The map has too little on each node to say why, so the rest is read for just these rows. */
 function nodeTable(cluster, nodes) {
   const query = { nodes: compress(nodes.map((node) => node.name)) };
-  const details = read(withQuery(path`clusters/${cluster.name}/nodes`, query)).data?.items ?? [];
-  const detail = (node) => details.find((each) => each.name === node.name);
+  const { data, error } = read(withQuery(path`clusters/${cluster.name}/nodes`, query));
+  // While the answer for a changed set of rows is on its way, the rows that stay do not blink.
+  if (data || error || lastDetails?.cluster !== cluster.name) lastDetails = { cluster: cluster.name, ...data };
+  const detail = (node) => lastDetails.items?.find((each) => each.name === node.name);
   const columns = [
     ["Node", (node) => nodeLink(node.name), "lead"],
     ["Status", (node) => badge(node.status)],

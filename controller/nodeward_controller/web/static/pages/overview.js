@@ -26,7 +26,7 @@ export function overviewPage(cluster, place) {
       h(
         ".column",
         fleet.data ? fleetPanel(fleet.data, { height: 280 }) : panel("Fleet", {}, loaded(fleet)),
-        availabilityPanel(cluster, range, choice("Range", "range", RANGES, range)),
+        availabilityPanel(cluster, range, { aside: choice("Range", "range", RANGES, range) }),
         poolsPanel(cluster),
         activity(cluster),
       ),

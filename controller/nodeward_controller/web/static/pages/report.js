@@ -32,7 +32,7 @@ export function reportPage(cluster, place) {
     h(".spread", h("h1", "Report"), choice("Period", "range", PERIODS, period)),
     loaded(report, ({ total, pools }) => [
       h("section.panel.tiles", { "aria-label": "Whole cluster" }, FIGURES.map(tile(total))),
-      availabilityPanel(cluster, period),
+      availabilityPanel(cluster, period, { withMean: false }),
       panel("By pool", {}, byPool(pools)),
       panel("Worst nodes", {}, total.worst_nodes.length ? worst(total.worst_nodes) : empty("No node has had a fault.")),
     ]),

@@ -17,14 +17,23 @@ const MOST_TICKS = 5;
 /** The time that the pointer or the keyboard is on. */
 let cursor;
 
-export function availabilityPanel(cluster, range, control) {
-  const reading = read(path`clusters/${cluster.name}/availability?since=${RANGES[range]}`, { every: 20 });
+export function availabilityPanel(cluster, range, { aside, withMean = true } = {}) {
+  const reading = readHistory(cluster, RANGES[range]);
   const steps = reading.data ? stepsOf(reading.data) : [];
   const weight = (step) => step.seconds * step.nodes;
   const mean = sum(steps.map((step) => step.share * weight(step))) / sum(steps.map(weight));
-  const title = ["Availability", steps.length > 0 && h("span.figure", `${percent(mean)} of node time running`)];
+  const figure = withMean && steps.length > 0 && h("span.figure", `${percent(mean)} of node time running`);
   const view = () => (steps.length ? chart(steps) : empty("There is no history yet."));
-  return panel(title, { name: "Availability", aside: control }, loaded(reading, view));
+  return panel(["Availability", figure], { name: "Availability", aside }, loaded(reading, view));
+}
+
+/** A short history is read again over the least range that holds it, since that comes in finer steps. */
+function readHistory(cluster, seconds) {
+  const over = (since) => read(path`clusters/${cluster.name}/availability?since=${since}`, { every: 20 });
+  const asked = over(seconds);
+  const age = (Date.now() - Date.parse(asked.data?.points[0]?.time)) / 1000;
+  const least = Object.values(RANGES).find((each) => age <= each && each < seconds);
+  return least && over(least).data ? over(least) : asked;
 }
 
 function stepsOf({ points, step_seconds: length }) {

@@ -59,7 +59,7 @@ function operationRow(operation, blockers) {
         ),
         cancelButton(operation, title),
       ),
-      h("p", prose(sentence(operation.message))),
+      h("p", prose(operation.message)),
       stillHeld(operation),
       progressBar(operation),
       !finished &&

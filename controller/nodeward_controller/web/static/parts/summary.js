@@ -18,7 +18,7 @@ const PHASES = {
 };
 
 export function readiness({ status, ready }) {
-  return h(".badges", badge(status), tag(ready ? "ready" : "not ready"));
+  return h(".badges", badge(status), tag(ready ? "cluster ready" : "cluster not ready"));
 }
 
 /** `nodes` is missing until the map has come. */
