@@ -18,12 +18,12 @@ from nodeward import output
 from nodeward.client import Client
 from nodeward.errors import NodewardError
 from nodeward.exits import Exit, Stop
-from nodeward.following import follow, poll
+from nodeward.following import follow, poll, progress_of
 from nodeward.polling import POLL_EVERY
 from nodeward.transport import path
 from nodeward_common.config import NAME_PATTERN
 from nodeward_common.durations import format_duration
-from nodeward_common.resources import Operation, OperationState
+from nodeward_common.resources import Operation
 from nodeward_common.rolls import Attendance, Work, WorkDone
 from nodeward_common.text import count, one_line
 
@@ -72,13 +72,9 @@ def attend(
 
 
 def _progress(attendance: Attendance) -> str | None:
-    operation = attendance.operation
-    if operation.state.finished:
-        return None
     if not attendance.yours:
         return "another `nodeward roll` is running this roll's command; this one takes over if that stops"
-    blocked = "blocked: " if operation.state is OperationState.BLOCKED else ""
-    return f"[{operation.progress.done}/{operation.progress.total}] {blocked}{operation.message}"
+    return progress_of(attendance.operation)
 
 
 class _Attendant:

@@ -24,7 +24,7 @@ from nodeward.options import (
 )
 from nodeward_common.durations import format_duration
 from nodeward_common.orders import Expectation, Rung
-from nodeward_common.reports import Durations, Reliability, ReliabilityReport
+from nodeward_common.reports import Durations, Reliability
 from nodeward_common.text import count, some
 
 app = typer.Typer()
@@ -146,8 +146,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Show availability, faults, time to detect, time to repair and the worst nodes, for each pool."""
-    client = Client(cluster=cluster)
-    found = client.get(ReliabilityReport, client.within("report"), since=since, pool=pool)
+    found = Client(cluster=cluster).report(since=since, pool=pool)
     if as_json:
         output.as_json(found)
         return

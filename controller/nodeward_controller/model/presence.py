@@ -124,8 +124,10 @@ class Presence:
         """When the state may change with no further message."""
         times = [self.conflict_until, *(run.heard_at + run.patience for run in self.runs)]
         soonest = min((time for time in times if time >= now), default=math.inf)
-        if soonest == math.inf and (run := self.latest) and not self.silent and feed.proven_since is not None:
-            return max(now + 0.5, feed.proven_since + run.patience)
+        if soonest == math.inf and (run := self.latest) and feed.proven_since is not None:
+            # One that was silent already counts as unreachable only once a new feed has been proven for as long.
+            undecided = not self.silent or feed.as_of - feed.proven_since <= run.patience
+            return max(now + 0.5, feed.proven_since + run.patience) if undecided else soonest
         return soonest
 
     def state(self, now: float) -> AgentState:

@@ -23,7 +23,7 @@ def begin(intent: NodeIntent, operation: str) -> NodeIntent:
     """It goes on from where the one before stopped, even in the middle of an attempt."""
     repair = intent.repair or Repair()
     drained = repair.drained or bool(intent.episode and intent.episode.drain_started)
-    repair = replace(repair, operation=operation, drained=drained, given_up=None, for_good=False)
+    repair = replace(repair, operation=operation, drained=drained, validated_at=None, given_up=None, for_good=False)
     return replace(intent, repair=repair, holds=_saying("", intent))
 
 

@@ -63,12 +63,13 @@ def begin_unattended_repair(draft: Draft, node: Node, hold: Hold) -> Operation:
 
 def begin_unattended_drain(
     draft: Draft, node: Node, hold: Hold, parent: str | None = None, options: DrainOptions | None = None
-) -> None:
+) -> Operation:
     """With its pool's options. There is nobody to ask for a flag, so it evicts what it may and blocks on the rest."""
     options = options or draft.cluster.rules.drain_options(node.verdict.pool)
     order = Drain(**options.model_dump(), hold=hold.name, reason=hold.reason)
     drain = new(draft, Kind.DRAIN, order, hold.actor, order.deadline, parent)
-    draft.put(replace(drain, id=_new_id(), fingerprint=None, nodes=(node.name,), steps_done=("survey",)))
+    draft.put(drain := replace(drain, id=_new_id(), fingerprint=None, nodes=(node.name,), steps_done=("survey",)))
+    return drain
 
 
 def end(draft: Draft, outcome: Operation) -> Operation:

@@ -11,7 +11,7 @@ _LEASE = 10.0
 
 @dataclass(slots=True)
 class _Desk:
-    client: str = ""
+    client: str
     seen_at: float = -math.inf
     ready: bool = False
     handed: dict[str, Work] = field(default_factory=dict)
@@ -25,13 +25,11 @@ class Attendants:
     def attend(self, roll: str, call: Attend) -> list[Work] | None:
         """The caller's work, or None while another client has the roll."""
         now = self._clock.now()
-        desk = self._desks.get(roll) or _Desk()
+        self._desks = {key: desk for key, desk in self._desks.items() if now - desk.seen_at < _LEASE}
+        desk = self._desks.setdefault(roll, _Desk(call.client))
         if desk.client != call.client:
-            if now - desk.seen_at < _LEASE:
-                return None
-            desk = _Desk(call.client)
+            return None
         desk.seen_at, desk.ready = -math.inf if call.state == "gone" else now, call.state == "ready"
-        self._desks[roll] = desk
         return list(desk.handed.values()) if desk.ready else []
 
     def is_ready(self, roll: str) -> bool:
@@ -49,8 +47,6 @@ class Attendants:
             desk.handed.pop(work, None)
 
     def _live(self, roll: str) -> _Desk | None:
+        """One that has lapsed is never revived, so what it had not fetched is proven empty again."""
         desk = self._desks.get(roll)
-        if desk and self._clock.now() - desk.seen_at >= _LEASE:
-            del self._desks[roll]  # what it had not fetched must be proven empty again
-            return None
-        return desk
+        return desk if desk and self._clock.now() - desk.seen_at < _LEASE else None

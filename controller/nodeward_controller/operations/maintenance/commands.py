@@ -25,7 +25,7 @@ from nodeward_controller.model.operations import Kind, Operation, Stopping
 from nodeward_controller.operations import asking, records
 from nodeward_controller.operations.commands import writable
 from nodeward_controller.operations.maintenance import roll as rolling
-from nodeward_controller.operations.maintenance.repair import kinds_of, offered
+from nodeward_controller.operations.maintenance.climbing import kinds_of, offered
 
 
 def repair(draft: Draft, order: orders.Repair, actor: str, supplier: Supplier | None) -> Operation:
@@ -64,10 +64,11 @@ def _require_repairable(draft: Draft, node: Node, order: orders.Repair, supplier
 def _hold_for_repair(draft: Draft, node: Node, order: orders.Repair, actor: str) -> NodeIntent:
     intent, rules = draft.intent(node), draft.cluster.rules.repair
     record = intent.repair
-    if not (intent.held_automatically or intent.hold(REPAIR_HOLD)):
+    if record and record.given_up:  # a person has seen to it, so the ladder starts from the bottom
+        record = Repair(drained=record.drained)
+    elif not (intent.held_automatically or intent.hold(REPAIR_HOLD)):
         record = repairs.remembered(record, rules.relapse_within, draft.now.clock)
-    if record is None or record.given_up:  # a person has seen to it, so the ladder starts from the bottom
-        record = Repair(drained=bool(record and record.drained))
+    record = record or Repair()
     record = replace(record, first_rung=order.rung, drained=record.drained or not (node.verdict.faults or order.rung))
     reason = order.reason or one_line(some(map(str, node.verdict.faults), 3, "; "), 1000) or "being validated"
     if intent.held_automatically:

@@ -38,13 +38,15 @@ class Vacating:
         self._clock = run.cluster.clock
         self._rules = run.cluster.rules.repair
         self._began = self._clock.now()
+        latest = max(run.children(Kind.DRAIN), key=lambda each: each.accepted.clock, default=None)
+        self._drain_id = latest.id if latest else ""
         self._blocked_since: float | None = None
         self._read_at = self._stuck_at = -math.inf
         self._overdue_at: dict[str, float] = {}
 
     @property
     def drain(self) -> Operation | None:
-        return max(self._run.children(Kind.DRAIN), key=lambda each: each.accepted.clock, default=None)
+        return self._run.cluster.operations.get(self._drain_id)
 
     async def look(self, *, about_to_act: bool, options: DrainOptions | None = None) -> Vacancy:
         """One look, which starts the drain if need be. Raises NotDrained."""
@@ -75,15 +77,16 @@ class Vacating:
     async def _drain_again(self, options: DrainOptions) -> Vacancy:
         run = self._run
 
-        def begin(draft: Draft) -> None:
+        def begin(draft: Draft) -> str:
             if (hold := draft.intent(run.node).hold(self._hold)) and draft.unfinished(run.id):
                 if (old := self.drain) and not old.finished:
                     records.cancel(draft, "its options have changed", lambda each: each.id == old.id)
-                records.begin_unattended_drain(draft, run.node, hold, run.id, options)
+                return records.begin_unattended_drain(draft, run.node, hold, run.id, options).id
+            return self._drain_id
 
         if not run.node.intent.hold(self._hold):
             raise NotDrained(f"it has lost the hold {self._hold}")
-        await self._shop.editor.insist(begin)
+        self._drain_id = await self._shop.editor.insist(begin)
         run.report("draining")
         return Vacancy.OCCUPIED
 

@@ -1,0 +1,178 @@
+"""Up the ladder: choosing a repair's next rung, waiting until it may run, and seeing whether it worked."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+
+from nodeward_common.orders import Rung
+from nodeward_common.resources import Mode, OperationState
+from nodeward_common.text import one_line, some
+from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.fleet.supply import Supplier
+from nodeward_controller.model import ladders, repairs
+from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.intent import Attempt
+from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.observations import Check
+from nodeward_controller.model.rules import Rule
+from nodeward_controller.operations import asking
+from nodeward_controller.operations.engine import Done
+from nodeward_controller.operations.maintenance import power, replacing
+from nodeward_controller.operations.maintenance.job import Job
+from nodeward_controller.operations.maintenance.vacating import Vacancy, Vacating
+from nodeward_controller.operations.maintenance.workshop import wait_for_boot
+from nodeward_controller.providers.base import ProviderError
+
+_RETRY_LIST_AFTER = 10.0
+
+
+def offered(node: Node, supplier: Supplier | None) -> set[Rung]:
+    report = asking.last_report(node) if asking.listening(node) else None
+    rungs = {rung for rung in Rung if report and rung in report.actions} - {Rung.POWER_CYCLE, Rung.REPLACE}
+    if power.is_offered(supplier):
+        rungs.add(Rung.POWER_CYCLE)
+    if supplier and node.intent.owned:
+        rungs.add(Rung.REPLACE)
+    return rungs
+
+
+def kinds_of(node: Node, faults: Sequence[Check]) -> set[str]:
+    report = asking.last_report(node)
+    findings = {check.name: check.findings for check in report.checks} if report else {}
+    return {ladders.kind_of_fault(fault.name, findings.get(fault.name, ())) for fault in faults}
+
+
+class Climb:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def confirmed(self) -> list[Check]:
+        job = self._job
+        node, now, attempts = job.run.node, job.clock.now(), job.record.attempts
+        if not job.automatic and all((each.ended_at or now) < job.run.operation.accepted.clock for each in attempts):
+            return list(node.verdict.faults)  # a person has confirmed them
+        since = max((each.ended_at or 0.0 for each in attempts if not each.failure), default=0.0)
+        return [
+            fault
+            for fault in node.verdict.faults
+            if fault.fatal or not node.watch.confirmed_in(fault.name, self._rule(fault).confirm_after, since, now)
+        ]
+
+    def _rule(self, fault: Check) -> Rule:
+        cluster = self._job.run.cluster
+        return cluster.rules.rule(self._job.run.node.verdict.pool, fault.name, cluster.set_mode)
+
+    async def next_rung(self, faults: Sequence[Check]) -> None:
+        job = self._job
+        node, record = job.run.node, job.record
+        repairable = [fault for fault in faults if not job.automatic or self._rule(fault).mode.allows(Mode.REPAIR)]
+        kinds = kinds_of(node, repairable) | set(record.suspected)
+        evidence = one_line(some(filter(None, [*map(str, faults), record.suspicion]), 3, "; "), 1000)
+        rungs = offered(node, job.shop.supplier)
+        if record.first_rung and record.first_rung not in rungs:
+            return await job.wait(f"{record.first_rung} is not on offer now", blocked=True)
+        if rung := record.first_rung or job.rules.next_rung(kinds, record.attempts, rungs):
+            return await self._prepare(rung, kinds or {ladders.ASKED_FOR}, evidence or "a person asked for it")
+        tried = any(kinds & set(each.faults) for each in record.attempts)
+        why = repairs.what_was_tried(record, evidence) if tried else "no rung of its ladder is on offer"
+        return await job.give_up(f"{evidence}; {why}", for_good=tried or bool(record.suspected))
+
+    async def _prepare(self, rung: Rung, kinds: Collection[str], evidence: str) -> None:
+        """Wait until the rung may run, then store the attempt."""
+        job = self._job
+        obstacle, skipped = job.obstacle(rung, job.authority), None
+        if rung in ladders.RESTARTS:
+            obstacle = obstacle or "; ".join(job.shop.reconciler.obstacles(job.run.node))
+        elif (vacancy := await self._vacate(about_to_act=not obstacle)) is Vacancy.STUCK and rung is Rung.RESET_GPU:
+            skipped = "work that will not end is stuck on the node"
+        elif vacancy is Vacancy.OCCUPIED or (vacancy is Vacancy.STUCK and rung not in ladders.REBOOTS):
+            return await job.wait_for_drain()
+        if obstacle:
+            return await job.wait(f"{rung} is next: {obstacle}", blocked=True)
+        errand = asking.address(job.run.node, rung, job.clock.now() + job.rules.limits(rung).deadline)
+        attempt = Attempt(rung, tuple(sorted(kinds)), errand)
+        if rung is Rung.REPLACE:
+            return await self._begin_replacement(attempt, evidence)
+        if rung is Rung.POWER_CYCLE:
+            return await self._power_cycle(attempt, evidence)
+        await job.shop.editor.insist(partial(self._note_attempt, attempt, evidence))
+        return await self._conclude(skipped, ran=False) if skipped else None
+
+    async def _vacate(self, *, about_to_act: bool) -> Vacancy:
+        job = self._job
+        if not job.record.drained:
+            await job.change(lambda record: replace(record, drained=True))
+        return await job.vacating.look(about_to_act=about_to_act)
+
+    def _note_attempt(self, attempt: Attempt, evidence: str, draft: Draft) -> None:
+        job = self._job
+        job.edit(draft, lambda record: repairs.attempt(record, attempt))
+        draft.record("repair.attempt", f"trying {attempt.rung} on {job.name}: {evidence}", job.name, job.actor)
+
+    async def _power_cycle(self, attempt: Attempt, evidence: str) -> None:
+        """Nothing on the provider's side tells a repeat from a new call, so a resumed attempt only waits."""
+        job = self._job
+        shop, run = job.shop, job.run
+        assert shop.supplier
+        try:
+            machine = await power.find(shop.supplier, run.cluster.name, run.node)
+        except ProviderError as error:
+            run.report(f"{attempt.rung} is next: {error}", blocked=True)
+            return await asyncio.sleep(_RETRY_LIST_AFTER)
+        if not (job.record.first_rung or job.record.suspected or self.confirmed()):
+            return None  # it came back while the provider was listing
+        await shop.editor.insist(partial(self._note_attempt, attempt, evidence))
+        if machine is None:
+            return await self._conclude(f"{shop.supplier.name} does not list its machine", ran=False)
+        try:
+            await power.reboot(shop.gate, shop.supplier, run.cluster.name, run.node, machine, job.authority)
+        except Refused as error:
+            return await self._conclude(str(error), ran=False)
+        except ProviderError as error:  # it may have done the work all the same
+            await self.see_through(attempt, str(error))
+        return None
+
+    async def _begin_replacement(self, attempt: Attempt, evidence: str) -> None:
+        job = self._job
+
+        def begin(draft: Draft) -> None:
+            child = replacing.begin(draft, job.run, job.shop.supplier, evidence)
+            self._note_attempt(replace(attempt, errand=replace(attempt.errand, id=child.id)), evidence, draft)
+
+        try:
+            await job.shop.editor.insist(begin)
+        except Refused as error:
+            await job.wait(f"{attempt.rung} is next: {error}", blocked=True)
+
+    async def see_through(self, attempt: Attempt, said: str = "") -> Done | None:
+        job = self._job
+        shop, run, errand = job.shop, job.run, attempt.errand
+        if attempt.rung is Rung.REPLACE:
+            ended = await replacing.supervise(shop, run, errand, job.authority)
+            if ended.state is OperationState.SUCCEEDED:
+                return Done(ended.message)
+            failure: str | None = ended.message
+        elif attempt.rung is Rung.POWER_CYCLE:
+            failure = await wait_for_boot(run, errand, said)
+        else:
+            failure = await shop.act(run, errand, job.authority, partial(job.is_ready_for, attempt.rung))
+        settle = job.rules.limits(attempt.rung).settle
+        await self._conclude(failure or await shop.wait_for_health(run, errand.deadline, settle))
+        return None
+
+    async def _conclude(self, failure: str | None, *, ran: bool = True) -> None:
+        job = self._job
+        failure = failure if ran else f"not run: {failure}"
+
+        def conclude(draft: Draft) -> None:
+            rung = job.record.attempts[-1].rung
+            job.edit(draft, lambda record: repairs.conclude_attempt(record, failure, draft.now.clock))
+            if failure:
+                draft.record("repair.failed", f"{rung} did not mend {job.name}: {failure}", job.name, job.actor)
+            else:
+                draft.record("repair.worked", f"{job.name} passes its checks after {rung}", job.name, job.actor)
+
+        await job.shop.editor.insist(conclude)
+        if ran:  # what was seen of the node before the action says nothing now
+            job.vacating = Vacating(job.shop, job.run, job.hold)
