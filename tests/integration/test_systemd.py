@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tests.rigs.systemd import REPOSITORY, Systemd
-from tests.rigs.tools import need
+from tests.rigs.tools import TOOLS, need
 from tests.rigs.waiting import eventually
 
 AGENT, CONTROLLER = "nodeward-agent.service", "nodeward-controller.service"
@@ -177,3 +177,58 @@ def test_a_required_unit_fails_when_stopped_or_looping_and_any_other_only_warns(
     host_says("warn: ")
     crash_three_times("site.service")
     host_says("fail: site.service restarted 3 times or more")
+
+
+ASK = """\
+import json, sys
+from paho.mqtt import client as mqtt
+
+def hear(client, _data, message):
+    report = json.loads(message.payload)
+    ended = [each for each in report.get("receipts", ()) if each["id"] == action and each["outcome"] != "running"]
+    if ended:
+        print(ended[0]["outcome"], ended[0]["message"])
+        client.disconnect()
+    elif "uptime" in report:
+        request = {key: report[key] for key in ("boot_id", "run_id")} | {"not_after": report["uptime"] + 30}
+        request |= {"id": action, "action": action, "node": "n1"}
+        client.publish("nodeward/default/nodes/n1/requests", json.dumps(request))
+
+action = sys.argv[1]
+client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
+client.on_message = hear
+client.connect("127.0.0.1")
+client.subscribe("nodeward/default/nodes/n1/state")
+client.loop_forever()
+"""
+
+
+def test_an_action_gets_its_privileges_from_systemd_and_has_none_of_its_own(systemd):
+    # The stand-in for a GPU reset needs what a real one does: CAP_SYS_ADMIN, and to write outside the sandbox.
+    privileged = "unshare --mount touch /var/lib/was-reset"
+    systemd.add_unit("reset-gpu.service", f"[Service]\nType=oneshot\nExecStart=/usr/bin/{privileged}\n")
+    systemd.add_unit("broken.service", "[Service]\nType=oneshot\nExecStart=/bin/false\n")
+    start_service(systemd, "site.service", "/bin/sleep 1000")
+    start_service(systemd, "broker.service", need("mosquitto").replace(str(TOOLS), "/opt/tools"))
+    actions = {
+        "site-direct": privileged,
+        "reset-gpu": "systemctl start reset-gpu",
+        "validate": "systemctl start broken",
+        "restart-kubelet": "systemctl restart site",
+    }
+    table = "".join(f"{name} = {json.dumps(command.split())}\n" for name, command in actions.items())
+    systemd.write(AGENT_CONFIG, f'node = "n1"\nheartbeat = "200ms"\n{QUIET}[actions]\n{table}')
+    systemd.run("systemctl", "start", AGENT)
+    eventually(lambda: "reporting to" in systemd.show(AGENT, "StatusText"), 60)
+
+    def ask(action):
+        return systemd.run("/opt/nodeward/bin/python", "-", action, stdin=ASK)
+
+    assert re.match("failed .*not permitted", ask("site-direct"))
+    assert "was-reset" not in systemd.run("ls", "/var/lib")
+    assert ask("reset-gpu").startswith("succeeded")
+    assert "was-reset" in systemd.run("ls", "/var/lib")
+    assert ask("validate").startswith("failed exit code 1")
+    before = systemd.show("site", "MainPID")
+    assert ask("restart-kubelet").startswith("succeeded")
+    assert systemd.show("site", "MainPID") not in (before, "0")

@@ -57,7 +57,10 @@ class Site:
             self._power("on", machine)
             return {"id": machine["id"]}
         for machine in machines:
-            if machine["id"] == call["id"]:
+            if machine["id"] == call["id"] and call["verb"] == "reboot":
+                self._power("off", machine)
+                self._power("on", machine)
+            elif machine["id"] == call["id"]:
                 self.remove(machine)
         return {}
 

@@ -42,6 +42,11 @@ export PYTHONPATH=/opt/nodeward/source/$program:/opt/nodeward/source/common:/opt
 exec /opt/nodeward/python/bin/$(basename "$python") -m nodeward_$program "\$@"
 SCRIPT
 done
+install -m 755 /dev/stdin /run/new/nodeward/bin/python <<SCRIPT
+#!/bin/sh
+export LD_LIBRARY_PATH=/opt/nodeward/python/lib PYTHONHOME=/opt/nodeward/python PYTHONPATH=/opt/nodeward/site-packages
+exec /opt/nodeward/python/bin/$(basename "$python") "\$@"
+SCRIPT
 replace /opt
 
 new

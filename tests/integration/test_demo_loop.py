@@ -1,0 +1,38 @@
+"""The demo shows the whole loop, and one fault that ends with a person."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from nodeward import Client
+from tests.rigs.processes import Daemon, free_port
+from tests.rigs.waiting import eventually
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_demos_link_signs_in_an_xid_is_mended_and_a_bad_cable_needs_a_person(tmp_path):
+    port, env = str(free_port()), {"XDG_STATE_HOME": str(tmp_path)}
+    demo = [sys.executable, "-m", "nodeward", "demo", "--port", port]
+    with Daemon([*demo, "--json"], tmp_path / "demo.log", env) as running:
+        where = json.loads(
+            eventually(lambda: running.output().endswith("}\n") and running.output(), 120).splitlines()[-1]
+        )
+        url, _, token = where["dashboard"].partition("/#token=")
+        client = Client(url, token=token)
+        for node, fault in (("gpu09", "cable"), ("gpu07", "xid")):
+            subprocess.run([*demo, "fault", node, fault], env=os.environ | env, check=True)
+
+        def story(node):
+            return sorted(client.events(node=node, limit=1000), key=lambda event: event.id)
+
+        eventually(lambda: any("recovered after reboot" in each.message for each in story("gpu07")), 180)
+        statuses = [each for each in story("gpu07") if each.kind == "node.status"][-3:]
+        assert [each.data["status"] for each in statuses] == ["not_ready", "cordoned", "running"]
+        assert (statuses[1].time - statuses[0].time).total_seconds() > 5
+        assert "repair.validated" in [each.kind for each in story("gpu07")]
+        eventually(lambda: client.node("gpu09").next_step == "mend it, then: nodeward repair gpu09", 120)
+        assert client.report().total.needed_person == 1
