@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import sys
 from pathlib import Path
 
@@ -50,6 +51,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(config: ControllerConfig) -> None:
+    # A fleet is millions of long-lived objects, which the collector would otherwise keep walking.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
     notifier = Notifier()
     asyncio.run(until_signalled(run_controller(config, lambda estate: notifier.keep_alive(estate.status_line))))
 

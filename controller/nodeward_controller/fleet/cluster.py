@@ -19,7 +19,7 @@ from nodeward_controller.model.clusters import ClusterVerdict, judge_cluster
 from nodeward_controller.model.events import Event
 from nodeward_controller.model.intent import CONTROLLER, ClusterIntent, NodeIntent, Stage
 from nodeward_controller.model.news import news
-from nodeward_controller.model.nodes import Node, Succession, Surroundings
+from nodeward_controller.model.nodes import Node, Succession, Surroundings, Verdict
 from nodeward_controller.model.observations import FeedState, Listing, is_another_machine
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.pools import Tally, judge_pools
@@ -32,6 +32,7 @@ from nodeward_controller.waiting import in_turns
 
 log = logging.getLogger(__name__)
 
+_APPEARED = "node.appeared"  # not logged, as a first start has one for each node
 _TICK = 0.25
 _START_UP = 10.0
 _REFRESH_AT_ONCE = 2000
@@ -160,7 +161,7 @@ class Cluster:
         data: Mapping[str, JsonValue] | None = None,
     ) -> None:
         if self._store.note_event(self.event(kind, message, node, actor, data)):
-            log.info("%s: %s", self.name, message)
+            log.log(logging.DEBUG if kind == _APPEARED else logging.INFO, "%s: %s", self.name, message)
 
     def set_intent(self, intent: ClusterIntent) -> None:
         before, self.intent = self.intent, intent
@@ -182,12 +183,18 @@ class Cluster:
         del self._retired[name]
 
     def refresh(self, node: Node) -> None:
-        if node.retired:
-            return
+        if not node.retired and self._reconsider(node):
+            self._remember(node)
+
+    def _reconsider(self, node: Node) -> bool:
         before = node.verdict
         self._outdated.discard(node.name)
         self._uncount(node)
         self._judge(node)
+        return self._announce(node, before)
+
+    def _announce(self, node: Node, before: Verdict) -> bool:
+        """Tell the feed and the listeners. Returns whether what is stored of the node is out of date."""
         for kind, message, data in news(node.name, before, node.verdict):
             self.record(kind, message, node.name, data=data)
         if node.missing_since is not None and self.clock.now() - node.missing_since >= nodes.RETIRE_AFTER:
@@ -195,12 +202,15 @@ class Cluster:
             self.record(
                 "node.retired", f"{node.name} is retired: no scheduler lists it, and no agent reports", node.name
             )
-            return
-        self._identify_by_agent(node)
-        if (node.presence.silent, node.verdict.conflict) != (before.agent is AgentState.SILENT, before.conflict):
-            self._remember(node)
+            return False
+        identified = self._identify_by_agent(node)
         for listener in self.listeners:
             listener(node)
+        return (
+            identified
+            or node.presence.silent != (before.agent is AgentState.SILENT)
+            or node.verdict.conflict != before.conflict
+        )
 
     # What the feed calls.
 
@@ -282,14 +292,15 @@ class Cluster:
         else:
             node.identity = {**node.identity, **seen}
 
-    def _identify_by_agent(self, node: Node) -> None:
+    def _identify_by_agent(self, node: Node) -> bool:
         """Only where no scheduler knows better, and only once no twin can be about."""
         if node.verdict.off_limits or any(listing.identity for listing in node.listings.values()):
-            return
+            return False
         run = node.presence.latest
         if run and (machine_id := run.summary.machine_id) and machine_id != node.identity.get("machine_id"):
             self._identify(node, {"machine_id": machine_id}, Succession.AGENT)
-            self._remember(node)
+            return True
+        return False
 
     def _agent_brings_back(self, node: Node) -> bool:
         # An agent can outlive its machine's place in the cluster, as on a server that went back to the spares.
@@ -299,15 +310,15 @@ class Cluster:
     def observed(self, node: Node) -> None:
         """Judge it again and store what is seen of it, bringing it in if it is new or retired."""
         if node.name not in self.nodes:
-            kind, verb = ("node.returned", "is back") if node.retired else ("node.appeared", "has appeared")
+            kind, verb = ("node.returned", "is back") if node.retired else (_APPEARED, "has appeared")
             self._retired.pop(node.name, None)
             node.retired, node.missing_since, before = False, None, node.verdict
             self._admit(node)
             status, pool = node.verdict.status, node.verdict.pool
             self.record(kind, f"{node.name} {verb}, and is {status}", node.name, data={"status": status, "pool": pool})
-            for kind, message, data in news(node.name, replace(before, status=node.verdict.status), node.verdict):
-                self.record(kind, message, node.name, data=data)
-        self.refresh(node)
+            self._announce(node, replace(before, status=status))
+        else:
+            self._reconsider(node)
         self._remember(node)
 
     def _admit(self, node: Node) -> None:

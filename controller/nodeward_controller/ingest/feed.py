@@ -132,7 +132,7 @@ class Feed:
         if not (cluster := self._clusters.get(address[0])):
             return None if self.is_led_elsewhere(address[0]) else self._drop("unknown_cluster", delivery)
         # Before it is parsed. If a report that matters is lost so, a later heartbeat shows it.
-        if not self._allowances.spend(delivery.topic, self._clock.now()):
+        if not self._allowances.spend(delivery.topic, now := self._clock.now()):
             return self._drop("too_fast", delivery)
         try:
             message = decode_from_agent(delivery.payload)
@@ -141,7 +141,7 @@ class Feed:
         presence = cluster.presence(address[1])
         if presence is None or address in self._strangers:
             presence = self._stranger(address)
-        heard = presence.hear(message, self._clock.now())
+        heard = presence.hear(message, now, delivery.payload)
         if Heard.NEWS in heard:
             self._strangers.pop(address, None)
             cluster.heard(address[1], presence)

@@ -1,7 +1,9 @@
 """Which of a node's messages to believe, and whether its agent is there. docs/protocol.md gives the reasons."""
 
+import functools
 import math
 import re
+import sys
 import zlib
 from dataclasses import dataclass, replace
 from enum import Flag, auto
@@ -83,7 +85,7 @@ class Presence:
 
     @property
     def latest(self) -> Run | None:
-        return max(self.runs, key=lambda run: run.heard_at, default=None)
+        return self.runs[0] if len(self.runs) == 1 else max(self.runs, key=lambda run: run.heard_at, default=None)
 
     def challenge(self, fresh_id: str, now: float) -> str:
         """The id to ask for a report with. A recent one is used again, so that a slow answer still counts."""
@@ -92,7 +94,8 @@ class Presence:
         self.asked_at = now
         return self._challenge[0]
 
-    def hear(self, message: AgentMessage, now: float) -> Heard:
+    def hear(self, message: AgentMessage, now: float, payload: bytes | None = None) -> Heard:
+        """`payload` is the message as it came, which saves encoding it again."""
         run = next((run for run in self.runs if run.id == message.run_id), None)
         if isinstance(message, Goodbye):
             if run is None or run.goodbye:
@@ -107,7 +110,7 @@ class Presence:
                 return Heard.NEEDS_REPORT
             run = run or self._admit(message, now)
             run.offset = now - message.uptime
-        return self._accept(run, message, now)
+        return self._accept(run, message, now, payload)
 
     def advance(self, feed: FeedState) -> None:
         """Judge silence, from as much of the past as the feed vouches for. Only hearing the agent undoes it."""
@@ -149,6 +152,8 @@ class Presence:
 
     def spokesman(self, now: float) -> Run | None:
         """The one run to show and to remember: of twins, the sicker."""
+        if len(self.runs) == 1:
+            return self.runs[0]
         return max(self.witnesses(now), key=lambda run: (SEVERITY[run.summary.health], run.proven_at), default=None)
 
     def checks(self, now: float) -> tuple[Check, ...]:
@@ -173,12 +178,13 @@ class Presence:
         self.runs = [*others[1 - _MAX_RUNS :], run]
         return run
 
-    def _accept(self, run: Run, message: Heartbeat | Report, now: float) -> Heard:
+    def _accept(self, run: Run, message: Heartbeat | Report, now: float, payload: bytes | None) -> Heard:
         news = self.silent or bool(run.goodbye) or not run.is_fresh(now)
         if isinstance(message, Report):
             if message.revision != run.revision or message.interval != run.summary.interval:
-                run.summary = self._summarise(message)
-                run.report, run.revision, news = zlib.compress(encode(message)), message.revision, True
+                if run.report:  # or it was summarised just now, on being admitted
+                    run.summary = self._summarise(message)
+                run.report, run.revision, news = _pack(payload or encode(message)), message.revision, True
             if message.answers and message.answers != self._challenge[0]:
                 run.answered, news = message.answers, True
         drift = _CLOCK_DRIFT * min(now - run.heard_at, run.patience)
@@ -208,19 +214,22 @@ class Presence:
         )
         checks = []
         for result in report.checks:
-            name = one_line(result.name, 100)
-            if result.pending and name in failing:
-                checks.append(replace(failing[name], pending=True))
-            else:
-                fatal = result.fatal and result.status is Status.FAIL
-                checks.append(Check(name, result.status, one_line(result.message, 500), fatal, result.pending))
+            check = _check(result.name[:101], result.status, result.message[:501], result.fatal, result.pending)
+            checks.append(
+                replace(failing[check.name], pending=True) if check.pending and check.name in failing else check
+            )
         epoch = f"{report.boot_id}/{report.unlatched_at}"
         just_unlatched = report.unlatched_at is not None and report.uptime - report.unlatched_at < _REMEASURE
         if latest and just_unlatched and any(check.fatal for check in checks):
             epoch = latest.summary.latch_epoch  # or a leftover result would count as a new fault
-        version = one_line(report.agent_version)
+        version = sys.intern(one_line(report.agent_version))
         serials = _with_serials(latest.summary.serials if latest else "", report)
         return Summary(tuple(checks), report.interval, version, len(report.gpus), epoch, report.machine_id, serials)
+
+
+@functools.lru_cache(4096)  # most nodes say the same, and can share it
+def _check(name: str, status: Status, message: str, fatal: bool, pending: bool) -> Check:
+    return Check(one_line(name, 100), status, one_line(message, 500), fatal and status is Status.FAIL, pending)
 
 
 def by_slot(serials: str) -> dict[str, str]:
@@ -233,6 +242,11 @@ def _with_serials(known: str, report: Report) -> str:
         return known
     slots = by_slot(known) | by_slot(" ".join(filter(_SLOT.fullmatch, seen)))
     return " ".join(f"{pci}={serial}" for pci, serial in list(slots.items())[-_MAX_SLOTS:])
+
+
+def _pack(report: bytes) -> bytes:
+    packer = zlib.compressobj(level=1, wbits=12, memLevel=4)  # setting up larger tables takes longer than a report does
+    return packer.compress(report) + packer.flush()
 
 
 def unpack(report: bytes) -> Report:
