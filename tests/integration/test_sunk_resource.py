@@ -120,8 +120,9 @@ async def test_only_a_kind_that_is_not_defined_counts_as_no_cluster(kubernetes):
             return await watcher.first()
 
     sunk = Sunk(kubernetes)
-    assert await first_heard() == []
-    assert "deploy/rbac-sunk.yaml grants the right" in await first_heard(kubernetes.nodeward_kubeconfig)
+    assert await first_heard() == await first_heard(kubernetes.nodeward_kubeconfig) == []
+    with sunk:
+        assert "deploy/rbac-sunk.yaml grants the right" in await first_heard(kubernetes.nodeward_kubeconfig)
     try:
         sunk.define(kind="NodeSet")
         assert await first_heard() == []

@@ -56,7 +56,8 @@ class Sunk:
         eventually(self._is_discovered)
 
     def undefine(self) -> None:
-        self._kubernetes.api("DELETE", _DEFINITIONS)
+        for definition in self._kubernetes.api("GET", _DEFINITIONS)["items"]:  # all at once would leave their objects
+            self._kubernetes.api("DELETE", f"{_DEFINITIONS}/{definition['metadata']['name']}")
         eventually(lambda: not self._kubernetes.api("GET", _DEFINITIONS)["items"] and not self._is_discovered())
 
     def grant(self, *, scaling: bool = True) -> None:

@@ -31,6 +31,10 @@ class Call:
     uri: str
     body: Any
 
+    @property
+    def only_reads(self) -> bool:
+        return self.verb in _READS or self.resource == "selfsubjectaccessreviews"  # a question, sent as a create
+
 
 class AuditLog:
     def __init__(self, path: Path) -> None:
@@ -53,10 +57,10 @@ class AuditLog:
         return [_call(event) for event in events if event["user"].get("username") == user and _is_first(event)]
 
     def reads(self, user: str = "nodeward", since: int | None = None) -> list[Call]:
-        return [call for call in self.calls(user, since) if call.verb in _READS]
+        return [call for call in self.calls(user, since) if call.only_reads]
 
     def writes(self, user: str = "nodeward", since: int | None = None) -> list[Call]:
-        return [call for call in self.calls(user, since) if call.verb not in _READS]
+        return [call for call in self.calls(user, since) if not call.only_reads]
 
 
 def _is_first(event: dict) -> bool:

@@ -4,10 +4,11 @@ import pytest
 
 from nodeward_common.health import CheckResult
 from nodeward_common.resources import NodeStatus
-from nodeward_controller.model.clusters import Tally, judge_cluster
-from nodeward_controller.model.intent import Hold, Moment, NodeIntent
+from nodeward_controller.model.clusters import judge_cluster
+from nodeward_controller.model.intent import ClusterIntent, Hold, Moment, NodeIntent
 from nodeward_controller.model.nodes import Node, Surroundings, Verdict, judge
 from nodeward_controller.model.observations import FeedState, Listing
+from nodeward_controller.model.pools import Tally, judge_pools
 from tests.rigs.virtual import VirtualAgent, VirtualCluster
 
 NOW = 100.0
@@ -114,9 +115,10 @@ def test_the_pool_comes_from_config_then_a_label_then_a_partition():
     assert verdict(READY, READY).pool == "default"
 
 
-def cluster(**facts):
-    calm = {"broker_problem": None, "schedulers": {"slurm": None}, "tripped": None, "waiting": (), "pools": {}}
-    return judge_cluster(**calm | facts)
+def cluster(pools=None, **facts):
+    calm = {"intent": ClusterIntent(), "schedulers": {"slurm": None}, "troubles": {}, "waiting": ()}
+    judged = judge_pools(ClusterIntent(), pools or {}, (), None)
+    return judge_cluster(under_way=(), pools=judged, sunk=None, **calm | facts)
 
 
 def test_a_cluster_whose_control_planes_answer_is_running_and_ready():
@@ -127,8 +129,8 @@ def test_a_cluster_whose_control_planes_answer_is_running_and_ready():
     ("facts", "saying"),
     [
         ({"schedulers": {"slurm": "timed out"}}, "cannot read slurm: timed out"),
-        ({"broker_problem": "the broker is unreachable"}, "the broker is unreachable"),
-        ({"tripped": "too many"}, "nodeward automation reset"),
+        ({"troubles": {"broker": "the broker is unreachable"}}, "the broker is unreachable"),
+        ({"intent": ClusterIntent(tripped="too many")}, "nodeward automation reset"),
         ({"waiting": ["n1"]}, "1 failing node waiting for budget (n1)"),
     ],
 )
