@@ -84,6 +84,31 @@ def test_an_xid_79_leads_through_drain_reboot_validation_and_probation_back_to_r
 
 
 @pytest.mark.slow
+def test_a_pod_that_stays_terminating_lets_the_reboot_run_but_not_the_validation(
+    cluster, machine, slurm_commands, start_controller
+):
+    kubernetes = cluster.kubernetes
+    controller = start_controller(automation=REPAIR | {"repair": {"stuck_after": "2s"}})
+    kubernetes.run_deployment("train", 1, "n1", terminationGracePeriodSeconds=1)
+    controller.node_shows("n1", health="ok")
+
+    def set_finalizers(finalizers):
+        patch = json.dumps({"metadata": {"finalizers": finalizers}})
+        kubernetes.kubectl("patch", "pod", kubernetes.pods("n1")[0]["metadata"]["name"], "--type=merge", "-p", patch)
+
+    set_finalizers(["example.com/lost-gpu"])
+    try:
+        machine.log(XID_79)
+        machine.until(lambda: controller.events("repair.worked"))
+        eventually(lambda: "draining: " in controller.node("n1")["automation"], 60)
+        assert (machine.actions, machine.work_at["reboot"]) == (["reboot"], 1)
+    finally:
+        set_finalizers(None)
+    machine.until(lambda: not kubernetes.cordoned("n1"))
+    assert machine.actions == ["reboot", "validate"]
+
+
+@pytest.mark.slow
 def test_a_node_that_keeps_failing_ends_with_a_person(cluster, machine, slurm_commands, start_controller):
     quick = {"settle": "500ms"}
     controller = start_controller(

@@ -13,6 +13,7 @@ from nodeward_controller.model.errors import Refused
 from nodeward_controller.operations import commands
 from tests.rigs.estate import NAME
 from tests.rigs.garage import MONDAY_NOON, Garage
+from tests.rigs.virtual import VirtualAgent
 
 pytestmark = pytest.mark.looptime
 
@@ -250,3 +251,24 @@ async def test_a_machine_of_ours_is_replaced_and_stays_with_a_person_if_that_fai
         garage.agents[second].break_down("kernel", xid=79)
         assert "no capacity" in await garage.says("needs a person", second)
         assert (second in garage.nodes, garage.holds(second)) == (True, ["auto"])
+
+
+async def test_an_agent_that_knows_no_actions_is_cleared_and_returned_but_asked_for_nothing_else():
+    async with Garage(1) as garage:
+        garage.agents["n0"].stop()
+        old, asked = VirtualAgent(), []
+
+        def receive(request):
+            asked.append(request.action)
+            old.heal()
+            old.unlatched_at, now = 1.0, garage.clock.now()
+            presence = garage.steward.cluster.presence("n0")
+            presence.hear(old.report(now, answers=request.id), now)
+            garage.steward.cluster.heard("n0", presence)
+
+        old.receive, old.stop, garage.agents["n0"] = receive, lambda: None, old
+        old.fail(fatal=True)
+        await garage.says("no rung of its ladder is on offer")
+        await garage.succeeds(garage.command(commands.clear, orders.NodeOrder(nodes=["n0"])))
+        await garage.goes_out_and_returns()
+        assert asked == ["clear"]
