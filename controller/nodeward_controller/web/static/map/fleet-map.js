@@ -10,12 +10,13 @@ import { arrange, cellAt, neighbour } from "./layout.js";
 import { paint } from "./paint.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const EVERY_NODE = { key: "", test: () => true };
 const KEYS = "Arrow keys move, N and P go to the next and previous node that needs a look, and Enter opens a node.";
 
 export class FleetMap {
   element = document.createElement("div");
   #canvas = document.createElement("canvas");
-  #shown = { nodes: [] };
+  #shown = { nodes: [], height: 0, filter: EVERY_NODE };
   #painted = [];
   #layout = arrange([], 0, 0);
   #cursor;
@@ -38,7 +39,7 @@ export class FleetMap {
   }
 
   /** `filter` is `{key, test}`. It paints only if something has changed. */
-  show(nodes, { height, filter = { key: "", test: () => true } }) {
+  show(nodes, { height, filter = EVERY_NODE }) {
     this.#shown = { nodes, height, filter };
     this.element.ariaLabel = `Map of ${count(nodes.length, "node")}. ${KEYS}`;
     this.#paint();
@@ -48,7 +49,7 @@ export class FleetMap {
   #paint() {
     const { nodes, height, filter } = this.#shown;
     const width = this.element.clientWidth;
-    const inputs = [nodes, width, height, filter?.key, theme(), devicePixelRatio];
+    const inputs = [nodes, width, height, filter.key, theme(), devicePixelRatio];
     if (!width || inputs.every((input, index) => input === this.#painted[index])) return;
     this.#painted = inputs;
     this.#layout = arrange(nodes, width, height);
