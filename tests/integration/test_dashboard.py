@@ -113,8 +113,11 @@ def test_the_event_stream_brings_a_fault_with_its_nodes_cause_and_next_step(visi
     expect(page.locator(".chart-card")).to_contain_text("running")
 
     # The page's clock stops just after a poll, and then moves too little for another. Only an event can bring news.
-    with page.expect_response("**/clusters"):
-        page.evaluate("window.stopped = Date.now() + 6000; Date.now = () => stopped; undefined")
+    page.evaluate("window.stopped = Date.now(); Date.now = () => stopped; undefined")
+    has_polled = "import('./static/core/live.js').then(({ read }) => read('clusters').receivedAt === stopped)"
+    for _ in range(2):  # a read that spans the first jump looks slow, which makes the page hold back
+        page.evaluate("stopped += 6000")
+        eventually(lambda: page.evaluate(has_polled))
     voices.report(hostlist.expand("gpu[0065-0084]"), failing("infiniband", "port mlx5_2/1 is down"))
     eventually(lambda: controller.cluster()["counts"]["not_ready"] == 20)
     page.evaluate("stopped += 4000")
@@ -123,7 +126,8 @@ def test_the_event_stream_brings_a_fault_with_its_nodes_cause_and_next_step(visi
     page.evaluate("Date.now = () => stopped + performance.now(); undefined")
     expect(page).to_have_title("(20) prod · Nodeward")
     expect(page.get_by_label("What keeps it from being ready")).to_contain_text("Pool h100 has 20 of 96 nodes")
-    (problem,) = tab.panel("Problems").get_by_role("listitem").all()
+    problem = tab.panel("Problems").get_by_role("listitem")
+    expect(problem).to_have_count(1)
     expect(problem).to_contain_text("infiniband: port mlx5_2/1 is down")
     expect(problem).to_contain_text("20 nodes · rack r03")
     expect(problem.locator("code")).to_contain_text("nodeward drain 'gpu[0065-0084]'")
