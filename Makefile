@@ -8,6 +8,9 @@ INSTALLED := .venv/installed
 WORKERS ?= 4
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
 
+# The tests start Python hundreds of times, and it should not compile our source each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow chaos lint bench venv servers constraints
 
 demo: venv
