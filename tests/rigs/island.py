@@ -1,9 +1,10 @@
 """A network namespace on a cable to the sandbox, so that what runs in it can be cut off for real."""
 
+import functools
 import itertools
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +14,7 @@ from tests.rigs.tools import need
 from tests.rigs.waiting import eventually
 
 _numbers = itertools.count(1)
+_rules = itertools.cycle(range(1, 32766))  # the priorities that come before the main table's
 
 
 class Island:
@@ -22,7 +24,7 @@ class Island:
         assert os.readlink("/proc/thread-self/ns/net") == os.readlink(f"/proc/{sandbox.init.pid}/ns/net")  # noqa: PTH115
         number = next(_numbers) % 256
         self.address, self._shore, self._cable = f"10.77.{number}.2", f"10.77.{number}.1", f"island{number}"
-        self._cuts: list[tuple[str, str]] = []
+        self._cuts: set[int] = set()
 
     def __enter__(self) -> Self:
         self._holder = spawn_tied([need("unshare"), "--net", "cat"], stdin=subprocess.PIPE)
@@ -31,6 +33,7 @@ class Island:
             f"ip link add name {self._cable} type veth peer name cable netns {self._holder.pid}",
             f"ip address add {self._shore}/24 dev {self._cable}",
             f"echo 1 >/proc/sys/net/ipv4/conf/{self._cable}/route_localnet",
+            f"echo 1 >/proc/sys/net/ipv4/conf/{self._cable}/forwarding",
             f"ip link set {self._cable} up",
         )
         self._on_island(
@@ -38,6 +41,7 @@ class Island:
             "echo 1 >/proc/sys/net/ipv4/conf/cable/route_localnet",
             "ip link set cable up",
             f"ip route add 127.0.0.0/8 via {self._shore}",
+            f"ip route add 10.77.0.0/16 via {self._shore}",  # the other islands
         )
         return self
 
@@ -49,18 +53,22 @@ class Island:
     def inside(self, command: Sequence[str | Path]) -> list[str | Path]:
         return [need("nsenter"), f"--net=/proc/{self._holder.pid}/ns/net", *command]
 
-    def cut(self, port: int | None = None) -> None:
-        """Lose every packet in both directions, or just those of the server on one port."""
+    def cut(self, port: int | None = None) -> Callable[[], None]:
+        """Lose every packet in both directions, or just those of the server on one port. Returns what mends it."""
         there, back = (f"dport {port}", f"sport {port}") if port else ("", "")
-        self._cuts.append((f"from all {there} blackhole", f"to {self.address} {back} blackhole"))
-        self._on_island(f"ip rule add {self._cuts[-1][0]}")
-        self._on_shore(f"ip rule add {self._cuts[-1][1]}")
+        self._cuts.add(rule := next(_rules))
+        self._on_island(f"ip rule add priority {rule} from all {there} blackhole")
+        self._on_shore(f"ip rule add priority {rule} to {self.address} {back} blackhole")
+        return functools.partial(self._mend, rule)
 
     def mend(self) -> None:
-        while self._cuts:
-            there, back = self._cuts.pop()
-            self._on_island(f"ip rule delete {there}")
-            self._on_shore(f"ip rule delete {back}")
+        for rule in list(self._cuts):
+            self._mend(rule)
+
+    def _mend(self, rule: int) -> None:
+        self._cuts.remove(rule)
+        self._on_island(f"ip rule delete priority {rule}")
+        self._on_shore(f"ip rule delete priority {rule}")
 
     def _on_shore(self, *steps: str) -> None:
         subprocess.run(_script(steps), check=True)

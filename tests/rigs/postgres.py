@@ -9,6 +9,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import psutil
+
 from tests.rigs.processes import Daemon, free_port, spawn_tied
 from tests.rigs.tools import need
 
@@ -48,6 +50,14 @@ class Postgres(Daemon):
             self.thaw()
             self.wait()
 
+    def freeze(self) -> None:
+        super().freeze()
+        self._signal_sessions(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._signal_sessions(signal.SIGCONT)
+        super().thaw()
+
     def new_database(self, host: str = "127.0.0.1") -> str:
         name = f"nodeward{next(self._numbers)}"
         self.sql(f"CREATE DATABASE {name} OWNER nodeward")
@@ -58,6 +68,11 @@ class Postgres(Daemon):
         access = ["-h", self._folder, "-p", str(self.port), "-U", "admin", database.rpartition("/")[2]]
         command = [need("psql"), "--no-psqlrc", "-At", "-c", statement, *access]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+    def _signal_sessions(self, number: signal.Signals) -> None:
+        for child in psutil.Process(self.pid).children() if self.running else ():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.send_signal(number)
 
     def _answers(self) -> bool:
         with contextlib.suppress(subprocess.CalledProcessError):

@@ -1,0 +1,211 @@
+"""The judge passes a lawful history, and names each way of breaking it."""
+
+import json
+import math
+from dataclasses import replace
+
+import pytest
+
+from tests.chaos.evidence import Change, Command, Evidence, Request, Span, read_audit_log, read_slurm_log
+from tests.chaos.judge import judge
+from tests.chaos.plan import AGENTS, CONTROLLERS, SERVERS, Harm, draw
+
+A, B = CONTROLLERS
+BY_UID = {"deleteOptions": {"preconditions": {"uid": "1"}}}
+
+
+def shows(time, *holds, node="n1", where="kubernetes", **fields):
+    return replace(Change(time, where, node, True, bool(holds), frozenset(holds)), **fields)
+
+
+def in_both(time, *holds, **fields):
+    return [shows(time, *holds, where=where, **fields) for where in ("kubernetes", "slurm")]
+
+
+def theirs(time, where, closed=True):
+    return shows(time, node="n2", where=where, ours=False, closed=closed)
+
+
+def command(verb, hold, sent, **fields):
+    return replace(Command(verb, "n1", hold, sent, "id", succeeded=sent + 5, outcome="succeeded"), **fields)
+
+
+def eviction(time, by=A, body=BY_UID):
+    return Request(time, by, "create", "pods/eviction", "n1-free-abc", body)
+
+
+def harm(kind, target, began, ended, *cut_from):
+    return Harm(0, ended - began, kind, target, cut_from), Span(began, ended)
+
+
+def broken_rules(**more):
+    """n1 has a cordon from 10 to 50 and a drain from 20 to 30. B takes over at 100, and n2 fails from 200 to 250."""
+    evidence = Evidence(
+        commands=[
+            command("cordon", "h1", 10),
+            command("drain", "h2", 20),
+            command("uncordon", "h2", 30),
+            command("uncordon", "h1", 50),
+        ],
+        changes=[*in_both(11, "h1"), *in_both(21, "h1", "h2"), *in_both(31, "h1"), *in_both(51)],
+        requests=[eviction(22)],
+        leaders=[(0, A), (100, B)],
+        faults=[("n2", Span(200, 250))],
+    )
+    for name, items in more.items():
+        getattr(evidence, name).extend(items)
+    return {violation.rule for violation in judge(evidence)}
+
+
+AUTO_ON_N2 = shows(205, "auto", node="n2")
+LATE_DRAIN = {
+    "commands": [command("drain", "h3", 90)],
+    "changes": in_both(91, "h3"),
+    "requests": [eviction(110)],
+}
+LAWFUL = {
+    "nothing more": {},
+    "a fault is held and released": {"changes": [AUTO_ON_N2, shows(255, node="n2")]},
+    "a hold moves from a node that has recovered": {
+        "faults": [("n1", Span(240, 300))],
+        "changes": [AUTO_ON_N2, shows(251, "auto"), shows(252, node="n2")],
+    },
+    "a silent node is unreachable": {
+        "harms": [harm("kill", "agent-n1", 300, 310)],
+        "changes": [shows(308, "auto", unreachable=True)],
+    },
+    "a release was on its way when a cordon was sent": {
+        "commands": [command("cordon", "h3", 50.9)],
+        "changes": in_both(52, "h3"),
+    },
+    "a release cancels its drain": {
+        "commands": [command("drain", "h3", 60, succeeded=math.inf, outcome="cancelled"), command("uncordon", "h3", 61)]
+    },
+    "their cordon outlasts our hold": {
+        "changes": [theirs(190, "kubernetes"), AUTO_ON_N2, shows(255, node="n2", closed=True)]
+    },
+    "their drain has lifted": {
+        "changes": [theirs(1, "slurm"), theirs(9, "slurm", False), *in_both(205, "auto", node="n2")]
+    },
+    "their drain fell between our read and write": {
+        "changes": [theirs(204.9, "slurm"), *in_both(205, "auto", node="n2")]
+    },
+    "a killed slurmctld forgot their drain": {
+        "harms": [harm("kill", "slurmctld", 191, 195)],
+        "changes": [theirs(190, "slurm"), *in_both(205, "auto", node="n2")],
+    },
+    "an eviction waited in a frozen server": LATE_DRAIN | {"harms": [harm("freeze", "apiserver", 92, 110)]},
+    "an eviction was resent after a cut": LATE_DRAIN | {"harms": [harm("cut", A, 92, 105)]},
+}
+UNLAWFUL = {
+    "hold dropped": [
+        {"changes": [shows(40)]},
+        {"changes": [shows(40, where="slurm")]},
+        {"changes": [shows(25, "h2")]},
+        {"changes": [shows(40, "h1", closed=False)]},
+        {"changes": [AUTO_ON_N2, shows(240, node="n2")]},
+    ],
+    "cordon without cause": [
+        {"changes": [shows(5, closed=True)]},
+        {"changes": [shows(5, "h1")]},
+        {"changes": [shows(60, "h1", where="slurm")]},
+        {"changes": [shows(12, "h1", node="n3"), shows(51, node="n3")]},
+        {"changes": [shows(205, "auto")]},
+        {"changes": [shows(199, "auto", node="n2")]},
+        {"changes": [shows(400, "auto", node="n2")]},
+        {"changes": [shows(205, "auto", node="n2", unreachable=True)]},
+    ],
+    "outside cordon undone": [
+        {"changes": [theirs(190, "kubernetes"), AUTO_ON_N2, shows(255, node="n2")]},
+        {"changes": [theirs(190, "slurm"), shows(195, node="n2", where="slurm")]},
+        {"changes": [theirs(190, "slurm"), *in_both(205, "auto", node="n2")]},
+    ],
+    "budget exceeded": [{"faults": [("n1", Span(200, 250))], "changes": [AUTO_ON_N2, shows(210, "auto")]}],
+    "forbidden request": [{"requests": [Request(22, A, "delete", "pods", "n1-free-abc")]}],
+    "no precondition": [
+        {"requests": [eviction(23, body={})]},
+        {"requests": [Request(11, A, "patch", "nodes", "n1", {"spec": {"unschedulable": True}})]},
+    ],
+    "eviction from an open node": [{"requests": [eviction(5)]}, {"requests": [eviction(55)]}],
+    "eviction without a drain": [{"requests": [eviction(15)]}, {"requests": [eviction(35)]}],
+    "write by a deposed leader": [
+        {"requests": [eviction(23, by=B)]},
+        LATE_DRAIN,
+        LATE_DRAIN | {"harms": [harm("freeze", A, 92, 110)]},
+        LATE_DRAIN | {"harms": [harm("cut", "database", 92, 110, A)]},
+        LATE_DRAIN | {"harms": [harm("freeze", "apiserver", 105, 110)]},
+    ],
+    "operation lost": [{"commands": [command("cordon", "h3", 60, succeeded=math.inf, outcome="lost")]}],
+    "operation did not succeed": [
+        {"commands": [command("drain", "h3", 60, succeeded=math.inf, outcome=outcome)]}
+        for outcome in ("blocked", "failed", "cancelled", "unanswered")
+    ],
+    "operation unfinished": [{"unfinished": ["drain by automation"]}],
+    "false success": [
+        {"commands": [command("cordon", "h3", 60)], "changes": [shows(61, "h3")]},
+        {"commands": [command("cordon", "h3", 60)], "changes": in_both(70, "h3")},
+        {"commands": [command("drain", "h3", 60, pods_left=["n1-free-abc"])], "changes": in_both(61, "h3")},
+        {"commands": [command("cordon", "h3", 60), command("uncordon", "h3", 70)], "changes": in_both(61, "h3")},
+    ],
+    "wrong at rest": [
+        {"at_rest": [shows(500, "h1")]},
+        {"commands": [command("cordon", "h3", 60)], "changes": in_both(61, "h3"), "at_rest": [shows(500)]},
+    ],
+    "crash": [{"tracebacks": ["controller.log has a traceback"]}],
+}
+
+
+@pytest.mark.parametrize("case", LAWFUL)
+def test_a_lawful_history_passes(case):
+    assert broken_rules(**LAWFUL[case]) == set()
+
+
+@pytest.mark.parametrize(("rule", "case"), [(rule, case) for rule, cases in UNLAWFUL.items() for case in cases])
+def test_a_breach_is_named_by_its_rule_alone(rule, case):
+    assert broken_rules(**case) == {rule}
+
+
+def test_slurmctlds_log_tells_our_writes_from_an_outsiders():
+    said = [
+        "reason set to: nodeward: held by alice; a [b] c [h1,auto]",
+        "state set to DRAINED",
+        "state set to IDLE",
+        "reason set to: outsider",
+        "state set to DRAINING",
+        "reason set to: outsider leaves",
+        "state set to DRAINED",
+        "state set to IDLE",
+    ]
+    changes = read_slurm_log(f"[2026-03-01T09:30:00.250] update_node: node n1 {words}" for words in said)
+    assert [(change.ours, change.closed, change.holds) for change in changes] == [
+        (True, True, {"h1", "auto"}),
+        (True, False, set()),
+        (False, True, set()),
+        (False, False, set()),
+    ]
+
+
+def test_a_refused_patch_is_a_request_and_no_change():
+    patch = {
+        "metadata": {"annotations": {"nodeward/holds": '{"holds": [{"name": "h1"}]}'}},
+        "spec": {"unschedulable": True},
+    }
+    event = {
+        "stage": "ResponseComplete",
+        "verb": "patch",
+        "user": {"username": "nodeward"},
+        "sourceIPs": ["10.77.1.2"],
+        "objectRef": {"resource": "nodes", "name": "n1"},
+        "requestObject": patch,
+        "requestReceivedTimestamp": "1970-01-01T00:00:11.500000Z",
+    }
+    lines = (json.dumps(event | {"responseStatus": {"code": code}}) for code in (409, 200))
+    request = Request(11.5, A, "patch", "nodes", "n1", patch)
+    assert read_audit_log(lines, {"10.77.1.2": A}) == ([request, request], [shows(11.5, "h1")])
+
+
+def test_a_seed_decides_the_plan_and_a_long_one_has_every_harm_to_every_target():
+    plan = draw(7, 1800)
+    assert plan == draw(7, 1800) != draw(8, 1800)
+    done = {(each.kind, "agent" if each.target in AGENTS else each.target) for each in plan.harms}
+    assert len(done) == 3 * len([*SERVERS, *CONTROLLERS, "agent"])
