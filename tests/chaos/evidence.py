@@ -15,6 +15,8 @@ OUTSIDER_LEAVES = "outsider leaves"
 """The reason that they set before they undrain, as slurmctld does not log who undrains."""
 
 _SLURM_LINE = re.compile(r"\[(\S+)\] update_node: node (\S+) (reason set to:|state set to) (.*)")
+# Slurm 22.05 undrains a node that it has not heard from since its restart, and then logs and answers that it failed.
+_UNDRAINED_ANYWAY = re.compile(r"Invalid node state specified 0\n.*_slurm_rpc_update_node for (\S+): .*")
 
 
 @dataclass
@@ -118,9 +120,9 @@ def read_audit_log(lines: Iterable[str], controllers: dict[str, str]) -> tuple[l
     return requests, changes
 
 
-def read_slurm_log(lines: Iterable[str]) -> Iterator[Change]:
+def read_slurm_log(text: str) -> Iterator[Change]:
     """A drain is logged as a reason and then a state, and an undrain as a state alone."""
-    reasons = {}
+    lines, reasons = _UNDRAINED_ANYWAY.sub(r"update_node: node \1 state set to UNKNOWN", text).splitlines(), {}
     for stamp, node, what, value in (found.groups() for found in map(_SLURM_LINE.match, lines) if found):
         if what.startswith("reason"):
             reasons[node] = value

@@ -16,6 +16,7 @@ from tests.chaos.stage import MAX_HELD, Stage
 from tests.rigs.cluster import Cluster
 from tests.rigs.waiting import eventually
 
+_OPERATORS_END_WITHIN = 180.0
 _REST_WITHIN = 120.0
 _RETRY_AFTER = 1.0
 
@@ -113,10 +114,11 @@ class _Run:
             self._end_fault(node)
         self._operators.hurry.set()
         self._wanted = {("lenience", node): True for node in NODES}
-        deadline = threading.Timer(within + 60, self._operators.give_up.set)
+        deadline = threading.Timer(_OPERATORS_END_WITHIN + within + 60, self._operators.give_up.set)
         deadline.daemon = True
         deadline.start()
         with contextlib.suppress(AssertionError):
+            eventually(self._operators_are_done, _OPERATORS_END_WITHIN, interval=_RETRY_AFTER)
             eventually(self._is_at_rest, within, interval=_RETRY_AFTER)
         self._evidence.at_rest = self._states()
         self._evidence.unfinished = self._unfinished()
@@ -125,10 +127,12 @@ class _Run:
             command.outcome = reply["state"] if status == 200 else "lost" if status == 404 else f"answered {status}"
         deadline.cancel()
 
+    def _operators_are_done(self) -> bool:
+        self._catch_up()
+        return not any(thread.is_alive() for thread in self._threads)
+
     def _is_at_rest(self) -> bool:
         self._catch_up()
-        if any(thread.is_alive() for thread in self._threads):
-            return False
         for node in NODES:  # only now, so that every release has met their cordons
             self._outsiders.drain(node, closed=False)
             if self._stage.kubernetes.cordoned(node):

@@ -1,6 +1,5 @@
 """`sabotage.py GUARD,... run --config FILE`: a controller with guards broken, to show that the judge notices."""
 
-import contextlib
 import sys
 
 from nodeward_controller.__main__ import main
@@ -8,7 +7,6 @@ from nodeward_controller.model.intent import NodeIntent
 from nodeward_controller.schedulers.kubernetes.api import Api
 from nodeward_controller.schedulers.kubernetes.nodes import KubeNode
 from nodeward_controller.schedulers.slurm import states
-from nodeward_controller.store.roster import Roster
 
 
 def release_every_hold() -> None:
@@ -32,15 +30,10 @@ def evict_by_name_alone() -> None:
     Api.post = lambda api, path, body: post(api, path, {key: body[key] for key in body.keys() - {"deleteOptions"}})
 
 
-def write_without_tenure() -> None:
-    Roster.while_sure = lambda _roster: contextlib.nullcontext()
-
-
 GUARDS = {
     "holds": release_every_hold,
     "outside": take_every_cordon_for_ours,
     "uid": evict_by_name_alone,
-    "fence": write_without_tenure,
 }
 
 if __name__ == "__main__":

@@ -91,7 +91,7 @@ class Stage:
         audit = self.kubernetes.audit.path.read_bytes()[self._audit_began :].decode().rpartition("\n")[0]
         (self._folder / "audit.log").write_text(audit)
         evidence.requests, evidence.changes = read_audit_log(audit.split("\n"), names)
-        evidence.changes += read_slurm_log((self._folder / "slurmctld.log").read_text().splitlines())
+        evidence.changes += read_slurm_log((self._folder / "slurmctld.log").read_text())
         rows = self._postgres.sql("SELECT extract(epoch FROM time), host(client) FROM takeovers", self._database)
         takeovers = (row.split("|") for row in rows.splitlines())
         evidence.leaders = [(0.0, CONTROLLERS[0]), *((float(time), names[address]) for time, address in takeovers)]

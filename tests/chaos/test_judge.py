@@ -176,12 +176,15 @@ def test_slurmctlds_log_tells_our_writes_from_an_outsiders():
         "state set to DRAINED",
         "state set to IDLE",
     ]
-    changes = read_slurm_log(f"[2026-03-01T09:30:00.250] update_node: node n1 {words}" for words in said)
+    lines = [f"update_node: node n1 {words}" for words in said]
+    lines += ["Invalid node state specified 0", "_slurm_rpc_update_node for n1: Invalid node state specified"]
+    changes = read_slurm_log("".join(f"[2026-03-01T09:30:00.250] {line}\n" for line in lines))
     assert [(change.ours, change.closed, change.holds) for change in changes] == [
         (True, True, {"h1", "auto"}),
         (True, False, set()),
         (False, True, set()),
         (False, False, set()),
+        (True, False, set()),
     ]
 
 
