@@ -101,5 +101,8 @@ class Outsiders:
 
     def relax_budget(self, node: str, relaxed: bool) -> bool:
         path = f"/apis/policy/v1/namespaces/default/poddisruptionbudgets/{node}-guarded"
-        patch = {"spec": {"minAvailable": 0 if relaxed else 1}}
+        # Pods stay unready for long after an outage of the API server, and a budget that needs none keeps even those.
+        patch = {
+            "spec": {"minAvailable": int(not relaxed), "unhealthyPodEvictionPolicy": "AlwaysAllow" if relaxed else None}
+        }
         return "apiserver" not in self._stage.harmed and bool(self._kubernetes.api("PATCH", path, patch))
