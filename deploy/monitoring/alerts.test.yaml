@@ -13,7 +13,9 @@ tests:
         alertname: NodewardDown
         exp_alerts:
           - exp_labels: {severity: critical, job: nodeward}
-            exp_annotations: {summary: "The controller cannot be scraped. Run: systemctl status nodeward-controller"}
+            exp_annotations:
+              summary: "The controller cannot be scraped. Run: systemctl status nodeward-controller"
+              runbook: docs/runbook.md#nodewarddown
   - name: a job that is never scraped is down
     interval: 1m
     input_series:
@@ -23,7 +25,9 @@ tests:
         alertname: NodewardDown
         exp_alerts:
           - exp_labels: {severity: critical, job: nodeward}
-            exp_annotations: {summary: "The controller cannot be scraped. Run: systemctl status nodeward-controller"}
+            exp_annotations:
+              summary: "The controller cannot be scraped. Run: systemctl status nodeward-controller"
+              runbook: docs/runbook.md#nodewarddown
   - name: a lost broker is one alert, and not lag as well
     interval: 1m
     input_series:
@@ -38,12 +42,16 @@ tests:
         alertname: NodewardSourceDown
         exp_alerts:
           - exp_labels: {severity: critical, instance: a, cluster: prod, source: broker}
-            exp_annotations: {summary: "prod: no answer from broker. Run: nodeward doctor"}
+            exp_annotations:
+              summary: "prod: no answer from broker. Run: nodeward doctor"
+              runbook: docs/runbook.md#nodewardsourcedown
       - eval_time: 10m
         alertname: NodewardIngestBehind
         exp_alerts:
           - exp_labels: {severity: warning, instance: b}
-            exp_annotations: {summary: "Reports reach the controller 5s late. Look at its CPU and the broker's."}
+            exp_annotations:
+              summary: "Reports reach the controller 5s late. Look at its CPU and the broker's."
+              runbook: docs/runbook.md#nodewardingestbehind
   - name: only drops that go on matter
     interval: 1m
     input_series:
@@ -54,7 +62,9 @@ tests:
         alertname: NodewardMessagesDropped
         exp_alerts:
           - exp_labels: {severity: warning, reason: malformed}
-            exp_annotations: {summary: "Messages are dropped as malformed. The controller's log names their topics."}
+            exp_annotations:
+              summary: "Messages are dropped as malformed. The controller's log names their topics."
+              runbook: docs/runbook.md#nodewardmessagesdropped
   - name: silence is judged against the size of the cluster
     interval: 1m
     input_series:
@@ -67,7 +77,9 @@ tests:
         alertname: NodewardAgentsSilent
         exp_alerts:
           - exp_labels: {severity: warning, cluster: prod}
-            exp_annotations: {summary: "prod: 5% of agents are silent. Run: nodeward problems"}
+            exp_annotations:
+              summary: "prod: 5% of agents are silent. Run: nodeward problems"
+              runbook: docs/runbook.md#nodewardagentssilent
   - name: one node of a small pool wakes nobody
     interval: 1m
     input_series:
@@ -82,7 +94,9 @@ tests:
         alertname: NodewardPoolNotReady
         exp_alerts:
           - exp_labels: {severity: critical, cluster: prod, pool: h100, status: not_ready}
-            exp_annotations: {summary: "prod: 16 nodes of h100 are not ready. Run: nodeward problems"}
+            exp_annotations:
+              summary: "prod: 16 nodes of h100 are not ready. Run: nodeward problems"
+              runbook: docs/runbook.md#nodewardpoolnotready
   - name: a trip is told at once, and stands for the nodes that wait
     interval: 1m
     input_series:
@@ -95,12 +109,16 @@ tests:
         alertname: NodewardAutomationTripped
         exp_alerts:
           - exp_labels: {severity: critical, cluster: prod}
-            exp_annotations: {summary: "prod: automation has tripped. Run: nodeward automation status"}
+            exp_annotations:
+              summary: "prod: automation has tripped. Run: nodeward automation status"
+              runbook: docs/runbook.md#nodewardautomationtripped
       - eval_time: 15m
         alertname: NodewardBudgetSpent
         exp_alerts:
           - exp_labels: {severity: warning, cluster: dev}
-            exp_annotations: {summary: "dev: failing nodes wait for budget (2). Run: nodeward holds"}
+            exp_annotations:
+              summary: "dev: failing nodes wait for budget (2). Run: nodeward holds"
+              runbook: docs/runbook.md#nodewardbudgetspent
   - name: what may mend itself gets time to
     interval: 1m
     input_series:
@@ -118,22 +136,30 @@ tests:
         alertname: NodewardBrokenNodesSchedulable
         exp_alerts:
           - exp_labels: {severity: warning, cluster: prod}
-            exp_annotations: {summary: "prod: broken nodes are not cordoned (3). Run: nodeward problems"}
+            exp_annotations:
+              summary: "prod: broken nodes are not cordoned (3). Run: nodeward problems"
+              runbook: docs/runbook.md#nodewardbrokennodesschedulable
       - eval_time: 30m
         alertname: NodewardOperationBlocked
         exp_alerts:
           - exp_labels: {severity: warning, cluster: prod, state: blocked}
-            exp_annotations: {summary: "prod: operations are blocked (1). Run: nodeward op list"}
+            exp_annotations:
+              summary: "prod: operations are blocked (1). Run: nodeward op list"
+              runbook: docs/runbook.md#nodewardoperationblocked
       - eval_time: 30m
         alertname: NodewardOrphans
         exp_alerts:
           - exp_labels: {severity: warning, cluster: prod}
-            exp_annotations: {summary: "prod: machines bill that nobody asked for (2). Run: nodeward status"}
+            exp_annotations:
+              summary: "prod: machines bill that nobody asked for (2). Run: nodeward status"
+              runbook: docs/runbook.md#nodewardorphans
       - eval_time: 30m
         alertname: NodewardWebhookFailing
         exp_alerts:
           - exp_labels: {severity: warning, webhook: oncall}
-            exp_annotations: {summary: "The webhook oncall fails. Run: nodeward doctor"}
+            exp_annotations:
+              summary: "The webhook oncall fails. Run: nodeward doctor"
+              runbook: docs/runbook.md#nodewardwebhookfailing
   - name: a warning is not a failure
     interval: 1m
     input_series:
@@ -145,4 +171,6 @@ tests:
         alertname: NodewardClusterFailed
         exp_alerts:
           - exp_labels: {severity: warning, cluster: old, status: delete_failed}
-            exp_annotations: {summary: "old is delete_failed. Run: nodeward status"}
+            exp_annotations:
+              summary: "old is delete_failed. Run: nodeward status"
+              runbook: docs/runbook.md#nodewardclusterfailed

@@ -8,36 +8,42 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The controller cannot be scraped. Run: systemctl status nodeward-controller"
+          runbook: docs/runbook.md#nodewarddown
       - alert: NodewardSourceDown
         expr: nodeward_source_up == 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.cluster }}: no answer from {{ $labels.source }}. Run: nodeward doctor"
+          runbook: docs/runbook.md#nodewardsourcedown
       - alert: NodewardIngestBehind
         expr: nodeward_ingest_lag_seconds > 4 unless on (instance) nodeward_source_up{source="broker"} == 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "Reports reach the controller {{ $value }}s late. Look at its CPU and the broker's."
+          runbook: docs/runbook.md#nodewardingestbehind
       - alert: NodewardMessagesDropped
         expr: rate(nodeward_messages_dropped_total[5m]) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "Messages are dropped as {{ $labels.reason }}. The controller's log names their topics."
+          runbook: docs/runbook.md#nodewardmessagesdropped
       - alert: NodewardAgentsSilent
         expr: nodeward_agents{state="silent"} / ignoring (state) sum without (state) (nodeward_agents) > 0.02
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cluster }}: {{ $value | humanizePercentage }} of agents are silent. Run: nodeward problems"
+          runbook: docs/runbook.md#nodewardagentssilent
       - alert: NodewardWebhookFailing
         expr: nodeward_webhook_up == 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "The webhook {{ $labels.webhook }} fails. Run: nodeward doctor"
+          runbook: docs/runbook.md#nodewardwebhookfailing
   - name: nodeward-fleet
     rules:
       - alert: NodewardPoolNotReady
@@ -48,37 +54,44 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.cluster }}: {{ $value }} nodes of {{ $labels.pool }} are not ready. Run: nodeward problems"
+          runbook: docs/runbook.md#nodewardpoolnotready
       - alert: NodewardBrokenNodesSchedulable
         expr: nodeward_broken_schedulable_nodes > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cluster }}: broken nodes are not cordoned ({{ $value }}). Run: nodeward problems"
+          runbook: docs/runbook.md#nodewardbrokennodesschedulable
       - alert: NodewardAutomationTripped
         expr: nodeward_automation_tripped == 1
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.cluster }}: automation has tripped. Run: nodeward automation status"
+          runbook: docs/runbook.md#nodewardautomationtripped
       - alert: NodewardBudgetSpent
         expr: nodeward_automation_waiting_nodes > 0 unless nodeward_automation_tripped == 1
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cluster }}: failing nodes wait for budget ({{ $value }}). Run: nodeward holds"
+          runbook: docs/runbook.md#nodewardbudgetspent
       - alert: NodewardOperationBlocked
         expr: nodeward_operations{state="blocked"} > 0
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cluster }}: operations are blocked ({{ $value }}). Run: nodeward op list"
+          runbook: docs/runbook.md#nodewardoperationblocked
       - alert: NodewardClusterFailed
         expr: nodeward_cluster_status{status=~"failed|delete_failed"} == 1
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cluster }} is {{ $labels.status }}. Run: nodeward status"
+          runbook: docs/runbook.md#nodewardclusterfailed
       - alert: NodewardOrphans
         expr: nodeward_orphans > 0
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cluster }}: machines bill that nobody asked for ({{ $value }}). Run: nodeward status"
+          runbook: docs/runbook.md#nodewardorphans

@@ -96,4 +96,5 @@ def test_the_role_starts_an_agent_that_has_its_own_key(tmp_path):
 def test_the_runbook_has_a_section_for_each_alert():
     groups = yaml.safe_load((DEPLOY / "monitoring/alerts.yaml").read_text())["groups"]
     sections = re.findall(r"^### (Nodeward\w+)$", (REPOSITORY / "docs/runbook.md").read_text(), re.MULTILINE)
-    assert sorted(sections) == sorted(rule["alert"] for group in groups for rule in group["rules"])
+    links = {rule["alert"]: rule["annotations"]["runbook"] for group in groups for rule in group["rules"]}
+    assert links == {section: f"docs/runbook.md#{section.lower()}" for section in sections}
