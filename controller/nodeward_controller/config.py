@@ -1,5 +1,6 @@
 """The controller's config file."""
 
+import re
 import socket
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -22,6 +23,9 @@ from nodeward_controller.schedulers.slurm.config import SlurmConfig
 from nodeward_controller.store.database import Database, Postgres
 
 _SQLITE = "sqlite:///"
+_SERVER = r"(\[[0-9A-Fa-f:.]+\]|[\w.%-]*)(:\d+)?"
+# A password with a bare delimiter in it would pass for a host or a path, which messages show.
+_POSTGRES = re.compile(rf"\w+://([^/?#@\[\]]*@)?{_SERVER}(,{_SERVER})*(/[^?#@]*)?(\?\w+=[^#&]*(&\w+=[^#&]*)*)?")
 
 
 class Address(NamedTuple):
@@ -45,6 +49,10 @@ def parse_address(text: object) -> Address:
 
 def parse_database(url: object, folder: Path = Path()) -> Database:
     if isinstance(url, str) and url.startswith(("postgresql://", "postgres://")):
+        if not _POSTGRES.fullmatch(url):
+            raise ValueError(
+                "must look like postgresql://user@host/nodeward; percent-encode / ? # @ & [ ] in a password"
+            )
         return Postgres(url)
     if not isinstance(url, str) or not url.startswith(_SQLITE) or url in (_SQLITE, f"{_SQLITE}:memory:"):
         raise ValueError(f"must look like {_SQLITE}/var/lib/nodeward/state.db or postgresql://user@host/nodeward")

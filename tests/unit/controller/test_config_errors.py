@@ -43,6 +43,28 @@ def test_each_mistake_is_named(path, text):
     assert f"{path}: {MISTAKES[text]}" in str(error.value)
 
 
+@pytest.mark.parametrize("delimiter", "/?#@[")
+@pytest.mark.parametrize("start", ["hunter", "1234"])
+def test_a_password_that_would_break_the_url_is_refused_and_not_shown(path, start, delimiter):
+    path.write_text(f'database = "postgresql://nodeward:{start}{delimiter}secret@db/nodeward"')
+    with pytest.raises(ConfigError, match="percent-encode") as error:
+        load_config(path, ControllerConfig)
+    assert "secret" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("me:p%2Fw:+!@db-1.example.com:5432/nw?sslmode=verify-full", "db-1.example.com:5432/nw"),
+        ("me@a:5432,[::1]:5433/nw?target_session_attrs=read-write&password=p@w", "a:5432,[::1]:5433/nw"),
+        ("/nw?host=/run/postgresql", "/nw"),
+    ],
+)
+def test_a_database_url_is_shown_without_its_password(path, url, shown):
+    path.write_text(f'database = "postgres://{url}"')
+    assert str(load_config(path, ControllerConfig).database) == f"postgresql://{shown}"
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_is_read_as_editors_save_it(path, encoding):
     path.write_text(f'# für Prod\n{AUTOMATION}probation = "1h"\n', encoding=encoding, newline="\r\n")
