@@ -13,6 +13,7 @@ from nodeward_common.service import until_signalled
 from nodeward_common.systemd import Notifier
 from nodeward_controller.config import ControllerConfig, parse_database
 from nodeward_controller.daemon import run_controller
+from nodeward_controller.operations.estate import Estate
 from nodeward_controller.store import transfer
 from nodeward_controller.store.database import StoreError
 
@@ -54,8 +55,27 @@ def _run(config: ControllerConfig) -> None:
     # A fleet is millions of long-lived objects, which the collector would otherwise keep walking.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
-    notifier = Notifier()
-    asyncio.run(until_signalled(run_controller(config, lambda estate: notifier.keep_alive(estate.status_line))))
+    asyncio.run(until_signalled(run_controller(config, _Herald().while_serving)))
+
+
+class _Herald:
+    """Keeps systemd informed between terms too. It would kill a controller that fell silent while it joins again."""
+
+    def __init__(self) -> None:
+        self._notifier = Notifier()
+        self._notifying: asyncio.Task[None] | None = None
+        self._estate: Estate | None = None
+
+    async def while_serving(self, estate: Estate) -> None:
+        self._estate = estate
+        self._notifying = self._notifying or asyncio.create_task(self._notifier.keep_alive(self._status))
+        try:
+            await asyncio.shield(self._notifying)
+        finally:
+            self._estate = None
+
+    def _status(self) -> str:
+        return self._estate.status_line() if self._estate else "joining again; the log says why"
 
 
 async def _transfer(config: ControllerConfig, arguments: argparse.Namespace) -> str:

@@ -1,10 +1,14 @@
-"""Wiring: from a config to a running controller."""
+"""From a config to a running controller.
+
+A controller lives in terms. Each builds everything afresh from the database, and ends when the controller is stopped
+or deposed, so that nothing a deposed leader believed outlasts it. On SQLite there is only ever one term.
+"""
 
 import asyncio
 import contextlib
 import logging
 import secrets
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, NoReturn
 
 from nodeward_common.config import ConfigError
@@ -31,35 +35,63 @@ log = logging.getLogger(__name__)
 
 WhileServing = Callable[[Estate], Coroutine[Any, Any, object]]
 
-_LOOK_EVERY = 1.0
+_REJOIN_AFTER = 1.0
+_KEEP_UP_EVERY = 1.0
 
 
 async def run_controller(
     config: ControllerConfig, while_serving: WhileServing, simulation: Simulation | None = None
 ) -> NoReturn:
-    """Run until cancelled. `while_serving` starts once the API answers. A deposed controller joins again as new."""
-    rejoining = False
+    """Run until cancelled. `while_serving` runs in each term, from when the API answers."""
+    is_first_term = True
     while True:
         try:
             # In a task of its own, as task groups that fail leave their task marked as cancelled.
-            await asyncio.create_task(_serve_one_term(config, while_serving, simulation))
+            await asyncio.create_task(_one_term(config, while_serving, simulation))
         except (ExceptionGroup, StoreError) as error:
-            errors = ExceptionGroup("the controller has stopped", [error])
-            if mistakes := errors.subgroup(ConfigError):
-                raise ConfigError(describe(mistakes)) from None
-            if errors.split(StoreError)[1]:
-                raise
-            if not (rejoining or errors.subgroup(Deposed)):
-                raise StoreError(describe(errors)) from None
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError from None
-            log.warning("starting again from the database: %s", describe(errors))
-        rejoining = True
-        await asyncio.sleep(_LOOK_EVERY)
+            log.warning("starting again from the database: %s", _reason_to_rejoin(error, is_first_term=is_first_term))
+        is_first_term = False
+        await asyncio.sleep(_REJOIN_AFTER)
 
 
-async def _serve_one_term(config: ControllerConfig, while_serving: WhileServing, simulation: Simulation | None) -> None:
-    clock, tls, term = Clock(), Tls(config.tls) if config.tls else None, f"nodeward-{secrets.token_hex(8)}"
+def _reason_to_rejoin(error: Exception, *, is_first_term: bool) -> str:
+    """Raises whatever ends the controller instead."""
+    errors = ExceptionGroup("the controller has stopped", [error])
+    if mistakes := errors.subgroup(ConfigError):
+        raise ConfigError(describe(mistakes)) from None
+    if errors.split(StoreError)[1]:  # a bug
+        raise error
+    if (task := asyncio.current_task()) and task.cancelling():  # the error has taken the place of a stop
+        raise asyncio.CancelledError from None
+    if is_first_term and not errors.subgroup(Deposed):  # whoever starts it should hear of a wrong URL or password
+        raise StoreError(describe(errors)) from None
+    return describe(errors)
+
+
+async def _one_term(config: ControllerConfig, while_serving: WhileServing, simulation: Simulation | None) -> None:
+    """What starts first stops last: the API closes, then the clusters stop, and the store saves what they leave."""
+    async with _assembled(config, simulation) as backend, asyncio.TaskGroup() as storing:
+        estate, store = backend.estate, backend.store
+        storing.create_task(store.run())
+        async with estate.running(), asyncio.TaskGroup() as tasks:
+            if backend.relay:
+                tasks.create_task(_lead_a_share(backend, backend.relay.leadership))
+            else:
+                for charge in sorted(estate.charges):
+                    await estate.take_up(charge)
+            async with serve(backend):
+                tasks.create_task(store.expire_history(config.keep_history))
+                for webhook in backend.webhooks:
+                    tasks.create_task(Correspondent(webhook, estate.stewards, store, backend.clock).run())
+                tasks.create_task(while_serving(estate))
+                await backend.feed.run()
+
+
+@contextlib.asynccontextmanager
+async def _assembled(config: ControllerConfig, simulation: Simulation | None) -> AsyncIterator[Backend]:
+    """A term's parts, connected to each other and not yet running."""
+    term, clock = f"nodeward-{secrets.token_hex(8)}", Clock()
+    tls = Tls(config.tls) if config.tls else None
     webhooks = [Webhook(name, each, clock) for name, each in config.webhooks.items()]
     async with contextlib.AsyncExitStack() as stack:
         engine = await stack.enter_async_context(open_database(config.database, session=term))
@@ -68,40 +100,31 @@ async def _serve_one_term(config: ControllerConfig, while_serving: WhileServing,
         await store.resume_clock()
         tokens = Tokens(config.tokens, store, clock)
         await tokens.load()
+
         broker = config.broker or await stack.enter_async_context(embedded_broker(config.embedded_broker_port))
         clusters: dict[str, Cluster] = {}
         feed = Feed(broker, clusters, clock)
         wiring = Wiring(config, store, feed, clock, simulation, roster)
         adopted = {name: each.provider for name, each in config.clusters.items()}
         estate = Estate(store, clusters, wiring.open, adopted, wiring.suppliers.keys())
-        relay = leadership = None
+
+        relay = None
         if roster:
             await stack.enter_async_context(roster.membership(estate.charges))
-            feed.is_led_elsewhere, leadership = estate.knows, Leadership(roster, estate)
-            relay = Relay(leadership, estate, store, config.tls.ca_file if config.tls else None)
+            feed.is_led_elsewhere = estate.knows
+            relay = Relay(Leadership(roster, estate), estate, store, tls)
             stack.push_async_callback(relay.close)
-        backend = Backend(estate, store, feed, config, clock, tokens, tls, webhooks, relay)
-        async with asyncio.TaskGroup() as outer:
-            outer.create_task(store.run())  # it stops last, so that it stores what the others leave
-            async with estate.running(), asyncio.TaskGroup() as tasks:
-                if leadership:
-                    for loop in (leadership.roster.run(), leadership.run(), _keep_up_with_others(backend)):
-                        tasks.create_task(loop)
-                for charge in () if leadership else sorted(estate.charges):
-                    await estate.take_up(charge)
-                async with serve(backend):
-                    tasks.create_task(store.expire_history(config.keep_history))
-                    for webhook in webhooks:
-                        tasks.create_task(Correspondent(webhook, estate.stewards, store, clock).run())
-                    tasks.create_task(while_serving(estate))
-                    await feed.run()
+        yield Backend(estate, store, feed, config, clock, tokens, tls, webhooks, relay)
 
 
-async def _keep_up_with_others(backend: Backend) -> NoReturn:
-    """With the tokens, clusters and events that other controllers store."""
-    while True:
-        await asyncio.sleep(_LOOK_EVERY)
-        with contextlib.suppress(StoreError):
-            await backend.tokens.load()
-            await backend.estate.read_clusters()
-            backend.store.look_for_events()
+async def _lead_a_share(backend: Backend, leadership: Leadership) -> NoReturn:
+    """Beat, take up clusters, and keep up with the tokens, clusters and events that the other controllers store."""
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(leadership.roster.run())
+        tasks.create_task(leadership.run())
+        while True:
+            await asyncio.sleep(_KEEP_UP_EVERY)
+            with contextlib.suppress(StoreError):
+                await backend.tokens.load()
+                await backend.estate.read_clusters()
+                backend.store.look_for_events()

@@ -220,6 +220,7 @@ async def test_a_controller_that_lost_its_lease_can_store_nothing_even_from_an_o
         old, new = Roster(first, clock, "old", "http://old"), Roster(second, clock, "new", "http://new")
         async with old.membership(frozenset({"prod"})):
             assert await old.take("prod")
+            postgres.sql("DELETE FROM controllers", database.url)  # evicted
             async with new.membership(frozenset({"prod"})):
                 with pytest.raises(sqlalchemy.exc.DBAPIError):  # noqa: PT012
                     async with first.begin() as frozen:

@@ -12,7 +12,7 @@ from nodeward_common.text import count, some
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Ticket
 from nodeward_controller.model import sharing
-from nodeward_controller.model.errors import Invalid
+from nodeward_controller.model.errors import Invalid, Refused
 from nodeward_controller.model.intent import ClusterIntent, Phase
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.operations.steward import Steward
@@ -38,6 +38,8 @@ class Estate:
         """`clusters` is kept up to date for the feed. `adopted` has the config's clusters, each with its provider."""
         self.stewards: dict[str, Steward] = {}
         """Of the clusters that this controller leads."""
+        self.led: set[str] = set()
+        """The charges whose clusters run here."""
         self._store = store
         self._clusters = clusters
         self._open = opener
@@ -93,6 +95,7 @@ class Estate:
         for name, provider in wanted.items():
             if name not in self.stewards:
                 self._register(await self._start(name, provider, charge))
+        self.led.add(charge)
         return [self._clusters[name] for name in wanted if name in self._clusters]
 
     def is_busy(self, charge: str) -> bool:
@@ -101,6 +104,7 @@ class Estate:
 
     async def lay_down(self, charge: str) -> None:
         """Stop its clusters, and store all that is noted of them."""
+        self.led.remove(charge)
         keepers = [self._keepers.pop(name)[1] for name in self._kept(charge)]
         for keeper in keepers:
             keeper.cancel()
@@ -119,7 +123,8 @@ class Estate:
             raise Invalid(f"provider: there is no provider {document.provider!r}; {known}")
         async with self._founding:
             if document.name not in self.stewards:
-                return await self._found(order, actor, ticket)
+                async with self._claim(document.name, document.provider):
+                    return await self._found(order, actor, ticket)
         steward = self.stewards[document.name]
         wanted = {pool.name: pool.count for pool in document.pools}
         shrinking = [
@@ -129,10 +134,23 @@ class Estate:
             lambda it: it.apply(order, is_new=False), order, actor, ticket, shrinking=shrinking
         )
 
-    async def _found(self, order: Apply, actor: str, ticket: Ticket | None) -> Operation | Preview:
-        name, provider = order.document.name, order.document.provider
+    @contextlib.asynccontextmanager
+    async def _claim(self, name: str, provider: str) -> AsyncIterator[None]:
+        """Hold a new cluster's name against the leaders of other providers."""
+        if (
+            charge := sharing.charge_of(name, provider)
+        ) not in self.led:  # its name was another provider's a moment ago
+            raise StoreError(f"this controller does not lead {charge} just now; try again")
         if earlier := self._keepers.get(name):  # a deleted cluster of this name is still dropping its records
             await asyncio.wait([earlier[1]])
+        async with self._store.alone(f"cluster {name}"):
+            await self.read_clusters()
+            if self.knows(name):
+                raise Refused(f"there is a cluster named {name} already, which another controller leads")
+            yield
+
+    async def _found(self, order: Apply, actor: str, ticket: Ticket | None) -> Operation | Preview:
+        name, provider = order.document.name, order.document.provider
         if order.dry_run:
             async with self._open(name, provider) as steward:
                 return await steward.reshape(lambda it: it.apply(order, is_new=True), order, actor)

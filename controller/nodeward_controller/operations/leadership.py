@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import logging
+from collections import Counter
+from collections.abc import Iterator
 from typing import NoReturn
 
 from nodeward_controller.model import sharing
@@ -20,17 +22,26 @@ class Leadership:
     def __init__(self, roster: Roster, estate: Estate) -> None:
         self.roster = roster
         self._estate = estate
-        self._running: set[str] = set()
+        self._requests: Counter[str] = Counter()
 
     def leader(self, charge: str) -> Member | None:
         """None between two leaders, and while we cannot tell."""
         roster = self.roster
         if not roster.is_sure:
             return None
-        if charge in self._running:
+        if charge in self._estate.led:
             return roster.me
         leader = roster.roll.leader(charge)
         return None if leader and leader.id == roster.me.id else leader
+
+    @contextlib.contextmanager
+    def answering(self, charge: str) -> Iterator[None]:
+        """No hand-over meanwhile, which could refuse a change that is already on its way to the database."""
+        self._requests[charge] += 1
+        try:
+            yield
+        finally:
+            self._requests[charge] -= 1
 
     async def run(self) -> NoReturn:
         seen = None
@@ -45,18 +56,16 @@ class Leadership:
         roster = self.roster
         for charge in sharing.to_take(roster.me, roster.roll, roster.held):
             await roster.take(charge)
-        for charge in sorted(roster.held.keys() - self._running):
+        for charge in sorted(roster.held.keys() - self._estate.led):
             leading = f"the controller at {roster.me.url} leads it now, in epoch {roster.held[charge]}"
             for cluster in await self._estate.take_up(charge):
                 cluster.record("cluster.leader", f"cluster {cluster.name}: {leading}")
-            self._running.add(charge)
         if spare := sharing.to_give_up(roster.held, roster.roll, roster.lookout.settled()):
             await self._hand_over(spare)
 
     async def _hand_over(self, charge: str) -> None:
-        if self._estate.is_busy(charge):  # there is no hurry, and a provider's call should not be cut short
+        if self._requests[charge] or self._estate.is_busy(charge):  # there is no hurry, so nothing is cut short
             return
         log.info("handing %s over to a controller that has less to do", charge)
-        self._running.remove(charge)
         await self._estate.lay_down(charge)
         await self.roster.release(charge)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import alembic.command
 import alembic.config
@@ -23,6 +23,7 @@ from nodeward_common import text
 _MIGRATION_LOCK = 0x6E6F6465  # any number that is ours
 _CONNECT_TIMEOUT = 5.0
 _STATEMENT_TIMEOUT = 30.0
+_ABANDONED_AFTER = 20.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +32,7 @@ class Postgres:
 
     def __str__(self) -> str:
         """With no password, wherever in the URL it is."""
-        parts = urlsplit(self.url)
-        return f"postgresql://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        return "postgresql://" + self.url.partition("://")[2].partition("?")[0].rpartition("@")[2]
 
 
 Database = Path | Postgres
@@ -44,6 +44,10 @@ class StoreError(Exception):
 
 class Deposed(StoreError):
     """What this controller has in memory may no longer be what is stored. It must drop it all, and start again."""
+
+
+class Unanswered(Deposed):
+    """The one exception to StoreError's promise: a commit got no answer, and may have been stored."""
 
 
 @contextlib.contextmanager
@@ -64,8 +68,7 @@ async def open_database(
     async with contextlib.AsyncExitStack() as stack:
         with translated(f"open the database {database}"):
             if isinstance(database, Postgres):
-                connect = functools.partial(_connect, database, session)
-                engine = create_async_engine("postgresql+asyncpg://", async_creator=connect)
+                engine = _postgres(database, session)
             else:
                 stack.enter_context(database.open("rb") if only_read else _exclusive(database))
                 engine = _sqlite(database, only_read=only_read)
@@ -80,18 +83,33 @@ async def is_current(engine: AsyncEngine) -> bool:
         return await connection.run_sync(_revision) == ScriptDirectory.from_config(_alembic()).get_current_head()
 
 
+def _postgres(database: Postgres, session: str) -> AsyncEngine:
+    engine = create_async_engine("postgresql+asyncpg://", async_creator=functools.partial(_connect, database, session))
+    # A polite goodbye waits for the server, which may be frozen or cut off.
+    event.listen(engine.sync_engine, "close", lambda connection, _record: connection.driver_connection.terminate())
+    return engine
+
+
 async def _connect(database: Postgres, session: str) -> Any:
     import asyncpg  # only here, so that a controller on SQLite does not carry it
 
     try:
-        return await asyncpg.connect(
+        connection = await asyncpg.connect(
             database.url,
             timeout=_CONNECT_TIMEOUT,
             command_timeout=_STATEMENT_TIMEOUT,
             server_settings={"application_name": session},
         )
-    except (asyncpg.PostgresError, asyncpg.InterfaceError, ValueError) as error:
+        try:
+            # Or the locks of a connection that was cut would last until TCP notices, which takes hours.
+            lapse = f"SET idle_in_transaction_session_timeout = '{_ABANDONED_AFTER:g}s'"
+            await connection.execute(lapse, timeout=_CONNECT_TIMEOUT)
+        except BaseException:
+            connection.terminate()
+            raise
+    except (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, ValueError) as error:
         raise ConnectionError(str(error)) from None
+    return connection
 
 
 def _sqlite(path: Path, *, only_read: bool) -> AsyncEngine:

@@ -56,6 +56,7 @@ class Roster:
         try:
             yield
         finally:  # so that nobody has to wait before taking over
+            self._sure_until = -math.inf
             with contextlib.suppress(StoreError, TimeoutError):
                 async with asyncio.timeout(2), self._connection("leave") as connection:
                     await connection.execute(delete(controllers).filter_by(id=self.me.id))
@@ -67,18 +68,22 @@ class Roster:
                 async with self._connection("reach the database") as connection:  # kept, so that no queue delays a beat
                     while True:
                         await asyncio.sleep(BEAT_EVERY)
-                        await self._beat(connection)
-                        await self._evict_overdue(connection)
+                        async with asyncio.timeout(TENURE):  # a later answer would be of no use
+                            await self._beat(connection)
+                            await self._evict_overdue(connection)
             except Deposed:
                 raise
             except StoreError as error:
                 if str(error) != self.problem:
                     log.warning("%s", error)
                 self.problem = str(error)
+                await self._engine.dispose()  # what broke this connection has probably broken the idle ones
                 await asyncio.sleep(BEAT_EVERY)
 
     async def take(self, charge: str) -> bool:
-        """For one that the last roll call showed vacant. False if someone else was quicker."""
+        """False if another member has it, or was quicker. Only one that has left or was evicted loses a lease."""
+        if (leader := self.roll.leader(charge)) and leader.id != self.me.id:
+            return False
         before = self.roll.leases.get(charge, Lease())
         after = {"holder": self.me.id, "epoch": before.epoch + 1}
         claim = postgresql.insert(leases).values(charge=charge, **after)

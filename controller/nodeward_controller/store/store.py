@@ -23,7 +23,7 @@ from nodeward_controller.model.tokens import IssuedToken
 from nodeward_controller.model.usage import SAMPLE_SECONDS, WHOLE_CLUSTER, Meter, Sample
 from nodeward_controller.store import schema
 from nodeward_controller.store.changes import Changes, checkpoint_statement, expired, load
-from nodeward_controller.store.database import Deposed, StoreError, translated
+from nodeward_controller.store.database import Deposed, StoreError, Unanswered, translated
 from nodeward_controller.store.roster import Roster
 from nodeward_controller.waiting import in_turns, wait
 
@@ -33,7 +33,10 @@ _NOTES_EVERY = 0.5
 _CHECKPOINT_EVERY = 60.0
 _MAX_UNSAVED_EVENTS = 100_000
 _EXPIRE_EVERY = 3600.0
+_LAST_WRITE_WITHIN = 10.0
 _PAGE = 1000
+
+_Commit = tuple[Changes, asyncio.Future[None]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,15 +73,34 @@ class Store:
         self._roster = roster
         self._damper = Damper()
         self._notes = Changes()
-        self._commits: list[tuple[Changes, asyncio.Future[None]]] = []
+        self._commits: list[_Commit] = []
         self._urgent = asyncio.Event()
+        self._stopped: StoreError | None = None
 
     async def commit(self, changes: Changes) -> None:
         """Return once all of it is on disk, or raise StoreError with none of it there."""
+        if self._stopped:
+            raise self._stopped
         stored = asyncio.get_running_loop().create_future()
         self._commits.append((changes, stored))
         self._urgent.set()
         await stored
+
+    @contextlib.asynccontextmanager
+    async def alone(self, subject: str) -> AsyncIterator[None]:
+        """Keep the other controllers from `subject`, between a read and the commit that rests on it."""
+        if not self._roster:
+            yield
+            return
+        with translated("reach the database"):
+            connection = await self._engine.connect()
+        try:
+            with translated("reach the database"):
+                await connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(subject))))
+            yield
+        finally:
+            with contextlib.suppress(StoreError), translated("unlock"):  # what was committed stands
+                await connection.close()
 
     def note_event(self, event: Event) -> bool:
         """Store it soon, and return True, unless its node is flapping. Nothing has to wait for what was observed."""
@@ -106,10 +128,20 @@ class Store:
                     await asyncio.shield(writing)
                     written_at = self._clock.now()
         finally:
-            if writing:
-                await writing
-            self._notes.events += self._damper.release(math.inf)
-            await self._write()
+            await self._stop(writing)
+
+    async def _stop(self, writing: asyncio.Task[None] | None) -> None:
+        """Store what is left, unless that would mean waiting for a database that is gone."""
+        self._stopped = StoreError("this controller is stopping")
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(0 if self._roster and not self._roster.is_sure else _LAST_WRITE_WITHIN):
+                    if writing:
+                        await writing
+                    self._notes.events += self._damper.release(math.inf)
+                    await self._write()
+        finally:
+            _settle(self._commits, self._stopped)
 
     async def expire_history(self, keep: float) -> NoReturn:
         """In small batches, so that no request waits long behind it."""
@@ -129,6 +161,9 @@ class Store:
             everything.add(changes)
         try:
             await self._transact(everything)
+        except asyncio.CancelledError:
+            _settle(commits, Unanswered("this controller is stopping; it is not known whether the change was stored"))
+            raise
         except StoreError as error:
             failure = error
             notes.add(self._notes)
@@ -139,13 +174,7 @@ class Store:
         self.problem = str(failure) if failure else None
         if everything.events and not failure:
             self.look_for_events()
-        for _, stored in commits:
-            if stored.cancelled():
-                continue
-            if failure:
-                stored.set_exception(failure)
-            else:
-                stored.set_result(None)
+        _settle(commits, failure)
         if isinstance(failure, Deposed):
             raise failure
 
@@ -163,7 +192,7 @@ class Store:
                     committing = True
         except StoreError as error:
             if committing and self._roster:  # only its answer may have been lost
-                raise Deposed(f"{error}; it is not known whether the last change was stored") from None
+                raise Unanswered(f"{error}; it is not known whether the last change was stored") from None
             raise
 
     def look_for_events(self) -> None:
@@ -290,6 +319,16 @@ class Store:
         with translated("read the database"):
             async with self._engine.connect() as connection:
                 return (await connection.execute(query)).all()
+
+
+def _settle(commits: Sequence[_Commit], failure: StoreError | None) -> None:
+    for _, stored in commits:
+        if stored.cancelled():
+            continue
+        if failure:
+            stored.set_exception(failure)
+        else:
+            stored.set_result(None)
 
 
 def _newest(query: Select[Any], before: int | None, limit: int) -> Select[Any]:

@@ -1,12 +1,13 @@
 """Bearer tokens and their roles."""
 
 import asyncio
+import contextlib
 import hashlib
 import hmac
 import logging
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 from enum import IntEnum
@@ -70,7 +71,7 @@ class Tokens:
 
     async def load(self) -> None:
         async with self._changing:
-            self._issued = {token.digest: token for token in await self._store.tokens()}
+            await self._read()
 
     def identify(self, authorization: str) -> Caller | None:
         scheme, _, secret = authorization.partition(" ")
@@ -89,7 +90,7 @@ class Tokens:
         ]
 
     async def create(self, name: str, role: RoleName, lifetime: float | None, actor: str) -> resources.NewToken:
-        async with self._changing:
+        async with self._alone():
             if any(each.name == name for each in self._configured.values()) or self._valid_named(name):
                 raise Refused(f"there is a token named {name} already")
             if len(self._valid()) >= MOST_TOKENS:
@@ -101,7 +102,7 @@ class Tokens:
         return resources.NewToken(**dict(token), secret=secret)
 
     async def revoke(self, name: str, actor: str) -> resources.Token:
-        async with self._changing:
+        async with self._alone():
             if not (valid := self._valid_named(name)):
                 if any(each.name == name for each in self._configured.values()):
                     raise Refused(f"the token {name} comes from the controller's config; remove it there and restart")
@@ -109,6 +110,16 @@ class Tokens:
             token = await self._save(replace(valid, revoked_by=actor, revoked_at=self._clock.wall()))
         log.info("%s revoked the token %s", actor, name)
         return token
+
+    async def _read(self) -> None:
+        self._issued = {token.digest: token for token in await self._store.tokens()}
+
+    @contextlib.asynccontextmanager
+    async def _alone(self) -> AsyncIterator[None]:
+        """With the tokens as they are stored, and no controller changing them."""
+        async with self._changing, self._store.alone("tokens"):
+            await self._read()
+            yield
 
     def _valid(self) -> list[IssuedToken]:
         now = self._clock.wall()

@@ -14,7 +14,7 @@ from nodeward_common.resources import Problem
 from nodeward_common.text import one_line
 from nodeward_controller.model.errors import Invalid, NotFound, Refused
 from nodeward_controller.schedulers.base import SchedulerError
-from nodeward_controller.store.database import StoreError
+from nodeward_controller.store.database import StoreError, Unanswered
 from nodeward_controller.web.auth import Caller, Forbidden
 
 log = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ _STATUSES: dict[type[Exception], HTTPStatus] = {
     NotFound: HTTPStatus.NOT_FOUND,
     Refused: HTTPStatus.CONFLICT,
     SchedulerError: HTTPStatus.BAD_GATEWAY,
+    Unanswered: HTTPStatus.GATEWAY_TIMEOUT,
     StoreError: HTTPStatus.SERVICE_UNAVAILABLE,
 }
 _SAFE_HEADERS = {

@@ -3,10 +3,8 @@
 import asyncio
 import contextlib
 import json
-import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from http import HTTPStatus
-from pathlib import Path
 from typing import Any, TypeVar
 
 import aiohttp
@@ -20,6 +18,7 @@ from nodeward_controller.model.sharing import Member
 from nodeward_controller.operations.estate import Estate
 from nodeward_controller.operations.leadership import Leadership
 from nodeward_controller.store.store import Store
+from nodeward_controller.web.tls import Tls
 
 Item = TypeVar("Item", bound=BaseModel)
 Answer = TypeVar("Answer")
@@ -37,13 +36,13 @@ class _NoLeader(Exception):
 
 
 class Relay:
-    def __init__(self, leadership: Leadership, estate: Estate, store: Store, ca_file: Path | None) -> None:
-        self._leadership = leadership
+    def __init__(self, leadership: Leadership, estate: Estate, store: Store, tls: Tls | None) -> None:
+        self.leadership = leadership
         self.roster = leadership.roster
         self._estate = estate
         self._store = store
         # A new connection each time, so that a failure to connect proves that nothing was sent.
-        connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=ca_file), force_close=True, limit=0)
+        connector = aiohttp.TCPConnector(ssl=tls.for_peers if tls else True, force_close=True, limit=0)
         self._session = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(sock_connect=3))
 
     async def close(self) -> None:
@@ -53,14 +52,15 @@ class Relay:
     async def to_the_leader(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if (charge := await self._charge_of(request)) is None:
             return await handler(request)
+        body = await request.read()  # first, so that a slow client holds up no hand-over
 
         async def attempt() -> web.StreamResponse:
             leader = self._leader(charge)
             if leader.id == self.roster.me.id:
-                return await handler(request)
+                with self.leadership.answering(charge):
+                    return await handler(request)
             if RELAYED in request.headers:
                 raise web.HTTPMisdirectedRequest(text=f"it does not lead {charge}")
-            body = await request.read()
             return await self._ask(leader, request.method, str(request.rel_url), request.headers, body)
 
         return await self._patiently(attempt)
@@ -95,7 +95,7 @@ class Relay:
         return None if cluster is None else await self._estate.charge_of(cluster, provider)
 
     def _leader(self, charge: str) -> Member:
-        if leader := self._leadership.leader(charge):
+        if leader := self.leadership.leader(charge):
             return leader
         raise _NoLeader(f"no controller leads {charge} just now" if self.roster.is_sure else self.roster.problem)
 
@@ -129,7 +129,10 @@ class Relay:
             raise _NoLeader(f"{whose} says that it does not lead; is `advertise` right in each config?")
         if reply.status == HTTPStatus.UNAUTHORIZED:  # a new token takes a moment to reach it
             raise _NoLeader(f"{whose} does not know this token; give every controller the same [[tokens]]")
-        return web.Response(text=text, status=reply.status, content_type=reply.content_type)
+        response = web.Response(text=text, status=reply.status, content_type=reply.content_type)
+        if "Content-Encoding" in reply.headers:  # the leader found it worth that
+            response.enable_compression()
+        return response
 
     @contextlib.asynccontextmanager
     async def _while_a_member(self, leader: Member) -> AsyncIterator[None]:

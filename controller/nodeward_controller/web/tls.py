@@ -1,4 +1,4 @@
-"""The API's certificate."""
+"""The API's certificate, and the authority for those of other controllers."""
 
 import ssl
 
@@ -18,3 +18,7 @@ class Tls:
             mismatch = "KEY_VALUES_MISMATCH" in str(error)
             cause = "the key is not that of the certificate" if mismatch else "both must be PEM, with no password"
             raise ConfigError(f"tls: cannot use {config.cert_file} and {config.key_file}: {cause}") from None
+        try:
+            self.for_peers = ssl.create_default_context(cafile=config.ca_file)
+        except ssl.SSLError:
+            raise ConfigError(f"tls.ca_file: {config.ca_file} holds no PEM certificate") from None
