@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import pickle
 import sys
 import tempfile
 from pathlib import Path
@@ -34,7 +33,6 @@ def main() -> int:
         cluster.kubernetes.reset()
         cluster.slurm.reset()
         evidence = play(draw(arguments.seed, arguments.minutes * 60), cluster, folder, arguments.broken)
-    (folder / "evidence.pickle").write_bytes(pickle.dumps(evidence))
     violations = judge(evidence)
     (folder / "timeline.txt").write_text(report.timeline(evidence, violations))
     print(report.summary(evidence, violations))
