@@ -9,6 +9,7 @@ from nodeward_common import hostlist
 from nodeward_controller.schedulers.slurm.client import SlurmError, SlurmJob, SlurmNode
 
 _UNLIMITED_MINUTES = 365 * 24 * 60  # what the backfill scheduler writes in place of no limit
+_LARGEST_NUMBER = 2**37  # as seconds, a date that can still be shown
 
 # A job has a base state and flags. The first of these that it has is the one to show.
 _OCCUPYING = ("COMPLETING", "CONFIGURING", "STOPPED", "SUSPENDED", "RUNNING")
@@ -33,7 +34,7 @@ def _number(value: Any) -> Any:
 
 
 _State = Annotated[list[str], BeforeValidator(_words), Field(min_length=1)]
-_Number = Annotated[int | None, BeforeValidator(_number)]
+_Number = Annotated[Annotated[int, Field(ge=0, le=_LARGEST_NUMBER)] | None, BeforeValidator(_number)]
 
 
 class _Node(BaseModel):
@@ -115,7 +116,8 @@ def reported_errors(text: str) -> str:
 def count_gpus(gres: str) -> int:
     """The GPUs in a node's generic resources, such as `gpu:h100:8(S:0-1),shard:32`."""
     resources = (resource.split(":") for resource in re.sub(r"\([^()]*\)", "", gres).split(","))
-    return sum(int(parts[-1]) if parts[-1].isdecimal() else 1 for parts in resources if parts[0] == "gpu")
+    counts = (parts[-1] for parts in resources if parts[0] == "gpu")
+    return sum(int(count) if re.fullmatch(r"[0-9]{1,9}", count) else 1 for count in counts)
 
 
 def _parse(text: str, model: type[_AnyReply]) -> _AnyReply:
