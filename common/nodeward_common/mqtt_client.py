@@ -45,7 +45,7 @@ class MqttClient(aiomqtt.Client):
         super().__init__(*arguments, **keywords)
         self._inbox: list[Delivery] = []
         self._news = asyncio.Event()
-        self._disconnected.add_done_callback(lambda _: self._news.set())
+        self._disconnected.add_done_callback(self._note_end)
         self._read_at, self._streak = 0.0, 0
 
     async def deliveries(self) -> list[Delivery]:
@@ -59,6 +59,11 @@ class MqttClient(aiomqtt.Client):
 
     def send(self, topic: str, payload: bytes) -> None:
         self._client.publish(topic, payload)
+
+    def _note_end(self, end: asyncio.Future[None]) -> None:
+        if not end.cancelled():
+            end.exception()  # the library never looks at it, so asyncio would log it as an error, long after
+        self._news.set()
 
     def _on_message(self, _client: Any, _userdata: Any, message: Any) -> None:
         self._inbox.append(Delivery(message.topic, bytes(message.payload), message.retain))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import subprocess
 
 import pytest
@@ -41,6 +42,15 @@ async def test_one_cancellation_always_ends_a_busy_link(broker):
             await eventually_async(lambda heard=heard: heard)
             for _ in range(turns):
                 await asyncio.sleep(0)
+
+
+async def test_a_broker_that_dies_leaves_no_error_in_the_log(broker, caplog):
+    async with chattering(url=broker.url) as (link, heard):
+        await eventually_async(lambda: heard)
+        broker.kill()
+        await eventually_async(lambda: "refused" in (link.problem or ""))
+    gc.collect()
+    assert "never retrieved" not in caplog.text
 
 
 async def test_an_attempt_that_gets_no_greeting_closes_its_socket(monkeypatch):
