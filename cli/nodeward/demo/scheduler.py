@@ -32,6 +32,7 @@ class _Node:
 class SimulatedScheduler:
     name = "simulated"
     writes_blind = False
+    saves_within = 0.0
     drains_first = False
 
     def __init__(self, listings: Mapping[str, Listing]) -> None:

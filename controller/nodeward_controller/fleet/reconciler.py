@@ -13,7 +13,7 @@ from nodeward_controller.fleet.editing import Draft, Editor
 from nodeward_controller.fleet.gate import Authority, Gate
 from nodeward_controller.model.advice import release_command
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.intent import AUTOMATION, CONTROLLER, Hold
+from nodeward_controller.model.intent import AUTOMATION, CONTROLLER, Hold, NodeIntent
 from nodeward_controller.model.nodes import CONTESTED_LIFTS, Node
 from nodeward_controller.model.wishes import Wish, stray_marks, wish_for
 from nodeward_controller.schedulers.base import Outdated, Plan, Scheduler, SchedulerError
@@ -52,6 +52,7 @@ class Reconciler:
         self._slots = {scheduler.name: asyncio.Semaphore(_WRITES_AT_ONCE) for scheduler in cluster.schedulers}
         self._to_start: Backlog[tuple[str, str]] = Backlog()
         self._to_tidy: Backlog[Node] = Backlog()
+        self._shown_since: dict[Node, tuple[NodeIntent, float]] = {}
         cluster.listeners.append(self._look_at)
 
     async def run(self) -> NoReturn:
@@ -194,10 +195,24 @@ class Reconciler:
             await self._editor.insist(functools.partial(self._tidy, await self._to_tidy.take_all()))
 
     def _tidy(self, nodes: list[Node], draft: Draft) -> None:
-        """Forget releases that every scheduler shows."""
+        """Forget releases that every scheduler shows and has saved. From then on their marks pass for lost holds."""
         for node in nodes:
-            if draft.intent(node) is node.intent and not self.obstacles(node):
+            if node.retired or draft.intent(node) is not node.intent or self.obstacles(node):
+                self._shown_since.pop(node, None)
+            elif not node.intent.releasing or self._is_saved(node):
+                self._shown_since.pop(node, None)
                 draft.set_intent(node, replace(node.intent, releasing=frozenset(), lifting={}))
+            elif node.intent.lifting:
+                draft.set_intent(node, replace(node.intent, lifting={}))
+
+    def _is_saved(self, node: Node) -> bool:
+        """For an intent that is shown. If it is too soon to say, the node gets another look when it is not."""
+        needed = max((each.saves_within for each in self._cluster.schedulers if each.name in node.listings), default=0)
+        now, (shown, since) = self._cluster.clock.now(), self._shown_since.get(node, (None, 0.0))
+        if needed and shown is not node.intent:
+            self._shown_since[node] = (node.intent, since := now)
+            asyncio.get_running_loop().call_later(needed + 1, self._to_tidy.add, node)
+        return not needed or now - since >= needed
 
 
 def _authority(node: Node) -> Authority:

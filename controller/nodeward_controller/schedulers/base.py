@@ -68,6 +68,8 @@ class Scheduler(Protocol):
     name: str
     writes_blind: bool
     """Its writes have no precondition, so each needs a fresh read before it."""
+    saves_within: float
+    """For so many seconds after it has shown a write, a crash may make it forget that write."""
     drains_first: bool
     """Nothing is evicted elsewhere until its work has ended."""
 

@@ -13,6 +13,7 @@ from nodeward_controller.schedulers.slurm.reader import SlurmReader, translated
 
 
 class SlurmScheduler(SlurmReader):
+    saves_within = 15.0  # slurmctld puts a save off for up to 5 s, and then has to make it
     drains_first = False
 
     def __init__(self, client: SlurmClient, config: SlurmConfig, clock: Clock) -> None:
