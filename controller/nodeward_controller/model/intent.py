@@ -39,6 +39,8 @@ class Hold:
     adopted: bool = False
     """A person took over from automation, which leaves the node's fault to them."""
     expires_at: float | None = None
+    blind: bool = False
+    """Placed before any scheduler had listed the node, which may bear its mark from a database that was lost."""
 
     def __str__(self) -> str:
         return f"{self.name} by {self.actor}" + (f" ({self.reason})" if self.reason else "")
@@ -162,9 +164,8 @@ class NodeIntent:
         return None if self.stage is Stage.GONE else self.ownership
 
     @property
-    def personal_hold(self) -> Hold | None:
-        ours = (REMOVAL_HOLD, TEARDOWN_HOLD)
-        return next((hold for hold in self.holds if not hold.automatic and hold.name not in ours), None)
+    def personal_holds(self) -> list[Hold]:
+        return [hold for hold in self.holds if not hold.automatic and hold.name not in (REMOVAL_HOLD, TEARDOWN_HOLD)]
 
     def at(self, stage: Stage, *, operation: str | None = None, machine_id: str | None = None) -> Self:
         old = self.ownership

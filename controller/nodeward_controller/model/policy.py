@@ -212,11 +212,8 @@ class _Review:
             message = f"automation has tripped, and places no holds until it is reset: {decision.cluster.tripped}"
             decision.notes.append(("automation.tripped", message))
         if not refusal:
-            # Another machine under the same name has no earlier faults, and inherits no rungs either.
-            last = decision.intent.repair if len(decision.intent.faults) > 1 else None
-            intent = replace(
-                decision.intent, repair=repairs.remembered(last, self.rules.repair.relapse_within, self.now.clock)
-            )
+            tried = repairs.remembered(decision.intent.repair, self.rules.repair.relapse_within, self.now.clock)
+            intent = replace(decision.intent, repair=tried)
             decision.intent = intent.place(Hold(AUTOMATIC_HOLD, cause, AUTOMATION, self.now, automatic=True))
             decision.notes.append(("hold.placed", f"placed the hold {AUTOMATIC_HOLD} on {case.name}: {cause}"))
         return refusal

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from nodeward_common.orders import Rung
 from nodeward_common.text import one_line
 from nodeward_controller.model.intent import AUTOMATIC_HOLD, REPAIR_HOLD, Attempt, Hold, NodeIntent, Repair
 from nodeward_controller.model.ladders import ASKED_FOR
@@ -19,11 +20,19 @@ def remembered(repair: Repair | None, relapse_within: float, now: float) -> Repa
     return Repair(attempts=attempts, returned_at=ended_at) if now - ended_at < relapse_within else None
 
 
+def handed_on(repair: Repair | None, now: float) -> Repair | None:
+    """What a replacement inherits. If it fails in the same way, the machine was not the cause."""
+    if repair and repair.attempts and (last := repair.attempts[-1]).rung is Rung.REPLACE and last.ended_at is None:
+        return Repair(attempts=(last.ended(now, None),), returned_at=now)
+    return None
+
+
 def begin(intent: NodeIntent, operation: str) -> NodeIntent:
     """It goes on from where the one before stopped, even in the middle of an attempt."""
     repair = intent.repair or Repair()
     drained = repair.drained or bool(intent.episode and intent.episode.drain_started)
-    repair = replace(repair, operation=operation, drained=drained, validated_at=None, given_up=None, for_good=False)
+    repair = replace(repair, operation=operation, drained=drained, given_up=None, for_good=False)
+    repair = replace(repair, validation=None, validated_at=None)  # a person may have had their hands in it since
     return replace(intent, repair=repair, holds=_saying("", intent))
 
 

@@ -102,6 +102,10 @@ class Rules(Section):
         overrides = self.pools.get(pool, _NO_OVERRIDE).drain.model_dump(exclude_unset=True)
         return DrainOptions(**self.drain.model_dump() | overrides)
 
+    def emptying_options(self, pool: str) -> DrainOptions:
+        """For a drain before a reboot or a destroy, which would kill whatever a selector had spared."""
+        return self.drain_options(pool).model_copy(update={"pod_selector": None})
+
 
 _NO_OVERRIDE = PoolOverride()
 

@@ -33,7 +33,7 @@ def is_broken(node: Node) -> bool:
 
 
 def _is_kept(node: Node, intent: NodeIntent) -> bool:
-    return bool(intent.personal_hold or node.outside_cordons or node.ignored)
+    return bool(intent.personal_holds or node.outside_cordons or node.ignored)
 
 
 def fresh_names(prefix: str, after: int, taken: Collection[str]) -> Iterable[tuple[int, str]]:

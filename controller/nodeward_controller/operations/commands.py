@@ -1,6 +1,6 @@
 """What a person can ask for. Each command is one edit: its holds and its operation are stored together."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from nodeward_common import orders
@@ -9,7 +9,7 @@ from nodeward_common.resources import AgentState, Mode, OperationState
 from nodeward_common.text import one_line, some
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Draft
-from nodeward_controller.model import budgets, selection
+from nodeward_controller.model import budgets, selection, wishes
 from nodeward_controller.model.errors import Invalid, NotFound, Refused
 from nodeward_controller.model.intent import (
     AUTOMATIC_HOLD,
@@ -73,6 +73,7 @@ def uncordon(draft: Draft, order: orders.Uncordon, actor: str, automation: Autom
         raise NotFound(f"there is no hold {order.hold} on {some(node.name for node in nodes)}")
     if order.hold in (REMOVAL_HOLD, TEARDOWN_HOLD) and any(each.reshapes for each in draft.all_unfinished()):
         raise Refused(f"the hold {order.hold} belongs to an operation; see `nodeward op list`, and cancel that instead")
+    _require_no_replacement(draft, {node.name for node in held}, order.hold)
     records.cancel_for_hold(draft, {node.name for node in held}, order.hold, f"{actor} released its hold")
     for node in held:
         intent = draft.intent(node).release(order.hold, actor)
@@ -84,6 +85,14 @@ def uncordon(draft: Draft, order: orders.Uncordon, actor: str, automation: Autom
         )
         automation.review(draft, node)  # in the same edit, so that a node that still fails is never open
     return records.begin(draft, Kind.UNCORDON, nodes, order, actor, _HOLDING_DEADLINE)
+
+
+def _require_no_replacement(draft: Draft, nodes: Collection[str], hold: str) -> None:
+    """A repair cannot end before its replacement does, which would then give back a broken node with no hold."""
+    for each in draft.all_unfinished():
+        repair = draft.unfinished(each.parent) if each.kind is Kind.REPLACE and each.parent else None
+        if repair and each.subject in nodes and repair.order["hold"] == hold:
+            raise Refused(f"{each.subject} is being replaced; to keep it, first run `nodeward op cancel {each.id}`")
 
 
 def adopt(draft: Draft, order: orders.Adopt, actor: str) -> Operation:
@@ -181,7 +190,9 @@ def _place(draft: Draft, nodes: Sequence[Node], order: orders.Cordon, actor: str
     expires_at = None if order.expires_in is None else draft.now.clock + order.expires_in
     for node in nodes:
         before = draft.intent(node)
-        intent = before.place(Hold(order.hold, order.reason, actor, draft.now, expires_at=expires_at))
+        marks = (mark for listing in node.listings.values() for mark in wishes.stray_marks(before, listing))
+        reason = order.reason or next((mark.reason for mark in marks if mark.name == order.hold), "")
+        intent = before.place(Hold(order.hold, reason, actor, draft.now, expires_at=expires_at, blind=not node.joined))
         if len(intent.holds) > _MAX_HOLDS:
             raise Refused(f"{node.name} has {_MAX_HOLDS} holds already, which is the limit")
         if intent.holds != before.holds:

@@ -16,6 +16,7 @@ from nodeward_controller.model.nodes import Node
 from nodeward_controller.model.operations import Kind, Operation, Stopping
 from nodeward_controller.model.sunk import SunkMode
 from nodeward_controller.operations import records
+from nodeward_controller.operations.lifecycle import shrinking
 
 _SUNK_DEADLINE = 120.0
 
@@ -100,7 +101,8 @@ class Reshaper:
             )
         if under_way := self._under_way(Kind.DELETE):
             return under_way
-        if ignored := [node.name for node, _ in draft.members() if node.ignored]:
+        nodes, orphans = draft.cluster.nodes.values(), draft.cluster_intent.orphans
+        if ignored := [node.name for node in nodes if node.ignored and (node.intent.owned or node.name in orphans)]:
             raise Refused(f"nothing is done to a node with the annotation nodeward/ignore=true: {some(ignored)}")
         operation = replace(records.new(draft, Kind.DELETE, order, self.actor, None), stopping=Stopping.AFTER_UNDOING)
         if draft.cluster_intent.phase is Phase.TEARING_DOWN:
@@ -162,7 +164,7 @@ class Reshaper:
         hold = Hold(REMOVAL_HOLD, reason, self.actor, self.draft.now)
         self.draft.set_intent(node, self.draft.intent(node).at(Stage.LEAVING, operation=operation.id).place(hold))
         if node.listings:
-            records.begin_unattended_drain(self.draft, node, hold, parent=operation.id)
+            shrinking.begin_drain(self.draft, node, hold, operation.id)
 
     def _begin(
         self,

@@ -9,6 +9,7 @@ from nodeward_common.durations import format_duration
 from nodeward_common.resources import OperationState
 from nodeward_common.text import count
 from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.model import repairs
 from nodeward_controller.model.intent import CONTROLLER, REMOVAL_HOLD, Phase, Stage
 from nodeward_controller.model.machines import Machine
 from nodeward_controller.model.operations import Kind, Operation
@@ -25,7 +26,7 @@ def recipes(tools: Tools) -> dict[Kind, Recipe]:
     undo = partial(_undo_resize, tools)
     resize = Recipe({"shrink": partial(shrink, tools), "grow": partial(_grow_pool, tools)}, undo, _conclude_resize)
     replacing: Steps = {
-        # The old machine goes last, so that a failure at any step leaves the pool as it was.
+        # The old machine goes last, so that no failure leaves the pool short.
         "drain": partial(shrink, tools, only_drain=True),
         "grow": partial(_grow_replacement, tools),
         "destroy": partial(_destroy_replaced, tools),
@@ -60,9 +61,16 @@ async def _grow_replacement(tools: Tools, run: Run) -> None:
 
 
 async def _destroy_replaced(tools: Tools, run: Run) -> Done:
+    old, successors = run.operation.subject, tools.machines_of(run, Stage.JOINED)
+
+    def hand_on(draft: Draft) -> None:
+        if record := repairs.handed_on(draft.cluster.record_of(old).intent.repair, draft.now.clock):
+            for node in successors:
+                draft.set_intent(node, replace(draft.intent(node), repair=draft.intent(node).repair or record))
+
+    await tools.editor.insist(hand_on)
     await shrink(tools, run)
-    successors = ", ".join(node.name for node in tools.machines_of(run, Stage.JOINED))
-    return Done(f"{run.operation.subject} is replaced by {successors}")
+    return Done(f"{old} is replaced by {', '.join(node.name for node in successors)}")
 
 
 async def _undo_resize(tools: Tools, run: Run) -> None:

@@ -8,7 +8,7 @@ from nodeward_common.durations import format_duration
 from nodeward_common.resources import OperationState, Progress, Workload
 from nodeward_common.text import some
 from nodeward_controller.fleet.editing import Draft
-from nodeward_controller.model.intent import REMOVAL_HOLD, Stage
+from nodeward_controller.model.intent import AUTOMATION, REMOVAL_HOLD, Hold, NodeIntent, Stage
 from nodeward_controller.model.nodes import Node
 from nodeward_controller.model.operations import Kind, Operation
 from nodeward_controller.operations import records
@@ -31,6 +31,10 @@ class _Going:
         self.message, self.blocked, self.waiting_for = message, blocked, waiting_for
 
 
+def begin_drain(draft: Draft, node: Node, hold: Hold, parent: str) -> None:
+    records.begin_unattended_drain(draft, node, hold, parent, draft.cluster.rules.emptying_options(node.verdict.pool))
+
+
 async def shrink(tools: Tools, run: Run, *, only_drain: bool = False) -> None:
     """The first machine that cannot go ends it for all that are not yet being destroyed."""
     nodes = tools.machines_of(run, Stage.LEAVING, Stage.DESTROYING)
@@ -40,6 +44,7 @@ async def shrink(tools: Tools, run: Run, *, only_drain: bool = False) -> None:
         while node.intent.stage is Stage.LEAVING:
             await _wait_until_drained(tools, run, node, going[node.name])
             if only_drain:
+                _require_unclaimed(run.operation, node.name, node.intent)
                 break
             await tools.editor.insist(functools.partial(_commit_or_drain_again, tools, run, node))
         if not only_drain:
@@ -94,15 +99,23 @@ async def _wait_until_drained(tools: Tools, run: Run, node: Node, going: _Going)
         await asyncio.sleep(LOOK_EVERY)
 
 
+def _require_unclaimed(operation: Operation, node: str, intent: NodeIntent) -> None:
+    """Someone who names a machine to replace has seen its holds, but not those that come later."""
+    named = operation.kind is Kind.REPLACE and operation.actor != AUTOMATION
+    for hold in intent.personal_holds:
+        if not named or hold.placed.clock > operation.accepted.clock:
+            raise Failed(f"{hold.actor} has placed the hold {hold.name} on {node}, so it stays")
+
+
 def _commit_or_drain_again(tools: Tools, run: Run, node: Node, draft: Draft) -> None:
     """The last look before a destroy. A drain from before a restart or a long wait proves nothing now."""
     intent, drain = draft.intent(node), _latest_drain(tools, run, node)
-    if run.operation.kind is not Kind.REPLACE and (hold := intent.personal_hold):
-        raise Failed(f"{hold.actor} has placed the hold {hold.name} on {node.name}, so it stays")
-    just_drained = drain and drain.finished and draft.now.clock - drain.finished.clock < _DRAIN_KEEPS_FOR
+    _require_unclaimed(run.operation, node.name, intent)
+    emptied = drain.finished if drain and drain.state is OperationState.SUCCEEDED else None
+    just_drained = emptied and draft.now.clock - emptied.clock < _DRAIN_KEEPS_FOR
     if (just_drained or not node.listings) and not tools.reconciler.obstacles(node):
         draft.set_intent(node, intent.at(Stage.DESTROYING))
     elif hold := intent.hold(REMOVAL_HOLD):
-        records.begin_unattended_drain(draft, node, hold, parent=run.id)
+        begin_drain(draft, node, hold, run.id)
     else:
         raise Failed(f"{node.name} has lost its hold, so it stays")

@@ -24,14 +24,16 @@ async def check(tools: Tools, run: Run) -> None:
     if run.operation.stopping is Stopping.NEVER:  # it passed, and the controller crashed before noting the step
         return
     order = DeleteCluster.model_validate(run.operation.order)
-    run.report("holding the nodes, and checking that the provider answers")
-    await tools.editor.insist(functools.partial(_hold_all, run.operation, order))
+    run.report("checking that the provider answers, and holding the nodes")
     try:
-        await tools.supply.machines()
+        listed = {machine.node for machine in await tools.supply.machines()}
     except SUPPLY_ERRORS as error:
         raise Failed(f"the provider does not answer: {error}") from None
+    # Orphans go too, and may be at work, as are machines that were made after a restored backup.
+    doomed = [node for node in tools.cluster.nodes.values() if node.intent.owned or node.name in listed]
+    await tools.editor.insist(functools.partial(_hold_all, doomed, run.operation, order))
     if not order.destroy_workloads:
-        await _require_idle(tools)
+        await _require_idle(tools, doomed)
     await tools.editor.insist(functools.partial(_commit, run.id))
 
 
@@ -56,7 +58,7 @@ async def release(tools: Tools, run: Run) -> None:
 
     await tools.editor.insist(release_all)
     run.report("releasing the nodes")
-    await tools.settle(_owned(tools))
+    await tools.settle(list(tools.cluster.nodes.values()))
 
 
 def conclude(draft: Draft, operation: Operation) -> None:
@@ -72,19 +74,19 @@ def _owned(tools: Tools) -> list[Node]:
     return [node for node in tools.cluster.nodes.values() if node.intent.owned]
 
 
-def _hold_all(operation: Operation, order: DeleteCluster, draft: Draft) -> None:
-    for node, intent in draft.members():
+def _hold_all(nodes: list[Node], operation: Operation, order: DeleteCluster, draft: Draft) -> None:
+    for node in nodes:
         hold = Hold(TEARDOWN_HOLD, order.reason or "the cluster is being deleted", operation.actor, draft.now)
-        draft.set_intent(node, intent.place(hold))
+        draft.set_intent(node, draft.intent(node).place(hold))
 
 
-async def _require_idle(tools: Tools) -> None:
+async def _require_idle(tools: Tools, nodes: list[Node]) -> None:
     """Held first and read second, so that nothing can start in between."""
     instead = "to delete it whatever runs there, add --destroy-workloads"
-    if obstacles := await tools.settle(_owned(tools), _HOLD_WITHIN):
+    if obstacles := await tools.settle(nodes, _HOLD_WITHIN):
         raise Failed(f"its nodes could not be held: {obstacles[0]}; {instead}")
     try:
-        found = await previews.workloads_on(tools.cluster, _owned(tools), DrainOptions())
+        found = await previews.workloads_on(tools.cluster, nodes, DrainOptions())
     except SchedulerError as error:
         raise Failed(f"cannot see what runs there: {error}; {instead}") from None
     if work := list(dict.fromkeys(str(each) for workloads in found for each in workloads if each.is_work)):

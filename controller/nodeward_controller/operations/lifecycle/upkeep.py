@@ -68,7 +68,9 @@ class Successions:
 
 def _start_afresh(node: Node, draft: Draft) -> None:
     records.cancel(draft, f"another machine has taken the name {node.name}", lambda each: each.nodes == (node.name,))
-    intent = replace(draft.intent(node), faults=())
+    intent = replace(draft.intent(node), faults=(), rolled=None)
+    if intent.repair and not draft.unfinished(intent.repair.operation or ""):
+        intent = replace(intent, repair=replace(intent.repair, attempts=()))
     # Where our marks still stand, it may be the same machine reinstalled. To lift them is for a person.
     if node.succession is Succession.SCHEDULER and not any(listing.marks for listing in node.listings.values()):
         intent = replace(intent, episode=None)

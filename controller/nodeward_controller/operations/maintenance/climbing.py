@@ -122,6 +122,8 @@ class Climb:
             return await asyncio.sleep(_RETRY_LIST_AFTER)
         if not (job.record.first_rung or job.record.suspected or self.confirmed()):
             return None  # it came back while the provider was listing
+        if job.obstacle(attempt.rung, job.authority) or shop.reconciler.obstacles(run.node):
+            return await run.pause()  # or someone held it, or opened it
         await shop.editor.insist(partial(self._note_attempt, attempt, evidence))
         if machine is None:
             return await self._conclude(f"{shop.supplier.name} does not list its machine", ran=False)
@@ -149,14 +151,14 @@ class Climb:
         job = self._job
         shop, run, errand = job.shop, job.run, attempt.errand
         if attempt.rung is Rung.REPLACE:
-            ended = await replacing.supervise(shop, run, errand, job.authority)
+            ended = await replacing.supervise(job, errand)
             if ended.state is OperationState.SUCCEEDED:
                 return Done(ended.message)
             failure: str | None = ended.message
         elif attempt.rung is Rung.POWER_CYCLE:
             failure = await wait_for_boot(run, errand, said)
         else:
-            failure = await shop.act(run, errand, job.authority, partial(job.is_ready_for, attempt.rung))
+            failure = await shop.act(run, errand, job.authority, partial(job.is_ready_for, attempt.rung, job.authority))
         settle = job.rules.limits(attempt.rung).settle
         await self._conclude(failure or await shop.wait_for_health(run, errand.deadline, settle))
         return None

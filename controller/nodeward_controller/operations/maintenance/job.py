@@ -9,6 +9,7 @@ from nodeward_controller.fleet.editing import Draft
 from nodeward_controller.fleet.gate import Authority
 from nodeward_controller.model import ladders, policy, repairs, windows
 from nodeward_controller.model.intent import AUTOMATION, Repair
+from nodeward_controller.model.nodes import Node
 from nodeward_controller.operations import records
 from nodeward_controller.operations.engine import Run
 from nodeward_controller.operations.maintenance.vacating import Vacancy, Vacating
@@ -33,18 +34,26 @@ class Job:
     def record(self) -> Repair:
         return self.run.node.intent.repair or Repair()
 
+    def objection(self, node: Node, authority: Authority) -> str | None:
+        if objection := self.shop.gate.objection(node, authority):
+            return objection
+        if self.automatic and (holds := node.intent.personal_holds):
+            return f"it also has the hold {holds[0]}, and automation does nothing to a node that a person holds"
+        return None
+
     def obstacle(self, rung: Rung | None, authority: Authority) -> str | None:
         node, cluster = self.run.node, self.run.cluster
-        if objection := node.verdict.off_limits or self.shop.gate.objection(node, authority):
+        if objection := node.verdict.off_limits or self.objection(node, authority):
             return objection
-        if self.automatic and (hold := node.intent.personal_hold):
-            return f"it also has the hold {hold}, and automation does nothing to a node that a person holds"
         if self.automatic and rung in ladders.REBOOTS:
             return windows.wait_for(cluster.rules.windows(node.verdict.pool), self.clock.wall())
         return None
 
-    async def is_ready_for(self, rung: Rung | None) -> bool:
+    async def is_ready_for(self, rung: Rung | None, authority: Authority) -> bool:
         """Asked before each copy of a request goes out. With no rung, it is for the validation."""
+        if obstacle := self.obstacle(rung, authority):
+            self.run.report(f"{rung or 'validation'} is next: {obstacle}", blocked=True)
+            return False
         if rung in ladders.RESTARTS:
             return True
         vacancy = await self.vacating.look(about_to_act=True)

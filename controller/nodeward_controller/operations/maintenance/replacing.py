@@ -7,7 +7,6 @@ from nodeward_common.orders import Change
 from nodeward_common.resources import OperationState
 from nodeward_common.text import one_line
 from nodeward_controller.fleet.editing import Draft
-from nodeward_controller.fleet.gate import Authority
 from nodeward_controller.fleet.supply import Supplier
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import Errand, Stage
@@ -15,7 +14,7 @@ from nodeward_controller.model.operations import Ending, Operation, Stopping
 from nodeward_controller.operations import records
 from nodeward_controller.operations.engine import Run
 from nodeward_controller.operations.lifecycle.commands import Reshaper
-from nodeward_controller.operations.maintenance.workshop import Workshop
+from nodeward_controller.operations.maintenance.job import Job
 
 _LOOK_EVERY = 0.5
 
@@ -30,8 +29,9 @@ def begin(draft: Draft, run: Run, supplier: Supplier | None, reason: str) -> Ope
     return child
 
 
-async def supervise(shop: Workshop, run: Run, errand: Errand, authority: Authority) -> Ending:
-    """Call it off if its time runs out or the gate closes while the old machine can still be kept."""
+async def supervise(job: Job, errand: Errand) -> Ending:
+    """While the old machine can still be kept, call it off if time runs out, the gate closes or a person holds it."""
+    shop, run = job.shop, job.run
     node = run.cluster.record_of(run.operation.subject)
 
     def call_off(draft: Draft) -> None:
@@ -40,7 +40,7 @@ async def supervise(shop: Workshop, run: Run, errand: Errand, authority: Authori
 
     while node.intent.stage is Stage.LEAVING and _follow(run, errand.id) is None:
         late = run.cluster.clock.now() >= errand.deadline
-        if why := "it was not done by its deadline" if late else shop.gate.objection(node, authority):
+        if why := "it was not done by its deadline" if late else job.objection(node, job.authority):
             await shop.editor.insist(call_off)
         await asyncio.sleep(_LOOK_EVERY)
     ended = await outcome(run, errand.id)

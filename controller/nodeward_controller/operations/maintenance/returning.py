@@ -43,7 +43,9 @@ class Return:
         # A trip stops new repairs, and lets those that are done return.
         authority = replace(job.authority, needs=Mode.DRAIN) if job.automatic else job.authority
         if record.validation:
-            receipt = await shop.agents.ask(run, record.validation, authority, partial(job.is_ready_for, None))
+            receipt = await shop.agents.ask(
+                run, record.validation, authority, partial(job.is_ready_for, None, authority)
+            )
             return await self._judge(receipt.outcome, one_line(receipt.message, 500))
         if applies and (obstacle := job.obstacle(None, authority)):
             return await job.wait(f"validation is next: {obstacle}", blocked=True)

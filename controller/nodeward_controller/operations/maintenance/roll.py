@@ -9,7 +9,7 @@ from nodeward_common import orders
 from nodeward_common.resources import AgentState, NodeStatus, OperationState, Progress
 from nodeward_common.text import count, some
 from nodeward_controller.fleet.editing import Draft
-from nodeward_controller.model.intent import REPAIR_HOLD, ROLL_HOLD, Hold, NodeIntent
+from nodeward_controller.model.intent import REPAIR_HOLD, ROLL_HOLD, Hold, NodeIntent, Rolled
 from nodeward_controller.model.nodes import Node
 from nodeward_controller.model.operations import Kind, Operation
 from nodeward_controller.model.rules import parse_limit
@@ -153,13 +153,14 @@ class _Rolling:
         limit, out = self._allowance(order, nodes)  # again, as a node may have failed while we read
         for node in chosen:
             in_service = node.verdict.status is NodeStatus.RUNNING
-            if unfit(node) or (in_service and out >= limit):
+            intent = draft.intent(node)  # if an edit in the same batch has changed it, its verdict is out of date
+            if intent is not node.intent or unfit(node) or (in_service and out >= limit):
                 continue
             out += in_service
-            intent = draft.intent(node)
             # Adopted, so that automation takes nothing that the work does to the node for a fault.
             hold = Hold(ROLL_HOLD, order.reason or f"roll {roll.id}", roll.actor, draft.now, adopted=True)
-            rolled = intent.rolled if intent.hold(ROLL_HOLD) else None
+            # What an earlier roll left held may be half done, even if a restored database does not say so.
+            rolled = Rolled(order.work, draft.now.clock) if intent.hold(ROLL_HOLD) else None
             draft.set_intent(node, replace(intent.place(hold), rolled=rolled))
             draft.record(
                 "hold.placed", f"placed the hold {ROLL_HOLD} on {node.name}: {hold.reason}", node.name, roll.actor

@@ -81,7 +81,7 @@ class _Working:
         run, order = self._run, order_of(self._run)
         obstacle = self._obstacle(order)
         flags = {flag: True for flag in ("force", "requeue", "wait_for_jobs") if getattr(order, flag)}
-        options = run.cluster.rules.drain_options(run.node.verdict.pool).model_copy(update=flags)
+        options = run.cluster.rules.emptying_options(run.node.verdict.pool).model_copy(update=flags)
         if await self._vacating.look(about_to_act=not obstacle, options=options) is not Vacancy.EMPTY:
             self._vacating.give_up_if_blocked()
             return False

@@ -51,7 +51,7 @@ class Vacating:
     async def look(self, *, about_to_act: bool, options: DrainOptions | None = None) -> Vacancy:
         """One look, which starts the drain if need be. Raises NotDrained."""
         run, drain, now = self._run, self.drain, self._clock.now()
-        options = options or run.cluster.rules.drain_options(run.node.verdict.pool)
+        options = options or run.cluster.rules.emptying_options(run.node.verdict.pool)
         if drain is None or (not drain.finished and not options.model_dump().items() <= drain.order.items()):
             return await self._drain_again(options)
         if drain.state is OperationState.SUCCEEDED and drain.finished:
