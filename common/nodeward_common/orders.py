@@ -5,7 +5,14 @@ from collections import Counter
 from enum import StrEnum
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from nodeward_common.config import Duration, Section
 from nodeward_common.resources import Mode
@@ -19,9 +26,31 @@ def _encodable(text: str) -> str:
     return text
 
 
+def _else_say(form: str) -> WrapValidator:
+    """Words for people, in place of the pattern that the schema keeps for programs."""
+
+    def explain(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return validate(value)
+        except ValidationError:
+            if not isinstance(value, str):
+                raise
+            raise ValueError(f"must be {form}, not {value[:80]!r}") from None
+
+    return WrapValidator(explain)
+
+
 Reason = Annotated[str, Field(max_length=1000), AfterValidator(_encodable)]
-HoldName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
-Label = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,26}[a-z0-9])?$")]
+HoldName = Annotated[
+    str,
+    Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"),
+    _else_say("up to 63 letters, digits, dots, dashes and underscores, with a letter or digit first"),
+]
+Label = Annotated[
+    str,
+    Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,26}[a-z0-9])?$"),
+    _else_say("up to 28 lower-case letters, digits and dashes, with no dash at either end"),
+]
 """Two of them and a number make a host name."""
 Count = Annotated[int, Field(strict=True, ge=0, le=100_000)]
 Lifetime = Annotated[Duration, Field(gt=0, le=366 * 86400)]
@@ -96,8 +125,9 @@ class Repair(NodeOrder):
 
 
 Expectation = Literal["gpu.driver", "gpu.vbios", "gpu.count", "agent.version", "boot"]
-_Word = Annotated[str, Field(pattern=r"^[\w.+-]{1,64}$")]
+_Word = Annotated[str, Field(pattern=r"^[\w.+-]{1,64}$"), _else_say("one word of up to 64 letters, digits and . _ + -")]
 _Nodes = Annotated[int, Field(strict=True, ge=1, le=100_000)]
+_Percentage = Annotated[str, Field(pattern=r"^(100|[1-9][0-9]?)%$")]
 
 
 class Roll(NodeOrder):
@@ -105,7 +135,7 @@ class Roll(NodeOrder):
     """One of the agents' `[actions]`."""
     command: _Word | None = None
     """Or a name for a command that the caller runs, such as a hash of it. The same name resumes the roll."""
-    max_unavailable: _Nodes | Annotated[str, Field(pattern=r"^(100|[1-9][0-9]?)%$")] = 1
+    max_unavailable: Annotated[_Nodes | _Percentage, _else_say('a number of nodes, or a percentage such as "10%"')] = 1
     canary: Count = 0
     max_failures: Count = 0
     expect: dict[Expectation, _Word] = {}
@@ -144,7 +174,11 @@ class SetMode(Order):
 
 class PoolSpec(Section):
     name: Label
-    instance_type: Annotated[str, Field(pattern=r"^\w[\w.:/+-]{0,127}$")]
+    instance_type: Annotated[
+        str,
+        Field(pattern=r"^\w[\w.:/+-]{0,127}$"),
+        _else_say("one word of up to 128 letters, digits and . _ : / + -, with a letter or digit first"),
+    ]
     count: Count
     control_plane: bool = False
     """Its machines are made first, and destroyed last."""

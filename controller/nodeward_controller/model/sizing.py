@@ -51,7 +51,7 @@ def difference(
         if (old := before.get(name)) is None:
             yield f"add pool {name}: {new.count} of {new.instance_type}" + (", first" if new.control_plane else "")
         elif name in deleted:
-            yield f"delete pool {name} and its {count(old.count, 'machine')}"
+            yield f"delete pool {name}"
         else:
             if old.count != new.count:
                 yield f"scale pool {name} from {old.count} to {new.count}"

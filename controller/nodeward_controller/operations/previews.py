@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from nodeward_common import orders
 from nodeward_common.resources import NodePreview, Preview
-from nodeward_common.text import count
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Draft
 from nodeward_controller.model import sizing
@@ -51,7 +50,7 @@ def _of_reshaping(draft: Draft, operation: Operation) -> Preview:
     if operation.kind is Kind.DELETE:
         doomed = dict.fromkeys([*(node.name for node, _ in draft.members()), *cluster.intent.orphans])
         nodes = [NodePreview(node=name, message="would be destroyed") for name in doomed]
-        changes = [f"delete cluster {cluster.name} and its {count(len(nodes), 'machine')}"]
+        changes = [f"delete cluster {cluster.name}"]
         return Preview(kind=operation.kind, nodes=nodes, changes=changes, deletes_pools=list(cluster.intent.pools))
     deleted = [each.pool or "" for each in draft.changes.operations.values() if each.kind is Kind.POOL_DELETE]
     changes = list(sizing.difference(cluster.intent.pools, draft.cluster_intent.pools, deleted))

@@ -1,64 +1,54 @@
 """The routes that change something."""
 
 import functools
-from collections.abc import Callable
-from typing import TypeVar
 
 from nodeward_common import orders, resources
 from nodeward_common.resources import OperationState, Preview
-from nodeward_controller.fleet.editing import Draft
-from nodeward_controller.model.errors import Invalid, Refused
-from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.errors import Refused
 from nodeward_controller.operations import commands
 from nodeward_controller.web import views
 from nodeward_controller.web.auth import Role
-from nodeward_controller.web.idempotency import once
+from nodeward_controller.web.node_orders import one_or_many, submit
 from nodeward_controller.web.queries import find_operation
 from nodeward_controller.web.routing import Call, Routes
 
 routes = Routes()
 
-AnyOrder = TypeVar("AnyOrder", bound=orders.NodeOrder)
 
-
-def _one_or_many(verb: str) -> tuple[str, str]:
-    return f"/clusters/{{cluster}}/nodes/{{node}}/{verb}", f"/clusters/{{cluster}}/{verb}"
-
-
-@routes.post(*_one_or_many("cordon"))
+@routes.post(*one_or_many("cordon"))
 async def cordon(call: Call[orders.Cordon]) -> resources.Operation | Preview:
     """Place a hold."""
-    return await _submit(call, commands.cordon)
+    return await submit(call, commands.cordon)
 
 
-@routes.post(*_one_or_many("uncordon"))
+@routes.post(*one_or_many("uncordon"))
 async def uncordon(call: Call[orders.Uncordon]) -> resources.Operation | Preview:
     """Release a hold, and cancel its drain."""
-    return await _submit(call, functools.partial(commands.uncordon, automation=call.steward.automation))
+    return await submit(call, functools.partial(commands.uncordon, automation=call.steward.automation))
 
 
-@routes.post(*_one_or_many("drain"))
+@routes.post(*one_or_many("drain"))
 async def drain(call: Call[orders.Drain]) -> resources.Operation | Preview:
     """Place a hold, evict pods and wait for jobs."""
-    return await _submit(call, commands.drain)
+    return await submit(call, commands.drain)
 
 
-@routes.post(*_one_or_many("adopt"))
+@routes.post(*one_or_many("adopt"))
 async def adopt(call: Call[orders.Adopt]) -> resources.Operation | Preview:
     """Make an automatic hold the caller's."""
-    return await _submit(call, commands.adopt)
+    return await submit(call, commands.adopt)
 
 
-@routes.post(*_one_or_many("clear"))
+@routes.post(*one_or_many("clear"))
 async def clear(call: Call[orders.NodeOrder]) -> resources.Operation | Preview:
     """Ask the agent to lift its latched faults."""
-    return await _submit(call, commands.clear)
+    return await submit(call, commands.clear)
 
 
-@routes.post(*_one_or_many("forget"))
+@routes.post(*one_or_many("forget"))
 async def forget(call: Call[orders.NodeOrder]) -> resources.Operation | Preview:
     """Drop the records of nodes that are gone."""
-    return await _submit(call, commands.forget)
+    return await submit(call, commands.forget)
 
 
 @routes.post("/operations/{id}/cancel")
@@ -101,16 +91,3 @@ async def set_mode(call: Call[orders.SetMode]) -> resources.Automation:
         call.caller.require(Role.ADMIN)
     await call.steward.editor.edit(lambda draft: commands.set_mode(draft, call.input, call.actor))
     return views.automation(call.steward.cluster)
-
-
-async def _submit(
-    call: Call[AnyOrder], command: Callable[[Draft, AnyOrder, str], Operation]
-) -> resources.Operation | Preview:
-    order = call.input
-    if "node" in call.path:
-        if (order.nodes, order.pool, order.selector) != (None, None, None):
-            raise Invalid("the path names the node, so the body cannot have nodes, pool or selector")
-        order = order.model_copy(update={"nodes": [call.node.name]})
-    return await once(
-        call, lambda ticket: call.steward.submit(lambda draft: command(draft, order, call.actor), order, ticket)
-    )

@@ -15,7 +15,7 @@ from nodeward_controller.model.errors import Invalid
 from nodeward_controller.model.operations import Kind
 from nodeward_controller.operations.maintenance import commands
 from nodeward_controller.web import views
-from nodeward_controller.web.actions import _one_or_many, _submit
+from nodeward_controller.web.node_orders import one_or_many, submit
 from nodeward_controller.web.queries import find_operation
 from nodeward_controller.web.routing import Call, Nothing, Routes
 
@@ -30,16 +30,16 @@ class ReportQuery(Nothing):
     pool: Annotated[str, Field(min_length=1)] | None = None
 
 
-@routes.post(*_one_or_many("repair"))
+@routes.post(*one_or_many("repair"))
 async def repair(call: Call[orders.Repair]) -> resources.Operation | Preview:
     """Hold nodes, climb each one's ladder, validate it and return it."""
-    return await _submit(call, partial(commands.repair, supplier=call.steward.supplier))
+    return await submit(call, partial(commands.repair, supplier=call.steward.supplier))
 
 
 @routes.post("/clusters/{cluster}/roll")
 async def roll(call: Call[orders.Roll]) -> resources.Operation | Preview:
     """Take nodes through maintenance, a few at a time. The same work again resumes it."""
-    return await _submit(call, commands.roll)
+    return await submit(call, commands.roll)
 
 
 @routes.post("/operations/{id}/attend")

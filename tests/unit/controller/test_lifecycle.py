@@ -74,7 +74,7 @@ async def test_a_changed_document_adds_scales_and_deletes_only_when_told_to(lab)
     preview = await lab.apply(changed, dry_run=True)
     assert preview.changes == [
         "scale pool gpu from 2 to 3",
-        "delete pool old and its 1 machine",
+        "delete pool old",
         "add pool new: 1 of h100",
     ]
     assert (preview.deletes_pools, [each.node for each in preview.nodes]) == (["old"], ["train-old-3"])
