@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import math
 import os
 import secrets
 import shlex
@@ -28,6 +29,7 @@ from nodeward_common.rolls import Attendance, Work, WorkDone
 from nodeward_common.text import count, one_line
 
 _LONGEST_LINE = 4096
+_TAKE_OVER_AFTER = 10.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,13 +87,19 @@ class _Attendant:
         self._id = secrets.token_hex(8)
         self._begun: set[str] = set()
         self._unreported: dict[str, _Job] = {}
+        self._stand_by_until = -math.inf
 
     def call(self, state: Literal["ready", "finishing", "gone"]) -> Attendance:
         done = [job.done for job in self._unreported.values() if job.done]
         where = path("operations", self.latest.operation.id, "attend")
+        # A restarted controller has forgotten who had the roll. That client may be in mid-command, so it goes first.
+        until, now = self._stand_by_until, time.monotonic()
+        if now < until:
+            state, self._stand_by_until = "gone", math.inf  # so it stays, should this call fail
         self.latest = self._client.post(
             Attendance, where, client=self._id, state=state, done=[each.model_dump() for each in done]
         )
+        self._stand_by_until = min(until, now + _TAKE_OVER_AFTER) if self.latest.yours else math.inf
         for each in done:
             del self._unreported[each.id]
         for work in self.latest.due:

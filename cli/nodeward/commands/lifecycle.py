@@ -198,8 +198,10 @@ def _agreed(preview: Preview, manner: Manner) -> bool:
         return False
     for change in () if manner.as_json else preview.changes:
         output.note(change)
+    names = one_line(hostlist.compress(each.node for each in preview.nodes), 200)
     if preview.deletes_pools or (preview.kind == "delete" and preview.changes) or len(preview.nodes) > ASK_ABOVE:
-        names = one_line(hostlist.compress(each.node for each in preview.nodes), 200)
         victims = f", destroying {count(len(preview.nodes), 'machine')} ({names})" if preview.nodes else ""
         confirm(" and ".join(preview.changes) + victims, yes=manner.yes)
+    if names and not manner.as_json:
+        output.note(f"to be destroyed: {names}")
     return True

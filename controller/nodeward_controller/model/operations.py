@@ -12,6 +12,7 @@ from nodeward_common.rolls import WorkDone
 from nodeward_common.text import count, some
 from nodeward_controller.model.intent import Errand, Moment
 
+ACCEPTED = "accepted"
 _MOST_WORKLOADS = 1000
 
 
@@ -70,7 +71,7 @@ class Operation:
     deadline: float | None = None
     steps_done: tuple[str, ...] = ()
     state: OperationState = OperationState.RUNNING
-    message: str = "accepted"
+    message: str = ACCEPTED
     progress: Progress = field(default_factory=Progress)
     waiting_for: tuple[Workload, ...] = ()
     still_held: Mapping[str, list[str]] = field(default_factory=dict)

@@ -79,7 +79,7 @@ class Agents:
                     run.report(progress := str(error), blocked=True)
                 else:
                     sent_at = clock.now()
-                    run.report(progress := f"waiting for its agent to acknowledge {errand.action}")
+                    run.report(progress := f"asking its agent to {_in_words(errand)}")
             await run.pause()
 
     async def clear(self, run: Run) -> Done:
@@ -112,12 +112,15 @@ class Agents:
             not_after=now - agent.offset + _VALID_FOR,  # by the node's own monotonic clock
             timeout=max(1.0, errand.deadline - now) if errand.deadline < math.inf else CLEAR_DEADLINE,
         )
-        what = _BUILT_IN.get(errand.action, f"run {errand.action}")
         perform = functools.partial(self._send, run.cluster.name, name, request)
-        return Write("requested", f"asked the agent of {name} to {what}", perform)
+        return Write("requested", f"asked the agent of {name} to {_in_words(errand)}", perform)
 
 
 _BUILT_IN: dict[str, str] = {Action.CLEAR: "clear its latched faults", Action.MEASURE: "measure its checks again"}
+
+
+def _in_words(errand: Errand) -> str:
+    return _BUILT_IN.get(errand.action, f"run {errand.action}")
 
 
 def _receipt(node: Node, errand: Errand) -> Receipt | None:

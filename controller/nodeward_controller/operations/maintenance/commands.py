@@ -10,6 +10,7 @@ from nodeward_common.text import count, one_line, some
 from nodeward_controller.fleet.editing import Draft
 from nodeward_controller.fleet.supply import Supplier
 from nodeward_controller.model import repairs
+from nodeward_controller.model.advice import release_command
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import (
     AUTOMATIC_HOLD,
@@ -56,7 +57,8 @@ def _require_repairable(draft: Draft, node: Node, order: orders.Repair, supplier
     if not node.presence.runs:
         raise Refused(f"no agent has ever reported for {node.name}, so nothing could show that it is mended")
     if draft.intent(node).hold(ROLL_HOLD):
-        raise Refused(f"{node.name} has the hold {ROLL_HOLD}; resume its roll, or release that hold first")
+        command = release_command(node.name, ROLL_HOLD)
+        raise Refused(f"{node.name} has the hold {ROLL_HOLD}; resume its roll, or first run `{command}`")
     if order.rung and order.rung not in (rungs := offered(node, supplier)):
         raise Refused(f"{node.name} does not offer {order.rung}; it offers {some(sorted(rungs), 7) or 'nothing'}")
 

@@ -7,7 +7,7 @@ from nodeward_common.durations import format_duration
 from nodeward_common.orders import DrainOptions
 from nodeward_common.resources import OperationState
 from nodeward_controller.fleet.editing import Draft
-from nodeward_controller.model.operations import Kind, Operation
+from nodeward_controller.model.operations import ACCEPTED, Kind, Operation
 from nodeward_controller.model.workloads import Fate
 from nodeward_controller.operations import previews, records
 from nodeward_controller.operations.engine import Failed, Run
@@ -62,7 +62,8 @@ class Vacating:
         if drain.finished:
             raise NotDrained(f"its drain {drain.state}: {drain.message}")
         blocked = drain.state is OperationState.BLOCKED
-        run.report(f"draining: {drain.message}", blocked=blocked, waiting_for=drain.waiting_for)
+        doing = "draining" if drain.message == ACCEPTED else f"draining: {drain.message}"
+        run.report(doing, blocked=blocked, waiting_for=drain.waiting_for)
         if await self._is_stuck(drain, options, about_to_act=about_to_act):
             return Vacancy.STUCK
         self._blocked_since = (self._blocked_since or now) if blocked else None
