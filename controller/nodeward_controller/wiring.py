@@ -81,11 +81,9 @@ class Wiring:
                 supplier=supplier,
                 sunk=(SunkResource(api, config.sunk), config.sunk) if api else None,
                 meter=saved.meter,
+                racks=Racks(config.rack_label, config.rack_of_each_node()),
             )
-            steward = Steward(cluster, self._store, self._feed.send, extras)
-            steward.metering.survey.racks = Racks(config.rack_label, config.rack_of_each_node())
-            steward.editor.operation_listeners.append(steward.metering.time)
-            yield steward
+            yield Steward(cluster, self._store, self._feed.send, extras)
 
     def _supplier(self, name: str, config: ProviderConfig) -> Supplier:
         ledger = StoredLedger(self._store, name)

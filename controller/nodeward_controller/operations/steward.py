@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from nodeward_controller.fleet.reconciler import Reconciler
 from nodeward_controller.fleet.sunk import SunkWatch
 from nodeward_controller.fleet.supply import Supplier, Supply
 from nodeward_controller.model.operations import Kind, Operation
+from nodeward_controller.model.problems import Racks
 from nodeward_controller.model.usage import Meter
 from nodeward_controller.operations import asking, drain, holding, previews
 from nodeward_controller.operations.automation import Automation
@@ -41,6 +42,7 @@ class Extras:
     supplier: Supplier | None = None
     sunk: tuple[SunkResource, SunkConfig] | None = None
     meter: Meter | None = None
+    racks: Racks = field(default_factory=Racks)
 
 
 class Steward:
@@ -51,6 +53,8 @@ class Steward:
         self.editor = editor = Editor(cluster, store)
         self.automation = Automation(cluster, editor)
         self.metering = Metering(cluster, store, extras.meter)
+        self.metering.survey.racks = extras.racks
+        editor.operation_listeners.append(self.metering.time)
         self._sunk = SunkWatch(*extras.sunk, cluster, editor) if extras.sunk else None
         gate = Gate(cluster, store)
         reconciler = Reconciler(cluster, editor, gate)
