@@ -35,7 +35,7 @@ class Controller(Daemon):
         """With `postgres`, a URL, it uses that database. With `island`, it runs there."""
         folder.mkdir(exist_ok=True)
         self.host = island.address if island else "127.0.0.1"
-        self._database_url = postgres or f"sqlite:///{folder / 'state.db'}"
+        self._postgres = postgres
         self.port = free_port()
         self.url = f"http://{self.host}:{self.port}"
         self.database = folder / "state.db"
@@ -59,7 +59,8 @@ class Controller(Daemon):
 
     def configure(self, tables: str) -> None:
         """Write the config, for the next start."""
-        text = f'listen = "{self.host}:{self.port}"\ndatabase = "{self._database_url}"\n'
+        database = self._postgres or f"sqlite:///{self.database}"
+        text = f'listen = "{self.host}:{self.port}"\ndatabase = "{database}"\n'
         text += f'[broker]\nurl = "{self._broker_url}"\n'
         for name, role in ROLES.items():
             (self.config.parent / f"{name}.token").write_text(f"{name}-token\n")
