@@ -69,7 +69,7 @@ class Reporter:
         self._revision = 0
         self._reported: Snapshot | None = None
         self._wake = asyncio.Event()
-        self._to_answer: deque[str] = deque(maxlen=_MAX_WAITING)
+        self._to_answer: deque[str] = deque(maxlen=2 * _MAX_WAITING)  # for errands, and as many questions
         self._errands = Errands(self._perform, self._announce, uptime, _MAX_WAITING)
         self._farewell: asyncio.Future[None] | None = None
 

@@ -71,6 +71,7 @@ class LoadNode:
         return f'{{{self._stamp(uptime)},"answers":{answers},"machine_id":"{machine.hex}",{content}'.encode()
 
     def goodbye(self) -> bytes:
+        self.powered = False  # or it would answer the question that a goodbye brings
         return encode(Goodbye(boot_id=self._boot_id, run_id=self._run_id, reason="stopped"))
 
     def _stamp(self, uptime: float) -> str:

@@ -46,6 +46,9 @@ class Account:
         """After a failed read. What is not known is neither empty nor done, and is not evicted."""
         self._out_of_sight.add(scheduler)
 
+    def has_seen(self, scheduler: str) -> bool:
+        return scheduler in self._present
+
     def is_empty(self, scheduler: str) -> bool:
         return scheduler not in self._out_of_sight and self._present.get(scheduler) == []
 

@@ -152,7 +152,8 @@ class _Emptying:
         problems += [f"{each.kind} {each.name}: {each.reason}" for each in remaining if each.action == "blocked"]
         if remaining and (objection := self._gate.objection(self._run.node, self._authority)):
             problems.insert(0, objection)
-        message = some(problems, 10, "; ") or _waiting_for(remaining)
+        whole = all(self._account.has_seen(scheduler.name) for scheduler in schedulers)  # half a list would mislead
+        message = some(problems, 10, "; ") or _waiting_for(remaining if whole else ())
         self._run.report(message, blocked=bool(problems), progress=self._account.progress, waiting_for=remaining)
 
 
