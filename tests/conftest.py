@@ -27,6 +27,24 @@ def pytest_runtest_makereport():
     return report
 
 
+_NEEDS_KUBERNETES = pytest.StashKey[set]()
+_RUNNING_KUBERNETES = pytest.StashKey[Kubernetes]()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Even an idle cluster takes a tenth of a core, so the files that need one go first, and then it is stopped."""
+    files = config.stash[_NEEDS_KUBERNETES] = {item.path for item in items if "kubernetes" in item.fixturenames}
+    items.sort(key=lambda item: item.path not in files)
+
+
+def pytest_runtest_setup(item):
+    stash = item.config.stash
+    if _RUNNING_KUBERNETES in stash and item.path not in stash[_NEEDS_KUBERNETES]:
+        for daemon in stash[_RUNNING_KUBERNETES].daemons.values():
+            daemon.kill()
+
+
 @pytest.fixture
 def broker(tmp_path):
     with Mosquitto(tmp_path) as mosquitto:
@@ -133,8 +151,8 @@ def _sandbox():
 
 
 @pytest.fixture(scope="session")
-def _kubernetes(_sandbox):
-    return Kubernetes(_sandbox)
+def _kubernetes(_sandbox, pytestconfig):
+    return pytestconfig.stash.setdefault(_RUNNING_KUBERNETES, Kubernetes(_sandbox))
 
 
 @pytest.fixture(scope="session")
