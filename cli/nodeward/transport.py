@@ -41,6 +41,7 @@ _ERRORS: Mapping[int, type[Exception]] = {
     HTTPStatus.CONFLICT: Refused,
     HTTPStatus.TOO_MANY_REQUESTS: _TryAnother,
     HTTPStatus.SERVICE_UNAVAILABLE: _TryAnother,
+    HTTPStatus.GATEWAY_TIMEOUT: Unreachable,
 }
 
 
