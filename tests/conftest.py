@@ -38,6 +38,11 @@ def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: item.path not in files)
 
 
+def pytest_itemcollected(item):
+    if item.get_closest_marker("looptime"):  # by default it idles 42 times before each jump of the clock
+        item.add_marker(pytest.mark.looptime(noop_cycles=0))
+
+
 def pytest_runtest_setup(item):
     stash = item.config.stash
     if _RUNNING_KUBERNETES in stash and item.path not in stash[_NEEDS_KUBERNETES]:

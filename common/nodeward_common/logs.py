@@ -27,6 +27,8 @@ class _Formatter(logging.Formatter):
 
 def set_up_logging(level: int = logging.INFO) -> None:
     """Log Nodeward's records from `level` up, and only the errors of libraries."""
+    # Our lines show no caller, thread or process, and finding them is half of a record's cost.
+    logging._srcfile, logging.logThreads, logging.logProcesses, logging.logMultiprocessing = None, False, False, False
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(journal=_stderr_is_journal()))
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)

@@ -64,7 +64,7 @@ class Mode(StrEnum):
 
     @property
     def rank(self) -> int:
-        return list(Mode).index(self)
+        return self._member_names_.index(self._name_)
 
     def allows(self, needed: "Mode") -> bool:
         return self.rank >= needed.rank

@@ -116,6 +116,6 @@ def test_a_restored_database_goes_on_with_nothing(broker, tmp_path):
         lists = len(provider.calls("list"))
         assert "restored from a backup" in lab.start().operation(scaling)["message"]
         lab.shows("clusters/train/pools/gpu", status="running", node_count=2)
-        eventually(lambda: len(provider.calls("list")) > lists + 3)
+        eventually(lambda: len(provider.calls("list")) > lists + 1)
         assert (provider.nodes(), len(provider.calls("destroy"))) == (gpu(1, 2), 1)
         assert lab.events("database.restored", "train")

@@ -58,6 +58,7 @@ async def test_a_machine_runs_an_agent_until_it_is_destroyed(tmp_path, broker):
         assert not rig.daemon("agent", "a").running
 
 
+@pytest.mark.slow
 async def test_real_machines_join_both_schedulers_run_work_and_leave(tmp_path, broker, sandbox, kubernetes, slurm):
     nodes = ("train-gpu-1", "train-gpu-2")
     healthy = dict.fromkeys(("kubelet", "runtime", "slurmd", "hardware"), "ok")

@@ -10,7 +10,7 @@ from tests.rigs.site import Site
 
 class Lab(Site):
     def __init__(self, folder: Path, broker: Mosquitto, provider: Provider, settings: str = "", **table) -> None:
-        super().__init__(folder, broker.url, f'{provider.table(**table)}poll_interval = "500ms"\n{settings}')
+        super().__init__(folder, broker.url, f'{provider.table(**table)}poll_interval = "2s"\n{settings}')
 
     def apply(self, document: dict, *options: str):
         file = self.config.with_name("cluster.json")

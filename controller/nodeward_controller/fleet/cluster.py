@@ -175,6 +175,8 @@ class Cluster:
             node.identity = {}  # whichever machine comes is the one that we asked for
         if intent.stage is Stage.GONE and before.owned:
             self._retire(node)
+        elif name in self.nodes and not intent.owned:
+            self.refresh(node)
         elif intent.owned or not node.retired:
             self.observed(node)
 

@@ -30,6 +30,8 @@ class Gate:
             return f"another machine has just taken the name {node.name}"
         if node.ignored:
             return f"{node.name} has the annotation nodeward/ignore=true, so nothing is written to it"
+        if authority.needs is Mode.OBSERVE:
+            return None
         mode = mode_for(node.intent, node.verdict.pool, self._cluster.rules, self._cluster.set_mode)
         if not mode.allows(authority.needs):
             return f"automation is in {mode} mode, and this needs {authority.needs}"

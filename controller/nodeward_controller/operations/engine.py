@@ -7,7 +7,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from nodeward_common.durations import format_duration
 from nodeward_common.resources import OperationState, Progress, Workload
@@ -22,7 +22,8 @@ from nodeward_controller.waiting import Backlog, wait
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY = 1.0
-_GATHER_EVERY = 0.05
+_GATHER_EVERY = 0.25
+_PAUSE_FOR_EACH_CHILD = 2e-5  # so that summing up never takes most of the time
 _RETRY_UNDO_AFTER = 10.0
 
 
@@ -82,13 +83,14 @@ class Run:
             text = f"{operation.kind} {operation.id} is blocked: {message}"
             self.cluster.record("operation.blocked", text, next(iter(operation.nodes), None), operation.actor)
         self._was_blocked = blocked
-        self.cluster.operations[self.id] = replace(
-            operation,
-            state=OperationState.BLOCKED if blocked else OperationState.RUNNING,
-            message=message,
-            progress=progress or operation.progress,
-            waiting_for=tuple(waiting_for),
-        )
+        news: dict[str, Any] = {
+            "state": OperationState.BLOCKED if blocked else OperationState.RUNNING,
+            "message": message,
+            "progress": progress or operation.progress,
+            "waiting_for": tuple(waiting_for),
+        }
+        if any(getattr(operation, name) != value for name, value in news.items()):
+            self.cluster.operations[self.id] = replace(operation, **news)
 
 
 Step = Callable[[Run], Awaitable[Done | None]]
@@ -244,7 +246,10 @@ class Engine:
             if whole.state.finished:
                 return whole
             self._cluster.operations[run.id] = whole
-            await asyncio.sleep(_GATHER_EVERY * (1 + len(children) / 500))
+            # It cannot end before its last child does, so that is the one to wait for.
+            last = next(each for each in reversed(children) if not self._cluster.operations[each].state.finished)
+            await asyncio.sleep(len(children) * _PAUSE_FOR_EACH_CHILD)
+            await self.wait_for_end(last, _GATHER_EVERY)
 
     async def _store(self, run: Run, change: Callable[[Draft, Operation], object]) -> None:
         def if_unfinished(draft: Draft) -> None:

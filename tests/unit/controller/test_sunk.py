@@ -100,13 +100,17 @@ def test_conditions_become_sentences(conditions, in_progress, trouble):
 
 
 @pytest.mark.looptime
-@pytest.mark.parametrize(("code", "empty_lists", "failures"), [(404, 5, 0), (403, 0, 5)])
-async def test_a_cluster_without_sunk_or_without_the_right_is_asked_once_a_minute(code, empty_lists, failures):
+@pytest.mark.parametrize(("defined", "empty_lists", "failures"), [(False, 5, 0), (True, 0, 5)])
+async def test_a_cluster_without_sunk_or_without_the_right_is_asked_once_a_minute(defined, empty_lists, failures):
+    group = {"name": "sunk.coreweave.com", "versions": [{"version": "v1alpha1"}]}
+
     class Api:
         async def get(self, path, params=None):
             if path == "/apis":
-                return {"groups": []}
-            raise ApiError(code, {})
+                return {"groups": [group] if defined else []}
+            if path.endswith("/v1alpha1"):
+                return {"resources": [{"name": "sunkclusters"}]}
+            raise ApiError(403, {})
 
     seen, problems = [], []
     with pytest.raises(TimeoutError):

@@ -1,5 +1,6 @@
 """Node objects: what one says, and the patch that makes it show our holds. Pure."""
 
+import functools
 import json
 import sys
 from collections.abc import Mapping, Sequence
@@ -124,12 +125,15 @@ class KubeNode:
         )
 
     def _ours(self) -> _Annotation | None:
-        if self.annotation is None:
-            return None
-        try:
-            return _Annotation.model_validate_json(self.annotation)
-        except ValidationError:
-            return _UNREADABLE
+        return None if self.annotation is None else _read_annotation(self.annotation)
+
+
+@functools.lru_cache(256)  # nodes that were held together have the same one
+def _read_annotation(text: str) -> _Annotation:
+    try:
+        return _Annotation.model_validate_json(text)
+    except ValidationError:
+        return _UNREADABLE
 
 
 def holds_patch(node: KubeNode, wish: Wish, *, taint: bool) -> Json | None:
@@ -177,7 +181,8 @@ def event(node: KubeNode, kind: str, message: str, now: datetime) -> Json:
     }
 
 
-def _annotation(holds: Sequence[Hold], *, cordoned_before: bool) -> str:
+@functools.lru_cache(256)
+def _annotation(holds: tuple[Hold, ...], *, cordoned_before: bool) -> str:
     entries = [
         {"name": hold.name, "reason": hold.reason, "actor": hold.actor, "since": f"{hold.placed.wall:%FT%TZ}"}
         for hold in holds
