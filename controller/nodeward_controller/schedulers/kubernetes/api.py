@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import socket
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ Json = dict[str, Any]
 
 _TIMEOUT = 15.0
 _WATCH_SECONDS = 120
+_RESEND_FOR_MS = 5000
 _LOGIN_TIMEOUT = 30.0
 _LONGEST_LINE = 4 * 1024 * 1024  # etcd takes objects of up to 1.5 MiB
 
@@ -49,7 +51,9 @@ class Api:
         self._config = config
         self._login: _Login | None = None
         self._logging_in = asyncio.Lock()
-        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=64))
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=64, socket_factory=_impatient_socket)
+        )
         # Watches hold their connections, and must not take the warm ones that writes use.
         self._watch_session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), read_bufsize=_LONGEST_LINE)
 
@@ -131,6 +135,14 @@ class Api:
                     source = self._config.kubeconfig or "the pod's service account, as there is no kubeconfig"
                     raise SchedulerError(f"cannot log in with {source}: {one_line(describe(error), 300)}") from None
             return self._login
+
+
+def _impatient_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """The kernel would resend a write for minutes after we gave it up, and another controller may lead by then."""
+    made = socket.socket(*address[:3])
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _RESEND_FOR_MS)
+    return made
 
 
 async def _load_login(config: KubernetesConfig) -> _Login:
