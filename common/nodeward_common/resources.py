@@ -64,11 +64,13 @@ class Mode(StrEnum):
 
     @property
     def rank(self) -> int:
-        return self._member_names_.index(self._name_)
+        return _MODES.index(self)
 
     def allows(self, needed: "Mode") -> bool:
         return self.rank >= needed.rank
 
+
+_MODES = tuple(Mode)
 
 Item = TypeVar("Item")
 
