@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import aiomqtt
+from paho.mqtt.client import Client as Paho
+from paho.mqtt.enums import MQTTErrorCode
 
 from nodeward_common.link_advice import hung_up
 
+_QOS_BITS, _RETAIN_BIT = 0b110, 0b001
 _READ_AT_ONCE = 256
 _BUSY_AFTER = 50  # messages in a row, each soon after the last
 _NAP = 0.005
@@ -47,6 +50,7 @@ class MqttClient(aiomqtt.Client):
         self._news = asyncio.Event()
         self._disconnected.add_done_callback(self._note_end)
         self._read_at, self._streak = 0.0, 0
+        self._client._handle_publish = self._take_message  # type: ignore[method-assign]
 
     async def deliveries(self) -> list[Delivery]:
         """All that have arrived. The library's own queue would cost more than everything else that a message does."""
@@ -64,6 +68,16 @@ class MqttClient(aiomqtt.Client):
         if not end.cancelled():
             end.exception()  # the library never looks at it, so asyncio would log it as an error, long after
         self._news.set()
+
+    def _take_message(self) -> MQTTErrorCode:
+        """We subscribe with QoS 0, so a PUBLISH is just its topic's length, its topic and its payload."""
+        flags, body = self._client._in_packet["command"], self._client._in_packet["packet"]
+        if flags & _QOS_BITS:  # some brokers send more than was asked for
+            return Paho._handle_publish(self._client)
+        end = 2 + int.from_bytes(body[:2])
+        self._inbox.append(Delivery(body[2:end].decode(errors="replace"), bytes(body[end:]), bool(flags & _RETAIN_BIT)))
+        self._news.set()
+        return MQTTErrorCode.MQTT_ERR_SUCCESS
 
     def _on_message(self, _client: Any, _userdata: Any, message: Any) -> None:
         self._inbox.append(Delivery(message.topic, bytes(message.payload), message.retain))

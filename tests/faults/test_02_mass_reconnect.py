@@ -3,11 +3,12 @@
 The cluster has no scheduler, so a node that was judged silent would turn `not_ready`.
 """
 
-import re
+import time
 from collections import Counter
 
 import pytest
 
+from nodeward_common.backoff import Backoff
 from tests.rigs.fleet import Fleet, allow_many_files
 from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.site import Site
@@ -36,7 +37,15 @@ def wait_until_all_are(state, controller, timeout):
     eventually(are, timeout, interval=2)
 
 
-def test_all_are_fresh_again_within_a_minute_and_nobody_is_judged_silent(tmp_path):
+def test_all_are_fresh_again_within_a_minute_and_nobody_is_judged_silent(tmp_path, monkeypatch):
+    # When each agent means to try next. The broker's log would also show every stall of the one thread that runs them.
+    next_tries, next_delay = {}, Backoff.next_delay
+
+    def noting(backoff):
+        next_tries[backoff] = time.monotonic() + (delay := next_delay(backoff))
+        return delay
+
+    monkeypatch.setattr(Backoff, "next_delay", noting)
     allow_many_files()
     with (
         Mosquitto(tmp_path) as broker,
@@ -47,11 +56,10 @@ def test_all_are_fresh_again_within_a_minute_and_nobody_is_judged_silent(tmp_pat
 
         broker.kill()
         wait_until_all_are("unheard", controller, timeout=90)  # each has missed three heartbeats
-        log_before = len(broker.output())
+        seconds = Counter(map(int, list(next_tries.values())))
         broker.start()
         wait_until_all_are("reporting", controller, timeout=60)
-        seconds = Counter(re.findall(r"(\d+): New client .* nodeward-agent-", broker.output()[log_before:]))
-        assert seconds.total() >= SIZE
+        assert seconds.total() == SIZE
         assert max(seconds.values()) < SIZE / 4, "they came back in step"
 
         controller.kill()

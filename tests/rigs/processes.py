@@ -1,7 +1,9 @@
 """Programs that a test starts, breaks and ends."""
 
 import contextlib
+import itertools
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -13,6 +15,12 @@ import psutil
 
 from tests.rigs.tools import need
 from tests.rigs.waiting import eventually
+
+# Below the ports that the kernel gives to outgoing connections, which would take one before its server has, or while
+# that is down. Each of pytest's workers has a range of its own.
+_PORTS_EACH = 1000
+_FIRST_PORT = 23000 + _PORTS_EACH * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw8")[2:]) % 9)
+_ports = (_FIRST_PORT + number % _PORTS_EACH for number in itertools.count(random.SystemRandom().randrange(_PORTS_EACH)))
 
 
 def spawn_tied(command: Sequence[str], **options: Any) -> subprocess.Popen:
@@ -132,9 +140,11 @@ class Daemon:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in itertools.islice(_ports, _PORTS_EACH):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise RuntimeError("no port is free")
 
 
 def listening(address: int | Path) -> bool:

@@ -1,9 +1,9 @@
 """A made-up 8-GPU node, and its messages. They are filled into templates, as one process makes them for 100,000."""
 
 import functools
+import hashlib
 import secrets
 import uuid
-import zlib
 
 from pydantic import JsonValue
 
@@ -39,7 +39,6 @@ _READINGS: dict[str, JsonValue] = {
     "pcie_replays": 0,
 }
 _GPUS = 8
-_SERIAL = "<serial>"
 
 
 class LoadNode:
@@ -64,11 +63,11 @@ class LoadNode:
 
     def report(self, uptime: float, answers: str = "null") -> bytes:
         """`answers` is in JSON."""
-        machine = uuid.uuid5(uuid.NAMESPACE_DNS, self.name)
-        content = _content(self.failure).replace(_SERIAL, f"{zlib.crc32(machine.bytes):010}")
-        for index in range(_GPUS):  # each as hard to compress as a real one
-            content = content.replace(f"<uuid {index}>", str(uuid.uuid5(machine, str(index))))
-        return f'{{{self._stamp(uptime)},"answers":{answers},"machine_id":"{machine.hex}",{content}'.encode()
+        digits = hashlib.shake_128(self.name.encode()).hexdigest(16 * (_GPUS + 1))  # as hard to compress as real ids
+        machine, *gpus = (digits[start : start + 32] for start in range(0, len(digits), 32))
+        ids = {f"uuid{i}": f"{h[:8]}-{h[8:12]}-{h[12:16]}-{h[16:20]}-{h[20:]}" for i, h in enumerate(gpus)}
+        content = _content(self.failure) % (ids | {"serial": f"{int(machine[:8], 16):010}"})
+        return f'{{{self._stamp(uptime)},"answers":{answers},"machine_id":"{machine}",{content}'.encode()
 
     def goodbye(self) -> bytes:
         self.powered = False  # or it would answer the question that a goodbye brings
@@ -84,14 +83,14 @@ class LoadNode:
 
 @functools.cache
 def _content(failure: Failure | None) -> str:
-    """The end of a report, which all nodes share but for their GPUs' identities."""
+    """The end of a report, with gaps for a node's own GPUs."""
     checks = {name: CheckResult(name=name, status=Status.OK, message=message) for name, message in _HEALTHY.items()}
     gpus = [
         Gpu(
             index=index,
             pci=f"0000:{0x18 + index * 0x10:02x}:00.0",
-            uuid=f"GPU-<uuid {index}>",
-            serial=f"16{_SERIAL}{index}",
+            uuid=f"GPU-%(uuid{index})s",
+            serial=f"16%(serial)s{index}",
             model="NVIDIA H100 80GB HBM3 (simulated)",
             driver="570.124.06",
             vbios="96.00.74.00.01",

@@ -9,19 +9,20 @@ from typing import NoReturn, Protocol
 
 from nodeward_common import topics
 from nodeward_common.link import BrokerConfig, Connection, Delivery, Link, LinkDown
-from nodeward_common.messages import Request, Unreadable, decode_from_agent, encode
+from nodeward_common.messages import Report, Request, Unreadable, decode_from_agent, encode
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.allowances import Allowances
 from nodeward_controller.model.observations import FeedState
 from nodeward_controller.model.presence import Heard, Presence
-from nodeward_controller.waiting import Backlog
+from nodeward_controller.waiting import Backlog, wait
 
 log = logging.getLogger(__name__)
 
 _ECHO_EVERY = 1.0
 _ECHO_TIMEOUT = 6.0
-_ASKS_PER_SECOND = 2500
-_ASK_BURST = 100
+_MOST_UNANSWERED = 400
+_GIVE_UP_ON_ANSWERS_AFTER = 0.5
+_ASK_EVERY = 0.04
 _ASK_SAME_NODE_EVERY = 0.5
 _NODE_BURST = 200
 _NODE_MESSAGES_PER_SECOND = 20
@@ -62,6 +63,8 @@ class Feed:
         self._connection: Connection | None = None
         self._allowances = Allowances(_NODE_BURST, refill_in=_NODE_BURST / _NODE_MESSAGES_PER_SECOND)
         self._echoes: dict[bytes, float] = {}
+        self._unanswered = 0
+        self._half_answered = asyncio.Event()
         self._to_ask: Backlog[tuple[str, str]] = Backlog()
         # Names that have spoken but not yet answered a challenge. A replay must not create a node.
         self._strangers: OrderedDict[tuple[str, str], Presence] = OrderedDict()
@@ -138,6 +141,10 @@ class Feed:
             message = decode_from_agent(delivery.payload)
         except Unreadable as error:
             return self._drop(error.reason, delivery)
+        if isinstance(message, Report) and message.answers:
+            self._unanswered = max(0, self._unanswered - 1)
+            if self._unanswered <= _MOST_UNANSWERED // 2:
+                self._half_answered.set()
         presence = cluster.presence(address[1])
         if presence is None or address in self._strangers:
             presence = self._stranger(address)
@@ -162,17 +169,21 @@ class Feed:
             log.warning("dropped a message on %.300s: %s (%d so far)", delivery.topic, reason, dropped)
 
     async def _ask_for_reports(self) -> NoReturn:
-        """Paced, so that a restart under a large fleet does not bury the controller in the answers."""
+        """Only as fast as we take the answers in: a broker drops what a subscriber is too slow for."""
         while True:
-            for number, (cluster, node) in enumerate(await self._to_ask.take_all(), 1):
+            for cluster, node in await self._to_ask.take_all():
                 audience = self._clusters.get(cluster)  # it may have been deleted since
                 presence = audience and (self._strangers.get((cluster, node)) or audience.presence(node))
                 now = self._clock.now()
                 if presence and now - presence.asked_at < _ASK_SAME_NODE_EVERY:
                     self._to_ask.add((cluster, node))
                 elif presence:
+                    self._unanswered += 1
                     challenge = presence.challenge(secrets.token_hex(8), now)
                     await self.send(cluster, node, Request(id=challenge, action="report"))
-                if number % _ASK_BURST == 0:
-                    await asyncio.sleep(_ASK_BURST / _ASKS_PER_SECOND)
-            await asyncio.sleep(_ASK_BURST / _ASKS_PER_SECOND)
+                if self._unanswered >= _MOST_UNANSWERED:
+                    self._half_answered.clear()
+                    await wait(self._half_answered, _GIVE_UP_ON_ANSWERS_AFTER)
+                    if not self._half_answered.is_set():  # those nodes are down
+                        self._unanswered = 0
+            await asyncio.sleep(_ASK_EVERY)
