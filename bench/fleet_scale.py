@@ -98,7 +98,7 @@ def measure(load: Load, folder: Path) -> bool:
         )
         print(f"  peak memory     {memory:.0f} MiB (limit {load.max_mib})")
         print(f"  all known in    {known:.1f} s (limit {MAX_SECONDS_TO_KNOW})")
-        print(f"  cluster status  median {statistics.median(replies):.1f} ms, worst of {len(replies)} {max(replies):.1f} ms")
+        print(f"  cluster status  median {statistics.median(replies):.1f} ms, worst {max(replies):.1f} ms")
         print(f"  wrongly silent  {silent}", flush=True)
     within_means = ours <= load.max_percent and memory <= load.max_mib
     return within_means and known <= MAX_SECONDS_TO_KNOW and max(replies) < MAX_STATUS_MILLISECONDS and not silent

@@ -20,7 +20,9 @@ from tests.rigs.waiting import eventually
 # that is down. Each of pytest's workers has a range of its own.
 _PORTS_EACH = 1000
 _FIRST_PORT = 23000 + _PORTS_EACH * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw8")[2:]) % 9)
-_ports = (_FIRST_PORT + number % _PORTS_EACH for number in itertools.count(random.SystemRandom().randrange(_PORTS_EACH)))
+_ports = (
+    _FIRST_PORT + number % _PORTS_EACH for number in itertools.count(random.SystemRandom().randrange(_PORTS_EACH))
+)
 
 
 def spawn_tied(command: Sequence[str], **options: Any) -> subprocess.Popen:

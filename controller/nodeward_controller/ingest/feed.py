@@ -9,7 +9,7 @@ from typing import NoReturn, Protocol
 
 from nodeward_common import topics
 from nodeward_common.link import BrokerConfig, Connection, Delivery, Link, LinkDown
-from nodeward_common.messages import Report, Request, Unreadable, decode_from_agent, encode
+from nodeward_common.messages import AgentMessage, Report, Request, Unreadable, decode_from_agent, encode
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.allowances import Allowances
 from nodeward_controller.model.observations import FeedState
@@ -135,12 +135,15 @@ class Feed:
         if not (cluster := self._clusters.get(address[0])):
             return None if self.is_led_elsewhere(address[0]) else self._drop("unknown_cluster", delivery)
         # Before it is parsed. If a report that matters is lost so, a later heartbeat shows it.
-        if not self._allowances.spend(delivery.topic, now := self._clock.now()):
+        if not self._allowances.spend(delivery.topic, self._clock.now()):
             return self._drop("too_fast", delivery)
         try:
             message = decode_from_agent(delivery.payload)
         except Unreadable as error:
             return self._drop(error.reason, delivery)
+        return self._hear(cluster, address, message, delivery.payload)
+
+    def _hear(self, cluster: Audience, address: tuple[str, str], message: AgentMessage, payload: bytes) -> None:
         if isinstance(message, Report) and message.answers:
             self._unanswered = max(0, self._unanswered - 1)
             if self._unanswered <= _MOST_UNANSWERED // 2:
@@ -148,13 +151,12 @@ class Feed:
         presence = cluster.presence(address[1])
         if presence is None or address in self._strangers:
             presence = self._stranger(address)
-        heard = presence.hear(message, now, delivery.payload)
+        heard = presence.hear(message, self._clock.now(), payload)
         if Heard.NEWS in heard:
             self._strangers.pop(address, None)
             cluster.heard(address[1], presence)
         if Heard.NEEDS_REPORT in heard:
             self._to_ask.add(address)
-        return None
 
     def _stranger(self, address: tuple[str, str]) -> Presence:
         if address not in self._strangers:
