@@ -4,6 +4,7 @@ The test's own process then does what the action stands for, since it owns the n
 """
 
 import json
+import time
 import uuid
 from pathlib import Path
 
@@ -66,6 +67,9 @@ class Machine:
         slurmd = self._cluster.daemon("slurmd", self.name)
         for daemon in (self.agent, self._cluster.daemon("kubelet", self.name), slurmd):
             daemon.kill()
+        # Slurm sees a reboot only if it began in a later whole second than the node's last message.
+        went_down = int(time.time())
+        eventually(lambda: time.time() >= went_down + 2)
         self._begin_boot()
         slurmd.command.append("-b")  # it tells slurmctld of a reboot that Slurm did not ask for, which sets it DOWN
         slurmd.start()
