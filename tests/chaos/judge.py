@@ -130,6 +130,8 @@ def _successes_are_true(evidence: Evidence) -> Iterator[Violation]:
             history = _history(evidence, scheduler, command.node, command.succeeded)
             states = [_state(evidence, scheduler, command.node, command.sent)]
             states += [each for each in history if each.time >= command.sent]
+            if scheduler == "slurm":
+                states += _slurm_may_be_back_at(evidence, command)
             if command.verb == "uncordon":
                 shown = any(command.hold not in state.holds for state in states)
             else:  # in Slurm, someone else's drain does for ours
@@ -190,9 +192,22 @@ def _has_fault(evidence: Evidence, change: Change) -> bool:
     return any(span.overlaps(change.time - _FAULT_MEMORY, change.time) for span in causes)
 
 
+def _slurm_kills(evidence: Evidence) -> list[float]:
+    return [span.began for harm, span in evidence.harms if (harm.kind, harm.target) == ("kill", "slurmctld")]
+
+
+def _slurm_may_be_back_at(evidence: Evidence, command: Command) -> Iterator[Change]:
+    """A killed slurmctld restarts from the state that it last saved, and logs no change for that."""
+    history = [_open("slurm", command.node), *_history(evidence, "slurm", command.node, command.succeeded)]
+    for kill in (time for time in _slurm_kills(evidence) if time < command.succeeded):
+        if not any(kill < each.time < command.sent for each in history):
+            for before, unsaved in itertools.pairwise(history):
+                if kill - _SLURM_SAVES_WITHIN < unsaved.time < kill:
+                    yield before
+
+
 def _slurm_hid_it(evidence: Evidence, drained: float, overwritten: float) -> bool:
-    kills = (span.began for harm, span in evidence.harms if (harm.kind, harm.target) == ("kill", "slurmctld"))
-    forgotten = any(drained < kill < min(overwritten, drained + _SLURM_SAVES_WITHIN) for kill in kills)
+    forgotten = any(drained < kill < min(overwritten, drained + _SLURM_SAVES_WITHIN) for kill in _slurm_kills(evidence))
     return forgotten or overwritten - drained < _SLURM_GAP
 
 

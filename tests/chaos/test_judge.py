@@ -94,6 +94,11 @@ LAWFUL = {
         "harms": [harm("kill", "slurmctld", 191, 195)],
         "changes": [theirs(190, "slurm"), *in_both(205, "auto", node="n2")],
     },
+    "a killed slurmctld forgot our hold before its release": {
+        "harms": [harm("kill", "slurmctld", 62, 65)],
+        "commands": [command("cordon", "h3", 60), command("uncordon", "h3", 70)],
+        "changes": [*in_both(61, "h3"), shows(71)],
+    },
     "an eviction waited in a frozen server": LATE_DRAIN | {"harms": [harm("freeze", "apiserver", 92, 110)]},
     "an eviction was resent after a cut": LATE_DRAIN | {"harms": [harm("cut", A, 92, 105)]},
 }
