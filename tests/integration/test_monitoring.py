@@ -139,7 +139,10 @@ async def test_a_webhook_keeps_few_messages_and_does_not_repeat_a_bad_url(tmp_pa
 def test_the_metrics_are_well_formed_and_have_all_that_rules_panels_and_docs_name(site):
     controller, fleet = site
     fleet.fail("b1")
+    fleet.stop("b2")  # so that nothing answers, and the operation is still there to cancel
     controller.post(f"operations/{controller.order('clear', 'b2')['id']}/cancel")
+    fleet.boot("b2")
+    eventually(lambda: controller.node("b2")["status"] == "running")
     eventually(lambda: controller.metrics().get(("failing_checks", "gpu", "prod")) == 1)
     metrics, text = controller.metrics(), controller.get("/metrics")
     promtool("check", "metrics", text=text)
