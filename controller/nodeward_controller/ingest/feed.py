@@ -1,4 +1,4 @@
-"""The controller's end of the broker: it takes in the agents' messages, asks for reports, and proves that it hears."""
+"""The controller's end of the broker: it takes in the agents' messages, and proves that it hears."""
 
 import asyncio
 import logging
@@ -11,19 +11,15 @@ from nodeward_common import topics
 from nodeward_common.link import BrokerConfig, Connection, Delivery, Link, LinkDown
 from nodeward_common.messages import AgentMessage, Report, Request, Unreadable, decode_from_agent, encode
 from nodeward_controller.clock import Clock
+from nodeward_controller.ingest.pacing import Pacer, Sender
 from nodeward_controller.model.allowances import Allowances
 from nodeward_controller.model.observations import FeedState
 from nodeward_controller.model.presence import Heard, Presence
-from nodeward_controller.waiting import Backlog, wait
 
 log = logging.getLogger(__name__)
 
 _ECHO_EVERY = 1.0
 _ECHO_TIMEOUT = 6.0
-_MOST_UNANSWERED = 400
-_GIVE_UP_ON_ANSWERS_AFTER = 0.5
-_ASK_EVERY = 0.04
-_ASK_SAME_NODE_EVERY = 0.5
 _NODE_BURST = 200
 _NODE_MESSAGES_PER_SECOND = 20
 _MAX_STRANGERS = 200_000
@@ -63,11 +59,9 @@ class Feed:
         self._connection: Connection | None = None
         self._allowances = Allowances(_NODE_BURST, refill_in=_NODE_BURST / _NODE_MESSAGES_PER_SECOND)
         self._echoes: dict[bytes, float] = {}
-        self._unanswered = 0
-        self._half_answered = asyncio.Event()
-        self._to_ask: Backlog[tuple[str, str]] = Backlog()
+        self._pacer = Pacer(self._presence_of, clock)
         # Names that have spoken but not yet answered a challenge. A replay must not create a node.
-        self._strangers: OrderedDict[tuple[str, str], Presence] = OrderedDict()
+        self._strangers: OrderedDict[Sender, Presence] = OrderedDict()
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
@@ -78,7 +72,7 @@ class Feed:
                 await asyncio.sleep(_ECHO_EVERY)
 
     async def send(self, cluster: str, node: str, request: Request) -> None:
-        """Best effort: the caller repeats it until the agent answers."""
+        """Best effort: the caller repeats it until the agent answers. It is async as every write at the gate is."""
         if self._connection:
             self._connection.send(topics.requests(cluster, node), encode(request))
 
@@ -86,7 +80,7 @@ class Feed:
         self._connection, self._greeted = connection, {}
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._ask_for_reports())
+                tasks.create_task(self._pacer.run(connection))
                 await self._prove(connection)
         finally:
             self._connection = None
@@ -107,7 +101,7 @@ class Feed:
     def _greet_new_clusters(self) -> None:
         for name, cluster in self._clusters.items():
             for node in () if self._greeted.get(name) is cluster else cluster.unheard():
-                self._to_ask.add((name, node))
+                self._pacer.to_ask.add((name, node))
         self._greeted = dict(self._clusters)
 
     def _hear_echo(self, token: bytes) -> None:
@@ -143,11 +137,9 @@ class Feed:
             return self._drop(error.reason, delivery)
         return self._hear(cluster, address, message, delivery.payload)
 
-    def _hear(self, cluster: Audience, address: tuple[str, str], message: AgentMessage, payload: bytes) -> None:
+    def _hear(self, cluster: Audience, address: Sender, message: AgentMessage, payload: bytes) -> None:
         if isinstance(message, Report) and message.answers:
-            self._unanswered = max(0, self._unanswered - 1)
-            if self._unanswered <= _MOST_UNANSWERED // 2:
-                self._half_answered.set()
+            self._pacer.note_answer()
         presence = cluster.presence(address[1])
         if presence is None or address in self._strangers:
             presence = self._stranger(address)
@@ -156,9 +148,13 @@ class Feed:
             self._strangers.pop(address, None)
             cluster.heard(address[1], presence)
         if Heard.NEEDS_REPORT in heard:
-            self._to_ask.add(address)
+            self._pacer.to_ask.add(address)
 
-    def _stranger(self, address: tuple[str, str]) -> Presence:
+    def _presence_of(self, address: Sender) -> Presence | None:
+        cluster = self._clusters.get(address[0])  # it may have been deleted since
+        return (self._strangers.get(address) or cluster.presence(address[1])) if cluster else None
+
+    def _stranger(self, address: Sender) -> Presence:
         if address not in self._strangers:
             if len(self._strangers) >= _MAX_STRANGERS:
                 self._strangers.popitem(last=False)
@@ -169,23 +165,3 @@ class Feed:
         self.dropped[reason] += 1
         if (dropped := self.dropped[reason]).bit_count() == 1:  # the 1st, 2nd, 4th...: a flood cannot fill the log
             log.warning("dropped a message on %.300s: %s (%d so far)", delivery.topic, reason, dropped)
-
-    async def _ask_for_reports(self) -> NoReturn:
-        """Only as fast as we take the answers in: a broker drops what a subscriber is too slow for."""
-        while True:
-            for cluster, node in await self._to_ask.take_all():
-                audience = self._clusters.get(cluster)  # it may have been deleted since
-                presence = audience and (self._strangers.get((cluster, node)) or audience.presence(node))
-                now = self._clock.now()
-                if presence and now - presence.asked_at < _ASK_SAME_NODE_EVERY:
-                    self._to_ask.add((cluster, node))
-                elif presence:
-                    self._unanswered += 1
-                    challenge = presence.challenge(secrets.token_hex(8), now)
-                    await self.send(cluster, node, Request(id=challenge, action="report"))
-                if self._unanswered >= _MOST_UNANSWERED:
-                    self._half_answered.clear()
-                    await wait(self._half_answered, _GIVE_UP_ON_ANSWERS_AFTER)
-                    if not self._half_answered.is_set():  # those nodes are down
-                        self._unanswered = 0
-            await asyncio.sleep(_ASK_EVERY)
