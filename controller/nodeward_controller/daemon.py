@@ -9,6 +9,7 @@ import contextlib
 import logging
 import secrets
 from collections.abc import AsyncIterator, Callable, Coroutine
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from nodeward_common.config import ConfigError
@@ -43,13 +44,21 @@ async def run_controller(
     config: ControllerConfig, while_serving: WhileServing, simulation: Simulation | None = None
 ) -> NoReturn:
     """Run until cancelled. `while_serving` runs in each term, from when the API answers."""
-    is_first_term = True
+    is_first_term, logged = True, None
+
+    async def serving(estate: Estate) -> None:
+        nonlocal logged
+        logged = None
+        await while_serving(estate)
+
     while True:
         try:
             # In a task of its own, as task groups that fail leave their task marked as cancelled.
-            await asyncio.create_task(_one_term(config, while_serving, simulation))
+            await asyncio.create_task(_one_term(config, serving, simulation))
         except (ExceptionGroup, StoreError) as error:
-            log.warning("starting again from the database: %s", _reason_to_rejoin(error, is_first_term=is_first_term))
+            if (reason := _reason_to_rejoin(error, is_first_term=is_first_term)) != logged:
+                log.warning("starting again from the database: %s", reason)
+            logged = reason
         is_first_term = False
         await asyncio.sleep(_REJOIN_AFTER)
 
@@ -110,6 +119,7 @@ async def _assembled(config: ControllerConfig, simulation: Simulation | None) ->
 
         relay = None
         if roster:
+            roster.me = replace(roster.me, adopted=adopted)
             await stack.enter_async_context(roster.membership(estate.charges))
             feed.is_led_elsewhere = estate.knows
             relay = Relay(Leadership(roster, estate), estate, store, tls)

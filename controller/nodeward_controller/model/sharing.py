@@ -18,7 +18,11 @@ _BLIND_AFTER = 3.0
 
 def charge_of(cluster: str, provider: str | None) -> str:
     """A provider's clusters stay together, as they draw on the same spares."""
-    return f"provider {provider}" if provider else f"cluster {cluster}"
+    return charge_of_provider(provider) if provider else f"cluster {cluster}"
+
+
+def charge_of_provider(provider: str) -> str:
+    return f"provider {provider}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +35,8 @@ class Member:
     """Those that its config has."""
     beat: int = 0
     clock: float = 0.0
+    adopted: Mapping[str, str | None] = field(default_factory=dict)
+    """The clusters of its config, each with its provider."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,8 +50,24 @@ class RollCall:
     members: Mapping[str, Member] = field(default_factory=dict)
     leases: Mapping[str, Lease] = field(default_factory=dict)
 
+    @property
+    def charges(self) -> set[str]:
+        return {charge for member in self.members.values() for charge in member.charges}
+
     def leader(self, charge: str) -> Member | None:
         return self.members.get(self.leases.get(charge, Lease()).holder or "")
+
+
+def charge_to_ask(me: Member, roll: RollCall, cluster: str, provider: str | None) -> str | None:
+    """Whose leader answers for a cluster, whichever config has it. None if no config does.
+
+    `provider` is that of a cluster that `apply` has made, or is asked to make.
+    """
+    members = (me, *roll.members.values())
+    if adopter := next((member for member in members if cluster in member.adopted), None):
+        return charge_of(cluster, adopter.adopted[cluster])
+    charge = charge_of(cluster, provider)
+    return charge if any(charge in member.charges for member in members) else None
 
 
 class Lookout:
@@ -81,7 +103,7 @@ class Lookout:
 def to_take(me: Member, roll: RollCall, held: Collection[str]) -> list[str]:
     """Each vacant charge falls to whoever leads the fewest. Every controller works out the same answer."""
     loads, taking = _loads(roll), []
-    for charge in sorted({charge for member in roll.members.values() for charge in member.charges}):
+    for charge in sorted(roll.charges):
         if (leader := roll.leader(charge)) is None:
             able = (member for member in roll.members.values() if charge in member.charges)
             leader = min(able, key=lambda member: (loads[member.id], member.id))
@@ -93,7 +115,7 @@ def to_take(me: Member, roll: RollCall, held: Collection[str]) -> list[str]:
 
 def to_give_up(held: Collection[str], roll: RollCall, settled: Collection[str]) -> str | None:
     loads = _loads(roll)
-    if any(roll.leader(charge) is None for member in roll.members.values() for charge in member.charges):
+    if any(roll.leader(charge) is None for charge in roll.charges):
         return None
     lighter = (member for member in roll.members.values() if member.id in settled and loads[member.id] + 2 <= len(held))
     return max((charge for member in lighter for charge in member.charges if charge in held), default=None)

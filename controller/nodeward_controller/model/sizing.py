@@ -11,6 +11,11 @@ from nodeward_controller.model.intent import NodeIntent
 from nodeward_controller.model.nodes import Node, Surroundings
 
 
+def shrinking(pools: Mapping[str, PoolSpec], counts: Mapping[str, int]) -> list[str]:
+    """The pools that at these counts lose some of their machines, and so must choose which."""
+    return [name for name, spec in pools.items() if 0 < counts.get(name, 0) < spec.count]
+
+
 def choose_victims(members: Sequence[tuple[Node, NodeIntent]], number: int, busy: Collection[str]) -> list[Node]:
     """Broken nodes first, then idle ones, then the newest. Never one that a person holds."""
     free = [(node, intent) for node, intent in members if not _is_kept(node, intent)]
@@ -20,12 +25,12 @@ def choose_victims(members: Sequence[tuple[Node, NodeIntent]], number: int, busy
 
     def order(member: tuple[Node, NodeIntent]) -> tuple[bool, bool, int]:
         node, intent = member
-        return not is_broken(node), node.name in busy, -intent.ownership.serial if intent.ownership else 0
+        return not _is_broken(node), node.name in busy, -intent.ownership.serial if intent.ownership else 0
 
     return [node for node, _ in sorted(free, key=order)[:number]]
 
 
-def is_broken(node: Node) -> bool:
+def _is_broken(node: Node) -> bool:
     verdict = node.verdict
     return (
         verdict.status is NodeStatus.NOT_READY or verdict.agent is AgentState.SILENT or node.intent.held_automatically

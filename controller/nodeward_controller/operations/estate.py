@@ -11,7 +11,7 @@ from nodeward_common.resources import Preview
 from nodeward_common.text import count, some
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Ticket
-from nodeward_controller.model import sharing
+from nodeward_controller.model import sharing, sizing
 from nodeward_controller.model.errors import Invalid, Refused
 from nodeward_controller.model.intent import ClusterIntent, Phase
 from nodeward_controller.model.operations import Operation
@@ -52,7 +52,7 @@ class Estate:
     @property
     def charges(self) -> frozenset[str]:
         of_adopted = (sharing.charge_of(*each) for each in self._adopted.items())
-        return frozenset([*of_adopted, *(sharing.charge_of("", provider) for provider in self._providers)])
+        return frozenset([*of_adopted, *map(sharing.charge_of_provider, self._providers)])
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -73,25 +73,25 @@ class Estate:
     def knows(self, cluster: str) -> bool:
         return cluster in self._adopted or cluster in self._made
 
-    async def charge_of(self, cluster: str, provider_if_new: str | None = None) -> str | None:
+    async def provider_of(self, cluster: str) -> str | None:
         if cluster in self._adopted:
-            return sharing.charge_of(cluster, self._adopted[cluster])
+            return self._adopted[cluster]
         if cluster not in self.stewards:
             await self.read_clusters()
         intent = self.stewards[cluster].cluster.intent if cluster in self.stewards else self._made.get(cluster)
-        provider = intent.provider if intent else provider_if_new
-        return sharing.charge_of(cluster, provider) if provider in self._providers else None
+        return intent.provider if intent else None
 
     async def take_up(self, charge: str) -> list[Cluster]:
         """Start its clusters from what is stored. After an error, calling again starts the rest."""
         await self.read_clusters()
         wanted: dict[str, str | None] = {}
         for name, intent in self._made.items():
-            if intent.phase is Phase.DELETED and (name in self._adopted or charge == _charge(name, intent)):
+            belongs = charge == sharing.charge_of(name, intent.provider)
+            if intent.phase is Phase.DELETED and (name in self._adopted or belongs):
                 await self._store.commit(Changes(dropped_clusters={name}))
-            elif charge == _charge(name, intent):
+            elif belongs:
                 wanted[name] = intent.provider
-        wanted |= {name: None for name in self._adopted if await self.charge_of(name) == charge}
+        wanted |= {name: None for name, its in self._adopted.items() if charge == sharing.charge_of(name, its)}
         for name, provider in wanted.items():
             if name not in self.stewards:
                 self._register(await self._start(name, provider, charge))
@@ -126,10 +126,7 @@ class Estate:
                 async with self._claim(document.name, document.provider):
                     return await self._found(order, actor, ticket)
         steward = self.stewards[document.name]
-        wanted = {pool.name: pool.count for pool in document.pools}
-        shrinking = [
-            name for name, spec in steward.cluster.intent.pools.items() if 0 < wanted.get(name, 0) < spec.count
-        ]
+        shrinking = sizing.shrinking(steward.cluster.intent.pools, {pool.name: pool.count for pool in document.pools})
         return await steward.reshape(
             lambda it: it.apply(order, is_new=False), order, actor, ticket, shrinking=shrinking
         )
@@ -137,9 +134,8 @@ class Estate:
     @contextlib.asynccontextmanager
     async def _claim(self, name: str, provider: str) -> AsyncIterator[None]:
         """Hold a new cluster's name against the leaders of other providers."""
-        if (
-            charge := sharing.charge_of(name, provider)
-        ) not in self.led:  # its name was another provider's a moment ago
+        charge = sharing.charge_of_provider(provider)
+        if charge not in self.led:  # its name was another provider's a moment ago
             raise StoreError(f"this controller does not lead {charge} just now; try again")
         if earlier := self._keepers.get(name):  # a deleted cluster of this name is still dropping its records
             await asyncio.wait([earlier[1]])
@@ -154,7 +150,7 @@ class Estate:
         if order.dry_run:
             async with self._open(name, provider) as steward:
                 return await steward.reshape(lambda it: it.apply(order, is_new=True), order, actor)
-        steward = await self._start(name, provider, sharing.charge_of(name, provider))
+        steward = await self._start(name, provider, sharing.charge_of_provider(provider))
         try:
             outcome = await steward.reshape(lambda it: it.apply(order, is_new=True), order, actor, ticket)
         except Exception:
@@ -198,7 +194,3 @@ class Estate:
             with contextlib.suppress(StoreError):
                 return await self._store.commit(Changes(dropped_clusters={name}))
             await asyncio.sleep(1.0)
-
-
-def _charge(name: str, intent: ClusterIntent) -> str:
-    return sharing.charge_of(name, intent.provider)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 
 from nodeward_common import orders, resources
 from nodeward_common.resources import Preview
+from nodeward_controller.model import sizing
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.operations.lifecycle.commands import Reshaper
 from nodeward_controller.web.auth import Role
@@ -35,8 +36,7 @@ async def add_pool(call: Call[orders.AddPool]) -> resources.Operation | Preview:
 async def scale_pool(call: Call[orders.Scale]) -> resources.Operation | Preview:
     """Change a pool's count."""
     pool = call.path["pool"]
-    spec = call.steward.cluster.intent.pools.get(pool)
-    shrinking = [pool] if spec and 0 < call.input.count < spec.count else []
+    shrinking = sizing.shrinking(call.steward.cluster.intent.pools, {pool: call.input.count})
     return await _reshape(call, lambda it: it.scale(pool, call.input), shrinking)
 
 

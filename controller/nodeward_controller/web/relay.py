@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from nodeward_common.resources import Page
 from nodeward_common.text import describe
-from nodeward_controller.model.sharing import Member
+from nodeward_controller.model.sharing import Member, charge_to_ask
 from nodeward_controller.operations.estate import Estate
 from nodeward_controller.operations.leadership import Leadership
 from nodeward_controller.store.store import Store
@@ -70,7 +70,7 @@ class Relay:
         page: Any = Page.__class_getitem__(model)
 
         async def attempt() -> list[Item]:
-            charges = {charge for member in self.roster.roll.members.values() for charge in member.charges}
+            charges = self.roster.roll.charges
             leaders = {leader.id: leader for leader in map(self._leader, charges) if leader.id != self.roster.me.id}
             items = []
             for leader in leaders.values():
@@ -92,7 +92,10 @@ class Relay:
             with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
                 document = json.loads(await request.read())["document"]
                 cluster, provider = str(document["name"]), str(document["provider"])
-        return None if cluster is None else await self._estate.charge_of(cluster, provider)
+        if cluster is None:
+            return None
+        provider = await self._estate.provider_of(cluster) or provider
+        return charge_to_ask(self.roster.me, self.roster.roll, cluster, provider)
 
     def _leader(self, charge: str) -> Member:
         if leader := self.leadership.leader(charge):

@@ -1,10 +1,20 @@
 from collections import Counter
 from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodeward_controller.model.sharing import EVICT_AFTER, Lease, Lookout, Member, RollCall, to_give_up, to_take
+from nodeward_controller.model.sharing import (
+    EVICT_AFTER,
+    Lease,
+    Lookout,
+    Member,
+    RollCall,
+    charge_to_ask,
+    to_give_up,
+    to_take,
+)
 
 CHARGES = "abcdefg"
 
@@ -23,6 +33,23 @@ def test_a_controller_is_overdue_only_after_a_silence_that_we_watched_whole():
     assert overdue_at((time, min(time, 3)) for time in range(30)) == 3 + EVICT_AFTER
     assert overdue_at((time, time // 6) for time in range(30)) is None
     assert overdue_at((time, 0) for time in (0, 1, *range(100, 130))) == 100 + EVICT_AFTER
+
+
+@pytest.mark.parametrize(
+    ("cluster", "provider", "charge"),
+    [
+        ("ours", "lab", "cluster ours"),
+        ("theirs", None, "cluster theirs"),
+        ("grown", None, "provider lab"),
+        ("made", "lab", "provider lab"),
+        ("made", "unheard-of", None),
+        ("unheard-of", None, None),
+    ],
+)
+def test_a_request_goes_to_a_clusters_leader_whichever_config_has_that_cluster(cluster, provider, charge):
+    me = Member("me", "", frozenset({"cluster ours"}), adopted={"ours": None})
+    other = Member("other", "", frozenset({"cluster theirs", "provider lab"}), adopted={"theirs": None, "grown": "lab"})
+    assert charge_to_ask(me, RollCall({"other": other, "me": me}), cluster, provider) == charge
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)
