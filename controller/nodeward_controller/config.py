@@ -222,8 +222,10 @@ class ControllerConfig(Section):
 
     @property
     def own_url(self) -> str:
+        if self.advertise:
+            return self.advertise
         host = socket.getfqdn() if self.listen.host in ("0.0.0.0", "::") else self.listen.host
-        return self.advertise or f"{'https' if self.tls else 'http'}://{Address(host, self.listen.port)}"
+        return f"{'https' if self.tls else 'http'}://{Address(host, self.listen.port)}"
 
     def of_cluster(self, name: str, provider: str | None) -> ClusterConfig:
         """Its own tables if the config adopts it, and else its provider's."""

@@ -127,7 +127,7 @@ def _receipt(node: Node, errand: Errand) -> Receipt | None:
     agent = next((each for each in node.presence.runs if each.id == errand.run_id), None)
     if agent is None or not agent.report:
         return None
-    # The first agents had no receipts, and answered a request once it had succeeded.
+    # Receipts are optional in the protocol. A request that has succeeded is also named in `answers`.
     answered = Receipt(id=errand.id, outcome=Outcome.SUCCEEDED) if agent.answered == errand.id else None
     return next((each for each in unpack(agent.report).receipts if each.id == errand.id), answered)
 

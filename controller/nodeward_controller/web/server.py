@@ -110,19 +110,7 @@ class _Server:
     async def _dispatch(self, route: Route, model: type[BaseModel], request: web.Request) -> web.StreamResponse:
         caller = self._caller(request)
         caller.require(route.role)
-        try:
-            if route.method == "GET":
-                if repeated := [
-                    name for name, times in Counter(name for name, _ in request.query.items()).items() if times > 1
-                ]:
-                    raise Invalid(f"{repeated[0]}: is given more than once")
-                given = model.model_validate(dict(request.query))
-            elif request.query:  # such as ?dry_run=true, which must not be passed over
-                raise Invalid("options belong in the JSON body, not in the query")
-            else:
-                given = model.model_validate_json((await request.read()).strip() or b"{}")
-        except ValidationError as error:
-            raise Invalid("; ".join(explain_invalid(error, model)[:10])) from None
+        given = await _input(request, model)
         result = await route.handler(
             Call(self._backend, caller, request.match_info, given, request.path, request.headers)
         )
@@ -166,3 +154,18 @@ class _Server:
     @functools.cached_property
     def _document(self) -> dict[str, Any]:
         return openapi.document(ROUTES)
+
+
+async def _input(request: web.Request, model: type[BaseModel]) -> BaseModel:
+    """The query of a GET, or the body of a POST."""
+    try:
+        if request.method == "GET":
+            uses = Counter(name for name, _ in request.query.items())
+            if repeated := [name for name, times in uses.items() if times > 1]:
+                raise Invalid(f"{repeated[0]}: is given more than once")
+            return model.model_validate(dict(request.query))
+        if request.query:  # such as ?dry_run=true, which must not be passed over
+            raise Invalid("options belong in the JSON body, not in the query")
+        return model.model_validate_json((await request.read()).strip() or b"{}")
+    except ValidationError as error:
+        raise Invalid("; ".join(explain_invalid(error, model)[:10])) from None

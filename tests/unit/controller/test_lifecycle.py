@@ -257,6 +257,18 @@ async def test_once_a_destroy_may_have_happened_the_cluster_stays_deleting_until
     assert list(lab.steward.cluster.nodes) == gpu(1)
 
 
+@in_lab
+async def test_a_machine_born_after_its_cluster_was_deleted_shows_once_the_name_is_applied_again(lab):
+    await lab.succeeds(lab.apply(document(gpu=1)))
+    await lab.succeeds(lab.delete(destroy_workloads=True))
+    lab.bear("train-gpu-2", "gpu", unasked=True)
+
+    await lab.succeeds(lab.apply(document(gpu=0)))
+    await lab.until(lambda: lab.cluster.orphans == gpu(2))
+    await lab.succeeds(lab.delete(destroy_workloads=True))
+    assert lab.made == {}
+
+
 async def test_an_adopted_machine_is_never_destroyed():
     async with VirtualEstate(adopted={NAME: {}}) as lab:
         lab.bear("theirs", "old")

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Literal
 
 from nodeward_common.orders import MANUAL_HOLD
 from nodeward_common.text import one_line
@@ -12,7 +11,7 @@ from nodeward_controller.model.intent import Hold
 from nodeward_controller.model.observations import Listing, Mark
 from nodeward_controller.model.wishes import Wish
 from nodeward_controller.model.workloads import Fate, Workload
-from nodeward_controller.schedulers.slurm.client import SlurmJob, SlurmNode
+from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmJob, SlurmNode
 
 PREFIX = "nodeward: "
 
@@ -25,7 +24,7 @@ _COMPLETING_PATIENCE = 300.0
 
 @dataclass(frozen=True, slots=True)
 class Update:
-    state: Literal["DRAIN", "UNDRAIN", "RESUME"]
+    state: NodeUpdate
     reason: str | None = None
 
 

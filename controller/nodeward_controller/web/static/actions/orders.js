@@ -66,7 +66,7 @@ export function releaseButton(cluster, hold) {
 export function replaceButton(cluster, node) {
   const order = {
     title: `Replace ${node.name}`,
-    about: "Drains the node, destroys its machine, and asks the provider for a new one.",
+    about: "Drains the node, has a new machine join, and only then destroys this one.",
     verb: "Replace",
     dangerous: true,
     phrase: node.name,
