@@ -1,12 +1,14 @@
 """What every command that changes something does: confirm, send, and follow or preview."""
 
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import Any
 
 import typer
 
 from nodeward import output
-from nodeward.changes import node_names
+from nodeward.bundles import Manner, Target
+from nodeward.changes import Changes, node_names
 from nodeward.client import Client
 from nodeward.exits import Exit, Stop
 from nodeward.following import follow
@@ -18,47 +20,40 @@ from nodeward_common.text import count, one_line
 
 ASK_ABOVE = 10
 
-
-@dataclass(frozen=True, slots=True)
-class Target:
-    cluster: str | None
-    nodes: list[str] | None
-    pool: str | None
-    labels: str | None
-
-    def names(self, client: Client) -> list[str]:
-        """Spelt out, so that what is confirmed is just what is sent."""
-        named = read_nodes(self.nodes)
-        if self.pool is None and self.labels is None:
-            if named is None:
-                raise Stop(Exit.BAD_INPUT, "no node is named; give NODES, --pool or -l")
-            return node_names(named)
-        found = client.for_cluster(client.cluster_name(self.cluster)).nodes(named, pool=self.pool, selector=self.labels)
-        if not found:
-            raise Stop(Exit.BAD_INPUT, "no node matches")
-        return [node.name for node in found]
+NodeChange = Callable[[Changes[Any], list[str]], Any]
+"""Given the client or its dry run, and the nodes' names, it makes the call."""
 
 
-@dataclass(frozen=True, slots=True)
-class Manner:
-    dry_run: bool
-    yes: bool
-    timeout: float | None
-    no_wait: bool
-    as_json: bool
-
-
-def act(verb: str, target: Target, manner: Manner, **order: object) -> Operation | None:
+def act(verb: str, target: Target, manner: Manner, change: NodeChange) -> Operation | None:
     """Returns the operation if it was followed to its success."""
     client = Client(cluster=target.cluster)
-    names = target.names(client)
+    operation = begin(client, verb, target, manner, change)
+    return see_through(client, operation, manner) if operation else None
+
+
+def begin(client: Client, verb: str, target: Target, manner: Manner, change: NodeChange) -> Operation | None:
+    """None for a dry run."""
+    names = _names(client, target)
     if manner.dry_run:
-        show_preview(client.dry_run.order(verb, names, None, **order), as_json=manner.as_json)
+        show_preview(change(client.dry_run, names), as_json=manner.as_json)
         return None
-    if len(names) > ASK_ABOVE and not manner.yes:
+    if len(names) > ASK_ABOVE:
         which = one_line(hostlist.compress(names), 200)
-        confirm(f"{verb} {count(len(names), 'node')} of {client.cluster_name()} ({which})", yes=False)
-    return see_through(client, client.order(verb, names, None, **order), manner)
+        confirm(f"{verb} {count(len(names), 'node')} of {client.cluster_name()} ({which})", yes=manner.yes)
+    operation: Operation = change(client, names)
+    return operation
+
+
+def _names(client: Client, target: Target) -> list[str]:
+    """Spelt out, so that what is confirmed is just what is sent."""
+    named = read_nodes(target.nodes)
+    if target.pool is None and target.labels is None:
+        if named is None:
+            raise Stop(Exit.BAD_INPUT, "no node is named; give NODES, --pool or -l")
+        return node_names(named)
+    if not (found := client.nodes(named, pool=target.pool, selector=target.labels)):
+        raise Stop(Exit.BAD_INPUT, "no node matches")
+    return [node.name for node in found]
 
 
 def see_through(client: Client, operation: Operation, manner: Manner) -> Operation | None:

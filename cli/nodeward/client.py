@@ -39,8 +39,6 @@ from nodeward_common.text import some
 if TYPE_CHECKING:
     from nodeward_common.reports import ReliabilityReport
 
-__all__ = ["Client", "path"]
-
 _PAGE = 1000
 _HUNG_AFTER = 10.0
 """A wait gives up on one request this early, to keep to its timeout and to find the controller that takes over."""
@@ -236,10 +234,8 @@ class Client(Transport, Changes[Operation]):
 
     # What follows is internal, like the methods of Transport.
 
-    def cluster_name(self, given: str | None = None) -> str:
-        """The cluster that a call is about: the one given, the client's, or the only one."""
-        if given is not None:
-            return given
+    def cluster_name(self) -> str:
+        """The cluster that calls are about: the client's, or the only one."""
         if (known := self._only_cluster if self._cluster is None else self._cluster) is not None:
             return known
         match [cluster.name for cluster in self.clusters()]:

@@ -5,7 +5,7 @@ import difflib
 import functools
 import importlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -25,12 +25,13 @@ _SECTIONS = {
         "explain.app": "explain",
         "events.app": "events",
         "evidence.app": "evidence",
+        "report.app": "report",
         "doctor.app": "doctor",
     },
     "Act on nodes": {
         "holding.app": "cordon uncordon drain",
         "holding.holds_app": "holds",
-        "maintenance.app": "repair roll report",
+        "maintenance.app": "repair roll",
         "operations.app": "op",
     },
     "Steer automation": {"automation.automation": "automation", "automation.check": "check", "policy.app": "policy"},
@@ -53,7 +54,7 @@ _SECTIONS = {
 """For each section of the help: the Typer apps in `nodeward.commands`, and the commands that each holds."""
 
 _APPS = [source for section in _SECTIONS.values() for source in section]
-SHORTCUTS = {name: source for section in _SECTIONS.values() for source in section for name in section[source].split()}
+APP_OF = {name: source for section in _SECTIONS.values() for source in section for name in section[source].split()}
 
 _ELSEWHERE_CALLED = {"get": "nodes", "describe": "explain", "resume": "uncordon", "logs": "events", "config": "context"}
 """What the hands of kubectl's and Slurm's users type."""
@@ -61,8 +62,7 @@ _ELSEWHERE_CALLED = {"get": "nodes", "describe": "explain", "resume": "uncordon"
 
 class _Lazy(TyperGroup):
     def get_command(self, ctx: "Context", cmd_name: str) -> "Command | None":
-        sources = [SHORTCUTS[cmd_name]] if cmd_name in SHORTCUTS else _APPS
-        return next((_load(source)[cmd_name] for source in sources if cmd_name in _load(source)), None)
+        return _load(APP_OF[cmd_name])[cmd_name] if cmd_name in APP_OF else None
 
     def list_commands(self, ctx: "Context") -> list[str]:
         return [name for source in _APPS for name in _load(source)]
@@ -134,14 +134,19 @@ def _about(
     """Keeps jobs off broken machines. It finds the controller through NODEWARD_URL and NODEWARD_TOKEN, or a context."""
 
 
-def _everywhere(
+def _for_every_command(
     _context: _ContextName = None,
     _cluster: Annotated[str | None, Option("--cluster", hidden=True, expose_value=False)] = None,
+) -> None:
+    """Scripts pass these to every command. One that is about no cluster lets them be."""
+
+
+def _for_every_change(
     _yes: Annotated[bool, Option("--yes", "-y", hidden=True, expose_value=False)] = False,
     _timeout: Annotated[str | None, Option("--timeout", hidden=True, expose_value=False)] = None,
     _no_wait: Annotated[bool, Option("--no-wait", hidden=True, expose_value=False)] = False,
 ) -> None:
-    """Scripts pass these to every command, or every change. One with nothing to ask or wait for lets them be."""
+    """And these to every change. One with nothing to ask or wait for lets them be."""
 
 
 @functools.cache
@@ -158,14 +163,14 @@ def _load(source: str) -> dict[str, "Command"]:
 
 def _equip(command: "Command") -> None:
     taken = {flag for parameter in command.params for flag in parameter.opts}
-    offered = _common_options() if "--reason" in taken else _common_options()[:2]
+    offered = _options_of(_for_every_command) + (_options_of(_for_every_change) if "--reason" in taken else [])
     command.params += [copy.copy(option) for option in offered if taken.isdisjoint(option.opts)]
 
 
 @functools.cache
-def _common_options() -> list["Parameter"]:
+def _options_of(function: Callable[..., None]) -> list["Parameter"]:
     holder = typer.Typer(add_completion=False, rich_markup_mode=None)
-    holder.command()(_everywhere)
+    holder.command()(function)
     return typer.main.get_command(holder).params
 
 

@@ -69,3 +69,6 @@ Timeout = Annotated[
 ExpiresIn = Annotated[
     float | None, Option("--expires-in", parser=seconds, metavar="4h", help="Release the hold after this long.")
 ]
+Force = Annotated[bool, Option("--force", help="Also evict pods that nothing will recreate.")]
+WaitForJobs = Annotated[bool, Option("--wait-for-jobs", help="Let the pods of Jobs finish.")]
+Requeue = Annotated[bool, Option("--requeue", help="Requeue the Slurm jobs that can be.")]

@@ -6,21 +6,10 @@ import typer
 from typer import Argument, Option
 
 from nodeward import output
-from nodeward.acting import Manner, Target, act
+from nodeward.acting import act
+from nodeward.bundles import Manner, Target, bundled
 from nodeward.client import Client
-from nodeward.options import (
-    ClusterName,
-    DryRun,
-    Json,
-    Labels,
-    Nodes,
-    NoWait,
-    PoolName,
-    Reason,
-    Timeout,
-    Yes,
-    seconds,
-)
+from nodeward.options import ClusterName, Json, Reason, seconds
 from nodeward_common import hostlist
 from nodeward_common.durations import format_duration
 from nodeward_common.resources import Automation
@@ -78,20 +67,10 @@ def unmute(
 
 
 @check.command()
-def clear(
-    nodes: Nodes = None,
-    pool: PoolName = None,
-    labels: Labels = None,
-    reason: Reason = "",
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    timeout: Timeout = None,
-    no_wait: NoWait = False,
-    cluster: ClusterName = None,
-    as_json: Json = False,
-) -> None:
+@bundled
+def clear(*, target: Target, reason: Reason = "", manner: Manner) -> None:
     """Have agents forget their latched faults, such as a fatal Xid."""
-    act("clear", Target(cluster, nodes, pool, labels), Manner(dry_run, yes, timeout, no_wait, as_json), reason=reason)
+    act("clear", target, manner, lambda it, names: it.clear(names, reason=reason))
 
 
 def _show(state: Automation, *, as_json: bool) -> None:

@@ -6,24 +6,21 @@ import typer
 from typer import Option
 
 from nodeward import output
-from nodeward.acting import Manner, Target, act
+from nodeward.acting import act
+from nodeward.bundles import Manner, Target, bundled
 from nodeward.client import Client
 from nodeward.exits import Exit, Stop
 from nodeward.options import (
     ClusterName,
     Csv,
-    DryRun,
     ExpiresIn,
+    Force,
     HoldName,
     Json,
-    Labels,
-    Nodes,
-    NoWait,
-    PoolName,
     Reason,
-    Timeout,
+    Requeue,
+    WaitForJobs,
     Watch,
-    Yes,
     one_format,
     seconds,
 )
@@ -37,43 +34,28 @@ holds_app = typer.Typer(name="holds")
 
 
 @app.command()
+@bundled
 def cordon(
-    nodes: Nodes = None,
-    pool: PoolName = None,
-    labels: Labels = None,
-    reason: Reason = "",
-    hold: HoldName = None,
-    expires_in: ExpiresIn = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    timeout: Timeout = None,
-    no_wait: NoWait = False,
-    cluster: ClusterName = None,
-    as_json: Json = False,
+    *, target: Target, reason: Reason = "", hold: HoldName = None, expires_in: ExpiresIn = None, manner: Manner
 ) -> None:
     """Keep new work off nodes."""
-    target, manner = Target(cluster, nodes, pool, labels), Manner(dry_run, yes, timeout, no_wait, as_json)
-    act("cordon", target, manner, reason=reason, hold=hold, expires_in=expires_in)
+    act("cordon", target, manner, lambda it, names: it.cordon(names, reason=reason, hold=hold, expires_in=expires_in))
 
 
 @app.command()
+@bundled
 def uncordon(
-    nodes: Nodes = None,
-    pool: PoolName = None,
-    labels: Labels = None,
+    *,
+    target: Target,
     reason: Reason = "",
     hold: HoldName = None,
     external: Annotated[bool, Option("--external", help="Also lift a cordon made outside Nodeward.")] = False,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    timeout: Timeout = None,
-    no_wait: NoWait = False,
-    cluster: ClusterName = None,
-    as_json: Json = False,
+    manner: Manner,
 ) -> None:
     """Release a hold, and cancel its drain."""
-    target, manner = Target(cluster, nodes, pool, labels), Manner(dry_run, yes, timeout, no_wait, as_json)
-    operation = act("uncordon", target, manner, reason=reason, hold=hold, external=external)
+    operation = act(
+        "uncordon", target, manner, lambda it, names: it.uncordon(names, reason=reason, hold=hold, external=external)
+    )
     if not operation or not operation.still_held:
         return
     if len(operation.nodes) > 1:
@@ -84,42 +66,40 @@ def uncordon(
 
 
 @app.command()
+@bundled
 def drain(
-    nodes: Nodes = None,
-    pool: PoolName = None,
-    labels: Labels = None,
+    *,
+    target: Target,
     reason: Reason = "",
     hold: HoldName = None,
     expires_in: ExpiresIn = None,
-    force: Annotated[bool, Option("--force", help="Also evict pods that nothing will recreate.")] = False,
+    force: Force = False,
     delete_emptydir_data: Annotated[bool, Option("--delete-emptydir-data", help="Also those with emptyDir.")] = False,
     grace_period: Annotated[float | None, Option(parser=seconds, metavar="30s", help="Instead of each pod's.")] = None,
     pod_selector: Annotated[str | None, Option(metavar="LABELS", help="Evict only pods with these labels.")] = None,
-    wait_for_jobs: Annotated[bool, Option("--wait-for-jobs", help="Let the pods of Jobs finish.")] = False,
-    requeue: Annotated[bool, Option("--requeue", help="Requeue the Slurm jobs that can be.")] = False,
+    wait_for_jobs: WaitForJobs = False,
+    requeue: Requeue = False,
     deadline: Annotated[float | None, Option(parser=seconds, metavar="2h", help="Fail then. The hold stays.")] = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    timeout: Timeout = None,
-    no_wait: NoWait = False,
-    cluster: ClusterName = None,
-    as_json: Json = False,
+    manner: Manner,
 ) -> None:
     """Cordon nodes, evict their pods and let their jobs finish."""
     act(
         "drain",
-        Target(cluster, nodes, pool, labels),
-        Manner(dry_run, yes, timeout, no_wait, as_json),
-        reason=reason,
-        hold=hold,
-        expires_in=expires_in,
-        force=force,
-        delete_emptydir_data=delete_emptydir_data,
-        grace_period=grace_period,
-        pod_selector=pod_selector,
-        wait_for_jobs=wait_for_jobs,
-        requeue=requeue,
-        deadline=deadline,
+        target,
+        manner,
+        lambda it, names: it.drain(
+            names,
+            reason=reason,
+            hold=hold,
+            expires_in=expires_in,
+            force=force,
+            delete_emptydir_data=delete_emptydir_data,
+            grace_period=grace_period,
+            pod_selector=pod_selector,
+            wait_for_jobs=wait_for_jobs,
+            requeue=requeue,
+            deadline=deadline,
+        ),
     )
 
 
@@ -165,19 +145,7 @@ def _export(page: Page[Hold]) -> None:
 
 
 @holds_app.command()
-def adopt(
-    nodes: Nodes = None,
-    pool: PoolName = None,
-    labels: Labels = None,
-    reason: Reason = "",
-    hold: HoldName = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    timeout: Timeout = None,
-    no_wait: NoWait = False,
-    cluster: ClusterName = None,
-    as_json: Json = False,
-) -> None:
+@bundled
+def adopt(*, target: Target, reason: Reason = "", hold: HoldName = None, manner: Manner) -> None:
     """Make an automatic hold yours, for an RMA say, which frees its slot in the budget."""
-    target, manner = Target(cluster, nodes, pool, labels), Manner(dry_run, yes, timeout, no_wait, as_json)
-    act("adopt", target, manner, reason=reason, hold=hold)
+    act("adopt", target, manner, lambda it, names: it.adopt(names, reason=reason, hold=hold))

@@ -8,10 +8,11 @@ import typer
 from typer import Argument, Option
 
 from nodeward import completing, output
-from nodeward.acting import ASK_ABOVE, Manner, Target, act, confirm, see_through, show_preview
+from nodeward.acting import ASK_ABOVE, act, confirm, see_through, show_preview
+from nodeward.bundles import Manner, Target, bundled
 from nodeward.changes import Changes
 from nodeward.client import Client
-from nodeward.options import ClusterName, DryRun, Json, NodeName, Nodes, NoWait, PoolName, Reason, Timeout, Yes
+from nodeward.options import ClusterName, Json, NodeName, Reason
 from nodeward_common import hostlist
 from nodeward_common.resources import Page, Preview
 from nodeward_common.text import count, one_line
@@ -27,16 +28,14 @@ Key = Annotated[
 
 
 @app.command()
+@bundled
 def apply(
+    *,
     file: Annotated[Path, Option("-f", "--file", metavar="FILE", help="YAML or JSON; - is standard input.")],
     reason: Reason = "",
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    timeout: Timeout = None,
-    no_wait: NoWait = False,
     key: Key = None,
     cluster: ClusterName = None,
-    as_json: Json = False,
+    manner: Manner,
 ) -> None:
     """Create the cluster that a document declares, or bring it in line."""
     from nodeward.documents import read_document  # imported here, so that other commands start without YAML
@@ -44,7 +43,7 @@ def apply(
     document = read_document(file)
     if cluster not in (None, document.name):
         raise typer.BadParameter(f"{file} declares the cluster {document.name}", param_hint="--cluster")
-    client, manner = Client(), Manner(dry_run, yes, timeout, no_wait, as_json)
+    client = Client()
     declared = document.model_dump(mode="json")
     preview = client.dry_run.apply(declared, reason=reason, key=key)
     if _agreed(preview, manner):
@@ -53,25 +52,23 @@ def apply(
 
 
 @pool_app.command()
+@bundled
 def add(
+    *,
     pool: Pool,
     instance_type: Annotated[str, Option(metavar="TYPE", help="The provider's name for the kind of machine.")],
     size: Annotated[int, Option("--count", "--to", metavar="N", min=0)],
     min_count: Annotated[int | None, Option(metavar="N", min=0, help="Refuse to scale below this.")] = None,
     max_count: Annotated[int | None, Option(metavar="N", min=0, help="Refuse to scale above this.")] = None,
     reason: Reason = "",
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    timeout: Timeout = None,
-    no_wait: NoWait = False,
     key: Key = None,
     cluster: ClusterName = None,
-    as_json: Json = False,
+    manner: Manner,
 ) -> None:
     """Add a pool of new machines."""
     _reshape(
         cluster,
-        Manner(dry_run, yes, timeout, no_wait, as_json),
+        manner,
         lambda it: it.add_pool(
             pool,
             instance_type=instance_type,
@@ -85,91 +82,62 @@ def add(
 
 
 @pool_app.command()
+@bundled
 def scale(
+    *,
     pool: Pool,
     size: Annotated[int, Option("--to", metavar="N", min=0)],
     reason: Reason = "",
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    timeout: Timeout = None,
-    no_wait: NoWait = False,
     key: Key = None,
     cluster: ClusterName = None,
-    as_json: Json = False,
+    manner: Manner,
 ) -> None:
     """Change a pool's count. Broken nodes go first, then idle ones, then the newest."""
-    manner = Manner(dry_run, yes, timeout, no_wait, as_json)
     _reshape(cluster, manner, lambda it: it.scale_pool(pool, size, reason=reason, key=key))
 
 
 @pool_app.command("delete")
+@bundled
 def delete_pool(
-    pool: Pool,
-    reason: Reason = "",
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    timeout: Timeout = None,
-    no_wait: NoWait = False,
-    key: Key = None,
-    cluster: ClusterName = None,
-    as_json: Json = False,
+    *, pool: Pool, reason: Reason = "", key: Key = None, cluster: ClusterName = None, manner: Manner
 ) -> None:
     """Drain and destroy all of a pool's machines."""
-    manner = Manner(dry_run, yes, timeout, no_wait, as_json)
     _reshape(cluster, manner, lambda it: it.delete_pool(pool, reason=reason, key=key))
 
 
 @cluster_app.command("delete")
+@bundled
 def delete_cluster(
+    *,
     name: Annotated[str, Argument(metavar="NAME", autocompletion=completing.clusters)],
     destroy_workloads: Annotated[bool, Option("--destroy-workloads", help="Even if pods or jobs run there.")] = False,
     reason: Reason = "",
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    timeout: Timeout = None,
-    no_wait: NoWait = False,
     key: Key = None,
     cluster: Annotated[str | None, Option("--cluster", hidden=True)] = None,
-    as_json: Json = False,
+    manner: Manner,
 ) -> None:
     """Destroy all of a cluster's machines. Its events remain."""
     if cluster not in (None, name):
         raise typer.BadParameter(f"the cluster to delete is {name}", param_hint="--cluster")
-    manner = Manner(dry_run, yes, timeout, no_wait, as_json)
     _reshape(
         name, manner, lambda it: it.delete_cluster(name, destroy_workloads=destroy_workloads, reason=reason, key=key)
     )
 
 
 @app.command()
+@bundled
 def replace(
-    node: NodeName,
-    reason: Reason = "",
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    timeout: Timeout = None,
-    no_wait: NoWait = False,
-    key: Key = None,
-    cluster: ClusterName = None,
-    as_json: Json = False,
+    *, node: NodeName, reason: Reason = "", key: Key = None, cluster: ClusterName = None, manner: Manner
 ) -> None:
     """Drain a node, have a new machine made, and then destroy the old one."""
-    manner = Manner(dry_run, yes, timeout, no_wait, as_json)
     _reshape(cluster, manner, lambda it: it.replace(node, reason=reason, key=key))
 
 
 @app.command()
-def forget(
-    nodes: Nodes = None,
-    pool: PoolName = None,
-    reason: Reason = "",
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    cluster: ClusterName = None,
-    as_json: Json = False,
-) -> None:
+@bundled
+def forget(*, target: Target, reason: Reason = "", manner: Manner) -> None:
     """Drop the records of nodes that are gone. No machine is touched."""
-    act("forget", Target(cluster, nodes, pool, None), Manner(dry_run, yes, None, False, as_json), reason=reason)
+    act("forget", target, manner, lambda it, names: it.forget(names, reason=reason))
 
 
 @app.command()

@@ -1,59 +1,39 @@
-"""`repair`, `roll` and `report`."""
+"""`repair` and `roll`: work on nodes that are taken out of service for it."""
 
 from typing import Annotated, get_args
 
 import typer
 from typer import Option
 
-from nodeward import output
-from nodeward.acting import ASK_ABOVE, Manner, Target, act, confirm
+from nodeward.acting import act, begin, see_through
+from nodeward.bundles import Manner, Target, bundled
 from nodeward.client import Client
 from nodeward.exits import Exit, Stop
-from nodeward.options import (
-    ClusterName,
-    DryRun,
-    Json,
-    Labels,
-    Nodes,
-    NoWait,
-    PoolName,
-    Reason,
-    Timeout,
-    Yes,
-    seconds,
-)
-from nodeward_common.durations import format_duration
+from nodeward.options import Force, Reason, Requeue, WaitForJobs, seconds
 from nodeward_common.orders import Expectation, Rung
-from nodeward_common.reports import Durations, Reliability
-from nodeward_common.text import count, some
+from nodeward_common.text import some
 
 app = typer.Typer()
 
 
 @app.command()
+@bundled
 def repair(
-    nodes: Nodes = None,
-    pool: PoolName = None,
-    labels: Labels = None,
+    *,
+    target: Target,
     rung: Annotated[Rung | None, Option(help="Begin with this one, whatever the checks say.")] = None,
     reason: Reason = "",
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    timeout: Timeout = None,
-    no_wait: NoWait = False,
-    cluster: ClusterName = None,
-    as_json: Json = False,
+    manner: Manner,
 ) -> None:
     """Mend nodes rung by rung, validate them, and return them after probation."""
-    target, manner = Target(cluster, nodes, pool, labels), Manner(dry_run, yes, timeout, no_wait, as_json)
-    act("repair", target, manner, reason=reason, rung=rung)
+    act("repair", target, manner, lambda it, names: it.repair(names, rung=rung, reason=reason))
 
 
 @app.command()
+@bundled
 def roll(
-    nodes: Nodes = None,
-    pool: PoolName = None,
-    labels: Labels = None,
+    *,
+    target: Target,
     command: Annotated[
         str | None, Option("--exec", metavar="COMMAND", help="Run here for each node, with no shell. {node} names it.")
     ] = None,
@@ -71,25 +51,20 @@ def roll(
     settle: Annotated[
         float, Option(parser=seconds, metavar="5m", show_default="5m", help="How long a check may fail after the work.")
     ] = 300.0,
-    force: Annotated[bool, Option("--force", help="Also evict pods that nothing will recreate.")] = False,
-    requeue: Annotated[bool, Option("--requeue", help="Requeue the Slurm jobs that can be.")] = False,
-    wait_for_jobs: Annotated[bool, Option("--wait-for-jobs", help="Let the pods of Jobs finish.")] = False,
+    force: Force = False,
+    requeue: Requeue = False,
+    wait_for_jobs: WaitForJobs = False,
     ignore_windows: Annotated[bool, Option("--ignore-windows", help="Do not wait for a maintenance window.")] = False,
     restart: Annotated[bool, Option("--restart", help="Do again the nodes that a stopped roll has done.")] = False,
     reason: Reason = "",
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    timeout: Timeout = None,
-    no_wait: NoWait = False,
-    cluster: ClusterName = None,
-    as_json: Json = False,
+    manner: Manner,
 ) -> None:
     """Take nodes through maintenance a few at a time: drain, work, check, release. Run it again to resume."""
     from nodeward.rolling import Command, attend  # its threads and processes would slow every other start
 
     if (command is None) == (action is None):
         raise Stop(Exit.BAD_INPUT, "give either --exec COMMAND or --action NAME")
-    if command is not None and no_wait:
+    if command is not None and manner.no_wait:
         raise Stop(Exit.BAD_INPUT, "--exec runs its command here, so it cannot go with --no-wait")
     work = None if command is None else Command.parse(command, deadline)
     order = {
@@ -108,15 +83,12 @@ def roll(
         "ignore_windows": ignore_windows,
         "restart": restart,
     }
-    target, manner = Target(cluster, nodes, pool, labels), Manner(dry_run, yes, timeout, no_wait, as_json)
-    if work is None or dry_run:
-        act("roll", target, manner, **order)
-        return
-    client = Client(cluster=cluster)
-    names = target.names(client)
-    if len(names) > ASK_ABOVE:
-        confirm(f"roll {count(len(names), 'node')} of {client.cluster_name()}", yes=yes)
-    attend(client, client.order("roll", names, None, **order), work, timeout, as_json=as_json)
+    client = Client(cluster=target.cluster)
+    operation = begin(client, "roll", target, manner, lambda it, names: it.order("roll", names, None, **order))
+    if operation and work:
+        attend(client, operation, work, manner.timeout, as_json=manner.as_json)
+    elif operation:
+        see_through(client, operation, manner)
 
 
 def _node_limit(text: str) -> int | str:
@@ -135,50 +107,3 @@ def _expectation(text: str) -> tuple[str, str]:
             Exit.BAD_INPUT, f"--expect takes KEY=VALUE, where KEY is one of {some(get_args(Expectation))}; not {text!r}"
         )
     return key, value
-
-
-@app.command()
-def report(
-    since: Annotated[float, Option(parser=seconds, metavar="7d", show_default="7d", help="How far back.")] = 7
-    * 86400.0,
-    pool: PoolName = None,
-    cluster: ClusterName = None,
-    as_json: Json = False,
-) -> None:
-    """Show availability, faults, time to detect, time to repair and the worst nodes, for each pool."""
-    found = Client(cluster=cluster).report(since=since, pool=pool)
-    if as_json:
-        output.as_json(found)
-        return
-    output.line(f"cluster {found.cluster}, from {output.when(found.since)} to {output.when(found.until)}")
-    output.heading("Pools")
-    columns = ["POOL", "NODE-DAYS", "AVAILABLE", "FAULTS", "PER-1000-DAYS", "DETECT", "REPAIR", "TO-A-PERSON"]
-    output.table(columns, map(_row, found.pools if len(found.pools) == 1 else [*found.pools, found.total]))
-    if worst := found.total.worst_nodes:
-        output.note("DETECT and REPAIR are median/p95")
-        output.heading("Worst nodes")
-        rows = (
-            (each.node, each.pool, each.faults, format_duration(each.out_seconds), ",".join(each.checks))
-            for each in worst
-        )
-        output.table(["NODE", "POOL", "FAULTS", "OUT", "CHECKS"], rows)
-
-
-def _row(figures: Reliability) -> tuple[output.Cell, ...]:
-    available, rate = figures.availability, figures.faults_per_1000_node_days
-    return (
-        figures.pool or "(all)",
-        f"{figures.node_days:.2f}",
-        None if available is None else f"{available:.2%}",
-        figures.faults,
-        None if rate is None else f"{rate:.1f}",
-        _typical(figures.time_to_detect),
-        _typical(figures.time_to_repair),
-        figures.needed_person,
-    )
-
-
-def _typical(durations: Durations) -> str | None:
-    if durations.median is None or durations.p95 is None:
-        return None
-    return f"{format_duration(durations.median)}/{format_duration(durations.p95)}"

@@ -2,7 +2,7 @@ from pathlib import Path
 
 from typer.core import TyperGroup
 
-from nodeward.dispatch import SHORTCUTS, every_command
+from nodeward.dispatch import APP_OF, every_command
 
 RUNNABLE = {
     name: each for name, each in every_command() if not isinstance(each, TyperGroup) or each.invoke_without_command
@@ -10,7 +10,7 @@ RUNNABLE = {
 
 
 def test_every_command_is_found_without_loading_the_others():
-    assert {name for name, _ in every_command() if " " not in name} - SHORTCUTS.keys() == set()
+    assert {name for name, _ in every_command() if " " not in name} == APP_OF.keys()
 
 
 def test_every_command_takes_json_cluster_and_context():
@@ -19,6 +19,17 @@ def test_every_command_takes_json_cluster_and_context():
     assert lacking == {}
 
 
+def test_every_command_with_a_dry_run_heeds_the_options_of_a_change():
+    heeded = {
+        name: {flag for option in command.params if option.expose_value for flag in option.opts}
+        for name, command in RUNNABLE.items()
+    }
+    changes = {name: flags for name, flags in heeded.items() if "--dry-run" in flags}
+    assert [name for name, flags in changes.items() if not flags >= {"--yes", "--timeout", "--no-wait"}] == []
+    assert [name for name, flags in changes.items() if "nodes" in flags and not flags >= {"--pool", "-l"}] == []
+    assert {"forget", "drain", "pool scale"} <= changes.keys()
+
+
 def test_the_manual_names_every_command():
     manual = (Path(__file__).parents[3] / "docs/cli.md").read_text()
-    assert [name for name in SHORTCUTS if f"`{name}" not in manual] == []
+    assert [name for name in APP_OF if f"`{name}" not in manual] == []
