@@ -12,7 +12,7 @@ from nodeward.changes import Changes, node_names
 from nodeward.client import Client
 from nodeward.exits import Exit, Stop
 from nodeward.following import follow
-from nodeward.options import read_nodes
+from nodeward.options import aimed, read_nodes
 from nodeward_common import hostlist
 from nodeward_common.durations import format_duration
 from nodeward_common.resources import Operation, Preview, Workload
@@ -60,8 +60,8 @@ def see_through(client: Client, operation: Operation, manner: Manner) -> Operati
     """Returns the operation if it was followed to its success."""
     if not manner.no_wait:
         return follow(client, operation, manner.timeout, as_json=manner.as_json)
-    accepted = f"{operation.kind} accepted; follow it with `nodeward op wait {operation.id}`"
-    output.outcome(operation, accepted, in_json=manner.as_json)
+    command = aimed(f"nodeward op wait {operation.id}")
+    output.outcome(operation, f"{operation.kind} accepted; follow it with `{command}`", in_json=manner.as_json)
     return None
 
 

@@ -8,6 +8,7 @@ from nodeward import output
 from nodeward.client import Client
 from nodeward.errors import OperationFailed, StillRunning, Unreachable
 from nodeward.exits import Exit, Stop
+from nodeward.options import aimed
 from nodeward.polling import Answer, answers
 from nodeward_common.resources import Operation, OperationState
 from nodeward_common.text import one_line
@@ -65,7 +66,8 @@ def follow(client: Client, operation: Operation, timeout: float | None, *, as_js
 
 
 def _how_to_go_on(operation: Operation) -> str:
-    return f"the {operation.kind} goes on; run `nodeward op wait {operation.id}` or `nodeward op cancel {operation.id}`"
+    wait, cancel = (aimed(f"nodeward op {verb} {operation.id}") for verb in ("wait", "cancel"))
+    return f"the {operation.kind} goes on; run `{wait}` or `{cancel}`"
 
 
 def progress_of(operation: Operation) -> str | None:

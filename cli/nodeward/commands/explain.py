@@ -39,11 +39,12 @@ def _show(client: Client, node: Node, cluster: str | None) -> None:
         output.table((), check_rows(node), indent=2)
     if node.schedulers:
         output.heading("Running there, and what a drain would do")
-        _show_workloads(client, node)
+        _show_workloads(client, node, cluster)
     if events := list(client.events(node=node.name, limit=_LATEST_EVENTS + 1)):
         output.heading("Story")
         if events[_LATEST_EVENTS:]:
-            output.paragraph(f"(for what came before: nodeward events --node {node.name} --all)", indent=2)
+            earlier = aimed(f"nodeward events --node {node.name} --all", cluster)
+            output.paragraph(f"(for what came before: {earlier})", indent=2)
         rows = ((output.when(each.time), each.actor, each.message) for each in reversed(events[:_LATEST_EVENTS]))
         output.table((), rows, indent=2)
     output.heading("Next")
@@ -62,7 +63,7 @@ def _company(client: Client, node: Node) -> Iterator[tuple[str, output.Cell]]:
             )
 
 
-def _show_workloads(client: Client, node: Node) -> None:
+def _show_workloads(client: Client, node: Node, cluster: str | None) -> None:
     if away := [view.name for view in node.schedulers if not view.reachable]:
         output.paragraph(f"not known, as {' and '.join(away)} cannot be reached", indent=2)
         return
@@ -76,7 +77,7 @@ def _show_workloads(client: Client, node: Node) -> None:
     if not workloads:
         output.line("  nothing")
     elif rest := workloads[_MOST_WORKLOADS:]:
-        output.line(f"  and {len(rest)} more: nodeward drain {node.name} --dry-run")
+        output.line(aimed(f"  and {len(rest)} more: nodeward drain {node.name} --dry-run", cluster))
 
 
 def _next_steps(client: Client, node: Node) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Putting the demo together, and telling the user what to try."""
+"""Putting the demo together."""
 
 import asyncio
 import contextlib
@@ -13,13 +13,13 @@ from pathlib import Path
 from nodeward.client import Client
 from nodeward.demo import control
 from nodeward.demo.faults import FAILURES, WHAT_FOLLOWS, FaultKind
-from nodeward.demo.machines import NEW_DRIVER
 from nodeward.demo.provider import SimulatedProvider
+from nodeward.demo.welcome import welcome
 from nodeward_agent.agent import run_agent
 from nodeward_agent.config import AgentConfig
 from nodeward_common import hostlist
 from nodeward_common.link import BrokerConfig
-from nodeward_common.local import ADMIN_TOKEN, DEFAULT_PORT, state_folder
+from nodeward_common.local import ADMIN_TOKEN, state_folder
 from nodeward_common.logs import set_up_logging
 from nodeward_common.orders import AddPool
 from nodeward_common.service import until_signalled
@@ -42,30 +42,6 @@ _AUTOMATION = {
     "max_held": "25%",
     "repair": {"rungs": {rung: {"settle": "3s"} for rung in ("restart-kubelet", "reset-gpu", "reboot")}},
 }
-
-_WELCOME = """\
-The Nodeward demo is running on {url}. Ctrl-C ends it, and it keeps no data.
-
-  Dashboard  {dashboard}
-  Real       the controller, the MQTT broker and protocol, and an agent that checks this machine ({host})
-  Simulated  the machines gpu[01-16] and cpu[01-08], their repairs, their provider, and the scheduler with its pods
-  Sped up    heartbeats every 2s; automation repairs after 5s of failure, and probation is 15s
-
-Try, in another terminal:
-{export}
-  nodeward status
-  nodeward nodes
-  nodeward drain gpu03 --reason "new fan"
-  nodeward uncordon gpu03
-  nodeward demo fault gpu07 xid{port}      # drained, rebooted, validated and back; or kubelet, power, heat
-  nodeward explain gpu07
-  nodeward demo fault gpu09 cable{port}    # no reboot helps, so it ends with a person
-  nodeward demo heal gpu09{port}           # be that person, then: nodeward repair gpu09
-  nodeward roll --pool h100 --max-unavailable 4 --action site-upgrade --expect gpu.driver={driver} --yes
-  nodeward pool scale h100 --to 18
-  nodeward events
-  nodeward report
-"""
 
 
 def run_demo(port: int, *, as_json: bool) -> None:
@@ -110,14 +86,7 @@ class _Stage:
             url = f"http://127.0.0.1:{self._port}"
             dashboard = f"{url}/#token={await asyncio.to_thread(_new_token, url)}"
             where = {"url": url, "dashboard": dashboard, "cluster": _CLUSTER}
-            print(json.dumps(where) if as_json else self._welcome(url, dashboard), flush=True)
-
-    def _welcome(self, url: str, dashboard: str) -> str:
-        usual = self._port == DEFAULT_PORT
-        export, port = ("", "") if usual else (f"\n  export NODEWARD_URL={url}", f" --port {self._port}")
-        return _WELCOME.format(
-            url=url, dashboard=dashboard, host=self._agent.node, export=export, port=port, driver=NEW_DRIVER
-        )
+            print(json.dumps(where) if as_json else welcome(self._port, dashboard, self._agent.node), flush=True)
 
     async def _add_pools(self, steward: Steward) -> None:
         for order in _POOLS:
