@@ -7,7 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from cryptography import x509
+from typer.testing import CliRunner
 
+from nodeward.commands.pki import app
 from nodeward.pki.ledger import Holder, Issued
 from tests.rigs.pki import Pki
 from tests.rigs.tools import need
@@ -40,6 +42,16 @@ def test_a_second_run_adds_what_is_missing_and_replaces_nothing(pki):
     )
     subprocess.run([*verify, "-purpose", "sslclient", lost], check=True)
     assert subprocess.run([*as_server, lost], capture_output=True).returncode != 0
+
+
+def test_nodes_can_come_from_standard_input(pki):
+    def piped(verb, names):
+        arguments = [verb, "-", "--cluster=prod", "--json", "--dir", str(pki.path)]
+        done = CliRunner().invoke(app, arguments, input=names, catch_exceptions=False)
+        return [(item["name"], item["state"]) for item in json.loads(done.stdout)["items"]]
+
+    assert piped("issue", "n[1-2]\nlogin\n") == [("n1", "valid"), ("n2", "valid"), ("login", "valid")]
+    assert piped("revoke", "n2\n") == [("n2", "revoked")]
 
 
 def test_revoking_reaches_renewed_certificates_and_only_reinstating_undoes_it(pki):

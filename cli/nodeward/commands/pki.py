@@ -14,9 +14,9 @@ import typer
 from typer import Argument, Option
 
 from nodeward import output
-from nodeward.acting import confirm
+from nodeward.acting import ASK_ABOVE, confirm
 from nodeward.exits import Exit, Stop
-from nodeward.options import Nodes, Yes
+from nodeward.options import Nodes, Yes, read_nodes
 from nodeward_common import hostlist
 from nodeward_common.config import check_name
 from nodeward_common.text import count, some
@@ -70,7 +70,7 @@ def init(
 
 @app.command()
 def issue(
-    nodes: Annotated[list[str], Argument(metavar="NODES", help="Names, or a hostlist such as gpu[0001-2000].")],
+    nodes: Annotated[list[str], Argument(metavar="NODES", help="Names, a hostlist, or - for standard input.")],
     cluster: Annotated[str, Option(metavar="NAME", help="The `cluster` in their agents' configs.")],
     path: Dir = _FOLDER,
     days: Days = _DAYS,
@@ -114,7 +114,7 @@ def revoke(
         holders += [folder.ledger.entry("controller")] if controller else []
         if unknown := [holder.identity for holder in holders if not holder.certificates]:
             raise Stop(Exit.BAD_INPUT, f"{path} has issued nothing to {some(unknown)}; nothing was revoked")
-        if len(names) > 10:
+        if len(names) > ASK_ABOVE:
             confirm(f"revoke the certificates of {count(len(names), 'node')}", yes=yes)
         folder.revoke(holders)
     _show(holders, as_json)
@@ -134,10 +134,10 @@ def _open(path: Path, *, create: bool = False) -> AbstractContextManager["Folder
     return open_folder(path, create=create)
 
 
-def _names(nodes: Sequence[str], cluster: str) -> list[str]:
+def _names(nodes: list[str], cluster: str) -> list[str]:
     try:
         check_name(cluster)
-        return [check_name(name) for name in hostlist.expand(",".join(nodes))]
+        return [check_name(name) for name in hostlist.expand(",".join(read_nodes(nodes) or ()))]
     except ValueError as error:
         raise Stop(Exit.BAD_INPUT, str(error)) from None
 
