@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import re
 from urllib.parse import urlsplit
 
@@ -9,7 +10,7 @@ import psutil
 from pydantic import field_validator
 
 from nodeward_agent.checks.base import CheckConfig
-from nodeward_agent.checks.daemons import BadReply, DaemonCheck, Detection, process_name
+from nodeward_agent.checks.daemons import BadReply, DaemonCheck, Detection, Down, process_name
 from nodeward_common.threads import in_thread
 
 _MAX_REPLY = 4096
@@ -41,7 +42,7 @@ class Kubelet(DaemonCheck):
         self._request = f"GET {target} HTTP/1.0\r\nHost: {parts.netloc}\r\nUser-Agent: nodeward-agent\r\n\r\n".encode()
 
     async def probe(self) -> None:
-        reader, writer = await asyncio.open_connection(self._host, self._port)
+        reader, writer = await self._connect()
         with contextlib.closing(writer):
             writer.write(self._request)
             reply = b""
@@ -50,6 +51,15 @@ class Kubelet(DaemonCheck):
                 if re.match(rb"HTTP/1\.\d 200\b.*\r\n\r\n", reply, re.DOTALL):
                     return
         raise BadReply(_complaint(reply.decode(errors="replace")))
+
+    async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        try:
+            return await asyncio.open_connection(self._host, self._port)
+        except OSError as error:
+            # For a name with several addresses, such as localhost, asyncio keeps only the text of their errors.
+            if error.errno is None and f"[Errno {errno.ECONNREFUSED}]" in str(error):
+                raise Down("connection refused") from None
+            raise
 
     async def find_process(self) -> int | None:
         return await in_thread(self._find_process)

@@ -137,6 +137,17 @@ async def test_a_kubelet_that_answers_badly_fails(detection, reply, cause):
         assert await outcome(Kubelet(KubeletConfig(url=url), detection)) == f"fail: kubelet at {url} {cause}"
 
 
+async def test_a_dead_kubelet_fails_though_its_name_has_two_addresses(detection, monkeypatch):
+    with socket.socket() as one, socket.socket() as other:  # bound and not listening, so each refuses
+        for each in (one, other):
+            each.bind(("127.0.0.1", 0))
+        addresses = [(socket.AF_INET, socket.SOCK_STREAM, 0, "", each.getsockname()) for each in (one, other)]
+        monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: addresses)
+        url = f"http://localhost:{one.getsockname()[1]}/healthz"
+        result = await outcome(Kubelet(KubeletConfig(url=url), detection))
+    assert result == f"fail: kubelet is not running: connection refused at {url}"
+
+
 async def test_a_socket_that_is_no_grpc_server_fails(detection, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # socket paths are short
     monkeypatch.setattr(daemons, "_REPLY_TIMEOUT", 0.05)
