@@ -1,5 +1,6 @@
 """The agent's config file. docs/agent.md describes every key."""
 
+import contextlib
 import socket
 from collections import Counter
 from pathlib import Path
@@ -79,6 +80,7 @@ class AgentConfig(Section):
 
 def read_config(path: Path | None) -> AgentConfig:
     """With no path: the default file if there is one, else every default."""
-    if path is None and not DEFAULT_FILE.exists():
-        return AgentConfig()
+    with contextlib.suppress(OSError):  # such as a folder that we may not enter; loading names the cause
+        if path is None and not DEFAULT_FILE.exists():
+            return AgentConfig()
     return load_config(path or DEFAULT_FILE, AgentConfig)

@@ -42,7 +42,12 @@ def check_name(value: str) -> str:
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
-    return folder / path.expanduser()
+    if "\0" in str(path):
+        raise ValueError("must hold no NUL character")
+    try:
+        return folder / path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"{path.parts[0]} is no home folder here; write the path out") from None
 
 
 def _readable(path: Path) -> Path:

@@ -23,4 +23,7 @@ def config_folder() -> Path:
 
 
 def admin_token_files() -> list[Path]:
-    return [state_folder() / ADMIN_TOKEN, _SERVICE_FOLDER / ADMIN_TOKEN]
+    try:
+        return [state_folder() / ADMIN_TOKEN, _SERVICE_FOLDER / ADMIN_TOKEN]
+    except RuntimeError:  # a user with no home
+        return [_SERVICE_FOLDER / ADMIN_TOKEN]

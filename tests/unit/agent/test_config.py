@@ -85,3 +85,18 @@ def test_more_checks_than_a_report_can_hold_are_refused(load, tmp_path):
     config = load("".join(SCRIPT.format(number, '["true"]') for number in range(122)))
     with pytest.raises(ConfigError, match="at most 128 checks, not 129"):
         Suite(config, StateDir(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [("~no-such-user/state", "~no-such-user is no home folder here"), ("a\\u0000b", "must hold no NUL character")],
+)
+def test_a_path_that_cannot_be_one_is_a_config_error(load, path, cause):
+    with pytest.raises(ConfigError, match=f"state_dir: {cause}"):
+        load(f'state_dir = "{path}"')
+
+
+def test_a_default_file_that_cannot_be_looked_for_is_a_config_error(tmp_path, monkeypatch):
+    monkeypatch.setattr("nodeward_agent.config.DEFAULT_FILE", tmp_path / ("x" * 300))  # root may enter any folder
+    with pytest.raises(ConfigError, match="cannot read it: File name too long"):
+        read_config(None)

@@ -62,3 +62,12 @@ def test_a_mistake_in_a_context_names_the_file_and_the_key(folder):
         find_settings(None, None, None, "lab")
     with pytest.raises(Invalid, match="not a name for a context"):
         contexts.delete("../lab")
+
+
+def test_a_user_with_no_home_gets_the_services_token(tmp_path, monkeypatch):
+    for name in ("HOME", "STATE_DIRECTORY", "XDG_STATE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    monkeypatch.setattr("nodeward_common.local._SERVICE_FOLDER", tmp_path)
+    settings = find_settings(None, None, None, None)
+    assert settings.tokens_for(settings.addresses[0]) == ["local"]
