@@ -11,6 +11,7 @@ from nodeward_agent.errands import Result
 from nodeward_common.durations import format_duration
 from nodeward_common.messages import Action, Outcome
 from nodeward_common.processes import Finished, Slot, StillRunning
+from nodeward_common.text import describe_exit
 
 _CONFIGURABLE = [action for action in Action if action not in (Action.REPORT, Action.CLEAR, Action.MEASURE)]
 _SITES_OWN = re.compile(r"site-[a-z0-9][a-z0-9-]{0,49}")
@@ -48,7 +49,6 @@ async def run(action: str, command: Sequence[str], slot: Slot, timeout: float) -
 def _read_exit(finished: Finished) -> Result:
     if finished.code == 0:
         return Outcome.SUCCEEDED, ""
-    ending = f"killed by signal {-finished.code}" if finished.code < 0 else f"exit code {finished.code}"
     said = (finished.stderr.strip() or finished.stdout.strip()).rpartition("\n")[2]
     unsure = finished.code < 0 or finished.code in _NOT_RUNNABLE
-    return Outcome.UNKNOWN if unsure else Outcome.FAILED, f"{ending}: {said}" if said else ending
+    return Outcome.UNKNOWN if unsure else Outcome.FAILED, describe_exit(finished.code, said)

@@ -196,7 +196,7 @@ class Reporter:
 
     def _is_for_us(self, request: Request) -> bool:
         address, ours = (request.node, request.boot_id), (self._identity.node, self._identity.boot_id)
-        if request.action == Action.CLEAR:  # the first controllers named only the run
+        if request.action == Action.CLEAR:  # it is harmless, so the run alone will do
             return request.run_id == self.run_id and address in (ours, (None, None))
         return request.run_id == self.run_id and address == ours and request.action in self._source.snapshot().actions
 

@@ -26,7 +26,7 @@ from nodeward_common.config import NAME_PATTERN
 from nodeward_common.durations import format_duration
 from nodeward_common.resources import Operation
 from nodeward_common.rolls import Attendance, Work, WorkDone
-from nodeward_common.text import count, one_line
+from nodeward_common.text import count, describe_exit, one_line
 
 _LONGEST_LINE = 4096
 _TAKE_OVER_AFTER = 10.0
@@ -167,8 +167,7 @@ class _Job:
             self.kill()
             return f"it did not end within {format_duration(command.deadline)}, and was killed"
         relay.join(1.0)  # something that it left behind may hold the pipe open
-        ending = f"killed by signal {-code}" if code < 0 else f"exit code {code}"
-        return ending + (self._last_line and f": {self._last_line}") if code else None
+        return describe_exit(code, self._last_line) if code else None
 
     def _relay(self, pipe: IO[bytes]) -> None:
         with pipe:

@@ -1,7 +1,6 @@
 """Loading a TOML config into a model, with errors that name the file, the key and the cause."""
 
 import codecs
-import difflib
 import re
 import tomllib
 import unicodedata
@@ -13,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_core import ErrorDetails
 
 from nodeward_common.durations import parse_duration
+from nodeward_common.text import did_you_mean
 
 CLUSTER_PLACEHOLDER = "{cluster}"
 NAME_PATTERN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,252}")
@@ -122,8 +122,7 @@ def explain_invalid(error: ValidationError, model: type[BaseModel]) -> list[str]
 def _cause(detail: ErrorDetails, model: type[BaseModel]) -> str:
     match detail["type"]:
         case "extra_forbidden":
-            close = difflib.get_close_matches(str(detail["loc"][-1]), _keys_at(model, detail["loc"][:-1]), n=1)
-            return f"unknown key; did you mean {close[0]}?" if close else "unknown key"
+            return "unknown key" + did_you_mean(str(detail["loc"][-1]), _keys_at(model, detail["loc"][:-1]))
         case "missing":
             return "is required"
         case "model_type" | "dict_type":

@@ -37,3 +37,9 @@ def describe(error: BaseException) -> str:
     if isinstance(error, TimeoutError) and not str(error):
         return "timed out"
     return str(error) or type(error).__name__
+
+
+def describe_exit(code: int, said: str = "") -> str:
+    """How a program ended, and what it said. A negative code is a signal."""
+    ending = f"killed by signal {-code}" if code < 0 else f"exit code {code}"
+    return f"{ending}: {said}" if said else ending

@@ -10,6 +10,7 @@ from nodeward_common.config import Name
 from nodeward_common.durations import format_duration
 from nodeward_common.health import CheckResult, Status
 from nodeward_common.processes import Finished, Slot, StillRunning
+from nodeward_common.text import describe_exit
 
 _MAX_OUTPUT = 4096
 
@@ -79,9 +80,8 @@ class Program(Check):
 
     def read(self, finished: Finished) -> CheckResult:
         """The result when the program ended in no way that its protocol knows."""
-        ending = f"killed by signal {-finished.code}" if finished.code < 0 else f"exit code {finished.code}"
         said = _first_line(finished.stdout) or _first_line(finished.stderr)
-        return self.result(Status.UNKNOWN, f"{ending}: {said}" if said else ending)
+        return self.result(Status.UNKNOWN, describe_exit(finished.code, said))
 
 
 class Script(Program):
@@ -96,7 +96,7 @@ class Script(Program):
         said = _first_line(finished.stdout)
         if self._protocol == "nagios":
             said = said.partition("|")[0].rstrip()  # performance data follows the bar
-        return self.result(status, said or _first_line(finished.stderr) or f"exit code {finished.code}")
+        return self.result(status, said or _first_line(finished.stderr) or describe_exit(finished.code))
 
 
 def _first_line(output: str) -> str:

@@ -42,7 +42,4 @@ def heal(node: str, port: Port = DEFAULT_PORT, as_json: Json = False) -> None:
 
 
 def _show(reply: control.Reply, *, as_json: bool) -> None:
-    if as_json:
-        output.as_json(reply)
-    else:
-        output.line(reply.message)
+    output.outcome(reply, reply.message, in_json=as_json)

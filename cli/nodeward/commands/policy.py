@@ -27,7 +27,9 @@ def replay(
         int | None, Option(min=1, max=1_000_000, help="The cluster's size, if more than FILE names.")
     ] = None,
     config: Annotated[Path | None, Option(help="A controller's config, for its policy instead of the default.")] = None,
-    reset_after: Annotated[float | None, Option(parser=seconds, metavar="1h", help="A person resets a trip.")] = None,
+    reset_after: Annotated[
+        float, Option(parser=seconds, metavar="1h", show_default="1h", help="A person resets a trip.")
+    ] = 3600.0,
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:
@@ -36,7 +38,6 @@ def replay(
     from nodeward import histories
     from nodeward_controller.model.replay import replay
 
-    reset_after = 3600.0 if reset_after is None else reset_after
     if reset_after < 1:
         raise Stop(Exit.BAD_INPUT, "--reset-after must be a second or more")
     outcome = replay(histories.read_history(file, nodes), histories.read_rules(config, cluster), reset_after)

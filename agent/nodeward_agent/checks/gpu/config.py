@@ -4,15 +4,15 @@ from pathlib import Path
 
 from pydantic import Field
 
-from nodeward_agent.checks.base import CheckConfig
+from nodeward_agent.checks.base import CheckConfig, Period
 from nodeward_common.config import ConfigPath, Duration
 
 
 class GpuConfig(CheckConfig):
     expected: int | None = Field(None, ge=0, strict=True)
-    interval: Duration = Field(15.0, gt=0)
-    timeout: Duration = Field(40.0, gt=0)
-    interval_without_persistence: Duration = Field(300.0, gt=0)
+    interval: Period = 15.0
+    timeout: Period = 40.0
+    interval_without_persistence: Period = 300.0
     boot_grace: Duration = 600.0
     slowdown_after: Duration = 60.0
     max_temperature: int | None = Field(None, gt=0)
