@@ -109,7 +109,7 @@ def test_systemd_hears_only_good_news_while_a_controller_rejoins_and_sigterm_wor
 
 @pytest.fixture(scope="module")
 def pair(postgres, tmp_path_factory):
-    """Over HTTPS. The first leads the cluster `prod` and the provider `lab`, and the second the provider `other`."""
+    """Over HTTPS. The first leads the cluster `prod` and the provider `lab`, and the second `other` and `west`."""
     folder, url = tmp_path_factory.mktemp("pair"), postgres.new_database()
     (pki := Pki(folder / "pki")).run("init", "--broker=127.0.0.1", "--api=127.0.0.1")
     files = pki.path / "controller"
@@ -120,7 +120,8 @@ def pair(postgres, tmp_path_factory):
         tables += "[clusters.prod]\n" + provider.table("lab")
         one = stack.enter_context(Site(folder / "one", broker.url, tables, postgres=url))
         one.wait_until_ready()
-        two = stack.enter_context(Site(folder / "two", broker.url, tables + provider.table("other"), postgres=url))
+        tables += '[clusters.west]\nprovider = "other"\n' + provider.table("other")
+        two = stack.enter_context(Site(folder / "two", broker.url, tables, postgres=url))
         eventually(lambda: postgres.sql("SELECT count(holder) FROM leases", url) == "3")
         yield one, two, url
 
@@ -135,6 +136,15 @@ def test_every_route_of_a_cluster_answers_through_a_standby_as_it_does_on_the_le
             assert direct[0] == 200 or direct == relayed
     assert [cluster["name"] for cluster in standby.get("clusters")["items"]][:1] == ["prod"]
     assert standby.request("POST", "clusters/prod/automation/reset", user="vera")[0] == 403
+
+
+def test_a_controller_answers_for_what_only_another_ones_config_has(pair):
+    one, two, _ = pair
+    one.wait_for(one.post("apply", document=document(gpu=0) | {"name": "theirs", "provider": "other"}))
+    for name in ("theirs", "west"):
+        assert one.get(f"clusters/{name}")["provider"] == two.get(f"clusters/{name}")["provider"] == "other"
+    assert one.request("GET", "clusters/nowhere")[0] == 404
+    assert one.request("POST", "apply", {"document": document(gpu=0) | {"provider": "nobody"}})[0] == 400
 
 
 def test_an_idempotency_key_is_the_same_on_every_controller(pair):
