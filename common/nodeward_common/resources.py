@@ -231,7 +231,7 @@ class ProblemGroup(Record):
     schedulable: int
     """How many of the nodes can still get work."""
     next_step: str | None
-    """For the first of the nodes."""
+    """A command in it names those of the nodes that it suits."""
 
 
 class AvailabilityPoint(Record):

@@ -145,7 +145,7 @@ def problem(within: Cluster, state: Problem) -> resources.ProblemGroup:
         hostlist=hostlist.compress(state.nodes),
         pools=sorted({each.verdict.pool for each in nodes}),
         schedulable=sum(each.verdict.schedulable for each in nodes),
-        next_step=advice.next_step(nodes[0]),
+        next_step=advice.next_step_together(nodes),
     )
 
 

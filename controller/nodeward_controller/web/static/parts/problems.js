@@ -38,14 +38,6 @@ function problem({ cause, check, fatal, rack, onset, nodes, hostlist, schedulabl
   const isAlone = nodes.length === 1;
   const isFault = check !== "agent";
   const open = schedulable === nodes.length ? "open to work" : `${number(schedulable)} open to work`;
-  // The controller's advice is for the first node.
-  const forAll = (command) =>
-    isAlone
-      ? command
-      : command
-          .split(" ")
-          .map((word) => (word === nodes[0] ? `'${hostlist}'` : word))
-          .join(" ");
   const notes = [!isAlone && count(nodes.length, "node"), rack && `rack ${rack}`].filter(Boolean);
   return h(
     "li.problem",
@@ -66,7 +58,7 @@ function problem({ cause, check, fatal, rack, onset, nodes, hostlist, schedulabl
         "began ",
         when(onset),
       ),
-      nextStep && advice(nextStep, forAll),
+      nextStep && advice(nextStep),
     ),
   );
 }

@@ -7,7 +7,7 @@ import { amend, href, nodeHref, route } from "../core/route.js";
 import { lookOf, MARKS, NODE_STATUSES } from "./looks.js";
 
 // A message can quote a node, so nothing that a shell would act on is ever presented as a command.
-const COMMAND = String.raw`(?:nodeward|systemctl status) [\w .,:=[\]-]+`;
+const COMMAND = String.raw`(?:nodeward|systemctl status) (?:[\w .,:=[\]-]|'[\w.,[\]-]+')+`;
 const ENDS_IN_COMMAND = new RegExp(`^(|.*?: )(${COMMAND})$`);
 const QUOTED_COMMAND = new RegExp(`\`(${COMMAND})\``);
 
@@ -95,7 +95,7 @@ export function copyButton(text, label = "Copy") {
 }
 
 /** The controller's advice, with the command that it ends in set apart. */
-export function advice(text, adapt = (command) => command) {
+export function advice(text) {
   const [, lead, command] = ENDS_IN_COMMAND.exec(text) ?? [text, text];
   return h(
     ".advice",
@@ -105,11 +105,9 @@ export function advice(text, adapt = (command) => command) {
         ".command",
         h(
           "code",
-          adapt(command)
-            .split(/(?<= )/)
-            .map((word) => h("span", word)),
+          command.split(/(?<= )/).map((word) => h("span", word)),
         ),
-        copyButton(adapt(command)),
+        copyButton(command),
       ),
   );
 }
