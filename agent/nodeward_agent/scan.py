@@ -9,7 +9,7 @@ from pathlib import Path
 from nodeward_agent.checks.kernel.config import KernelConfig
 from nodeward_agent.checks.kernel.decoding import LONGEST_LINE, Lines, Undecodable, decoded
 from nodeward_agent.checks.kernel.judging import Judge
-from nodeward_agent.checks.kernel.matching import Matcher
+from nodeward_agent.checks.kernel.matching import Matcher, Sighting
 from nodeward_agent.checks.kernel.volumes import is_foreign_by_name
 from nodeward_agent.faults import Tally, worst_first
 from nodeward_common.health import Finding, Status, worst
@@ -17,6 +17,7 @@ from nodeward_common.text import count, one_line
 
 _BLOCK = 2 * 1024 * 1024
 _ROOM = 1000
+_REMEMBERED = 4096
 
 
 class Scan:
@@ -27,6 +28,8 @@ class Scan:
         self._judge = Judge(config, is_foreign_by_name)
         self._lines = Lines()
         self._tally = Tally(room=_ROOM)
+        self._repeats: dict[object, Sighting] = {}
+        """What has been judged, with how often it has come since. Judging costs far more than counting."""
 
     def read(self, chunks: Iterator[bytes]) -> None:
         try:
@@ -34,6 +37,7 @@ class Scan:
                 self._add(self._lines.split(text))
         finally:
             self._add(self._lines.flush())
+            self._add_repeats()
 
     def findings(self) -> list[Finding]:
         return [fault.finding() for fault in worst_first(self._tally)]
@@ -48,8 +52,21 @@ class Scan:
 
     def _add(self, lines: bytes) -> None:
         for sighting in self._matcher.match(lines, in_order=False):
-            if fault := self._judge.fault(sighting):
+            key = sighting.name, *sighting.groups.items()
+            if earlier := self._repeats.get(key):
+                earlier.count += sighting.count
+            elif fault := self._judge.fault(sighting):
                 self._tally.add(fault)
+                sighting.count = 0
+                self._repeats[key] = sighting
+                if len(self._repeats) == _REMEMBERED:
+                    self._add_repeats()
+
+    def _add_repeats(self) -> None:
+        for sighting in self._repeats.values():
+            if sighting.count and (fault := self._judge.fault(sighting)):
+                self._tally.add(fault)
+        self._repeats.clear()
 
 
 def scan_command(file: str, config: KernelConfig | None, *, as_json: bool) -> int:

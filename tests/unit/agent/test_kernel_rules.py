@@ -239,25 +239,32 @@ LINES = [
     *(f"pcieport 0000:4{n}:01.1: PCIe Bus Error: severity=Uncorrected (Fatal)\n" for n in (0, 1)),
     *(f"XFS (sd{letter}): Log I/O Error Detected.  Shutting down filesystem\n" for letter in "ab"),
     *(f"I/O error, dev {name}, sector 8\n" for name in ("sda", "sdab")),
+    *(xid(0, 154, f"pid={pid}, " + RECOVERY.format(1, action)) for pid, action in ((1, 0), (2, 2), (3, 2), (4, 3))),
+    *(f"EXT4-fs ({name}): Remounting filesystem read-only\n" for name in ("sda", "nvme0n1", "nvme1n1")),
+    *(f"nvme nvme0: {words}\n" for words in ("I/O 1 QID 2 timeout, aborting", "Removing after probe failure", "up")),
+    *(f"{tag}[Hardware Error]: event severity: fatal\n" for tag in ("", "{1}")),
     "EDAC MC0: 70 CE memory read error\n",
     "NVRM: nothing that matters\n",
 ]
+# Hits that are far apart are searched for in another way than those of a storm.
+spacings = pytest.mark.parametrize("between", ["", "usb 1-1: all is well\n" * 40], ids=["dense", "sparse"])
 
 
+@spacings
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.tuples(st.sampled_from(LINES), st.integers(1, 12)), max_size=20))
-def test_counting_in_bulk_gives_what_reading_line_by_line_gives(runs):
-    log = "".join(f"[    7.000001] {line}" * times for line, times in runs)
-
-    def outcome(chunk):
-        return sorted((found.message, found.status, found.count) for found in findings(log, chunk))
-
-    assert outcome(None) == outcome(40)
+def test_counting_in_bulk_gives_what_reading_line_by_line_gives(between, runs):
+    lines = [f"[    7.000001] {line}{between}".encode() for line, times in runs for _ in range(times)]
+    in_bulk, line_by_line = Scan(KernelConfig()), Scan(KernelConfig())
+    in_bulk.read(iter([b"".join(lines)]))
+    line_by_line.read(iter(lines))
+    assert in_bulk.findings() == line_by_line.findings()
 
 
 def test_a_fatal_line_is_not_counted_as_one_more_of_the_warnings_that_look_like_it():
     warning, fatal = (f"[    7.000001] {tag}[Hardware Error]: event severity: fatal\n" for tag in ("", "{1}"))
     assert verdicts(warning * 50 + fatal) == [("firmware_fatal", "fatal"), ("firmware_error", "warn")]
+    assert [found.count for found in findings(fatal * 50 + warning)] == [50, 1]
 
 
 def test_a_site_can_change_the_verdict_of_a_code():
@@ -288,12 +295,30 @@ def test_a_sites_rule_that_looks_ahead_is_not_lost_in_a_storm():
     assert verdicts("widget: warm\n" * 50 + "widget: burning\n", rules=rules) == [("bad", "fail"), ("any", "warn")]
 
 
+@spacings
+@pytest.mark.parametrize(
+    ("keys", "line", "names"),
+    [
+        ({"before": "{device}: "}, "{}: on fire", ("eth0", "veth0")),
+        ({"before": "{pci}: .*"}, "{}: the card that is in this slot is on fire", ("0000:1a:00.0", "0000:2a:00.0")),
+        ({"after": "(?=.* at {device})"}, "on fire at {}", ("sda", "sdb")),
+        ({"after": " at {device}$"}, "on fire at {}", ("sda", "sdb")),
+        ({"after": r" at {device}\Z"}, "on fire at {}", ("sda", "sdb")),
+    ],
+)
+def test_a_sites_rule_counts_a_storm_by_device_wherever_the_line_names_it(between, keys, line, names):
+    log = "".join(f"[    7.000001] {line.format(name)}\n{between}" * 30 for name in names)
+    found = findings(log, rules={"fire": {"text": "on fire", **keys}})
+    assert [(one.message.partition(": ")[0], one.count) for one in found] == [(name, 30) for name in names]
+
+
 @pytest.mark.parametrize(
     ("table", "error"),
     [
         ('[rules.mine]\ntext = "abc"\nafter = "(unclosed"', "rules.mine: after is not a regular expression"),
         ('[rules.mine]\ntext = "abc"\nafter = "(?i)abc"', "rules.mine: after is not a regular expression"),
         ("[rules.mine]\ntext = 'abc'\nafter = '(a)\\1'", "rules.mine: after must not refer back to a group"),
+        ("[rules.mine]\ntext = 'abc'\nafter = '(a)?(?(1)b)'", "rules.mine: after must not refer back to a group"),
         ('[rules.hung_tusk]\nverdict = "fail"', "rules.hung_tusk.text: is required"),
         ('[rules.oom]\nverdcit = "fail"', "rules.oom.verdcit: unknown key; did you mean verdict?"),
         ('[rules.mce_logged]\nverdict = "fail"', "threshold is only for a rule that warns"),

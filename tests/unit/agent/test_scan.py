@@ -145,6 +145,14 @@ def test_800_000_repeats_are_one_finding_with_their_count():
     assert [(found.code, found.count) for found in scan.findings()] == [(95, 800_000)]
 
 
+def test_repeats_keep_their_count_among_more_kinds_of_line_than_are_remembered():
+    others = "".join(xid(0, code) for code in range(1000, 6000))
+    scan = Scan(KernelConfig())
+    scan.read(itertools.repeat((xid(0, 79) * 20 + others).encode(), 2))
+    found = scan.findings()
+    assert (found[0].code, found[0].count, sum(one.count for one in found)) == (79, 40, 10_040)
+
+
 def test_warnings_without_end_neither_grow_the_list_nor_crowd_out_a_failure():
     scan = Scan(KernelConfig())
     scan.read(iter([("".join(xid(0, code) for code in range(1000, 2500)) + xid(0, 79)).encode()]))

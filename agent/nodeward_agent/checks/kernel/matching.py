@@ -1,12 +1,13 @@
 """Finding the lines that rules match, at the speed of a substring search.
 
-No Python runs for an ordinary line: each rule has a literal text, and a block is searched for that. Nor does any
-run for most lines of a storm: past the first few hits, identical ones are counted in bulk.
+No Python runs for an ordinary line: each rule has a literal text, and a block is searched for that. Past a text's
+first few hits, a line that says what an earlier one said is only counted, which costs far less than examining it.
 """
 
 import ctypes
+import itertools
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -15,17 +16,18 @@ from nodeward_agent.checks.kernel.rules import Rule, expand
 from nodeward_agent.faults import MAX_MESSAGE, PCI_ADDRESS
 
 _ONE_BY_ONE = 8  # hits of one text in one block
+_DENSE = 512  # bytes from hit to hit, below which one pass of `re` costs less than a call to strstr for each
 _CONTEXT = 512  # bytes in which `pci_above` looks
-_LEAD = len("0000:00:00.0: AER: ")  # bytes before a text that tell two devices' lines apart
 _REACH = 2048  # bytes looked at on each side of a hit; the kernel's own limit for a line is 1024
 
 _ADDRESS = re.compile(rb"NVRM: (?:The NVIDIA GPU |GPU at (?:PCI:)?)(%s)" % PCI_ADDRESS.encode())
-_GROUP = re.compile(rb"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|(\(\?P<\w+>|\((?!\?))")  # escapes and sets are stepped over
+# Escapes and sets are stepped over.
+_GROUP_OR_END = re.compile(rb"(\(\?P<\w+>|\((?!\?))|(\\Z)|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]")
+_GROUP_IN_LOOKAROUND = re.compile(rb"\(\?<?=.*\(\?P<")
 _ESCAPED_NEWLINES = (b"#012", b"\\x0a", b"\\n")
 
-
-# Two to three times as fast as `in`, which is most of the time that an ordinary log takes.
-_strstr = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p)(("strstr", ctypes.CDLL(None)))
+# Several times as fast as `bytes.find` or `re`, and every text costs a pass over the log.
+_strstr = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p)(("strstr", ctypes.CDLL(None)))
 
 
 @dataclass(slots=True)
@@ -35,6 +37,8 @@ class Sighting:
     groups: dict[str, str]
     message: str
     at: int
+    lead: int | None
+    """A line is a repeat if it shares the match and this many bytes before the text. None: that would not prove it."""
     count: int = 1
 
 
@@ -44,11 +48,8 @@ class _Pattern:
         self.rule = rule
         self.before = re.compile(expand(rule.before) + rb"\Z")
         self.after = re.compile(expand(rule.after))
-        # For counting in bulk: without groups, and to the end of the line if what lies beyond the match has a say.
-        self.ending = _GROUP.sub(lambda found: b"(?:" if found[1] else found[0], self.after.pattern)
-        self.ending += b".*" if re.search(rb"\(\?[=!]|\$|\\Z", self.ending) else b""
-        # Otherwise what tells two hits apart lies too far from the text for a count in bulk to see it.
-        self.countable = not rule.pci_above and self.before.groupindex.keys() <= {"pci"}
+        self.countable = not rule.pci_above and not _GROUP_IN_LOOKAROUND.search(self.after.pattern)
+        """Every group is in the text that the rule matches."""
 
 
 class _Family:
@@ -57,22 +58,29 @@ class _Family:
     def __init__(self, text: str, patterns: list[_Pattern]) -> None:
         self.text = text.encode()
         self.patterns = patterns
-        literal = re.escape(self.text)
-        lead = b"(?<=((?s:.){%d})%s)" % (_LEAD, literal)
-        endings = b"|".join(pattern.ending for pattern in patterns)
-        wants_lead = any(pattern.before.groups for pattern in patterns)
-        self.hits = re.compile(
-            literal + lead + b"(" + endings + b")" if wants_lead else literal + b"(?:" + endings + b")"
-        )
-        """What it finds is the same for two lines only if they make the same sighting."""
+        self.rivals = {one: [other for other in patterns if other.before != one.before] for one in patterns}
+        """The rules that a line may be for if it differs only before the text."""
+        # One expression tries every rule's `after`. An empty group ends each, so `lastindex` tells which matched.
+        afters = b"|".join(_for_a_block(pattern.after.pattern) + b"()" for pattern in patterns)
+        self._hits = re.compile(b"%s(?:%s)" % (re.escape(self.text), afters), re.MULTILINE)
 
-    def occurs_in(self, block: bytes) -> bool:
+    def places(self, block: bytes, start: int) -> Iterator[int]:
+        """Where the text is."""
+        text = self.text
         # A storm uses few letters, and the search for a single byte is the fastest of all.
-        return all(letter in block for letter in self.text) and bool(_strstr(block, self.text))
+        if not all(letter in block for letter in text):
+            return
+        base = ctypes.cast(ctypes.c_char_p(block), ctypes.c_void_p).value or 0
+        address, length = base + start, len(text)
+        while address := _strstr(address, text):
+            yield address - base
+            address += length
 
-    def identity(self, hit: re.Match[bytes]) -> object:
-        """As `findall` gives it."""
-        return hit.groups(b"") if self.hits.groups else hit[0]
+    def hits(self, block: bytes, start: int, *, dense: bool) -> Iterator[re.Match[bytes]]:
+        """Where the text is, with some rule's `after` behind it."""
+        if dense:
+            return self._hits.finditer(block, start)
+        return filter(None, map(self._hits.match, itertools.repeat(block), self.places(block, start)))
 
 
 class Matcher:
@@ -102,52 +110,64 @@ class Matcher:
         return sightings
 
     def _search(self, block: bytes, one_by_one: int) -> list[Sighting]:
-        present = (family for family in self._families if family.occurs_in(block))
-        found = (sighting for family in present for sighting in self._find(family, block, one_by_one))
+        found = (sighting for family in self._families for sighting in self._find(family, block, one_by_one))
         return sorted(found, key=lambda sighting: sighting.at)
 
-    def _find(self, family: _Family, block: bytes, one_by_one: int) -> Iterator[Sighting]:
-        at = _CONTEXT
-        for _ in range(one_by_one):
-            if (at := block.find(family.text, at)) < 0:
-                return
-            if found := self._examine(family, block, at):
-                yield found[0]
-            at += len(family.text)
-        left = Counter(family.hits.findall(block, at))
-        for hit in family.hits.finditer(block, at):
-            if not left:
-                return
-            if (key := family.identity(hit)) not in left:
-                continue
-            if found := self._examine(family, block, hit.start()):
-                sighting, countable = found
-                sighting.count = left[key] if countable else 1
-                yield sighting
-            left[key] -= found[0].count if found else 1
-            if not left[key]:
-                del left[key]
+    def _find(self, family: _Family, block: bytes, one_by_one: int) -> list[Sighting]:
+        places = list(itertools.islice(family.places(block, _CONTEXT), one_by_one))
+        sightings = [found for at in places if (found := self._examine(family, block, at))]
+        if len(places) == one_by_one:
+            dense = places[-1] - places[0] < _DENSE * one_by_one
+            sightings += self._count(family, block, family.hits(block, places[-1] + len(family.text), dense=dense))
+        return sightings
 
-    def _examine(self, family: _Family, block: bytes, at: int) -> tuple[Sighting, bool] | None:
+    def _count(self, family: _Family, block: bytes, hits: Iterator[re.Match[bytes]]) -> list[Sighting]:
+        """Examine the first of each kind of hit, and add the rest to its count."""
+        sightings = []
+        known: defaultdict[int | None, dict[bytes, Sighting]] = defaultdict(dict)  # by rule, then by lead and match
+        leads: set[int] = set()
+        for hit in hits:
+            same_rule = known[hit.lastindex]
+            if not (earlier := same_rule.get(hit[0])):
+                at, end = hit.span()
+                for lead in leads:
+                    if earlier := same_rule.get(block[at - lead : end]):
+                        break
+            if earlier:
+                earlier.count += 1
+            elif sighting := self._examine(family, block, at):
+                sightings.append(sighting)
+                if sighting.lead is not None:
+                    leads.add(sighting.lead)
+                    same_rule[block[at - sighting.lead : end]] = sighting
+        return sightings
+
+    def _examine(self, family: _Family, block: bytes, at: int) -> Sighting | None:
         line, offset = _line_around(block, at)
-        first_choice = True
+        end = offset + len(family.text)
+        quoted = False
         for pattern in family.patterns:
-            if not (after := pattern.after.match(line, offset + len(family.text))):
+            if not (after := pattern.after.match(line, end)):
                 continue
             try:
                 before = self._before(pattern, line, offset, family.text)
             except NotTheKernel:
                 self.left_out += 1
                 return None
-            if before:
-                groups = before.groupdict() | after.groupdict()
-                if pattern.rule.pci_above and (above := _ADDRESS.findall(block, at - _CONTEXT, at)):
-                    groups["pci"] = above[-1]
-                named = {name: _text(value) for name, value in groups.items() if value}
-                message = _text(line[before.start() :][:MAX_MESSAGE]).strip()
-                return Sighting(pattern.name, pattern.rule, named, message, at), pattern.countable and first_choice
-            first_choice = False  # a line that differs only before the text might be for this rule
-        self.left_out += not first_choice
+            if not before:
+                quoted = True
+                continue
+            groups = before.groupdict() | after.groupdict()
+            if pattern.rule.pci_above and (above := _ADDRESS.findall(block, at - _CONTEXT, at)):
+                groups["pci"] = above[-1]
+            named = {name: _text(value) for name, value in groups.items() if value}
+            message = _text(line[before.start() :][:MAX_MESSAGE]).strip()
+            lead = None
+            if pattern.countable and not any(rival.after.match(line, end) for rival in family.rivals[pattern]):
+                # One byte more than the message has, or "veth0" would pass for a repeat of "eth0".
+                lead = offset - before.start() + 1 if pattern.before.groupindex else 0
+            return Sighting(pattern.name, pattern.rule, named, message, at, lead)
+        self.left_out += quoted
         return None
 
     def _before(self, pattern: _Pattern, line: bytes, offset: int, text: bytes) -> re.Match[bytes] | None:
@@ -156,6 +176,11 @@ class Matcher:
             offset = line.find(text)
         start = message_start(line, offset, accept_injected=self._accept_injected)
         return pattern.before.search(line, 0, offset) if start is None else pattern.before.match(line, start, offset)
+
+
+def _for_a_block(pattern: bytes) -> bytes:
+    """Without its groups, which cost time, and with a line's end for the end."""
+    return _GROUP_OR_END.sub(lambda found: b"(?:" if found[1] else b"$" if found[2] else found[0], pattern)
 
 
 def _line_around(block: bytes, at: int) -> tuple[bytes, int]:

@@ -41,7 +41,7 @@ class Rule(Section):
     def _is_usable(self) -> Self:
         for key in ("before", "after"):
             pattern = expand(getattr(self, key))
-            if re.search(rb"\(\?P=|(?<!\\)\\[1-9]", pattern):
+            if re.search(rb"\(\?P=|(?<!\\)\(\?\(|(?<!\\)\\[1-9]", pattern):
                 raise ValueError(f"{key} must not refer back to a group")
             try:
                 re.compile(pattern)
