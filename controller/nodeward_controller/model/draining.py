@@ -89,10 +89,10 @@ class Account:
             return True
         if last.ended_at is None or now < last.not_before:
             return False
-        freed = bool(workload.disruptions_allowed) and not last.workload.disruptions_allowed
-        if not workload.disruptions_allowed:
+        if workload.disruptions_allowed == 0:
             last.workload = workload  # others have used the budget up, so its next rise is news
-        return (freed and last.refusal is not None) or now - last.ended_at >= _RETRY_AFTER
+        freed = last.refusal is not None and _leeway(workload) != _leeway(last.workload)
+        return freed or now - last.ended_at >= _RETRY_AFTER
 
     def _describe(self, workload: Workload, now: float) -> resources.Workload:
         attempt = self._attempts.get(workload.id)
@@ -101,6 +101,11 @@ class Account:
         if workload.patience is not None and (waited := now - self._waiting_since[workload.id]) > workload.patience:
             return _resource(self._node, workload, "blocked", f"{workload.why} for {format_duration(waited)} now")
         return _resource(self._node, workload, _ACTIONS[workload.fate], workload.why)
+
+
+def _leeway(workload: Workload) -> tuple[tuple[str, ...], bool]:
+    """A refused eviction is worth another try when this changes: a budget has gone, or has room again."""
+    return workload.budgets, workload.disruptions_allowed != 0
 
 
 def foresee(node: str, workloads: Iterable[Workload], spent: Counter[str]) -> list[resources.Workload]:
