@@ -10,6 +10,7 @@ from nodeward_common.config import Duration, Name, Section
 from nodeward_common.health import Finding, Status
 from nodeward_common.orders import Rung
 from nodeward_controller.model.intent import Attempt
+from nodeward_controller.model.nodes import UNREACHABLE
 
 GPU_LOST = "gpu-lost"
 VALIDATION = "validate"
@@ -23,7 +24,7 @@ _LADDERS: Mapping[str, tuple[Rung, ...]] = {
     "gpu": (Rung.RESET_GPU, Rung.REBOOT, Rung.REPLACE),
     GPU_LOST: (Rung.REBOOT, Rung.REPLACE),
     "kernel": (Rung.REBOOT, Rung.REPLACE),
-    "unreachable": (Rung.POWER_CYCLE, Rung.REPLACE),
+    UNREACHABLE: (Rung.POWER_CYCLE, Rung.REPLACE),
     VALIDATION: (Rung.RESET_GPU, Rung.REBOOT, Rung.REPLACE),
     ASKED_FOR: (),  # the one rung that a person named, with no fault in sight
     _OTHERS: (Rung.REBOOT,),  # a switch or a file server may be to blame, which no new machine mends
@@ -101,6 +102,8 @@ class RepairRules(Section):
 
     def next_rung(self, faults: Collection[str], attempts: Sequence[Attempt], offered: Collection[Rung]) -> Rung | None:
         """Of several faults' rungs the most drastic, as it may cure the rest. None means a person."""
+        if UNREACHABLE in faults:  # no agent offers the others' milder rungs, so they would skip to `replace`
+            faults = [UNREACHABLE]
         rungs = (self._next_for(fault, attempts, offered) for fault in faults)
         return max(filter(None, rungs), key=_MILDEST_FIRST.index, default=None)
 

@@ -48,6 +48,11 @@ def conclude_attempt(repair: Repair, failure: str | None, now: float) -> Repair:
     return repair if failure else replace(repair, suspected=(), suspicion="")
 
 
+def withdraw_attempt(repair: Repair, asked_for: Rung | None) -> Repair:
+    """One that never ran counts on no ladder, and the rung that a person asked for is still due."""
+    return replace(repair, attempts=repair.attempts[:-1], first_rung=repair.first_rung or asked_for)
+
+
 def give_up(intent: NodeIntent, why: str, *, for_good: bool) -> NodeIntent:
     """The hold says so too, for those who look only at the scheduler."""
     repair = replace(intent.repair or Repair(), given_up=why, for_good=for_good)

@@ -62,7 +62,9 @@ async def test_a_hold_placed_during_a_replacement_keeps_the_machine(asked_for):
             garage.agents[old].break_down("kernel", xid=79)
         await garage.until(lambda: "removal" in garage.holds(old))
         await hold(garage, old)
-        await garage.until(lambda: not garage.steward.cluster.operations)
+        await garage.until(
+            lambda: all(each.finished for each in garage.steward.cluster.operations.values() if each.pool)
+        )
         assert garage.nodes == [old]
         assert garage.holds(old) == (["manual"] if asked_for else ["auto", "manual"])
 

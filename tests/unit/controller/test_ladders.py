@@ -43,6 +43,10 @@ def test_the_next_rung(faults, attempts, table, expected):
     assert RepairRules.model_validate(table).next_rung(faults, attempts, set(Rung)) == expected
 
 
+def test_an_unreachable_node_is_power_cycled_before_another_fault_has_it_replaced():
+    assert RepairRules().next_rung(["slurmd", "unreachable"], [], {Rung.POWER_CYCLE, Rung.REPLACE}) == "power-cycle"
+
+
 @pytest.mark.parametrize(
     ("check", "found", "kind"),
     [

@@ -5,26 +5,25 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
+from nodeward_common.backoff import Backoff
 from nodeward_common.orders import Rung
 from nodeward_common.resources import Mode, OperationState
-from nodeward_common.text import one_line, some
 from nodeward_controller.fleet.editing import Draft
 from nodeward_controller.fleet.supply import Supplier
 from nodeward_controller.model import ladders, repairs
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.intent import Attempt
+from nodeward_controller.model.intent import Attempt, Stage
 from nodeward_controller.model.nodes import Node
 from nodeward_controller.model.observations import Check
 from nodeward_controller.model.rules import Rule
 from nodeward_controller.operations import asking
 from nodeward_controller.operations.engine import Done
 from nodeward_controller.operations.maintenance import power, replacing
+from nodeward_controller.operations.maintenance.delivering import Withheld
 from nodeward_controller.operations.maintenance.job import Job
 from nodeward_controller.operations.maintenance.vacating import Vacancy, Vacating
 from nodeward_controller.operations.maintenance.workshop import wait_for_boot
 from nodeward_controller.providers.base import ProviderError
-
-_RETRY_LIST_AFTER = 10.0
 
 
 def offered(node: Node, supplier: Supplier | None) -> set[Rung]:
@@ -46,6 +45,7 @@ def kinds_of(node: Node, faults: Sequence[Check]) -> set[str]:
 class Climb:
     def __init__(self, job: Job) -> None:
         self._job = job
+        self._provider_backoff = Backoff(first=5.0, longest=60.0)
 
     def confirmed(self) -> list[Check]:
         job = self._job
@@ -68,10 +68,10 @@ class Climb:
         node, record = job.run.node, job.record
         repairable = [fault for fault in faults if not job.automatic or self._rule(fault).mode.allows(Mode.REPAIR)]
         kinds = kinds_of(node, repairable) | set(record.suspected)
-        evidence = one_line(some(filter(None, [*map(str, faults), record.suspicion]), 3, "; "), 1000)
+        evidence = job.evidence(faults)
         rungs = offered(node, job.shop.supplier)
         if record.first_rung and record.first_rung not in rungs:
-            return await job.wait(f"{record.first_rung} is not on offer now", blocked=True)
+            return await self._stall(record.first_rung, "it is not on offer now")
         if rung := record.first_rung or job.rules.next_rung(kinds, record.attempts, rungs):
             return await self._prepare(rung, kinds or {ladders.ASKED_FOR}, evidence or "a person asked for it")
         tried = any(kinds & set(each.faults) for each in record.attempts)
@@ -82,9 +82,11 @@ class Climb:
         """Wait until the rung may run, then store the attempt."""
         job = self._job
         obstacle, skipped = job.obstacle(rung, job.authority), None
+        acts_at_once = not obstacle and rung is not Rung.REPLACE  # which has a drain of its own
         if rung in ladders.RESTARTS:
-            obstacle = obstacle or "; ".join(job.shop.reconciler.obstacles(job.run.node))
-        elif (vacancy := await self._vacate(about_to_act=not obstacle)) is Vacancy.STUCK and rung is Rung.RESET_GPU:
+            if not obstacle and (unclosed := job.shop.reconciler.obstacles(job.run.node)):
+                return await job.stall(rung, "; ".join(unclosed), job.rules.blocked_drain_deadline)
+        elif (vacancy := await self._vacate(about_to_act=acts_at_once)) is Vacancy.STUCK and rung is Rung.RESET_GPU:
             skipped = "work that will not end is stuck on the node"
         elif vacancy is Vacancy.OCCUPIED or (vacancy is Vacancy.STUCK and rung not in ladders.REBOOTS):
             return await job.wait_for_drain()
@@ -98,6 +100,9 @@ class Climb:
             return await self._power_cycle(attempt, evidence)
         await job.shop.editor.insist(partial(self._note_attempt, attempt, evidence))
         return await self._conclude(skipped, ran=False) if skipped else None
+
+    async def _stall(self, rung: Rung, why: str, cause: str = "") -> None:
+        await self._job.stall(rung, why, self._job.rules.limits(rung).deadline, cause)
 
     async def _vacate(self, *, about_to_act: bool) -> Vacancy:
         job = self._job
@@ -118,8 +123,8 @@ class Climb:
         try:
             machine = await power.find(shop.supplier, run.cluster.name, run.node)
         except ProviderError as error:
-            run.report(f"{attempt.rung} is next: {error}", blocked=True)
-            return await asyncio.sleep(_RETRY_LIST_AFTER)
+            await self._stall(attempt.rung, f"{shop.supplier.name} cannot list its machines: {error}")
+            return await asyncio.sleep(0.0 if job.record.given_up else self._provider_backoff.next_delay())
         if not (job.record.first_rung or job.record.suspected or self.confirmed()):
             return None  # it came back while the provider was listing
         if job.obstacle(attempt.rung, job.authority) or shop.reconciler.obstacles(run.node):
@@ -129,8 +134,9 @@ class Climb:
             return await self._conclude(f"{shop.supplier.name} does not list its machine", ran=False)
         try:
             await power.reboot(shop.gate, shop.supplier, run.cluster.name, run.node, machine, job.authority)
-        except Refused as error:
-            return await self._conclude(str(error), ran=False)
+        except Withheld as error:
+            await self._withdraw(str(error))
+            return await asyncio.sleep(self._provider_backoff.next_delay())
         except ProviderError as error:  # it may have done the work all the same
             await self.see_through(attempt, str(error))
         return None
@@ -144,10 +150,18 @@ class Climb:
 
         try:
             await job.shop.editor.insist(begin)
-        except Refused as error:
-            await job.wait(f"{attempt.rung} is next: {error}", blocked=True)
+        except Refused as error:  # it names what the pool is busy with, so a queue that moves does not run out
+            await self._stall(attempt.rung, str(error), cause=str(error))
 
     async def see_through(self, attempt: Attempt, said: str = "") -> Done | None:
+        self._job.move_on()
+        try:
+            return await self._see_through(attempt, said)
+        except Withheld as error:
+            await self._withdraw(str(error))
+            return None
+
+    async def _see_through(self, attempt: Attempt, said: str) -> Done | None:
         job = self._job
         shop, run, errand = job.shop, job.run, attempt.errand
         if attempt.rung is Rung.REPLACE:
@@ -155,6 +169,8 @@ class Climb:
             if ended.state is OperationState.SUCCEEDED:
                 return Done(ended.message)
             failure: str | None = ended.message
+            if run.node.intent.stage is Stage.DESTROYING:  # it is off limits to any further turn
+                await job.give_up(f"replacing it: {failure}", for_good=True, drain=False)
         elif attempt.rung is Rung.POWER_CYCLE:
             failure = await wait_for_boot(run, errand, said)
         else:
@@ -162,6 +178,19 @@ class Climb:
         settle = job.rules.limits(attempt.rung).settle
         await self._conclude(failure or await shop.wait_for_health(run, errand.deadline, settle))
         return None
+
+    async def _withdraw(self, why: str) -> None:
+        job = self._job
+        operation, (*earlier, last) = job.run.operation, job.record.attempts
+        is_first = all((each.ended_at or 0.0) < operation.accepted.clock for each in earlier)
+        asked_for = last.rung if is_first and operation.order["rung"] == last.rung else None
+
+        def withdraw(draft: Draft) -> None:
+            job.edit(draft, lambda record: repairs.withdraw_attempt(record, asked_for))
+            message = f"{last.rung} was not done to {job.name}, and is no attempt: {why}"
+            draft.record("repair.withheld", message, job.name, job.actor)
+
+        await job.shop.editor.insist(withdraw)
 
     async def _conclude(self, failure: str | None, *, ran: bool = True) -> None:
         job = self._job

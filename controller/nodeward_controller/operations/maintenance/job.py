@@ -1,15 +1,18 @@
 """One node's repair while it runs: what the climb and the way back share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from nodeward_common.durations import format_duration
 from nodeward_common.orders import Rung
 from nodeward_common.resources import Mode, OperationState
+from nodeward_common.text import one_line, some
 from nodeward_controller.fleet.editing import Draft
 from nodeward_controller.fleet.gate import Authority
 from nodeward_controller.model import ladders, policy, repairs, windows
 from nodeward_controller.model.intent import AUTOMATION, Repair
 from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.observations import Check
 from nodeward_controller.operations import records
 from nodeward_controller.operations.engine import Run
 from nodeward_controller.operations.maintenance.vacating import Vacancy, Vacating
@@ -29,10 +32,14 @@ class Job:
         self.automatic = self.actor == AUTOMATION
         self.authority = Authority(self.actor, Mode.REPAIR if self.automatic else Mode.OBSERVE)
         self.vacating = Vacating(shop, run, self.hold)
+        self._stalled_since: dict[str, float] = {}
 
     @property
     def record(self) -> Repair:
         return self.run.node.intent.repair or Repair()
+
+    def evidence(self, faults: Sequence[Check]) -> str:
+        return one_line(some(filter(None, [*map(str, faults), self.record.suspicion]), 3, "; "), 1000)
 
     def objection(self, node: Node, authority: Authority) -> str | None:
         if objection := self.shop.gate.objection(node, authority):
@@ -81,8 +88,27 @@ class Job:
         await self.shop.editor.insist(give_up)
 
     async def wait(self, message: str, *, blocked: bool = False) -> None:
+        """For what ends by itself, or is someone's choice. No deadline runs meanwhile."""
+        self.move_on()
         self.run.report(message, blocked=blocked)
         await self.run.pause()
+
+    async def stall(self, step: str, why: str, patience: float, cause: str = "") -> None:
+        """Wait for what is out of order, and in the end ask a person: a step that never began is no reason to climb.
+
+        The patience starts again with each new `cause`.
+        """
+        now = self.clock.now()
+        if now - self._stalled_since.setdefault(step + cause, now) >= patience:
+            faults = self.run.node.verdict.faults
+            parts = self.evidence(faults), f"{step} could not begin within {format_duration(patience)}: {why}"
+            hidden = bool(self.record.suspected) or not faults  # so no check could show that the trouble has passed
+            return await self.give_up("; ".join(filter(None, parts)), for_good=hidden)
+        self.run.report(f"{step} is next: {why}", blocked=True)
+        return await self.run.pause()
+
+    def move_on(self) -> None:
+        self._stalled_since.clear()
 
     async def change(self, change: Callable[[Repair], Repair]) -> None:
         await self.shop.editor.insist(lambda draft: self.edit(draft, change))

@@ -1,12 +1,12 @@
 """Rebooting a machine through its provider, for when its agent cannot be asked."""
 
-from functools import partial
-
 from nodeward_controller.fleet.gate import Authority, Gate
 from nodeward_controller.fleet.supply import Supplier
+from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.machines import Machine
 from nodeward_controller.model.nodes import Node
-from nodeward_controller.providers.base import Rebooter
+from nodeward_controller.operations.maintenance.delivering import Withheld
+from nodeward_controller.providers.base import ProviderError, Rebooter
 from nodeward_controller.schedulers.base import Write
 
 
@@ -22,6 +22,17 @@ async def find(supplier: Supplier, cluster: str, node: Node) -> Machine | None:
 
 
 async def reboot(gate: Gate, supplier: Supplier, cluster: str, node: Node, machine: Machine, by: Authority) -> None:
-    assert isinstance(supplier.provider, Rebooter)
-    perform = partial(supplier.provider.reboot, cluster, machine.id)
-    await gate.perform(node, Write("requested", f"had {supplier.name} reboot {node.name} ({machine.id})", perform), by)
+    """Raises Withheld if the provider was never called, and ProviderError if it may have done the work."""
+    called = False
+
+    async def perform() -> None:
+        nonlocal called
+        assert isinstance(supplier.provider, Rebooter)
+        called = True
+        await supplier.provider.reboot(cluster, machine.id)
+
+    write = Write("requested", f"had {supplier.name} reboot {node.name} ({machine.id})", perform)
+    try:
+        await gate.perform(node, write, by)
+    except Refused as error:  # the fence can also cut a call short
+        raise (ProviderError if called else Withheld)(str(error)) from None

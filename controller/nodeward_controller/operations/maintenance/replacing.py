@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 
 from nodeward_common.orders import Change
 from nodeward_common.resources import OperationState
@@ -10,13 +11,18 @@ from nodeward_controller.fleet.editing import Draft
 from nodeward_controller.fleet.supply import Supplier
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import Errand, Stage
+from nodeward_controller.model.nodes import Node
 from nodeward_controller.model.operations import Ending, Operation, Stopping
 from nodeward_controller.operations import records
 from nodeward_controller.operations.engine import Run
 from nodeward_controller.operations.lifecycle.commands import Reshaper
+from nodeward_controller.operations.maintenance.delivering import Withheld
 from nodeward_controller.operations.maintenance.job import Job
 
 _LOOK_EVERY = 0.5
+_TIME_TO_WIND_UP = 300.0
+_OVERDUE = "it was not done by its deadline"
+_CALLED_OFF = "called off, as "
 
 
 def begin(draft: Draft, run: Run, supplier: Supplier | None, reason: str) -> Operation:
@@ -30,7 +36,10 @@ def begin(draft: Draft, run: Run, supplier: Supplier | None, reason: str) -> Ope
 
 
 async def supervise(job: Job, errand: Errand) -> Ending:
-    """While the old machine can still be kept, call it off if time runs out, the gate closes or a person holds it."""
+    """While the old machine can still be kept, call it off if time runs out, the gate closes or a person holds it.
+
+    Raises Withheld if it was called off for any cause but time, and has left nothing behind.
+    """
     shop, run = job.shop, job.run
     node = run.cluster.record_of(run.operation.subject)
 
@@ -38,14 +47,37 @@ async def supervise(job: Job, errand: Errand) -> Ending:
         if draft.intent(node).stage is Stage.LEAVING:
             records.cancel(draft, why or "", lambda each: each.id == errand.id)
 
-    while node.intent.stage is Stage.LEAVING and _follow(run, errand.id) is None:
-        late = run.cluster.clock.now() >= errand.deadline
-        if why := "it was not done by its deadline" if late else job.objection(node, job.authority):
+    # Also from now, as a controller that was away has had no time to wind it up.
+    last_moment = max(errand.deadline, job.clock.now()) + _TIME_TO_WIND_UP
+    while (ended := _follow(run, errand.id)) is None:
+        if job.clock.now() >= last_moment and (ended := await shop.editor.insist(partial(_let_go, node, errand.id))):
+            break
+        objection = job.objection(node, job.authority)
+        why = _OVERDUE if job.clock.now() >= errand.deadline else None
+        if node.intent.stage is Stage.LEAVING and (why := why or (objection and _CALLED_OFF + objection)):
             await shop.editor.insist(call_off)
         await asyncio.sleep(_LOOK_EVERY)
-    ended = await outcome(run, errand.id)
     await shop.editor.insist(lambda draft: draft.put(replace(run.operation, stopping=Stopping.AT_ONCE)))
+    if _was_withheld(job, node, errand.id, ended):
+        raise Withheld(ended.message)
     return ended
+
+
+def _let_go(node: Node, child_id: str, draft: Draft) -> Ending | None:
+    """It has machines to destroy, which bill, so it goes on without the repair."""
+    if not (draft.intent(node).owned and (child := draft.unfinished(child_id))):
+        return None
+    draft.put(replace(child, parent=None))
+    return Ending(OperationState.FAILED, f"{_OVERDUE}, and operation {child_id} goes on: {child.message}")
+
+
+def _was_withheld(job: Job, old: Node, child_id: str, ended: Ending) -> bool:
+    claims = (node.intent.owned for node in job.run.cluster.nodes.values() if node is not old)
+    if old.intent.stage is not Stage.JOINED or any(ours and ours.operation == child_id for ours in claims):
+        return False  # to begin again would leave the pool with a machine too many
+    if ended.state is OperationState.FAILED:  # the child may be the first to see a person's hold
+        return job.automatic and bool(old.intent.personal_holds)
+    return ended.message.startswith(_CALLED_OFF)
 
 
 async def outcome(run: Run, child: str) -> Ending:

@@ -11,6 +11,7 @@ from nodeward_common.text import one_line
 from nodeward_controller.fleet.editing import Draft
 from nodeward_controller.model import ladders, policy, repairs
 from nodeward_controller.operations import asking, records
+from nodeward_controller.operations.maintenance.delivering import Withheld
 from nodeward_controller.operations.maintenance.job import Job
 from nodeward_controller.operations.maintenance.vacating import Vacancy
 
@@ -43,15 +44,19 @@ class Return:
         # A trip stops new repairs, and lets those that are done return.
         authority = replace(job.authority, needs=Mode.DRAIN) if job.automatic else job.authority
         if record.validation:
-            receipt = await shop.agents.ask(
-                run, record.validation, authority, partial(job.is_ready_for, None, authority)
-            )
+            try:
+                receipt = await shop.ask(run, record.validation, authority, partial(job.is_ready_for, None, authority))
+            except Withheld:
+                return await job.change(lambda record: replace(record, validation=None))
             return await self._judge(receipt.outcome, one_line(receipt.message, 500))
         if applies and (obstacle := job.obstacle(None, authority)):
             return await job.wait(f"validation is next: {obstacle}", blocked=True)
         if applies and await job.vacating.look(about_to_act=False) is not Vacancy.EMPTY:
             return await job.wait_for_drain()
-        if (report and not await shop.measure(run)) or run.node.verdict.doubt:
+        if report and not await shop.measure(run):
+            why = "its agent does not measure its checks again"
+            return await job.stall("validation", why, job.rules.validate_deadline)
+        if run.node.verdict.doubt:
             return await run.pause()
         if not applies:
             return await job.change(lambda record: replace(record, validated_at=job.clock.now()))

@@ -19,6 +19,7 @@ from nodeward_controller.model.operations import Operation
 from nodeward_controller.operations import asking, holding, records
 from nodeward_controller.operations.engine import Done, Failed, Recipe, Run, Steps
 from nodeward_controller.operations.maintenance.attending import Attendants
+from nodeward_controller.operations.maintenance.delivering import Withheld
 from nodeward_controller.operations.maintenance.vacating import Vacancy, Vacating
 from nodeward_controller.operations.maintenance.workshop import Workshop, wait_for_boot
 from nodeward_controller.schedulers.base import Write
@@ -64,6 +65,13 @@ class _Working:
         self._vacating = Vacating(shop, run, ROLL_HOLD)
 
     async def run(self) -> None:
+        while True:
+            try:
+                return await self._work()
+            except Withheld:
+                await self._shop.editor.insist(self._take_back)
+
+    async def _work(self) -> None:
         run = self._run
         while not (errand := run.operation.errand):
             if await self._is_ready():
@@ -105,6 +113,10 @@ class _Working:
             errand = asking.address(run.node, order.action or "the command", draft.now.clock + order.deadline)
             draft.put(replace(current, errand=errand))
             draft.set_intent(run.node, replace(draft.intent(run.node), rolled=Rolled(order.work, draft.now.clock)))
+
+    def _take_back(self, draft: Draft) -> None:
+        if current := draft.unfinished(self._run.id):
+            draft.put(replace(current, errand=None))
 
     async def _have_client_run(self, errand: Errand) -> str | None:
         run, attendants = self._run, self._attendants

@@ -64,15 +64,14 @@ class Vacating:
         blocked = drain.state is OperationState.BLOCKED
         doing = "draining" if drain.message == ACCEPTED else f"draining: {drain.message}"
         run.report(doing, blocked=blocked, waiting_for=drain.waiting_for)
-        if await self._is_stuck(drain, options, about_to_act=about_to_act):
-            return Vacancy.STUCK
-        self._blocked_since = (self._blocked_since or now) if blocked else None
-        return Vacancy.OCCUPIED
+        stuck = await self._is_stuck(drain, options, about_to_act=about_to_act)
+        self._blocked_since = (self._blocked_since or now) if blocked or stuck else None
+        return Vacancy.STUCK if stuck else Vacancy.OCCUPIED
 
     def give_up_if_blocked(self) -> None:
         patience, drain = self._rules.blocked_drain_deadline, self.drain
         since = self._blocked_since
-        if drain and drain.state is OperationState.BLOCKED and since and self._clock.now() - since >= patience:
+        if drain and not drain.finished and since and self._clock.now() - since >= patience:
             raise NotDrained(f"its drain was blocked for {format_duration(patience)}: {drain.message}")
 
     async def _drain_again(self, options: DrainOptions) -> Vacancy:
@@ -87,7 +86,7 @@ class Vacating:
 
         if not run.node.intent.hold(self._hold):
             raise NotDrained(f"it has lost the hold {self._hold}")
-        self._drain_id = await self._shop.editor.insist(begin)
+        self._drain_id, self._blocked_since = await self._shop.editor.insist(begin), None
         run.report("draining")
         return Vacancy.OCCUPIED
 

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from nodeward_common.health import Status
-from nodeward_common.messages import Action, Outcome
+from nodeward_common.messages import Action, Outcome, Receipt
 from nodeward_common.resources import AgentState
 from nodeward_common.text import one_line, some
 from nodeward_controller.fleet.editing import Editor
@@ -16,6 +16,7 @@ from nodeward_controller.model.nodes import Node
 from nodeward_controller.operations import asking
 from nodeward_controller.operations.asking import Agents, Readiness
 from nodeward_controller.operations.engine import Run
+from nodeward_controller.operations.maintenance.delivering import Delivery
 
 _LONGEST_MEASUREMENT = 600.0
 
@@ -28,9 +29,13 @@ class Workshop:
     agents: Agents
     supplier: Supplier | None
 
-    async def act(self, run: Run, errand: Errand, authority: Authority, ready: Readiness | None) -> str | None:
-        """Have the agent run an action, and return why it failed, if it did."""
-        receipt = await self.agents.ask(run, errand, authority, ready)
+    async def ask(self, run: Run, errand: Errand, authority: Authority, ready: Readiness) -> Receipt:
+        """Raises Withheld."""
+        return await Delivery(run, errand, ready).ask(self.agents, self.gate, authority)
+
+    async def act(self, run: Run, errand: Errand, authority: Authority, ready: Readiness) -> str | None:
+        """Have the agent run an action, and return why it failed, if it did. Raises Withheld."""
+        receipt = await self.ask(run, errand, authority, ready)
         # A reboot may well end its command or its agent before either can answer. Only a new boot id counts.
         if errand.action == Action.REBOOT and receipt.outcome is not Outcome.FAILED:
             return await wait_for_boot(run, errand, receipt.message)
