@@ -49,6 +49,60 @@ async def test_a_roll_waits_while_others_fill_its_limit_and_skips_a_broken_node(
         assert (await garage.outcome(roll)).message == "2 of 3 nodes done; 1 skipped (n2: it is not_ready)"
 
 
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_roll_names_every_node_that_it_skipped_and_why_however_it_ends(fails):
+    async with Garage(10, mode="observe") as garage:
+        for number in range(2, 9):
+            garage.agents[f"n{number}"].break_down("gpu")
+        garage.agents["n9"].running = False
+        garage.agents["n0"].outcomes["site-upgrade"] = [Outcome.FAILED] * fails
+        await garage.until(lambda: "silent" in garage.node("n9").status_message)
+        roll = await garage.outcome(await garage.roll(max_unavailable=8))
+        assert (roll.state, roll.progress.done, roll.progress.total) == (
+            ("failed", 0, 10) if fails else ("succeeded", 2, 10)
+        )
+        assert " of 10 nodes done; 8 skipped (n[2-8]: it is not_ready; n9: its agent is silent)" in roll.message
+        await garage.wait(2)
+        told = await garage.events("roll.skipped")
+        assert (len(told), told[-1]) == (8, f"roll {roll.id} skipped n9: its agent is silent")
+
+
+async def test_a_node_that_leaves_the_cluster_during_a_roll_is_skipped():
+    async with Garage(0) as garage:
+        await garage.succeeds(garage.add_pool("gpu", 2))
+        garage.scheduler().guarded.add("train-gpu-1")
+        roll = await garage.roll()
+        await garage.until(garage.scheduler().closed)
+        await garage.succeeds(garage.replace("train-gpu-2"))
+        garage.scheduler().guarded.clear()
+        assert (
+            await garage.outcome(roll)
+        ).message == "1 of 2 nodes done; 1 skipped (train-gpu-2: it has left the cluster)"
+
+
+async def test_a_node_whose_part_is_cancelled_is_skipped_for_that_cause():
+    async with Garage(2) as garage:
+        garage.scheduler().guarded.add("n0")
+        roll = await garage.roll(max_unavailable=2)
+        await garage.until(lambda: garage.actions("n1"))
+        live = garage.steward.cluster.operations.values()
+        await garage.cancel(next(each for each in live if (each.kind, each.nodes) == ("maintain", ("n0",))))
+        assert "1 skipped (n0: its part was cancelled: bob cancelled it" in (await garage.outcome(roll)).message
+
+
+async def test_a_node_does_not_fail_when_the_window_closes_on_a_request_that_has_not_arrived():
+    async with Garage(1, maintenance_windows=[{"start": "12:00", "end": "13:00", "time_zone": "UTC"}]) as garage:
+        agent, lost = garage.agents["n0"], []
+        receive, agent.receive = agent.receive, lost.append
+        roll = await garage.roll(deadline=60)
+        await garage.until(lambda: lost)
+        agent.receive, garage.wall_offset = receive, timedelta(hours=2)
+        await garage.wait(90)
+        assert (garage.live(roll).state, garage.done) == ("blocked", [])
+        garage.wall_offset = timedelta(days=1)
+        assert ((await garage.outcome(roll)).message, rolled(garage)) == ("1 of 1 node done", ["n0"])
+
+
 async def test_a_roll_that_failed_resumes_with_the_failed_node_and_a_finished_one_starts_anew():
     async with Garage(4) as garage:
         garage.agents["n1"].outcomes["site-upgrade"] = [Outcome.FAILED]

@@ -1,13 +1,15 @@
 """The step of a roll: choose which nodes go next, and when to stop. Each node's part is a child operation."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from nodeward_common import orders
+from nodeward_common import hostlist, orders
 from nodeward_common.resources import AgentState, NodeStatus, OperationState, Progress
 from nodeward_common.text import count, some
+from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Draft
 from nodeward_controller.model.intent import REPAIR_HOLD, ROLL_HOLD, Hold, NodeIntent, Rolled
 from nodeward_controller.model.nodes import Node
@@ -26,10 +28,11 @@ _LOOK_EVERY = 0.25
 _READ_TOGETHER = 32
 _BUSY_FOR = 300.0
 _TIME_TO_ARRIVE = 5.0
+_STOPPING = "the roll is stopping"
 
 
 def recipe(shop: Workshop, attendants: Attendants) -> Recipe:
-    return Recipe({"roll": lambda run: _Rolling(shop, attendants, run).run()}, conclude=_forget_progress)
+    return Recipe({"roll": lambda run: _Rolling(shop, attendants, run).run()}, conclude=_conclude)
 
 
 def is_done(intent: NodeIntent, order: orders.Roll, accepted: float) -> bool:
@@ -72,14 +75,14 @@ class _Rolling:
             failed = [each for each in children if each.state is OperationState.FAILED]
             passed = sum(each.state is OperationState.SUCCEEDED for each in children)
             nodes = [self._cluster.nodes[name] for name in run.operation.nodes if name in self._cluster.nodes]
-            left = [node for node in nodes if not is_done(node.intent, order, run.operation.accepted.clock)]
-            progress = Progress(done=len(nodes) - len(left), total=len(nodes))
+            left, progress = _left_to_do(self._cluster, run.operation)
             taken = {each.subject for each in children}
-            waiting = [node for node in left if node.name not in taken and not unfit(node)]
+            present = (node for node in left if node.name in self._cluster.nodes)
+            waiting = [node for node in present if node.name not in taken and not unfit(node)]
             stop = self._reason_to_stop(order, nodes, failed, passed, more=bool(waiting))
             if not active and (stop or not waiting):
                 run.report("ending", progress=progress)
-                return self._end(stop, left, failed, progress)
+                return self._end(stop, self._skipped(left, children), failed, progress)
             obstacle = None
             if stop:
                 await self._shop.editor.insist(partial(self._withdraw, active))
@@ -175,7 +178,7 @@ class _Rolling:
         current = filter(None, (draft.unfinished(each.id) for each in active))
         unbegun = {each.id: each for each in current if each.errand is None}
         if unbegun:
-            records.cancel(draft, "the roll is stopping", lambda each: each.id in unbegun)
+            records.cancel(draft, _STOPPING, lambda each: each.id in unbegun)
         for each in unbegun.values():
             servicing.release_if_untouched(draft, self._cluster.record_of(each.subject), each.actor)
 
@@ -194,19 +197,50 @@ class _Rolling:
             waiting_for=[workload for each in active[:100] for workload in each.waiting_for],
         )
 
-    def _end(self, stop: str | None, left: Sequence[Node], failed: Sequence[Operation], progress: Progress) -> Done:
+    def _skipped(self, left: Sequence[Node], children: Sequence[Operation]) -> dict[str, str]:
+        """Each node that was passed by, and why. One that a stopped roll did not get to is not among them."""
+        parts = {each.subject: each for each in children}
+        return {node.name: why for node in left if (why := self._why_skipped(node, parts.get(node.name)))}
+
+    def _why_skipped(self, node: Node, part: Operation | None) -> str | None:
+        if part and (part.state is OperationState.FAILED or part.message == _STOPPING):
+            return None
+        if node.name not in self._cluster.nodes:
+            return "it has left the cluster"
+        if part is None:
+            return unfit(node)
+        if part.state is OperationState.CANCELLED:
+            return f"its part was cancelled: {part.message}"
+        return "another machine has taken its name"
+
+    def _end(
+        self, stop: str | None, skipped: Mapping[str, str], failed: Sequence[Operation], progress: Progress
+    ) -> Done:
+        roll, by_cause = self._run.operation, defaultdict[str, list[str]](list)
+        for name, why in skipped.items():
+            by_cause[why].append(name)
+            self._cluster.record("roll.skipped", f"roll {roll.id} skipped {name}: {why}", name, roll.actor)
         summary = f"{progress.done} of {count(progress.total, 'node')} done"
+        if skipped:  # all of them, as a hostlist that the next roll can be given
+            groups = "; ".join(f"{hostlist.compress(names)}: {why}" for why, names in by_cause.items())
+            summary += f"; {len(skipped):,} skipped ({groups})"
         if failed:
             causes = some((f"{each.subject}: {each.message}" for each in failed), 3, "; ")
             stopped = f"stopped, as {stop}; " if stop else ""
             raise Failed(f"{stopped}{summary}; {len(failed)} failed ({causes}); run it again to resume")
-        skipped = some((f"{node.name}: {unfit(node) or 'it was cancelled'}" for node in left), 5, "; ")
-        return Done(f"{summary}; {len(left)} skipped ({skipped})" if left else summary)
+        return Done(summary)
 
 
-def _forget_progress(draft: Draft, roll: Operation) -> None:
+def _left_to_do(cluster: Cluster, roll: Operation) -> tuple[list[Node], Progress]:
+    order, nodes = orders.Roll.model_validate(roll.order), map(cluster.record_of, roll.nodes)
+    left = [node for node in nodes if not is_done(node.intent, order, roll.accepted.clock)]
+    return left, Progress(done=len(roll.nodes) - len(left), total=len(roll.nodes))
+
+
+def _conclude(draft: Draft, roll: Operation) -> None:
     """After a roll that went through, the same command begins a new one."""
     if roll.state is OperationState.SUCCEEDED:
+        draft.put(replace(roll, progress=_left_to_do(draft.cluster, roll)[1]))  # a skipped node is not done
         for node in map(draft.cluster.record_of, roll.nodes):
             if (intent := draft.intent(node)).rolled and intent.rolled.done:
                 draft.set_intent(node, replace(intent, rolled=None))
