@@ -102,7 +102,7 @@ class Provider:
             return state[key]
 
     def _arm(self, kind: str, verb: str, times: int | None, node: str | None, after: bool, message: str) -> None:
-        assert verb in ("create", "list", "destroy")
+        assert verb in ("create", "list", "destroy", "reboot")
         fault = {"kind": kind, "verb": verb, "times": times, "node": node, "after": after, "message": message}
         with self._site.state() as state:
             state["faults"].append(
@@ -164,8 +164,26 @@ class AgentProvider(Provider):
     def heal(self, node: str) -> None:
         (self.folder / f"{node}.sick").unlink()
 
+    def cut_power(self, node: str) -> None:
+        """Its daemons die, and the provider goes on listing it. The verb `reboot` brings it back."""
+        for daemon in reversed(self._daemons_of(node)):  # the agent first, or it would report the others
+            daemon.kill()
+
+    def _daemons_of(self, node: str) -> list[Daemon]:
+        return [daemon for (_, where), daemon in self._daemons.items() if where == node]
+
+    def _power_up_again(self, machine: dict) -> None:
+        (self.folder / machine["id"] / "boot_id").write_text(str(uuid.uuid4()))
+        for daemon in self._daemons_of(machine["node"]):
+            daemon.start()
+
     def _switch(self, switch: str, machine: dict) -> None:
-        if switch == "off":
+        verbs = [call["verb"] for call in self.calls() if call.get("id") == machine["id"]]
+        if verbs[-1:] == ["reboot"] and machine["id"] in self._running:  # it keeps its disk and its address
+            self.cut_power(machine["node"])
+            if switch == "on":
+                self._power_up_again(machine)
+        elif switch == "off":
             self._running.pop(machine["id"], contextlib.ExitStack()).close()
         elif machine["id"] not in self._running:
             with contextlib.ExitStack() as power:
@@ -211,18 +229,25 @@ class RealProvider(AgentProvider):
         self._sandbox = sandbox
         self._kubernetes = kubernetes
         self._slurm = slurm
+        self._slurm_addresses: dict[str, str] = {}
+
+    def _power_up_again(self, machine: dict) -> None:
+        if address := self._slurm_addresses.get(machine["id"]):
+            self._sandbox.run("ip", "address", "delete", f"{address}/32", "dev", "lo")  # its slurmd adds it anew
+        super()._power_up_again(machine)
 
     def _boot(self, machine: dict, power: contextlib.ExitStack) -> None:
         node, tables = machine["node"], ""
         if self._kubernetes:
             worker = self._kubernetes.join(node)
             power.callback(worker.power_off)
-            self._daemons |= {("kubelet", node): worker.kubelet, ("containerd", node): worker.containerd}
+            self._daemons |= {("containerd", node): worker.containerd, ("kubelet", node): worker.kubelet}
             tables += f'[checks.kubelet]\nurl = "{worker.healthz_url}"\n'
             tables += f'[checks.runtime]\nsocket = "{worker.runtime_socket}"\n'
         if self._slurm:
             slurmd, conf = self._slurm.join(node)
             self._run("slurmd", machine, slurmd, power)
+            self._slurm_addresses[machine["id"]] = conf.name.removesuffix(".agent.conf")
             tables += f'[checks.slurmd]\nconf = "{conf}"\nnode = "{node}"\n'
         config = self._agent_config(machine, tables)
         machine_id = config.with_name("machine-id")
