@@ -22,7 +22,7 @@ Send = Callable[[str, str, Request], Awaitable[None]]
 Readiness = Callable[[], Awaitable[bool]]
 
 CLEAR_DEADLINE = 120.0
-_VALID_FOR = 30.0
+REQUEST_VALID_FOR = 30.0
 _REPEAT_EVERY = 5.0
 _TIME_TO_ANSWER = 5.0
 
@@ -109,7 +109,7 @@ class Agents:
             node=name,
             boot_id=errand.boot_id,
             run_id=errand.run_id,
-            not_after=now - agent.offset + _VALID_FOR,  # by the node's own monotonic clock
+            not_after=now - agent.offset + REQUEST_VALID_FOR,  # by the node's own monotonic clock
             timeout=max(1.0, errand.deadline - now) if errand.deadline < math.inf else CLEAR_DEADLINE,
         )
         perform = functools.partial(self._send, run.cluster.name, name, request)

@@ -11,7 +11,7 @@ from nodeward_controller.operations.asking import Agents, Readiness
 from nodeward_controller.operations.engine import Run
 from nodeward_controller.schedulers.base import Write
 
-_COPY_IS_VOID_AFTER = 35.0  # a little longer than an agent would accept it
+_COPY_IS_VOID_AFTER = asking.REQUEST_VALID_FOR + 5.0
 _TIME_TO_SHOW_A_RECEIPT = 5.0
 
 

@@ -46,7 +46,7 @@ class Workshop:
         agent, report = asking.listening(run.node), asking.last_report(run.node)
         if not (agent and report):
             return False
-        if Action.MEASURE not in report.actions:  # an older agent, whose checks come round by themselves
+        if Action.MEASURE not in report.actions:  # its checks come round by themselves
             await asyncio.sleep(agent.patience)
             return True
         errand = asking.address(run.node, Action.MEASURE, run.cluster.clock.now() + _LONGEST_MEASUREMENT)
