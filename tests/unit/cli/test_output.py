@@ -2,12 +2,13 @@ import csv
 import io
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from nodeward import output
 from nodeward.layout import Styled, cells, lay_out
 from nodeward_common.hostlist import natural_order
+from tests.rigs.fuzzing import fuzz
 
 CELL = st.text("ab-[] 漢", max_size=70).map(Styled)
 ROWS = st.integers(1, 5).flatmap(lambda size: st.lists(st.lists(CELL, min_size=size, max_size=size), max_size=4))
@@ -17,7 +18,7 @@ def lines(rows, width):
     return ["".join(part.text for part in line) for line in lay_out(rows, 2, width)]
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@fuzz(150)
 @given(ROWS, st.integers(40, 200))
 def test_a_table_fits_its_width_and_loses_no_text(rows, width):
     def ink(texts):

@@ -1,8 +1,9 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from nodeward_common.hostlist import compress, expand
+from tests.rigs.fuzzing import fuzz
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,7 @@ def test_names_compress_to_ranges(names, text):
 
 
 # Few letters and digits, so that runs and clashes of padding are common.
-@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@fuzz(200)
 @given(st.lists(st.text("n-0189", min_size=1, max_size=4) | st.text("n019", min_size=1, max_size=40), min_size=1))
 def test_compressing_and_expanding_gives_the_same_names(names):
     assert sorted(expand(compress(names))) == sorted(set(names))

@@ -1,17 +1,18 @@
 """Text from users and nodes stays inert."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from nodeward_common.text import count, describe, one_line, some
+from tests.rigs.fuzzing import fuzz
 
 
 def test_what_could_act_on_a_terminal_is_spelt_out_and_letters_stay():
     assert one_line("Lüfter 風扇\n\x1b[2J\u202e\udcff") == r"Lüfter 風扇\n\x1b[2J\u202e\udcff"
 
 
-@settings(derandomize=True, database=None, deadline=None)
+@fuzz(100)
 @given(st.text(), st.integers(3, 50))
 def test_any_text_becomes_one_printable_line_within_its_limit(text, limit):
     line = one_line(text, limit)

@@ -2,7 +2,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from nodeward_controller.model.sharing import (
@@ -15,6 +15,7 @@ from nodeward_controller.model.sharing import (
     to_give_up,
     to_take,
 )
+from tests.rigs.fuzzing import fuzz
 
 CHARGES = "abcdefg"
 
@@ -52,7 +53,7 @@ def test_a_request_goes_to_a_clusters_leader_whichever_config_has_that_cluster(c
     assert charge_to_ask(me, RollCall({"other": other, "me": me}), cluster, provider) == charge
 
 
-@settings(derandomize=True, max_examples=100, deadline=None)
+@fuzz(100)
 @given(
     configs=st.lists(st.frozensets(st.sampled_from(CHARGES), min_size=1), min_size=1, max_size=4),
     alike=st.booleans(),
