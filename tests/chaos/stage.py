@@ -127,7 +127,7 @@ class Stage:
             self._daemons[name] = stack.enter_context(daemon)
             return daemon
 
-        return Agent(node, self._folder, self._broker.url, launch)
+        return Agent(node, self._folder, self._broker.url, launch, heartbeat="1s")  # so that short harms silence it
 
     def _controller(self, name: str, stack: contextlib.ExitStack, broken: Sequence[str]) -> Site:
         tables = cluster_table(

@@ -46,7 +46,7 @@ async def flood(broker, controller, seconds, midway):
 
 
 async def test_a_flood_fills_neither_memory_nor_the_feed_and_the_others_stay_fresh(broker, tmp_path):
-    with Controller(tmp_path, broker.url) as controller, Fleet(broker.url, OTHERS) as fleet:
+    with Controller(tmp_path, broker.url) as controller, Fleet(broker.url, OTHERS, heartbeat=2) as fleet:
         eventually(lambda: controller.cluster()["counts"]["running"] == len(OTHERS))
         memory = psutil.Process(controller.pid).memory_info
         before = memory().rss

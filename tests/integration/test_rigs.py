@@ -1,6 +1,7 @@
 """The rigs keep the promises that other tests rely on."""
 
 import json
+import os
 import re
 import socket
 import sys
@@ -33,11 +34,12 @@ def test_everything_ends_when_the_owner_of_a_sandbox_is_killed(sandbox, tmp_path
     )
     env = {"PYTHONPATH": str(Path(__file__).parents[2]), "NODEWARD_KEEP_SANDBOX": ""}
     with Daemon([sys.executable, "-c", script], tmp_path / "owner.log", env) as owner:
-        folder, pid = eventually(owner.output).split()
+        folder, pid = eventually(lambda: (said := owner.output()).endswith("\n") and said).split()
         sleeper = psutil.Process(int(pid))
     eventually(lambda: not Path(folder).exists())
     assert not sleeper.is_running()
-    assert not list(Path("/sys/fs/cgroup").glob(f"**/{Path(folder).name}"))
+    # Unlike a glob, a walk survives the cgroups that other tests remove meanwhile.
+    assert not [parent for parent, children, _ in os.walk("/sys/fs/cgroup") if Path(folder).name in children]
 
 
 def test_the_audit_log_tells_one_users_reads_from_its_writes(kubernetes):
@@ -46,6 +48,7 @@ def test_the_audit_log_tells_one_users_reads_from_its_writes(kubernetes):
     assert [(call.verb, call.resource, call.code) for call in kubernetes.audit.reads()] == [("list", "nodes", 403)]
 
     kubernetes.grant("cluster-admin")
+    eventually(lambda: kubernetes.may("patch", "nodes"))
     mark = kubernetes.audit.mark()
     kubernetes.kubectl(as_nodeward, "cordon", "n1")
     kubernetes.kubectl("cordon", "n2")
@@ -91,7 +94,7 @@ def test_a_reset_of_kubernetes_undoes_what_a_test_did(cluster):
     kubernetes.kubectl("taint", "node", "n3", "nodeward/held:NoSchedule")
     cluster.daemon("containerd", "n1").freeze()
     cluster.daemon("kubelet", "n2").kill()
-    eventually(lambda: kubernetes.conditions("n2")["Ready"]["status"] == "Unknown", timeout=20)
+    eventually(lambda: kubernetes.conditions("n2")["Ready"]["status"] == "Unknown", timeout=60)
     cluster.daemon("apiserver").kill()
 
     kubernetes.reset()

@@ -70,6 +70,7 @@ class Listener:
         self._client.reconnect_delay_set(0.05, 0.05)
         self._client.on_connect = lambda client, *_: client.subscribe(topics.ALL_STATES)
         self._client.on_subscribe = lambda *_: self._subscribed.set()
+        self._client.on_disconnect = lambda *_: self._subscribed.clear()
         self._client.on_message = lambda _client, _data, message: self._hear(message)
 
     def __enter__(self) -> Self:
@@ -105,6 +106,7 @@ class Listener:
 
     def send(self, request: Request | bytes, *, retain: bool = False) -> None:
         payload = request if isinstance(request, bytes) else messages.encode(request)
+        assert self._subscribed.wait(30)  # it may be reconnecting
         self._client.publish(topics.requests("default", NODE), payload, qos=1, retain=retain).wait_for_publish(30)
 
     def _hear(self, message: mqtt.MQTTMessage) -> None:

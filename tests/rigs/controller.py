@@ -7,7 +7,9 @@ import socket
 import subprocess
 import sys
 from contextlib import closing
+from datetime import datetime
 from pathlib import Path
+from urllib.parse import urlencode
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -104,9 +106,11 @@ class Controller(Daemon):
     def node(self, name: str, cluster: str = CLUSTER):
         return self.get(f"clusters/{cluster}/nodes/{name}")
 
-    def events(self, kind: str | None = None, cluster: str = CLUSTER):
+    def events(self, kind: str | None = None, cluster: str = CLUSTER, since: datetime | None = None):
         """Oldest first."""
-        return self.get(f"clusters/{cluster}/events" + (f"?kind={kind}" if kind else ""))["items"][::-1]
+        filters = {"kind": kind, "since": since and since.isoformat()}
+        query = urlencode({name: value for name, value in filters.items() if value})
+        return self.get(f"clusters/{cluster}/events?{query}")["items"][::-1]
 
     def order(self, verb: str, node: str, *, user: str = "alice", **body):
         """Returns the operation as it was accepted."""

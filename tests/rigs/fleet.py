@@ -33,7 +33,7 @@ class _Results:
 class Fleet:
     """Each method acts on all the nodes that it is given in one turn of the fleet's event loop."""
 
-    def __init__(self, broker_url: str, names: Iterable[str], heartbeat: float = 2.0, cluster: str = CLUSTER) -> None:
+    def __init__(self, broker_url: str, names: Iterable[str], heartbeat: float = 3.0, cluster: str = CLUSTER) -> None:
         self.names = list(names)
         self._broker, self._heartbeat, self._cluster = BrokerConfig(url=broker_url), heartbeat, cluster
         self._results = {name: _Results() for name in self.names}

@@ -5,6 +5,9 @@ import json
 import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import urlsplit
+
+from paho.mqtt import MQTTException, publish
 
 from tests.rigs.processes import Daemon, free_port
 from tests.rigs.tools import need
@@ -35,6 +38,14 @@ class NatsServer(Daemon):
         except OSError:
             return None
 
+    def takes_clients(self) -> bool:
+        """Its first client has to wait for streams to be made, and may be turned away meanwhile."""
+        try:
+            publish.single("first", qos=1, hostname="127.0.0.1", port=urlsplit(self.url).port)
+        except (OSError, MQTTException):
+            return False
+        return True
+
 
 @contextlib.contextmanager
 def nats_cluster(folder: Path, size: int = 3) -> Iterator[list[NatsServer]]:
@@ -44,4 +55,6 @@ def nats_cluster(folder: Path, size: int = 3) -> Iterator[list[NatsServer]]:
     with contextlib.ExitStack() as stack:
         servers = [stack.enter_context(NatsServer(folder, f"nats{n}", table)) for n, table in enumerate(tables)]
         eventually(lambda: all(server.leader() for server in servers), timeout=60)
+        for server in servers:
+            eventually(server.takes_clients, timeout=60)
         yield servers

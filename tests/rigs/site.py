@@ -46,11 +46,12 @@ class Agent:
         launch: Callable[..., Daemon],
         checks: str | None = None,
         env=None,
+        heartbeat: str = "3s",
     ) -> None:
         self._fault = folder / f"{node}.fault"
         text = f'cluster = "{CLUSTER}"\nnode = "{node}"\nstate_dir = "{node}.state"\n'
         if checks is None:
-            text += 'heartbeat = "1s"\n'
+            text += f'heartbeat = "{heartbeat}"\n'  # a stall of two heartbeats can make it silent
             script = f"if [ -e {self._fault} ]; then echo broken; exit 2; fi"
             checks = script_table("probe", "sh", "-c", script, settings='interval = "250ms"')
         # The health of the machine that runs the tests must play no part.

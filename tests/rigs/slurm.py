@@ -111,9 +111,13 @@ class Slurm:
         return int(self.run("sbatch", "--parsable", "--output=/dev/null", "--chdir=/", *options, f"--wrap={script}"))
 
     def run_job(self, node: str, *options: str, script: str = "sleep 3600") -> int:
-        """Submit a job to a node or a hostlist, and return its id once it runs."""
-        job = self.sbatch(f"--nodelist={node}", *options, script=script)
-        eventually(lambda: self.job_state(job) == "RUNNING")
+        """Submit a job to a node or a hostlist, and return its id once its script runs.
+
+        Slurm calls it RUNNING sooner, when a cancel or a requeue can still overtake its launch.
+        """
+        began = self._folder / "state/began"
+        job = self.sbatch(f"--nodelist={node}", *options, script=f": >{began}.$SLURM_JOB_ID; {script}")
+        eventually(began.with_suffix(f".{job}").exists)
         return job
 
     def job_state(self, job: int) -> str:

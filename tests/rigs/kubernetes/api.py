@@ -1,6 +1,7 @@
 """Reading and writing the test cluster as its admin."""
 
 import json
+from datetime import datetime
 from typing import Any
 
 from tests.rigs.kubernetes import manifests
@@ -37,6 +38,20 @@ class AdminApi:
     def cordoned(self, name: str) -> bool:
         return self.node(name)["spec"].get("unschedulable", False)
 
+    def taints(self, name: str) -> list[str]:
+        return [taint["key"] for taint in self.node(name)["spec"].get("taints", [])]
+
+    def has_reported_ready(self, name: str, since: float) -> bool:
+        """For a kubelet that was started at that Unix time. Until then, Ready is its predecessor's word."""
+        ready = self.conditions(name).get("Ready", {})
+        is_ready = ready.get("status") == "True"
+        return is_ready and datetime.fromisoformat(ready["lastHeartbeatTime"]).timestamp() >= int(since)
+
+    def may(self, verb: str, resource: str) -> bool:
+        """Whether the user `nodeward` may do that now. A change to a role takes a moment to count."""
+        review = {"spec": {"user": "nodeward", "resourceAttributes": {"verb": verb, "resource": resource}}}
+        return self.api("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", review)["status"]["allowed"]
+
     def annotations(self, name: str) -> dict[str, str]:
         return self.node(name)["metadata"].get("annotations", {})
 
@@ -69,6 +84,8 @@ class AdminApi:
 
     def run_deployment(self, name: str, replicas: int = 1, node: str | None = None, **options: Any) -> list[dict]:
         """A Deployment's pods, once they are ready. They start on `node`, and are replaced elsewhere if need be."""
+        if node:  # its taints go a moment after it is ready or uncordoned
+            eventually(lambda: not self.taints(node))
         self.create(manifests.deployment(name, replicas, node, **options))
         pods = self.wait_for_pods(name, replicas)
         assert not node or {pod["spec"]["nodeName"] for pod in pods} == {node}

@@ -90,6 +90,7 @@ class ControlPlane:
         return [
             need("etcd"),
             f"--data-dir={self._folder}/etcd",
+            "--unsafe-no-fsync",  # or a busy disk would hold up every lease
             f"--listen-client-urls=http://127.0.0.1:{_ETCD_PORT}",
             f"--advertise-client-urls=http://127.0.0.1:{_ETCD_PORT}",
             f"--listen-peer-urls=http://127.0.0.1:{_ETCD_PEER_PORT}",
@@ -127,9 +128,9 @@ class ControlPlane:
             f"--service-account-private-key-file={self._folder}/accounts.key",
             f"--root-ca-file={self.ca_file}",
             f"--flex-volume-plugin-dir={self._folder}/flex",
-            # A dead kubelet shows after 6 s, not the usual 50.
+            # A dead kubelet shows after 15 s, not the usual 50. With less, one that was only stalled would too.
             "--node-monitor-period=1s",
-            "--node-monitor-grace-period=6s",
+            "--node-monitor-grace-period=15s",
             "--kube-api-qps=200",
             "--kube-api-burst=400",
         ]

@@ -81,6 +81,8 @@ class ApiProxy:
         request = Request(handler.command, target.path, dict(parse_qsl(target.query)))
         body = handler.rfile.read(int(handler.headers.get("Content-Length", 0)))
         self.requests.append(request)
+        if request.verb == "WATCH":  # before the rule is read, so that a watch either meets a new rule or is ended
+            self._watches.append(handler.connection)
         with contextlib.suppress(OSError, http.client.HTTPException):  # either end may hang up
             if reply := self.rule(request):
                 _begin(handler, reply.code, reply.headers.items())

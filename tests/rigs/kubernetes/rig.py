@@ -2,7 +2,6 @@
 
 import itertools
 import time
-from datetime import datetime
 from pathlib import Path
 
 from tests.rigs.kubernetes.api import AdminApi
@@ -163,11 +162,9 @@ class Kubernetes(AdminApi):
 
     def _is_clean(self, name: str, restarted_at: int) -> bool:
         """A probe that takes a test's marks off a node, and passes once it is ready and has none."""
+        assert self.has_reported_ready(name, restarted_at), f"{name} has {self.conditions(name).get('Ready')}"
         node = self.node(name)
         metadata, conditions = node["metadata"], node["status"].get("conditions", [])
-        ready = next((condition for condition in conditions if condition["type"] == "Ready"), {})
-        assert ready.get("status") == "True", f"{name} is not ready: {ready}"
-        assert datetime.fromisoformat(ready["lastHeartbeatTime"]).timestamp() >= restarted_at, f"{name} is silent"
 
         labels = dict.fromkeys(metadata["labels"].keys() - _KUBELET_LABELS)
         annotations = dict.fromkeys(metadata.get("annotations", {}).keys() - _BUILT_IN_ANNOTATIONS)
