@@ -1,5 +1,7 @@
 """The broker dies, freezes or goes half-open."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from tests.rigs.half_open import Relay
@@ -28,7 +30,8 @@ def test_an_outage_harms_no_node_stops_no_drain_and_hides_no_fault(
     controller = start_controller(broker_url=url, automation={"mode": "drain", "confirm_after": "0s"})
     kubernetes.run_deployment("web", 1, "n3")
     eventually(lambda: all("NodewardHealthy" in kubernetes.conditions(node) for node in agents))
-    before, known_events = kubernetes.audit.mark(), len(controller.events())
+    eventually(lambda: {call.name for call in kubernetes.audit.writes()} == agents.keys())
+    before, began = kubernetes.audit.mark(), datetime.now(UTC)
 
     begin()
     agents["n1"].fail()
@@ -39,7 +42,7 @@ def test_an_outage_harms_no_node_stops_no_drain_and_hides_no_fault(
     slurm_commands.wait_for_calls()
     assert (kubernetes.audit.writes(since=before), slurm_commands.updates()) == ([], [])
     assert controller.cluster()["counts"]["running"] == 3
-    assert [event["kind"] for event in controller.events()[known_events:]] == ["cluster.status"]
+    assert [event["kind"] for event in eventually(lambda: controller.events(since=began))] == ["cluster.status"]
 
     controller.do("drain", "n3")
     assert kubernetes.pods("n3") == []

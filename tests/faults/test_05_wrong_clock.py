@@ -32,6 +32,7 @@ def test_no_status_write_or_budget_follows_a_wall_clock(kubernetes, start_agent,
     eventually(lambda: kubernetes.cordoned("n1"))
     agents["n1"].mend()
     controller.node_shows("n1", status="cordoned", health="ok")
+    eventually(lambda: "n1 is cordoned" in controller.events("node.status")[-1]["message"])
     statuses = controller.events("node.status")
 
     for days, while_down in ((1, False), (-1, False), (8, True)):

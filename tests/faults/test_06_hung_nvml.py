@@ -24,7 +24,7 @@ def listener(broker):
 
 def configure(tmp_path, broker, interval="100ms"):
     (tmp_path / "kern.log").touch()
-    tables = f'[checks.gpu]\ninterval = "{interval}"\ntimeout = "1500ms"\n[checks.kernel]\nsource = "kern.log"\n'
+    tables = f'[checks.gpu]\ninterval = "{interval}"\ntimeout = "5s"\n[checks.kernel]\nsource = "kern.log"\n'
     return write_config(tmp_path, tables, broker=broker, top='heartbeat = "100ms"')
 
 
@@ -45,9 +45,10 @@ def test_a_probe_that_outlives_sigkill_is_never_joined_by_a_second(tmp_path, bro
     with HungMount(tmp_path / "driver") as mount, mount.daemon(command, tmp_path / "agent.log") as agent:
         listener.wait_for("gpu", "ok")
         nvml.set(5, temperature=stuck_on(mount.path))
+        eventually(mount.requests)  # a probe that is only slow also "hangs"
         assert not listener.wait_for("gpu", "fail", "hangs").fatal
         (stuck,) = probes(tmp_path)
-        assert stuck.status() == psutil.STATUS_DISK_SLEEP
+        eventually(lambda: stuck.status() == psutil.STATUS_DISK_SLEEP)
 
         configure(tmp_path, broker, interval="50ms")
         agent.send(signal.SIGHUP)

@@ -43,6 +43,7 @@ def test_a_script_that_ignores_sigterm_is_killed_with_its_children(tmp_path, bro
         configure(tmp_path, broker, script_table("stuck", "sh", "-c", stubborn, settings=QUICK))
     ) as agent:
         listener.wait_for("stuck", "unknown", "timed out after 300ms")
+        eventually((tmp_path / "pids").exists)
         heartbeats_go_on(listener, 5)
         assert len(psutil.Process(agent.pid).children()) <= 1
         assert agent.stop() == 0
@@ -54,6 +55,7 @@ def test_a_script_that_ignores_sigterm_is_killed_with_its_children(tmp_path, bro
 def test_a_script_that_outlives_sigkill_is_never_joined_by_a_second(tmp_path, broker, listener, mount):
     config = configure(tmp_path, broker, script_table("stuck", "stat", "-f", mount.path, settings=QUICK))
     with mount.daemon(agent_daemon(config).command, tmp_path / "agent.log") as agent:
+        eventually(mount.requests)  # an earlier child may have been killed before it got there
         listener.wait_for("stuck", "unknown", "will not die")
         (child,) = psutil.Process(agent.pid).children()
         assert child.status() == psutil.STATUS_DISK_SLEEP

@@ -33,6 +33,7 @@ def test_a_403_blocks_a_drain_until_the_right_is_back(kubernetes, start_controll
         kubernetes.api("PATCH", role, {"rules": [rule for rule in rules if rule["resources"][0] not in resources]})
 
     withdraw("nodes", "pods", "pods/eviction")
+    eventually(lambda: not kubernetes.may("patch", "nodes"))
     drain = controller.order("drain", "n1")
     controller.operation_shows(drain, '403: nodes "n1" is forbidden')
     withdraw("pods", "pods/eviction")

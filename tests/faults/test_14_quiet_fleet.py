@@ -25,7 +25,7 @@ def test_a_quiet_fleet_causes_no_write_and_no_read_for_each_node(
     def pings():
         return [call for call in kubernetes.audit.calls() if call.uri == "/readyz"]
 
-    before, pinged, known = slurm.calls(), len(pings()), len(slurm_commands.calls())
+    known, before, pinged = len(slurm_commands.calls()), slurm.calls(), len(pings())  # so only one read can straddle
     eventually(lambda: len(pings()) > pinged)
     slurm_commands.wait_for_calls(more=10)
     assert len(kubernetes.audit.writes()) == 4

@@ -37,7 +37,13 @@ def test_what_others_did_stands_after_our_hold_and_release(cluster, slurm_comman
 
 def test_a_cordon_that_slips_in_just_before_ours_is_not_taken_for_ours(kubernetes, proxy, start_controller):
     controller = start_controller()
-    proxy.rule = lambda request: set_unschedulable(kubernetes, "n1", True) if request.method == "PATCH" else None
+
+    def slip_in(request):
+        if request.method == "PATCH":
+            set_unschedulable(kubernetes, "n1", True)
+            eventually(lambda: kubernetes.taints("n1"))  # which would otherwise be a second conflict
+
+    proxy.rule = slip_in
     controller.do("cordon", "n1")
     proxy.rule = lambda _request: None
     controller.do("uncordon", "n1")

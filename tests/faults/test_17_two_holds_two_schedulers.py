@@ -21,7 +21,8 @@ def test_a_node_opens_only_with_its_last_hold_and_half_a_write_is_no_success(clu
     cordon = controller.order("cordon", "n1", reason="fan")
     slurm_commands.wait_for_calls("scontrol update", more=2)
     controller.operation_shows(cordon, "Invalid user id", finished_at=None)
-    assert (kubernetes.cordoned("n1"), slurm.state("n1")) == (True, {"IDLE"})
+    eventually(lambda: kubernetes.cordoned("n1"))
+    assert (slurm.state("n1"), controller.operation(cordon)["finished_at"]) == ({"IDLE"}, None)
     slurm_commands.restore("scontrol")
     controller.wait_for(cordon)
 

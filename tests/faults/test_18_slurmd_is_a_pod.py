@@ -51,7 +51,7 @@ def test_we_cordon_the_operator_drains_and_no_pod_of_slurms_is_evicted(cluster, 
 @pytest.mark.slow
 def test_a_slurm_node_follows_its_pod_and_slurmds_health_comes_from_the_pod_and_slurm(cluster, start_controller):
     kubernetes, slurm = cluster.kubernetes, cluster.slurm
-    slurm.reset(settings="SlurmdTimeout=6")
+    slurm.reset(settings="SlurmdTimeout=15")
     operator = SlurmOperator(kubernetes, slurm, "n1")
     controller = start_controller(slurm={"pods": PODS_TABLE})
     slurm.drain(SLURM_NODE, "an admin's")

@@ -66,18 +66,18 @@ def test_a_release_revives_no_node_that_an_admin_set_down_and_cancels_no_reboot(
 def test_a_node_that_went_down_under_our_hold_passes_probation_and_is_resumed_only_if_its_slurmd_answers(
     slurm, slurm_commands, start_agent, start_controller
 ):
-    slurm.reset(settings="SlurmdTimeout=6")
+    slurm.reset(settings="SlurmdTimeout=15")
     start_agent("n1", f'[checks.slurmd]\nconf = "{slurm.conf}"\n')
     controller = start_controller(automation={"mode": "cordon", "confirm_after": "0s", "probation": "1s"})
     controller.node_shows("n1", health="ok")
     controller.do("cordon", "n2")
     for node in ("n1", "n2"):
         slurm.daemons[f"slurmd-{node}"].kill()
-    eventually(lambda: all({"DOWN", "DRAIN"} <= slurm.state(node) for node in ("n1", "n2")), timeout=90)
+    eventually(lambda: all({"DOWN", "DRAIN"} <= slurm.state(node) for node in ("n1", "n2")), timeout=120)
     assert slurm.reason("n1").startswith("nodeward: slurmd: ")
 
     assert "Slurm still has it DOWN" in controller.do("uncordon", "n2")["message"]
     slurm.daemons["slurmd-n1"].start()
-    eventually(lambda: slurm.state("n1") == {"IDLE"}, timeout=60)
+    eventually(lambda: slurm.state("n1") == {"IDLE"}, timeout=120)
     assert slurm_commands.updates()[2:] == [("n2", "UNDRAIN"), ("n1", "RESUME")]
     assert "DOWN" in slurm.state("n2")

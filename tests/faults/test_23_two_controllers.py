@@ -3,8 +3,10 @@
 import contextlib
 import subprocess
 
+import psutil
 import pytest
 
+from tests.rigs.agents import has_ended
 from tests.rigs.estate import document, gpu
 from tests.rigs.island import Island
 from tests.rigs.lab import Lab
@@ -31,7 +33,7 @@ def test_a_standby_finishes_a_drain_and_the_old_leader_writes_nothing(harm, sand
         drain = standby.order("drain", "n1", reason="asked of the standby")
         standby.operation_shows(drain, "PodDisruptionBudget", state="blocked")
         assert [each["state"] for each in standby.get("operations")["items"]] == ["blocked"]
-        assert evictions(kubernetes, "free")
+        eventually(lambda: evictions(kubernetes, "free"))
         assert kubernetes.audit.writes("admin", since=mark) == []
 
         {"kill": leader.kill, "freeze": leader.freeze, "cut": lambda: island.cut(postgres.port)}[harm]()
@@ -56,7 +58,11 @@ def test_a_standby_finishes_a_drain_and_the_old_leader_writes_nothing(harm, sand
 @pytest.mark.slow
 def test_controllers_share_the_clusters_and_each_answers_for_all(broker, tmp_path):
     tables = "[clusters.east]\n[clusters.west]\n"
-    with Postgres() as postgres, AgentProvider(tmp_path, broker) as provider, contextlib.ExitStack() as stack:
+    with (
+        Postgres() as postgres,
+        AgentProvider(tmp_path, broker, heartbeat="3s") as provider,
+        contextlib.ExitStack() as stack,
+    ):
         url, tables = postgres.new_database(), tables + provider.table()
         one = stack.enter_context(Site(tmp_path / "one", broker.url, tables, postgres=url))
         one.wait_until_ready("west")
@@ -109,7 +115,9 @@ def test_a_restored_database_goes_on_with_nothing(broker, tmp_path):
         scaling = lab.post("clusters/train/pools/gpu/scale", count=1)
         provider.wait_until_hung()
         assert lab.tool("backup", tmp_path / "backup.db").returncode == 0
+        calls = psutil.Process(lab.pid).children(recursive=True)
         lab.forget_everything()
+        eventually(lambda: all(has_ended(call.pid) for call in calls))  # they outlive it by a moment
         provider.release()
 
         assert lab.tool("restore", tmp_path / "backup.db").returncode == 0

@@ -55,6 +55,7 @@ def test_an_interrupted_check_takes_its_scripts_with_it(tmp_path, number):
     config = write_config(tmp_path, script_table("slow", "sleep", "1000", settings='timeout = "1h"'))
     with Daemon(["env", "--default-signal", *agent_command("check", config)], tmp_path / "log") as check:
         (script,) = eventually(psutil.Process(check.pid).children)
+        eventually(lambda: psutil.Process(script.pid).name() == "sleep")
         check.send(number)
         assert (check.wait(), check.output()) == (128 + number, "")
     eventually(lambda: has_ended(script.pid))
@@ -92,7 +93,8 @@ def test_a_killed_agent_leaves_a_will_and_its_cached_failures_stand(tmp_path, br
     assert run_check(config, "--cached") == (0, {"agent": absent})
     with agent_daemon(config):
         listener.wait_for("bad", "fail")
-        eventually(lambda: run_check(config, "--cached")[1].get("good") == "ok: exit code 0")
+        measured = {"good": "ok: exit code 0", "bad": "fail: broken"}
+        eventually(lambda: run_check(config, "--cached")[1].items() >= measured.items())
     (will,) = eventually(lambda: listener.of(Goodbye))
     assert (will.reason, will.run_id) == ("lost", listener.heard[0].run_id)
     assert run_check(config, "--cached") == (1, {"agent": absent, "bad": "fail: broken"})
@@ -149,6 +151,7 @@ def test_a_state_dir_that_cannot_be_written_does_not_stop_the_agent(tmp_path, br
     (tmp_path / "state").write_text("a file is in the way")
     with agent_daemon(write_config(tmp_path, script_table("fine", "true"), broker=broker)) as agent:
         listener.wait_for("fine", "ok")
+        eventually(lambda: "cannot write" in agent.output())
         assert agent.stop() == 0
     assert agent.output().count("cannot write") == 1
 

@@ -26,7 +26,11 @@ TABLES = '[clusters.prod]\nracks.r1.nodes = "a[1-3]"\n'
 @pytest.fixture(scope="module")
 def controller(tmp_path_factory):
     folder = tmp_path_factory.mktemp("api")
-    with Mosquitto(folder) as broker, Controller(folder, broker.url, TABLES) as it, Fleet(broker.url, NODES) as fleet:
+    with (
+        Mosquitto(folder) as broker,
+        Controller(folder, broker.url, TABLES) as it,
+        Fleet(broker.url, NODES, heartbeat=5) as fleet,
+    ):
         eventually(lambda: it.cluster()["counts"]["running"] == len(NODES))
         for number, node in enumerate(["a1", "a2"]):
             fleet.fail(node, message=f"GPU {number}: Xid 79", fatal=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from datetime import UTC, datetime
 
 import pytest
 
@@ -56,7 +57,7 @@ def test_the_loss_of_one_broker_silences_nobody_and_hides_no_fault(tmp_path):
             eventually(lambda site=site: site.cluster()["counts"]["running"] == len(agents), timeout=60)
         for daemon in (controllers[0], agents["n1.example.com"], agents["n2"]):
             assert f"connected to the broker at {victim.url}" in daemon.output()
-        known = [len(site.events()) for site in controllers]
+        killed_at = datetime.now(UTC)
 
         victim.kill()
         (tmp_path / "n1.example.com/fault").touch()
@@ -64,7 +65,7 @@ def test_the_loss_of_one_broker_silences_nobody_and_hides_no_fault(tmp_path):
         for site in controllers:
             site.node_shows("n1.example.com", "probe", health="fail")
         agents["n3"].freeze()  # once it is found silent, so would be any node unheard since the kill
-        for site, before in zip(controllers, known, strict=True):
+        for site in controllers:
             eventually(lambda site=site: site.node("n3")["agent"]["state"] == "silent", timeout=60)
             assert site.node("n2")["agent"]["state"] == "reporting"
-            assert [event for event in site.events()[before:] if event["node"] == "n2"] == []
+            assert [event for event in site.events(since=killed_at) if event["node"] == "n2"] == []

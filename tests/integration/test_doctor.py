@@ -53,8 +53,8 @@ def test_the_doctor_names_twins_old_agents_and_what_does_not_answer(broker, tmp_
     """
     with (
         Controller(tmp_path, broker.url, tables) as controller,
-        Fleet(broker.url, ["n1"], 1),
-        Fleet(broker.url, ["n1"], 1),
+        Fleet(broker.url, ["n1"]),
+        Fleet(broker.url, ["n1"]),
     ):
         eventually(lambda: controller.request("GET", "clusters/prod/nodes/n1")[1].get("agent", {}).get("conflict"))
         found = troubles(controller)

@@ -1,6 +1,7 @@
 """The whole product at its default settings, on real Mosquitto, Kubernetes and Slurm, through the real CLI."""
 
 import json
+import time
 
 from tests.rigs.kubernetes import manifests
 from tests.rigs.site import evictions, holds_annotation
@@ -51,6 +52,7 @@ def drain_across_a_crash(controller, cluster, job_may_end):
     assert accepted.returncode == 0, accepted.stderr
     drain = json.loads(accepted.stdout)
     controller.operation_shows(drain, "PodDisruptionBudget default/db", state="blocked")
+    eventually(lambda: [call.code for call in evictions(kubernetes, "web")] == [201, 201])  # so none is cut short
     controller.kill()
 
     assert kubernetes.cordoned("n2")
@@ -92,7 +94,8 @@ def kill_and_restart(controller, cluster, daemon):
     controller.cluster_shows("1 of 3 nodes not ready or silent (n3)", status="warning", ready=False, billable=3)
     assert CHECKS[daemon] in controller.cli("explain", "n3").stdout
 
+    restarted_at = time.time() if daemon == "kubelet" else 0
     cluster.daemon(daemon, "n3").start()
-    eventually(lambda: cluster.kubernetes.conditions("n3")["Ready"]["status"] == "True", timeout=60)
+    eventually(lambda: cluster.kubernetes.has_reported_ready("n3", restarted_at), timeout=60)
     controller.node_shows("n3", status="running", health="ok")
     controller.cluster_shows(status="running", ready=True)

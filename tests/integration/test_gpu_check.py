@@ -130,10 +130,14 @@ async def test_each_reading_gets_its_verdict_and_one_bad_gpu_hides_no_other(node
         (stand_in.CRASH, "unknown", "ended with signal 9"),
     ],
 )
-async def test_trouble_with_the_driver_is_never_fatal_and_passes(node, nvml, init, status, saying):
-    node.gpu_table = {"timeout": 2} if init == stand_in.HANG else {}
+async def test_trouble_with_the_driver_is_never_fatal_and_passes(node, nvml, monkeypatch, init, status, saying):
+    node.start()
     nvml.set(init=init)
-    result = await node.gpu()
+    with monkeypatch.context() as impatience:  # not for the healthy probe, which can take that long to start
+        if init == stand_in.HANG:
+            check = node.hardware.checks[0]
+            impatience.setattr(check, "_config", check._config.model_copy(update={"timeout": 2}))
+        result = await node.gpu()
     assert (result.status, result.fatal) == (status, False)
     assert saying in result.message
     nvml.set(init=0)

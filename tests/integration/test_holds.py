@@ -50,7 +50,7 @@ def test_a_hold_shows_in_both_schedulers_with_its_taint_and_event_until_it_expir
     assert {"key": "nodeward/held", "effect": "NoSchedule"} in kubernetes.node("n1")["spec"]["taints"]
     assert (slurm.state("n1"), slurm.reason("n1")) == ({"IDLE", "DRAIN"}, f"nodeward: {reason} [fan]")
     wait_for_event(kubernetes, "n1", "NodewardCordoned")
-    assert f"alice cordoned n1 in Kubernetes: {reason}" in kubernetes.kubectl("describe", "node", "n1")
+    eventually(lambda: f"alice cordoned n1 in Kubernetes: {reason}" in kubernetes.kubectl("describe", "node", "n1"))
     (listed,) = json.loads(controller.cli("holds", "--json").stdout)["items"]
     assert 0 < listed["idle_gpu_hours"] == pytest.approx(72 * listed["age_seconds"] / 3600, abs=0.002)
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
 import pytest
@@ -63,6 +64,7 @@ def test_a_token_that_has_ended_is_renewed(kubernetes, start_controller, tmp_pat
     if kind == "pod":
         move_into_a_pod(controller, kubernetes, tmp_path)
 
+    started = datetime.now(UTC)  # a slow start is a warning too
     token_file.write_text(new_token(kubernetes, "new"))
     kubernetes.api("DELETE", f"{ACCOUNTS}/old")
     ask = (f"--token={old}", "get", "--raw=/api")
@@ -71,7 +73,8 @@ def test_a_token_that_has_ended_is_renewed(kubernetes, start_controller, tmp_pat
     controller.do("cordon", "n1")
     assert kubernetes.cordoned("n1")
     assert kubernetes.audit.writes("system:serviceaccount:default:new")[0].name == "n1"
-    assert [event for event in controller.events("cluster.status") if "warning" in event["message"]] == []
+    statuses = controller.events("cluster.status", since=started)
+    assert [event for event in statuses if "warning" in event["message"]] == []
 
 
 @pytest.mark.slow

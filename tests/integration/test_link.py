@@ -54,7 +54,7 @@ async def test_a_broker_that_dies_leaves_no_error_in_the_log(broker, caplog):
 
 
 async def test_an_attempt_that_gets_no_greeting_closes_its_socket(monkeypatch):
-    monkeypatch.setattr(link_module, "_REPLY_TIMEOUT", 0.1)
+    monkeypatch.setattr(link_module, "_REPLY_TIMEOUT", 3)  # with less, it might give up before it has spoken
     callers = asyncio.Queue()
     async with await asyncio.start_server(lambda *streams: callers.put_nowait(streams), "127.0.0.1") as mute:
         async with chattering(url=f"mqtt://127.0.0.1:{mute.sockets[0].getsockname()[1]}") as (link, _):

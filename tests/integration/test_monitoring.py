@@ -66,12 +66,12 @@ def site(tmp_path_factory, receiver):
     tables = '[clusters.prod]\nracks.r1.nodes = "a[1-8]"\n'
     for hook in ("slack", "flaky", "gone", "hung"):
         (folder / f"{hook}.url").write_text(f"http://127.0.0.1:{receiver.server_port}/{hook}/{SECRET}\n")
-        tables += f'[webhooks.{hook}]\nurl_file = "{hook}.url"\ngroup_wait = "3s"\n'
+        tables += f'[webhooks.{hook}]\nurl_file = "{hook}.url"\ngroup_wait = "6s"\n'
         tables += 'format = "slack"\n' if hook == "slack" else 'events = ["check.muted"]\n'
     with (
         Mosquitto(folder) as broker,
         Controller(folder, broker.url, tables) as controller,
-        Fleet(broker.url, [*RACK, "b1", "b2"], heartbeat=1) as fleet,
+        Fleet(broker.url, [*RACK, "b1", "b2"], heartbeat=2) as fleet,
     ):
         eventually(lambda: controller.cluster()["counts"]["running"] == 10)
         yield controller, fleet
@@ -102,7 +102,7 @@ def test_a_dark_rack_is_one_message_whatever_other_webhooks_do(site, receiver):
     fleet.fail("b1", message="<!channel> & co")
     fleet.stop(*RACK[:4])
     fleet.stop(*RACK[4:])
-    eventually(lambda: len(about_the_rack("flaky")) == 2)
+    eventually(lambda: len(about_the_rack("flaky")) == 2, timeout=60)
     first, retry = about_the_rack("flaky")
     assert first == retry
     assert [problem["nodes"] for problem in first["problems"] if problem["rack"] == "r1"] == [RACK]

@@ -39,7 +39,8 @@ def test_in_self_service_the_resource_owns_the_pools_and_the_mode_never_changes(
     restart(controller, '"allow_scaling" = false', '"allow_scaling" = true')
     controller.start().wait_until_ready()
     assert controller.cli("pool", "scale", "h100", "--to", "3").returncode == 0
-    assert (sunk.counts(), controller.cluster()["ready_blockers"]) == ({"h100": 3, "cpu": 1}, ["pool h100 is scaling"])
+    assert sunk.counts() == {"h100": 3, "cpu": 1}
+    controller.cluster_shows(ready_blockers=["pool h100 is scaling"])
     sunk.label("n3", "h100")
     controller.wait_until_ready()
 

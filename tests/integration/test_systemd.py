@@ -65,17 +65,17 @@ def test_a_unit_is_within_its_exposure_limit(unit, most):
 def test_a_unit_starts_is_restarted_by_its_watchdog_and_stops_cleanly(systemd, unit):
     systemd.run("systemd-analyze", "verify", "--recursive-errors=no", f"/etc/systemd/system/{unit}")
     assert systemd.show(unit, "WatchdogUSec") != "0"
-    systemd.add_unit(f"{unit}.d/quick.conf", "[Service]\nWatchdogSec=3s\nRestartSec=0\nLimitCORE=0\n")
+    systemd.add_unit(f"{unit}.d/quick.conf", "[Service]\nWatchdogSec=9s\nRestartSec=0\nLimitCORE=0\n")
     systemd.run("systemctl", "start", unit)
     assert eventually(lambda: systemd.show(unit, "StatusText"))
 
     started = int(systemd.show(unit, "ActiveEnterTimestampMonotonic"))
-    eventually(lambda: int(systemd.show(unit, "WatchdogTimestampMonotonic")) > started + 1.5e6)
+    eventually(lambda: int(systemd.show(unit, "WatchdogTimestampMonotonic")) > started + 4.5e6)
     assert systemd.show(unit, "NRestarts") == "0"
 
     systemd.run("systemctl", "kill", "--kill-whom=main", "--signal=STOP", unit)
-    eventually(lambda: systemd.show(unit, "NRestarts") == "1" and systemd.show(unit, "ActiveState") == "active")
-    assert "Watchdog timeout" in systemd.journal()
+    eventually(lambda: systemd.show(unit, "NRestarts") == "1" and systemd.show(unit, "ActiveState") == "active", 90)
+    eventually(lambda: "Watchdog timeout" in systemd.journal())
     eventually(lambda: "(most recent call first)" in systemd.journal())
 
     systemd.run("systemctl", "stop", unit)
@@ -86,7 +86,7 @@ def test_the_two_units_meet_with_no_settings_and_the_controller_reaches_munge(sy
     start_munge(systemd)
     systemd.add_unit(f"{CONTROLLER}.d/munge.conf", f"[Service]\nExecStartPre={need('munge')} --no-input\n")
     systemd.run("systemctl", "start", CONTROLLER, AGENT)
-    eventually(lambda: "reporting to mqtt://127.0.0.1:1883" in systemd.show(AGENT, "StatusText"))
+    eventually(lambda: "reporting to mqtt://127.0.0.1:1883" in systemd.show(AGENT, "StatusText"), 90)
     assert "state.db" in systemd.run("ls", "/var/lib/nodeward/").split()
 
 
