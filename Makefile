@@ -32,7 +32,9 @@ lint: venv
 	$(BIN)/lint-imports
 
 bench: venv servers
-	@for script in $(wildcard bench/[!_]*.py); do echo "== $$script"; PYTHONPATH=. $(BIN)/python $$script || exit; done
+	@missed=; for script in $(wildcard bench/[!_]*.py); do \
+	  echo "== $$script"; PYTHONPATH=. $(BIN)/python $$script || missed="$$missed $$script"; \
+	done; [ -z "$$missed" ] || { echo "Failed, or missed a target:$$missed"; exit 1; }
 
 venv: $(INSTALLED)
 

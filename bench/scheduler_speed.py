@@ -1,6 +1,6 @@
 """How fast Nodeward cordons, drains and syncs on the real API server, beside bare calls that do the same.
 
-    sudo PYTHONPATH=. python bench/scheduler_speed.py [xid] [drain] [cordons] [sync]
+    sudo PYTHONPATH=. python bench/scheduler_speed.py [xid] [drain] [cordons] [full_size_cordons] [sync]
 
 It exits 1 if a target is missed. For the thousands of nodes that have no kubelet, the controller manager is stopped.
 """
@@ -131,10 +131,10 @@ async def drain(stage: Stage) -> bool:
     return compare("nodeward drain, 30 pods", ours, bare, 1.3)
 
 
-async def cordons(stage: Stage) -> bool:
+async def cordons(stage: Stage, make: Callable[[str], dict] = plain_node) -> bool:
     names = [f"sim{number:04}" for number in range(1, 1001)]
     everyone = hostlist.compress(names)
-    await stage.add_nodes(names, plain_node)
+    await stage.add_nodes(names, make)
     simulate = f"-m nodeward simulate --broker {stage.broker.url} --cluster prod --nodes {len(names)}".split()
     fleet = spawn_tied([sys.executable, *simulate], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
     cordon_all = functools.partial(for_each, names, stage.bare.set_cordon)
@@ -172,9 +172,13 @@ async def cordons(stage: Stage) -> bool:
         fleet.kill()
         fleet.communicate()
     await for_each(names, lambda name: stage.bare.call("DELETE", f"{NODES}/{name}"))
-    return compare("nodeward cordon, 1,000 nodes", by_command, bare, 1.5) & compare(
-        "1,000 faults at once", by_fault, watched, 1.5
-    )
+    which = "minimal" if make is plain_node else "full-size"
+    command_is_met = compare(f"nodeward cordon, 1,000 {which}", by_command, bare, 1.5)
+    return compare(f"faults at once, 1,000 {which}", by_fault, watched, 1.5) and command_is_met
+
+
+async def full_size_cordons(stage: Stage) -> bool:
+    return await cordons(stage, full_size_node)
 
 
 async def sync(stage: Stage) -> bool:
@@ -197,7 +201,7 @@ async def sync(stage: Stage) -> bool:
     return ours <= 10 and not writes
 
 
-BENCHMARKS = {each.__name__: each for each in (xid, drain, cordons, sync)}
+BENCHMARKS = {each.__name__: each for each in (xid, drain, cordons, full_size_cordons, sync)}
 
 
 async def run(chosen: list[Callable[[Stage], Awaitable[bool]]]) -> bool:

@@ -32,6 +32,7 @@ class _Node:
 class SimulatedScheduler:
     name = "simulated"
     writes_blind = False
+    writes_at_once = 16
     saves_within = 0.0
     drains_first = False
 

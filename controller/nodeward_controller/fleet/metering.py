@@ -9,6 +9,7 @@ from nodeward_common.resources import OperationState
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.survey import Survey
 from nodeward_controller.model.operations import Kind, Operation
+from nodeward_controller.model.problems import Racks
 from nodeward_controller.model.usage import ORPHAN, SAMPLE_SECONDS, Meter, Sample, Timings, samples
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import StoreError
@@ -19,13 +20,13 @@ _SAVE_EVERY = 60
 
 
 class Metering:
-    def __init__(self, cluster: Cluster, store: Store, saved: Meter | None) -> None:
+    def __init__(self, cluster: Cluster, store: Store, saved: Meter | None, racks: Racks) -> None:
         self._cluster = cluster
         self._store = store
         self._meter = saved or Meter(cluster.clock.now())
         self._unsaved: dict[tuple[str, int], Sample] = {}
         self.timings: defaultdict[tuple[Kind, OperationState], Timings] = defaultdict(Timings)
-        self.survey = Survey(cluster, store)
+        self.survey = Survey(cluster, store, racks)
 
     def billable(self) -> dict[str, dict[str, int]]:
         """How many machines may exist now, by pool and status."""

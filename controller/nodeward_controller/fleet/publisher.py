@@ -14,7 +14,7 @@ from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import AUTOMATION
 from nodeward_controller.model.nodes import Node
 from nodeward_controller.schedulers.base import Noticeboard, SchedulerError, Write
-from nodeward_controller.waiting import Backlog
+from nodeward_controller.waiting import Backlog, in_turns
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Publisher:
         self._actions: deque[tuple[Node, Write, Authority]] = deque(maxlen=_MAX_UNPOSTED)
         self._last_error: str | None = None
         if verdicts is not False:
-            cluster.listeners.append(self._look_at)
+            cluster.listeners.append(self._verdicts.add)
         gate.listeners.append(self._note_action)
 
     async def run(self) -> NoReturn:
@@ -55,14 +55,10 @@ class Publisher:
     async def _publish_verdicts(self) -> NoReturn:
         while True:
             await asyncio.sleep(_GATHER_FOR)
-            for node in await self._verdicts.take_all(timeout=0):
+            async for node in in_turns(await self._verdicts.take_all(timeout=0)):
                 await self._give_way()
                 if (write := self._verdict(node)) and not await self._publish(node, write, self._authority):
                     self._verdicts.add(node)
-
-    def _look_at(self, node: Node) -> None:
-        if self._verdict(node):
-            self._verdicts.add(node)
 
     def _verdict(self, node: Node) -> Write | None:
         # Only from what is seen now. Silence and doubt write nothing, so the last verdict stays.

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
@@ -18,9 +19,8 @@ from nodeward_controller.model.nodes import CONTESTED_LIFTS, Node
 from nodeward_controller.model.wishes import Wish, stray_marks, wish_for
 from nodeward_controller.schedulers.base import Outdated, Plan, Scheduler, SchedulerError
 from nodeward_controller.store.database import StoreError
-from nodeward_controller.waiting import Backlog, wait
+from nodeward_controller.waiting import Backlog, in_turns, wait
 
-_WRITES_AT_ONCE = 16
 _PROMPT_RETRIES = 3
 _CONTESTED_PAUSE = 30.0
 
@@ -45,11 +45,13 @@ class _Lane:
 class Reconciler:
     def __init__(self, cluster: Cluster, editor: Editor, gate: Gate) -> None:
         self.writes_under_way = 0
+        self.listeners: list[Callable[[Node], None]] = []
+        """Told of each node whose obstacles have changed although its intent and observations have not."""
         self._cluster = cluster
         self._editor = editor
         self._gate = gate
         self._lanes: dict[tuple[str, str], _Lane] = {}
-        self._slots = {scheduler.name: asyncio.Semaphore(_WRITES_AT_ONCE) for scheduler in cluster.schedulers}
+        self._slots = {each.name: asyncio.Semaphore(each.writes_at_once) for each in cluster.schedulers}
         self._to_start: Backlog[tuple[str, str]] = Backlog()
         self._to_tidy: Backlog[Node] = Backlog()
         self._shown_since: dict[Node, tuple[NodeIntent, float]] = {}
@@ -59,7 +61,7 @@ class Reconciler:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._keep_tidy())
             while True:
-                for key in await self._to_start.take_all():
+                async for key in in_turns(await self._to_start.take_all()):
                     tasks.create_task(self._converge(self._lanes[key]))
 
     def obstacles(self, node: Node) -> list[str]:
@@ -90,10 +92,11 @@ class Reconciler:
     def _look_at(self, node: Node) -> None:
         for scheduler in self._cluster.schedulers:
             key, listing = (node.name, scheduler.name), node.listings.get(scheduler.name)
-            plan = self._plan(node, scheduler)
-            if key not in self._lanes and not (plan.write or (listing and listing.marks)):
-                continue
-            lane = self._lanes.setdefault(key, _Lane(node, scheduler))
+            plan, lane = self._plan(node, scheduler), self._lanes.get(key)
+            if lane is None:
+                if not (plan.write or (listing and listing.marks)):
+                    continue
+                lane = self._lanes[key] = _Lane(node, scheduler)
             if (wish := wish_for(node, scheduler.name)) != lane.wish:
                 lane.wish = wish
                 lane.new_wish.set()
@@ -131,11 +134,17 @@ class Reconciler:
                 if isinstance(error, Outdated) and conflicts <= _PROMPT_RETRIES:
                     continue  # someone else changed the node first, which is ordinary
                 lane.error = f"cannot write to {lane.scheduler.name}: {error}"
-                self._cluster.refresh(lane.node)
+                self._tell(lane.node)
                 await asyncio.sleep(error.retry_after if isinstance(error, SchedulerError) else 0)
                 await wait(lane.new_wish, backoff.next_delay())
         lane.running, lane.error = False, None
-        self._cluster.refresh(lane.node)
+        self._tell(lane.node)
+
+    def _tell(self, node: Node) -> None:
+        if not node.retired:
+            self._look_at(node)
+        for listener in self.listeners:
+            listener(node)
 
     async def _take_turn(self, lane: _Lane) -> None:
         async with self._slots[lane.scheduler.name]:
@@ -188,6 +197,7 @@ class Reconciler:
             self._cluster.record("hold.contested", f"{message}; from now on it is put back more slowly", node.name)
         if len(node.lifts) > CONTESTED_LIFTS:
             lane.paused_until = now + _CONTESTED_PAUSE
+        self._cluster.refresh(node)
         return lane.paused_until > now
 
     async def _keep_tidy(self) -> NoReturn:

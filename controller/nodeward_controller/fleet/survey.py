@@ -38,8 +38,8 @@ class Census(Counter[Key]):
 
 
 class Survey:
-    def __init__(self, cluster: Cluster, store: Store) -> None:
-        self.racks = Racks()
+    def __init__(self, cluster: Cluster, store: Store, racks: Racks) -> None:
+        self.racks = racks
         self.cases: dict[str, Case] = {}
         self.failing_checks: Census[str] = Census()
         self.absent_agents: Census[AgentState] = Census()

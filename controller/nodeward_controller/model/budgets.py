@@ -1,5 +1,6 @@
 """The limits that keep automation from taking a fleet down."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from nodeward_common.durations import format_duration
@@ -17,7 +18,9 @@ class Census:
     """Nodes of the pool that are held automatically."""
 
 
-def recently_spent(cluster: ClusterIntent, rules: Rules, now: float) -> dict[str, float]:
+def recently_spent(cluster: ClusterIntent, rules: Rules, now: float) -> Mapping[str, float]:
+    if now - min(cluster.spent.values(), default=now) < rules.window:
+        return cluster.spent
     return {node: time for node, time in cluster.spent.items() if now - time < rules.window}
 
 
@@ -35,7 +38,7 @@ def spend(
     if node not in spent and len(spent) >= new_limit:
         why = f"{node} failed after {count(new_limit, 'new hold')} within {format_duration(rules.window)}, the limit"
         return replace(cluster, tripped=why), "automation has tripped"
-    return replace(cluster, spent=spent | {node: now}), None
+    return replace(cluster, spent={**spent, node: now}), None
 
 
 def reset(cluster: ClusterIntent, now: float) -> ClusterIntent:

@@ -198,10 +198,11 @@ class _Review:
             episode = Episode(checks=(), earlier_faults=len(earlier))
             self.decision.intent = replace(self.decision.intent, faults=(*earlier, self.now.clock))
             self.decision.confirmed = faults
-        episode = replace(episode, checks=tuple(sorted({*episode.checks, *(fault.name for fault in faults)})))
-        if any(fault.fatal for fault in faults):
-            episode = replace(episode, latched_in=self.case.latch_epoch)
-        self._update_episode(episode)
+        checks = tuple(sorted({*episode.checks, *(fault.name for fault in faults)}))
+        latched_in = self.case.latch_epoch if any(fault.fatal for fault in faults) else episode.latched_in
+        if (checks, latched_in) != (episode.checks, episode.latched_in):
+            episode = replace(episode, checks=checks, latched_in=latched_in)
+            self._update_episode(episode)
         return episode
 
     def _hold(self, cause: str) -> str | None:

@@ -21,6 +21,7 @@ from nodeward_controller.store.database import StoreError
 from nodeward_controller.waiting import Backlog
 
 _REVIEW_EVERY = 0.5
+_PAUSE_FOR_EACH_NODE = 1e-3  # so that the rounds take little of the time, however many nodes are ailing
 
 
 class Automation:
@@ -39,7 +40,7 @@ class Automation:
         while True:
             nodes = set(await self._changed.take_all(timeout=max(0.0, next_round - clock.now())))
             if clock.now() >= next_round:
-                next_round = clock.now() + _REVIEW_EVERY
+                next_round = clock.now() + max(_REVIEW_EVERY, len(self.standings) * _PAUSE_FOR_EACH_NODE)
                 nodes.update(self._cluster.nodes[name] for name in self.standings)
             if nodes or self._cluster.intent.mutes:
                 with contextlib.suppress(StoreError):  # the next round tries again

@@ -17,13 +17,15 @@ from nodeward_controller.fleet.editing import Draft, Editor
 from nodeward_controller.model.nodes import Node
 from nodeward_controller.model.operations import Kind, Operation, summarise
 from nodeward_controller.operations import records
-from nodeward_controller.waiting import Backlog, wait
+from nodeward_controller.waiting import Backlog, in_turns, wait
 
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY = 1.0
 _GATHER_EVERY = 0.25
 _PAUSE_FOR_EACH_CHILD = 2e-5  # so that summing up never takes most of the time
+_CROWD = 100
+_PAUSE_FOR_EACH_CROWD = 0.01
 _RETRY_UNDO_AFTER = 10.0
 
 
@@ -116,8 +118,9 @@ class Engine:
         self._undoing: set[str] = set()
         self._runs_on: defaultdict[str, set[Run]] = defaultdict(set)
         self._endings: dict[str, asyncio.Event] = {}
+        self._next_endings_at = 0.0
         self._to_start: Backlog[str] = Backlog()
-        cluster.listeners.append(self._wake_runs)
+        cluster.listeners.append(self.wake_runs)
         editor.operation_listeners.append(self._follow)
 
     async def run(self) -> NoReturn:
@@ -125,7 +128,7 @@ class Engine:
             self._to_start.add(operation_id)
         async with asyncio.TaskGroup() as tasks:
             while True:
-                for operation_id in await self._to_start.take_all():
+                async for operation_id in in_turns(await self._to_start.take_all()):
                     operation = self._cluster.operations.get(operation_id)
                     if operation and not operation.state.finished and operation_id not in self._tasks:
                         self._tasks[operation_id] = tasks.create_task(self._execute(Run(self._cluster, operation)))
@@ -136,7 +139,7 @@ class Engine:
         if operation and not operation.state.finished:
             await wait(self._endings.setdefault(operation_id, asyncio.Event()), timeout)
 
-    def _wake_runs(self, node: Node) -> None:
+    def wake_runs(self, node: Node) -> None:
         for run in self._runs_on.get(node.name, ()):
             run.wake.set()
 
@@ -179,7 +182,16 @@ class Engine:
             if ended.state.finished and (recipe := self._recipes.get(ended.kind)) and recipe.conclude:
                 recipe.conclude(draft, ended)
 
+        await self._wait_for_company()
         await self._store(run, end)
+
+    async def _wait_for_company(self) -> None:
+        """While very many operations run, those that end at about the same time share one transaction."""
+        now = self._cluster.clock.now()
+        if now >= self._next_endings_at:
+            self._next_endings_at = now + len(self._tasks) // _CROWD * _PAUSE_FOR_EACH_CROWD
+        if now < self._next_endings_at:
+            await asyncio.sleep(self._next_endings_at - now)
 
     async def _attempt(self, run: Run) -> Operation:
         operation = run.operation

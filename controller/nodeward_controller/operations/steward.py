@@ -52,8 +52,7 @@ class Steward:
         self.supplier = extras.supplier
         self.editor = editor = Editor(cluster, store)
         self.automation = Automation(cluster, editor)
-        self.metering = Metering(cluster, store, extras.meter)
-        self.metering.survey.racks = extras.racks
+        self.metering = Metering(cluster, store, extras.meter, extras.racks)
         editor.operation_listeners.append(self.metering.time)
         self._sunk = SunkWatch(*extras.sunk, cluster, editor) if extras.sunk else None
         gate = Gate(cluster, store)
@@ -79,6 +78,7 @@ class Steward:
             known[Kind.SUNK_SCALE] = Recipe({"patch": partial(sunk_scaling.scale, self._sunk, gate)})
             self._loops.append(self._sunk.run)
         self.engine = Engine(cluster, editor, known)
+        reconciler.listeners.append(self.engine.wake_runs)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -68,6 +68,7 @@ class Scheduler(Protocol):
     name: str
     writes_blind: bool
     """Its writes have no precondition, so each needs a fresh read before it."""
+    writes_at_once: int
     saves_within: float
     """For so many seconds after it has shown a write, a crash may make it forget that write."""
     drains_first: bool

@@ -57,10 +57,10 @@ class Mirror(Generic[Item]):
             self.synced = False
 
     def update(self, raw: Json) -> bool:
-        """Take in an object unless a newer one is here: a write's reply and the watch overtake each other."""
+        """Take in an object if it is newer than ours: a write's reply and the watch overtake each other."""
         with self._well_formed():
             key, version = _key(raw), _version(raw)
-            if version < self._versions.get(key, 0):
+            if version <= self._versions.get(key, -1):
                 return False
             before, self.items[key], self._versions[key] = self.items.get(key), self._parse(raw), version
         return before != self.items[key]
