@@ -160,12 +160,12 @@ class VirtualCluster:
         self.agents = {name: VirtualAgent() for name in listings}
         self.broker_up = True
         self.clock = Clock()
-        self._store = _Store()
+        self.store = _Store()
 
     async def __aenter__(self):
-        self.cluster = Cluster("prod", [self.scheduler], self.rules, {}, self._store, self.clock)
+        self.cluster = Cluster("prod", [self.scheduler], self.rules, {}, self.store, self.clock)
         await self.cluster.restore()
-        self.steward = Steward(self.cluster, self._store, send=None)
+        self.steward = Steward(self.cluster, self.store, send=None)
         self._tasks = [asyncio.create_task(self.steward.run()), asyncio.create_task(self._feed())]
         await self.wait(0.5)
         return self
@@ -211,7 +211,7 @@ class VirtualCluster:
         await self.command(commands.set_mode, orders.SetMode(mode=mode))
 
     def events(self, kind: str) -> list:
-        return [event for event in self._store.saved.events if event.kind == kind]
+        return [event for event in self.store.saved.events if event.kind == kind]
 
     def standing(self, node: str) -> str | None:
         return self.steward.automation.standings.get(node)

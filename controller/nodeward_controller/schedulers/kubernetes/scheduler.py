@@ -29,7 +29,7 @@ _REVIEW_PODS_EVERY = 1.0
 class KubernetesScheduler:
     name = "kubernetes"
     writes_blind = False
-    writes_at_once = 32  # etcd syncs them to disk together, but each may cost a TLS handshake
+    writes_at_once = 32  # etcd commits them in batches, but each may cost a TLS handshake
     saves_within = 0.0
     drains_first = False
     _observer: Observer
