@@ -206,7 +206,7 @@ BENCHMARKS = {each.__name__: each for each in (xid, drain, cordons, full_size_co
 
 async def run(chosen: list[Callable[[Stage], Awaitable[bool]]]) -> bool:
     with contextlib.closing(Sandbox()) as sandbox, sandbox.network(), Mosquitto(sandbox.folder) as broker:
-        kubernetes = Kubernetes(sandbox)
+        kubernetes = Kubernetes(sandbox, durable=True)
         kubernetes.reset()
         apply_rbac(kubernetes)
         stage = Stage(sandbox, kubernetes, broker, BareClient(kubernetes))

@@ -21,10 +21,10 @@ OLD, NEW = gpu(1, 2)
 def build(tmp_path, broker, sandbox, slurm):
     """Builds a cluster of one machine, with this `repair` table. Returns the controller and the provider."""
 
-    def build(repair, kubernetes=None):
+    def build(repair, kubernetes=None, probation="1s"):
         settings = f"""reboot = true
             slurm = {{conf = "{slurm.conf}", poll_interval = "300ms"}}
-            automation = {{mode = "repair", confirm_after = "1s", probation = "1s", repair = {{{repair}}}}}
+            automation = {{mode = "repair", confirm_after = "1s", probation = "{probation}", repair = {{{repair}}}}}
         """
         if kubernetes:
             apply_rbac(kubernetes)
@@ -83,6 +83,17 @@ def test_a_node_that_slurm_set_down_before_our_hold_is_power_cycled_and_waits_to
     slurm.scontrol("update", f"NodeName={OLD}", "State=RESUME")
 
     assert outcome_of_the_repair(lab).startswith("recovered after power-cycle; ")
+    assert (len(provider.calls("reboot")), provider.calls("destroy")) == (1, [])
+    assert_is_the_only_machine_and_takes_work(OLD, lab, provider, slurm)
+
+
+def test_a_node_that_slurm_resumes_by_itself_gets_our_hold_and_returns_with_no_person(slurm, build):
+    slurm.reset(settings="SlurmdTimeout=6\nReturnToService=2")
+    lab, provider = build("", probation="8s")
+    provider.cut_power(OLD)
+
+    assert outcome_of_the_repair(lab).startswith("recovered after power-cycle; ")
+    assert [f"{OLD} to DRAIN" in event["message"] for event in lab.events("write.cordoned", NAME)] == [True]
     assert (len(provider.calls("reboot")), provider.calls("destroy")) == (1, [])
     assert_is_the_only_machine_and_takes_work(OLD, lab, provider, slurm)
 

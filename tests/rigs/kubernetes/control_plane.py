@@ -19,7 +19,7 @@ _ETCD_PORT, _ETCD_PEER_PORT, _API_PORT = 21379, 21380, 21443
 class ControlPlane:
     url = f"https://127.0.0.1:{_API_PORT}"
 
-    def __init__(self, sandbox: Sandbox, folder: Path, nodes: tuple[str, ...]) -> None:
+    def __init__(self, sandbox: Sandbox, folder: Path, nodes: tuple[str, ...], *, durable: bool) -> None:
         self._sandbox = sandbox
         self._folder = folder
         self.ca_file = folder / "ca.crt"
@@ -34,7 +34,7 @@ class ControlPlane:
         (folder / "audit-policy.json").write_text(json.dumps(audit.POLICY))
 
         self.daemons = {
-            "etcd": sandbox.daemon("etcd", self._etcd(), ready=lambda: listening(_ETCD_PORT)),
+            "etcd": sandbox.daemon("etcd", self._etcd(durable), ready=lambda: listening(_ETCD_PORT)),
             "apiserver": sandbox.daemon("apiserver", self._apiserver(), ready=self._is_ready),
             "controller-manager": sandbox.daemon("controller-manager", self._controller_manager()),
             "scheduler": sandbox.daemon("scheduler", self._component("kube-scheduler")),
@@ -86,11 +86,11 @@ class ControlPlane:
             *("-addext", "basicConstraints=CA:FALSE", "-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost"),
         )
 
-    def _etcd(self) -> list[str]:
+    def _etcd(self, durable: bool) -> list[str]:
         return [
             need("etcd"),
             f"--data-dir={self._folder}/etcd",
-            "--unsafe-no-fsync",  # or a busy disk would hold up every lease
+            f"--unsafe-no-fsync={not durable}",
             f"--listen-client-urls=http://127.0.0.1:{_ETCD_PORT}",
             f"--advertise-client-urls=http://127.0.0.1:{_ETCD_PORT}",
             f"--listen-peer-urls=http://127.0.0.1:{_ETCD_PEER_PORT}",

@@ -45,13 +45,14 @@ _AT_ONCE = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
 class Kubernetes(AdminApi):
     """Three nodes. `reset()` starts whatever is not running, and so also starts the cluster."""
 
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, *, durable: bool = False) -> None:
+        """A `durable` etcd syncs to disk, as a real one does. In tests, a busy disk would then hold up every lease."""
         if not Path("/sys/fs/cgroup/memory/tasks").exists():
             missing("cgroup v1, to nest kubelets", "boot with systemd.unified_cgroup_hierarchy=0")
         self._sandbox = sandbox
         self._folder = sandbox.folder / "kubernetes"
         self._folder.mkdir()
-        plane = ControlPlane(sandbox, self._folder, NODES)
+        plane = ControlPlane(sandbox, self._folder, NODES, durable=durable)
         super().__init__(plane)
         self.url = plane.url
         self.ca_file = plane.ca_file
