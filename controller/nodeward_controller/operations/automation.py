@@ -82,7 +82,8 @@ class Automation:
     def _look_at(self, node: Node) -> None:
         if not node.retired and (node.verdict.faults or _has_timers(node.intent)):
             self.standings.setdefault(node.name, None)
-            self._changed.add(node)
+            if not node.intent.held_automatically:  # one that is can wait for the next round
+                self._changed.add(node)
         else:
             self.standings.pop(node.name, None)
             self._cluster.waiting_for_budget.discard(node.name)
