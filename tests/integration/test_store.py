@@ -252,3 +252,20 @@ async def test_an_outside_write_is_cut_short_and_then_refused_when_the_tenure_en
                 async with roster.while_sure():
                     sent.append("another")
     assert sent == []
+
+
+async def test_a_noted_event_is_read_even_while_it_is_being_written(store, monkeypatch):
+    transact, began, may_end = store._transact, asyncio.Event(), asyncio.Event()
+
+    async def slow(changes):
+        began.set()
+        await may_end.wait()
+        await transact(changes)
+
+    monkeypatch.setattr(store, "_transact", slow)
+    store.note_event(Event("prod", LONG_AGO, "nodeward", "note", "seen"))
+    await began.wait()
+    reading = asyncio.create_task(store.events(before=None, limit=9))
+    await eventually_async(lambda: reading.done() or store._commits)
+    may_end.set()
+    assert [event.message for _, event in await reading] == ["seen"]

@@ -73,6 +73,7 @@ class Store:
         self._roster = roster
         self._damper = Damper()
         self._notes = Changes()
+        self._writing_events = False
         self._commits: list[_Commit] = []
         self._urgent = asyncio.Event()
         self._stopped: StoreError | None = None
@@ -159,6 +160,7 @@ class Store:
         everything, failure = Changes(), None
         for changes in (notes, *(changes for changes, _ in commits)):
             everything.add(changes)
+        self._writing_events = bool(notes.events)
         try:
             await self._transact(everything)
         except asyncio.CancelledError:
@@ -171,6 +173,8 @@ class Store:
             del self._notes.events[_MAX_UNSAVED_EVENTS:]
             if str(error) != self.problem:
                 log.error("%s", error)
+        finally:
+            self._writing_events = False
         self.problem = str(failure) if failure else None
         if everything.events and not failure:
             self.look_for_events()
@@ -308,7 +312,7 @@ class Store:
         return [load(IssuedToken, row.document) for row in await self._rows(select(schema.tokens))]
 
     async def _save_noted_events(self) -> None:
-        if self._notes.events:
+        if self._notes.events or self._writing_events:  # a commit ends after the write that is under way
             with contextlib.suppress(StoreError):  # what is on a full disk can still be read
                 await self.commit(Changes())
 
