@@ -4,6 +4,7 @@ Kubernetes and Slurm each start once for a run, when a test first asks for them,
 """
 
 import contextlib
+import random
 
 import pytest
 
@@ -48,6 +49,12 @@ def pytest_runtest_setup(item):
     if _RUNNING_KUBERNETES in stash and item.path not in stash[_NEEDS_KUBERNETES]:
         for daemon in stash[_RUNNING_KUBERNETES].daemons.values():
             daemon.kill()
+
+
+@pytest.fixture(autouse=True)
+def _same_jitter_on_a_virtual_clock(request):
+    if request.node.get_closest_marker("looptime"):
+        random.seed(0)
 
 
 @pytest.fixture

@@ -74,7 +74,7 @@ def test_a_dead_machine_is_power_cycled_over_the_pods_that_cannot_end_and_return
 
 
 def test_a_node_that_slurm_set_down_before_our_hold_is_power_cycled_and_waits_to_be_resumed(slurm, build):
-    slurm.reset(settings="SlurmdTimeout=6")
+    slurm.reset(settings="SlurmdTimeout=15")
     lab, provider = build("")
     provider.cut_power(OLD)
 
@@ -88,7 +88,7 @@ def test_a_node_that_slurm_set_down_before_our_hold_is_power_cycled_and_waits_to
 
 
 def test_a_node_that_slurm_resumes_by_itself_gets_our_hold_and_returns_with_no_person(slurm, build):
-    slurm.reset(settings="SlurmdTimeout=6\nReturnToService=2")
+    slurm.reset(settings="SlurmdTimeout=15\nReturnToService=2")
     lab, provider = build("", probation="8s")
     provider.cut_power(OLD)
 

@@ -3,13 +3,14 @@
 import itertools
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from nodeward_agent.checks.kernel.config import KernelConfig
 from nodeward_agent.checks.kernel.volumes import is_foreign
 from nodeward_agent.scan import Scan
 from nodeward_common.config import ConfigError, load_config
+from tests.rigs.fuzzing import fuzz
 from tests.rigs.nvml import pci, serial, uuid, xid
 
 LOST = xid(0, 79, "GPU has fallen off the bus.").strip()
@@ -251,7 +252,7 @@ spacings = pytest.mark.parametrize("between", ["", "usb 1-1: all is well\n" * 40
 
 
 @spacings
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@fuzz(40)
 @given(st.lists(st.tuples(st.sampled_from(LINES), st.integers(1, 12)), max_size=20))
 def test_counting_in_bulk_gives_what_reading_line_by_line_gives(between, runs):
     lines = [f"[    7.000001] {line}{between}".encode() for line, times in runs for _ in range(times)]
