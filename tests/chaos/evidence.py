@@ -80,6 +80,8 @@ class Evidence:
     commands: list[Command] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     requests: list[Request] = field(default_factory=list)
+    undecided: list[Change] = field(default_factory=list)
+    """Patches that the API server answered with a timeout, as when their sender is killed. It may yet take them."""
     leaders: list[tuple[float, str]] = field(default_factory=list)
     """Who took the lease and when, as a trigger in PostgreSQL noted it."""
     at_rest: list[Change] = field(default_factory=list)
@@ -103,9 +105,11 @@ def slurm_state(time: float, node: str, closed: bool, reason: str) -> Change:
     return Change(time, "slurm", node, ours, closed and reason != OUTSIDER_LEAVES, holds, "unreachable:" in reason)
 
 
-def read_audit_log(lines: Iterable[str], controllers: dict[str, str]) -> tuple[list[Request], list[Change]]:
-    """`controllers` names them by address."""
-    requests, changes = [], []
+def read_audit_log(
+    lines: Iterable[str], controllers: dict[str, str]
+) -> tuple[list[Request], list[Change], list[Change]]:
+    """The requests, the changes, and those that are undecided. `controllers` names them by address."""
+    requests, changes, undecided = [], [], {}
     for event in map(json.loads, lines):
         if event["verb"] in ("get", "list", "watch") or event["stage"] != "ResponseComplete":
             continue
@@ -115,9 +119,14 @@ def read_audit_log(lines: Iterable[str], controllers: dict[str, str]) -> tuple[l
         if ours:
             sender = controllers[event["sourceIPs"][0]]
             requests.append(Request(time, sender, event["verb"], resource, target.get("name", ""), body))
-        if (event["verb"], resource, event["responseStatus"]["code"]) == ("patch", "nodes", 200):
-            changes.append(kubernetes_state(time, target["name"], ours, body))
-    return requests, changes
+        if (event["verb"], resource) == ("patch", "nodes") and body:
+            premise = target["name"], body.get("metadata", {}).get("resourceVersion")
+            if event["responseStatus"]["code"] == 200:
+                changes.append(kubernetes_state(time, target["name"], ours, body))
+                undecided.pop(premise, None)  # the node was still at that version
+            elif event["responseStatus"]["code"] == 504:
+                undecided[premise] = kubernetes_state(time, target["name"], ours, body)
+    return requests, changes, list(undecided.values())
 
 
 def read_slurm_log(text: str) -> Iterator[Change]:

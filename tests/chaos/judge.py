@@ -132,6 +132,9 @@ def _successes_are_true(evidence: Evidence) -> Iterator[Violation]:
             states += [each for each in history if each.time >= command.sent]
             if scheduler == "slurm":
                 states += _slurm_may_be_back_at(evidence, command)
+            else:
+                meanwhile = (each for each in evidence.undecided if command.sent <= each.time < command.succeeded)
+                states += [each for each in meanwhile if each.node == command.node]
             if command.verb == "uncordon":
                 shown = any(command.hold not in state.holds for state in states)
             else:  # in Slurm, someone else's drain does for ours

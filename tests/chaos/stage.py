@@ -90,7 +90,7 @@ class Stage:
         names = {self._islands[name].address: name for name in CONTROLLERS}
         audit = self.kubernetes.audit.path.read_bytes()[self._audit_began :].decode().rpartition("\n")[0]
         (self._folder / "audit.log").write_text(audit)
-        evidence.requests, evidence.changes = read_audit_log(audit.split("\n"), names)
+        evidence.requests, evidence.changes, evidence.undecided = read_audit_log(audit.split("\n"), names)
         evidence.changes += read_slurm_log((self._folder / "slurmctld.log").read_text())
         rows = self._postgres.sql("SELECT extract(epoch FROM time), host(client) FROM takeovers", self._database)
         takeovers = (row.split("|") for row in rows.splitlines())

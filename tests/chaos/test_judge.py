@@ -99,6 +99,11 @@ LAWFUL = {
         "commands": [command("cordon", "h3", 60), command("uncordon", "h3", 70)],
         "changes": [*in_both(61, "h3"), shows(71)],
     },
+    "the API server took a release whose sender was killed": {
+        "commands": [command("cordon", "h3", 60), command("uncordon", "h3", 70)],
+        "changes": [*in_both(61, "h3"), shows(71, where="slurm")],
+        "undecided": [shows(71)],
+    },
     "an eviction waited in a frozen server": LATE_DRAIN | {"harms": [harm("freeze", "apiserver", 92, 110)]},
     "an eviction was resent after a cut": LATE_DRAIN | {"harms": [harm("cut", A, 92, 105)]},
 }
@@ -207,9 +212,14 @@ def test_a_refused_patch_is_a_request_and_no_change():
         "requestObject": patch,
         "requestReceivedTimestamp": "1970-01-01T00:00:11.500000Z",
     }
-    lines = (json.dumps(event | {"responseStatus": {"code": code}}) for code in (409, 200))
-    request = Request(11.5, A, "patch", "nodes", "n1", patch)
-    assert read_audit_log(lines, {"10.77.1.2": A}) == ([request, request], [shows(11.5, "h1")])
+    request, change = Request(11.5, A, "patch", "nodes", "n1", patch), shows(11.5, "h1")
+
+    def read(*codes):
+        lines = (json.dumps(event | {"responseStatus": {"code": code}}) for code in codes)
+        return read_audit_log(lines, {"10.77.1.2": A})
+
+    assert read(409, 200) == read(504, 200) == ([request, request], [change], [])
+    assert read(504) == ([request], [], [change])
 
 
 def test_a_seed_decides_the_plan_and_a_long_one_has_every_harm_to_every_target():
