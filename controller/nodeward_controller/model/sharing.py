@@ -38,6 +38,9 @@ class Member:
     adopted: Mapping[str, str | None] = field(default_factory=dict)
     """The clusters of its config, each with its provider."""
 
+    def clusters_in(self, charge: str) -> int:
+        return sum(charge_of(*each) == charge for each in self.adopted.items())
+
 
 @dataclass(frozen=True, slots=True)
 class Lease:
@@ -56,6 +59,12 @@ class RollCall:
 
     def leader(self, charge: str) -> Member | None:
         return self.members.get(self.leases.get(charge, Lease()).holder or "")
+
+    def fittest(self, charge: str) -> list[Member]:
+        """Those whose configs have the most of its clusters, as a leader looks after only those in its own."""
+        able = [member for member in self.members.values() if charge in member.charges]
+        most = max((member.clusters_in(charge) for member in able), default=0)
+        return [member for member in able if member.clusters_in(charge) == most]
 
 
 def charge_to_ask(me: Member, roll: RollCall, cluster: str, provider: str | None) -> str | None:
@@ -105,8 +114,7 @@ def to_take(me: Member, roll: RollCall, held: Collection[str]) -> list[str]:
     loads, taking = _loads(roll), []
     for charge in sorted(roll.charges):
         if (leader := roll.leader(charge)) is None:
-            able = (member for member in roll.members.values() if charge in member.charges)
-            leader = min(able, key=lambda member: (loads[member.id], member.id))
+            leader = min(roll.fittest(charge), key=lambda member: (loads[member.id], member.id))
             loads[leader.id] += 1
         if leader.id == me.id and charge not in held:
             taking.append(charge)
@@ -114,11 +122,17 @@ def to_take(me: Member, roll: RollCall, held: Collection[str]) -> list[str]:
 
 
 def to_give_up(held: Collection[str], roll: RollCall, settled: Collection[str]) -> str | None:
+    """A charge that another controller is fitter for, or as fit for with less to do."""
     loads = _loads(roll)
     if any(roll.leader(charge) is None for charge in roll.charges):
         return None
-    lighter = (member for member in roll.members.values() if member.id in settled and loads[member.id] + 2 <= len(held))
-    return max((charge for member in lighter for charge in member.charges if charge in held), default=None)
+
+    def is_better_elsewhere(charge: str) -> bool:
+        fittest = roll.fittest(charge)
+        is_unfit = roll.leader(charge) not in fittest
+        return any(each.id in settled and (is_unfit or loads[each.id] + 2 <= len(held)) for each in fittest)
+
+    return max(filter(is_better_elsewhere, held), default=None)
 
 
 def _loads(roll: RollCall) -> Counter[str]:

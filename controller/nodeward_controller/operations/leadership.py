@@ -66,6 +66,6 @@ class Leadership:
     async def _hand_over(self, charge: str) -> None:
         if self._requests[charge] or self._estate.is_busy(charge):  # there is no hurry, so nothing is cut short
             return
-        log.info("handing %s over to a controller that has less to do", charge)
+        log.info("handing %s over to a controller that has less to do, or more of its clusters", charge)
         await self._estate.lay_down(charge)
         await self.roster.release(charge)

@@ -53,6 +53,17 @@ def test_a_request_goes_to_a_clusters_leader_whichever_config_has_that_cluster(c
     assert charge_to_ask(me, RollCall({"other": other, "me": me}), cluster, provider) == charge
 
 
+def test_a_providers_clusters_go_to_the_controller_whose_config_has_them():
+    lacking = Member("a", "", frozenset({"provider lab"}))
+    having = replace(lacking, id="b", adopted={"west": "lab"})
+    vacant = RollCall({"a": lacking, "b": having})
+    assert (to_take(lacking, vacant, []), to_take(having, vacant, [])) == ([], ["provider lab"])
+    misled, led = (replace(vacant, leases={"provider lab": Lease(holder)}) for holder in "ab")
+    assert to_give_up(["provider lab"], misled, settled=["a"]) is None
+    assert to_give_up(["provider lab"], misled, settled=["a", "b"]) == "provider lab"
+    assert to_give_up(["provider lab"], led, settled=["a", "b"]) is None
+
+
 @fuzz(100)
 @given(
     configs=st.lists(st.frozensets(st.sampled_from(CHARGES), min_size=1), min_size=1, max_size=4),
