@@ -62,6 +62,8 @@ class Run:
     heard_at: float = -math.inf
     goodbye: str | None = None
     answered: str | None = None
+    in_step: bool = False
+    """Its last message named the report that we have."""
 
     @property
     def patience(self) -> float:
@@ -194,8 +196,8 @@ class Presence:
         if len(self.runs) > 1:
             news |= self._compare_runs(run, now)
         heard = Heard.NEWS if news else Heard.NOTHING
-        in_step = message.revision == run.revision and message.interval == run.summary.interval
-        return heard if in_step else heard | Heard.NEEDS_REPORT
+        run.in_step = message.revision == run.revision and message.interval == run.summary.interval
+        return heard if run.in_step else heard | Heard.NEEDS_REPORT
 
     def _compare_runs(self, run: Run, now: float) -> bool:
         """Forget runs that are long over, and return whether a conflict begins."""

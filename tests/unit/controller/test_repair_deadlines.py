@@ -7,6 +7,10 @@ from functools import partial
 import pytest
 
 from nodeward_common import orders
+from nodeward_common.messages import Outcome
+from nodeward_controller.model.observations import FeedState
+from nodeward_controller.model.presence import Heard
+from nodeward_controller.model.workloads import Fate
 from nodeward_controller.operations import commands
 from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.client import SlurmNode
@@ -227,3 +231,80 @@ async def test_a_replacement_that_is_called_off_begins_again_once_it_may(how):
         assert (garage.nodes, await garage.events("repair.needs_person")) == ([old], [])
         await allow()
         await garage.until(lambda: garage.nodes == ["train-gpu-3"])
+
+
+def keep_busy(garage, node):
+    pod = garage.pods(node)[0]
+    pod.workload = replace(pod.workload, fate=Fate.WAIT, why="a long job")
+
+
+def set_ignored(garage, node, ignored):
+    scheduler = garage.scheduler()
+    scheduler._show(node, replace(scheduler._nodes[node].listing, ignored=ignored))
+
+
+async def test_two_short_gaps_in_a_rungs_offer_do_not_add_up_to_its_deadline():
+    async with Garage(1) as garage:
+        keep_busy(garage, "n0")
+        repair, agent = await garage.repair("n0", rung="reboot"), garage.agents["n0"]
+        for _ in range(2):
+            await garage.wait(100)
+            offers, agent.offers = agent.offers, ()
+            await garage.until(lambda: "not on offer" in garage.live(repair).message)
+            agent.offers = offers
+        await garage.wait(3)
+        assert await garage.events("repair.needs_person") == []
+
+
+async def test_our_own_broker_outage_does_not_end_a_requested_rung():
+    async with Garage(1) as garage:
+        keep_busy(garage, "n0")
+        repair = await garage.repair("n0", rung="reboot")
+        await garage.wait(5)
+        cluster, down = garage.steward.cluster, FeedState(None, garage.clock.now())
+        tell = cluster.feed_changed
+        cluster.feed_changed = lambda *_: tell(down, "the broker is down")
+        garage.agents["n0"].running = False
+        await garage.wait(110)
+        assert garage.live(repair).message == "reboot is next: its agent cannot be heard"
+
+
+@pytest.mark.parametrize("ignored", [False, True])
+async def test_heartbeats_that_come_back_before_the_report_do_not_make_an_action_run_twice(ignored):
+    async with Garage(1, mode="observe") as garage:
+        agent = garage.agents["n0"]
+        receive = agent.receive
+
+        def go_quiet(request):
+            if request.action == "site-upgrade":
+                agent.speak, agent.receive = lambda *_: Heard.NOTHING, receive
+            receive(request)
+
+        def lose_the_reports(presence, now):
+            agent.report(now)
+            return presence.hear(agent.heartbeat(now), now)
+
+        agent.receive = go_quiet
+        roll = await garage.roll()
+        await garage.until(lambda: agent.receive is receive)
+        set_ignored(garage, "n0", ignored)
+        await garage.wait(70)
+        agent.speak = lose_the_reports
+        await garage.wait(22)
+        del agent.speak
+        set_ignored(garage, "n0", False)
+        await garage.outcome(roll)
+        assert garage.actions() == ["site-upgrade"]
+
+
+async def test_a_roll_that_stops_releases_a_node_whose_request_was_withheld():
+    async with Garage(2, mode="observe") as garage:
+        garage.agents["n1"].outcomes["site-upgrade"] = [Outcome.FAILED]
+        keep_busy(garage, "n1")
+        roll = await garage.roll(max_unavailable=2, canary=0, max_failures=0)
+        await lose_requests_until_one_for(garage, "n0", "site-upgrade")
+        set_ignored(garage, "n0", True)
+        await garage.wait(75)
+        garage.scheduler().empty("n1")
+        await garage.outcome(roll)
+        assert (garage.holds("n0"), garage.holds("n1")) == ([], ["rolling"])

@@ -7,7 +7,7 @@ from functools import partial
 
 from nodeward_common.backoff import Backoff
 from nodeward_common.orders import Rung
-from nodeward_common.resources import Mode, OperationState
+from nodeward_common.resources import AgentState, Mode, OperationState
 from nodeward_controller.fleet.editing import Draft
 from nodeward_controller.fleet.supply import Supplier
 from nodeward_controller.model import ladders, repairs
@@ -24,6 +24,8 @@ from nodeward_controller.operations.maintenance.job import Job
 from nodeward_controller.operations.maintenance.vacating import Vacancy, Vacating
 from nodeward_controller.operations.maintenance.workshop import wait_for_boot
 from nodeward_controller.providers.base import ProviderError
+
+_NOT_ON_OFFER = "it is not on offer now"
 
 
 def offered(node: Node, supplier: Supplier | None) -> set[Rung]:
@@ -70,8 +72,12 @@ class Climb:
         kinds = kinds_of(node, repairable) | set(record.suspected)
         evidence = job.evidence(faults)
         rungs = offered(node, job.shop.supplier)
-        if record.first_rung and record.first_rung not in rungs:
-            return await self._stall(record.first_rung, "it is not on offer now")
+        if asked := record.first_rung:
+            if asked not in rungs and node.verdict.agent is AgentState.UNHEARD:
+                return await job.wait(f"{asked} is next: its agent cannot be heard", blocked=True)
+            if asked not in rungs:
+                return await self._stall(asked, _NOT_ON_OFFER, cause=_NOT_ON_OFFER)
+            job.end_stall(asked, _NOT_ON_OFFER)
         if rung := record.first_rung or job.rules.next_rung(kinds, record.attempts, rungs):
             return await self._prepare(rung, kinds or {ladders.ASKED_FOR}, evidence or "a person asked for it")
         tried = any(kinds & set(each.faults) for each in record.attempts)

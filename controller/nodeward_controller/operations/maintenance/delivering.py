@@ -54,14 +54,14 @@ class Delivery:
 
     def _is_unanswered(self) -> bool:
         agent, report = asking.listening(self._run.node), asking.last_report(self._run.node)
-        if not (agent and report and agent.id == self._errand.run_id):
+        if not (agent and report and agent.in_step and agent.id == self._errand.run_id):
             return False
         return all(each.id != self._errand.id for each in report.receipts)
 
     def _require_live(self) -> None:
-        """Only an agent that is heard with no receipt, after every copy has expired, proves that none has run."""
+        """Only a current report with no receipt, after every copy has expired, proves that none has run."""
         now, agent = self._clock.now(), asking.listening(self._run.node)
         if now > max(self._began, self._sent_at) + _COPY_IS_VOID_AFTER:
             self._void_since = min(self._void_since, now)
-        if agent and agent.heard_at > self._void_since + _TIME_TO_SHOW_A_RECEIPT:
+        if agent and agent.in_step and agent.heard_at > self._void_since + _TIME_TO_SHOW_A_RECEIPT:
             raise Withheld("its request was held back until it had expired")

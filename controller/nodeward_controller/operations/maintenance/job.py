@@ -107,6 +107,9 @@ class Job:
         self.run.report(f"{step} is next: {why}", blocked=True)
         return await self.run.pause()
 
+    def end_stall(self, step: str, cause: str) -> None:
+        self._stalled_since.pop(step + cause, None)
+
     def move_on(self) -> None:
         self._stalled_since.clear()
 

@@ -112,11 +112,17 @@ class _Working:
         if current := draft.unfinished(run.id):
             errand = asking.address(run.node, order.action or "the command", draft.now.clock + order.deadline)
             draft.put(replace(current, errand=errand))
-            draft.set_intent(run.node, replace(draft.intent(run.node), rolled=Rolled(order.work, draft.now.clock)))
+            intent = draft.intent(run.node)
+            since = intent.rolled.at if intent.rolled and not intent.rolled.done else draft.now.clock
+            draft.set_intent(run.node, replace(intent, rolled=Rolled(order.work, since)))
 
     def _take_back(self, draft: Draft) -> None:
+        """The node is untouched again, unless an earlier roll left it half done."""
         if current := draft.unfinished(self._run.id):
             draft.put(replace(current, errand=None))
+            intent = draft.intent(self._run.node)
+            if intent.rolled and intent.rolled.at > current.accepted.clock:
+                draft.set_intent(self._run.node, replace(intent, rolled=None))
 
     async def _have_client_run(self, errand: Errand) -> str | None:
         run, attendants = self._run, self._attendants
