@@ -9,7 +9,6 @@ import contextlib
 import logging
 import secrets
 from collections.abc import AsyncIterator, Callable, Coroutine
-from dataclasses import replace
 from typing import Any, NoReturn
 
 from nodeward_common.config import ConfigError
@@ -119,8 +118,7 @@ async def _assembled(config: ControllerConfig, simulation: Simulation | None) ->
 
         relay = None
         if roster:
-            roster.me = replace(roster.me, adopted=adopted)
-            await stack.enter_async_context(roster.membership(estate.charges))
+            await stack.enter_async_context(roster.membership(estate.charges, adopted))
             feed.is_led_elsewhere = estate.knows
             relay = Relay(Leadership(roster, estate), estate, store, tls)
             stack.push_async_callback(relay.close)

@@ -20,7 +20,7 @@ from nodeward_controller.schedulers.kubernetes.api import Api
 from nodeward_controller.schedulers.kubernetes.pods import SlurmPods
 from nodeward_controller.schedulers.kubernetes.scheduler import KubernetesScheduler
 from nodeward_controller.schedulers.kubernetes.sunk import SunkResource
-from nodeward_controller.schedulers.slurm.client import connect
+from nodeward_controller.schedulers.slurm.connecting import connect
 from nodeward_controller.schedulers.slurm.hosted import HostedSlurmScheduler
 from nodeward_controller.schedulers.slurm.scheduler import SlurmScheduler
 from nodeward_controller.store.roster import Roster

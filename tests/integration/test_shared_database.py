@@ -38,7 +38,7 @@ def postgres():
 async def member(url, name):
     async with open_database(Postgres(url), session=name) as engine:
         roster = Roster(engine, Clock(), name, f"http://{name}")
-        async with roster.membership(frozenset({"prod"})):
+        async with roster.membership(frozenset({"prod"}), adopted={}):
             yield roster, Store(engine, Clock(), roster)
 
 

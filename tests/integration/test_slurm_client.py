@@ -7,7 +7,9 @@ import time
 import pytest
 
 from nodeward_common import hostlist
-from nodeward_controller.schedulers.slurm.client import SlurmAccess, SlurmError, SlurmNode, connect
+from nodeward_controller.schedulers.slurm.access import SlurmAccess
+from nodeward_controller.schedulers.slurm.client import SlurmError, SlurmNode
+from nodeward_controller.schedulers.slurm.connecting import connect
 from tests.rigs.waiting import eventually
 
 
@@ -165,7 +167,6 @@ async def test_this_slurmrestd_cannot_write_and_the_error_says_what_can(slurm, r
     drain, requeue = await failures(rest.update(["n1"], "DRAIN", "test"), rest.requeue(1))
     assert "v0.0.38 can only read nodes; set conf" in drain
     assert "scontrol requeue" in requeue
-    assert not rest.can_requeue
     assert slurm.state("n1") == {"IDLE"}
 
 

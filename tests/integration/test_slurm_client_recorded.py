@@ -9,7 +9,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from nodeward_controller.schedulers.slurm.client import SlurmAccess, SlurmError, SlurmJob, SlurmNode, connect
+from nodeward_controller.schedulers.slurm.access import SlurmAccess
+from nodeward_controller.schedulers.slurm.client import SlurmError, SlurmJob, SlurmNode
+from nodeward_controller.schedulers.slurm.connecting import connect
 from tests.rigs.tools import need
 
 RECORDED = Path(__file__).parents[1] / "data/slurm"

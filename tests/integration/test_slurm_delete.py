@@ -7,7 +7,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from nodeward_controller.schedulers.slurm.client import SlurmAccess, SlurmError, connect
+from nodeward_controller.schedulers.slurm.access import SlurmAccess
+from nodeward_controller.schedulers.slurm.client import SlurmError
+from nodeward_controller.schedulers.slurm.connecting import connect
 from tests.rigs.waiting import eventually
 
 RECORDED = Path(__file__).parents[1] / "data/slurm"

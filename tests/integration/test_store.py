@@ -218,10 +218,10 @@ async def test_a_controller_that_lost_its_lease_can_store_nothing_even_from_an_o
     database, clock = Postgres(postgres.new_database()), Clock()
     async with open_database(database, session="old") as first, open_database(database, session="new") as second:
         old, new = Roster(first, clock, "old", "http://old"), Roster(second, clock, "new", "http://new")
-        async with old.membership(frozenset({"prod"})):
+        async with old.membership(frozenset({"prod"}), adopted={}):
             assert await old.take("prod")
             postgres.sql("DELETE FROM controllers", database.url)  # evicted
-            async with new.membership(frozenset({"prod"})):
+            async with new.membership(frozenset({"prod"}), adopted={}):
                 with pytest.raises(sqlalchemy.exc.DBAPIError):  # noqa: PT012
                     async with first.begin() as frozen:
                         await old.fence(frozen)
@@ -239,7 +239,7 @@ async def test_an_outside_write_is_cut_short_and_then_refused_when_the_tenure_en
     loop = asyncio.get_running_loop()
     async with open_database(Postgres(postgres.new_database())) as engine:
         roster, sent = Roster(engine, Clock(), "old", "http://old"), []
-        async with roster.membership(frozenset()):
+        async with roster.membership(frozenset(), adopted={}):
             real_time = loop.time
             with pytest.raises(Refused, match="middle of a write"):  # noqa: PT012
                 async with roster.while_sure():

@@ -1,21 +1,19 @@
 """Dry runs. They read, and change nothing here or in any scheduler."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Callable
 
 from nodeward_common import orders
 from nodeward_common.resources import NodePreview, Preview
-from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model import sizing
 from nodeward_controller.model.draining import foresee
 from nodeward_controller.model.intent import NodeIntent
 from nodeward_controller.model.nodes import Node
 from nodeward_controller.model.operations import Kind, Operation
-from nodeward_controller.model.workloads import Fate, Workload
+from nodeward_controller.model.workloads import Fate
 
-_READS_AT_ONCE = 16
 _EFFECTS = {Kind.CLEAR: "would ask its agent to clear its latched faults", Kind.FORGET: "would be forgotten"}
 
 
@@ -77,14 +75,3 @@ def _afterwards(node: Node, intent: NodeIntent, *, external: bool) -> list[str]:
     verb = "would be lifted" if external else "would stay"
     outside = [f"{cordon} {verb}" for cordon in node.outside_cordons.values()]
     return [f"the hold {hold.name} would stay" for hold in intent.holds] + outside
-
-
-async def workloads_on(cluster: Cluster, nodes: list[Node], order: orders.DrainOptions) -> list[list[Workload]]:
-    slots = asyncio.Semaphore(_READS_AT_ONCE)
-
-    async def on(node: Node) -> list[Workload]:
-        async with slots:
-            listing = [scheduler for scheduler in cluster.schedulers if scheduler.name in node.listings]
-            return [workload for scheduler in listing for workload in await scheduler.workloads(node.name, order)]
-
-    return await asyncio.gather(*map(on, nodes))

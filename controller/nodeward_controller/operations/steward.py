@@ -12,6 +12,7 @@ from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Draft, Editor, Ticket
 from nodeward_controller.fleet.gate import Gate
 from nodeward_controller.fleet.metering import Metering
+from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.fleet.publisher import Publisher
 from nodeward_controller.fleet.reconciler import Reconciler
 from nodeward_controller.fleet.sunk import SunkWatch
@@ -120,7 +121,7 @@ class Steward:
     async def _busy_nodes(self, pools: Collection[str]) -> set[str]:
         nodes = [node for node in self.cluster.nodes.values() if node.intent.owned and node.verdict.pool in pools]
         try:
-            found = await previews.workloads_on(self.cluster, nodes, DrainOptions())
+            found = await workloads_on(self.cluster, nodes, DrainOptions())
         except SchedulerError:  # unknown is not idle
             return {node.name for node in nodes}
         return {node.name for node, each in zip(nodes, found, strict=True) if any(work.is_work for work in each)}

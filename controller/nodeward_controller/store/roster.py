@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 from typing import NoReturn
 
@@ -48,8 +48,8 @@ class Roster:
         return self._loop.time() < self._sure_until
 
     @contextlib.asynccontextmanager
-    async def membership(self, charges: frozenset[str]) -> AsyncIterator[None]:
-        self.me = replace(self.me, charges=charges)
+    async def membership(self, charges: frozenset[str], adopted: Mapping[str, str | None]) -> AsyncIterator[None]:
+        self.me = replace(self.me, charges=charges, adopted=adopted)
         async with self._connection("join the other controllers") as connection:
             await connection.execute(insert(controllers).values(id=self.me.id, beat=0, document=dump(self.me)))
             await self._beat(connection)

@@ -4,7 +4,8 @@ from nodeward_common import orders, resources
 from nodeward_common.resources import Page, RoleName
 from nodeward_controller.config import TokenName
 from nodeward_controller.web.auth import Role
-from nodeward_controller.web.routing import Call, Nothing, Paging, Routes
+from nodeward_controller.web.paging import Paging
+from nodeward_controller.web.routing import Call, Nothing, Routes
 
 routes = Routes()
 

@@ -12,7 +12,8 @@ from nodeward_controller.model.errors import Invalid
 from nodeward_controller.store.store import Store
 from nodeward_controller.waiting import wait
 from nodeward_controller.web import views
-from nodeward_controller.web.routing import Call, Nothing, Paging, Routes, Stream
+from nodeward_controller.web.paging import Paging
+from nodeward_controller.web.routing import Call, Nothing, Routes, Stream
 
 routes = Routes()
 

@@ -22,12 +22,15 @@ from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.schedulers.kubernetes.api import Api
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
 from nodeward_controller.schedulers.kubernetes.rights import RIGHTS, missing_rights
-from nodeward_controller.schedulers.slurm.client import SlurmAccess, SlurmError, connect
+from nodeward_controller.schedulers.slurm.access import SlurmAccess
+from nodeward_controller.schedulers.slurm.client import SlurmError
+from nodeward_controller.schedulers.slurm.connecting import connect
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.roster import Roster
 from nodeward_controller.store.store import Store
-from nodeward_controller.web.routing import Backend, Call, Paging, Routes
+from nodeward_controller.web.paging import Paging
+from nodeward_controller.web.routing import Backend, Call, Routes
 
 routes = Routes()
 

@@ -9,7 +9,8 @@ from nodeward_common.resources import Availability, AvailabilityPoint, FleetMap,
 from nodeward_controller.model import selection
 from nodeward_controller.model.usage import WHOLE_CLUSTER
 from nodeward_controller.web import views
-from nodeward_controller.web.routing import Call, Nothing, Paging, Routes
+from nodeward_controller.web.paging import Paging
+from nodeward_controller.web.routing import Call, Nothing, Routes
 
 routes = Routes()
 

@@ -11,14 +11,15 @@ from nodeward_common.health import Status
 from nodeward_common.orders import DrainOptions
 from nodeward_common.resources import NodeStatus, Page
 from nodeward_common.selectors import SelectorText
+from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model import policy, selection
 from nodeward_controller.model.draining import foresee
 from nodeward_controller.model.nodes import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.problems import Racks
-from nodeward_controller.operations.previews import workloads_on
 from nodeward_controller.web import views
-from nodeward_controller.web.routing import Backend, Call, Nothing, Paging, Routes
+from nodeward_controller.web.paging import Paging
+from nodeward_controller.web.routing import Backend, Call, Nothing, Routes
 
 routes = Routes()
 

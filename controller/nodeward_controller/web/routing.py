@@ -1,22 +1,17 @@
 """A route as data: the server checks requests against it, and the OpenAPI document is made from it."""
 
 import asyncio
-import base64
-import bisect
-import contextlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Generic, TypeVar, get_type_hints
+from typing import Any, Generic, TypeVar, get_type_hints
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from nodeward_common.config import Section
-from nodeward_common.resources import Page
 from nodeward_controller.clock import Clock
 from nodeward_controller.config import ControllerConfig
 from nodeward_controller.ingest.feed import Feed
 from nodeward_controller.model import selection
-from nodeward_controller.model.errors import Invalid
 from nodeward_controller.model.nodes import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.operations.estate import Estate
@@ -29,8 +24,6 @@ from nodeward_controller.web.webhooks import Webhook
 
 Input = TypeVar("Input", bound=BaseModel)
 Resource = TypeVar("Resource", bound=BaseModel)
-Item = TypeVar("Item")
-Source = TypeVar("Source")
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,44 +137,3 @@ class Routes(list[Route]):
 
 class Nothing(Section):
     pass
-
-
-class Paging(Section):
-    limit: Annotated[int, Field(ge=1, le=1000)] = 1000
-    cursor: str | None = None
-
-    def by_name(self, sources: Mapping[str, Source], view: Callable[[Source], Item]) -> Page[Item]:
-        """In order of name. The cursor is the last name, so a page is not upset by what comes and goes."""
-        names = sorted(sources)
-        start = 0 if self.cursor is None else bisect.bisect_right(names, self._decoded())
-        shown = names[start : start + self.limit]
-        more = start + self.limit < len(names)
-        return Page(items=[view(sources[name]) for name in shown], next=_cursor(shown[-1]) if more else None)
-
-    @property
-    def before(self) -> int | None:
-        if self.cursor is None:
-            return None
-        if not ((number := self._decoded()).isdecimal() and len(number) < 19):
-            raise _bad_cursor()
-        return int(number)
-
-    def by_number(self, rows: Sequence[tuple[int, Source]], view: Callable[[int, Source], Item]) -> Page[Item]:
-        """Newest first, from a query for one more row than the limit."""
-        shown = rows[: self.limit]
-        more = len(rows) > self.limit
-        return Page(items=[view(*row) for row in shown], next=_cursor(str(shown[-1][0])) if more else None)
-
-    def _decoded(self) -> str:
-        with contextlib.suppress(ValueError):
-            if _cursor(text := base64.urlsafe_b64decode(f"{self.cursor}==").decode()) == self.cursor:
-                return text
-        raise _bad_cursor()
-
-
-def _cursor(position: str) -> str:
-    return base64.urlsafe_b64encode(position.encode()).decode().rstrip("=")
-
-
-def _bad_cursor() -> Invalid:
-    return Invalid("cursor: it is not the `next` of a page of this list")

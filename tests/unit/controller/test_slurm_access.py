@@ -1,7 +1,7 @@
 import pytest
 
 from nodeward_common.config import ConfigError, load_config
-from nodeward_controller.schedulers.slurm.client import SlurmAccess
+from nodeward_controller.schedulers.slurm.access import SlurmAccess
 
 REST = 'rest_url = "http://127.0.0.1:6820"\nuser = "slurm"\ntoken_file = "file"\n'
 

@@ -7,11 +7,12 @@ from nodeward_common.orders import DeleteCluster, DrainOptions
 from nodeward_common.resources import OperationState, Progress
 from nodeward_common.text import count, some
 from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.fleet.supply import SUPPLY_ERRORS
 from nodeward_controller.model.intent import TEARDOWN_HOLD, Hold, Phase, Stage
 from nodeward_controller.model.nodes import Node
 from nodeward_controller.model.operations import Operation, Stopping
-from nodeward_controller.operations import previews, records
+from nodeward_controller.operations import records
 from nodeward_controller.operations.engine import Done, Failed, Run
 from nodeward_controller.operations.lifecycle.destroying import destroy
 from nodeward_controller.operations.lifecycle.tools import Tools
@@ -86,7 +87,7 @@ async def _require_idle(tools: Tools, nodes: list[Node]) -> None:
     if obstacles := await tools.settle(nodes, _HOLD_WITHIN):
         raise Failed(f"its nodes could not be held: {obstacles[0]}; {instead}")
     try:
-        found = await previews.workloads_on(tools.cluster, nodes, DrainOptions())
+        found = await workloads_on(tools.cluster, nodes, DrainOptions())
     except SchedulerError as error:
         raise Failed(f"cannot see what runs there: {error}; {instead}") from None
     if work := list(dict.fromkeys(str(each) for workloads in found for each in workloads if each.is_work)):

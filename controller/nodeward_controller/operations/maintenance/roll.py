@@ -11,11 +11,12 @@ from nodeward_common.resources import AgentState, NodeStatus, OperationState, Pr
 from nodeward_common.text import count, some
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.intent import REPAIR_HOLD, ROLL_HOLD, Hold, NodeIntent, Rolled
 from nodeward_controller.model.nodes import Node
 from nodeward_controller.model.operations import Kind, Operation
 from nodeward_controller.model.rules import parse_limit
-from nodeward_controller.operations import previews, records
+from nodeward_controller.operations import records
 from nodeward_controller.operations.engine import Done, Failed, Recipe, Run
 from nodeward_controller.operations.maintenance import servicing
 from nodeward_controller.operations.maintenance.attending import Attendants
@@ -140,7 +141,7 @@ class _Rolling:
         while unread and len(idle) < wanted:
             batch, unread = unread[:_READ_TOGETHER], unread[_READ_TOGETHER:]
             try:
-                found = await previews.workloads_on(self._cluster, batch, orders.DrainOptions())
+                found = await workloads_on(self._cluster, batch, orders.DrainOptions())
             except SchedulerError:  # the order is only a preference
                 break
             for node, workloads in zip(batch, found, strict=True):

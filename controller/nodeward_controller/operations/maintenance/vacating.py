@@ -7,9 +7,10 @@ from nodeward_common.durations import format_duration
 from nodeward_common.orders import DrainOptions
 from nodeward_common.resources import OperationState
 from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.operations import ACCEPTED, Kind, Operation
 from nodeward_controller.model.workloads import Fate
-from nodeward_controller.operations import previews, records
+from nodeward_controller.operations import records
 from nodeward_controller.operations.engine import Failed, Run
 from nodeward_controller.operations.maintenance.workshop import Workshop
 from nodeward_controller.schedulers.base import SchedulerError
@@ -100,7 +101,7 @@ class Vacating:
             return was_stuck
         self._read_at = now
         try:
-            (found,) = await previews.workloads_on(run.cluster, [run.node], options)
+            (found,) = await workloads_on(run.cluster, [run.node], options)
         except SchedulerError:
             found = []
         left = [each for each in found if each.fate is not Fate.STAY]

@@ -20,8 +20,6 @@ _LOCATING = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_SACK_SOCKET"}
 
 
 class CommandClient:
-    can_requeue = True
-
     def __init__(self, conf: Path | None) -> None:
         env = {key: value for key, value in os.environ.items() if key in _LOCATING or not key.startswith(_STEERING)}
         if conf:

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 from nodeward_common import hostlist
 from nodeward_common.config import Duration, Name, Section
 from nodeward_common.selectors import SelectorText
-from nodeward_controller.schedulers.slurm.client import SlurmAccess
+from nodeward_controller.schedulers.slurm.access import SlurmAccess
 
 
 class PodsConfig(Section):

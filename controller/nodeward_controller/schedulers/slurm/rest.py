@@ -11,15 +11,9 @@ import aiohttp
 from nodeward_common.config import ConfigError, read_secret
 from nodeward_common.text import describe, one_line
 from nodeward_controller.schedulers.slurm import replies
+from nodeward_controller.schedulers.slurm.access import SlurmAccess
 from nodeward_controller.schedulers.slurm.calls import DEADLINE, UpdateGuard, describe_update, failing
-from nodeward_controller.schedulers.slurm.client import (
-    NodeUpdate,
-    SlurmAccess,
-    SlurmError,
-    SlurmJob,
-    SlurmNode,
-    awaits_deletion,
-)
+from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmError, SlurmJob, SlurmNode, awaits_deletion
 
 _VERSIONS = tuple(f"v0.0.{number}" for number in range(44, 37, -1))
 _READ_ONLY_VERSION = "v0.0.38"
@@ -32,8 +26,6 @@ class _NotServed(SlurmError):
 
 
 class RestClient:
-    can_requeue = False  # these versions have no call for it
-
     def __init__(self, access: SlurmAccess) -> None:
         self._access = access
         self._versions = (access.rest_version,) if access.rest_version else _VERSIONS

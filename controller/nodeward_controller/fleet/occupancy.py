@@ -1,0 +1,21 @@
+"""What runs on nodes, read afresh from each scheduler that lists them."""
+
+import asyncio
+
+from nodeward_common import orders
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.workloads import Workload
+
+_READS_AT_ONCE = 16
+
+
+async def workloads_on(cluster: Cluster, nodes: list[Node], order: orders.DrainOptions) -> list[list[Workload]]:
+    slots = asyncio.Semaphore(_READS_AT_ONCE)
+
+    async def on(node: Node) -> list[Workload]:
+        async with slots:
+            listing = [scheduler for scheduler in cluster.schedulers if scheduler.name in node.listings]
+            return [workload for scheduler in listing for workload in await scheduler.workloads(node.name, order)]
+
+    return await asyncio.gather(*map(on, nodes))

@@ -1,0 +1,57 @@
+"""Lists in pages, and the cursors that lead from one page to the next."""
+
+import base64
+import bisect
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, TypeVar
+
+from pydantic import Field
+
+from nodeward_common.config import Section
+from nodeward_common.resources import Page
+from nodeward_controller.model.errors import Invalid
+
+Item = TypeVar("Item")
+Source = TypeVar("Source")
+
+
+class Paging(Section):
+    limit: Annotated[int, Field(ge=1, le=1000)] = 1000
+    cursor: str | None = None
+
+    def by_name(self, sources: Mapping[str, Source], view: Callable[[Source], Item]) -> Page[Item]:
+        """In order of name. The cursor is the last name, so a page is not upset by what comes and goes."""
+        names = sorted(sources)
+        start = 0 if self.cursor is None else bisect.bisect_right(names, self._decoded())
+        shown = names[start : start + self.limit]
+        more = start + self.limit < len(names)
+        return Page(items=[view(sources[name]) for name in shown], next=_cursor(shown[-1]) if more else None)
+
+    @property
+    def before(self) -> int | None:
+        if self.cursor is None:
+            return None
+        if not ((number := self._decoded()).isdecimal() and len(number) < 19):
+            raise _bad_cursor()
+        return int(number)
+
+    def by_number(self, rows: Sequence[tuple[int, Source]], view: Callable[[int, Source], Item]) -> Page[Item]:
+        """Newest first, from a query for one more row than the limit."""
+        shown = rows[: self.limit]
+        more = len(rows) > self.limit
+        return Page(items=[view(*row) for row in shown], next=_cursor(str(shown[-1][0])) if more else None)
+
+    def _decoded(self) -> str:
+        with contextlib.suppress(ValueError):
+            if _cursor(text := base64.urlsafe_b64decode(f"{self.cursor}==").decode()) == self.cursor:
+                return text
+        raise _bad_cursor()
+
+
+def _cursor(position: str) -> str:
+    return base64.urlsafe_b64encode(position.encode()).decode().rstrip("=")
+
+
+def _bad_cursor() -> Invalid:
+    return Invalid("cursor: it is not the `next` of a page of this list")
