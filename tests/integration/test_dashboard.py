@@ -137,6 +137,15 @@ def test_the_event_stream_brings_a_fault_with_its_nodes_cause_and_next_step(visi
     expect(tab.panel("Results").get_by_role("heading")).to_have_text("20 nodes")
 
 
+def test_the_activity_page_shows_the_kinds_that_it_filters_by_and_the_overview_spares_the_room(visit):
+    tab = visit()
+    expect(tab.panel("Activity").get_by_role("listitem").first).to_be_visible()
+    expect(tab.panel("Activity").locator(".kind").first).to_be_hidden()
+    tab.page.get_by_role("navigation").get_by_role("link", name="Activity").click()
+    tab.page.get_by_label("Kind").fill("cluster.status")
+    expect(tab.panel("Events").get_by_text("cluster.status", exact=True).first).to_be_visible()
+
+
 def test_filters_live_in_the_url_and_an_order_reaches_just_the_nodes_found(visit, controller):
     tab = visit()
     page, found = tab.page, tab.panel("Results").get_by_role("heading")

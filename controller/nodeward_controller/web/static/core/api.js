@@ -6,7 +6,7 @@ const READ_PATIENCE_MS = 10_000;
 const WRITE_PATIENCE_MS = 60_000;
 
 /** The controller answered, and said no. */
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(status, detail) {
     super(detail);
     this.status = status;

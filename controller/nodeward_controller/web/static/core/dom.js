@@ -5,7 +5,7 @@ const SVG = "http://www.w3.org/2000/svg";
 const rendered = new WeakMap();
 
 /**
- * Describes an element: `h("a.chip.small", { href }, "text", child, [more])`. The properties may be left out.
+ * Describes an element: `h("a.button.small", { href }, "text", child, [more])`. The properties may be left out.
  * Beside attributes they take `key`, `onEVENT`, and `vars` for CSS variables. A real element can be a child.
  */
 export function h(selector, ...rest) {
