@@ -1,4 +1,4 @@
-"""Maintenance windows: the one decision that has to rest on the wall clock."""
+"""Maintenance windows: people set them by the time of day, so they follow the wall clock."""
 
 import re
 from collections.abc import Sequence
