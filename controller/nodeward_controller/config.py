@@ -17,8 +17,7 @@ from nodeward_controller.model.intent import AUTOMATION, CONTROLLER
 from nodeward_controller.model.rules import Rules
 from nodeward_controller.providers.command import ExecConfig
 from nodeward_controller.providers.inventory import InventoryConfig
-from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
-from nodeward_controller.schedulers.kubernetes.sunk import SunkConfig
+from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig, SunkConfig
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
 from nodeward_controller.store.database import Database, Postgres
 

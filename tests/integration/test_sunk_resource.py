@@ -11,8 +11,8 @@ from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.sunk import NodeGroup, SunkCluster
 from nodeward_controller.schedulers.base import Outdated, SchedulerError
 from nodeward_controller.schedulers.kubernetes.api import Api
-from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
-from nodeward_controller.schedulers.kubernetes.sunk import SunkConfig, SunkResource
+from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig, SunkConfig
+from nodeward_controller.schedulers.kubernetes.sunk import SunkResource
 from tests.rigs.sunk import Sunk, group
 from tests.rigs.waiting import eventually_async
 

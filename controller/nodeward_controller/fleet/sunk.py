@@ -10,7 +10,8 @@ from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editing import Draft, Editor
 from nodeward_controller.model.intent import CONTROLLER
 from nodeward_controller.model.sunk import SunkCluster, SunkMode, self_service_obstacles
-from nodeward_controller.schedulers.kubernetes.sunk import SunkConfig, SunkResource
+from nodeward_controller.schedulers.kubernetes.config import SunkConfig
+from nodeward_controller.schedulers.kubernetes.sunk import SunkResource
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.waiting import wait
 

@@ -31,7 +31,8 @@ from nodeward_controller.operations.maintenance.attending import Attendants
 from nodeward_controller.operations.maintenance.commands import foresee
 from nodeward_controller.operations.maintenance.workshop import Workshop
 from nodeward_controller.schedulers.base import Noticeboard, SchedulerError
-from nodeward_controller.schedulers.kubernetes.sunk import SunkConfig, SunkResource
+from nodeward_controller.schedulers.kubernetes.config import SunkConfig
+from nodeward_controller.schedulers.kubernetes.sunk import SunkResource
 from nodeward_controller.store.store import Store
 
 

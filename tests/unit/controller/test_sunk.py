@@ -11,7 +11,8 @@ from nodeward.commands.sunk import app
 from nodeward.exits import Exit
 from nodeward_controller.model.sunk import advise
 from nodeward_controller.schedulers.kubernetes.api import ApiError
-from nodeward_controller.schedulers.kubernetes.sunk import SunkConfig, SunkResource, parse
+from nodeward_controller.schedulers.kubernetes.config import SunkConfig
+from nodeward_controller.schedulers.kubernetes.sunk import SunkResource, parse
 
 STANDARD = ["custom-images", "ldap", "plugin-files", "node-affinity", "own-pipeline"]
 SELF_SERVICE = ["managed-control-plane", "guided-start", "cloud-console", "single-resource"]

@@ -1,6 +1,11 @@
-"""The `kubernetes` table of a cluster's config."""
+"""The `kubernetes` and `sunk` tables of a cluster's config."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
 
 from nodeward_common.config import ReadableFile, Section
+from nodeward_controller.model.sunk import parse_version, self_service_obstacles
 
 
 class KubernetesConfig(Section):
@@ -11,3 +16,28 @@ class KubernetesConfig(Section):
     taint: bool = False
     publish_condition: bool | None = None
     """By default, wherever automation may cordon."""
+
+
+class SunkConfig(Section):
+    mode: Literal["detect", "self-service", "standard"] = "detect"
+    namespace: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")] | None = None
+    """Where to look for the SunkCluster; by default, everywhere."""
+    version: str | None = None
+    outside_coreweave: bool = False
+    allow_scaling: bool = False
+
+    @field_validator("version", mode="before")
+    @classmethod
+    def _is_a_version(cls, version: object) -> object:
+        if isinstance(version, str):
+            parse_version(version)
+        elif version is not None:
+            raise ValueError('must be in quotes, such as "8.10", which as a number would be 8.1')
+        return version
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        obstacles = self_service_obstacles(self.version, outside_coreweave=self.outside_coreweave)
+        if obstacles and self.mode == "self-service":
+            raise ValueError(f'{", and ".join(obstacles)}; set mode = "standard"')
+        return self

@@ -4,16 +4,14 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
-from typing import Annotated, Literal, NoReturn, Self
+from typing import NoReturn
 
-from pydantic import Field, field_validator, model_validator
-
-from nodeward_common.config import Section
 from nodeward_common.text import one_line, some
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.sunk import NodeGroup, SunkCluster, parse_version, self_service_obstacles
+from nodeward_controller.model.sunk import NodeGroup, SunkCluster
 from nodeward_controller.schedulers.base import Outdated, SchedulerError, Write
 from nodeward_controller.schedulers.kubernetes.api import Api, ApiError, Json
+from nodeward_controller.schedulers.kubernetes.config import SunkConfig
 from nodeward_controller.schedulers.kubernetes.mirror import Mirror
 from nodeward_controller.schedulers.retrying import keep_trying
 
@@ -24,31 +22,6 @@ _LOOK_AGAIN_AFTER = 60.0  # most clusters have no SUNK, and never will
 _PATCH_ATTEMPTS = 5
 _WORKING = ("InProgress", "Bootstrapping")
 _AILING = ("Degraded", "Error")
-
-
-class SunkConfig(Section):
-    mode: Literal["detect", "self-service", "standard"] = "detect"
-    namespace: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")] | None = None
-    """Where to look for the SunkCluster; by default, everywhere."""
-    version: str | None = None
-    outside_coreweave: bool = False
-    allow_scaling: bool = False
-
-    @field_validator("version", mode="before")
-    @classmethod
-    def _is_a_version(cls, version: object) -> object:
-        if isinstance(version, str):
-            parse_version(version)
-        elif version is not None:
-            raise ValueError('must be in quotes, such as "8.10", which as a number would be 8.1')
-        return version
-
-    @model_validator(mode="after")
-    def _is_possible(self) -> Self:
-        obstacles = self_service_obstacles(self.version, outside_coreweave=self.outside_coreweave)
-        if obstacles and self.mode == "self-service":
-            raise ValueError(f'{", and ".join(obstacles)}; set mode = "standard"')
-        return self
 
 
 class SunkResource:
