@@ -21,6 +21,7 @@ from pathlib import Path
 
 import psutil
 
+from bench._measuring import peak_mib, verdict
 from nodeward_agent.agent import Agent
 from nodeward_agent.checks.base import Check
 from nodeward_agent.config import read_config
@@ -84,11 +85,6 @@ class Meter:
 
     def _cpu_seconds(self) -> float:
         return sum(self._process.cpu_times()[:4])  # user and system, its own and its ended children's
-
-
-def peak_mib(pid: int) -> float:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
 
 
 def cost(bench: Bench, options: argparse.Namespace) -> Iterator[bool]:
@@ -202,7 +198,7 @@ async def soak_here(config: Path, passes: int) -> None:
     for done in range(1, passes + 1):
         await barrier.wait()
         statuses.update(result.status for result in agent.snapshot().checks if result.name in CHECKS)
-        if done % (passes // 10) == 0:
+        if done % max(1, passes // 10) == 0:
             await asyncio.sleep(1)  # for threads to end
             samples.append((done, me.memory_info().rss / MIB, me.num_fds(), me.num_threads()))
         await barrier.wait()
@@ -229,8 +225,7 @@ def main() -> int:
         cluster.slurm.reset()
         bench = Bench(cluster, broker)
         met = [met for name, part in parts.items() if options.only in (None, name) for met in part(bench, options)]
-    print("every target is met" if all(met) else "A TARGET IS MISSED")
-    return int(not all(met))
+    return verdict(met)
 
 
 if __name__ == "__main__":

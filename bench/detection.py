@@ -15,6 +15,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 
+from bench._measuring import verdict
 from tests.rigs.cluster import Cluster
 from tests.rigs.kubernetes import Kubernetes
 from tests.rigs.mosquitto import Mosquitto
@@ -111,8 +112,7 @@ def main() -> int:
             measure(cluster, controller, harm, options.rounds, baseline=not options.no_baseline) for harm in MAX_SECONDS
         ]
         controller.kill()
-    print("every target is met" if all(met) else "A TARGET IS MISSED")
-    return int(not all(met))
+    return verdict(met)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ The fleet is `nodeward simulate`, already running when the controller starts on 
 Mosquitto, and all three share this machine. It exits 1 if a target is missed.
 """
 
-import argparse
 import contextlib
 import statistics
 import sys
@@ -17,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+from bench._measuring import chosen, peak_mib, verdict
 from tests.rigs.controller import CLUSTER, Controller
 from tests.rigs.fleet import allow_many_files
 from tests.rigs.mosquitto import Mosquitto
@@ -46,11 +46,6 @@ LOADS = {
 
 def cpu_seconds(daemon: Daemon) -> float:
     return sum(psutil.Process(daemon.pid).cpu_times()[:2])
-
-
-def peak_mib(daemon: Daemon) -> float:
-    status = Path(f"/proc/{daemon.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def seconds_until_all_known(controller: Controller, load: Load) -> float:
@@ -88,14 +83,12 @@ def measure(load: Load, folder: Path) -> bool:
             100 * (cpu_seconds(each) - seconds) / (time.monotonic() - began)
             for each, seconds in zip((controller, baseline, broker), before, strict=True)
         )
-        memory, silent = peak_mib(controller), len(controller.events("agent.silent"))
+        memory, silent = peak_mib(controller.pid), len(controller.events("agent.silent"))
         print(f"{load.nodes:,} nodes, a {load.interval} s heartbeat, {load.connections:,} connections")
         print(
             f"  CPU             {ours:.1f}% of a core (limit {load.max_percent}%), {ours / theirs:.1f}x mosquitto_sub's"
         )
-        print(
-            f"                  mosquitto_sub {theirs:.1f}%; the broker {brokers:.1f}% and {peak_mib(broker):.0f} MiB"
-        )
+        print(f"{'':18}mosquitto_sub {theirs:.1f}%; the broker {brokers:.1f}% and {peak_mib(broker.pid):.0f} MiB")
         print(f"  peak memory     {memory:.0f} MiB (limit {load.max_mib})")
         print(f"  all known in    {known:.1f} s (limit {MAX_SECONDS_TO_KNOW})")
         print(f"  cluster status  median {statistics.median(replies):.1f} ms, worst {max(replies):.1f} ms")
@@ -105,15 +98,12 @@ def measure(load: Load, folder: Path) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("loads", nargs="*", type=LOADS.__getitem__, default=list(LOADS.values()))
     allow_many_files()
     met = []
-    for load in parser.parse_args().loads:
+    for load in chosen(LOADS, __doc__):
         with tempfile.TemporaryDirectory(prefix="nodeward-bench-") as folder:
             met.append(measure(load, Path(folder)))
-    print("every target is met" if all(met) else "A TARGET IS MISSED")
-    return int(not all(met))
+    return verdict(met)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@
 It exits 1 if a target is missed. For the thousands of nodes that have no kubelet, the controller manager is stopped.
 """
 
-import argparse
 import asyncio
 import contextlib
 import functools
@@ -18,9 +17,9 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from bench._kubernetes import NODES, BareClient, for_each, full_size_node, plain_node
+from bench._measuring import chosen, peak_mib, verdict
 from nodeward_common import hostlist
 from tests.rigs.kubernetes import Kubernetes, manifests
 from tests.rigs.mosquitto import Mosquitto
@@ -192,34 +191,30 @@ async def sync(stage: Stage) -> bool:
         eventually(lambda: controller.cluster()["counts"]["running"] >= len(names), 120)
         ours = time.perf_counter() - began
         await asyncio.sleep(30)
-        memory = Path(f"/proc/{controller.pid}/status").read_text().partition("VmHWM:")[2].split()[0]  # noqa: ASYNC240
+        memory = peak_mib(controller.pid)
     writes = len(stage.kubernetes.audit.writes(since=mark))
     print(
         f"{f'start and sync, 5,000 x {size} KB':34}{ours:7.2f} s   bare {bare:6.2f} s   {ours / bare:.2f}x (limit 10 s)"
     )
-    print(f"{'':34}{writes} writes in 30 s, {int(memory) // 1024} MiB")
+    print(f"{'':34}{writes} writes in 30 s, {memory:.0f} MiB")
     return ours <= 10 and not writes
 
 
 BENCHMARKS = {each.__name__: each for each in (xid, drain, cordons, full_size_cordons, sync)}
 
 
-async def run(chosen: list[Callable[[Stage], Awaitable[bool]]]) -> bool:
+async def run(benchmarks: list[Callable[[Stage], Awaitable[bool]]]) -> list[bool]:
     with contextlib.closing(Sandbox()) as sandbox, sandbox.network(), Mosquitto(sandbox.folder) as broker:
         kubernetes = Kubernetes(sandbox, durable=True)
         kubernetes.reset()
         apply_rbac(kubernetes)
         stage = Stage(sandbox, kubernetes, broker, BareClient(kubernetes))
         async with stage.bare.session:
-            return all([await benchmark(stage) for benchmark in BENCHMARKS.values() if benchmark in chosen])
+            return [await benchmark(stage) for benchmark in benchmarks]
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("benchmarks", nargs="*", type=BENCHMARKS.__getitem__, default=list(BENCHMARKS.values()))
-    met = asyncio.run(run(parser.parse_args().benchmarks))
-    print("every target is met" if met else "A TARGET IS MISSED")
-    return int(not met)
+    return verdict(asyncio.run(run(chosen(BENCHMARKS, __doc__))))
 
 
 if __name__ == "__main__":

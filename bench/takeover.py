@@ -10,6 +10,7 @@ import contextlib
 import sys
 import time
 
+from bench._measuring import verdict
 from tests.rigs.island import Island
 from tests.rigs.kubernetes import Kubernetes
 from tests.rigs.mosquitto import Mosquitto
@@ -53,8 +54,7 @@ def main() -> int:
             seconds = seconds_until_evicted(harm, sandbox, kubernetes, broker)
             print(f"{harm:12}{seconds:6.2f} s (limit {limit} s)", flush=True)
             met.append(seconds <= limit)
-    print("every target is met" if all(met) else "A TARGET IS MISSED")
-    return int(not all(met))
+    return verdict(met)
 
 
 if __name__ == "__main__":

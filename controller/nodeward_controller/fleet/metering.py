@@ -10,7 +10,8 @@ from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.survey import Survey
 from nodeward_controller.model.operations import Kind, Operation
 from nodeward_controller.model.problems import Racks
-from nodeward_controller.model.usage import ORPHAN, SAMPLE_SECONDS, Meter, Sample, Timings, samples
+from nodeward_controller.model.timings import Timings
+from nodeward_controller.model.usage import ORPHAN, SAMPLE_SECONDS, Meter, Sample, samples
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import Store

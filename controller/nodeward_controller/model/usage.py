@@ -1,6 +1,5 @@
 """Node-hours by pool and status: their totals, for what idle machines cost, and their history."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,8 +9,6 @@ from nodeward_common.resources import NodeStatus
 ORPHAN = "orphan"
 WHOLE_CLUSTER = ""
 SAMPLE_SECONDS = 60
-
-_TIMING_BOUNDS = (1, 5, 30, 120, 600, 1800, 7200, 28800, 86400, math.inf)
 
 
 @dataclass(slots=True)
@@ -46,19 +43,6 @@ class Sample:
     def __add__(self, other: "Sample") -> "Sample":
         both = {status: self.node_seconds[status] + other.node_seconds[status] for status in NodeStatus}
         return Sample(self.pool, self.time, self.seconds + other.seconds, both)
-
-
-@dataclass(slots=True)
-class Timings:
-    """How long operations took, as a histogram."""
-
-    total: float = 0.0
-    within: dict[float, int] = field(default_factory=lambda: dict.fromkeys(_TIMING_BOUNDS, 0))
-
-    def add(self, seconds: float) -> None:
-        self.total += seconds
-        for bound in self.within:
-            self.within[bound] += seconds <= bound
 
 
 def samples(pools: Mapping[str, Counter[NodeStatus]], time: float, seconds: float) -> Iterator[Sample]:
