@@ -14,16 +14,16 @@ def state_folder() -> Path:
     """The service's state directory under systemd, and the user's own elsewhere."""
     if given := os.environ.get("STATE_DIRECTORY"):
         return Path(given.split(":")[0])
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "nodeward"
+    try:
+        return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "nodeward"
+    except RuntimeError:  # a container's user may have no home
+        return _SERVICE_FOLDER
 
 
 def config_folder() -> Path:
-    """Unlike `Path.home`, this does not fail for a container's user, who may have no home."""
+    """Unlike `Path.home`, this does not fail for a user with no home."""
     return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")) / "nodeward"  # noqa: PTH111
 
 
 def admin_token_files() -> list[Path]:
-    try:
-        return [state_folder() / ADMIN_TOKEN, _SERVICE_FOLDER / ADMIN_TOKEN]
-    except RuntimeError:  # a user with no home
-        return [_SERVICE_FOLDER / ADMIN_TOKEN]
+    return [folder / ADMIN_TOKEN for folder in dict.fromkeys([state_folder(), _SERVICE_FOLDER])]

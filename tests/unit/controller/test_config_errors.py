@@ -86,3 +86,10 @@ def test_a_daemon_prints_every_mistake_and_nothing_else_and_exits_2(path, comman
     done = subprocess.run([sys.executable, "-m", command, "run", "--config", path], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.splitlines() == [f"{path}: {complaint}" for complaint in complaints]
+
+
+def test_a_user_with_no_home_keeps_state_where_the_service_does(monkeypatch):
+    for name in ("HOME", "STATE_DIRECTORY", "XDG_STATE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    assert str(ControllerConfig.model_validate({"clusters": {"prod": {}}}).database) == "/var/lib/nodeward/state.db"
