@@ -27,7 +27,7 @@ def test_we_cordon_the_operator_drains_and_no_pod_of_slurms_is_evicted(cluster, 
     assert controller.cluster()["billable"] == 3
 
     drain = controller.order("drain", "n1", force=True)
-    controller.operation_shows(drain, "the Slurm operator has not yet drained worker-0")
+    controller.operation_shows(drain, message="the Slurm operator has not yet drained worker-0")  # and nothing else
     assert kubernetes.cordoned("n1")
     operator.sync()
     controller.operation_shows(drain, f"1 job ({job} with no time limit)")
