@@ -147,6 +147,10 @@ class Cluster:
             raise selection.unknown("node", [name], self.nodes)
         return self.nodes[name]
 
+    def schedulers_of(self, node: Node) -> list[Scheduler]:
+        """Those that list it."""
+        return [scheduler for scheduler in self.schedulers if scheduler.name in node.listings]
+
     def event(
         self, kind: str, message: str, node: str | None, actor: str, data: Mapping[str, JsonValue] | None = None
     ) -> Event:

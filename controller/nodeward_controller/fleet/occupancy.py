@@ -15,7 +15,7 @@ async def workloads_on(cluster: Cluster, nodes: list[Node], order: orders.DrainO
 
     async def on(node: Node) -> list[Workload]:
         async with slots:
-            listing = [scheduler for scheduler in cluster.schedulers if scheduler.name in node.listings]
+            listing = cluster.schedulers_of(node)
             return [workload for scheduler in listing for workload in await scheduler.workloads(node.name, order)]
 
     return await asyncio.gather(*map(on, nodes))

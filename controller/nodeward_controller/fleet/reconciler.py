@@ -217,7 +217,7 @@ class Reconciler:
 
     def _is_saved(self, node: Node) -> bool:
         """For an intent that is shown. If it is too soon to say, the node gets another look when it is not."""
-        needed = max((each.saves_within for each in self._cluster.schedulers if each.name in node.listings), default=0)
+        needed = max((each.saves_within for each in self._cluster.schedulers_of(node)), default=0)
         now, (shown, since) = self._cluster.clock.now(), self._shown_since.get(node, (None, 0.0))
         if needed and shown is not node.intent:
             self._shown_since[node] = (node.intent, since := now)

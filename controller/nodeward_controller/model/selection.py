@@ -1,11 +1,10 @@
 """Choosing nodes by name, pool and label. A mistake selects nothing, and says so."""
 
-import difflib
 from collections.abc import Collection, Mapping, Sequence
 
 from nodeward_common import hostlist
 from nodeward_common.selectors import Selector
-from nodeward_common.text import one_line, some
+from nodeward_common.text import did_you_mean, one_line, some
 from nodeward_controller.model.errors import Invalid, NotFound
 from nodeward_controller.model.nodes import Node
 
@@ -14,8 +13,8 @@ _MOST_TO_SUGGEST_FROM = 20_000
 
 def unknown(kind: str, names: Sequence[str], known: Collection[str]) -> NotFound:
     shown = [one_line(name, 100) for name in names]
-    close = difflib.get_close_matches(shown[0], known, n=1) if len(known) <= _MOST_TO_SUGGEST_FROM else []
-    return NotFound(f"there is no {kind} {some(map(repr, shown))}" + (f"; did you mean {close[0]}?" if close else ""))
+    hint = did_you_mean(shown[0], known) if len(known) <= _MOST_TO_SUGGEST_FROM else ""
+    return NotFound(f"there is no {kind} {some(map(repr, shown))}{hint}")
 
 
 def select(

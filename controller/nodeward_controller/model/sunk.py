@@ -1,11 +1,11 @@
 """SUNK, which runs Slurm's nodes as Kubernetes pods: its two modes, and which of them suits a new cluster."""
 
-import difflib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from nodeward_common.text import did_you_mean
 from nodeward_controller.model.errors import Invalid
 
 Version = tuple[int, int, int]
@@ -126,6 +126,5 @@ def _known(given: str) -> str:
     need = given.strip().lower().replace("_", "-")
     if need in NEEDS:
         return need
-    close = difflib.get_close_matches(need, NEEDS, n=1)
-    hint = f"did you mean {close[0]}?" if close else f"the needs are {', '.join(NEEDS)}"
-    raise Invalid(f"{given[:80]!r} is not a known need; {hint}")
+    hint = did_you_mean(need, NEEDS) or f"; the needs are {', '.join(NEEDS)}"
+    raise Invalid(f"{given[:80]!r} is not a known need{hint}")

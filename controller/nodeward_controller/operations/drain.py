@@ -11,6 +11,7 @@ from nodeward_common.orders import Drain
 from nodeward_common.resources import Mode
 from nodeward_common.text import count, some
 from nodeward_controller.fleet.gate import Authority, Gate
+from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.fleet.reconciler import Reconciler
 from nodeward_controller.model.draining import Account
 from nodeward_controller.model.errors import Refused
@@ -29,7 +30,7 @@ async def survey(run: Run) -> None:
     order = Drain.model_validate(run.operation.order)
     while True:
         try:
-            found = [each for scheduler in _schedulers(run) for each in await scheduler.workloads(run.node.name, order)]
+            (found,) = await workloads_on(run.cluster, [run.node], order)
         except SchedulerError as error:
             run.report(f"cannot see what runs there: {error}", blocked=True)
             await holding.pause_after(error)
@@ -49,7 +50,7 @@ async def empty(reconciler: Reconciler, gate: Gate, run: Run) -> Done:
 
 
 def _schedulers(run: Run) -> list[Scheduler]:
-    return [scheduler for scheduler in run.cluster.schedulers if scheduler.name in run.node.listings]
+    return run.cluster.schedulers_of(run.node)
 
 
 class _Emptying:

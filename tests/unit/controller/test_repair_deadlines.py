@@ -37,6 +37,16 @@ def spoil_the_next_machine(garage):
     garage.bear = bear
 
 
+def keep_busy(garage, node):
+    pod = garage.pods(node)[0]
+    pod.workload = replace(pod.workload, fate=Fate.WAIT, why="a long job")
+
+
+def set_ignored(garage, node, ignored):
+    scheduler = garage.scheduler()
+    scheduler._show(node, replace(scheduler._nodes[node].listing, ignored=ignored))
+
+
 async def lose_requests_until_one_for(garage, node, action):
     agent, lost = garage.agents[node], []
     receive = agent.receive
@@ -193,7 +203,7 @@ async def test_a_rung_that_a_person_asked_for_is_still_due_after_it_was_withheld
         await lose_requests_until_one_for(garage, "n0", "reset-gpu")
         for ignored in (True, False):
             assert garage.done == []
-            garage.scheduler()._show("n0", replace(garage.scheduler()._nodes["n0"].listing, ignored=ignored))
+            set_ignored(garage, "n0", ignored)
             await garage.wait(75 * ignored)
         assert (await garage.outcome(repair)).message.startswith("recovered after reset-gpu;")
         assert garage.actions() == ["reset-gpu", "validate"]
@@ -231,16 +241,6 @@ async def test_a_replacement_that_is_called_off_begins_again_once_it_may(how):
         assert (garage.nodes, await garage.events("repair.needs_person")) == ([old], [])
         await allow()
         await garage.until(lambda: garage.nodes == ["train-gpu-3"])
-
-
-def keep_busy(garage, node):
-    pod = garage.pods(node)[0]
-    pod.workload = replace(pod.workload, fate=Fate.WAIT, why="a long job")
-
-
-def set_ignored(garage, node, ignored):
-    scheduler = garage.scheduler()
-    scheduler._show(node, replace(scheduler._nodes[node].listing, ignored=ignored))
 
 
 async def test_two_short_gaps_in_a_rungs_offer_do_not_add_up_to_its_deadline():

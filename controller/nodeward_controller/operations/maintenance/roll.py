@@ -76,7 +76,7 @@ class _Rolling:
             failed = [each for each in children if each.state is OperationState.FAILED]
             passed = sum(each.state is OperationState.SUCCEEDED for each in children)
             nodes = [self._cluster.nodes[name] for name in run.operation.nodes if name in self._cluster.nodes]
-            left, progress = _left_to_do(self._cluster, run.operation)
+            left, progress = _left_to_do(self._cluster, run.operation, order)
             taken = {each.subject for each in children}
             present = (node for node in left if node.name in self._cluster.nodes)
             waiting = [node for node in present if node.name not in taken and not unfit(node)]
@@ -232,16 +232,16 @@ class _Rolling:
         return Done(summary)
 
 
-def _left_to_do(cluster: Cluster, roll: Operation) -> tuple[list[Node], Progress]:
-    order, nodes = orders.Roll.model_validate(roll.order), map(cluster.record_of, roll.nodes)
-    left = [node for node in nodes if not is_done(node.intent, order, roll.accepted.clock)]
+def _left_to_do(cluster: Cluster, roll: Operation, order: orders.Roll) -> tuple[list[Node], Progress]:
+    left = [node for node in map(cluster.record_of, roll.nodes) if not is_done(node.intent, order, roll.accepted.clock)]
     return left, Progress(done=len(roll.nodes) - len(left), total=len(roll.nodes))
 
 
 def _conclude(draft: Draft, roll: Operation) -> None:
     """After a roll that went through, the same command begins a new one."""
     if roll.state is OperationState.SUCCEEDED:
-        draft.put(replace(roll, progress=_left_to_do(draft.cluster, roll)[1]))  # a skipped node is not done
+        _, progress = _left_to_do(draft.cluster, roll, orders.Roll.model_validate(roll.order))
+        draft.put(replace(roll, progress=progress))  # a skipped node is not done
         for node in map(draft.cluster.record_of, roll.nodes):
             if (intent := draft.intent(node)).rolled and intent.rolled.done:
                 draft.set_intent(node, replace(intent, rolled=None))

@@ -31,7 +31,6 @@ class _Slurmd:
 
 
 class HostedSlurmScheduler(SlurmReader):
-    writes_at_once = 16
     saves_within = 0.0  # no hold is written to it
     drains_first = True
 

@@ -31,6 +31,7 @@ def translated() -> Iterator[None]:
 class SlurmReader(ABC):
     name = "slurm"
     writes_blind = True
+    writes_at_once = 16
     _observer: Observer
 
     def __init__(self, client: SlurmClient, poll_interval: float, clock: Clock) -> None:

@@ -13,7 +13,6 @@ from nodeward_controller.schedulers.slurm.reader import SlurmReader, translated
 
 
 class SlurmScheduler(SlurmReader):
-    writes_at_once = 16
     saves_within = 15.0  # slurmctld puts a save off for up to 5 s, and then has to make it
     drains_first = False
 
