@@ -27,8 +27,9 @@ from nodeward_controller.store.changes import Changes, dump
 from nodeward_controller.store.database import Deposed, Postgres, StoreError, open_database
 from nodeward_controller.store.roster import Roster
 from nodeward_controller.store.store import Store
+from tests.rigs.controller import Controller
 from tests.rigs.postgres import Postgres as PostgresServer
-from tests.rigs.waiting import eventually_async
+from tests.rigs.waiting import eventually, eventually_async
 
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
@@ -103,6 +104,14 @@ async def test_history_expires_but_not_what_is_recent_or_under_way(store):
         await eventually_async(only_the_recent_event_is_left)
     assert {each.id for _, each in await store.operations(before=None, limit=9)} == {"recent", "stuck", "child"}
     assert [each.node_seconds["running"] for each in await store.samples("prod", LONG_AGO, 60)] == [120]
+
+
+async def test_a_controller_keeps_events_for_90_days(broker, tmp_path):
+    controller = Controller(tmp_path, broker.url)
+    async with opened(controller.database) as store:
+        await store.commit(Changes(events=[Event("prod", ago(days), "alice", "note", str(days)) for days in (91, 89)]))
+    with controller:
+        eventually(lambda: [event["message"] for event in controller.events("note")] == ["89"])
 
 
 async def test_samples_add_up_within_a_minute_and_over_a_step(store):

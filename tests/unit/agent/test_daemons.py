@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -111,6 +112,30 @@ async def test_the_runtime_is_detected_only_beside_a_kubelet(detection, process_
     kubelet = Scripted(detection, kubelet_reply, configured=False)
     runtime, _ = await asyncio.gather(Runtime(None, detection, kubelet).measure(), kubelet.measure())
     assert runtime.status == status
+
+
+CRIO, CONTAINERD = "/run/crio/crio.sock", "/run/containerd/containerd.sock"
+
+
+@pytest.mark.parametrize(
+    ("present", "enabled", "asked"),
+    [
+        ([CRIO, CONTAINERD], [], CRIO),
+        ([CONTAINERD], [], CONTAINERD),
+        ([], ["crio.service"], CRIO),
+        ([], [], CONTAINERD),
+    ],
+)
+async def test_crio_is_asked_where_its_socket_or_its_unit_is(detection, monkeypatch, present, enabled, asked):
+    async def refuse(_self):
+        raise Down("refused")
+
+    monkeypatch.setattr("nodeward_agent.checks.runtime.os", SimpleNamespace(path=SimpleNamespace(exists=present.count)))
+    monkeypatch.setattr(machine, "enabled_units", lambda *units: [unit for unit in units if unit in enabled])
+    monkeypatch.setattr(Runtime, "probe", refuse)
+    assert (
+        await outcome(Runtime(RuntimeConfig(), detection, None)) == f"fail: runtime is not running: refused at {asked}"
+    )
 
 
 def replying(reply):
