@@ -25,8 +25,8 @@ from bench._measuring import peak_mib, verdict
 from nodeward_agent.agent import Agent
 from nodeward_agent.checks.base import Check
 from nodeward_agent.config import read_config
-from nodeward_common.health import CheckResult, Status
-from nodeward_common.messages import Report
+from nodeward_common.protocol.health import CheckResult, Status
+from nodeward_common.protocol.messages import Report
 from tests.rigs.agents import NODE, Listener, agent_command, write_config
 from tests.rigs.cluster import Cluster
 from tests.rigs.kubernetes import Kubernetes

@@ -11,10 +11,10 @@ import sys
 import time
 
 from bench._measuring import verdict
-from tests.rigs.island import Island
+from tests.rigs.controller_pair import two_controllers
 from tests.rigs.kubernetes import Kubernetes
 from tests.rigs.mosquitto import Mosquitto
-from tests.rigs.pair import two_controllers
+from tests.rigs.network_namespace import NetworkNamespace
 from tests.rigs.postgres import Postgres
 from tests.rigs.sandbox import Sandbox
 from tests.rigs.waiting import eventually
@@ -31,13 +31,13 @@ def seconds_until_evicted(harm: str, sandbox: Sandbox, kubernetes: Kubernetes, b
     with (
         contextlib.redirect_stdout(None),
         Postgres() as postgres,
-        Island(sandbox) as island,
-        two_controllers(folder, broker, kubernetes, postgres, island) as (leader, standby),
+        NetworkNamespace(sandbox) as netns,
+        two_controllers(folder, broker, kubernetes, postgres, netns) as (leader, standby),
     ):
         drain = standby.order("drain", "n1")
         standby.operation_shows(drain, state="blocked")
         began = time.monotonic()
-        harms = {"SIGTERM": leader.stop, "SIGKILL": leader.kill, "SIGSTOP": leader.freeze, "partition": island.cut}
+        harms = {"SIGTERM": leader.stop, "SIGKILL": leader.kill, "SIGSTOP": leader.freeze, "partition": netns.cut}
         harms.get(harm, lambda: None)()
         kubernetes.api("DELETE", "/apis/policy/v1/namespaces/default/poddisruptionbudgets/guarded")
         eventually(lambda: all("deletionTimestamp" in each["metadata"] for each in kubernetes.pods("n1")), timeout=120)

@@ -33,7 +33,7 @@ def _dispatch(options: argparse.Namespace) -> int:
     from nodeward_agent import commands
     from nodeward_agent.config import read_config
     from nodeward_common.config import ConfigError
-    from nodeward_common.logs import set_up_logging
+    from nodeward_common.runtime.logs import set_up_logging
 
     set_up_logging(logging.INFO if options.verb == "run" else logging.WARNING)
     try:

@@ -7,10 +7,10 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from nodeward_agent import dcgm
-from nodeward_agent.errands import Result
+from nodeward_agent.request_queue import Result
 from nodeward_common.durations import format_duration
-from nodeward_common.messages import Action, Outcome
-from nodeward_common.processes import Finished, Slot, StillRunning
+from nodeward_common.protocol.messages import Action, Outcome
+from nodeward_common.runtime.processes import Finished, Slot, StillRunning
 from nodeward_common.text import describe_exit
 
 _CONFIGURABLE = [action for action in Action if action not in (Action.REPORT, Action.CLEAR, Action.MEASURE)]

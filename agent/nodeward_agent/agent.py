@@ -7,16 +7,16 @@ from typing import NoReturn
 from nodeward_agent import actions, machine
 from nodeward_agent.cache import CacheWriter
 from nodeward_agent.config import AgentConfig
-from nodeward_agent.errands import Result
 from nodeward_agent.reporter import Identity, Reporter
+from nodeward_agent.request_queue import Result
 from nodeward_agent.runner import Runner
 from nodeward_agent.snapshot import Snapshot
 from nodeward_agent.state import StateDir
 from nodeward_agent.suite import Suite
 from nodeward_common.config import ConfigError
-from nodeward_common.health import Status, worst
-from nodeward_common.messages import Action, Outcome
-from nodeward_common.processes import Slot
+from nodeward_common.protocol.health import Status, worst
+from nodeward_common.protocol.messages import Action, Outcome
+from nodeward_common.runtime.processes import Slot
 from nodeward_common.text import some
 
 log = logging.getLogger(__name__)

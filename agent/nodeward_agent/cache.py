@@ -10,8 +10,8 @@ from typing import NoReturn
 from nodeward_agent import machine
 from nodeward_agent.state import Remembered, StateDir
 from nodeward_common.durations import format_duration
-from nodeward_common.health import CheckResult, Status
-from nodeward_common.threads import in_thread
+from nodeward_common.protocol.health import CheckResult, Status
+from nodeward_common.runtime.threads import in_thread
 
 _REFRESH = 30.0
 _STALE_AFTER = 3 * _REFRESH

@@ -15,11 +15,11 @@ from nodeward_agent.runner import measure
 from nodeward_agent.state import StateDir
 from nodeward_agent.suite import Suite
 from nodeward_common.config import ConfigError
-from nodeward_common.health import CheckResult, Status, worst
-from nodeward_common.service import until_signalled
-from nodeward_common.systemd import Notifier
+from nodeward_common.protocol.health import CheckResult, Status, worst
+from nodeward_common.runtime.service import until_signalled
+from nodeward_common.runtime.systemd import Notifier
+from nodeward_common.runtime.threads import DaemonThreads
 from nodeward_common.text import one_line
-from nodeward_common.threads import DaemonThreads
 
 log = logging.getLogger(__name__)
 

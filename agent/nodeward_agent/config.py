@@ -28,8 +28,8 @@ from nodeward_common.config import (
     load_config,
     read_text,
 )
-from nodeward_common.link import BrokerConfig
-from nodeward_common.messages import MAX_ACTIONS
+from nodeward_common.mqtt.link import BrokerConfig
+from nodeward_common.protocol.messages import MAX_ACTIONS
 
 DEFAULT_FILE = Path("/etc/nodeward/agent.toml")
 BUILT_IN_CHECKS = ("kubelet", "runtime", "slurmd", "gpu", "kernel", "infiniband", "host")

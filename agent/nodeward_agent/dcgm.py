@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from nodeward_agent.errands import Result
-from nodeward_common.messages import Outcome
+from nodeward_agent.request_queue import Result
+from nodeward_common.protocol.messages import Outcome
 from nodeward_common.text import count, some
 
 _ROOTS = ("DCGM GPU Diagnostic", "DCGM Diagnostic")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
-from nodeward_common.health import Finding, Status
+from nodeward_common.protocol.health import Finding, Status
 from nodeward_common.text import one_line
 
 Verdict = Literal["ok", "warn", "unknown", "fail", "fatal"]

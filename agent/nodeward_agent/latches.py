@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from nodeward_agent.faults import Fault, Tally
 from nodeward_agent.state import Remembered, StateDir
-from nodeward_common.health import Record, Status
+from nodeward_common.protocol.health import Record, Status
 from nodeward_common.text import one_line
 
 log = logging.getLogger(__name__)

@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NoReturn, Protocol
 
 from nodeward_agent import machine
-from nodeward_agent.errands import Errands, Result
+from nodeward_agent.request_queue import RequestQueue, Result
 from nodeward_agent.snapshot import Snapshot
-from nodeward_common import __version__, messages, topics
-from nodeward_common.link import BrokerConfig, Connection, Delivery, Link
-from nodeward_common.messages import Action, Goodbye, Heartbeat, Outcome, Receipt, Report, Request
+from nodeward_common import __version__
+from nodeward_common.mqtt.link import BrokerConfig, Connection, Delivery, Link
+from nodeward_common.protocol import messages, topics
+from nodeward_common.protocol.messages import Action, Goodbye, Heartbeat, Outcome, Receipt, Report, Request
 
 _COALESCE = 3.0
 _GOODBYE_TIMEOUT = 0.5
@@ -69,8 +70,8 @@ class Reporter:
         self._revision = 0
         self._reported: Snapshot | None = None
         self._wake = asyncio.Event()
-        self._to_answer: deque[str] = deque(maxlen=2 * _MAX_WAITING)  # for errands, and as many questions
-        self._errands = Errands(self._perform, self._announce, uptime, _MAX_WAITING)
+        self._to_answer: deque[str] = deque(maxlen=2 * _MAX_WAITING)  # for requests, and as many questions
+        self._requests = RequestQueue(self._perform, self._announce, uptime, _MAX_WAITING)
         self._farewell: asyncio.Future[None] | None = None
 
     @property
@@ -90,7 +91,7 @@ class Reporter:
         """Report until cancelled; then say goodbye, within a second even if the broker is frozen."""
         tasks = [
             asyncio.create_task(self._link.run(self._converse, self._receive)),
-            asyncio.create_task(self._errands.run()),
+            asyncio.create_task(self._requests.run()),
         ]
         try:
             ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -143,7 +144,7 @@ class Reporter:
         return reported_at + _COALESCE if snapshot.verdicts() == self._reported.verdicts() else -math.inf
 
     def _snapshot(self) -> Snapshot:
-        snapshot, receipts = self._source.snapshot(), self._errands.receipts
+        snapshot, receipts = self._source.snapshot(), self._requests.receipts
         return replace(snapshot, receipts=receipts) if receipts else snapshot
 
     def _report(self, answers: str | None = None) -> bytes:
@@ -192,7 +193,7 @@ class Reporter:
         if request.action == Action.REPORT:
             self._answer(request.id)
         elif self._is_for_us(request):
-            self._errands.admit(request)
+            self._requests.admit(request)
 
     def _is_for_us(self, request: Request) -> bool:
         address, ours = (request.node, request.boot_id), (self._identity.node, self._identity.boot_id)

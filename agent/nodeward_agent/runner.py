@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import NoReturn
 
 from nodeward_agent.checks.base import Check
-from nodeward_common.health import CheckResult, Status
+from nodeward_common.protocol.health import CheckResult, Status
 
 log = logging.getLogger(__name__)
 

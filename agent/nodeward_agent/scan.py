@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nodeward_agent.checks.kernel.config import KernelConfig
-from nodeward_agent.checks.kernel.decoding import LONGEST_LINE, Lines, Undecodable, decoded
-from nodeward_agent.checks.kernel.judging import Judge
-from nodeward_agent.checks.kernel.matching import Matcher, Sighting
+from nodeward_agent.checks.kernel.decode import LONGEST_LINE, Lines, Undecodable, decoded
+from nodeward_agent.checks.kernel.evaluate import Judge
+from nodeward_agent.checks.kernel.matcher import LogMatch, Matcher
 from nodeward_agent.checks.kernel.volumes import is_foreign_by_name
 from nodeward_agent.faults import Tally, worst_first
-from nodeward_common.health import Finding, Status, worst
+from nodeward_common.protocol.health import Finding, Status, worst
 from nodeward_common.text import count, one_line
 
 _BLOCK = 2 * 1024 * 1024
@@ -28,7 +28,7 @@ class Scan:
         self._judge = Judge(config, is_foreign_by_name)
         self._lines = Lines()
         self._tally = Tally(room=_ROOM)
-        self._repeats: dict[object, Sighting] = {}
+        self._repeats: dict[object, LogMatch] = {}
         """What has been judged, with how often it has come since. Judging costs far more than counting."""
 
     def read(self, chunks: Iterator[bytes]) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from nodeward_common.health import SEVERITY, CheckResult, Gpu
-from nodeward_common.messages import Receipt
+from nodeward_common.protocol.health import SEVERITY, CheckResult, Gpu
+from nodeward_common.protocol.messages import Receipt
 from nodeward_common.text import one_line
 
 

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from pydantic import ValidationError
 
-from nodeward_common.health import Record
+from nodeward_common.protocol.health import Record
 
 log = logging.getLogger(__name__)
 

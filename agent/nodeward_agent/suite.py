@@ -21,8 +21,8 @@ from nodeward_agent.checks.slurmd import Slurmd
 from nodeward_agent.config import BUILT_IN_CHECKS, AgentConfig, ChecksConfig
 from nodeward_agent.state import StateDir
 from nodeward_common.config import NAME_PATTERN, ConfigError
-from nodeward_common.messages import MAX_CHECKS
-from nodeward_common.processes import Slot
+from nodeward_common.protocol.messages import MAX_CHECKS
+from nodeward_common.runtime.processes import Slot
 
 log = logging.getLogger(__name__)
 

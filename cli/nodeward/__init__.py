@@ -26,13 +26,13 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from nodeward.client import Client
+    from nodeward.api.client import Client
 else:
 
     def __getattr__(name: str) -> type:
         """The client is imported on first use, as the `nodeward` command passes through here before it needs one."""
         if name != "Client":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from nodeward.client import Client
+        from nodeward.api.client import Client
 
         return Client

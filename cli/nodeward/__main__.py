@@ -5,7 +5,7 @@ import io
 import os
 import sys
 
-from nodeward.exits import Exit, exit_for
+from nodeward.terminal.exits import Exit, exit_for
 
 
 def main() -> int:
@@ -14,8 +14,8 @@ def main() -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
-    from nodeward import output
-    from nodeward.dispatch import app
+    from nodeward.arguments.dispatch import app
+    from nodeward.terminal import output
 
     try:
         app(prog_name="nodeward")

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from nodeward_common.resources import Operation
+    from nodeward_common.api.resources import Operation
 
 
 class NodewardError(Exception):

@@ -1,8 +1,7 @@
 """What the client returns: the HTTP API's resources, as frozen pydantic models. They may gain fields."""
 
-from nodeward_common.health import Finding, Gpu, Status
-from nodeward_common.reports import Durations, Reliability, ReliabilityReport, WorstNode
-from nodeward_common.resources import (
+from nodeward_common.api.reports import Durations, Reliability, ReliabilityReport, WorstNode
+from nodeward_common.api.resources import (
     Agent,
     AgentState,
     Automation,
@@ -33,6 +32,7 @@ from nodeward_common.resources import (
     Usage,
     Workload,
 )
+from nodeward_common.protocol.health import Finding, Gpu, Status
 
 __all__ = [
     "Agent",

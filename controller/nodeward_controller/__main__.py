@@ -8,12 +8,12 @@ from pathlib import Path
 
 from nodeward_common import __version__
 from nodeward_common.config import ConfigError, load_config
-from nodeward_common.logs import set_up_logging
-from nodeward_common.service import until_signalled
-from nodeward_common.systemd import Notifier
+from nodeward_common.runtime.logs import set_up_logging
+from nodeward_common.runtime.service import until_signalled
+from nodeward_common.runtime.systemd import Notifier
 from nodeward_controller.config import ControllerConfig, parse_database
 from nodeward_controller.daemon import run_controller
-from nodeward_controller.operations.estate import Estate
+from nodeward_controller.manager.cluster_registry import ClusterRegistry
 from nodeward_controller.store import transfer
 from nodeward_controller.store.database import StoreError
 
@@ -64,18 +64,18 @@ class _Herald:
     def __init__(self) -> None:
         self._notifier = Notifier()
         self._notifying: asyncio.Task[None] | None = None
-        self._estate: Estate | None = None
+        self._registry: ClusterRegistry | None = None
 
-    async def while_serving(self, estate: Estate) -> None:
-        self._estate = estate
+    async def while_serving(self, registry: ClusterRegistry) -> None:
+        self._registry = registry
         self._notifying = self._notifying or asyncio.create_task(self._notifier.keep_alive(self._status))
         try:
             await asyncio.shield(self._notifying)
         finally:
-            self._estate = None
+            self._registry = None
 
     def _status(self) -> str:
-        return self._estate.status_line() if self._estate else "joining again; the log says why"
+        return self._registry.status_line() if self._registry else "joining again; the log says why"
 
 
 async def _transfer(config: ControllerConfig, arguments: argparse.Namespace) -> str:

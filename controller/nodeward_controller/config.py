@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from nodeward_common import hostlist
+from nodeward_common.api.resources import RoleName
 from nodeward_common.config import CLUSTER_PLACEHOLDER, Duration, Name, ReadableFile, Section
-from nodeward_common.link import BrokerConfig
-from nodeward_common.local import DEFAULT_PORT, state_folder
-from nodeward_common.resources import RoleName
+from nodeward_common.mqtt.link import BrokerConfig
+from nodeward_common.runtime.local import DEFAULT_PORT, state_folder
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER
-from nodeward_controller.model.rules import Rules
+from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.providers.command import ExecConfig
 from nodeward_controller.providers.inventory import InventoryConfig
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig, SunkConfig

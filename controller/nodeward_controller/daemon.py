@@ -18,22 +18,22 @@ from nodeward_controller.config import ControllerConfig
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.ingest.embedded_broker import embedded_broker
 from nodeward_controller.ingest.feed import Feed
-from nodeward_controller.operations.estate import Estate
-from nodeward_controller.operations.leadership import Leadership
+from nodeward_controller.manager.cluster_registry import ClusterRegistry
+from nodeward_controller.manager.leadership import Leadership
 from nodeward_controller.store.database import Deposed, Postgres, StoreError, open_database
-from nodeward_controller.store.roster import Roster
+from nodeward_controller.store.lease_store import LeaseStore
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.auth import Tokens
 from nodeward_controller.web.relay import Relay
 from nodeward_controller.web.routing import Backend
 from nodeward_controller.web.server import serve
 from nodeward_controller.web.tls import Tls
-from nodeward_controller.web.webhooks import Correspondent, Webhook
+from nodeward_controller.web.webhooks.notifier import Webhook, WebhookNotifier
 from nodeward_controller.wiring import Simulation, Wiring
 
 log = logging.getLogger(__name__)
 
-WhileServing = Callable[[Estate], Coroutine[Any, Any, object]]
+WhileServing = Callable[[ClusterRegistry], Coroutine[Any, Any, object]]
 
 _REJOIN_AFTER = 1.0
 _KEEP_UP_EVERY = 1.0
@@ -45,10 +45,10 @@ async def run_controller(
     """Run until cancelled. `while_serving` runs in each term, from when the API answers."""
     is_first_term, logged = True, None
 
-    async def serving(estate: Estate) -> None:
+    async def serving(registry: ClusterRegistry) -> None:
         nonlocal logged
         logged = None
-        await while_serving(estate)
+        await while_serving(registry)
 
     while True:
         try:
@@ -79,19 +79,19 @@ def _reason_to_rejoin(error: Exception, *, is_first_term: bool) -> str:
 async def _one_term(config: ControllerConfig, while_serving: WhileServing, simulation: Simulation | None) -> None:
     """What starts first stops last: the API closes, then the clusters stop, and the store saves what they leave."""
     async with _assembled(config, simulation) as backend, asyncio.TaskGroup() as storing:
-        estate, store = backend.estate, backend.store
+        registry, store = backend.registry, backend.store
         storing.create_task(store.run())
-        async with estate.running(), asyncio.TaskGroup() as tasks:
+        async with registry.running(), asyncio.TaskGroup() as tasks:
             if backend.relay:
                 tasks.create_task(_lead_a_share(backend, backend.relay.leadership))
             else:
-                for charge in sorted(estate.charges):
-                    await estate.take_up(charge)
+                for charge in sorted(registry.charges):
+                    await registry.take_up(charge)
             async with serve(backend):
                 tasks.create_task(store.expire_history(config.keep_history))
                 for webhook in backend.webhooks:
-                    tasks.create_task(Correspondent(webhook, estate.stewards, store, backend.clock).run())
-                tasks.create_task(while_serving(estate))
+                    tasks.create_task(WebhookNotifier(webhook, registry.managers, store, backend.clock).run())
+                tasks.create_task(while_serving(registry))
                 await backend.feed.run()
 
 
@@ -103,8 +103,8 @@ async def _assembled(config: ControllerConfig, simulation: Simulation | None) ->
     webhooks = [Webhook(name, each, clock) for name, each in config.webhooks.items()]
     async with contextlib.AsyncExitStack() as stack:
         engine = await stack.enter_async_context(open_database(config.database, session=term))
-        roster = Roster(engine, clock, term, config.own_url) if isinstance(config.database, Postgres) else None
-        store = Store(engine, clock, roster)
+        lease_store = LeaseStore(engine, clock, term, config.own_url) if isinstance(config.database, Postgres) else None
+        store = Store(engine, clock, lease_store)
         await store.resume_clock()
         tokens = Tokens(config.tokens, store, clock)
         await tokens.load()
@@ -112,27 +112,27 @@ async def _assembled(config: ControllerConfig, simulation: Simulation | None) ->
         broker = config.broker or await stack.enter_async_context(embedded_broker(config.embedded_broker_port))
         clusters: dict[str, Cluster] = {}
         feed = Feed(broker, clusters, clock)
-        wiring = Wiring(config, store, feed, clock, simulation, roster)
+        wiring = Wiring(config, store, feed, clock, simulation, lease_store)
         adopted = {name: each.provider for name, each in config.clusters.items()}
-        estate = Estate(store, clusters, wiring.open, adopted, wiring.suppliers.keys())
+        registry = ClusterRegistry(store, clusters, wiring.open, adopted, wiring.suppliers.keys())
 
         relay = None
-        if roster:
-            await stack.enter_async_context(roster.membership(estate.charges, adopted))
-            feed.is_led_elsewhere = estate.knows
-            relay = Relay(Leadership(roster, estate), estate, store, tls)
+        if lease_store:
+            await stack.enter_async_context(lease_store.membership(registry.charges, adopted))
+            feed.is_led_elsewhere = registry.knows
+            relay = Relay(Leadership(lease_store, registry), registry, store, tls)
             stack.push_async_callback(relay.close)
-        yield Backend(estate, store, feed, config, clock, tokens, tls, webhooks, relay)
+        yield Backend(registry, store, feed, config, clock, tokens, tls, webhooks, relay)
 
 
 async def _lead_a_share(backend: Backend, leadership: Leadership) -> NoReturn:
     """Beat, take up clusters, and keep up with the tokens, clusters and events that the other controllers store."""
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(leadership.roster.run())
+        tasks.create_task(leadership.lease_store.run())
         tasks.create_task(leadership.run())
         while True:
             await asyncio.sleep(_KEEP_UP_EVERY)
             with contextlib.suppress(StoreError):
                 await backend.tokens.load()
-                await backend.estate.read_clusters()
+                await backend.registry.read_clusters()
                 backend.store.look_for_events()

@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 from tests.chaos.evidence import Evidence, read_audit_log, read_slurm_log
 from tests.chaos.plan import AGENTS, CONTROLLERS, NODES, Harm
 from tests.rigs.cluster import Cluster
-from tests.rigs.island import Island
 from tests.rigs.kubernetes import manifests
 from tests.rigs.mosquitto import Mosquitto
+from tests.rigs.network_namespace import NetworkNamespace
 from tests.rigs.postgres import Postgres
 from tests.rigs.processes import Daemon
 from tests.rigs.site import Agent, Site, apply_rbac, cluster_table
@@ -29,12 +29,12 @@ CREATE TRIGGER noted AFTER UPDATE ON leases FOR EACH ROW WHEN (NEW.holder IS NOT
 
 
 class Stage:
-    """Each controller and each agent has an island. The servers are on the sandbox's own network."""
+    """Each controller and each agent has a network namespace. The servers are on the sandbox's own network."""
 
     def __init__(self, cluster: Cluster, folder: Path, stack: contextlib.ExitStack, broken: Sequence[str]) -> None:
         self.kubernetes, self.slurm = cluster.kubernetes, cluster.slurm
         self._folder = folder
-        self._islands = {name: stack.enter_context(Island(cluster.sandbox)) for name in (*CONTROLLERS, *AGENTS)}
+        self._netns = {name: stack.enter_context(NetworkNamespace(cluster.sandbox)) for name in (*CONTROLLERS, *AGENTS)}
         self._broker = stack.enter_context(Mosquitto(folder))
         self._postgres = stack.enter_context(Postgres())
         self._database = self._postgres.new_database()
@@ -67,7 +67,7 @@ class Stage:
         undo.callback(self.harmed.remove, harm.target)
         if harm.kind == "cut":
             for name in harm.cut_from or [harm.target]:
-                undo.callback(self._islands[name].cut(self._ports.get(harm.target)))
+                undo.callback(self._netns[name].cut(self._ports.get(harm.target)))
         elif harm.kind == "freeze" and daemon.running:
             undo.callback(daemon.thaw)
             daemon.freeze()
@@ -87,7 +87,7 @@ class Stage:
                 daemon.start()
 
     def read_records(self, evidence: Evidence) -> None:
-        names = {self._islands[name].address: name for name in CONTROLLERS}
+        names = {self._netns[name].address: name for name in CONTROLLERS}
         audit = self.kubernetes.audit.path.read_bytes()[self._audit_began :].decode().rpartition("\n")[0]
         (self._folder / "audit.log").write_text(audit)
         evidence.requests, evidence.changes, evidence.undecided = read_audit_log(audit.split("\n"), names)
@@ -123,7 +123,7 @@ class Stage:
 
     def _agent(self, node: str, stack: contextlib.ExitStack) -> Agent:
         def launch(name: str, command: list[str], env: dict | None) -> Daemon:
-            daemon = Daemon(self._islands[name].inside(command), self._folder / f"{name}.log", env)
+            daemon = Daemon(self._netns[name].inside(command), self._folder / f"{name}.log", env)
             self._daemons[name] = stack.enter_context(daemon)
             return daemon
 
@@ -135,7 +135,7 @@ class Stage:
             slurm={"conf": self.slurm.conf, "poll_interval": "500ms"},
             automation=_AUTOMATION,
         )
-        site = Site(self._folder / name, self._broker.url, tables, postgres=self._database, island=self._islands[name])
+        site = Site(self._folder / name, self._broker.url, tables, postgres=self._database, netns=self._netns[name])
         if broken:
             python = site.command.index(sys.executable)
             site.command[python + 1 : python + 3] = [str(Path(__file__).with_name("sabotage.py")), ",".join(broken)]

@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from nodeward_common.backoff import Backoff
+from nodeward_common.runtime.backoff import Backoff
 from tests.rigs.fleet import Fleet, allow_many_files
 from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.site import Site

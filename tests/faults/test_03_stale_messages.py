@@ -2,8 +2,8 @@
 
 import pytest
 
-from nodeward_common import topics
-from nodeward_common.messages import Goodbye, Heartbeat, Report, encode
+from nodeward_common.protocol import topics
+from nodeward_common.protocol.messages import Goodbye, Heartbeat, Report, encode
 from tests.rigs.agents import Listener
 from tests.rigs.controller import CLUSTER
 from tests.rigs.site import publish

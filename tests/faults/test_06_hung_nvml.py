@@ -8,7 +8,7 @@ import signal
 import psutil
 import pytest
 
-from nodeward_common.messages import Goodbye, Heartbeat
+from nodeward_common.protocol.messages import Goodbye, Heartbeat
 from tests.rigs.agents import Listener, agent_command, write_config
 from tests.rigs.hung_mount import HungMount
 from tests.rigs.nvml import HANG, Nvml, stuck_on, xid

@@ -8,7 +8,7 @@ import signal
 import psutil
 import pytest
 
-from nodeward_common.messages import Goodbye, Heartbeat
+from nodeward_common.protocol.messages import Goodbye, Heartbeat
 from tests.rigs.agents import Listener, agent_daemon, has_ended, script_table, write_config
 from tests.rigs.hung_mount import HungMount
 from tests.rigs.waiting import eventually

@@ -9,7 +9,7 @@ import signal
 
 import pytest
 
-from nodeward_common.messages import Report, Request
+from nodeward_common.protocol.messages import Report, Request
 from tests.rigs.agents import Listener, agent_command, run_check, write_config
 from tests.rigs.nvml import Nvml, serial, uuid, xid
 from tests.rigs.processes import Daemon

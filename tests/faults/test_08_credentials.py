@@ -11,9 +11,9 @@ import aiomqtt
 import pytest
 
 from nodeward.pki.folder import open_folder
-from nodeward_common import link as link_module
-from nodeward_common import topics
-from nodeward_common.link import BrokerConfig, Link
+from nodeward_common.mqtt import link as link_module
+from nodeward_common.mqtt.link import BrokerConfig, Link
+from nodeward_common.protocol import topics
 from tests.rigs.agents import agent_daemon, script_table, write_config
 from tests.rigs.pki import Pki, use_credentials
 from tests.rigs.site import Site

@@ -5,12 +5,12 @@ import asyncio
 import aiomqtt
 import psutil
 
-from nodeward_common import topics
-from nodeward_common.messages import MAX_MESSAGE_BYTES, decode_request, encode
-from nodeward_controller.model.damping import BURST
+from nodeward_common.protocol import topics
+from nodeward_common.protocol.messages import MAX_MESSAGE_BYTES, decode_request, encode
+from nodeward_controller.model.history.flaps import BURST
 from tests.rigs.controller import Controller
 from tests.rigs.fleet import Fleet
-from tests.rigs.virtual import VirtualAgent
+from tests.rigs.virtual.cluster import VirtualAgent
 from tests.rigs.waiting import eventually
 
 OTHERS = ["n1", "n2", "n3"]

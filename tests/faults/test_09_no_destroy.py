@@ -3,7 +3,7 @@
 import pytest
 
 from nodeward_controller.schedulers.base import SchedulerError
-from tests.rigs.estate import document, gpu, in_lab
+from tests.rigs.virtual.controller import document, gpu, in_lab
 
 
 @pytest.mark.looptime

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.rigs.fleet import Fleet
-from tests.rigs.virtual import VirtualCluster
+from tests.rigs.virtual.cluster import VirtualCluster
 from tests.rigs.waiting import eventually
 
 

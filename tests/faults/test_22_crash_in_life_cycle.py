@@ -4,11 +4,11 @@ import itertools
 
 import pytest
 
-from nodeward_common import orders
+from nodeward_common.api import orders
 from nodeward_controller.operations import commands
-from tests.rigs.estate import NAME, VirtualEstate, document, gpu
-from tests.rigs.lab import Lab
+from tests.rigs.provider_controller import Lab
 from tests.rigs.providers import AgentProvider
+from tests.rigs.virtual.controller import NAME, VirtualController, document, gpu
 
 
 async def shrink_after_a_fault(lab):
@@ -36,7 +36,7 @@ REQUESTS = {
 
 
 async def ending(request: str, crash_at: int):
-    async with VirtualEstate() as lab:
+    async with VirtualController() as lab:
         if request != "create":
             await lab.succeeds(lab.apply(document(gpu=2)))
         operation = await REQUESTS[request](lab)
@@ -44,7 +44,7 @@ async def ending(request: str, crash_at: int):
         outcome = await lab.outcome(operation)
         lab.crash_in = 0
         await lab.wait(2)
-        shown = NAME in lab.estate.stewards and (lab.cluster.ready, lab.cluster.counts, lab.pool("gpu").node_count)
+        shown = NAME in lab.registry.managers and (lab.cluster.ready, lab.cluster.counts, lab.pool("gpu").node_count)
         return lab.crashes, (outcome.state, sorted(lab.log), lab.scheduler().names(), lab.scheduler().closed(), shown)
 
 

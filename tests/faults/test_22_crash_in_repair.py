@@ -7,39 +7,39 @@ import math
 
 import pytest
 
-from tests.rigs.garage import Garage
-from tests.rigs.mending import XID_79, Machine
+from tests.rigs.repairable_node import XID_79, Machine
+from tests.rigs.virtual.fleet import VirtualFleet
 from tests.rigs.waiting import eventually
 
 
-async def reset_then_reboot(garage):
-    garage.agents["n0"].break_down("kernel", "reboot", xid=48)
+async def reset_then_reboot(fleet):
+    fleet.agents["n0"].break_down("kernel", "reboot", xid=48)
 
 
-async def power_cycle(garage):
-    garage.can_reboot = True
-    garage.cut_power("n0")
+async def power_cycle(fleet):
+    fleet.can_reboot = True
+    fleet.cut_power("n0")
 
 
-async def replacement(garage):
-    await garage.succeeds(garage.add_pool("ours", 1))
-    garage.agents[garage.nodes[-1]].offers = ()
-    garage.agents[garage.nodes[-1]].break_down("kernel", xid=79)
+async def replacement(fleet):
+    await fleet.succeeds(fleet.add_pool("ours", 1))
+    fleet.agents[fleet.nodes[-1]].offers = ()
+    fleet.agents[fleet.nodes[-1]].break_down("kernel", xid=79)
 
 
-async def roll(garage):
-    await garage.roll(action="reboot")
+async def roll(fleet):
+    await fleet.roll(action="reboot")
 
 
 async def ending(begin, crash_in):
     """What was done to the machines and what is left, and whether the crash came."""
-    async with Garage(1, probation=1) as garage:
-        await begin(garage)
-        garage.crash_in = crash_in
-        await garage.until(garage.scheduler().closed)
-        await garage.until(lambda: not garage.scheduler().closed() and not garage.steward.cluster.operations)
-        statuses = [garage.node(name).status for name in garage.nodes]
-        return (garage.done, garage.log, statuses), garage.crashes
+    async with VirtualFleet(1, probation=1) as fleet:
+        await begin(fleet)
+        fleet.crash_in = crash_in
+        await fleet.until(fleet.scheduler().closed)
+        await fleet.until(lambda: not fleet.scheduler().closed() and not fleet.manager.cluster.operations)
+        statuses = [fleet.node(name).status for name in fleet.nodes]
+        return (fleet.done, fleet.log, statuses), fleet.crashes
 
 
 @pytest.mark.looptime

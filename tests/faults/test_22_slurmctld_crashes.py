@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rigs.virtual import VirtualCluster
+from tests.rigs.virtual.cluster import VirtualCluster
 from tests.rigs.waiting import eventually
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.rigs.estate import document, gpu
-from tests.rigs.lab import Lab
+from tests.rigs.provider_controller import Lab
 from tests.rigs.providers import AgentProvider
+from tests.rigs.virtual.controller import document, gpu
 from tests.rigs.waiting import eventually
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from nodeward_controller.schedulers.kubernetes.api import Api
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
-from tests.rigs.island import Island
+from tests.rigs.network_namespace import NetworkNamespace
 from tests.rigs.processes import Daemon
 from tests.rigs.waiting import eventually_async
 
@@ -24,23 +24,23 @@ def unsent_bytes(address: str) -> int:
 
 @pytest.mark.slow
 async def test_the_kernel_does_not_go_on_resending_a_write_that_was_cut_short(sandbox, tmp_path):
-    with Island(sandbox) as island:
+    with NetworkNamespace(sandbox) as netns:
         (tmp_path / "version").write_text("{}")
-        serve = [sys.executable, "-um", "http.server", "-p", "HTTP/1.1", "-b", island.address, "-d", tmp_path, "80"]
+        serve = [sys.executable, "-um", "http.server", "-p", "HTTP/1.1", "-b", netns.address, "-d", tmp_path, "80"]
         kubeconfig = {
             "current-context": "it",
-            "clusters": [{"name": "it", "cluster": {"server": f"http://{island.address}"}}],
+            "clusters": [{"name": "it", "cluster": {"server": f"http://{netns.address}"}}],
             "users": [{"name": "it", "user": {"token": "any"}}],
             "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
         }
         (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
         api = Api(KubernetesConfig(kubeconfig=tmp_path / "kubeconfig"))
-        with Daemon(island.inside(serve), tmp_path / "log", ready=lambda: "Serving" in (tmp_path / "log").read_text()):
+        with Daemon(netns.inside(serve), tmp_path / "log", ready=lambda: "Serving" in (tmp_path / "log").read_text()):
             await api.get("/version")  # it leaves a connection open
-            island.cut()
+            netns.cut()
             write = asyncio.create_task(api.post("/eviction", {}))
-            await eventually_async(lambda: unsent_bytes(island.address))
+            await eventually_async(lambda: unsent_bytes(netns.address))
             write.cancel()
             await asyncio.wait([write])
-            await eventually_async(lambda: not unsent_bytes(island.address), timeout=25)
+            await eventually_async(lambda: not unsent_bytes(netns.address), timeout=25)
         await api.close()

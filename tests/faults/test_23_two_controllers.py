@@ -7,13 +7,13 @@ import psutil
 import pytest
 
 from tests.rigs.agents import has_ended
-from tests.rigs.estate import document, gpu
-from tests.rigs.island import Island
-from tests.rigs.lab import Lab
-from tests.rigs.pair import two_controllers
+from tests.rigs.controller_pair import two_controllers
+from tests.rigs.network_namespace import NetworkNamespace
 from tests.rigs.postgres import Postgres
+from tests.rigs.provider_controller import Lab
 from tests.rigs.providers import AgentProvider
 from tests.rigs.site import Site, evictions, pod_names
+from tests.rigs.virtual.controller import document, gpu
 from tests.rigs.waiting import eventually
 
 
@@ -26,8 +26,8 @@ def test_a_standby_finishes_a_drain_and_the_old_leader_writes_nothing(harm, sand
     kubernetes.add_pdb("guarded")
     with (
         Postgres() as postgres,
-        Island(sandbox) as island,
-        two_controllers(tmp_path, broker, kubernetes, postgres, island) as (leader, standby),
+        NetworkNamespace(sandbox) as netns,
+        two_controllers(tmp_path, broker, kubernetes, postgres, netns) as (leader, standby),
     ):
         mark = kubernetes.audit.mark()
         drain = standby.order("drain", "n1", reason="asked of the standby")
@@ -36,7 +36,7 @@ def test_a_standby_finishes_a_drain_and_the_old_leader_writes_nothing(harm, sand
         eventually(lambda: evictions(kubernetes, "free"))
         assert kubernetes.audit.writes("admin", since=mark) == []
 
-        {"kill": leader.kill, "freeze": leader.freeze, "cut": lambda: island.cut(postgres.port)}[harm]()
+        {"kill": leader.kill, "freeze": leader.freeze, "cut": lambda: netns.cut(postgres.port)}[harm]()
         eventually(lambda: len(standby.events("cluster.leader")) == 2, 60)
         mark = kubernetes.audit.mark()
         kubernetes.api("DELETE", "/apis/policy/v1/namespaces/default/poddisruptionbudgets/guarded")
@@ -47,7 +47,7 @@ def test_a_standby_finishes_a_drain_and_the_old_leader_writes_nothing(harm, sand
         if harm == "cut":
             assert leader.request("POST", "clusters/prod/nodes/n2/cordon")[0] == 503
 
-        island.mend()
+        netns.mend()
         leader.start().thaw()
         eventually(lambda: "stands by" in leader.cli("doctor").stdout, 90)
         assert leader.node("n1")["holds"] == []

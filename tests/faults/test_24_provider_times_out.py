@@ -1,10 +1,10 @@
-"""Fault 24: the provider times out, but did the work. The virtual estate checks each status at every instant."""
+"""Fault 24: the provider times out, but did the work. The rig checks each status at every instant."""
 
 import pytest
 
-from tests.rigs.estate import document, gpu, in_lab
-from tests.rigs.lab import Lab
+from tests.rigs.provider_controller import Lab
 from tests.rigs.providers import Provider
+from tests.rigs.virtual.controller import document, gpu, in_lab
 
 
 @pytest.mark.looptime

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.rigs.estate import document, in_lab
 from tests.rigs.kubernetes import manifests
 from tests.rigs.site import evictions, holds_annotation, pod_names
+from tests.rigs.virtual.controller import document, in_lab
 from tests.rigs.waiting import eventually
 
 

@@ -10,9 +10,9 @@ from typing import Self
 import psutil
 from paho.mqtt import client as mqtt
 
-from nodeward_common import messages, topics
-from nodeward_common.health import CheckResult
-from nodeward_common.messages import AgentMessage, Report, Request
+from nodeward_common.protocol import messages, topics
+from nodeward_common.protocol.health import CheckResult
+from nodeward_common.protocol.messages import AgentMessage, Report, Request
 from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.processes import Daemon
 from tests.rigs.tools import need

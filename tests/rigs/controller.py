@@ -32,11 +32,11 @@ class Controller(Daemon):
         env=None,
         *,
         postgres: str | None = None,
-        island=None,
+        netns=None,
     ) -> None:
-        """With `postgres`, a URL, it uses that database. With `island`, it runs there."""
+        """With `postgres`, a URL, it uses that database. With `netns`, it runs there."""
         folder.mkdir(exist_ok=True)
-        self.host = island.address if island else "127.0.0.1"
+        self.host = netns.address if netns else "127.0.0.1"
         self._postgres = postgres
         self.port = free_port()
         self.url = f"http://{self.host}:{self.port}"
@@ -46,7 +46,7 @@ class Controller(Daemon):
         self.configure(tables)
         command = [sys.executable, "-m", "nodeward_controller", "run", "--config", self.config]
         env = {"PATH": SEARCH_PATH} | (env or {})
-        command = island.inside(command) if island else command
+        command = netns.inside(command) if netns else command
         super().__init__(command, folder / "controller.log", env, ready=self._listens)
 
     def _listens(self) -> bool:

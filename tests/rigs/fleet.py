@@ -9,8 +9,8 @@ from typing import Self
 
 from nodeward_agent.reporter import Identity, Reporter
 from nodeward_agent.snapshot import Snapshot
-from nodeward_common.health import CheckResult, Status
-from nodeward_common.link import BrokerConfig
+from nodeward_common.mqtt.link import BrokerConfig
+from nodeward_common.protocol.health import CheckResult, Status
 from tests.rigs.controller import CLUSTER
 
 HEALTHY = tuple(CheckResult(name=name, status=Status.OK) for name in ("gpu", "kernel", "kubelet"))

@@ -7,7 +7,7 @@ from nodeward_agent.checks.hardware import Hardware
 from nodeward_agent.checks.kernel.config import KernelConfig
 from nodeward_agent.runner import measure
 from nodeward_agent.state import StateDir
-from nodeward_common.health import CheckResult
+from nodeward_common.protocol.health import CheckResult
 
 
 class Node:

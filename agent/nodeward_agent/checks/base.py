@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from nodeward_common.config import Duration, Section
-from nodeward_common.health import SEVERITY, CheckResult, Finding, Status, worst
+from nodeward_common.protocol.health import SEVERITY, CheckResult, Finding, Status, worst
 from nodeward_common.text import one_line, some
 
 MAX_MESSAGE = 500

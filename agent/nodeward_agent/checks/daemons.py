@@ -12,8 +12,8 @@ from pydantic import Field
 from nodeward_agent import machine
 from nodeward_agent.checks.base import Check
 from nodeward_agent.state import Remembered, StateDir
-from nodeward_common.health import CheckResult, Status
-from nodeward_common.processes import watch_exit
+from nodeward_common.protocol.health import CheckResult, Status
+from nodeward_common.runtime.processes import watch_exit
 from nodeward_common.text import describe
 
 # A freeze shows after at most one interval and two timeouts: 9.4 s.

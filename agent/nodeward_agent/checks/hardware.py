@@ -13,7 +13,7 @@ from nodeward_agent.checks.kernel.config import KernelConfig
 from nodeward_agent.latches import Latches
 from nodeward_agent.machine import uptime
 from nodeward_agent.state import StateDir
-from nodeward_common.health import Gpu
+from nodeward_common.protocol.health import Gpu
 
 # During a reload the old checks and the new overlap for a moment, and two copies of the latches would undo each other.
 _shared: WeakKeyDictionary[StateDir, tuple[Latches, Inventory, Prober]] = WeakKeyDictionary()

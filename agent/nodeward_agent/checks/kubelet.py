@@ -11,7 +11,7 @@ from pydantic import field_validator
 
 from nodeward_agent.checks.base import CheckConfig
 from nodeward_agent.checks.daemons import BadReply, DaemonCheck, Detection, Down, process_name
-from nodeward_common.threads import in_thread
+from nodeward_common.runtime.threads import in_thread
 
 _MAX_REPLY = 4096
 

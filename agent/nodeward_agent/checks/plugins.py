@@ -8,8 +8,8 @@ from importlib.metadata import entry_points
 from pydantic import Field, JsonValue
 
 from nodeward_agent.checks.scripts import Program, ProgramConfig
-from nodeward_common.health import CheckResult, Status
-from nodeward_common.processes import Finished, Slot
+from nodeward_common.protocol.health import CheckResult, Status
+from nodeward_common.runtime.processes import Finished, Slot
 
 GROUP = "nodeward.checks"
 

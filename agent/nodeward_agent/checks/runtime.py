@@ -12,7 +12,7 @@ from nodeward_agent import machine
 from nodeward_agent.checks.base import CheckConfig
 from nodeward_agent.checks.daemons import BadReply, DaemonCheck, Detection
 from nodeward_common.config import ConfigPath
-from nodeward_common.health import CheckResult, Status
+from nodeward_common.protocol.health import CheckResult, Status
 
 # k3s comes first: a containerd beside it belongs to Docker.
 _SOCKETS = ("/run/k3s/containerd/containerd.sock", "/run/crio/crio.sock", "/run/containerd/containerd.sock")

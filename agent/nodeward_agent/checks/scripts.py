@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 from nodeward_agent.checks.base import Check, CheckConfig, Period
 from nodeward_common.config import Name
 from nodeward_common.durations import format_duration
-from nodeward_common.health import CheckResult, Status
-from nodeward_common.processes import Finished, Slot, StillRunning
+from nodeward_common.protocol.health import CheckResult, Status
+from nodeward_common.runtime.processes import Finished, Slot, StillRunning
 from nodeward_common.text import describe_exit
 
 _MAX_OUTPUT = 4096

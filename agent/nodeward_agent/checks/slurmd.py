@@ -8,7 +8,7 @@ from pathlib import Path
 from nodeward_agent.checks.base import CheckConfig
 from nodeward_agent.checks.daemons import BadReply, DaemonCheck, Detection, Down, Unmeasurable, process_name
 from nodeward_common.config import ConfigPath, Name
-from nodeward_common.processes import Finished, Slot, StillRunning
+from nodeward_common.runtime.processes import Finished, Slot, StillRunning
 
 _CONFS = (
     "/etc/slurm/slurm.conf",

@@ -5,14 +5,14 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from nodeward import output
-from nodeward.acting import act
-from nodeward.bundles import Manner, Target, bundled
-from nodeward.client import Client
-from nodeward.options import ClusterName, Json, Reason, seconds
+from nodeward.api.client import Client
+from nodeward.arguments.bundles import Manner, Target, bundled
+from nodeward.arguments.options import ClusterName, Json, Reason, seconds
+from nodeward.arguments.submit import act
+from nodeward.terminal import output
 from nodeward_common import hostlist
+from nodeward_common.api.resources import Automation
 from nodeward_common.durations import format_duration
-from nodeward_common.resources import Automation
 
 automation = typer.Typer(name="automation", help="Show and steer automation.", no_args_is_help=True)
 check = typer.Typer(name="check", help="Mute a bad check, or clear latched faults.", no_args_is_help=True)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument
 
-from nodeward.options import Json
+from nodeward.arguments.options import Json
 
 app = typer.Typer()
 

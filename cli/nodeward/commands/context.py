@@ -8,17 +8,19 @@ import typer
 from pydantic import ValidationError
 from typer import Argument, Option
 
-from nodeward import completing, contexts, output
-from nodeward.contexts import Context
-from nodeward.exits import Exit, Stop
-from nodeward.options import Json
-from nodeward.settings import current_context, parse_addresses
+from nodeward.api import contexts
+from nodeward.api.contexts import Context
+from nodeward.api.settings import current_context, parse_addresses
+from nodeward.arguments import completion
+from nodeward.arguments.options import Json
+from nodeward.terminal import output
+from nodeward.terminal.exits import Exit, Stop
+from nodeward_common.api.resources import Page
 from nodeward_common.config import explain_invalid
-from nodeward_common.resources import Page
 
 app = typer.Typer(name="context", help="Name controllers, and switch between them.", no_args_is_help=True)
 
-Name = Annotated[str, Argument(metavar="NAME", autocompletion=completing.contexts)]
+Name = Annotated[str, Argument(metavar="NAME", autocompletion=completion.contexts)]
 
 
 class Listed(Context):

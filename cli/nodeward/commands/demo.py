@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from nodeward import output
+from nodeward.arguments.options import Json
 from nodeward.demo import control
 from nodeward.demo.faults import FaultKind
-from nodeward.options import Json
-from nodeward_common.local import DEFAULT_PORT
+from nodeward.terminal import output
+from nodeward_common.runtime.local import DEFAULT_PORT
 
 app = typer.Typer(name="demo")
 

@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from nodeward import output
-from nodeward.client import Client
-from nodeward.exits import Exit, Stop
-from nodeward.options import ClusterName, Json
-from nodeward_common.resources import Page
+from nodeward.api.client import Client
+from nodeward.arguments.options import ClusterName, Json
+from nodeward.terminal import output
+from nodeward.terminal.exits import Exit, Stop
+from nodeward_common.api.resources import Page
 from nodeward_common.text import count
 
 app = typer.Typer()

@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from nodeward import completing, output
-from nodeward.client import Client
-from nodeward.options import ClusterName, Csv, Json, one_format, seconds
-from nodeward_common.resources import Event, Page
+from nodeward.api.client import Client
+from nodeward.arguments import completion
+from nodeward.arguments.options import ClusterName, Csv, Json, one_format, seconds
+from nodeward.terminal import output
+from nodeward_common.api.resources import Event, Page
 
 app = typer.Typer()
 
@@ -23,7 +24,7 @@ _USUAL_WIDTHS = (19, 10, 19)
 @app.command()
 def events(
     node: Annotated[
-        str | None, Option(metavar="NAME", help="Only this node's.", autocompletion=completing.nodes)
+        str | None, Option(metavar="NAME", help="Only this node's.", autocompletion=completion.nodes)
     ] = None,
     kind: Annotated[str | None, Option("--kind", metavar="KIND", help="Such as check.failed.")] = None,
     actor: Annotated[str | None, Option(metavar="NAME", help="Only what this person or token did.")] = None,

@@ -9,14 +9,14 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from nodeward import output
-from nodeward.client import Client
+from nodeward.api.client import Client
+from nodeward.arguments.options import ClusterName, Json, NodeName, seconds
 from nodeward.commands.explain import check_rows
-from nodeward.exits import Exit, Stop
-from nodeward.options import ClusterName, Json, NodeName, seconds
+from nodeward.terminal import output
+from nodeward.terminal.exits import Exit, Stop
+from nodeward_common.api.resources import AgentState, Event, Node
 from nodeward_common.durations import format_duration
-from nodeward_common.health import Finding, Gpu, Record, Status
-from nodeward_common.resources import AgentState, Event, Node
+from nodeward_common.protocol.health import Finding, Gpu, Record, Status
 
 app = typer.Typer()
 

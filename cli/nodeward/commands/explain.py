@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import typer
 
-from nodeward import output
-from nodeward.acting import show_workloads
-from nodeward.client import Client
+from nodeward.api.client import Client
+from nodeward.arguments.options import ClusterName, Json, NodeName, Watch, aimed
+from nodeward.arguments.submit import show_workloads
 from nodeward.errors import NodewardError
-from nodeward.options import ClusterName, Json, NodeName, Watch, aimed
-from nodeward.watching import present
+from nodeward.terminal import output
+from nodeward.terminal.watch import present
 from nodeward_common import hostlist
+from nodeward_common.api.resources import Agent, AgentState, Hold, Node, NodeStatus, SchedulerView
 from nodeward_common.durations import format_duration
-from nodeward_common.health import Status
-from nodeward_common.resources import Agent, AgentState, Hold, Node, NodeStatus, SchedulerView
+from nodeward_common.protocol.health import Status
 from nodeward_common.text import count, one_line
 
 app = typer.Typer()

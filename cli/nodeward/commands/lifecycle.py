@@ -7,21 +7,22 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from nodeward import completing, output
-from nodeward.acting import ASK_ABOVE, act, confirm, see_through, show_preview
-from nodeward.bundles import Manner, Target, bundled
-from nodeward.changes import Changes
-from nodeward.client import Client
-from nodeward.options import ClusterName, Json, NodeName, Reason
+from nodeward.api.changes import Changes
+from nodeward.api.client import Client
+from nodeward.arguments import completion
+from nodeward.arguments.bundles import Manner, Target, bundled
+from nodeward.arguments.options import ClusterName, Json, NodeName, Reason
+from nodeward.arguments.submit import ASK_ABOVE, act, confirm, see_through, show_preview
+from nodeward.terminal import output
 from nodeward_common import hostlist
-from nodeward_common.resources import Page, Preview
+from nodeward_common.api.resources import Page, Preview
 from nodeward_common.text import count, one_line
 
 app = typer.Typer()
 pool_app = typer.Typer(name="pool", help="Add, scale and delete pools.", no_args_is_help=True)
 cluster_app = typer.Typer(name="cluster", help="Delete a cluster.", no_args_is_help=True)
 
-Pool = Annotated[str, Argument(metavar="POOL", autocompletion=completing.pools)]
+Pool = Annotated[str, Argument(metavar="POOL", autocompletion=completion.pools)]
 Key = Annotated[
     str | None, Option("--idempotency-key", metavar="KEY", help="Asking again with this key gives the same operation.")
 ]
@@ -38,7 +39,7 @@ def apply(
     manner: Manner,
 ) -> None:
     """Create the cluster that a document declares, or bring it in line."""
-    from nodeward.documents import read_document  # imported here, so that other commands start without YAML
+    from nodeward.commands.documents import read_document  # imported here, so that other commands start without YAML
 
     document = read_document(file)
     if cluster not in (None, document.name):
@@ -109,7 +110,7 @@ def delete_pool(
 @bundled
 def delete_cluster(
     *,
-    name: Annotated[str, Argument(metavar="NAME", autocompletion=completing.clusters)],
+    name: Annotated[str, Argument(metavar="NAME", autocompletion=completion.clusters)],
     destroy_workloads: Annotated[bool, Option("--destroy-workloads", help="Even if pods or jobs run there.")] = False,
     reason: Reason = "",
     key: Key = None,

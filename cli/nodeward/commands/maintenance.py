@@ -5,12 +5,12 @@ from typing import Annotated, get_args
 import typer
 from typer import Option
 
-from nodeward.acting import act, begin, see_through
-from nodeward.bundles import Manner, Target, bundled
-from nodeward.client import Client
-from nodeward.exits import Exit, Stop
-from nodeward.options import Force, Reason, Requeue, WaitForJobs, seconds
-from nodeward_common.orders import Expectation, Rung
+from nodeward.api.client import Client
+from nodeward.arguments.bundles import Manner, Target, bundled
+from nodeward.arguments.options import Force, Reason, Requeue, WaitForJobs, seconds
+from nodeward.arguments.submit import act, begin, see_through
+from nodeward.terminal.exits import Exit, Stop
+from nodeward_common.api.orders import Expectation, Rung
 from nodeward_common.text import some
 
 app = typer.Typer()
@@ -60,7 +60,7 @@ def roll(
     manner: Manner,
 ) -> None:
     """Take nodes through maintenance a few at a time: drain, work, check, release. Run it again to resume."""
-    from nodeward.rolling import Command, attend  # its threads and processes would slow every other start
+    from nodeward.commands.roll_worker import Command, attend  # its threads and processes would slow every other start
 
     if (command is None) == (action is None):
         raise Stop(Exit.BAD_INPUT, "give either --exec COMMAND or --action NAME")

@@ -6,19 +6,20 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from nodeward import completing, output
-from nodeward.acting import show_workloads
-from nodeward.client import Client
-from nodeward.following import follow
-from nodeward.options import ClusterName, Json, Reason, Timeout, Watch
-from nodeward.watching import present
+from nodeward.api.client import Client
+from nodeward.arguments import completion
+from nodeward.arguments.options import ClusterName, Json, Reason, Timeout, Watch
+from nodeward.arguments.submit import show_workloads
+from nodeward.terminal import output
+from nodeward.terminal.progress import follow
+from nodeward.terminal.watch import present
 from nodeward_common import hostlist
-from nodeward_common.resources import Operation, Page
+from nodeward_common.api.resources import Operation, Page
 from nodeward_common.text import one_line
 
 app = typer.Typer(name="op", help="List, show, wait for and cancel operations.", no_args_is_help=True)
 
-Id = Annotated[str, Argument(metavar="ID", autocompletion=completing.operations)]
+Id = Annotated[str, Argument(metavar="ID", autocompletion=completion.operations)]
 
 
 @app.command("list")

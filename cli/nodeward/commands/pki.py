@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from nodeward import output
-from nodeward.acting import ASK_ABOVE, confirm
-from nodeward.exits import Exit, Stop
-from nodeward.options import Nodes, Yes, read_nodes
+from nodeward.arguments.options import Nodes, Yes, read_nodes
+from nodeward.arguments.submit import ASK_ABOVE, confirm
+from nodeward.terminal import output
+from nodeward.terminal.exits import Exit, Stop
 from nodeward_common import hostlist
 from nodeward_common.config import check_name
 from nodeward_common.text import count, some

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from nodeward import output
-from nodeward.exits import Exit, Stop
-from nodeward.options import ClusterName, Json, seconds
+from nodeward.arguments.options import ClusterName, Json, seconds
+from nodeward.terminal import output
+from nodeward.terminal.exits import Exit, Stop
 from nodeward_common.durations import format_duration
 from nodeward_common.text import count
 
 if TYPE_CHECKING:
-    from nodeward_controller.model.replay import Outcome
+    from nodeward_controller.model.policy.replay import Outcome
 
 app = typer.Typer(name="policy", help="Try a policy out.", no_args_is_help=True)
 
@@ -35,8 +35,8 @@ def replay(
 ) -> None:
     """Run a history of faults through the policy, as if automation had been on."""
     # Imported here, so that other commands start without the controller's code.
-    from nodeward import histories
-    from nodeward_controller.model.replay import replay
+    from nodeward.commands import histories
+    from nodeward_controller.model.policy.replay import replay
 
     if reset_after < 1:
         raise Stop(Exit.BAD_INPUT, "--reset-after must be a second or more")

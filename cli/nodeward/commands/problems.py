@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from nodeward import output
-from nodeward.client import Client
-from nodeward.options import ClusterName, Json, Watch, aimed, one_format
-from nodeward.watching import present
+from nodeward.api.client import Client
+from nodeward.arguments.options import ClusterName, Json, Watch, aimed, one_format
+from nodeward.terminal import output
+from nodeward.terminal.watch import present
 from nodeward_common import hostlist
-from nodeward_common.resources import Page, ProblemGroup
+from nodeward_common.api.resources import Page, ProblemGroup
 from nodeward_common.text import count, some
 
 app = typer.Typer()

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from nodeward import output
-from nodeward.acting import confirm
-from nodeward.exits import Exit, Stop
-from nodeward.options import Json, seconds
+from nodeward.arguments.options import Json, seconds
+from nodeward.arguments.submit import confirm
+from nodeward.terminal import output
+from nodeward.terminal.exits import Exit, Stop
 
 if TYPE_CHECKING:
     from nodeward_controller.providers.conformance import Finding
@@ -34,14 +34,14 @@ def check(
     import asyncio
 
     from nodeward_controller.providers.command import ExecConfig, ExecProvider
-    from nodeward_controller.providers.conformance import Trial
+    from nodeward_controller.providers.conformance import ConformanceTest
 
     if not command[0]:
         raise Stop(Exit.BAD_INPUT, "the provider's command is empty")
     if timeout == 0:
         raise Stop(Exit.BAD_INPUT, "--timeout must be above zero")
     config = ExecConfig(kind="exec", command=command, timeout=timeout or ExecConfig.model_fields["timeout"].default)
-    trial = Trial(ExecProvider(config), instance_type, patience=config.timeout)
+    trial = ConformanceTest(ExecProvider(config), instance_type, patience=config.timeout)
     confirm(f"create and destroy a real machine of type {instance_type}", yes=yes)
     output.note(f"checking with the machine {trial.node}, in the cluster {trial.cluster}")
 

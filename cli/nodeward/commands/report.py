@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from nodeward import output
-from nodeward.client import Client
-from nodeward.options import ClusterName, Json, PoolName, seconds
+from nodeward.api.client import Client
+from nodeward.arguments.options import ClusterName, Json, PoolName, seconds
+from nodeward.terminal import output
+from nodeward_common.api.reports import Durations, Reliability
 from nodeward_common.durations import format_duration
-from nodeward_common.reports import Durations, Reliability
 
 app = typer.Typer()
 

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from nodeward.exits import Exit, Stop
-from nodeward.options import Json, seconds
+from nodeward.arguments.options import Json, seconds
+from nodeward.terminal.exits import Exit, Stop
 from nodeward_common.text import one_line
 
 app = typer.Typer()
@@ -42,8 +42,8 @@ def simulate(
 
     from nodeward.load.fleet import Fleet
     from nodeward_common.config import NAME_PATTERN, explain_invalid
-    from nodeward_common.link import BrokerConfig
-    from nodeward_common.service import until_signalled
+    from nodeward_common.mqtt.link import BrokerConfig
+    from nodeward_common.runtime.service import until_signalled
 
     names = [f"{prefix}{number:0{len(str(nodes))}}" for number in range(1, nodes + 1)]
     if mistaken := [name for name in (cluster, names[-1]) if not NAME_PATTERN.fullmatch(name)]:

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from nodeward import output
-from nodeward.exits import Exit, Stop
-from nodeward.options import Json
+from nodeward.arguments.options import Json
+from nodeward.terminal import output
+from nodeward.terminal.exits import Exit, Stop
 
 app = typer.Typer(name="sunk", help="Plan a SUNK cluster.", no_args_is_help=True)
 
@@ -24,8 +24,8 @@ def mode(
 ) -> None:
     """Advise on Self-Service or Standard. The choice is final: a cluster cannot move between them."""
     # Imported here, so that other commands start without the controller's code.
+    from nodeward_controller.model.clusters.sunk import advise
     from nodeward_controller.model.errors import Invalid
-    from nodeward_controller.model.sunk import advise
 
     try:
         advice = advise(need or (), later or (), sunk_version, outside_coreweave=outside_coreweave)

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from nodeward import output
-from nodeward.client import Client
-from nodeward.options import Json, seconds
-from nodeward_common.resources import Page, RoleName, Token
+from nodeward.api.client import Client
+from nodeward.arguments.options import Json, seconds
+from nodeward.terminal import output
+from nodeward_common.api.resources import Page, RoleName, Token
 
 app = typer.Typer(name="token", help="Create, list and revoke API tokens.", no_args_is_help=True)
 

@@ -4,9 +4,9 @@ import os
 import socket
 
 from nodeward.demo.faults import FaultKind
-from nodeward.exits import Exit, Stop
-from nodeward_common.health import Record
-from nodeward_common.messages import encode
+from nodeward.terminal.exits import Exit, Stop
+from nodeward_common.protocol.health import Record
+from nodeward_common.protocol.messages import encode
 
 
 class Injection(Record):

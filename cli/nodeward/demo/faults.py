@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from nodeward_common.health import CheckResult, Finding, Gpu, Status
-from nodeward_common.messages import Action
+from nodeward_common.protocol.health import CheckResult, Finding, Gpu, Status
+from nodeward_common.protocol.messages import Action
 
 _BROKEN_GPU = 3
 

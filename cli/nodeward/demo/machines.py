@@ -5,12 +5,12 @@ import uuid
 from typing import NoReturn
 
 from nodeward.demo.faults import Failure
-from nodeward_agent.errands import Result
 from nodeward_agent.reporter import Identity, Reporter
+from nodeward_agent.request_queue import Result
 from nodeward_agent.snapshot import Snapshot
-from nodeward_common.health import CheckResult, Gpu, Status
-from nodeward_common.link import BrokerConfig
-from nodeward_common.messages import Action, Outcome
+from nodeward_common.mqtt.link import BrokerConfig
+from nodeward_common.protocol.health import CheckResult, Gpu, Status
+from nodeward_common.protocol.messages import Action, Outcome
 
 NEW_DRIVER = "580.65"
 

@@ -6,10 +6,10 @@ from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
-from nodeward_common.orders import DrainOptions
-from nodeward_controller.model.observations import Listing, Mark
-from nodeward_controller.model.wishes import Wish
-from nodeward_controller.model.workloads import Fate, Workload
+from nodeward_common.api.orders import DrainOptions
+from nodeward_controller.model.drain.desired_state import DesiredState
+from nodeward_controller.model.drain.workloads import Fate, Workload
+from nodeward_controller.model.nodes.observations import Listing, Mark
 from nodeward_controller.schedulers.base import Observer, Plan, Write
 
 _SECONDS_TO_END = (1.0, 2.0, 3.0)
@@ -64,9 +64,9 @@ class SimulatedScheduler:
     async def reread(self, node: str) -> None:
         """It tells of every change as it happens."""
 
-    def plan(self, node: str, wish: Wish) -> Plan:
+    def plan(self, node: str, desired: DesiredState) -> Plan:
         state = self._nodes[node]
-        marks = tuple(Mark(hold.name, hold.reason, hold.actor) for hold in wish.holds)
+        marks = tuple(Mark(hold.name, hold.reason, hold.actor) for hold in desired.holds)
         if marks == state.listing.marks:
             return Plan()
 

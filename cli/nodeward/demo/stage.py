@@ -10,7 +10,7 @@ import socket
 import tempfile
 from pathlib import Path
 
-from nodeward.client import Client
+from nodeward.api.client import Client
 from nodeward.demo import control
 from nodeward.demo.faults import FAILURES, WHAT_FOLLOWS, FaultKind
 from nodeward.demo.provider import SimulatedProvider
@@ -18,18 +18,18 @@ from nodeward.demo.welcome import welcome
 from nodeward_agent.agent import run_agent
 from nodeward_agent.config import AgentConfig
 from nodeward_common import hostlist
-from nodeward_common.link import BrokerConfig
-from nodeward_common.local import ADMIN_TOKEN, state_folder
-from nodeward_common.logs import set_up_logging
-from nodeward_common.orders import AddPool
-from nodeward_common.service import until_signalled
+from nodeward_common.api.orders import AddPool
+from nodeward_common.mqtt.link import BrokerConfig
+from nodeward_common.runtime.local import ADMIN_TOKEN, state_folder
+from nodeward_common.runtime.logs import set_up_logging
+from nodeward_common.runtime.service import until_signalled
 from nodeward_controller.config import ControllerConfig
 from nodeward_controller.daemon import run_controller
 from nodeward_controller.ingest.embedded_broker import embedded_broker
-from nodeward_controller.model.observations import Listing
-from nodeward_controller.operations.estate import Estate
+from nodeward_controller.manager.cluster_manager import ClusterManager
+from nodeward_controller.manager.cluster_registry import ClusterRegistry
+from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.operations.lifecycle.commands import Reshaper
-from nodeward_controller.operations.steward import Steward
 
 _CLUSTER = "demo"
 _POOLS = (AddPool(name="h100", instance_type="gd-8xh100", count=16), AddPool(name="cpu", instance_type="cpu", count=8))
@@ -77,23 +77,23 @@ class _Stage:
         self._scheduler.add(self._agent.node, Listing(pool="local"))
         self._scheduler.answering.clear()  # so that the cluster is not ready before it has its pools
 
-    async def run(self, estate: Estate, *, as_json: bool) -> None:
+    async def run(self, registry: ClusterRegistry, *, as_json: bool) -> None:
         server = await asyncio.start_unix_server(self._serve, control.address(self._port))
         async with server, asyncio.TaskGroup() as tasks:
             tasks.create_task(run_agent(self._agent))
             tasks.create_task(self._provider.run())
-            await self._add_pools(estate.stewards[_CLUSTER])
+            await self._add_pools(registry.managers[_CLUSTER])
             url = f"http://127.0.0.1:{self._port}"
             dashboard = f"{url}/#token={await asyncio.to_thread(_new_token, url)}"
             where = {"url": url, "dashboard": dashboard, "cluster": _CLUSTER}
             print(json.dumps(where) if as_json else welcome(self._port, dashboard, self._agent.node), flush=True)
 
-    async def _add_pools(self, steward: Steward) -> None:
+    async def _add_pools(self, manager: ClusterManager) -> None:
         for order in _POOLS:
-            await steward.reshape(functools.partial(Reshaper.add_pool, order=order), order, "demo")
+            await manager.reshape(functools.partial(Reshaper.add_pool, order=order), order, "demo")
         self._scheduler.answering.set()
-        for operation_id in list(steward.cluster.operations):
-            await steward.engine.wait_for_end(operation_id, timeout=30)
+        for operation_id in list(manager.cluster.operations):
+            await manager.engine.wait_for_end(operation_id, timeout=30)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(ValueError):

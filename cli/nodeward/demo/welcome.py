@@ -2,9 +2,9 @@
 
 import os
 
+from nodeward.api.settings import current_context
 from nodeward.demo.machines import NEW_DRIVER
-from nodeward.settings import current_context
-from nodeward_common.local import DEFAULT_PORT
+from nodeward_common.runtime.local import DEFAULT_PORT
 
 _WELCOME = """\
 The Nodeward demo is running on {url}. Ctrl-C ends it, and it keeps no data.

@@ -14,7 +14,7 @@ from nodeward.load.lines import Line
 from nodeward.load.nodes import LoadNode
 from nodeward_common import hostlist
 from nodeward_common.config import ConfigError
-from nodeward_common.link import BrokerConfig, LinkDown
+from nodeward_common.mqtt.link import BrokerConfig, LinkDown
 from nodeward_common.text import count, one_line, some
 
 _CONNECTS_PER_SECOND = 500
@@ -42,7 +42,7 @@ class Fleet:
         }
 
     async def run(self) -> None:
-        logging.getLogger("nodeward_common.link").setLevel(logging.ERROR)  # one line for all, not one for each
+        logging.getLogger("nodeward_common.mqtt.link").setLevel(logging.ERROR)  # one line for all, not one for each
         threading.Thread(target=self._read_orders, args=(asyncio.get_running_loop(),), daemon=True).start()
         running = [asyncio.create_task(self._connect(number, line)) for number, line in enumerate(self._lines)]
         try:

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from nodeward.load.nodes import LoadNode
-from nodeward_common import topics
-from nodeward_common.link import BrokerConfig, Connection, Delivery, Link
-from nodeward_common.messages import Unreadable, decode_request
+from nodeward_common.mqtt.link import BrokerConfig, Connection, Delivery, Link
+from nodeward_common.protocol import topics
+from nodeward_common.protocol.messages import Unreadable, decode_request
 
 _TICK = 0.01
 

@@ -8,9 +8,10 @@ import uuid
 from pydantic import JsonValue
 
 from nodeward.demo.faults import Failure
-from nodeward_common import __version__, topics
-from nodeward_common.health import CheckResult, Gpu, Status
-from nodeward_common.messages import Goodbye, Report, encode
+from nodeward_common import __version__
+from nodeward_common.protocol import topics
+from nodeward_common.protocol.health import CheckResult, Gpu, Status
+from nodeward_common.protocol.messages import Goodbye, Report, encode
 
 _HEALTHY = {
     "kubelet": "answers on http://127.0.0.1:10248/healthz",

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from nodeward.pki.ledger import Holder
-from nodeward_common import topics
-from nodeward_common.messages import MAX_MESSAGE_BYTES
+from nodeward_common.protocol import topics
+from nodeward_common.protocol.messages import MAX_MESSAGE_BYTES
 
 _INSTALLED_IN = "/etc/mosquitto/nodeward"
 

@@ -11,24 +11,25 @@ from typing import NoReturn
 
 from pydantic import JsonValue
 
-from nodeward_common.resources import AgentState, ClusterStatus, Mode
+from nodeward_common.api.resources import AgentState, ClusterStatus, Mode
 from nodeward_common.text import one_line
 from nodeward_controller.clock import Clock
-from nodeward_controller.model import nodes, selection, sightings
-from nodeward_controller.model.clusters import ClusterVerdict, judge_cluster
-from nodeward_controller.model.events import Event
+from nodeward_controller.model.clusters.pools import PoolCounts, judge_pools
+from nodeward_controller.model.clusters.status import ClusterVerdict, judge_cluster
+from nodeward_controller.model.clusters.sunk import SunkCluster
+from nodeward_controller.model.history.events import Event
+from nodeward_controller.model.history.node_events import news
 from nodeward_controller.model.intent import CONTROLLER, ClusterIntent, NodeIntent, Stage
-from nodeward_controller.model.news import news
-from nodeward_controller.model.nodes import Node, Succession, Surroundings, Verdict
-from nodeward_controller.model.observations import FeedState, Listing, is_another_machine
+from nodeward_controller.model.nodes import selection, snapshots
+from nodeward_controller.model.nodes.node import ClusterFacts, Node, Succession, Verdict
+from nodeward_controller.model.nodes.observations import FeedState, Listing, is_another_machine
+from nodeward_controller.model.nodes.presence import Presence
+from nodeward_controller.model.nodes.status import RETIRE_AFTER, is_missing, judge, next_change
 from nodeward_controller.model.operations import Operation
-from nodeward_controller.model.pools import Tally, judge_pools
-from nodeward_controller.model.presence import Presence
-from nodeward_controller.model.rules import Rules
-from nodeward_controller.model.sunk import SunkCluster
+from nodeward_controller.model.policy.rules import Rules
+from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import Scheduler
 from nodeward_controller.store.store import SavedCluster, Store
-from nodeward_controller.waiting import in_turns
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ class Cluster:
         self.clock = clock
         self.intent = ClusterIntent()
         self.nodes: dict[str, Node] = {}
-        self.pools: dict[str, Tally] = {}
+        self.pools: dict[str, PoolCounts] = {}
         self.operations: dict[str, Operation] = {}
         """Those under way, and all their children."""
         self.waiting_for_budget: set[str] = set()
@@ -62,9 +63,7 @@ class Cluster:
         """The resource that owns the pools, in SUNK's Self-Service mode."""
         self.ever_read: set[str] = set()
         """The schedulers that have given a complete list since the controller started."""
-        self.around = Surroundings(
-            {each.name: "not read yet" for each in schedulers}, FeedState(), (), configured_pools
-        )
+        self.facts = ClusterFacts({each.name: "not read yet" for each in schedulers}, FeedState(), (), configured_pools)
         self.listeners: list[Callable[[Node], None]] = []
         """Told of each node whose intent or observations may have changed."""
         self.fence: Callable[[], contextlib.AbstractAsyncContextManager[None]] = contextlib.nullcontext
@@ -83,8 +82,8 @@ class Cluster:
         async for name in in_turns(sorted(saved.sightings.keys() | saved.node_intents.keys())):
             intent = saved.node_intents.get(name, NodeIntent())
             seen = saved.sightings.get(name)
-            node = sightings.restore(name, intent, *seen, now) if seen else Node(name, intent)
-            node.listings = {key: listing for key, listing in node.listings.items() if key in self.around.schedulers}
+            node = snapshots.restore(name, intent, *seen, now) if seen else Node(name, intent)
+            node.listings = {key: listing for key, listing in node.listings.items() if key in self.facts.schedulers}
             node.retired &= not intent.owned  # a sighting is stored a moment after the intent that outdates it
             if node.retired:
                 self._retired[name] = node
@@ -125,7 +124,7 @@ class Cluster:
             intent=self.intent,
             under_way=under_way,
             pools=judge_pools(self.intent, self.pools, under_way, self.sunk),
-            schedulers=self.around.schedulers,
+            schedulers=self.facts.schedulers,
             troubles=self._troubles,
             waiting=self.waiting_for_budget,
             sunk=self.sunk,
@@ -170,7 +169,7 @@ class Cluster:
     def set_intent(self, intent: ClusterIntent) -> None:
         before, self.intent = self.intent, intent
         if (before.mode, before.mutes) != (intent.mode, intent.mutes):
-            self._change_surroundings(replace(self.around, muted=intent.mutes.keys()))
+            self._change_facts(replace(self.facts, muted=intent.mutes.keys()))
 
     def set_node_intent(self, name: str, intent: NodeIntent) -> None:
         node = self.record_of(name)
@@ -203,7 +202,7 @@ class Cluster:
         """Tell the feed and the listeners. Returns whether what is stored of the node is out of date."""
         for kind, message, data in news(node.name, before, node.verdict):
             self.record(kind, message, node.name, data=data)
-        if node.missing_since is not None and self.clock.now() - node.missing_since >= nodes.RETIRE_AFTER:
+        if node.missing_since is not None and self.clock.now() - node.missing_since >= RETIRE_AFTER:
             self._retire(node)
             self.record(
                 "node.retired", f"{node.name} is retired: no scheduler lists it, and no agent reports", node.name
@@ -239,10 +238,10 @@ class Cluster:
         if state.proven_since is not None and state.proven_since < self._listening_since:
             state = replace(state, proven_since=self._listening_since)
         self.set_trouble("broker", problem)
-        if state.proven_since == self.around.feed.proven_since:
-            self.around = replace(self.around, feed=state)
+        if state.proven_since == self.facts.feed.proven_since:
+            self.facts = replace(self.facts, feed=state)
         else:
-            self._change_surroundings(replace(self.around, feed=state))
+            self._change_facts(replace(self.facts, feed=state))
 
     # What the schedulers call.
 
@@ -269,15 +268,15 @@ class Cluster:
         self._set_problem(scheduler, one_line(problem, 500))
 
     def _set_problem(self, scheduler: str, problem: str | None) -> None:
-        around = replace(self.around, schedulers={**self.around.schedulers, scheduler: problem})
-        if bool(problem) == bool(self.around.schedulers[scheduler]):
-            self.around = around
+        facts = replace(self.facts, schedulers={**self.facts.schedulers, scheduler: problem})
+        if bool(problem) == bool(self.facts.schedulers[scheduler]):
+            self.facts = facts
         else:
-            self._change_surroundings(around)
+            self._change_facts(facts)
 
-    def _change_surroundings(self, around: Surroundings) -> None:
+    def _change_facts(self, facts: ClusterFacts) -> None:
         """In a large cluster, the nodes about which nothing is to be decided are judged again a little later."""
-        self.around = around
+        self.facts = facts
         for node in list(self.nodes.values()):
             in_question = node.verdict.faults or node.intent.holds or node.intent.episode
             if in_question or len(self.nodes) <= _REFRESH_AT_ONCE:
@@ -343,19 +342,19 @@ class Cluster:
 
     def _judge(self, node: Node) -> None:
         now = self.clock.now()
-        node.presence.advance(self.around.feed)
-        node.verdict = verdict = nodes.judge(node, self.around, now)
+        node.presence.advance(self.facts.feed)
+        node.verdict = verdict = judge(node, self.facts, now)
         node.watch.observe(now, [fault.name for fault in verdict.faults], healthy=verdict.doubt is None)
-        if not nodes.is_missing(node, self.around):
+        if not is_missing(node, self.facts):
             node.missing_since = None
         elif node.missing_since is None:
             node.missing_since = now
-        tally = self.pools.get(verdict.pool) or self.pools.setdefault(verdict.pool, Tally())
+        tally = self.pools.get(verdict.pool) or self.pools.setdefault(verdict.pool, PoolCounts())
         tally.add(node.name, verdict, held_automatically=node.intent.held_automatically)
         self._schedule(node, now)
 
     def _schedule(self, node: Node, now: float) -> None:
-        if (due := nodes.next_change(node, self.around.feed, now)) < node.look_at:
+        if (due := next_change(node, self.facts.feed, now)) < node.look_at:
             node.look_at = due
             heapq.heappush(self._agenda, (due, node.name))
 
@@ -366,7 +365,7 @@ class Cluster:
             del self.pools[node.verdict.pool]
 
     def _remember(self, node: Node) -> None:
-        self._store.note_sighting(self.name, node.name, *sightings.sight(node, self.clock.now()))
+        self._store.note_snapshot(self.name, node.name, *snapshots.sight(node, self.clock.now()))
 
 
 def _is_steady(node: Node, now: float) -> bool:

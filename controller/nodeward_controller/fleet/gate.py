@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from nodeward_common.resources import Mode
+from nodeward_common.api.resources import Mode
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.nodes import Node
-from nodeward_controller.model.policy import mode_for
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.policy.decisions import mode_for
 from nodeward_controller.schedulers.base import Write
 from nodeward_controller.store.store import Store
 

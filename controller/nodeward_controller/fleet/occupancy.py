@@ -2,10 +2,10 @@
 
 import asyncio
 
-from nodeward_common import orders
+from nodeward_common.api import orders
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.model.nodes import Node
-from nodeward_controller.model.workloads import Workload
+from nodeward_controller.model.drain.workloads import Workload
+from nodeward_controller.model.nodes.node import Node
 
 _READS_AT_ONCE = 16
 

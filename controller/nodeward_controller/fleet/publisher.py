@@ -5,16 +5,16 @@ import logging
 from collections import deque
 from typing import NoReturn
 
-from nodeward_common.health import Status
-from nodeward_common.resources import Mode
+from nodeward_common.api.resources import Mode
+from nodeward_common.protocol.health import Status
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.gate import Authority, Gate
 from nodeward_controller.fleet.reconciler import Reconciler
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import AUTOMATION
-from nodeward_controller.model.nodes import Node
-from nodeward_controller.schedulers.base import Noticeboard, SchedulerError, Write
-from nodeward_controller.waiting import Backlog, in_turns
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.queues import WorkQueue, in_turns
+from nodeward_controller.schedulers.base import EventRecorder, SchedulerError, Write
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ _MAX_UNPOSTED = 10_000
 
 class Publisher:
     def __init__(
-        self, board: Noticeboard, cluster: Cluster, gate: Gate, reconciler: Reconciler, *, verdicts: bool | None
+        self, board: EventRecorder, cluster: Cluster, gate: Gate, reconciler: Reconciler, *, verdicts: bool | None
     ) -> None:
         """`verdicts` left at None publishes them wherever automation may cordon."""
         self._board = board
@@ -33,7 +33,7 @@ class Publisher:
         self._gate = gate
         self._reconciler = reconciler
         self._authority = Authority(AUTOMATION, Mode.OBSERVE if verdicts else Mode.CORDON)
-        self._verdicts: Backlog[Node] = Backlog()
+        self._verdicts: WorkQueue[Node] = WorkQueue()
         self._actions: deque[tuple[Node, Write, Authority]] = deque(maxlen=_MAX_UNPOSTED)
         self._last_error: str | None = None
         if verdicts is not False:
@@ -62,9 +62,9 @@ class Publisher:
 
     def _verdict(self, node: Node) -> Write | None:
         # Only from what is seen now. Silence and doubt write nothing, so the last verdict stays.
-        verdict, around = node.verdict, self._cluster.around
-        passing = verdict.health in (Status.OK, Status.WARN) and around.feed.alive
-        if not (verdict.faults or passing) or verdict.off_limits or around.schedulers[self._board.name]:
+        verdict, facts = node.verdict, self._cluster.facts
+        passing = verdict.health in (Status.OK, Status.WARN) and facts.feed.alive
+        if not (verdict.faults or passing) or verdict.off_limits or facts.schedulers[self._board.name]:
             return None
         if self._gate.objection(node, self._authority):
             return None

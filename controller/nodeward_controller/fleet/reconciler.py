@@ -7,19 +7,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
-from nodeward_common.backoff import Backoff
-from nodeward_common.resources import Mode
+from nodeward_common.api.resources import Mode
+from nodeward_common.runtime.backoff import Backoff
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editing import Draft, Editor
+from nodeward_controller.fleet.editor import Draft, Editor
 from nodeward_controller.fleet.gate import Authority, Gate
-from nodeward_controller.model.advice import release_command
+from nodeward_controller.model.drain.desired_state import DesiredState, desired_state_of, stray_marks
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER, Hold, NodeIntent
-from nodeward_controller.model.nodes import CONTESTED_LIFTS, Node
-from nodeward_controller.model.wishes import Wish, stray_marks, wish_for
+from nodeward_controller.model.nodes.advice import release_command
+from nodeward_controller.model.nodes.node import CONTESTED_LIFTS, Node
+from nodeward_controller.queues import WorkQueue, in_turns, wait
 from nodeward_controller.schedulers.base import Outdated, Plan, Scheduler, SchedulerError
 from nodeward_controller.store.database import StoreError
-from nodeward_controller.waiting import Backlog, in_turns, wait
 
 _PROMPT_RETRIES = 3
 _CONTESTED_PAUSE = 30.0
@@ -32,8 +32,8 @@ class _Lane:
     node: Node
     scheduler: Scheduler
     running: bool = False
-    wish: Wish = field(default_factory=Wish)
-    new_wish: asyncio.Event = field(default_factory=asyncio.Event)
+    desired: DesiredState = field(default_factory=DesiredState)
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
     in_force: tuple[Hold, ...] = ()
     """The holds that the scheduler was last seen to show."""
     in_doubt: bool = False
@@ -52,8 +52,8 @@ class Reconciler:
         self._gate = gate
         self._lanes: dict[tuple[str, str], _Lane] = {}
         self._slots = {each.name: asyncio.Semaphore(each.writes_at_once) for each in cluster.schedulers}
-        self._to_start: Backlog[tuple[str, str]] = Backlog()
-        self._to_tidy: Backlog[Node] = Backlog()
+        self._to_start: WorkQueue[tuple[str, str]] = WorkQueue()
+        self._to_tidy: WorkQueue[Node] = WorkQueue()
         self._shown_since: dict[Node, tuple[NodeIntent, float]] = {}
         cluster.listeners.append(self._look_at)
 
@@ -72,7 +72,7 @@ class Reconciler:
         return list(filter(None, (self._plan(node, scheduler).remark for scheduler in self._cluster.schedulers)))
 
     def _obstacle(self, node: Node, scheduler: Scheduler) -> str | None:
-        if problem := self._cluster.around.schedulers[scheduler.name]:
+        if problem := self._cluster.facts.schedulers[scheduler.name]:
             concerned = scheduler.name in node.listings or scheduler.name not in self._cluster.ever_read
             return f"cannot read {scheduler.name}: {problem}" if concerned else None
         lane = self._lanes.get((node.name, scheduler.name))
@@ -84,10 +84,14 @@ class Reconciler:
         return plan.waiting
 
     def _is_known(self, node: Node, scheduler: Scheduler) -> bool:
-        return scheduler.name in node.listings and not self._cluster.around.schedulers[scheduler.name]
+        return scheduler.name in node.listings and not self._cluster.facts.schedulers[scheduler.name]
 
     def _plan(self, node: Node, scheduler: Scheduler) -> Plan:
-        return scheduler.plan(node.name, wish_for(node, scheduler.name)) if self._is_known(node, scheduler) else Plan()
+        return (
+            scheduler.plan(node.name, desired_state_of(node, scheduler.name))
+            if self._is_known(node, scheduler)
+            else Plan()
+        )
 
     def _look_at(self, node: Node) -> None:
         for scheduler in self._cluster.schedulers:
@@ -97,11 +101,11 @@ class Reconciler:
                 if not (plan.write or (listing and listing.marks)):
                     continue
                 lane = self._lanes[key] = _Lane(node, scheduler)
-            if (wish := wish_for(node, scheduler.name)) != lane.wish:
-                lane.wish = wish
-                lane.new_wish.set()
+            if (desired := desired_state_of(node, scheduler.name)) != lane.desired:
+                lane.desired = desired
+                lane.changed.set()
             if listing is None or (self._is_known(node, scheduler) and not plan.write):
-                lane.in_force = wish.holds if listing and listing.marks else ()
+                lane.in_force = desired.holds if listing and listing.marks else ()
             if not lane.running and self._has_work(lane):
                 lane.running = True
                 self._to_start.add(key)
@@ -121,11 +125,11 @@ class Reconciler:
     async def _converge(self, lane: _Lane) -> None:
         backoff, conflicts = Backoff(first=1.0, longest=10.0), 0
         while self._has_work(lane):
-            lane.new_wish.clear()
+            lane.changed.clear()
             pause = lane.paused_until - self._cluster.clock.now()
-            if pause > 0 and lane.wish.holds:
+            if pause > 0 and lane.desired.holds:
                 lane.error = "contested: something keeps lifting our hold, so it is put back more slowly"
-                await wait(lane.new_wish, pause)
+                await wait(lane.changed, pause)
                 continue
             try:
                 await self._take_turn(lane)
@@ -136,7 +140,7 @@ class Reconciler:
                 lane.error = f"cannot write to {lane.scheduler.name}: {error}"
                 self._tell(lane.node)
                 await asyncio.sleep(error.retry_after if isinstance(error, SchedulerError) else 0)
-                await wait(lane.new_wish, backoff.next_delay())
+                await wait(lane.changed, backoff.next_delay())
         lane.running, lane.error = False, None
         self._tell(lane.node)
 
@@ -165,14 +169,14 @@ class Reconciler:
             return await self._editor.edit(functools.partial(_recover, node, scheduler.name))
         if self._was_lifted(lane) and self._note_lift(lane):
             return None
-        wish = wish_for(node, scheduler.name)
+        desired = desired_state_of(node, scheduler.name)
         if write := self._plan(node, scheduler).write:
             lane.in_doubt, lane.in_force = True, ()
             await self._gate.perform(node, write, _authority(node))
             if scheduler.writes_blind:
                 await scheduler.reread(node.name)
             lane.in_doubt = False
-            if wish == wish_for(node, scheduler.name) and self._plan(node, scheduler).write:
+            if desired == desired_state_of(node, scheduler.name) and self._plan(node, scheduler).write:
                 raise Outdated("the write was accepted, but does not show")
         return None
 

@@ -7,13 +7,13 @@ from typing import NoReturn
 
 from nodeward_common.config import ConfigError
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editing import Draft, Editor
+from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.model.clusters.sunk import SunkCluster, SunkMode, self_service_obstacles
 from nodeward_controller.model.intent import CONTROLLER
-from nodeward_controller.model.sunk import SunkCluster, SunkMode, self_service_obstacles
+from nodeward_controller.queues import wait
 from nodeward_controller.schedulers.kubernetes.config import SunkConfig
 from nodeward_controller.schedulers.kubernetes.sunk import SunkResource
 from nodeward_controller.store.database import StoreError
-from nodeward_controller.waiting import wait
 
 _NODESET_LABEL = "sunk.coreweave.com/nodeset"
 _LOOK_EVERY = 2.0

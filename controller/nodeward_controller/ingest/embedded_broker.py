@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from nodeward_common.config import ConfigError
-from nodeward_common.link import BrokerConfig
+from nodeward_common.mqtt.link import BrokerConfig
 
 
 @contextlib.asynccontextmanager

@@ -7,14 +7,14 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn, Protocol
 
-from nodeward_common import topics
-from nodeward_common.link import BrokerConfig, Connection, Delivery, Link, LinkDown
-from nodeward_common.messages import AgentMessage, Report, Request, Unreadable, decode_from_agent, encode
+from nodeward_common.mqtt.link import BrokerConfig, Connection, Delivery, Link, LinkDown
+from nodeward_common.protocol import topics
+from nodeward_common.protocol.messages import AgentMessage, Report, Request, Unreadable, decode_from_agent, encode
 from nodeward_controller.clock import Clock
-from nodeward_controller.ingest.pacing import Pacer, Sender
-from nodeward_controller.model.allowances import Allowances
-from nodeward_controller.model.observations import FeedState
-from nodeward_controller.model.presence import Heard, Presence
+from nodeward_controller.ingest.rate_limit import RateLimiter, Sender
+from nodeward_controller.model.nodes.observations import FeedState
+from nodeward_controller.model.nodes.presence import Heard, Presence
+from nodeward_controller.model.server.allowances import Allowances
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ _NODE_MESSAGES_PER_SECOND = 20
 _MAX_STRANGERS = 200_000
 
 
-class Audience(Protocol):
+class FeedListener(Protocol):
     """A cluster, as the feed sees it."""
 
     def presence(self, node: str) -> Presence | None: ...
@@ -40,13 +40,13 @@ class Audience(Protocol):
 
 
 class Feed:
-    def __init__(self, broker: BrokerConfig, clusters: Mapping[str, Audience], clock: Clock) -> None:
+    def __init__(self, broker: BrokerConfig, clusters: Mapping[str, FeedListener], clock: Clock) -> None:
         self.received = 0
         self.dropped: Counter[str] = Counter()
         self.state = FeedState()
         self.is_led_elsewhere: Callable[[str], bool] = lambda _cluster: False
         self._clusters = clusters
-        self._greeted: dict[str, Audience] = {}
+        self._greeted: dict[str, FeedListener] = {}
         self._clock = clock
         run_id = secrets.token_hex(8)
         self._echo_topic = topics.echo(run_id)
@@ -59,7 +59,7 @@ class Feed:
         self._connection: Connection | None = None
         self._allowances = Allowances(_NODE_BURST, refill_in=_NODE_BURST / _NODE_MESSAGES_PER_SECOND)
         self._echoes: dict[bytes, float] = {}
-        self._pacer = Pacer(self._presence_of, clock)
+        self._limiter = RateLimiter(self._presence_of, clock)
         # Names that have spoken but not yet answered a challenge. A replay must not create a node.
         self._strangers: OrderedDict[Sender, Presence] = OrderedDict()
 
@@ -80,7 +80,7 @@ class Feed:
         self._connection, self._greeted = connection, {}
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._pacer.run(connection))
+                tasks.create_task(self._limiter.run(connection))
                 await self._prove(connection)
         finally:
             self._connection = None
@@ -101,7 +101,7 @@ class Feed:
     def _greet_new_clusters(self) -> None:
         for name, cluster in self._clusters.items():
             for node in () if self._greeted.get(name) is cluster else cluster.unheard():
-                self._pacer.to_ask.add((name, node))
+                self._limiter.to_ask.add((name, node))
         self._greeted = dict(self._clusters)
 
     def _hear_echo(self, token: bytes) -> None:
@@ -137,9 +137,9 @@ class Feed:
             return self._drop(error.reason, delivery)
         return self._hear(cluster, address, message, delivery.payload)
 
-    def _hear(self, cluster: Audience, address: Sender, message: AgentMessage, payload: bytes) -> None:
+    def _hear(self, cluster: FeedListener, address: Sender, message: AgentMessage, payload: bytes) -> None:
         if isinstance(message, Report) and message.answers:
-            self._pacer.note_answer()
+            self._limiter.note_answer()
         presence = cluster.presence(address[1])
         if presence is None or address in self._strangers:
             presence = self._stranger(address)
@@ -148,7 +148,7 @@ class Feed:
             self._strangers.pop(address, None)
             cluster.heard(address[1], presence)
         if Heard.NEEDS_REPORT in heard:
-            self._pacer.to_ask.add(address)
+            self._limiter.to_ask.add(address)
 
     def _presence_of(self, address: Sender) -> Presence | None:
         cluster = self._clusters.get(address[0])  # it may have been deleted since

@@ -9,8 +9,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Self
 
-from nodeward_common.orders import PoolSpec, Rung
-from nodeward_common.resources import Mode
+from nodeward_common.api.orders import PoolSpec, Rung
+from nodeward_common.api.resources import Mode
 
 AUTOMATIC_HOLD = "auto"
 REMOVAL_HOLD = "removal"
@@ -62,7 +62,7 @@ class Episode:
 
 
 @dataclass(frozen=True, slots=True)
-class Errand:
+class ActionRequest:
     """Something to be done to a node once. It names the boot and the run of the agent that it was meant for."""
 
     id: str
@@ -77,7 +77,7 @@ class Attempt:
     rung: Rung
     faults: tuple[str, ...]
     """The kinds of fault on whose ladders it counts."""
-    errand: Errand
+    errand: ActionRequest
     ended_at: float | None = None
     failure: str | None = None
 
@@ -97,7 +97,7 @@ class Repair:
     suspicion: str = ""
     drained: bool = False
     """Work was taken off it, or will be, so it is validated before it returns."""
-    validation: Errand | None = None
+    validation: ActionRequest | None = None
     validated_at: float | None = None
     given_up: str | None = None
     """Why it needs a person."""

@@ -7,10 +7,10 @@ from enum import StrEnum
 
 from pydantic import JsonValue
 
-from nodeward_common.resources import OperationState, Progress, Workload
-from nodeward_common.rolls import WorkDone
+from nodeward_common.api.resources import OperationState, Progress, Workload
+from nodeward_common.api.rolls import WorkDone
 from nodeward_common.text import count, some
-from nodeward_controller.model.intent import Errand, Moment
+from nodeward_controller.model.intent import ActionRequest, Moment
 
 ACCEPTED = "accepted"
 _MOST_WORKLOADS = 1000
@@ -76,7 +76,7 @@ class Operation:
     waiting_for: tuple[Workload, ...] = ()
     still_held: Mapping[str, list[str]] = field(default_factory=dict)
     finished: Moment | None = None
-    errand: Errand | None = None
+    errand: ActionRequest | None = None
     """A roll's work on this node, once it may have begun."""
     work_done: WorkDone | None = None
 

@@ -5,16 +5,15 @@ import math
 import secrets
 from collections.abc import Awaitable, Callable
 
-from nodeward_common.health import Status
-from nodeward_common.messages import Action, Outcome, Receipt, Report, Request
-from nodeward_common.resources import AgentState
+from nodeward_common.api.resources import AgentState
+from nodeward_common.protocol.health import Status
+from nodeward_common.protocol.messages import Action, Outcome, Receipt, Report, Request
 from nodeward_common.text import some
 from nodeward_controller.fleet.gate import Authority, Gate
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.intent import Errand
-from nodeward_controller.model.nodes import Node
-from nodeward_controller.model.presence import Run as AgentRun
-from nodeward_controller.model.presence import unpack
+from nodeward_controller.model.intent import ActionRequest
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.nodes.presence import AgentRun, unpack
 from nodeward_controller.operations.engine import Done, Failed, Run
 from nodeward_controller.schedulers.base import Write
 
@@ -37,10 +36,12 @@ def listening(node: Node) -> AgentRun | None:
     return node.presence.latest if node.verdict.agent is AgentState.REPORTING and not node.verdict.conflict else None
 
 
-def address(node: Node, action: str, deadline: float) -> Errand:
+def address(node: Node, action: str, deadline: float) -> ActionRequest:
     """Store it before asking: however often it is then sent, only this run carries it out, and only once."""
     agent, report = node.presence.latest, last_report(node)
-    return Errand(secrets.token_hex(8), action, report.boot_id if report else "", agent.id if agent else "", deadline)
+    return ActionRequest(
+        secrets.token_hex(8), action, report.boot_id if report else "", agent.id if agent else "", deadline
+    )
 
 
 def is_late(run: Run, deadline: float) -> bool:
@@ -53,7 +54,9 @@ class Agents:
         self._gate = gate
         self._send = send
 
-    async def ask(self, run: Run, errand: Errand, authority: Authority, ready: Readiness | None = None) -> Receipt:
+    async def ask(
+        self, run: Run, errand: ActionRequest, authority: Authority, ready: Readiness | None = None
+    ) -> Receipt:
         """Repeat the request until it is acknowledged, each time only if `ready`, and return how it ended."""
         clock, sent_at, progress = run.cluster.clock, -math.inf, "it was never sent"
         while True:
@@ -101,7 +104,7 @@ class Agents:
         still = f", but it still fails {some(failing, 3, '; ')}" if failing else ""
         return Done(f"the latched faults of {run.node.name} are cleared{still}")
 
-    def _request(self, run: Run, agent: AgentRun, errand: Errand) -> Write:
+    def _request(self, run: Run, agent: AgentRun, errand: ActionRequest) -> Write:
         name, now = run.node.name, run.cluster.clock.now()
         request = Request(
             id=errand.id,
@@ -119,11 +122,11 @@ class Agents:
 _BUILT_IN: dict[str, str] = {Action.CLEAR: "clear its latched faults", Action.MEASURE: "measure its checks again"}
 
 
-def _in_words(errand: Errand) -> str:
+def _in_words(errand: ActionRequest) -> str:
     return _BUILT_IN.get(errand.action, f"run {errand.action}")
 
 
-def _receipt(node: Node, errand: Errand) -> Receipt | None:
+def _receipt(node: Node, errand: ActionRequest) -> Receipt | None:
     agent = next((each for each in node.presence.runs if each.id == errand.run_id), None)
     if agent is None or not agent.report:
         return None
@@ -132,5 +135,5 @@ def _receipt(node: Node, errand: Errand) -> Receipt | None:
     return next((each for each in unpack(agent.report).receipts if each.id == errand.id), answered)
 
 
-def _unknown(errand: Errand, why: str) -> Receipt:
+def _unknown(errand: ActionRequest, why: str) -> Receipt:
     return Receipt(id=errand.id, outcome=Outcome.UNKNOWN, message=why)

@@ -8,17 +8,18 @@ from typing import NoReturn
 
 from pydantic import JsonValue
 
-from nodeward_common.resources import Mode
+from nodeward_common.api.resources import Mode
 from nodeward_common.text import some
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editing import Draft, Editor
-from nodeward_controller.model import policy, repairs
+from nodeward_controller.fleet.editor import Draft, Editor
 from nodeward_controller.model.intent import AUTOMATIC_HOLD, AUTOMATION, CONTROLLER, NodeIntent
-from nodeward_controller.model.nodes import UNREACHABLE, Node
-from nodeward_controller.model.observations import Check
+from nodeward_controller.model.nodes.node import UNREACHABLE, Node
+from nodeward_controller.model.nodes.observations import Check
+from nodeward_controller.model.policy import decisions
+from nodeward_controller.model.repair import repairs
 from nodeward_controller.operations import records
+from nodeward_controller.queues import WorkQueue
 from nodeward_controller.store.database import StoreError
-from nodeward_controller.waiting import Backlog
 
 _REVIEW_EVERY = 0.5
 _PAUSE_FOR_EACH_NODE = 1e-3  # so that the rounds take little of the time, however many nodes are ailing
@@ -30,7 +31,7 @@ class Automation:
         """Each node that needs regular review, and where it stands."""
         self._cluster = cluster
         self._editor = editor
-        self._changed: Backlog[Node] = Backlog()
+        self._changed: WorkQueue[Node] = WorkQueue()
         cluster.listeners.append(self._look_at)
 
     async def run(self) -> NoReturn:
@@ -51,9 +52,11 @@ class Automation:
         run = node.presence.latest
         epoch = run.summary.latch_epoch if run else None
         repair = draft.unfinished(before.repair.operation) if before.repair and before.repair.operation else None
-        case = policy.Case(node.name, before, node.verdict, node.watch, epoch, draft.census(node), repair is not None)
+        case = decisions.PolicyInput(
+            node.name, before, node.verdict, node.watch, epoch, draft.census(node), repair is not None
+        )
         set_mode = draft.cluster_intent.mode if cluster.schedulers else Mode.OBSERVE
-        decision = policy.review(case, draft.cluster_intent, cluster.rules, set_mode, draft.now)
+        decision = decisions.review(case, draft.cluster_intent, cluster.rules, set_mode, draft.now)
         draft.set_intent(node, decision.intent)
         draft.cluster_intent = decision.cluster
         if decision.confirmed:
@@ -71,7 +74,7 @@ class Automation:
             decision.standing = f"being repaired by operation {repair.id}: {repair.message}"
         draft.afterwards.append(functools.partial(self._show, node.name, decision))
 
-    def _show(self, node: str, decision: policy.Decision) -> None:
+    def _show(self, node: str, decision: decisions.Decision) -> None:
         if node in self.standings:
             self.standings[node] = decision.standing
         if node in self.standings and decision.waiting:
@@ -108,7 +111,7 @@ def _record_fault(draft: Draft, node: Node, faults: Sequence[Check]) -> None:
         "checks": checks,
         "detected_in": round(now - min(onsets), 3),
     }
-    draft.changes.events.append(draft.cluster.event(policy.FAULT_CONFIRMED, message, node.name, AUTOMATION, data))
+    draft.changes.events.append(draft.cluster.event(decisions.FAULT_CONFIRMED, message, node.name, AUTOMATION, data))
 
 
 def _has_timers(intent: NodeIntent) -> bool:

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from nodeward_common import orders
+from nodeward_common.api import orders
+from nodeward_common.api.resources import AgentState, Mode, OperationState
 from nodeward_common.durations import format_duration
-from nodeward_common.resources import AgentState, Mode, OperationState
 from nodeward_common.text import one_line, some
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editing import Draft
-from nodeward_controller.model import budgets, selection, wishes
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.drain import desired_state
 from nodeward_controller.model.errors import Invalid, NotFound, Refused
 from nodeward_controller.model.intent import (
     AUTOMATIC_HOLD,
@@ -20,8 +20,10 @@ from nodeward_controller.model.intent import (
     Hold,
     Mute,
 )
-from nodeward_controller.model.nodes import UNREACHABLE, Node
+from nodeward_controller.model.nodes import selection
+from nodeward_controller.model.nodes.node import UNREACHABLE, Node
 from nodeward_controller.model.operations import Kind, Operation, Stopping
+from nodeward_controller.model.policy import budgets
 from nodeward_controller.operations import asking, records
 from nodeward_controller.operations.automation import Automation
 
@@ -190,7 +192,7 @@ def _place(draft: Draft, nodes: Sequence[Node], order: orders.Cordon, actor: str
     expires_at = None if order.expires_in is None else draft.now.clock + order.expires_in
     for node in nodes:
         before = draft.intent(node)
-        marks = (mark for listing in node.listings.values() for mark in wishes.stray_marks(before, listing))
+        marks = (mark for listing in node.listings.values() for mark in desired_state.stray_marks(before, listing))
         reason = order.reason or next((mark.reason for mark in marks if mark.name == order.hold), "")
         intent = before.place(Hold(order.hold, reason, actor, draft.now, expires_at=expires_at, blind=not node.joined))
         if len(intent.holds) > _MAX_HOLDS:

@@ -5,22 +5,22 @@ import contextlib
 import functools
 from collections.abc import Sequence
 
-from nodeward_common import resources
+from nodeward_common.api import resources
+from nodeward_common.api.orders import Drain
+from nodeward_common.api.resources import Mode
 from nodeward_common.durations import format_duration
-from nodeward_common.orders import Drain
-from nodeward_common.resources import Mode
 from nodeward_common.text import count, some
 from nodeward_controller.fleet.gate import Authority, Gate
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.fleet.reconciler import Reconciler
-from nodeward_controller.model.draining import Account
+from nodeward_controller.model.drain.drain_state import DrainProgress
+from nodeward_controller.model.drain.workloads import Fate, Workload
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import AUTOMATION
-from nodeward_controller.model.workloads import Fate, Workload
 from nodeward_controller.operations import holding
 from nodeward_controller.operations.engine import Done, Failed, Run
 from nodeward_controller.schedulers.base import Outdated, Scheduler, SchedulerError
-from nodeward_controller.schedulers.retrying import keep_trying
+from nodeward_controller.schedulers.retry import keep_trying
 
 _EVICTIONS_AT_ONCE = 32
 
@@ -64,7 +64,7 @@ class _Emptying:
         self._order = Drain.model_validate(run.operation.order)
         actor = run.operation.actor
         self._authority = Authority(actor, Mode.DRAIN if actor == AUTOMATION else Mode.OBSERVE)
-        self._account = Account(self._name)
+        self._account = DrainProgress(self._name)
         self._followers: dict[str, asyncio.Task[None]] = {}
         self._errors: dict[str, str] = {}
         self._slots = asyncio.Semaphore(_EVICTIONS_AT_ONCE)
@@ -132,7 +132,7 @@ class _Emptying:
         try:
             for scheduler in run.cluster.schedulers:
                 # Also one that did not list the node when it was last read, as before a slurmd pod arrived.
-                if scheduler.name in run.node.listings or not run.cluster.around.schedulers[scheduler.name]:
+                if scheduler.name in run.node.listings or not run.cluster.facts.schedulers[scheduler.name]:
                     await scheduler.reread(self._name)
             if self._reconciler.obstacles(run.node):
                 return False

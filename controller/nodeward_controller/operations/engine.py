@@ -9,15 +9,15 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
+from nodeward_common.api.resources import OperationState, Progress, Workload
 from nodeward_common.durations import format_duration
-from nodeward_common.resources import OperationState, Progress, Workload
 from nodeward_common.text import describe
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editing import Draft, Editor
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Kind, Operation, summarise
 from nodeward_controller.operations import records
-from nodeward_controller.waiting import Backlog, in_turns, wait
+from nodeward_controller.queues import WorkQueue, in_turns, wait
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +119,7 @@ class Engine:
         self._runs_on: defaultdict[str, set[Run]] = defaultdict(set)
         self._endings: dict[str, asyncio.Event] = {}
         self._next_endings_at = 0.0
-        self._to_start: Backlog[str] = Backlog()
+        self._to_start: WorkQueue[str] = WorkQueue()
         cluster.listeners.append(self.wake_runs)
         editor.operation_listeners.append(self._follow)
 

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
-from nodeward_common.orders import Uncordon
+from nodeward_common.api.orders import Uncordon
 from nodeward_common.text import some
-from nodeward_controller.fleet.editing import Draft, Editor
+from nodeward_controller.fleet.editor import Draft, Editor
 from nodeward_controller.fleet.reconciler import Reconciler
 from nodeward_controller.operations.engine import Done, Failed, Run
 from nodeward_controller.schedulers.base import SchedulerError

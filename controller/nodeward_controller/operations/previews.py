@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Callable
 
-from nodeward_common import orders
-from nodeward_common.resources import NodePreview, Preview
-from nodeward_controller.fleet.editing import Draft
+from nodeward_common.api import orders
+from nodeward_common.api.resources import NodePreview, Preview
+from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
-from nodeward_controller.model import sizing
-from nodeward_controller.model.draining import foresee
+from nodeward_controller.model.clusters import pool_size
+from nodeward_controller.model.drain.drain_state import foresee
+from nodeward_controller.model.drain.workloads import Fate
 from nodeward_controller.model.intent import NodeIntent
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Kind, Operation
-from nodeward_controller.model.workloads import Fate
 
 _EFFECTS = {Kind.CLEAR: "would ask its agent to clear its latched faults", Kind.FORGET: "would be forgotten"}
 
@@ -51,7 +51,7 @@ def _of_reshaping(draft: Draft, operation: Operation) -> Preview:
         changes = [f"delete cluster {cluster.name}"]
         return Preview(kind=operation.kind, nodes=nodes, changes=changes, deletes_pools=list(cluster.intent.pools))
     deleted = [each.pool or "" for each in draft.changes.operations.values() if each.kind is Kind.POOL_DELETE]
-    changes = list(sizing.difference(cluster.intent.pools, draft.cluster_intent.pools, deleted))
+    changes = list(pool_size.difference(cluster.intent.pools, draft.cluster_intent.pools, deleted))
     if operation.kind is Kind.CREATE and draft.changes:
         changes.insert(0, f"create cluster {cluster.name}")
     if operation.kind is Kind.REPLACE:

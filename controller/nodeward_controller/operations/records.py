@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from pydantic import JsonValue
 
-from nodeward_common.orders import Drain, DrainOptions, Order, Repair
-from nodeward_common.resources import OperationState, Progress
-from nodeward_controller.fleet.editing import Draft
+from nodeward_common.api.orders import Drain, DrainOptions, Order, Repair
+from nodeward_common.api.resources import OperationState, Progress
+from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.intent import Hold
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Ending, Kind, Operation, Stopping
 
 _NOT_STORED = {"nodes", "pool", "selector", "dry_run"}

@@ -2,7 +2,7 @@
 
 from typing import Protocol, runtime_checkable
 
-from nodeward_controller.model.machines import Machine
+from nodeward_controller.model.clusters.machines import Machine
 
 
 class ProviderError(Exception):

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, PlainValidator, ValidationError
 
 from nodeward_common.config import Section, explain_invalid
 from nodeward_common.text import one_line, some
-from nodeward_controller.model.machines import Machine
+from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.providers import programs
 from nodeward_controller.providers.base import ProviderError
 

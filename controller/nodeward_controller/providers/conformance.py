@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from nodeward_common.backoff import Backoff
 from nodeward_common.durations import format_duration
+from nodeward_common.runtime.backoff import Backoff
 from nodeward_common.text import some
-from nodeward_controller.model.machines import Machine
+from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.providers.base import Provider, ProviderError
 
 _POOL = "check"
@@ -27,7 +27,7 @@ class _Broken(Exception):
     """The provider answered, and the answer breaks the rule."""
 
 
-class Trial:
+class ConformanceTest:
     def __init__(self, provider: Provider, instance_type: str, patience: float) -> None:
         """`patience` is how long `list` may take to show that the machine has come or gone."""
         self.cluster = f"nodeward-check-{secrets.token_hex(4)}"

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError, field_validator
 from nodeward_common import hostlist
 from nodeward_common.config import NAME_PATTERN, Section
 from nodeward_common.text import one_line
-from nodeward_controller.model.machines import Machine
+from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.providers import programs
 from nodeward_controller.providers.base import ProviderError
 

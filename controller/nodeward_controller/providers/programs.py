@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, ValidationInfo
 
 from nodeward_common.config import Duration
 from nodeward_common.durations import format_duration
-from nodeward_common.processes import Slot
+from nodeward_common.runtime.processes import Slot
 from nodeward_common.text import describe, one_line
 from nodeward_controller.providers.base import ProviderError
 

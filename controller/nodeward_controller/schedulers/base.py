@@ -4,10 +4,10 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequen
 from dataclasses import dataclass
 from typing import Literal, NoReturn, Protocol, runtime_checkable
 
-from nodeward_common.orders import DrainOptions
-from nodeward_controller.model.observations import Listing
-from nodeward_controller.model.wishes import Wish
-from nodeward_controller.model.workloads import Workload
+from nodeward_common.api.orders import DrainOptions
+from nodeward_controller.model.drain.desired_state import DesiredState
+from nodeward_controller.model.drain.workloads import Workload
+from nodeward_controller.model.nodes.observations import Listing
 
 
 class SchedulerError(Exception):
@@ -80,7 +80,7 @@ class Scheduler(Protocol):
     async def reread(self, node: str) -> None:
         """Make a read that begins after this call."""
 
-    def plan(self, node: str, wish: Wish) -> Plan: ...
+    def plan(self, node: str, desired: DesiredState) -> Plan: ...
 
     async def workloads(self, node: str, options: DrainOptions) -> list[Workload]:
         """From a read that begins after this call."""
@@ -95,7 +95,7 @@ class Scheduler(Protocol):
 
 
 @runtime_checkable
-class Noticeboard(Protocol):
+class EventRecorder(Protocol):
     """A scheduler that can show our verdicts and actions to its own users."""
 
     name: str

@@ -10,12 +10,12 @@ from sqlalchemy import Executable, Select, Table, bindparam, delete, insert, sel
 from sqlalchemy.dialects import postgresql, sqlite
 
 from nodeward_controller.clock import Checkpoint
-from nodeward_controller.model.events import Event
+from nodeward_controller.model.history.events import Event
+from nodeward_controller.model.history.usage import Meter, Sample
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent
+from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.operations import Operation
-from nodeward_controller.model.sightings import Sighting
-from nodeward_controller.model.tokens import IssuedToken
-from nodeward_controller.model.usage import Meter, Sample
+from nodeward_controller.model.server.tokens import IssuedToken
 from nodeward_controller.store import schema
 
 _EXPIRE_AT_ONCE = 2000
@@ -37,7 +37,7 @@ def load(kind: type[Document], text: str) -> Document:
 class Changes:
     cluster_intents: dict[str, ClusterIntent] = field(default_factory=dict)
     node_intents: dict[tuple[str, str], NodeIntent] = field(default_factory=dict)
-    sightings: dict[tuple[str, str], tuple[Sighting, bytes]] = field(default_factory=dict)
+    sightings: dict[tuple[str, str], tuple[NodeSnapshot, bytes]] = field(default_factory=dict)
     operations: dict[str, Operation] = field(default_factory=dict)
     meters: dict[str, Meter] = field(default_factory=dict)
     ledgers: dict[str, str] = field(default_factory=dict)

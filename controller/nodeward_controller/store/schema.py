@@ -6,7 +6,7 @@ Times are seconds since 1970.
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-from nodeward_common.resources import NodeStatus
+from nodeward_common.api.resources import NodeStatus
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")

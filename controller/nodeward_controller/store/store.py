@@ -12,20 +12,20 @@ from typing import Any, NoReturn
 from sqlalchemy import Row, Select, func, select
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from nodeward_common.resources import NodeStatus
+from nodeward_common.api.resources import NodeStatus
 from nodeward_controller.clock import Checkpoint, Clock
-from nodeward_controller.model.damping import Damper
-from nodeward_controller.model.events import Event
+from nodeward_controller.model.history.events import Event
+from nodeward_controller.model.history.flaps import FlapFilter
+from nodeward_controller.model.history.usage import SAMPLE_SECONDS, WHOLE_CLUSTER, Meter, Sample
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent
+from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.operations import Operation
-from nodeward_controller.model.sightings import Sighting
-from nodeward_controller.model.tokens import IssuedToken
-from nodeward_controller.model.usage import SAMPLE_SECONDS, WHOLE_CLUSTER, Meter, Sample
+from nodeward_controller.model.server.tokens import IssuedToken
+from nodeward_controller.queues import in_turns, wait
 from nodeward_controller.store import schema
 from nodeward_controller.store.changes import Changes, checkpoint_statement, expired, load
 from nodeward_controller.store.database import Deposed, StoreError, Unanswered, translated
-from nodeward_controller.store.roster import Roster
-from nodeward_controller.waiting import in_turns, wait
+from nodeward_controller.store.lease_store import LeaseStore
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ _Commit = tuple[Changes, asyncio.Future[None]]
 class SavedCluster:
     intent: ClusterIntent
     node_intents: dict[str, NodeIntent]
-    sightings: dict[str, tuple[Sighting, bytes]]
+    sightings: dict[str, tuple[NodeSnapshot, bytes]]
     meter: Meter | None
 
 
@@ -62,16 +62,16 @@ class StoredLedger:
 
 
 class Store:
-    def __init__(self, engine: AsyncEngine, clock: Clock, roster: Roster | None = None) -> None:
-        """With a `roster`, other controllers write to the same database."""
+    def __init__(self, engine: AsyncEngine, clock: Clock, lease_store: LeaseStore | None = None) -> None:
+        """With a `lease_store`, other controllers write to the same database."""
         self.problem: str | None = None
         """Why the last write failed, if it did."""
         self.events_stored = asyncio.Event()
         """Set, and replaced by a new one, by the next write of events. Take it before reading, and wait on it after."""
         self._engine = engine
         self._clock = clock
-        self._roster = roster
-        self._damper = Damper()
+        self._lease_store = lease_store
+        self._flaps = FlapFilter()
         self._notes = Changes()
         self._writing_events = False
         self._commits: list[_Commit] = []
@@ -90,7 +90,7 @@ class Store:
     @contextlib.asynccontextmanager
     async def alone(self, subject: str) -> AsyncIterator[None]:
         """Keep the other controllers from `subject`, between a read and the commit that rests on it."""
-        if not self._roster:
+        if not self._lease_store:
             yield
             return
         with translated("reach the database"):
@@ -105,12 +105,12 @@ class Store:
 
     def note_event(self, event: Event) -> bool:
         """Store it soon, and return True, unless its node is flapping. Nothing has to wait for what was observed."""
-        admitted = self._damper.admits(event, self._clock.now())
+        admitted = self._flaps.admits(event, self._clock.now())
         if admitted and len(self._notes.events) < _MAX_UNSAVED_EVENTS:
             self._notes.events.append(event)
         return admitted
 
-    def note_sighting(self, cluster: str, node: str, sighting: Sighting, report: bytes) -> None:
+    def note_snapshot(self, cluster: str, node: str, sighting: NodeSnapshot, report: bytes) -> None:
         self._notes.sightings[cluster, node] = (sighting, report)
 
     def note_meter(self, cluster: str, meter: Meter) -> None:
@@ -123,7 +123,7 @@ class Store:
             while True:
                 await wait(self._urgent, _NOTES_EVERY)
                 self._urgent.clear()
-                self._notes.events += self._damper.release(self._clock.now())
+                self._notes.events += self._flaps.release(self._clock.now())
                 if self._commits or self._notes or self.problem or self._clock.now() - written_at > _CHECKPOINT_EVERY:
                     writing = asyncio.create_task(self._write())
                     await asyncio.shield(writing)
@@ -136,10 +136,12 @@ class Store:
         self._stopped = StoreError("this controller is stopping")
         try:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(0 if self._roster and not self._roster.is_sure else _LAST_WRITE_WITHIN):
+                async with asyncio.timeout(
+                    0 if self._lease_store and not self._lease_store.is_sure else _LAST_WRITE_WITHIN
+                ):
                     if writing:
                         await writing
-                    self._notes.events += self._damper.release(math.inf)
+                    self._notes.events += self._flaps.release(math.inf)
                     await self._write()
         finally:
             _settle(self._commits, self._stopped)
@@ -187,15 +189,15 @@ class Store:
         try:
             with translated("write to the database"):
                 async with self._engine.begin() as connection:
-                    if self._roster:  # whose beats keep the clock
-                        await self._roster.fence(connection)
+                    if self._lease_store:  # whose beats keep the clock
+                        await self._lease_store.fence(connection)
                     else:
                         await connection.execute(*checkpoint_statement(self._clock.checkpoint(), dialect))
                     for statement, rows in changes.statements(dialect):
                         await connection.execute(statement, rows)
                     committing = True
         except StoreError as error:
-            if committing and self._roster:  # only its answer may have been lost
+            if committing and self._lease_store:  # only its answer may have been lost
                 raise Unanswered(f"{error}; it is not known whether the last change was stored") from None
             raise
 
@@ -216,7 +218,7 @@ class Store:
         return SavedCluster(
             intent=load(ClusterIntent, own[0].document) if own else ClusterIntent(),
             node_intents={row.node: load(NodeIntent, row.document) for row in intents},
-            sightings={row.node: (load(Sighting, row.document), row.report) async for row in in_turns(sightings)},
+            sightings={row.node: (load(NodeSnapshot, row.document), row.report) async for row in in_turns(sightings)},
             meter=load(Meter, meters[0].document) if meters else None,
         )
 

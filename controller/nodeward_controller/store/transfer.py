@@ -10,10 +10,10 @@ from sqlalchemy import Table, func, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from nodeward_controller.clock import Clock
-from nodeward_controller.model import restoring
-from nodeward_controller.model.events import Event
+from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.intent import CONTROLLER, ClusterIntent, NodeIntent
 from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.server import restored
 from nodeward_controller.store import schema
 from nodeward_controller.store.changes import Changes, load
 from nodeward_controller.store.database import Database, StoreError, is_current, open_database, translated
@@ -113,13 +113,13 @@ async def _distrust(connection: AsyncConnection, configured: Collection[str]) ->
     for row in await connection.execute(select(schema.cluster_intents)):
         clusters[row.cluster] = load(ClusterIntent, row.document)
     for row in await connection.execute(select(schema.node_intents)):
-        changes.node_intents[row.cluster, row.node] = restoring.of_node(load(NodeIntent, row.document))
+        changes.node_intents[row.cluster, row.node] = restored.of_node(load(NodeIntent, row.document))
         clusters.setdefault(row.cluster, ClusterIntent())
     for row in await connection.execute(select(schema.operations).filter_by(finished=False)):
-        changes.operations[row.id] = restoring.of_operation(load(Operation, row.document), now)
+        changes.operations[row.id] = restored.of_operation(load(Operation, row.document), now)
     for name, intent in clusters.items():
         nodes = (node for (cluster, _), node in changes.node_intents.items() if cluster == name)
-        changes.cluster_intents[name] = restoring.of_cluster(intent, nodes)
+        changes.cluster_intents[name] = restored.of_cluster(intent, nodes)
         message = "restored from a backup, in observe mode; look, then run `nodeward automation set-mode config`"
         changes.events.append(Event(name, now.wall, CONTROLLER, "database.restored", message))
     return changes

@@ -14,15 +14,15 @@ from enum import IntEnum
 from pathlib import Path
 from typing import cast
 
-from nodeward_common import resources
+from nodeward_common.api import resources
+from nodeward_common.api.resources import RoleName
 from nodeward_common.config import ConfigError, read_secret
-from nodeward_common.local import ADMIN_TOKEN, state_folder
-from nodeward_common.resources import RoleName
+from nodeward_common.runtime.local import ADMIN_TOKEN, state_folder
 from nodeward_controller.clock import Clock
 from nodeward_controller.config import TokenConfig
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.selection import unknown
-from nodeward_controller.model.tokens import IssuedToken
+from nodeward_controller.model.nodes.selection import unknown
+from nodeward_controller.model.server.tokens import IssuedToken
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.store import Store
 

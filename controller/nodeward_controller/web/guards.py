@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
-from nodeward_common.resources import Problem
+from nodeward_common.api.resources import Problem
 from nodeward_common.text import one_line
 from nodeward_controller.model.errors import Invalid, NotFound, Refused
 from nodeward_controller.schedulers.base import SchedulerError

@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from nodeward_common import resources
-from nodeward_common.orders import Change
-from nodeward_common.resources import Preview
-from nodeward_controller.fleet.editing import Ticket
+from nodeward_common.api import resources
+from nodeward_common.api.orders import Change
+from nodeward_common.api.resources import Preview
+from nodeward_controller.fleet.editor import Ticket
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.web import views

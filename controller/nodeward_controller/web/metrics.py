@@ -7,8 +7,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from nodeward_common import __version__
-from nodeward_common.resources import AgentState, ClusterStatus, Mode, NodeStatus, OperationState
-from nodeward_controller.operations.steward import Steward
+from nodeward_common.api.resources import AgentState, ClusterStatus, Mode, NodeStatus, OperationState
+from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.web import views
 from nodeward_controller.web.routing import Backend
 
@@ -57,8 +57,8 @@ class Metrics(Collector):
         }
         for name, value, *labels in self._of_controller():
             families[name].add_metric(labels, value)
-        for cluster, steward in self._backend.stewards.items():
-            for name, value, *labels in (*self._of_cluster(steward), *_of_nodes(steward), *_of_automation(steward)):
+        for cluster, manager in self._backend.managers.items():
+            for name, value, *labels in (*self._of_cluster(manager), *_of_nodes(manager), *_of_automation(manager)):
                 families[name].add_metric([cluster, *labels], value)
         yield from families.values()
         yield self._operation_times()
@@ -76,13 +76,13 @@ class Metrics(Collector):
             yield "webhook_messages_total", webhook.sent, webhook.name, "sent"
             yield "webhook_messages_total", webhook.dropped, webhook.name, "dropped"
 
-    def _of_cluster(self, steward: Steward) -> Iterator[Reading]:
-        cluster, verdict = steward.cluster, steward.cluster.verdict()
+    def _of_cluster(self, manager: ClusterManager) -> Iterator[Reading]:
+        cluster, verdict = manager.cluster, manager.cluster.verdict()
         yield "cluster_ready", verdict.ready
         yield "orphans", len(cluster.intent.orphans)
         for status in ClusterStatus:
             yield "cluster_status", verdict.status is status, status
-        for source in views.sources(steward, self._backend.store):
+        for source in views.sources(manager, self._backend.store):
             yield "source_up", not source.problem, source.name
         states = Counter(each.state for each in cluster.operations.values() if each.parent is None)
         for state in (OperationState.RUNNING, OperationState.BLOCKED):
@@ -93,15 +93,15 @@ class Metrics(Collector):
         family = HistogramMetricFamily(
             "nodeward_operation_duration_seconds", meaning, labels=["cluster", "kind", "state"]
         )
-        for cluster, steward in self._backend.stewards.items():
-            for (kind, state), timings in steward.metering.timings.items():
+        for cluster, manager in self._backend.managers.items():
+            for (kind, state), timings in manager.metering.timings.items():
                 buckets = [(str(bound).replace("inf", "+Inf"), number) for bound, number in timings.within.items()]
                 family.add_metric([cluster, kind, state], buckets, timings.total)
         return family
 
 
-def _of_nodes(steward: Steward) -> Iterator[Reading]:
-    cluster, survey = steward.cluster, steward.metering.survey
+def _of_nodes(manager: ClusterManager) -> Iterator[Reading]:
+    cluster, survey = manager.cluster, manager.metering.survey
     for pool, tally in cluster.pools.items():
         for status in NodeStatus:
             yield "nodes", tally.counts[status], pool, status
@@ -114,8 +114,8 @@ def _of_nodes(steward: Steward) -> Iterator[Reading]:
     yield "broken_schedulable_nodes", sum(each.status is NodeStatus.NOT_READY and each.schedulable for each in verdicts)
 
 
-def _of_automation(steward: Steward) -> Iterator[Reading]:
-    automation = views.automation(steward.cluster)
+def _of_automation(manager: ClusterManager) -> Iterator[Reading]:
+    automation = views.automation(manager.cluster)
     for mode in Mode:
         yield "automation_mode", automation.mode is mode, mode
     yield "automation_tripped", automation.tripped

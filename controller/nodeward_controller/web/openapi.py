@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from nodeward_common import __version__
-from nodeward_common.resources import Operation, Preview, Problem
+from nodeward_common.api.resources import Operation, Preview, Problem
 from nodeward_controller.web.routing import Route, Stream
 
 _MODE: Literal["validation"] = "validation"

@@ -8,8 +8,8 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field
 
+from nodeward_common.api.resources import Page
 from nodeward_common.config import Section
-from nodeward_common.resources import Page
 from nodeward_controller.model.errors import Invalid
 
 Item = TypeVar("Item")

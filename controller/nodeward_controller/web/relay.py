@@ -12,11 +12,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
-from nodeward_common.resources import Page
+from nodeward_common.api.resources import Page
 from nodeward_common.text import describe
-from nodeward_controller.model.sharing import Member, charge_to_ask
-from nodeward_controller.operations.estate import Estate
-from nodeward_controller.operations.leadership import Leadership
+from nodeward_controller.manager.cluster_registry import ClusterRegistry
+from nodeward_controller.manager.leadership import Leadership
+from nodeward_controller.model.server.leases import Member, charge_to_ask
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.tls import Tls
 
@@ -36,10 +36,10 @@ class _NoLeader(Exception):
 
 
 class Relay:
-    def __init__(self, leadership: Leadership, estate: Estate, store: Store, tls: Tls | None) -> None:
+    def __init__(self, leadership: Leadership, registry: ClusterRegistry, store: Store, tls: Tls | None) -> None:
         self.leadership = leadership
-        self.roster = leadership.roster
-        self._estate = estate
+        self.lease_store = leadership.lease_store
+        self._registry = registry
         self._store = store
         # A new connection each time, so that a failure to connect proves that nothing was sent.
         connector = aiohttp.TCPConnector(ssl=tls.for_peers if tls else True, force_close=True, limit=0)
@@ -56,7 +56,7 @@ class Relay:
 
         async def attempt() -> web.StreamResponse:
             leader = self._leader(charge)
-            if leader.id == self.roster.me.id:
+            if leader.id == self.lease_store.me.id:
                 with self.leadership.answering(charge):
                     return await handler(request)
             if RELAYED in request.headers:
@@ -70,8 +70,10 @@ class Relay:
         page: Any = Page.__class_getitem__(model)
 
         async def attempt() -> list[Item]:
-            charges = self.roster.roll.charges
-            leaders = {leader.id: leader for leader in map(self._leader, charges) if leader.id != self.roster.me.id}
+            charges = self.lease_store.roll.charges
+            leaders = {
+                leader.id: leader for leader in map(self._leader, charges) if leader.id != self.lease_store.me.id
+            }
             items = []
             for leader in leaders.values():
                 reply = await self._ask(leader, "GET", url, headers, b"")
@@ -94,13 +96,15 @@ class Relay:
                 cluster, provider = str(document["name"]), str(document["provider"])
         if cluster is None:
             return None
-        provider = await self._estate.provider_of(cluster) or provider
-        return charge_to_ask(self.roster.me, self.roster.roll, cluster, provider)
+        provider = await self._registry.provider_of(cluster) or provider
+        return charge_to_ask(self.lease_store.me, self.lease_store.roll, cluster, provider)
 
     def _leader(self, charge: str) -> Member:
         if leader := self.leadership.leader(charge):
             return leader
-        raise _NoLeader(f"no controller leads {charge} just now" if self.roster.is_sure else self.roster.problem)
+        raise _NoLeader(
+            f"no controller leads {charge} just now" if self.lease_store.is_sure else self.lease_store.problem
+        )
 
     async def _patiently(self, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
         clock = asyncio.get_running_loop().time
@@ -109,7 +113,7 @@ class Relay:
             try:
                 return await attempt()
             except _NoLeader as error:
-                if clock() - began > (_PATIENCE if self.roster.is_sure else _PATIENCE_IF_CUT_OFF):
+                if clock() - began > (_PATIENCE if self.lease_store.is_sure else _PATIENCE_IF_CUT_OFF):
                     raise web.HTTPServiceUnavailable(text=str(error), headers={"Retry-After": "2"}) from None
             await asyncio.sleep(_LOOK_EVERY)
 
@@ -142,7 +146,7 @@ class Relay:
         """A frozen controller accepts a request, and never answers."""
 
         async def watch() -> None:
-            while leader.id in self.roster.roll.members and self.roster.is_sure:  # noqa: ASYNC110 - nothing signals it
+            while leader.id in self.lease_store.roll.members and self.lease_store.is_sure:  # noqa: ASYNC110 - nothing signals it
                 await asyncio.sleep(_LOOK_EVERY)
             timeout.reschedule(0)
 

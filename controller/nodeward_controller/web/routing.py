@@ -11,16 +11,16 @@ from nodeward_common.config import Section
 from nodeward_controller.clock import Clock
 from nodeward_controller.config import ControllerConfig
 from nodeward_controller.ingest.feed import Feed
-from nodeward_controller.model import selection
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.manager.cluster_manager import ClusterManager
+from nodeward_controller.manager.cluster_registry import ClusterRegistry
+from nodeward_controller.model.nodes import selection
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
-from nodeward_controller.operations.estate import Estate
-from nodeward_controller.operations.steward import Steward
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.auth import Caller, Role, Tokens
 from nodeward_controller.web.relay import RELAYED, Relay
 from nodeward_controller.web.tls import Tls
-from nodeward_controller.web.webhooks import Webhook
+from nodeward_controller.web.webhooks.notifier import Webhook
 
 Input = TypeVar("Input", bound=BaseModel)
 Resource = TypeVar("Resource", bound=BaseModel)
@@ -28,7 +28,7 @@ Resource = TypeVar("Resource", bound=BaseModel)
 
 @dataclass(frozen=True, slots=True)
 class Backend:
-    estate: Estate
+    registry: ClusterRegistry
     store: Store
     feed: Feed
     config: ControllerConfig
@@ -42,11 +42,11 @@ class Backend:
     keyed_requests: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
-    def stewards(self) -> Mapping[str, Steward]:
-        return self.estate.stewards
+    def managers(self) -> Mapping[str, ClusterManager]:
+        return self.registry.managers
 
     def live_operation(self, operation_id: str) -> Operation | None:
-        found = (steward.cluster.operations.get(operation_id) for steward in self.stewards.values())
+        found = (manager.cluster.operations.get(operation_id) for manager in self.managers.values())
         return next(filter(None, found), None)
 
     async def operation(self, operation_id: str) -> Operation | None:
@@ -81,15 +81,15 @@ class Call(Generic[Input]):
         return self.caller.name
 
     @property
-    def steward(self) -> Steward:
+    def manager(self) -> ClusterManager:
         name = self.path["cluster"]
-        if name not in self.backend.stewards:
-            raise selection.unknown("cluster", [name], self.backend.stewards)
-        return self.backend.stewards[name]
+        if name not in self.backend.managers:
+            raise selection.unknown("cluster", [name], self.backend.managers)
+        return self.backend.managers[name]
 
     @property
     def node(self) -> Node:
-        return self.steward.cluster.node(self.path["node"])
+        return self.manager.cluster.node(self.path["node"])
 
 
 @dataclass(frozen=True, slots=True)

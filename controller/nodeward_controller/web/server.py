@@ -17,21 +17,10 @@ from pydantic import BaseModel, ValidationError
 from nodeward_common.config import ConfigError, explain_invalid
 from nodeward_controller.model.errors import Invalid
 from nodeward_controller.store.database import StoreError
-from nodeward_controller.web import (
-    access,
-    actions,
-    activity,
-    dashboard,
-    doctor,
-    guards,
-    lifecycle,
-    maintenance,
-    openapi,
-    overview,
-    queries,
-)
+from nodeward_controller.web import dashboard, guards, openapi
 from nodeward_controller.web.auth import Caller
 from nodeward_controller.web.metrics import Metrics
+from nodeward_controller.web.routes import actions, doctor, events, lifecycle, maintenance, overview, queries, tokens
 from nodeward_controller.web.routing import Backend, Call, Route, Stream
 
 log = logging.getLogger(__name__)
@@ -39,9 +28,9 @@ log = logging.getLogger(__name__)
 ROUTES = [
     *queries.routes,
     *overview.routes,
-    *activity.routes,
+    *events.routes,
     *doctor.routes,
-    *access.routes,
+    *tokens.routes,
     *actions.routes,
     *lifecycle.routes,
     *maintenance.routes,
@@ -140,7 +129,7 @@ class _Server:
 
     async def _readyz(self, _request: web.Request) -> web.Response:
         relay = self._backend.relay
-        if self._backend.store.problem or (relay and not relay.roster.is_sure):
+        if self._backend.store.problem or (relay and not relay.lease_store.is_sure):
             raise web.HTTPServiceUnavailable(text="the database cannot be written")
         return web.Response(text="ok\n")
 

@@ -2,26 +2,28 @@
 
 from collections import Counter
 
-from nodeward_common import hostlist, resources
-from nodeward_common.health import Finding
-from nodeward_common.orders import PoolSpec
-from nodeward_common.resources import NodeStatus
+from nodeward_common import hostlist
+from nodeward_common.api import resources
+from nodeward_common.api.orders import PoolSpec
+from nodeward_common.api.resources import NodeStatus
+from nodeward_common.protocol.health import Finding
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.metering import Metering
-from nodeward_controller.model import advice, budgets, policy
-from nodeward_controller.model.events import Event
+from nodeward_controller.fleet.usage import Metering
+from nodeward_controller.manager.cluster_manager import ClusterManager
+from nodeward_controller.model.clusters.pools import PoolVerdict
+from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.intent import Hold, Phase
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.nodes import advice
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.nodes.presence import unpack
+from nodeward_controller.model.nodes.problems import Problem
 from nodeward_controller.model.operations import Operation
-from nodeward_controller.model.pools import PoolVerdict
-from nodeward_controller.model.presence import unpack
-from nodeward_controller.model.problems import Problem
-from nodeward_controller.operations.steward import Steward
+from nodeward_controller.model.policy import budgets, decisions
 from nodeward_controller.store.store import Store
 
 
-def cluster(steward: Steward, store: Store) -> resources.Cluster:
-    state = steward.cluster
+def cluster(manager: ClusterManager, store: Store) -> resources.Cluster:
+    state = manager.cluster
     verdict = state.verdict()
     return resources.Cluster(
         name=state.name,
@@ -30,20 +32,20 @@ def cluster(steward: Steward, store: Store) -> resources.Cluster:
         ready=verdict.ready,
         ready_blockers=verdict.blockers,
         counts=_every_status(sum((tally.counts for tally in state.pools.values()), Counter())),
-        billable=sum(sum(counts.values()) for counts in steward.metering.billable().values()),
+        billable=sum(sum(counts.values()) for counts in manager.metering.billable().values()),
         schedulers=[scheduler.name for scheduler in state.schedulers],
         automation_mode=state.set_mode or state.rules.mode,
-        provider=steward.supplier.name if steward.supplier else None,
+        provider=manager.supplier.name if manager.supplier else None,
         adopted=state.intent.phase is Phase.ADOPTED,
         orphans=sorted(state.intent.orphans),
         sunk_mode=state.intent.sunk_mode,
-        sources=sources(steward, store),
+        sources=sources(manager, store),
     )
 
 
-def sources(steward: Steward, store: Store) -> list[resources.Source]:
-    warnings = steward.cluster.verdict().warnings
-    names = ["broker", *steward.cluster.around.schedulers, *(["provider"] if steward.supplier else [])]
+def sources(manager: ClusterManager, store: Store) -> list[resources.Source]:
+    warnings = manager.cluster.verdict().warnings
+    names = ["broker", *manager.cluster.facts.schedulers, *(["provider"] if manager.supplier else [])]
     problems = {"database": store.problem} | {name: warnings.get(name) for name in names}
     return [resources.Source(name=name, problem=problem) for name, problem in problems.items()]
 
@@ -76,8 +78,8 @@ def usage(metering: Metering) -> list[resources.Usage]:
     ]
 
 
-def node(steward: Steward, state: Node, *, in_full: bool) -> resources.Node:
-    around, now, verdict = steward.cluster.around, steward.cluster.clock.now(), state.verdict
+def node(manager: ClusterManager, state: Node, *, in_full: bool) -> resources.Node:
+    facts, now, verdict = manager.cluster.facts, manager.cluster.clock.now(), state.verdict
     run = state.presence.spokesman(now)
     report = unpack(run.report) if run and in_full else None
     findings: dict[str, tuple[Finding, ...]] = {each.name: each.findings for each in report.checks} if report else {}
@@ -100,15 +102,15 @@ def node(steward: Steward, state: Node, *, in_full: bool) -> resources.Node:
         schedulers=[
             resources.SchedulerView(
                 name=name,
-                reachable=not around.schedulers[name],
+                reachable=not facts.schedulers[name],
                 problem=listing.problem,
                 schedulable=not listing.closed,
                 outside_cordon=listing.outside_cordon,
             )
             for name, listing in sorted(state.listings.items())
         ],
-        automation=steward.automation.standings.get(state.name),
-        recent_faults=len(policy.recent_faults(state.intent, now)),
+        automation=manager.automation.standings.get(state.name),
+        recent_faults=len(decisions.recent_faults(state.intent, now)),
         next_step=advice.next_step(state),
         checks=[
             resources.Check(
@@ -116,7 +118,7 @@ def node(steward: Steward, state: Node, *, in_full: bool) -> resources.Node:
                 status=check.status,
                 message=check.message,
                 fatal=check.fatal,
-                muted=check.name in around.muted,
+                muted=check.name in facts.muted,
                 findings=list(findings.get(check.name, ())),
             )
             for check in verdict.checks
@@ -124,7 +126,7 @@ def node(steward: Steward, state: Node, *, in_full: bool) -> resources.Node:
         machine_id=state.intent.owned.machine_id if state.intent.owned else None,
         gpu_count=state.gpus,
         gpus=list(report.gpus) if report else [],
-        rack=steward.metering.survey.racks.of(state),
+        rack=manager.metering.survey.racks.of(state),
         labels={key: value for each in state.listings.values() for key, value in each.labels.items()}
         if in_full
         else {},

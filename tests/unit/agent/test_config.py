@@ -8,8 +8,9 @@ from nodeward_agent.config import AgentConfig, ChecksConfig, read_config
 from nodeward_agent.state import StateDir
 from nodeward_agent.suite import Suite
 from nodeward_common.config import ConfigError, _models_in
+from tests.rigs import REPOSITORY
 
-MANUAL = Path(__file__).parents[3] / "docs/agent.md"
+MANUAL = REPOSITORY / "docs/agent.md"
 SCRIPT = '[[checks.scripts]]\nname = "{}"\ncommand = {}\n'
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nodeward_agent import actions
-from nodeward_common.processes import Slot
+from nodeward_common.runtime.processes import Slot
 
 V3, V4 = "DCGM GPU Diagnostic", "DCGM Diagnostic"
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nodeward_agent.checks.kernel.config import KernelConfig
-from nodeward_agent.checks.kernel.decoding import Undecodable
+from nodeward_agent.checks.kernel.decode import Undecodable
 from nodeward_agent.scan import Scan
-from nodeward_common.health import Finding
+from nodeward_common.protocol.health import Finding
 from tests.rigs.fuzzing import bounded, fuzz, mangled_bytes
 from tests.rigs.nvml import xid
 

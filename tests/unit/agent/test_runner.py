@@ -4,7 +4,7 @@ import pytest
 
 from nodeward_agent.checks.base import Check
 from nodeward_agent.runner import Runner, measure
-from nodeward_common.health import Status
+from nodeward_common.protocol.health import Status
 
 pytestmark = pytest.mark.looptime
 

@@ -1,7 +1,7 @@
 import pytest
 
 from nodeward_agent.checks.scripts import Script, ScriptConfig
-from nodeward_common.processes import Slot
+from nodeward_common.runtime.processes import Slot
 
 
 def script(source, protocol="nagios"):

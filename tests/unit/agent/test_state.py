@@ -7,7 +7,7 @@ import pytest
 from nodeward_agent import machine, state
 from nodeward_agent.cache import CacheWriter, read_cache
 from nodeward_agent.state import Remembered, StateDir
-from nodeward_common.health import CheckResult
+from nodeward_common.protocol.health import CheckResult
 from tests.rigs.waiting import eventually, eventually_async
 
 GOOD, BAD = CheckResult(name="host", status="ok"), CheckResult(name="gpu", status="fail")

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from nodeward.acting import see_through
-from nodeward.bundles import Manner
+from nodeward.arguments.bundles import Manner
+from nodeward.arguments.submit import see_through
 from nodeward.demo.welcome import welcome
-from nodeward.following import _how_to_go_on
+from nodeward.terminal.progress import _how_to_go_on
 
 EXPORT = "export NODEWARD_URL=http://127.0.0.1:"
 

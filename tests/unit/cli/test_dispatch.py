@@ -1,8 +1,7 @@
-from pathlib import Path
-
 from typer.core import TyperGroup
 
-from nodeward.dispatch import APP_OF, every_command
+from nodeward.arguments.dispatch import APP_OF, every_command
+from tests.rigs import REPOSITORY
 
 RUNNABLE = {
     name: each for name, each in every_command() if not isinstance(each, TyperGroup) or each.invoke_without_command
@@ -31,5 +30,5 @@ def test_every_command_with_a_dry_run_heeds_the_options_of_a_change():
 
 
 def test_the_manual_names_every_command():
-    manual = (Path(__file__).parents[3] / "docs/cli.md").read_text()
+    manual = (REPOSITORY / "docs/cli.md").read_text()
     assert [name for name in APP_OF if f"`{name}" not in manual] == []

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from nodeward.documents import read_document
+from nodeward.commands.documents import read_document
 from nodeward_common.config import ConfigError
 
 YAML = """\

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodeward import output
-from nodeward.layout import Styled, cells, lay_out
+from nodeward.terminal import output
+from nodeward.terminal.layout import Styled, cells, lay_out
 from nodeward_common.hostlist import natural_order
 from tests.rigs.fuzzing import fuzz
 

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from nodeward.commands.maintenance import app
-from nodeward.exits import Exit
+from nodeward.terminal.exits import Exit
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,10 @@
 
 import pytest
 
-from nodeward import Invalid, contexts
-from nodeward.settings import find_settings
-from nodeward_common.local import DEFAULT_URL
+from nodeward import Invalid
+from nodeward.api import contexts
+from nodeward.api.settings import find_settings
+from nodeward_common.runtime.local import DEFAULT_URL
 
 LAB, USUAL, GIVEN = "https://lab.test", "https://usual.test", "https://given.test"
 
@@ -68,6 +69,6 @@ def test_a_user_with_no_home_gets_the_services_token(tmp_path, monkeypatch):
     for name in ("HOME", "STATE_DIRECTORY", "XDG_STATE_HOME"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
-    monkeypatch.setattr("nodeward_common.local._SERVICE_FOLDER", tmp_path)
+    monkeypatch.setattr("nodeward_common.runtime.local._SERVICE_FOLDER", tmp_path)
     settings = find_settings(None, None, None, None)
     assert settings.tokens_for(settings.addresses[0]) == ["local"]

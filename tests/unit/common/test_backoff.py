@@ -1,6 +1,6 @@
 """Retry delays."""
 
-from nodeward_common.backoff import Backoff
+from nodeward_common.runtime.backoff import Backoff
 
 
 def test_delays_are_jittered_under_a_ceiling_that_doubles_up_to_the_longest_until_a_reset():

@@ -3,9 +3,9 @@
 import pytest
 from pydantic import ValidationError
 
+from nodeward_common.api.orders import ClusterDocument
 from nodeward_common.config import ConfigError, explain_invalid, load_config
-from nodeward_common.link import BrokerConfig
-from nodeward_common.orders import ClusterDocument
+from nodeward_common.mqtt.link import BrokerConfig
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import math
 
 from hypothesis import given
 
-from nodeward_common import topics
-from nodeward_common.messages import Unreadable, decode_from_agent, decode_request, encode
-from nodeward_controller.model.observations import FeedState
-from nodeward_controller.model.presence import Presence, unpack
+from nodeward_common.protocol import topics
+from nodeward_common.protocol.messages import Unreadable, decode_from_agent, decode_request, encode
+from nodeward_controller.model.nodes.observations import FeedState
+from nodeward_controller.model.nodes.presence import Presence, unpack
 from tests.rigs.fuzzing import bounded, fuzz, mangled_bytes, mangled_json, with_each_extreme
 
 RUN = {"v": 1, "boot_id": "b", "run_id": "r"}

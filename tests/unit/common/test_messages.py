@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from nodeward_common import topics
-from nodeward_common.messages import MAX_MESSAGE_BYTES, Unreadable, decode_from_agent, decode_request, encode
+from nodeward_common.protocol import topics
+from nodeward_common.protocol.messages import MAX_MESSAGE_BYTES, Unreadable, decode_from_agent, decode_request, encode
 
 RUN = {"v": 1, "boot_id": "b", "run_id": "r"}
 HEARTBEAT = RUN | {"type": "heartbeat", "seq": 7, "uptime": 12.5, "interval": 10, "revision": 2}

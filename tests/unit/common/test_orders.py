@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from nodeward_common import orders
+from nodeward_common.api import orders
 from nodeward_common.config import explain_invalid
 
 POOL = {"name": "h100", "instance_type": "gd-8x", "count": 1}

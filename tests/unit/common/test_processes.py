@@ -7,8 +7,8 @@ import threading
 import psutil
 import pytest
 
-from nodeward_common.processes import Finished, Slot, watch_exit
-from nodeward_common.threads import in_thread
+from nodeward_common.runtime.processes import Finished, Slot, watch_exit
+from nodeward_common.runtime.threads import in_thread
 from tests.rigs.agents import has_ended
 from tests.rigs.waiting import eventually_async
 

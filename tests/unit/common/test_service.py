@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from nodeward_common.service import until_signalled
-from nodeward_common.systemd import Notifier
+from nodeward_common.runtime.service import until_signalled
+from nodeward_common.runtime.systemd import Notifier
 
 
 async def test_a_second_signal_does_not_cut_the_clean_up_short():
@@ -59,7 +59,7 @@ async def test_systemd_hears_ready_then_the_watchdog_then_stopping(monkeypatch):
 @pytest.mark.parametrize(("journal", "start"), [(True, "<4>two"), (False, "20")])
 def test_a_record_is_one_line_with_a_priority_under_journald_and_a_time_elsewhere(tmp_path, journal, start):
     code = (
-        "import logging, nodeward_common.logs as logs; logs.set_up_logging();"
+        "import logging, nodeward_common.runtime.logs as logs; logs.set_up_logging();"
         "logging.getLogger('nodeward_agent').warning('two\\n<0>lines'); logging.getLogger('library').warning('noise')"
     )
     with (tmp_path / "log").open("w") as log:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nodeward_agent.checks.gpu.config import GpuConfig
-from nodeward_agent.checks.gpu.judging import fault
+from nodeward_agent.checks.gpu.evaluate import fault
 from nodeward_agent.checks.gpu.survey import Survey
 from nodeward_agent.faults import Fault, Verdict, pci_slot
-from nodeward_common.health import Gpu
+from nodeward_common.protocol.health import Gpu
 from nodeward_common.text import count
 
 _START_ERRORS: dict[int, tuple[str, Verdict, str]] = {

@@ -2,14 +2,14 @@
 
 from nodeward_agent.checks.gpu.census import census, confirms, expected_gpus
 from nodeward_agent.checks.gpu.config import GpuConfig
+from nodeward_agent.checks.gpu.evaluate import GpuJudge, fault, is_latched, shows_reset
 from nodeward_agent.checks.gpu.inventory import Inventory
-from nodeward_agent.checks.gpu.judging import GpuJudge, fault, is_latched, shows_reset
 from nodeward_agent.checks.gpu.prober import Broken, Hung, Prober
 from nodeward_agent.checks.gpu.survey import Survey
-from nodeward_agent.checks.latching import LatchingCheck
+from nodeward_agent.checks.latched import LatchingCheck
 from nodeward_agent.faults import Fault, pci_slot
 from nodeward_agent.latches import Latches
-from nodeward_common.health import CheckResult, Status
+from nodeward_common.protocol.health import CheckResult, Status
 from nodeward_common.text import count
 
 _INTERVAL_WITHOUT_GPUS = 600.0

@@ -10,7 +10,7 @@ from pydantic import Field
 from nodeward_agent.checks.gpu.survey import Reading, Survey
 from nodeward_agent.faults import Fault, pci_slot
 from nodeward_agent.state import Remembered, StateDir
-from nodeward_common.health import Gpu
+from nodeward_common.protocol.health import Gpu
 
 _IDENTITY = {"index", "pci", "uuid", "serial", "model", "driver", "vbios"}
 _STEADY = {

@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from nodeward_agent.checks.gpu.survey import Survey
-from nodeward_common.processes import Slot, StillRunning
+from nodeward_common.runtime.processes import Slot, StillRunning
 from nodeward_common.text import one_line
 
 MODULE = "nodeward_agent.checks.gpu.probe"

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator
 
 from nodeward_agent.faults import PCI_ADDRESS
-from nodeward_common.health import Record
+from nodeward_common.protocol.health import Record
 from nodeward_common.text import one_line
 
 Vendor = Literal["nvidia", "amd"]

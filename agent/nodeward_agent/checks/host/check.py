@@ -8,7 +8,7 @@ from nodeward_agent.checks.base import Check, finding
 from nodeward_agent.checks.host import clock, units
 from nodeward_agent.checks.host.config import HostConfig, floor
 from nodeward_agent.checks.host.filesystems import Filesystems
-from nodeward_common.health import CheckResult, Finding
+from nodeward_common.protocol.health import CheckResult, Finding
 
 _DEFAULT_AVAILABLE_PERCENT = 2.0
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from nodeward_agent import machine
 from nodeward_agent.checks.base import finding
-from nodeward_common.health import Finding, Status
+from nodeward_common.protocol.health import Finding, Status
 
 _BOOT_GRACE = 300.0
 _ERROR_WHEN_UNSYNCHRONISED = 16_000_000  # microseconds; the test that timedatectl makes

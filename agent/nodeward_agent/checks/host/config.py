@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from nodeward_agent.checks.base import CheckConfig, Period
-from nodeward_common.health import Status
+from nodeward_common.protocol.health import Status
 
 _UNIT_TYPES = (
     ".service",

@@ -10,8 +10,8 @@ from nodeward_agent.checks.base import finding
 from nodeward_agent.checks.host import mount_table
 from nodeward_agent.checks.host.config import HostConfig, floor
 from nodeward_agent.checks.host.mount_table import Mount
-from nodeward_common.health import Finding, Status
-from nodeward_common.threads import in_thread
+from nodeward_common.protocol.health import Finding, Status
+from nodeward_common.runtime.threads import in_thread
 
 _DEFAULT_FREE_PERCENT = 5.0
 

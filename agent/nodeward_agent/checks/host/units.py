@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from nodeward_agent import machine
 from nodeward_agent.checks.base import finding
 from nodeward_agent.checks.trends import Trend
-from nodeward_common.health import Finding, Status
-from nodeward_common.processes import Slot, StillRunning
+from nodeward_common.protocol.health import Finding, Status
+from nodeward_common.runtime.processes import Slot, StillRunning
 from nodeward_common.text import describe
 
 TIMEOUT = 5.0

@@ -14,9 +14,9 @@ from nodeward_agent.checks.infiniband.sysfs import Port, Sysfs
 from nodeward_agent.checks.trends import Trend
 from nodeward_agent.state import Remembered, StateDir
 from nodeward_common.config import ConfigPath, Duration
-from nodeward_common.health import CheckResult, Finding, Status
+from nodeward_common.protocol.health import CheckResult, Finding, Status
+from nodeward_common.runtime.threads import in_thread
 from nodeward_common.text import count
-from nodeward_common.threads import in_thread
 
 _FLAPS_TO_FAIL = 3
 # The rise within ten minutes that warns.

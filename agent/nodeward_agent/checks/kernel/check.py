@@ -7,14 +7,14 @@ from dataclasses import replace
 from nodeward_agent.checks.gpu.inventory import Inventory
 from nodeward_agent.checks.kernel import volumes
 from nodeward_agent.checks.kernel.config import KernelConfig
-from nodeward_agent.checks.kernel.decoding import Undecodable
-from nodeward_agent.checks.kernel.judging import Judge
-from nodeward_agent.checks.kernel.matching import Matcher, Sighting
+from nodeward_agent.checks.kernel.decode import Undecodable
+from nodeward_agent.checks.kernel.evaluate import Judge
+from nodeward_agent.checks.kernel.matcher import LogMatch, Matcher
 from nodeward_agent.checks.kernel.sources import Source, open_source
-from nodeward_agent.checks.latching import LatchingCheck
+from nodeward_agent.checks.latched import LatchingCheck
 from nodeward_agent.faults import Fault, Tally
 from nodeward_agent.latches import Cursor, Latches
-from nodeward_common.health import CheckResult, Status
+from nodeward_common.protocol.health import CheckResult, Status
 
 _WAIT_FOR_NVML = 10.0
 
@@ -137,7 +137,7 @@ class KernelCheck(LatchingCheck):
             self._latches.cursor = source.cursor().model_copy(update={"boot_id": self._latches.boot_id})
         self._latches.commit(now=save)
 
-    def _note(self, sighting: Sighting) -> None:
+    def _note(self, sighting: LogMatch) -> None:
         backlog = self._backlog
         if backlog and sighting.rule.means == "boot":
             backlog.new_boot()

@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from nodeward_agent.checks.kernel.decoding import Lines, decoded, is_plain
+from nodeward_agent.checks.kernel.decode import Lines, decoded, is_plain
 from nodeward_agent.checks.kernel.inotify import Inotify
 from nodeward_agent.latches import Cursor
 

@@ -3,18 +3,19 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from nodeward_common import orders
-from nodeward_common.orders import PoolSpec
+from nodeward_common.api import orders
+from nodeward_common.api.orders import PoolSpec
 from nodeward_common.text import count, some
-from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.provider import ProviderSpec
 from nodeward_controller.fleet.sunk import SunkWatch
-from nodeward_controller.fleet.supply import Supplier
-from nodeward_controller.model import selection, sizing
+from nodeward_controller.model.clusters import pool_size
+from nodeward_controller.model.clusters.sunk import SunkMode
 from nodeward_controller.model.errors import Invalid, Refused
 from nodeward_controller.model.intent import REMOVAL_HOLD, Hold, Phase, Stage
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.nodes import selection
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Kind, Operation, Stopping
-from nodeward_controller.model.sunk import SunkMode
 from nodeward_controller.operations import records
 from nodeward_controller.operations.lifecycle import shrinking
 
@@ -27,7 +28,7 @@ class Reshaper:
 
     draft: Draft
     actor: str
-    supplier: Supplier | None
+    supplier: ProviderSpec | None
     sunk: SunkWatch | None = None
     busy: Collection[str] = ()
     """The nodes that are not known to be idle."""
@@ -156,7 +157,7 @@ class Reshaper:
         planes, workers = (sum(each.count for each in pools if each.control_plane is it) for it in (True, False))
         if spec.control_plane and surplus > 0 and workers and not planes:
             raise Refused(f"pool {spec.name} is the control plane of the other pools; delete the cluster instead")
-        for node in sizing.choose_victims(members, surplus, self.busy) if surplus > 0 else ():
+        for node in pool_size.choose_victims(members, surplus, self.busy) if surplus > 0 else ():
             self._send_away(node, operation, order.reason or f"pool {spec.name} is shrinking")
         return operation
 
@@ -193,7 +194,7 @@ class Reshaper:
         self.draft.cluster_intent = replace(intent, pools=pools, provider=self._supplier("changed").name)
 
     def _checked(self, spec: PoolSpec) -> PoolSpec:
-        if unknown := sorted(set(spec.schedulers or ()) - self.draft.cluster.around.schedulers.keys()):
+        if unknown := sorted(set(spec.schedulers or ()) - self.draft.cluster.facts.schedulers.keys()):
             raise Invalid(f"pool {spec.name}: schedulers: this cluster has no {some(unknown)}")
         return spec
 
@@ -215,7 +216,7 @@ class Reshaper:
                     f"in SUNK's self-service mode the SunkCluster's spec.nodes owns the pools; change {pool} there"
                 )
 
-    def _supplier(self, done: str) -> Supplier:
+    def _supplier(self, done: str) -> ProviderSpec:
         if self.supplier is None:
             raise Refused(
                 f"cluster {self.draft.cluster.name} has no provider, so nothing in it can be {done}; name one in the "

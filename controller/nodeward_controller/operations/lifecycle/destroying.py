@@ -5,16 +5,16 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from nodeward_common.backoff import Backoff
+from nodeward_common.runtime.backoff import Backoff
 from nodeward_common.text import count, some
-from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.gate import Authority
-from nodeward_controller.fleet.supply import SUPPLY_ERRORS
-from nodeward_controller.model import sightings
+from nodeward_controller.fleet.provider import PROVIDER_ERRORS
+from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import CONTROLLER, REMOVAL_HOLD, Hold, NodeIntent, Phase, Stage
-from nodeward_controller.model.machines import Machine
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.nodes import snapshots
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.operations import records
 from nodeward_controller.operations.engine import Failed
 from nodeward_controller.operations.lifecycle.tools import RETRY_DELAYS, TRIES, Tools
@@ -54,7 +54,7 @@ async def destroy(
     while True:
         try:
             listed = await tools.supply.machines()
-        except SUPPLY_ERRORS as error:
+        except PROVIDER_ERRORS as error:
             say(f"cannot tell which machines are left: {error}", True)
             await asyncio.sleep(backoff.next_delay())
             continue
@@ -81,7 +81,7 @@ async def destroy(
 async def _ask(tools: Tools, machine: Machine, actor: str) -> str | None:
     try:
         await tools.supply.destroy(machine, actor)
-    except SUPPLY_ERRORS as error:
+    except PROVIDER_ERRORS as error:
         return str(error)
     return None
 
@@ -99,7 +99,7 @@ async def _unregister(tools: Tools, node: Node, scheduler: Scheduler, actor: str
     cluster, problem = tools.cluster, None
     # In a teardown the scheduler may have gone with its own machines.
     until = cluster.clock.now() + (_SCHEDULER_PATIENCE if cluster.intent.phase in (Phase.ADOPTED, Phase.BUILT) else 0)
-    while unreadable := cluster.around.schedulers[scheduler.name]:
+    while unreadable := cluster.facts.schedulers[scheduler.name]:
         if scheduler.name not in node.listings or cluster.clock.now() >= until:
             return unreadable if scheduler.name in node.listings else None
         await asyncio.sleep(1.0)
@@ -126,7 +126,7 @@ def _mark_gone(draft: Draft, node: Node, *, keep_closed: bool) -> None:
     if node.listings and keep_closed:
         after = after.place(Hold(REMOVAL_HOLD, "its machine was destroyed", CONTROLLER, draft.now))
     draft.set_intent(node, after)
-    sighting, report = sightings.sight(node, draft.now.clock)
+    sighting, report = snapshots.sight(node, draft.now.clock)
     draft.changes.sightings[draft.cluster.name, node.name] = (replace(sighting, retired=True), report)
     records.cancel(draft, "its node is gone", lambda each: each.nodes == (node.name,) and not each.reshapes)
     draft.record("machine.gone", f"{node.name} is gone: the provider no longer lists it", node.name, CONTROLLER)

@@ -7,14 +7,14 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from nodeward_common.orders import PoolSpec
-from nodeward_common.resources import Progress
+from nodeward_common.api.orders import PoolSpec
+from nodeward_common.api.resources import Progress
 from nodeward_common.text import count, some
-from nodeward_controller.fleet.editing import Draft
-from nodeward_controller.fleet.supply import SUPPLY_ERRORS
-from nodeward_controller.model import sizing
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.provider import PROVIDER_ERRORS
+from nodeward_controller.model.clusters import pool_size
 from nodeward_controller.model.intent import CONTROLLER, REMOVAL_HOLD, Ownership, Stage
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.operations.engine import Failed, Run
 from nodeward_controller.operations.lifecycle.tools import LOOK_EVERY, Tools, thrice
 
@@ -57,7 +57,7 @@ def _free_names(
 ) -> Iterator[tuple[int, str]]:
     cluster, last = draft.cluster, draft.cluster_intent.last_serial
     if spares is None:
-        return iter(sizing.fresh_names(f"{cluster.name}-{spec.name}", last, {*listed, *cluster.nodes}))
+        return iter(pool_size.fresh_names(f"{cluster.name}-{spec.name}", last, {*listed, *cluster.nodes}))
 
     def is_free(name: str) -> bool:
         adopted = name in cluster.nodes and bool(cluster.nodes[name].listings)
@@ -118,7 +118,7 @@ async def _join(tools: Tools, run: Run, specs: Mapping[str, PoolSpec]) -> None:
     ids: dict[str, str] = {}
     while nodes := _requested(tools, run, specs):
         if any(node.name not in ids for node in nodes) and clock.now() - listed_at >= _LIST_EVERY:
-            with contextlib.suppress(*SUPPLY_ERRORS):
+            with contextlib.suppress(*PROVIDER_ERRORS):
                 ids = {machine.node: machine.id for machine in await tools.supply.machines()}
             listed_at = clock.now()
         if obstacles := await tools.editor.insist(functools.partial(_admit, nodes, specs, ids)):
@@ -132,10 +132,10 @@ def _admit(nodes: Sequence[Node], specs: Mapping[str, PoolSpec], ids: Mapping[st
     """Mark the nodes that have joined, and return what the others wait for."""
     obstacles = []
     for node in nodes:
-        if node.name in ids and sizing.is_healthy(node):  # a host that was ours before is still drained in Slurm
+        if node.name in ids and pool_size.is_healthy(node):  # a host that was ours before is still drained in Slurm
             draft.set_intent(node, draft.intent(node).release(REMOVAL_HOLD, CONTROLLER))
         spec = specs[node.verdict.pool]
-        if why := sizing.why_not_joined(node, spec, draft.cluster.around, listed_by_provider=node.name in ids):
+        if why := pool_size.why_not_joined(node, spec, draft.cluster.facts, listed_by_provider=node.name in ids):
             obstacles.append(f"{node.name}: {why}")
         else:
             draft.set_intent(node, draft.intent(node).at(Stage.JOINED, machine_id=ids[node.name]))

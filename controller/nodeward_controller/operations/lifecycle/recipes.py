@@ -5,14 +5,14 @@ import contextlib
 from dataclasses import replace
 from functools import partial
 
+from nodeward_common.api.resources import OperationState
 from nodeward_common.durations import format_duration
-from nodeward_common.resources import OperationState
 from nodeward_common.text import count
-from nodeward_controller.fleet.editing import Draft
-from nodeward_controller.model import repairs
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.model.intent import CONTROLLER, REMOVAL_HOLD, Phase, Stage
-from nodeward_controller.model.machines import Machine
 from nodeward_controller.model.operations import Kind, Operation
+from nodeward_controller.model.repair import repairs
 from nodeward_controller.operations import holding, records
 from nodeward_controller.operations.engine import Done, Failed, Recipe, Run, Steps
 from nodeward_controller.operations.lifecycle import teardown
@@ -111,7 +111,7 @@ async def _build_control_plane(tools: Tools, run: Run) -> None:
     if pools := [spec for spec in cluster.intent.pools.values() if spec.control_plane]:
         await grow(tools, run, pools)
         await holding.wait_until_clear(
-            run, lambda: [f"waiting for {name}: {why}" for name, why in cluster.around.schedulers.items() if why]
+            run, lambda: [f"waiting for {name}: {why}" for name, why in cluster.facts.schedulers.items() if why]
         )
         cluster.record("cluster.progress", f"the control plane of {cluster.name} is up", None, CONTROLLER)
 

@@ -4,12 +4,12 @@ import asyncio
 import functools
 from dataclasses import dataclass
 
+from nodeward_common.api.resources import OperationState, Progress, Workload
 from nodeward_common.durations import format_duration
-from nodeward_common.resources import OperationState, Progress, Workload
 from nodeward_common.text import some
-from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.intent import AUTOMATION, REMOVAL_HOLD, Hold, NodeIntent, Stage
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Kind, Operation
 from nodeward_controller.operations import records
 from nodeward_controller.operations.engine import Failed, Run

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from nodeward_common.orders import Scale
+from nodeward_common.api.orders import Scale
 from nodeward_common.text import count
 from nodeward_controller.fleet.gate import Authority, Gate
 from nodeward_controller.fleet.sunk import SunkWatch

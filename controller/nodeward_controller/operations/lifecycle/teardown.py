@@ -3,14 +3,14 @@
 import functools
 from dataclasses import replace
 
-from nodeward_common.orders import DeleteCluster, DrainOptions
-from nodeward_common.resources import OperationState, Progress
+from nodeward_common.api.orders import DeleteCluster, DrainOptions
+from nodeward_common.api.resources import OperationState, Progress
 from nodeward_common.text import count, some
-from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
-from nodeward_controller.fleet.supply import SUPPLY_ERRORS
+from nodeward_controller.fleet.provider import PROVIDER_ERRORS
 from nodeward_controller.model.intent import TEARDOWN_HOLD, Hold, Phase, Stage
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation, Stopping
 from nodeward_controller.operations import records
 from nodeward_controller.operations.engine import Done, Failed, Run
@@ -28,7 +28,7 @@ async def check(tools: Tools, run: Run) -> None:
     run.report("checking that the provider answers, and holding the nodes")
     try:
         listed = {machine.node for machine in await tools.supply.machines()}
-    except SUPPLY_ERRORS as error:
+    except PROVIDER_ERRORS as error:
         raise Failed(f"the provider does not answer: {error}") from None
     # Orphans go too, and may be at work, as are machines that were made after a restored backup.
     doomed = [node for node in tools.cluster.nodes.values() if node.intent.owned or node.name in listed]

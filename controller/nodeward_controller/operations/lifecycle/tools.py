@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editing import Editor
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.fleet.gate import Gate
+from nodeward_controller.fleet.provider import PROVIDER_ERRORS, ProviderClient
 from nodeward_controller.fleet.reconciler import Reconciler
-from nodeward_controller.fleet.supply import SUPPLY_ERRORS, Supply
 from nodeward_controller.model.intent import Stage
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.operations.engine import Failed, Run
 from nodeward_controller.providers.base import ProviderError
 
@@ -28,7 +28,7 @@ class Tools:
     editor: Editor
     gate: Gate
     reconciler: Reconciler
-    supply: Supply
+    supply: ProviderClient
 
     def machines_of(self, run: Run, *stages: Stage) -> list[Node]:
         """Those that the operation has in hand, at one of these stages."""
@@ -54,6 +54,6 @@ async def thrice(doing: str, call: Callable[[], Awaitable[Result]]) -> Result:
         except ProviderError as error:
             if (delay := next(delays, None)) is None:
                 raise Failed(f"could not {doing} in {TRIES} tries: {error}") from None
-        except SUPPLY_ERRORS:
+        except PROVIDER_ERRORS:
             delay = RETRY_DELAYS[0]
         await asyncio.sleep(delay)

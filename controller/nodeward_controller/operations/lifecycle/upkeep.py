@@ -7,21 +7,21 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import NoReturn
 
-from nodeward_common.resources import AgentState, Mode
+from nodeward_common.api.resources import AgentState, Mode
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editing import Draft, Editor
-from nodeward_controller.fleet.supply import Supply
+from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.provider import ProviderClient
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import CONTROLLER, Stage
-from nodeward_controller.model.nodes import Node, Succession
+from nodeward_controller.model.nodes.node import Node, Succession
 from nodeward_controller.operations import records
 from nodeward_controller.operations.lifecycle.commands import Reshaper
-from nodeward_controller.waiting import Backlog
+from nodeward_controller.queues import WorkQueue
 
 _LISTS_TO_BE_SURE = 2
 
 
-async def replace_vanished(cluster: Cluster, editor: Editor, supply: Supply) -> NoReturn:
+async def replace_vanished(cluster: Cluster, editor: Editor, supply: ProviderClient) -> NoReturn:
     def make_good(pool: str, nodes: list[Node], draft: Draft) -> None:
         paused = draft.cluster_intent.mode is Mode.OBSERVE  # by a person, or by a restore
         if not paused and all(draft.intent(node).stage is Stage.JOINED for node in nodes):
@@ -40,7 +40,7 @@ async def replace_vanished(cluster: Cluster, editor: Editor, supply: Supply) -> 
 
 def _shows_no_life(cluster: Cluster, node: Node) -> bool:
     """A provider's list can be wrong, so its agent and its schedulers have to agree."""
-    readable = not any(cluster.around.schedulers[scheduler] for scheduler in node.listings)
+    readable = not any(cluster.facts.schedulers[scheduler] for scheduler in node.listings)
     return node.verdict.agent is AgentState.SILENT and readable and all(each.problem for each in node.listings.values())
 
 
@@ -50,12 +50,12 @@ class Successions:
     def __init__(self, cluster: Cluster, editor: Editor) -> None:
         self._cluster = cluster
         self._editor = editor
-        self._backlog: Backlog[Node] = Backlog()
+        self._queue: WorkQueue[Node] = WorkQueue()
         cluster.listeners.append(self._look_at)
 
     async def run(self) -> NoReturn:
         while True:
-            for node in await self._backlog.take_all():
+            for node in await self._queue.take_all():
                 if node.succession:
                     await self._editor.insist(functools.partial(_start_afresh, node))
                     node.succession = None
@@ -63,7 +63,7 @@ class Successions:
 
     def _look_at(self, node: Node) -> None:
         if node.succession and not node.retired:
-            self._backlog.add(node)
+            self._queue.add(node)
 
 
 def _start_afresh(node: Node, draft: Draft) -> None:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from nodeward_common.rolls import Attend, Work
+from nodeward_common.api.rolls import Attend, Work
 from nodeward_controller.clock import Clock
 
 _LEASE = 10.0
@@ -17,16 +17,16 @@ class _Desk:
     handed: dict[str, Work] = field(default_factory=dict)
 
 
-class Attendants:
+class RollWorkers:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._desks: dict[str, _Desk] = {}
+        self._groupers: dict[str, _Desk] = {}
 
     def attend(self, roll: str, call: Attend) -> list[Work] | None:
         """The caller's work, or None while another client has the roll."""
         now = self._clock.now()
-        self._desks = {key: desk for key, desk in self._desks.items() if now - desk.seen_at < _LEASE}
-        desk = self._desks.setdefault(roll, _Desk(call.client))
+        self._groupers = {key: desk for key, desk in self._groupers.items() if now - desk.seen_at < _LEASE}
+        desk = self._groupers.setdefault(roll, _Desk(call.client))
         if desk.client != call.client:
             return None
         desk.seen_at, desk.ready = -math.inf if call.state == "gone" else now, call.state == "ready"
@@ -43,10 +43,10 @@ class Attendants:
             desk.handed[work.id] = work
 
     def take_back(self, roll: str, work: str) -> None:
-        if desk := self._desks.get(roll):
+        if desk := self._groupers.get(roll):
             desk.handed.pop(work, None)
 
     def _live(self, roll: str) -> _Desk | None:
         """One that has lapsed is never revived, so what it had not fetched is proven empty again."""
-        desk = self._desks.get(roll)
+        desk = self._groupers.get(roll)
         return desk if desk and self._clock.now() - desk.seen_at < _LEASE else None

@@ -5,17 +5,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
-from nodeward_common.backoff import Backoff
-from nodeward_common.orders import Rung
-from nodeward_common.resources import AgentState, Mode, OperationState
-from nodeward_controller.fleet.editing import Draft
-from nodeward_controller.fleet.supply import Supplier
-from nodeward_controller.model import ladders, repairs
+from nodeward_common.api.orders import Rung
+from nodeward_common.api.resources import AgentState, Mode, OperationState
+from nodeward_common.runtime.backoff import Backoff
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.provider import ProviderSpec
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import Attempt, Stage
-from nodeward_controller.model.nodes import Node
-from nodeward_controller.model.observations import Check
-from nodeward_controller.model.rules import Rule
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.nodes.observations import Check
+from nodeward_controller.model.policy.rules import Rule
+from nodeward_controller.model.repair import ladders, repairs
 from nodeward_controller.operations import asking
 from nodeward_controller.operations.engine import Done
 from nodeward_controller.operations.maintenance import power, replacing
@@ -28,7 +28,7 @@ from nodeward_controller.providers.base import ProviderError
 _NOT_ON_OFFER = "it is not on offer now"
 
 
-def offered(node: Node, supplier: Supplier | None) -> set[Rung]:
+def offered(node: Node, supplier: ProviderSpec | None) -> set[Rung]:
     report = asking.last_report(node) if asking.listening(node) else None
     rungs = {rung for rung in Rung if report and rung in report.actions} - {Rung.POWER_CYCLE, Rung.REPLACE}
     if power.is_offered(supplier):

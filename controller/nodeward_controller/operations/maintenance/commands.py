@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nodeward_common import orders
-from nodeward_common.resources import Progress
-from nodeward_common.rolls import WorkDone
+from nodeward_common.api import orders
+from nodeward_common.api.resources import Progress
+from nodeward_common.api.rolls import WorkDone
 from nodeward_common.text import count, one_line, some
-from nodeward_controller.fleet.editing import Draft
-from nodeward_controller.fleet.supply import Supplier
-from nodeward_controller.model import repairs
-from nodeward_controller.model.advice import release_command
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.provider import ProviderSpec
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import (
     AUTOMATIC_HOLD,
@@ -21,15 +19,17 @@ from nodeward_controller.model.intent import (
     NodeIntent,
     Repair,
 )
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.nodes.advice import release_command
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Kind, Operation, Stopping
+from nodeward_controller.model.repair import repairs
 from nodeward_controller.operations import asking, records
 from nodeward_controller.operations.commands import writable
 from nodeward_controller.operations.maintenance import roll as rolling
 from nodeward_controller.operations.maintenance.climbing import kinds_of, offered
 
 
-def repair(draft: Draft, order: orders.Repair, actor: str, supplier: Supplier | None) -> Operation:
+def repair(draft: Draft, order: orders.Repair, actor: str, supplier: ProviderSpec | None) -> Operation:
     nodes = writable(draft.cluster, order)
     names = {node.name for node in nodes}
     under_way = [each for each in draft.all_unfinished() if each.kind is Kind.REPAIR and names & set(each.nodes)]
@@ -51,7 +51,7 @@ def repair(draft: Draft, order: orders.Repair, actor: str, supplier: Supplier | 
     return whole
 
 
-def _require_repairable(draft: Draft, node: Node, order: orders.Repair, supplier: Supplier | None) -> None:
+def _require_repairable(draft: Draft, node: Node, order: orders.Repair, supplier: ProviderSpec | None) -> None:
     if node.verdict.off_limits:
         raise Refused(f"{node.name} cannot be repaired now: {node.verdict.off_limits}")
     if not node.presence.runs:
@@ -121,7 +121,7 @@ def note_work_done(draft: Draft, roll_id: str, done: Sequence[WorkDone]) -> None
             draft.put(replace(part, work_done=by_id[part.errand.id]))
 
 
-def foresee(draft: Draft, node: Node, order: orders.Repair | orders.Roll, supplier: Supplier | None) -> str:
+def foresee(draft: Draft, node: Node, order: orders.Repair | orders.Roll, supplier: ProviderSpec | None) -> str:
     """For a dry run."""
     if isinstance(order, orders.Roll):
         if rolling.is_done(node.intent, order, draft.now.clock):

@@ -2,10 +2,10 @@
 
 import math
 
-from nodeward_common.messages import Outcome, Receipt
+from nodeward_common.protocol.messages import Outcome, Receipt
 from nodeward_controller.fleet.gate import Authority, Gate
-from nodeward_controller.model.intent import Errand
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.intent import ActionRequest
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.operations import asking
 from nodeward_controller.operations.asking import Agents, Readiness
 from nodeward_controller.operations.engine import Run
@@ -20,7 +20,7 @@ class Withheld(Exception):
 
 
 class Delivery:
-    def __init__(self, run: Run, errand: Errand, ready: Readiness) -> None:
+    def __init__(self, run: Run, errand: ActionRequest, ready: Readiness) -> None:
         self._run = run
         self._errand = errand
         self._ready = ready

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from nodeward_common.api.orders import Rung
+from nodeward_common.api.resources import Mode, OperationState
 from nodeward_common.durations import format_duration
-from nodeward_common.orders import Rung
-from nodeward_common.resources import Mode, OperationState
 from nodeward_common.text import one_line, some
-from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.gate import Authority
-from nodeward_controller.model import ladders, policy, repairs, windows
 from nodeward_controller.model.intent import AUTOMATION, Repair
-from nodeward_controller.model.nodes import Node
-from nodeward_controller.model.observations import Check
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.nodes.observations import Check
+from nodeward_controller.model.policy import decisions, windows
+from nodeward_controller.model.repair import ladders, repairs
 from nodeward_controller.operations import records
 from nodeward_controller.operations.engine import Run
 from nodeward_controller.operations.maintenance.vacating import Vacancy, Vacating
@@ -79,7 +80,7 @@ class Job:
             intent = repairs.give_up(draft.intent(run.node), why, for_good=for_good)
             draft.set_intent(run.node, intent)
             message = f"{self.name} needs a person: {why}; {repairs.how_to_return(self.name)}"
-            draft.record(policy.NEEDS_PERSON, message, self.name, self.actor)
+            draft.record(decisions.NEEDS_PERSON, message, self.name, self.actor)
             emptied = latest is not None and latest.state is OperationState.SUCCEEDED
             if drain and self.automatic and not emptied and (hold := intent.hold(self.hold)):
                 self.edit(draft, lambda record: replace(record, drained=True))

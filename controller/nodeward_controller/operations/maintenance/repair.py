@@ -7,12 +7,13 @@ resumes anywhere, and follows a fault that changes or passes while it waits.
 from dataclasses import replace
 from functools import partial
 
+from nodeward_common.api.resources import Mode, OperationState
 from nodeward_common.durations import format_duration
-from nodeward_common.resources import Mode, OperationState
-from nodeward_controller.fleet.editing import Draft
-from nodeward_controller.model import policy, repairs
+from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.intent import Repair
 from nodeward_controller.model.operations import Kind
+from nodeward_controller.model.policy import decisions
+from nodeward_controller.model.repair import repairs
 from nodeward_controller.operations import asking, holding, records
 from nodeward_controller.operations.engine import Done, Failed, Recipe, Run
 from nodeward_controller.operations.maintenance import replacing
@@ -65,7 +66,7 @@ class _Mending:
         record, node, cluster = job.record, job.run.node, job.run.cluster
         if record.attempts and record.attempts[-1].ended_at is None:
             return await self._climb.see_through(record.attempts[-1])
-        mode = policy.mode_for(node.intent, node.verdict.pool, cluster.rules, cluster.set_mode)
+        mode = decisions.mode_for(node.intent, node.verdict.pool, cluster.rules, cluster.set_mode)
         if job.automatic and not mode.allows(Mode.REPAIR):
             await self._stand_down(mode)
         elif node.verdict.off_limits:
@@ -84,7 +85,7 @@ class _Mending:
         """What cannot be measured is no reason to climb, but somebody has to know of it."""
         job = self._job
         now = job.clock.now()
-        if self._doubted_since is None or not job.run.cluster.around.feed.alive:
+        if self._doubted_since is None or not job.run.cluster.facts.feed.alive:
             self._doubted_since = now
         if now - self._doubted_since >= _DOUBT_PATIENCE:
             await job.give_up(f"for {format_duration(_DOUBT_PATIENCE)}, {doubt}", for_good=False)

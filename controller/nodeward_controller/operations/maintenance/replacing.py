@@ -4,14 +4,14 @@ import asyncio
 from dataclasses import replace
 from functools import partial
 
-from nodeward_common.orders import Change
-from nodeward_common.resources import OperationState
+from nodeward_common.api.orders import Change
+from nodeward_common.api.resources import OperationState
 from nodeward_common.text import one_line
-from nodeward_controller.fleet.editing import Draft
-from nodeward_controller.fleet.supply import Supplier
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.provider import ProviderSpec
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.intent import Errand, Stage
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.intent import ActionRequest, Stage
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Ending, Operation, Stopping
 from nodeward_controller.operations import records
 from nodeward_controller.operations.engine import Run
@@ -25,7 +25,7 @@ _OVERDUE = "it was not done by its deadline"
 _CALLED_OFF = "called off, as "
 
 
-def begin(draft: Draft, run: Run, supplier: Supplier | None, reason: str) -> Operation:
+def begin(draft: Draft, run: Run, supplier: ProviderSpec | None, reason: str) -> Operation:
     """Until the child ends, only it can be cancelled: the repair has to outlive its node. Raises Refused."""
     if not (repair := draft.unfinished(run.id)):
         raise Refused("the repair has ended")
@@ -35,7 +35,7 @@ def begin(draft: Draft, run: Run, supplier: Supplier | None, reason: str) -> Ope
     return child
 
 
-async def supervise(job: Job, errand: Errand) -> Ending:
+async def supervise(job: Job, errand: ActionRequest) -> Ending:
     """While the old machine can still be kept, call it off if time runs out, the gate closes or a person holds it.
 
     Raises Withheld if it was called off for any cause but time, and has left nothing behind.

@@ -4,12 +4,13 @@ import math
 from dataclasses import replace
 from functools import partial
 
+from nodeward_common.api.resources import Mode
 from nodeward_common.durations import format_duration
-from nodeward_common.messages import Action, Outcome
-from nodeward_common.resources import Mode
+from nodeward_common.protocol.messages import Action, Outcome
 from nodeward_common.text import one_line
-from nodeward_controller.fleet.editing import Draft
-from nodeward_controller.model import ladders, policy, repairs
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.policy import decisions
+from nodeward_controller.model.repair import ladders, repairs
 from nodeward_controller.operations import asking, records
 from nodeward_controller.operations.maintenance.delivering import Withheld
 from nodeward_controller.operations.maintenance.job import Job
@@ -25,15 +26,15 @@ class Return:
         run, record = job.run, job.record
         node, cluster, agent = run.node, run.cluster, run.node.presence.latest
         epoch = agent.summary.latch_epoch if agent else None
-        if job.automatic and (latched := policy.still_latched(job.name, node.intent.episode, epoch)):
+        if job.automatic and (latched := decisions.still_latched(job.name, node.intent.episode, epoch)):
             return await job.wait(latched, blocked=True)
         if record.validated_at is None:
             return await self._validate()
-        probation = policy.probation(node.intent.episode, node.verdict.pool, cluster.rules)
+        probation = decisions.probation(node.intent.episode, node.verdict.pool, cluster.rules)
         left = max(node.watch.healthy_since or 0.0, record.validated_at) + probation - job.clock.now()
         if left > 0:
             tenths = math.ceil(10 * left / (probation or left))  # whoever follows it gets ten lines, not hundreds
-            return await job.wait(policy.on_probation(tenths * probation / 10, probation))
+            return await job.wait(decisions.on_probation(tenths * probation / 10, probation))
         return await job.shop.editor.insist(partial(self._release, probation))
 
     async def _validate(self) -> None:

@@ -6,20 +6,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from nodeward_common import hostlist, orders
-from nodeward_common.resources import AgentState, NodeStatus, OperationState, Progress
+from nodeward_common import hostlist
+from nodeward_common.api import orders
+from nodeward_common.api.resources import AgentState, NodeStatus, OperationState, Progress
 from nodeward_common.text import count, some
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.intent import REPAIR_HOLD, ROLL_HOLD, Hold, NodeIntent, Rolled
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Kind, Operation
-from nodeward_controller.model.rules import parse_limit
+from nodeward_controller.model.policy.rules import parse_limit
 from nodeward_controller.operations import records
 from nodeward_controller.operations.engine import Done, Failed, Recipe, Run
 from nodeward_controller.operations.maintenance import servicing
-from nodeward_controller.operations.maintenance.attending import Attendants
+from nodeward_controller.operations.maintenance.attending import RollWorkers
 from nodeward_controller.operations.maintenance.workshop import Workshop
 from nodeward_controller.schedulers.base import SchedulerError
 
@@ -32,7 +33,7 @@ _TIME_TO_ARRIVE = 5.0
 _STOPPING = "the roll is stopping"
 
 
-def recipe(shop: Workshop, attendants: Attendants) -> Recipe:
+def recipe(shop: Workshop, attendants: RollWorkers) -> Recipe:
     return Recipe({"roll": lambda run: _Rolling(shop, attendants, run).run()}, conclude=_conclude)
 
 
@@ -60,7 +61,7 @@ def unfit(node: Node) -> str | None:
 
 
 class _Rolling:
-    def __init__(self, shop: Workshop, attendants: Attendants, run: Run) -> None:
+    def __init__(self, shop: Workshop, attendants: RollWorkers, run: Run) -> None:
         self._shop = shop
         self._attendants = attendants
         self._run = run
@@ -117,7 +118,7 @@ class _Rolling:
         if order.command and not self._attendants.is_ready(self._run.id):
             just_begun = self._cluster.clock.now() - self._began < _TIME_TO_ARRIVE
             return None if just_begun else servicing.UNATTENDED
-        if problems := [f"cannot read {name}: {why}" for name, why in self._cluster.around.schedulers.items() if why]:
+        if problems := [f"cannot read {name}: {why}" for name, why in self._cluster.facts.schedulers.items() if why]:
             return "; ".join(problems)
         by_pool = {node.verdict.pool: node for node in waiting}
         closed = {pool: servicing.closed_window(self._run, order, node) for pool, node in by_pool.items()}

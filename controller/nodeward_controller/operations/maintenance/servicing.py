@@ -4,21 +4,21 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
-from nodeward_common import orders
-from nodeward_common.messages import Report
-from nodeward_common.resources import OperationState
-from nodeward_common.rolls import Work
+from nodeward_common.api import orders
+from nodeward_common.api.resources import OperationState
+from nodeward_common.api.rolls import Work
+from nodeward_common.protocol.messages import Report
 from nodeward_common.text import one_line, some
-from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.gate import Authority
-from nodeward_controller.model import windows
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.intent import ROLL_HOLD, Errand, Rolled
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.intent import ROLL_HOLD, ActionRequest, Rolled
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.policy import windows
 from nodeward_controller.operations import asking, holding, records
 from nodeward_controller.operations.engine import Done, Failed, Recipe, Run, Steps
-from nodeward_controller.operations.maintenance.attending import Attendants
+from nodeward_controller.operations.maintenance.attending import RollWorkers
 from nodeward_controller.operations.maintenance.delivering import Withheld
 from nodeward_controller.operations.maintenance.vacating import Vacancy, Vacating
 from nodeward_controller.operations.maintenance.workshop import Workshop, wait_for_boot
@@ -27,7 +27,7 @@ from nodeward_controller.schedulers.base import Write
 UNATTENDED = "nobody is there to run its command; run the same `nodeward roll` again"
 
 
-def recipe(shop: Workshop, attendants: Attendants) -> Recipe:
+def recipe(shop: Workshop, attendants: RollWorkers) -> Recipe:
     steps: Steps = {
         "work": lambda run: _Working(shop, attendants, run).run(),
         "check": partial(_check, shop),
@@ -56,7 +56,7 @@ def release_if_untouched(draft: Draft, node: Node, actor: str) -> None:
 
 
 class _Working:
-    def __init__(self, shop: Workshop, attendants: Attendants, run: Run) -> None:
+    def __init__(self, shop: Workshop, attendants: RollWorkers, run: Run) -> None:
         self._shop = shop
         self._attendants = attendants
         self._run = run
@@ -124,7 +124,7 @@ class _Working:
             if intent.rolled and intent.rolled.at > current.accepted.clock:
                 draft.set_intent(self._run.node, replace(intent, rolled=None))
 
-    async def _have_client_run(self, errand: Errand) -> str | None:
+    async def _have_client_run(self, errand: ActionRequest) -> str | None:
         run, attendants = self._run, self._attendants
         hand_over = partial(attendants.hand_over, self._roll, Work(id=errand.id, node=run.node.name))
         write = Write("requested", f"had the roll's command run for {run.node.name}", hand_over)

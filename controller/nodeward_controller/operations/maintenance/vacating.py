@@ -3,13 +3,13 @@
 import math
 from enum import Enum, auto
 
+from nodeward_common.api.orders import DrainOptions
+from nodeward_common.api.resources import OperationState
 from nodeward_common.durations import format_duration
-from nodeward_common.orders import DrainOptions
-from nodeward_common.resources import OperationState
-from nodeward_controller.fleet.editing import Draft
+from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
+from nodeward_controller.model.drain.workloads import Fate
 from nodeward_controller.model.operations import ACCEPTED, Kind, Operation
-from nodeward_controller.model.workloads import Fate
 from nodeward_controller.operations import records
 from nodeward_controller.operations.engine import Failed, Run
 from nodeward_controller.operations.maintenance.workshop import Workshop

@@ -3,16 +3,16 @@
 import asyncio
 from dataclasses import dataclass
 
-from nodeward_common.health import Status
-from nodeward_common.messages import Action, Outcome, Receipt
-from nodeward_common.resources import AgentState
+from nodeward_common.api.resources import AgentState
+from nodeward_common.protocol.health import Status
+from nodeward_common.protocol.messages import Action, Outcome, Receipt
 from nodeward_common.text import one_line, some
-from nodeward_controller.fleet.editing import Editor
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.fleet.gate import Authority, Gate
+from nodeward_controller.fleet.provider import ProviderSpec
 from nodeward_controller.fleet.reconciler import Reconciler
-from nodeward_controller.fleet.supply import Supplier
-from nodeward_controller.model.intent import Errand
-from nodeward_controller.model.nodes import Node
+from nodeward_controller.model.intent import ActionRequest
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.operations import asking
 from nodeward_controller.operations.asking import Agents, Readiness
 from nodeward_controller.operations.engine import Run
@@ -27,13 +27,13 @@ class Workshop:
     gate: Gate
     reconciler: Reconciler
     agents: Agents
-    supplier: Supplier | None
+    supplier: ProviderSpec | None
 
-    async def ask(self, run: Run, errand: Errand, authority: Authority, ready: Readiness) -> Receipt:
+    async def ask(self, run: Run, errand: ActionRequest, authority: Authority, ready: Readiness) -> Receipt:
         """Raises Withheld."""
         return await Delivery(run, errand, ready).ask(self.agents, self.gate, authority)
 
-    async def act(self, run: Run, errand: Errand, authority: Authority, ready: Readiness) -> str | None:
+    async def act(self, run: Run, errand: ActionRequest, authority: Authority, ready: Readiness) -> str | None:
         """Have the agent run an action, and return why it failed, if it did. Raises Withheld."""
         receipt = await self.ask(run, errand, authority, ready)
         # A reboot may well end its command or its agent before either can answer. Only a new boot id counts.
@@ -67,7 +67,7 @@ class Workshop:
             await run.pause()
 
 
-async def wait_for_boot(run: Run, errand: Errand, said: str = "") -> str | None:
+async def wait_for_boot(run: Run, errand: ActionRequest, said: str = "") -> str | None:
     """Return None once the node reports under a new boot id, or else why that has not happened."""
     while not (asking.listening(run.node) and (now := asking.last_report(run.node)) and now.boot_id != errand.boot_id):
         if asking.is_late(run, errand.deadline):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from nodeward_common.config import ReadableFile, Section
-from nodeward_controller.model.sunk import parse_version, self_service_obstacles
+from nodeward_controller.model.clusters.sunk import parse_version, self_service_obstacles
 
 
 class KubernetesConfig(Section):

@@ -4,7 +4,7 @@ import math
 import re
 from http import HTTPStatus
 
-from nodeward_controller.model.workloads import Workload
+from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.schedulers.base import Outdated, SchedulerError
 from nodeward_controller.schedulers.kubernetes.api import Api, ApiError, Json
 

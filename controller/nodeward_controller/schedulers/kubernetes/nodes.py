@@ -10,11 +10,11 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from nodeward_common.health import Record
+from nodeward_common.protocol.health import Record
 from nodeward_common.text import one_line
+from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.intent import Hold
-from nodeward_controller.model.observations import IDENTIFIERS, Listing, Mark
-from nodeward_controller.model.wishes import Wish
+from nodeward_controller.model.nodes.observations import IDENTIFIERS, Listing, Mark
 from nodeward_controller.schedulers.kubernetes.api import Json
 
 HOLDS_ANNOTATION = "nodeward/holds"
@@ -136,12 +136,12 @@ def _read_annotation(text: str) -> _Annotation:
         return _UNREADABLE
 
 
-def holds_patch(node: KubeNode, wish: Wish, *, taint: bool) -> Json | None:
+def holds_patch(node: KubeNode, desired: DesiredState, *, taint: bool) -> Json | None:
     """A merge patch that applies only to the version it was made from, or None if the node is as wished."""
-    theirs = node.cordoned_by_others and not wish.lift_outside_cordon
-    annotation = _annotation(wish.holds, cordoned_before=theirs) if wish.holds else None
-    unschedulable = bool(wish.holds) or theirs
-    tainted = bool(wish.holds) and taint
+    theirs = node.cordoned_by_others and not desired.lift_outside_cordon
+    annotation = _annotation(desired.holds, cordoned_before=theirs) if desired.holds else None
+    unschedulable = bool(desired.holds) or theirs
+    tainted = bool(desired.holds) and taint
     if (annotation, unschedulable, tainted) == (node.annotation, node.unschedulable, node.tainted):
         return None
     spec: Json = {"unschedulable": unschedulable or None}

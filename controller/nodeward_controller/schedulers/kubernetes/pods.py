@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from nodeward_common.orders import DrainOptions
+from nodeward_common.api.orders import DrainOptions
 from nodeward_common.selectors import Selector
-from nodeward_controller.model.workloads import Fate, Workload
+from nodeward_controller.model.drain.workloads import Fate, Workload
 from nodeward_controller.schedulers.kubernetes.api import Json
 
 _TERMINATION_SLACK = 15.0

@@ -6,19 +6,19 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from http import HTTPStatus
 from typing import NoReturn
 
-from nodeward_common.orders import DrainOptions
+from nodeward_common.api.orders import DrainOptions
 from nodeward_controller.clock import Clock
-from nodeward_controller.model.wishes import Wish
-from nodeward_controller.model.workloads import Workload
+from nodeward_controller.model.drain.desired_state import DesiredState
+from nodeward_controller.model.drain.workloads import Workload
+from nodeward_controller.queues import wait
 from nodeward_controller.schedulers.base import Observer, Outdated, Plan, SchedulerError, Write
 from nodeward_controller.schedulers.kubernetes import evictions, nodes
 from nodeward_controller.schedulers.kubernetes.api import Api, ApiError, Json
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
-from nodeward_controller.schedulers.kubernetes.mirror import Mirror
+from nodeward_controller.schedulers.kubernetes.informer import Informer
 from nodeward_controller.schedulers.kubernetes.nodes import KubeNode
 from nodeward_controller.schedulers.kubernetes.pods import DisruptionBudget, Pod, SlurmPods, as_workload
-from nodeward_controller.schedulers.retrying import keep_trying
-from nodeward_controller.waiting import wait
+from nodeward_controller.schedulers.retry import keep_trying
 
 _NODES = "/api/v1/nodes"
 _BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
@@ -39,8 +39,8 @@ class KubernetesScheduler:
         self._config = config
         self._slurm_pods = slurm_pods
         self._clock = clock
-        self._nodes = Mirror(api, _NODES, KubeNode.parse)
-        self._budgets = Mirror(api, _BUDGETS, DisruptionBudget.parse)
+        self._nodes = Informer(api, _NODES, KubeNode.parse)
+        self._budgets = Informer(api, _BUDGETS, DisruptionBudget.parse)
         self._budgets_wanted = asyncio.Event()
         self._budgets_tried = asyncio.Event()
         self._followers: set[asyncio.Event] = set()
@@ -64,9 +64,9 @@ class KubernetesScheduler:
             self._nodes.remove(node)
             self._tell(node)
 
-    def plan(self, node: str, wish: Wish) -> Plan:
+    def plan(self, node: str, desired: DesiredState) -> Plan:
         seen = self._nodes.items[node]
-        patch = nodes.holds_patch(seen, wish, taint=self._config.taint)
+        patch = nodes.holds_patch(seen, desired, taint=self._config.taint)
         if patch is None:
             return Plan()
         perform = functools.partial(self._patch, node, patch)
@@ -182,8 +182,8 @@ class KubernetesScheduler:
                 raise Outdated(str(error)) from None
             raise
 
-    def _pods_on(self, node: str) -> Mirror[Pod]:
-        return Mirror(self._api, "/api/v1/pods", Pod.parse, {"fieldSelector": f"spec.nodeName={node}"})
+    def _pods_on(self, node: str) -> Informer[Pod]:
+        return Informer(self._api, "/api/v1/pods", Pod.parse, {"fieldSelector": f"spec.nodeName={node}"})
 
     def _as_workloads(self, node: str, pods: Iterable[Pod], options: DrainOptions) -> list[Workload]:
         ready = node in self._nodes.items and self._nodes.items[node].problem is None
@@ -191,7 +191,7 @@ class KubernetesScheduler:
         return [as_workload(pod, options, budgets, self._slurm_pods, node_ready=ready) for pod in pods]
 
 
-async def _keep_or_poll(pods: Mirror[Pod], changed: Callable[[str | None], None]) -> NoReturn:
+async def _keep_or_poll(pods: Informer[Pod], changed: Callable[[str | None], None]) -> NoReturn:
     """With the right to list pods but not to watch them, a drain is slower but still works."""
     try:
         await pods.keep(changed)

@@ -7,13 +7,13 @@ from http import HTTPStatus
 from typing import NoReturn
 
 from nodeward_common.text import one_line, some
+from nodeward_controller.model.clusters.sunk import NodeGroup, SunkCluster
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.sunk import NodeGroup, SunkCluster
 from nodeward_controller.schedulers.base import Outdated, SchedulerError, Write
 from nodeward_controller.schedulers.kubernetes.api import Api, ApiError, Json
 from nodeward_controller.schedulers.kubernetes.config import SunkConfig
-from nodeward_controller.schedulers.kubernetes.mirror import Mirror
-from nodeward_controller.schedulers.retrying import keep_trying
+from nodeward_controller.schedulers.kubernetes.informer import Informer
+from nodeward_controller.schedulers.retry import keep_trying
 
 _GROUP = "sunk.coreweave.com"
 _VERSION = "v1alpha1"
@@ -28,7 +28,7 @@ class SunkResource:
     def __init__(self, api: Api, config: SunkConfig) -> None:
         self._api = api
         self._config = config
-        self._mirror = Mirror(api, _collection(config.namespace), parse)
+        self._mirror = Informer(api, _collection(config.namespace), parse)
 
     async def observe(self, saw: Callable[[list[SunkCluster]], None], failed: Callable[[str], None]) -> NoReturn:
         """Call `saw` with all the SunkClusters that there are, at first and after each change."""

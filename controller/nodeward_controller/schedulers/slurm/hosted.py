@@ -8,13 +8,13 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from nodeward_common.health import SEVERITY, Status
+from nodeward_common.protocol.health import SEVERITY, Status
 from nodeward_controller.clock import Clock
-from nodeward_controller.model.observations import Check, Listing
-from nodeward_controller.model.wishes import Wish
+from nodeward_controller.model.drain.desired_state import DesiredState
+from nodeward_controller.model.nodes.observations import Check, Listing
 from nodeward_controller.schedulers.base import Plan, SchedulerError, Write
 from nodeward_controller.schedulers.kubernetes.api import Api
-from nodeward_controller.schedulers.kubernetes.mirror import Mirror
+from nodeward_controller.schedulers.kubernetes.informer import Informer
 from nodeward_controller.schedulers.kubernetes.pods import Pod
 from nodeward_controller.schedulers.kubernetes.scheduler import KubernetesScheduler
 from nodeward_controller.schedulers.slurm import states
@@ -45,18 +45,18 @@ class HostedSlurmScheduler(SlurmReader):
     ) -> None:
         super().__init__(client, poll_interval, clock)
         path = f"/api/v1/namespaces/{config.namespace}/pods" if config.namespace else "/api/v1/pods"
-        self._pods = Mirror(api, path, Pod.parse, {"labelSelector": config.selector})
+        self._pods = Informer(api, path, Pod.parse, {"labelSelector": config.selector})
         self._prefixes = config.operator_prefixes
         self._kubernetes = kubernetes
         self._machines: dict[str, list[_Slurmd]] = {}
 
-    def plan(self, node: str, wish: Wish) -> Plan:
+    def plan(self, node: str, desired: DesiredState) -> Plan:
         for slurmd in self._machines[node]:
-            if wish.holds and slurmd.node is None and slurmd.pod.ready:
+            if desired.holds and slurmd.node is None and slurmd.pod.ready:
                 return Plan(waiting=f"Slurm lists no node for the pod {slurmd.pod}, so its drain cannot be confirmed")
-            if wish.holds and slurmd.node and not states.is_out(slurmd.node):
+            if desired.holds and slurmd.node and not states.is_out(slurmd.node):
                 return Plan(waiting=f"the Slurm operator has not yet drained {slurmd.node.name}")
-            reopening = wish.releasing and not wish.holds and not self._kubernetes.is_closed(node)
+            reopening = desired.releasing and not desired.holds and not self._kubernetes.is_closed(node)
             if reopening and slurmd.pod.ready and slurmd.node and self._drained_by_operator(slurmd.node):
                 return Plan(waiting=f"the Slurm operator has not yet undrained {slurmd.node.name}")
         return Plan()

@@ -7,15 +7,15 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterator
 from typing import NoReturn
 
-from nodeward_common.orders import DrainOptions
+from nodeward_common.api.orders import DrainOptions
 from nodeward_controller.clock import Clock
-from nodeward_controller.model.observations import Listing
-from nodeward_controller.model.workloads import Workload
+from nodeward_controller.model.drain.workloads import Workload
+from nodeward_controller.model.nodes.observations import Listing
+from nodeward_controller.queues import SharedRead
 from nodeward_controller.schedulers.base import Observer, SchedulerError, Write
-from nodeward_controller.schedulers.retrying import keep_trying
+from nodeward_controller.schedulers.retry import keep_trying
 from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmError, SlurmJob, SlurmNode
-from nodeward_controller.waiting import SharedRead
 
 _UNRESPONSIVE_AFTER = 15.0
 

@@ -3,8 +3,8 @@
 import functools
 
 from nodeward_controller.clock import Clock
-from nodeward_controller.model.observations import Listing
-from nodeward_controller.model.wishes import Wish
+from nodeward_controller.model.drain.desired_state import DesiredState
+from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.schedulers.base import Plan, Write
 from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmNode
@@ -21,11 +21,11 @@ class SlurmScheduler(SlurmReader):
         self._names = config.names
         self._nodes: dict[str, SlurmNode] = {}
 
-    def plan(self, node: str, wish: Wish) -> Plan:
+    def plan(self, node: str, desired: DesiredState) -> Plan:
         seen = self._nodes[node]
-        update = states.update_for(seen, wish)
+        update = states.update_for(seen, desired)
         if update is None:
-            return Plan(remark=_remark(seen, wish))
+            return Plan(remark=_remark(seen, desired))
         # Only a name that Slurm itself listed: it also takes ALL, ranges and the names of node sets.
         perform = functools.partial(self._update, seen.name, update)
         if update.state != "DRAIN":
@@ -59,9 +59,9 @@ class SlurmScheduler(SlurmReader):
             await self._client.update([slurm_name], update.state, update.reason)
 
 
-def _remark(node: SlurmNode, wish: Wish) -> str | None:
-    if wish.holds and states.is_theirs(node):
+def _remark(node: SlurmNode, desired: DesiredState) -> str | None:
+    if desired.holds and states.is_theirs(node):
         return f"Slurm has it out already ({states.quoted(node)}); our hold is written when that lifts"
-    if not wish.holds and node.base == "DOWN":
+    if not desired.holds and node.base == "DOWN":
         return f"Slurm still has it DOWN; once it is mended, run `scontrol update NodeName={node.name} State=RESUME`"
     return None

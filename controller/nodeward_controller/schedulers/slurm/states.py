@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from nodeward_common.orders import MANUAL_HOLD
+from nodeward_common.api.orders import MANUAL_HOLD
 from nodeward_common.text import one_line
+from nodeward_controller.model.drain.desired_state import DesiredState
+from nodeward_controller.model.drain.workloads import Fate, Workload
 from nodeward_controller.model.intent import Hold
-from nodeward_controller.model.observations import Listing, Mark
-from nodeward_controller.model.wishes import Wish
-from nodeward_controller.model.workloads import Fate, Workload
+from nodeward_controller.model.nodes.observations import Listing, Mark
 from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmJob, SlurmNode
 
 PREFIX = "nodeward: "
@@ -63,17 +63,17 @@ def listing(node: SlurmNode, *, unresponsive: bool) -> Listing:
     )
 
 
-def update_for(node: SlurmNode, wish: Wish) -> Update | None:
-    if is_theirs(node) and not wish.lift_outside_cordon:
+def update_for(node: SlurmNode, desired: DesiredState) -> Update | None:
+    if is_theirs(node) and not desired.lift_outside_cordon:
         return None
-    if wish.holds:
-        reason = _reason(wish.holds)
+    if desired.holds:
+        reason = _reason(desired.holds)
         # Slurm appends to a reason while it reboots a node.
         return None if "DRAIN" in node.flags and node.reason.startswith(reason) else Update("DRAIN", reason)
     if not is_closed(node):
         return None
     # RESUME also revives a node that someone set DOWN, and cancels a reboot.
-    return Update("RESUME" if _can_resume(node) and not wish.slurmd_failing else "UNDRAIN")
+    return Update("RESUME" if _can_resume(node) and not desired.slurmd_failing else "UNDRAIN")
 
 
 def workloads(node: SlurmNode, jobs: Sequence[SlurmJob], *, requeue: bool) -> list[Workload]:

@@ -1,0 +1,52 @@
+"""What the `gpu` and `kernel` checks have in common: whatever else they find, their latched faults stand."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable
+
+from nodeward_agent.checks.base import Check
+from nodeward_agent.checks.gpu.inventory import Inventory
+from nodeward_agent.faults import Fault, Tally, worst_first
+from nodeward_agent.latches import Latches
+from nodeward_common.protocol.health import CheckResult, Status
+from nodeward_common.text import one_line, some
+
+
+class LatchingCheck(Check):
+    def __init__(self, latches: Latches, inventory: Inventory) -> None:
+        self._latches = latches
+        self._inventory = inventory
+        self._reported = latches.revision
+
+    async def rest(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self.interval):
+                await self._latches.revised_since(self._reported)
+
+    def overdue(self) -> CheckResult:
+        return self._result(
+            [Fault(check=self.name, kind="overdue", verdict="unknown", title=super().overdue().message)]
+        )
+
+    def _result(self, present: Iterable[Fault] = (), otherwise: str = "", status: Status = Status.OK) -> CheckResult:
+        """The latched faults and the `present` ones; with neither, `status` and the message `otherwise`."""
+        self._reported = self._latches.revision
+        held = [fault for fault in self._latches.held(self.name) if fault.verdict != "ok"]
+        bounded = Tally()
+        for fault in present:
+            bounded.add(fault)
+        faults = [self._inventory.identify(fault) for fault in worst_first([*held, *bounded])]
+        if not faults:
+            return self.result(status, otherwise)
+        worst = faults[0]
+        message = some((one_line(fault.headline, 200) for fault in faults if fault.status is worst.status), 3, "; ")
+        if any(fault.status is Status.FAIL and fault.lasts is None for fault in held):
+            reset = ", a reset of the GPU" if worst.on_gpu else ""
+            message += f"; latched until a reboot{reset} or `nodeward check clear`"
+        return CheckResult(
+            name=self.name,
+            status=worst.status,
+            fatal=worst.fatal,
+            message=message,
+            findings=tuple(fault.finding() for fault in faults),
+        )

@@ -1,0 +1,1 @@
+"""The Python client, and how it finds a controller."""

@@ -1,0 +1,156 @@
+"""The calls that begin an operation. They are written once, for the real thing and for its dry run."""
+
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from nodeward.api.transport import path
+from nodeward.errors import Invalid
+from nodeward_common import hostlist
+from nodeward_common.api.resources import Node, Operation, Preview
+
+if TYPE_CHECKING:
+    from nodeward.api.client import Client
+
+Outcome = TypeVar("Outcome", Operation, Preview)
+
+Nodes = str | Node | Iterable[str | Node]
+"""Each text is a name or a hostlist."""
+Duration = float | str | timedelta
+"""Seconds, or text such as `1h30m`."""
+
+
+def node_names(nodes: Nodes) -> list[str]:
+    listed = [nodes] if isinstance(nodes, str | Node) else nodes
+    texts = [each.name if isinstance(each, Node) else each for each in listed]
+    if not all(text.strip() for text in texts):
+        raise Invalid("a node's name is empty")
+    try:
+        return hostlist.expand(",".join(texts))
+    except ValueError as error:
+        raise Invalid(str(error)) from None
+
+
+class Changes(Generic[Outcome]):
+    """Each call returns as soon as the controller has stored the order.
+
+    One that is made again with the same `key` returns the operation that it began the first time.
+    """
+
+    def __init__(self, client: "Client", outcome: type[Outcome]) -> None:
+        self._client = client
+        self._outcome: type[Outcome] = outcome
+
+    def cordon(
+        self,
+        nodes: Nodes,
+        *,
+        reason: str = "",
+        hold: str | None = None,
+        expires_in: Duration | None = None,
+        key: str | None = None,
+    ) -> Outcome:
+        """Keep new work off nodes, under the hold `manual` or the one named."""
+        return self.order("cordon", nodes, key, reason=reason, hold=hold, expires_in=expires_in)
+
+    def uncordon(
+        self, nodes: Nodes, *, reason: str = "", hold: str | None = None, external: bool = False, key: str | None = None
+    ) -> Outcome:
+        """Release a hold, and cancel its drain. The finished operation's `still_held` names what else holds them."""
+        return self.order("uncordon", nodes, key, reason=reason, hold=hold, external=external)
+
+    def drain(
+        self,
+        nodes: Nodes,
+        *,
+        reason: str = "",
+        hold: str | None = None,
+        expires_in: Duration | None = None,
+        force: bool = False,
+        delete_emptydir_data: bool = False,
+        grace_period: Duration | None = None,
+        pod_selector: str | None = None,
+        wait_for_jobs: bool = False,
+        requeue: bool = False,
+        deadline: Duration | None = None,
+        key: str | None = None,
+    ) -> Outcome:
+        """Cordon nodes, evict their pods and let their jobs finish."""
+        return self.order(
+            "drain",
+            nodes,
+            key,
+            reason=reason,
+            hold=hold,
+            expires_in=expires_in,
+            force=force,
+            delete_emptydir_data=delete_emptydir_data,
+            grace_period=grace_period,
+            pod_selector=pod_selector,
+            wait_for_jobs=wait_for_jobs,
+            requeue=requeue,
+            deadline=deadline,
+        )
+
+    def adopt(self, nodes: Nodes, *, reason: str = "", hold: str | None = None, key: str | None = None) -> Outcome:
+        """Make an automatic hold the caller's."""
+        return self.order("adopt", nodes, key, reason=reason, hold=hold)
+
+    def clear(self, nodes: Nodes, *, reason: str = "", key: str | None = None) -> Outcome:
+        """Have agents forget their latched faults."""
+        return self.order("clear", nodes, key, reason=reason)
+
+    def repair(self, nodes: Nodes, *, rung: str | None = None, reason: str = "", key: str | None = None) -> Outcome:
+        """Mend nodes rung by rung, validate them, and return them after probation."""
+        return self.order("repair", nodes, key, rung=rung, reason=reason)
+
+    def forget(self, nodes: Nodes, *, reason: str = "", key: str | None = None) -> Outcome:
+        """Drop the records of nodes that are gone."""
+        return self.order("forget", nodes, key, reason=reason)
+
+    def replace(self, node: str, *, reason: str = "", key: str | None = None) -> Outcome:
+        """Drain a node, have a new machine made, and then destroy the old one."""
+        return self._send(self._client.within("nodes", node, "replace"), key, reason=reason)
+
+    def apply(
+        self, document: Mapping[str, object], *, allow_deletion: bool = False, reason: str = "", key: str | None = None
+    ) -> Outcome:
+        """Create the cluster that a document declares, or bring it in line. Dropping a pool takes `allow_deletion`."""
+        return self._send("/apply", key, document=dict(document), allow_deletion=allow_deletion, reason=reason)
+
+    def add_pool(
+        self,
+        name: str,
+        *,
+        instance_type: str,
+        count: int,
+        min_count: int | None = None,
+        max_count: int | None = None,
+        reason: str = "",
+        key: str | None = None,
+    ) -> Outcome:
+        """Add a pool of new machines."""
+        counts = {"count": count, "min_count": min_count, "max_count": max_count}
+        where = self._client.within("pools")
+        return self._send(where, key, name=name, instance_type=instance_type, reason=reason, **counts)
+
+    def scale_pool(self, name: str, count: int, *, reason: str = "", key: str | None = None) -> Outcome:
+        """Change a pool's count."""
+        return self._send(self._client.within("pools", name, "scale"), key, count=count, reason=reason)
+
+    def delete_pool(self, name: str, *, reason: str = "", key: str | None = None) -> Outcome:
+        """Drain and destroy all of a pool's machines."""
+        return self._send(self._client.within("pools", name, "delete"), key, reason=reason)
+
+    def delete_cluster(
+        self, name: str, *, destroy_workloads: bool = False, reason: str = "", key: str | None = None
+    ) -> Outcome:
+        """Destroy all of a cluster's machines. The name is always spelt out."""
+        return self._send(path("clusters", name, "delete"), key, destroy_workloads=destroy_workloads, reason=reason)
+
+    def order(self, verb: str, nodes: Nodes, key: str | None, /, **options: object) -> Outcome:
+        """Internal: any order about nodes."""
+        return self._send(self._client.within(verb), key, nodes=node_names(nodes), **options)
+
+    def _send(self, where: str, key: str | None, /, **order: object) -> Outcome:
+        return self._client.post(self._outcome, where, key, dry_run=self._outcome is Preview, **order)

@@ -1,0 +1,283 @@
+"""The typed client. docs/python.md lists its public methods, and they must keep working as they do."""
+
+import copy
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Self
+
+from nodeward.api.changes import Changes, Duration, Nodes, node_names
+from nodeward.api.poll import POLL_EVERY, answers
+from nodeward.api.settings import find_settings
+from nodeward.api.transport import Resource, Transport, path
+from nodeward.errors import Invalid, OperationFailed, StillRunning, Unreachable
+from nodeward_common import hostlist
+from nodeward_common.api.resources import (
+    Automation,
+    Cluster,
+    Diagnosis,
+    Event,
+    Hold,
+    Identity,
+    NewToken,
+    Node,
+    Operation,
+    OperationState,
+    Pool,
+    Preview,
+    ProblemGroup,
+    RoleName,
+    Token,
+    Usage,
+    Workload,
+)
+from nodeward_common.durations import parse_duration
+from nodeward_common.text import some
+
+if TYPE_CHECKING:
+    from nodeward_common.api.reports import ReliabilityReport
+
+_PAGE = 1000
+_HUNG_AFTER = 10.0
+"""A wait gives up on one request this early, to keep to its timeout and to find the controller that takes over."""
+_LONGEST_HOSTLIST = 2000
+"""Even quoted, it fits the 8 KiB that servers allow a request line."""
+
+
+class Client(Transport, Changes[Operation]):
+    """Talks to a controller, about one of its clusters. With no arguments it finds them as the CLI does."""
+
+    def __init__(
+        self,
+        url: str | Sequence[str] | None = None,
+        *,
+        token: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+        context: str | None = None,
+        cluster: str | None = None,
+        timeout: Duration = 60.0,
+    ) -> None:
+        settings = find_settings(url, token, ca_file, context)
+        Transport.__init__(self, settings, _seconds(timeout))
+        Changes.__init__(self, self, Operation)
+        self._cluster = settings.cluster if cluster is None else cluster
+        self._only_cluster: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Client({self.url!r}, cluster={self._cluster!r})"
+
+    def for_cluster(self, name: str) -> Self:
+        """A client for another cluster of the same controller."""
+        other = copy.copy(self)
+        other._client, other._cluster = other, name
+        return other
+
+    @property
+    def dry_run(self) -> Changes[Preview]:
+        """The same changes, as previews: `client.dry_run.drain("gpu01")`."""
+        return Changes(self, Preview)
+
+    def clusters(self) -> list[Cluster]:
+        return list(self.each(Cluster, "/clusters"))
+
+    def cluster(self) -> Cluster:
+        return self.get(Cluster, self.within())
+
+    def pools(self) -> list[Pool]:
+        return list(self.each(Pool, self.within("pools")))
+
+    def nodes(
+        self,
+        nodes: Nodes | None = None,
+        *,
+        pool: str | None = None,
+        selector: str | None = None,
+        status: str | None = None,
+        health: str | None = None,
+        lemons: bool = False,
+    ) -> list[Node]:
+        """Those that match all that is given, in order of name. Only `node` fills in findings, GPUs and labels."""
+        filters = {"pool": pool, "selector": selector, "status": status, "health": health, "lemons": lemons or None}
+        hostlists = [None] if nodes is None else _short_hostlists(sorted(node_names(nodes)))
+        return [node for each in hostlists for node in self.each(Node, self.within("nodes"), nodes=each, **filters)]
+
+    def node(self, name: str) -> Node:
+        return self.get(Node, self.within("nodes", name))
+
+    def workloads(self, node: str) -> list[Workload]:
+        """The pods and jobs on a node, each with what a drain would do about it."""
+        return list(self.each(Workload, self.within("nodes", node, "workloads")))
+
+    def problems(self) -> list[ProblemGroup]:
+        """What is wrong, grouped by cause, rack and onset. The largest group is first."""
+        return list(self.each(ProblemGroup, self.within("problems")))
+
+    def holds(self) -> list[Hold]:
+        return list(self.each(Hold, self.within("holds")))
+
+    def billing(self) -> list[Usage]:
+        return list(self.each(Usage, self.within("billing")))
+
+    def report(self, *, since: Duration = "7d", pool: str | None = None) -> "ReliabilityReport":
+        """Availability, faults, and the time to detect and to repair them, for each pool."""
+        from nodeward_common.api.reports import ReliabilityReport  # each model adds to every command's start
+
+        return self.get(ReliabilityReport, self.within("report"), since=_seconds(since), pool=pool)
+
+    def doctor(self) -> list[Diagnosis]:
+        """Have the controller test all that it rests on, for every cluster."""
+        return list(self.each(Diagnosis, "/doctor"))
+
+    def events(
+        self,
+        *,
+        node: str | None = None,
+        kind: str | None = None,
+        actor: str | None = None,
+        since: datetime | Duration | None = None,
+        limit: int | None = None,
+    ) -> Iterator[Event]:
+        """The activity feed, newest first. A duration for `since` means that long ago."""
+        if since is not None and not isinstance(since, datetime):
+            since = datetime.fromtimestamp(max(0.0, time.time() - _seconds(since)), UTC)
+        start = since and since.astimezone(UTC).isoformat()
+        return self._newest(Event, self.within("events"), limit, node=node, kind=kind, actor=actor, since=start)
+
+    def follow_events(
+        self,
+        *,
+        after: int | None = None,
+        node: str | None = None,
+        kind: str | None = None,
+        actor: str | None = None,
+        on_outage: Callable[[Unreachable], object] | None = None,
+    ) -> Iterator[Event]:
+        """Each event from this call on, or after the one with the id `after`, once and in order.
+
+        It reconnects for as long as it takes. `on_outage` is called as each outage begins, and may raise to end it.
+        """
+        where, filters = self.within("events", "stream"), {"node": node, "kind": kind, "actor": actor}
+        frames = self.stream(Event, where, after, **filters)
+        position, _ = next(frames)  # the first frame only says where the stream starts
+
+        def resuming(frames: Iterator[tuple[int, Event | None]], position: int) -> Iterator[Event]:
+            connected = True
+            while True:
+                try:
+                    for number, event in frames:
+                        position, connected = number, True
+                        if event:
+                            yield event
+                except Unreachable as outage:
+                    if connected and on_outage:
+                        on_outage(outage)
+                    connected = False
+                time.sleep(POLL_EVERY)
+                frames = self.stream(Event, where, position, **filters)
+
+        return resuming(frames, position)
+
+    def operations(self, *, finished: bool | None = None, limit: int | None = None) -> Iterator[Operation]:
+        """Newest first: those of the client's cluster, or of all if it was given none."""
+        return self._newest(Operation, "/operations", limit, cluster=self._cluster, finished=finished)
+
+    def operation(self, operation: Operation | str) -> Operation:
+        """As it stands now."""
+        return self.get(Operation, path("operations", _id_of(operation)))
+
+    def wait(self, operation: Operation | str, *, timeout: Duration | None = None) -> Operation:
+        """Return the operation once it has succeeded, or raise OperationFailed or StillRunning."""
+        for latest in answers(lambda patience: self.operation_within(operation, patience), _limit(timeout)):
+            if isinstance(latest, Operation) and latest.state.finished:
+                if latest.state is not OperationState.SUCCEEDED:
+                    raise OperationFailed(latest)
+                return latest
+        assert isinstance(latest, Operation)  # an outage at the end is raised
+        raise StillRunning(latest)
+
+    def cancel(self, operation: Operation | str, *, reason: str = "") -> Operation:
+        """Stop an operation. A drain's hold stays; a change to a pool undoes what it has not finished."""
+        return self.post(Operation, path("operations", _id_of(operation), "cancel"), reason=reason)
+
+    def automation(self) -> Automation:
+        return self.get(Automation, self.within("automation"))
+
+    def set_automation_mode(self, mode: str, *, reason: str = "") -> Automation:
+        """`observe`, `cordon`, `drain` or `repair`; or `config`, to go back to the config file's."""
+        return self.post(Automation, self.within("automation", "set-mode"), mode=mode, reason=reason)
+
+    def reset_automation(self, *, reason: str = "") -> Automation:
+        """Let automation go on after a trip."""
+        return self.post(Automation, self.within("automation", "reset"), reason=reason)
+
+    def mute_check(self, name: str, duration: Duration, *, reason: str = "") -> Automation:
+        """Disregard a check on every node, for a time."""
+        return self.post(Automation, self.within("checks", name, "mute"), duration=duration, reason=reason)
+
+    def unmute_check(self, name: str, *, reason: str = "") -> Automation:
+        return self.post(Automation, self.within("checks", name, "unmute"), reason=reason)
+
+    def whoami(self) -> Identity:
+        return self.get(Identity, "/whoami")
+
+    def tokens(self) -> list[Token]:
+        return list(self.each(Token, "/tokens"))
+
+    def create_token(self, name: str, role: RoleName, *, expires_in: Duration | None = None) -> NewToken:
+        """Its `secret` is shown this once."""
+        return self.post(NewToken, "/tokens", name=name, role=role, expires_in=expires_in)
+
+    def revoke_token(self, name: str) -> Token:
+        return self.post(Token, path("tokens", name, "revoke"))
+
+    # What follows is internal, like the methods of Transport.
+
+    def cluster_name(self) -> str:
+        """The cluster that calls are about: the client's, or the only one."""
+        if (known := self._only_cluster if self._cluster is None else self._cluster) is not None:
+            return known
+        match [cluster.name for cluster in self.clusters()]:
+            case [only]:
+                self._only_cluster = only
+                return only
+            case []:
+                raise Invalid("there is no cluster yet")
+            case several:
+                raise Invalid(f"there are several clusters ({some(several)}); choose one with --cluster or cluster=")
+
+    def within(self, *parts: str) -> str:
+        return path("clusters", self.cluster_name(), *parts)
+
+    def operation_within(self, operation: Operation | str, seconds: float) -> Operation:
+        """Answers as soon as it has ended, and otherwise after that long."""
+        return self.get(Operation, path("operations", _id_of(operation)), seconds + _HUNG_AFTER, wait=round(seconds, 3))
+
+    def _newest(self, model: type[Resource], where: str, limit: int | None, **query: object) -> Iterator[Resource]:
+        if limit is not None and limit < 1:
+            raise Invalid("limit must be 1 or more")
+        return itertools.islice(self.each(model, where, limit=min(limit or _PAGE, _PAGE), **query), limit)
+
+
+def _id_of(operation: Operation | str) -> str:
+    return operation if isinstance(operation, str) else operation.id
+
+
+def _seconds(duration: Duration) -> float:
+    if isinstance(duration, timedelta):
+        return duration.total_seconds()
+    try:
+        return parse_duration(duration) if isinstance(duration, str) else duration
+    except ValueError as error:
+        raise Invalid(str(error)) from None
+
+
+def _limit(timeout: Duration | None) -> float | None:
+    return None if timeout is None else _seconds(timeout)
+
+
+def _short_hostlists(names: list[str]) -> list[str]:
+    if len(whole := hostlist.compress(names)) <= _LONGEST_HOSTLIST:
+        return [whole]
+    return _short_hostlists(names[: len(names) // 2]) + _short_hostlists(names[len(names) // 2 :])

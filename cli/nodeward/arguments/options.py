@@ -1,0 +1,74 @@
+"""Arguments and options that several commands share."""
+
+import os
+import sys
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from nodeward.arguments import completion
+from nodeward.terminal.exits import Exit, Stop
+from nodeward_common.durations import parse_duration
+
+
+def seconds(text: str) -> float:
+    try:
+        return parse_duration(str(text))
+    except ValueError as error:
+        raise BadParameter(str(error)) from None
+
+
+def one_format(**asked: bool) -> None:
+    if len(flags := [f"--{name}" for name in asked if asked[name]]) > 1:
+        raise Stop(Exit.BAD_INPUT, f"{' and '.join(flags)} do not go together; choose one")
+
+
+def read_nodes(given: list[str] | None) -> list[str] | None:
+    """NODES, with standard input in place of `-`."""
+    if not given or "-" not in given:
+        return given or None
+    if not (piped := sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip()):
+        raise Stop(Exit.BAD_INPUT, "standard input names no node")
+    return [piped if text == "-" else text for text in given]
+
+
+def aimed(advice: str, cluster: str | None = None) -> str:
+    """Advice that ends in a command, with the flags that send it to this same controller and cluster."""
+    flags = {"--context": os.environ.get("NODEWARD_CONTEXT"), "--cluster": cluster} if "nodeward " in advice else {}
+    return advice + "".join(f" {flag} {value}" for flag, value in flags.items() if value)
+
+
+Json = Annotated[bool, Option("--json", help="Print JSON, in the shapes of the HTTP API.")]
+Csv = Annotated[bool, Option("--csv", help="Print CSV, for a spreadsheet.")]
+Watch = Annotated[bool, Option("--watch", "-w", help="Keep showing it as it changes, until Ctrl-C.")]
+ClusterName = Annotated[
+    str | None,
+    Option("--cluster", metavar="NAME", help="Needed where there are several.", autocompletion=completion.clusters),
+]
+NodeName = Annotated[str, Argument(metavar="NODE", autocompletion=completion.nodes)]
+Nodes = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="NODES",
+        help="Names, a hostlist such as gpu[01-64], or - for standard input.",
+        autocompletion=completion.nodes,
+    ),
+]
+PoolName = Annotated[
+    str | None, Option("--pool", metavar="NAME", help="Only the nodes of this pool.", autocompletion=completion.pools)
+]
+Labels = Annotated[str | None, Option("-l", "--selector", metavar="LABELS", help="Only nodes with these labels.")]
+Reason = Annotated[str, Option("--reason", metavar="TEXT", help="Why, for whoever looks next.")]
+HoldName = Annotated[str | None, Option("--hold", metavar="NAME", help="The hold, if not `manual`.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show what would happen, and change nothing.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before a deletion, or an action on over 10 nodes.")]
+NoWait = Annotated[bool, Option("--no-wait", help="Exit once the request is accepted.")]
+Timeout = Annotated[
+    float | None, Option("--timeout", parser=seconds, metavar="30s", help="Stop waiting then. The work goes on.")
+]
+ExpiresIn = Annotated[
+    float | None, Option("--expires-in", parser=seconds, metavar="4h", help="Release the hold after this long.")
+]
+Force = Annotated[bool, Option("--force", help="Also evict pods that nothing will recreate.")]
+WaitForJobs = Annotated[bool, Option("--wait-for-jobs", help="Let the pods of Jobs finish.")]
+Requeue = Annotated[bool, Option("--requeue", help="Requeue the Slurm jobs that can be.")]

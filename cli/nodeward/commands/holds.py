@@ -1,0 +1,151 @@
+"""Commands about holds: cordon, uncordon, drain and holds."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from nodeward.api.client import Client
+from nodeward.arguments.bundles import Manner, Target, bundled
+from nodeward.arguments.options import (
+    ClusterName,
+    Csv,
+    ExpiresIn,
+    Force,
+    HoldName,
+    Json,
+    Reason,
+    Requeue,
+    WaitForJobs,
+    Watch,
+    one_format,
+    seconds,
+)
+from nodeward.arguments.submit import act
+from nodeward.terminal import output
+from nodeward.terminal.exits import Exit, Stop
+from nodeward.terminal.watch import present
+from nodeward_common.api.resources import Hold, Page
+from nodeward_common.durations import format_duration
+from nodeward_common.text import one_line
+
+app = typer.Typer()
+holds_app = typer.Typer(name="holds")
+
+
+@app.command()
+@bundled
+def cordon(
+    *, target: Target, reason: Reason = "", hold: HoldName = None, expires_in: ExpiresIn = None, manner: Manner
+) -> None:
+    """Keep new work off nodes."""
+    act("cordon", target, manner, lambda it, names: it.cordon(names, reason=reason, hold=hold, expires_in=expires_in))
+
+
+@app.command()
+@bundled
+def uncordon(
+    *,
+    target: Target,
+    reason: Reason = "",
+    hold: HoldName = None,
+    external: Annotated[bool, Option("--external", help="Also lift a cordon made outside Nodeward.")] = False,
+    manner: Manner,
+) -> None:
+    """Release a hold, and cancel its drain."""
+    operation = act(
+        "uncordon", target, manner, lambda it, names: it.uncordon(names, reason=reason, hold=hold, external=external)
+    )
+    if not operation or not operation.still_held:
+        return
+    if len(operation.nodes) > 1:
+        for node, holders in operation.still_held.items():
+            output.note(one_line(f"{node} stays closed: {'; '.join(holders)}"))
+    if hold is None:
+        raise Stop(Exit.REFUSED, "release another hold with --hold NAME, or someone else's cordon with --external")
+
+
+@app.command()
+@bundled
+def drain(
+    *,
+    target: Target,
+    reason: Reason = "",
+    hold: HoldName = None,
+    expires_in: ExpiresIn = None,
+    force: Force = False,
+    delete_emptydir_data: Annotated[bool, Option("--delete-emptydir-data", help="Also those with emptyDir.")] = False,
+    grace_period: Annotated[float | None, Option(parser=seconds, metavar="30s", help="Instead of each pod's.")] = None,
+    pod_selector: Annotated[str | None, Option(metavar="LABELS", help="Evict only pods with these labels.")] = None,
+    wait_for_jobs: WaitForJobs = False,
+    requeue: Requeue = False,
+    deadline: Annotated[float | None, Option(parser=seconds, metavar="2h", help="Fail then. The hold stays.")] = None,
+    manner: Manner,
+) -> None:
+    """Cordon nodes, evict their pods and let their jobs finish."""
+    act(
+        "drain",
+        target,
+        manner,
+        lambda it, names: it.drain(
+            names,
+            reason=reason,
+            hold=hold,
+            expires_in=expires_in,
+            force=force,
+            delete_emptydir_data=delete_emptydir_data,
+            grace_period=grace_period,
+            pod_selector=pod_selector,
+            wait_for_jobs=wait_for_jobs,
+            requeue=requeue,
+            deadline=deadline,
+        ),
+    )
+
+
+@holds_app.callback(invoke_without_command=True)
+def holds(
+    context: typer.Context,
+    as_csv: Csv = False,
+    watch: Watch = False,
+    cluster: ClusterName = None,
+    as_json: Json = False,
+) -> None:
+    """List holds, with the GPU-hours that they idle."""
+    if context.invoked_subcommand:
+        context.default_map = {context.invoked_subcommand: {"cluster": cluster, "as_json": as_json}}
+        return
+    one_format(csv=as_csv, json=as_json)
+    client = Client(cluster=cluster)
+    present(lambda: Page(items=client.holds()), _export if as_csv else _show, as_json=as_json, watch=watch)
+
+
+def _show(page: Page[Hold]) -> None:
+    if not page.items:
+        output.note("no node is held")
+        return
+    rows = (
+        (
+            hold.node,
+            hold.name,
+            hold.actor,
+            format_duration(hold.age_seconds),
+            None if hold.expires_in_seconds is None else format_duration(hold.expires_in_seconds),
+            f"{hold.idle_gpu_hours:.1f}",
+            hold.reason,
+        )
+        for hold in page.items
+    )
+    output.table(["NODE", "HOLD", "ACTOR", "AGE", "EXPIRES", "GPU-HOURS", "REASON"], rows)
+
+
+def _export(page: Page[Hold]) -> None:
+    fields = ("node", "name", "actor", "automatic", "since", "expires_in_seconds", "idle_gpu_hours", "reason")
+    output.as_csv(fields, ([getattr(hold, field) for field in fields] for hold in page.items))
+
+
+@holds_app.command()
+@bundled
+def adopt(*, target: Target, reason: Reason = "", hold: HoldName = None, manner: Manner) -> None:
+    """Make an automatic hold yours, for an RMA say, which frees its slot in the budget."""
+    act("adopt", target, manner, lambda it, names: it.adopt(names, reason=reason, hold=hold))

@@ -1,0 +1,1 @@
+"""Printing, showing progress and exit codes."""

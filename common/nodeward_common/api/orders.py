@@ -1,0 +1,241 @@
+"""What the HTTP API accepts. Unknown fields are errors here: a misspelt option must not be a silent default."""
+
+import hashlib
+from collections import Counter
+from enum import StrEnum
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
+
+from nodeward_common.api.resources import Mode
+from nodeward_common.config import Duration, Section
+from nodeward_common.selectors import SelectorText
+
+MANUAL_HOLD = "manual"
+
+
+def _encodable(text: str) -> str:
+    text.encode()  # a lone surrogate passes JSON, and nothing after it
+    return text
+
+
+def _else_say(form: str) -> WrapValidator:
+    """Words for people, in place of the pattern that the schema keeps for programs."""
+
+    def explain(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return validate(value)
+        except ValidationError:
+            if not isinstance(value, str):
+                raise
+            raise ValueError(f"must be {form}, not {value[:80]!r}") from None
+
+    return WrapValidator(explain)
+
+
+Reason = Annotated[str, Field(max_length=1000), AfterValidator(_encodable)]
+HoldName = Annotated[
+    str,
+    Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"),
+    _else_say("up to 63 letters, digits, dots, dashes and underscores, with a letter or digit first"),
+]
+Label = Annotated[
+    str,
+    Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,26}[a-z0-9])?$"),
+    _else_say("up to 28 lower-case letters, digits and dashes, with no dash at either end"),
+]
+"""Two of them and a number make a host name."""
+Count = Annotated[int, Field(strict=True, ge=0, le=100_000)]
+Lifetime = Annotated[Duration, Field(gt=0, le=366 * 86400)]
+
+
+class Order(Section):
+    reason: Reason = ""
+
+
+class Change(Order):
+    """An order that begins an operation."""
+
+    dry_run: bool = False
+
+
+class NodeOrder(Change):
+    """Unless the path names the node, `nodes`, `pool` and `selector` choose, and all that are given must match."""
+
+    nodes: list[str] | None = None
+    pool: str | None = None
+    selector: SelectorText | None = None
+
+
+class Cordon(NodeOrder):
+    hold: HoldName = MANUAL_HOLD
+    expires_in: Lifetime | None = None
+
+
+class Uncordon(NodeOrder):
+    hold: HoldName = MANUAL_HOLD
+    external: bool = False
+
+
+class DrainOptions(Section):
+    force: bool = False
+    """Evict pods that nothing will recreate."""
+    delete_emptydir_data: bool = False
+    grace_period: Annotated[Duration, Field(ge=1, le=366 * 86400)] | None = None
+    """In place of each pod's own. Never zero, which would be a forced deletion."""
+    pod_selector: SelectorText | None = None
+    wait_for_jobs: bool = False
+    """Let the pods of Kubernetes Jobs finish."""
+    requeue: bool = False
+    """Requeue the Slurm jobs that can be."""
+    deadline: Lifetime | None = None
+    """Fail if the node is not empty by then. The hold stays."""
+
+
+class Drain(Cordon, DrainOptions):
+    pass
+
+
+class Adopt(NodeOrder):
+    hold: HoldName = MANUAL_HOLD
+
+
+class Rung(StrEnum):
+    """A step of a repair. The last two are the provider's, and the rest are actions of the agent."""
+
+    RESTART_KUBELET = "restart-kubelet"
+    RESTART_RUNTIME = "restart-runtime"
+    RESTART_SLURMD = "restart-slurmd"
+    RESET_GPU = "reset-gpu"
+    REBOOT = "reboot"
+    POWER_CYCLE = "power-cycle"
+    REPLACE = "replace"
+
+
+class Repair(NodeOrder):
+    rung: Rung | None = None
+    """Begin with this one, whatever the checks say."""
+
+
+Expectation = Literal["gpu.driver", "gpu.vbios", "gpu.count", "agent.version", "boot"]
+_Word = Annotated[str, Field(pattern=r"^[\w.+-]{1,64}$"), _else_say("one word of up to 64 letters, digits and . _ + -")]
+_Nodes = Annotated[int, Field(strict=True, ge=1, le=100_000)]
+_Percentage = Annotated[str, Field(pattern=r"^(100|[1-9][0-9]?)%$")]
+
+
+class Roll(NodeOrder):
+    action: _Word | None = None
+    """One of the agents' `[actions]`."""
+    command: _Word | None = None
+    """Or a name for a command that the caller runs, such as a hash of it. The same name resumes the roll."""
+    max_unavailable: Annotated[_Nodes | _Percentage, _else_say('a number of nodes, or a percentage such as "10%"')] = 1
+    canary: Count = 0
+    max_failures: Count = 0
+    expect: dict[Expectation, _Word] = {}
+    deadline: Lifetime = 3600.0
+    """For the work on one node, and again for its return."""
+    settle: Annotated[Duration, Field(le=86400)] = 300.0
+    """How long a check may go on failing after the work."""
+    force: bool = False
+    requeue: bool = False
+    wait_for_jobs: bool = False
+    ignore_windows: bool = False
+    restart: bool = False
+    """Also take the nodes that an unfinished roll of the same work has done."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (self.action is None) == (self.command is None):
+            raise ValueError("give either an action or a command")
+        if self.expect.get("boot", "new") != "new":
+            raise ValueError("expect.boot: must be new")
+        return self
+
+    @property
+    def work(self) -> str:
+        """The same for two rolls that leave a node in the same state."""
+        return hashlib.sha256(repr((self.action, self.command, sorted(self.expect.items()))).encode()).hexdigest()[:16]
+
+
+class MuteCheck(Order):
+    duration: Lifetime
+
+
+class SetMode(Order):
+    mode: Mode | Literal["config"]
+
+
+class PoolSpec(Section):
+    name: Label
+    instance_type: Annotated[
+        str,
+        Field(pattern=r"^\w[\w.:/+-]{0,127}$"),
+        _else_say("one word of up to 128 letters, digits and . _ : / + -, with a letter or digit first"),
+    ]
+    count: Count
+    control_plane: bool = False
+    """Its machines are made first, and destroyed last."""
+    min_count: Count = 0
+    max_count: Count | None = None
+    schedulers: tuple[Literal["kubernetes", "slurm"], ...] | None = None
+    """Those that its nodes must join. By default all of the cluster's, or none for a control plane."""
+
+    def outside_limits(self, count: int) -> str | None:
+        if count < self.min_count:
+            return f"a count of {count} is below the min_count of pool {self.name}, {self.min_count}"
+        if self.max_count is not None and count > self.max_count:
+            return f"a count of {count} is above the max_count of pool {self.name}, {self.max_count}"
+        return None
+
+
+class WantedPool(PoolSpec):
+    """A stored pool can be outside its limits, after a failure. One that is asked for cannot."""
+
+    @model_validator(mode="after")
+    def _is_within_limits(self) -> Self:
+        if problem := self.outside_limits(self.count):
+            raise ValueError(problem)
+        return self
+
+    def spec(self) -> PoolSpec:
+        return PoolSpec(**self.model_dump(include=set(PoolSpec.model_fields)))
+
+
+class ClusterDocument(Section):
+    """It can name a provider, but never a command or a path: those are only in the controller's config."""
+
+    name: Label
+    provider: Annotated[str, Field(min_length=1, max_length=253)]
+    pools: Annotated[tuple[WantedPool, ...], Field(min_length=1, max_length=200)]
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        name, uses = Counter(pool.name for pool in self.pools).most_common(1)[0]
+        if uses > 1:
+            raise ValueError(f"pools: two are named {name}")
+        return self
+
+
+class Apply(Change):
+    document: ClusterDocument
+    allow_deletion: bool = False
+    """Delete the pools that the document no longer has."""
+
+
+class AddPool(Change, WantedPool):
+    pass
+
+
+class Scale(Change):
+    count: Count
+
+
+class DeleteCluster(Change):
+    destroy_workloads: bool = False

@@ -1,0 +1,168 @@
+"""The MQTT client library, mended and sped up. This is the only place where we reach into it."""
+
+import asyncio
+import contextlib
+import logging
+import ssl
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import aiomqtt
+from paho.mqtt.client import Client as Paho
+from paho.mqtt.enums import MQTTErrorCode
+
+from nodeward_common.mqtt.link_advice import hung_up
+
+_QOS_BITS, _RETAIN_BIT = 0b110, 0b001
+_READ_AT_ONCE = 256
+_BUSY_AFTER = 50  # messages in a row, each soon after the last
+_NAP = 0.005
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    topic: str
+    payload: bytes
+    retained: bool
+
+
+class LinkDown(Exception):
+    """The connection is of no more use. A conversation that raises it gets a new one."""
+
+
+class SocketErrors(logging.Logger):
+    """The library tells why a socket failed only to its logger, and under TLS 1.3 a refused certificate is that."""
+
+    latest: OSError | None = None
+
+    def log(self, level: int, msg: object, *args: object, **_: Any) -> None:
+        if level == logging.ERROR and args and isinstance(args[0], OSError):
+            self.latest = args[0]
+
+
+class MqttClient(aiomqtt.Client):
+    _logger: SocketErrors
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._inbox: list[Delivery] = []
+        self._news = asyncio.Event()
+        self._disconnected.add_done_callback(self._note_end)
+        self._read_at, self._streak = 0.0, 0
+        self._client._handle_publish = self._take_message  # type: ignore[method-assign]
+
+    async def deliveries(self) -> list[Delivery]:
+        """All that have arrived. The library's own queue would cost more than everything else that a message does."""
+        await self._news.wait()
+        self._news.clear()
+        if self._disconnected.done():
+            raise LinkDown("the connection was lost")
+        taken, self._inbox = self._inbox, []
+        return taken
+
+    def send(self, topic: str, payload: bytes) -> None:
+        self._client.publish(topic, payload)
+
+    def _note_end(self, end: asyncio.Future[None]) -> None:
+        if not end.cancelled():
+            end.exception()  # the library never looks at it, so asyncio would log it as an error, long after
+        self._news.set()
+
+    def _take_message(self) -> MQTTErrorCode:
+        """We subscribe with QoS 0, so a PUBLISH is just its topic's length, its topic and its payload."""
+        flags, body = self._client._in_packet["command"], self._client._in_packet["packet"]
+        if flags & _QOS_BITS:  # some brokers send more than was asked for
+            return Paho._handle_publish(self._client)
+        end = 2 + int.from_bytes(body[:2])
+        self._inbox.append(Delivery(body[2:end].decode(errors="replace"), bytes(body[end:]), bool(flags & _RETAIN_BIT)))
+        self._news.set()
+        return MQTTErrorCode.MQTT_ERR_SUCCESS
+
+    def _on_message(self, _client: Any, _userdata: Any, message: Any) -> None:
+        self._inbox.append(Delivery(message.topic, bytes(message.payload), message.retain))
+        self._news.set()
+
+    def _on_socket_open(self, client: Any, userdata: Any, sock: Any) -> None:
+        super()._on_socket_open(client, userdata, sock)
+        self._loop.call_soon_threadsafe(self._watch, sock)  # in place of its reader, which takes one message a turn
+
+    def _watch(self, sock: Any) -> None:
+        if sock.fileno() >= 0:
+            self._loop.add_reader(sock.fileno(), self._read, sock)
+
+    def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
+        def watch() -> None:
+            if sock.fileno() >= 0:  # the library's own does not look whether it has closed meanwhile
+                self._loop.add_writer(sock.fileno(), self._write)
+
+        self._loop.call_soon_threadsafe(watch)
+
+    def _write(self) -> None:
+        with self._ending_on_error():
+            self._client.loop_write()
+
+    @contextlib.contextmanager
+    def _ending_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._disconnected.done():
+                self._disconnected.set_exception(error)
+
+    def _read(self, sock: Any) -> None:
+        before = len(self._inbox)
+        with self._ending_on_error():
+            while self._read_one(sock) and len(self._inbox) < _READ_AT_ONCE:
+                pass
+            while isinstance(sock, ssl.SSLSocket) and sock.pending():  # decrypted, so no longer seen by the loop
+                self._read_one(sock)
+        now = self._loop.time()
+        self._streak = self._streak + len(self._inbox) - before if now - self._read_at < 2 * _NAP else 0
+        self._read_at = now
+        if self._streak > _BUSY_AFTER and len(self._inbox) < _READ_AT_ONCE and sock.fileno() >= 0:
+            self._loop.remove_reader(sock.fileno())  # to wake for each message would double its cost
+            self._loop.call_later(_NAP, self._watch, sock)
+
+    def _read_one(self, sock: Any) -> bool:
+        before = len(self._inbox)
+        self._client.loop_read()
+        return len(self._inbox) > before and sock.fileno() >= 0
+
+    async def _misc_loop(self) -> None:
+        # The library looks at its keepalive every second, which is most of what an idle agent would cost.
+        while not self._client.loop_misc():  # noqa: ASYNC110 - it is a timer
+            await asyncio.sleep(self._keepalive / 4)
+
+    def _on_disconnect(self, *arguments: Any, **keywords: Any) -> None:
+        # The library would go on waiting for the greeting or the subscription, and then blame a timeout.
+        super()._on_disconnect(*arguments, **keywords)
+        error = self._logger.latest
+        if not self._connected.done():
+            said = isinstance(error, ssl.SSLError) and "ALERT" in (error.reason or "")
+            cause = str(error) if said else hung_up(tls=self._client._ssl)
+            self._connected.set_exception(aiomqtt.MqttError(cause))
+        for reply in self._pending_subscribes.values():
+            if not reply.done():
+                reply.set_exception(aiomqtt.MqttError("it closed the connection when we subscribed; check its ACL"))
+
+    def drop_socket(self) -> None:
+        """The library leaves the socket of a failed attempt open, and a thawed broker would then take it for us."""
+        self._client._sock_close()
+
+    async def listen(self, topics: Sequence[str]) -> list[str]:
+        """Subscribe, and return the topics that the broker refuses."""
+        with cancellable():
+            codes = await self.subscribe([(topic, 0) for topic in topics])
+        return [topic for topic, code in zip(topics, codes, strict=False) if getattr(code, "is_failure", False)]
+
+
+@contextlib.contextmanager
+def cancellable() -> Iterator[None]:
+    """On Python 3.11 the client library loses a cancellation that arrives together with the reply that it awaits."""
+    task = asyncio.current_task()
+    assert task
+    before = task.cancelling()
+    yield
+    if task.cancelling() > before:
+        raise asyncio.CancelledError

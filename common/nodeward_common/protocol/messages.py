@@ -1,0 +1,147 @@
+"""What agents and the controller say to each other over MQTT. docs/protocol.md has the rules."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from nodeward_common.protocol.health import CheckResult, Gpu, Record
+
+MAX_MESSAGE_BYTES = 256 * 1024
+MAX_CHECKS = 128
+MAX_ACTIONS = 64
+MAX_RECEIPTS = 4
+MISSED_HEARTBEATS = 3
+
+Id = Annotated[str, Field(min_length=1, max_length=64)]
+
+
+class Unreadable(Exception):
+    """A message to count and drop."""
+
+    def __init__(self, reason: Literal["oversized", "malformed"]) -> None:
+        self.reason = reason
+
+
+class Action(StrEnum):
+    """What a request can name, besides a site's own actions. The first three are built in."""
+
+    REPORT = "report"
+    CLEAR = "clear"
+    MEASURE = "measure"
+    RESTART_KUBELET = "restart-kubelet"
+    RESTART_RUNTIME = "restart-runtime"
+    RESTART_SLURMD = "restart-slurmd"
+    RESET_GPU = "reset-gpu"
+    REBOOT = "reboot"
+    VALIDATE = "validate"
+
+
+class Outcome(StrEnum):
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    UNKNOWN = "unknown"  # it could not run to its end, which says nothing of the node
+
+
+class Receipt(Record):
+    """An agent's word that it has begun a request, and later how that ended."""
+
+    id: Id
+    outcome: Outcome
+    message: str = ""
+
+
+class _FromAgent(Record):
+    v: Literal[1] = 1
+    boot_id: Id
+    run_id: Id
+    """New at every start of the agent."""
+
+
+class _Sequenced(_FromAgent):
+    seq: int = Field(ge=0)
+    """Rises with every heartbeat and report of a run."""
+    uptime: float = Field(ge=0)
+    """The node's monotonic clock, in seconds. It shows how late a message is."""
+    interval: float = Field(gt=0, le=3600)
+    """Seconds between heartbeats."""
+    revision: int = Field(ge=0)
+    """Of the latest report. It rises when the report's content changes."""
+
+
+class Heartbeat(_Sequenced):
+    type: Literal["heartbeat"] = "heartbeat"
+
+
+class Report(_Sequenced):
+    """A node's whole state: sent on connect, on every change and in answer to every request."""
+
+    type: Literal["report"] = "report"
+    answers: Id | None = None
+    """The id of the request that this answers."""
+    agent_version: Id
+    machine_id: Id | None = None
+    checks: tuple[CheckResult, ...] = Field(max_length=MAX_CHECKS)
+    gpus: tuple[Gpu, ...] = ()
+    unlatched_at: float | None = None
+    """The uptime at which a GPU reset or a `clear` last lifted latched faults in this boot."""
+    actions: tuple[Id, ...] = Field(default=(), max_length=MAX_ACTIONS)
+    """What may be asked of it, besides `report` and `clear`."""
+    receipts: tuple[Receipt, ...] = Field(default=(), max_length=16 * MAX_RECEIPTS)
+
+
+class Goodbye(_FromAgent):
+    """Sent by an agent that stops, or by the broker as its Last Will."""
+
+    type: Literal["goodbye"] = "goodbye"
+    reason: Literal["stopped", "lost"]
+
+
+class Request(Record):
+    """From the controller to one node. It names an action, and never holds a command."""
+
+    v: Literal[1] = 1
+    id: Id
+    action: str
+    """An agent ignores one that it does not offer."""
+    node: str | None = None
+    boot_id: Id | None = None
+    """With `node`, required for every action but `report` and `clear`."""
+    run_id: Id | None = None
+    """The only run that may carry it out. Required for every action but `report`."""
+    not_after: float | None = None
+    """The node's uptime past which it is void. Required for every action but `report`."""
+    timeout: float = Field(default=600.0, gt=0)
+    """Seconds that the action's command may take."""
+
+
+AgentMessage = Heartbeat | Report | Goodbye
+
+_agent_messages: TypeAdapter[AgentMessage] = TypeAdapter(
+    Annotated[AgentMessage, Field(discriminator="type")], config={"defer_build": True}
+)
+
+
+def encode(message: Record) -> bytes:
+    return message.model_dump_json(exclude_none=True).encode()
+
+
+def decode_from_agent(payload: bytes) -> AgentMessage:
+    try:
+        return _agent_messages.validate_json(_bounded(payload))
+    except ValidationError:
+        raise Unreadable("malformed") from None
+
+
+def decode_request(payload: bytes) -> Request:
+    try:
+        return Request.model_validate_json(_bounded(payload))
+    except ValidationError:
+        raise Unreadable("malformed") from None
+
+
+def _bounded(payload: bytes) -> bytes:
+    if len(payload) > MAX_MESSAGE_BYTES:
+        raise Unreadable("oversized")
+    return payload

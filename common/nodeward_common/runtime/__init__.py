@@ -1,0 +1,1 @@
+"""Running as a service on Linux: signals, logs, threads and child processes."""

@@ -1,0 +1,189 @@
+"""Running another program: no shell, a deadline, capped output, and no wait on a child that will not die."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import IO
+
+from nodeward_common.runtime.threads import in_thread
+
+if sys.version_info < (3, 11, 5):
+    # These releases keep the GIL until a vforked child has loaded its program, so no thread could contain a hang.
+    subprocess._USE_VFORK = False  # type: ignore[misc]  # the documented switch
+
+
+class StillRunning(Exception):
+    """The child from an earlier run outlived SIGKILL, as one stuck in the kernel does."""
+
+    def __init__(self, pid: int | None) -> None:
+        super().__init__(
+            f"process {pid} from an earlier run will not die" if pid else "an earlier run is still stuck starting"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    code: int
+    """The exit code, or minus the signal that ended it."""
+    stdout: str
+    stderr: str
+
+
+class Slot:
+    """Room for one child at a time, so that stuck ones cannot pile up."""
+
+    def __init__(self) -> None:
+        self._child: _Child | None = None
+
+    async def run(
+        self,
+        command: Sequence[str],
+        *,
+        timeout: float,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes = b"",
+        max_output: int = 64 * 1024,
+        kill_only_when_late: bool = False,
+    ) -> Finished:
+        """Run a command to its end, then kill whatever is left of its process group.
+
+        With `kill_only_when_late`, what it leaves behind lives on, as does the command if this call is cancelled.
+        Raises OSError if it cannot start, TimeoutError at the deadline, and StillRunning.
+        """
+        if self._child and not (await asyncio.wait([self._child.exited], timeout=min(timeout, 1.0)))[0]:
+            raise StillRunning(self._child.pid)
+        self._child = child = _Child(command, env, stdin, max_output, tidy=not kill_only_when_late)
+        deadline = asyncio.timeout(timeout)
+        try:
+            async with deadline:
+                outcome = await asyncio.shield(child.exited)
+        finally:
+            if deadline.expired() or not kill_only_when_late:
+                child.kill()
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+
+class _Child:
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str] | None, stdin: bytes, max_output: int, *, tidy: bool
+    ) -> None:
+        self._tidy = tidy
+        self._loop = asyncio.get_running_loop()
+        self._max_output = max_output
+        self._unwanted = False
+        self.pid: int | None = None
+        self.exited: asyncio.Future[Finished | Exception] = self._loop.create_future()
+        # Starting blocks until the program is loaded, which is never if it lies on a hung mount.
+        in_thread(partial(self._start, command, env, stdin)).add_done_callback(self._follow)
+
+    def kill(self) -> None:
+        self._unwanted = True
+        # Only until it is reaped: after that, its id may be someone else's.
+        if self.pid and not self.exited.done():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+
+    def _start(self, command: Sequence[str], env: Mapping[str, str] | None, stdin: bytes) -> subprocess.Popen[bytes]:
+        with _source_of(stdin) as source:
+            process = subprocess.Popen(
+                command,
+                env=env,
+                stdin=source,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+        self.pid = process.pid
+        if self._unwanted:
+            self.kill()
+        return process
+
+    def _follow(self, started: asyncio.Future[subprocess.Popen[bytes]]) -> None:
+        try:
+            process = started.result()
+        except Exception as error:
+            self.exited.set_result(error)
+            return
+        assert process.stdout
+        assert process.stderr
+        stdout, stderr = _Capture(process.stdout, self._max_output), _Capture(process.stderr, self._max_output)
+
+        def reap(_: object) -> None:
+            if self._tidy:
+                self.kill()
+            self.exited.set_result(Finished(process.wait(), stdout.finish(), stderr.finish()))
+
+        try:
+            ended = watch_exit(process.pid)
+        except OSError:  # no pidfd before Linux 5.3
+            in_thread(partial(os.waitid, os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)).add_done_callback(reap)
+        else:
+            ended.add_done_callback(reap)
+
+
+@contextlib.contextmanager
+def _source_of(content: bytes) -> Iterator[IO[bytes] | int]:
+    """A file in memory. Unlike a pipe, it cannot block us when the child does not read it."""
+    if not content:
+        yield subprocess.DEVNULL
+        return
+    with os.fdopen(os.memfd_create("stdin"), "w+b") as file:
+        file.write(content)
+        file.seek(0)
+        yield file
+
+
+def watch_exit(pid: int) -> asyncio.Future[None]:
+    """A future that is done once a process has ended, be it our child or not. Cancel it to stop watching."""
+    if not hasattr(os, "pidfd_open"):
+        raise OSError("this build of Python cannot watch a process")
+    loop = asyncio.get_running_loop()
+    pidfd = os.pidfd_open(pid)
+    ended: asyncio.Future[None] = loop.create_future()
+
+    def notice() -> None:
+        if not ended.done():
+            ended.set_result(None)
+
+    def release(_: object) -> None:
+        loop.remove_reader(pidfd)
+        os.close(pidfd)
+
+    ended.add_done_callback(release)
+    loop.add_reader(pidfd, notice)
+    return ended
+
+
+class _Capture:
+    """Keeps the start of a pipe's output and discards the rest, so that the writer never blocks."""
+
+    _CHUNK = 1024 * 1024  # at least what a pipe holds, so that one read empties it
+
+    def __init__(self, pipe: IO[bytes], limit: int) -> None:
+        self._pipe = pipe
+        self._limit = limit
+        self._kept = bytearray()
+        self._loop = asyncio.get_running_loop()
+        os.set_blocking(pipe.fileno(), False)
+        self._loop.add_reader(pipe, self._read)
+
+    def finish(self) -> str:
+        self._read()
+        self._loop.remove_reader(self._pipe)
+        self._pipe.close()
+        return self._kept.decode(errors="replace")
+
+    def _read(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            if chunk := os.read(self._pipe.fileno(), self._CHUNK):
+                self._kept += chunk[: self._limit - len(self._kept)]
+            else:
+                self._loop.remove_reader(self._pipe)

@@ -1,0 +1,188 @@
+"""The one way to change intent: draft it, store it, and only then let anything see it."""
+
+import asyncio
+import contextlib
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar
+
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.model.clusters.pools import PoolCounts
+from nodeward_controller.model.intent import ClusterIntent, NodeIntent
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.policy.budgets import BudgetUsage
+from nodeward_controller.store.changes import Changes
+from nodeward_controller.store.database import StoreError
+from nodeward_controller.store.store import Store
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+_RETRY_AFTER = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """From an idempotency key: the id that the operation must have, and what was asked with that key."""
+
+    operation_id: str
+    fingerprint: str
+
+
+class Draft:
+    """The cluster's intent as it will be, if what has been drafted so far is stored."""
+
+    def __init__(self, cluster: Cluster, earlier: "Draft | None" = None) -> None:
+        self.cluster = cluster
+        self.now = cluster.clock.moment()
+        self.changes = Changes()
+        self.ticket: Ticket | None = None
+        self.afterwards: list[Callable[[], None]] = []
+        """What changes only in memory. It runs once the rest is stored, and never in a dry run."""
+        self._earlier = earlier.changes if earlier else Changes()
+        self._newly_held: Counter[str] = earlier._newly_held.copy() if earlier else Counter()
+
+    @property
+    def cluster_intent(self) -> ClusterIntent:
+        name = self.cluster.name
+        return self.changes.cluster_intents.get(name) or self._earlier.cluster_intents.get(name, self.cluster.intent)
+
+    @cluster_intent.setter
+    def cluster_intent(self, intent: ClusterIntent) -> None:
+        if intent != self.cluster_intent:
+            self.changes.cluster_intents[self.cluster.name] = intent
+
+    def intent(self, node: Node) -> NodeIntent:
+        key = (self.cluster.name, node.name)
+        return self.changes.node_intents.get(key) or self._earlier.node_intents.get(key, node.intent)
+
+    def set_intent(self, node: Node, intent: NodeIntent) -> None:
+        if intent != (before := self.intent(node)):
+            self._newly_held[node.verdict.pool] += intent.held_automatically - before.held_automatically
+            self.changes.node_intents[self.cluster.name, node.name] = intent
+
+    def members(self, pool: str | None = None) -> list[tuple[Node, NodeIntent]]:
+        """The machines that we own, in one pool or in all."""
+        drafted = {name for _, name in (*self._earlier.node_intents, *self.changes.node_intents)}
+        nodes = [
+            *self.cluster.nodes.values(),
+            *map(self.cluster.record_of, sorted(drafted - self.cluster.nodes.keys())),
+        ]
+        intents = ((node, self.intent(node)) for node in nodes)
+        return [(node, intent) for node, intent in intents if intent.owned and pool in (None, intent.owned.pool)]
+
+    def census(self, node: Node) -> BudgetUsage:
+        pool = node.verdict.pool
+        tally = self.cluster.pools.get(pool) or PoolCounts()
+        return BudgetUsage(
+            len(self.cluster.nodes), pool, tally.size, len(tally.held_automatically) + self._newly_held[pool]
+        )
+
+    def unfinished(self, operation_id: str) -> Operation | None:
+        sources = (self.changes.operations, self._earlier.operations, self.cluster.operations)
+        found = next((source[operation_id] for source in sources if operation_id in source), None)
+        return found if found and not found.state.finished else None
+
+    def all_unfinished(self) -> Iterator[Operation]:
+        latest = self.cluster.operations | self._earlier.operations | self.changes.operations
+        return (operation for operation in latest.values() if not operation.state.finished)
+
+    def put(self, operation: Operation) -> None:
+        self.changes.operations[operation.id] = operation
+
+    def record(self, kind: str, message: str, node: str | None, actor: str) -> None:
+        self.changes.events.append(self.cluster.event(kind, message, node, actor))
+
+    def absorb(self, later: "Draft") -> None:
+        self.changes.add(later.changes)
+        self.afterwards += later.afterwards
+        self._newly_held = later._newly_held
+
+
+class Editor:
+    """Runs edits one after another, so that none races another, and stores those that queue up together."""
+
+    def __init__(self, cluster: Cluster, store: Store) -> None:
+        self.operation_listeners: list[Callable[[Operation], None]] = []
+        self._cluster = cluster
+        self._store = store
+        self._queue: asyncio.Queue[tuple[Callable[[Draft], Any], asyncio.Future[Any]]] = asyncio.Queue()
+        self._awaited: set[asyncio.Future[Any]] = set()
+        self._stopped: StoreError | None = None
+
+    async def edit(self, change: Callable[[Draft], Result]) -> Result:
+        """If `change` raises, or the database fails, none of it happens."""
+        if self._stopped:
+            raise self._stopped
+        outcome: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self._queue.put_nowait((change, outcome))
+        self._awaited.add(outcome)
+        try:
+            return await outcome
+        finally:
+            self._awaited.remove(outcome)
+
+    async def insist(self, change: Callable[[Draft], Result]) -> Result:
+        """For work with nobody waiting to be told: try until the database takes it."""
+        while True:
+            with contextlib.suppress(StoreError):
+                return await self.edit(change)
+            await asyncio.sleep(_RETRY_AFTER)
+
+    async def run(self) -> NoReturn:
+        try:
+            await self._edit_batches()
+        finally:
+            self._stopped = StoreError(f"this controller has stopped looking after cluster {self._cluster.name}")
+            for outcome in self._awaited:
+                if not outcome.done():
+                    outcome.set_exception(self._stopped)
+
+    async def _edit_batches(self) -> NoReturn:
+        while True:
+            batch = [await self._queue.get(), *(self._queue.get_nowait() for _ in range(self._queue.qsize()))]
+            whole, results = Draft(self._cluster), {}
+            for change, outcome in batch:
+                if outcome.cancelled():
+                    continue
+                draft = Draft(self._cluster, whole)
+                try:
+                    results[outcome] = change(draft)
+                except Exception as error:
+                    outcome.set_exception(error)
+                else:
+                    whole.absorb(draft)
+            failure = await self._commit(whole.changes)
+            for effect in () if failure else whole.afterwards:
+                effect()
+            for outcome, result in results.items():
+                if failure and not outcome.cancelled():
+                    outcome.set_exception(failure)
+                elif not outcome.cancelled():
+                    outcome.set_result(result)
+
+    async def _commit(self, changes: Changes) -> StoreError | None:
+        if not changes:
+            return None
+        try:
+            await self._store.commit(changes)
+        except StoreError as error:
+            return error
+        cluster = self._cluster
+        for event in changes.events:
+            log.info("%s: %s: %s", cluster.name, event.actor, event.message)
+        for intent in changes.cluster_intents.values():
+            cluster.set_intent(intent)
+        for (_, node), node_intent in changes.node_intents.items():
+            cluster.set_node_intent(node, node_intent)
+        for _, node in changes.dropped_nodes:
+            cluster.forget(node)
+        cluster.operations |= changes.operations
+        for operation in changes.operations.values():
+            for listener in self.operation_listeners:
+                listener(operation)
+        return None

@@ -1,0 +1,86 @@
+"""An index of a cluster's ailing nodes, so that asking what is wrong costs nothing for the healthy ones."""
+
+import contextlib
+from collections import Counter
+from dataclasses import replace
+from typing import TypeVar
+
+from nodeward_common.api.resources import AgentState
+from nodeward_common.protocol.health import Status
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.model.history.node_events import CHECK_FAILED
+from nodeward_controller.model.nodes import problems
+from nodeward_controller.model.nodes.node import UNREACHABLE, Node
+from nodeward_controller.model.nodes.problems import AffectedNode, Problem, Racks
+from nodeward_controller.store.database import StoreError
+from nodeward_controller.store.store import Store
+
+Key = TypeVar("Key")
+
+_ONSET_EVENTS = {UNREACHABLE: "agent.silent", problems.AGENT: "agent.silent", problems.SCHEDULER: "node.status"}
+
+
+class NodeCounter(Counter[Key]):
+    """How many nodes have each key, kept up to date one node at a time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.keys_of: dict[str, tuple[Key, ...]] = {}
+
+    def enter(self, node: str, *keys: Key) -> None:
+        for key in self.keys_of.pop(node, ()):
+            self[key] -= 1
+            if not self[key]:
+                del self[key]
+        if keys:
+            self.keys_of[node] = keys
+            self.update(keys)
+
+
+class ProblemIndex:
+    def __init__(self, cluster: Cluster, store: Store, racks: Racks) -> None:
+        self.racks = racks
+        self.cases: dict[str, AffectedNode] = {}
+        self.failing_checks: NodeCounter[str] = NodeCounter()
+        self.absent_agents: NodeCounter[AgentState] = NodeCounter()
+        self._cluster = cluster
+        self._store = store
+        self._rack_sizes: NodeCounter[str] = NodeCounter()
+        for node in cluster.nodes.values():
+            self._look_at(node)
+        self._undated = set(self.cases)
+        """Nodes that were ailing before the controller started."""
+        cluster.listeners.append(self._look_at)
+
+    async def problems(self) -> list[Problem]:
+        if self._undated:
+            with contextlib.suppress(StoreError):  # until it can be read, they date from the start
+                await self._recall_onsets()
+        return problems.group(self.cases.values(), self._rack_sizes)
+
+    def _look_at(self, node: Node) -> None:
+        name, verdict = node.name, node.verdict
+        if node.retired:
+            for census in (self._rack_sizes, self.failing_checks, self.absent_agents):
+                census.enter(name)
+            self.cases.pop(name, None)
+            return
+        rack = self.racks.of(node)
+        self._rack_sizes.enter(name, *([rack] if rack else []))
+        self.failing_checks.enter(name, *(check.name for check in verdict.checks if check.status is Status.FAIL))
+        self.absent_agents.enter(name, *([] if verdict.agent is AgentState.REPORTING else [verdict.agent]))
+        before = self.cases.pop(name, None)
+        if problem := problems.problem(node, self._cluster.facts.muted):
+            lasting = before and before.problem.check == problem.check
+            self.cases[name] = AffectedNode(
+                name, problem, rack, before.onset if before and lasting else self._cluster.clock.wall()
+            )
+
+    async def _recall_onsets(self) -> None:
+        kinds = {CHECK_FAILED, *_ONSET_EVENTS.values()}
+        times = await self._store.latest_event_times(self._cluster.name, self._undated & self.cases.keys(), kinds)
+        for name in self._undated & self.cases.keys():
+            case = self.cases[name]
+            if time := times.get((name, _ONSET_EVENTS.get(case.problem.check, CHECK_FAILED))):
+                self.cases[name] = replace(case, onset=time)
+        self._undated.clear()

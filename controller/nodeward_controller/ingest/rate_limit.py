@@ -1,0 +1,56 @@
+"""Asking for reports only as fast as we take the answers in: a broker drops what a subscriber is too slow for."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from typing import NoReturn
+
+from nodeward_common.mqtt.link import Connection
+from nodeward_common.protocol import topics
+from nodeward_common.protocol.messages import Request, encode
+from nodeward_controller.clock import Clock
+from nodeward_controller.model.nodes.presence import Presence
+from nodeward_controller.queues import WorkQueue, wait
+
+Sender = tuple[str, str]
+"""A cluster's name and a node's."""
+
+_MOST_UNANSWERED = 400
+_GIVE_UP_ON_ANSWERS_AFTER = 0.5
+_ASK_EVERY = 0.04
+_ASK_SAME_NODE_EVERY = 0.5
+
+
+class RateLimiter:
+    def __init__(self, presence_of: Callable[[Sender], Presence | None], clock: Clock) -> None:
+        self.to_ask: WorkQueue[Sender] = WorkQueue()
+        self._presence_of = presence_of
+        self._clock = clock
+        self._unanswered = 0
+        self._half_answered = asyncio.Event()
+
+    def note_answer(self) -> None:
+        if self._unanswered:
+            self._unanswered -= 1
+        if self._unanswered <= _MOST_UNANSWERED // 2:
+            self._half_answered.set()
+
+    async def run(self, connection: Connection) -> NoReturn:
+        while True:
+            for sender in await self.to_ask.take_all():
+                presence, now = self._presence_of(sender), self._clock.now()
+                if presence and now - presence.asked_at < _ASK_SAME_NODE_EVERY:
+                    self.to_ask.add(sender)
+                elif presence:
+                    self._unanswered += 1
+                    challenge = presence.challenge(secrets.token_hex(8), now)
+                    connection.send(topics.requests(*sender), encode(Request(id=challenge, action="report")))
+                if self._unanswered >= _MOST_UNANSWERED:
+                    await self._wait_for_answers()
+            await asyncio.sleep(_ASK_EVERY)
+
+    async def _wait_for_answers(self) -> None:
+        self._half_answered.clear()
+        await wait(self._half_answered, _GIVE_UP_ON_ANSWERS_AFTER)
+        if not self._half_answered.is_set():  # those nodes are down
+            self._unanswered = 0

@@ -1,0 +1,1 @@
+"""Running each cluster's parts, and sharing the clusters between controllers."""

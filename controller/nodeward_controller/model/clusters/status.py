@@ -1,0 +1,93 @@
+"""A cluster's status. docs/statuses.md has the table."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from nodeward_common.api.resources import ClusterStatus, PoolStatus
+from nodeward_common.text import count, some
+from nodeward_controller.model.clusters.pools import PoolVerdict
+from nodeward_controller.model.clusters.sunk import SunkCluster
+from nodeward_controller.model.intent import ClusterIntent, Phase
+from nodeward_controller.model.operations import Kind, Operation
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterVerdict:
+    status: ClusterStatus
+    message: str
+    warnings: Mapping[str, str]
+    """Each cause, under a key that stays the same while its wording changes."""
+    pools: Mapping[str, PoolVerdict]
+
+    @property
+    def blockers(self) -> list[str]:
+        """What keeps it from being ready."""
+        busy = [
+            f"pool {name} is {pool.status}"
+            for name, pool in self.pools.items()
+            if pool.status is not PoolStatus.RUNNING
+        ]
+        if self.status in (ClusterStatus.RUNNING, ClusterStatus.WARNING):
+            return [*self.warnings.values(), *busy]
+        return [f"the cluster is {self.status}: {self.message}", *busy]
+
+    @property
+    def ready(self) -> bool:
+        return not self.blockers
+
+    @property
+    def automation_trouble(self) -> str | None:
+        return self.warnings.get("tripped") or self.warnings.get("waiting")
+
+
+def judge_cluster(
+    *,
+    intent: ClusterIntent,
+    under_way: Collection[Operation],
+    pools: Mapping[str, PoolVerdict],
+    schedulers: Mapping[str, str | None],
+    troubles: Mapping[str, str],
+    waiting: Collection[str],
+    sunk: SunkCluster | None,
+) -> ClusterVerdict:
+    """`troubles` are those of the broker, the provider and SUNK, each in a sentence."""
+    warnings = {name: f"cannot read {name}: {problem}" for name, problem in schedulers.items() if problem}
+    warnings |= troubles
+    if sunk and sunk.trouble:
+        warnings["sunk/conditions"] = sunk.trouble
+    if intent.tripped:
+        warnings["tripped"] = f"automation has tripped: {intent.tripped}; look, then run `nodeward automation reset`"
+    elif waiting:
+        warnings["waiting"] = f"{count(len(waiting), 'failing node')} waiting for budget ({some(sorted(waiting), 3)})"
+    warnings |= {
+        f"pool/{name}": f"pool {name} has {why}" for name, pool in pools.items() if (why := pool.tally.trouble)
+    }
+    if intent.orphans:
+        names = some(sorted(intent.orphans), 3)
+        warnings["orphans"] = f"the provider lists {count(len(intent.orphans), 'orphan')} ({names}), still billing"
+    if transition := _transition(intent, under_way, pools, sunk if not warnings else None):
+        return ClusterVerdict(*transition, warnings, pools)
+    if intent.phase is Phase.UNBUILT:
+        warnings = {"unbuilt": f"its creation was given up: {intent.create_failure}", "orphans": warnings["orphans"]}
+    status = ClusterStatus.WARNING if warnings else ClusterStatus.RUNNING
+    return ClusterVerdict(status, "; ".join(warnings.values()) or "every control plane answers", warnings, pools)
+
+
+def _transition(
+    intent: ClusterIntent, under_way: Collection[Operation], pools: Mapping[str, PoolVerdict], sunk: SunkCluster | None
+) -> tuple[ClusterStatus, str] | None:
+    by_kind = {each.kind: each for each in under_way}
+    if deletion := by_kind.get(Kind.DELETE):
+        return ClusterStatus.DELETING, deletion.message
+    if intent.phase in (Phase.TEARING_DOWN, Phase.DELETED):
+        return ClusterStatus.DELETING, "its teardown was cut short; delete it again"
+    if creation := by_kind.get(Kind.CREATE):
+        begun = creation.ending or any(pool.status is not PoolStatus.PENDING and pool.wanted for pool in pools.values())
+        return ClusterStatus.DEPLOYING if begun else ClusterStatus.PENDING, creation.message
+    if intent.delete_failure and not under_way:  # another operation may yet remove a machine
+        return ClusterStatus.DELETE_FAILED, intent.delete_failure
+    if intent.phase is Phase.UNBUILT and not intent.orphans:
+        return ClusterStatus.FAILED, f"{intent.create_failure}; no machine is left"
+    if sunk and not sunk.ever_ready:
+        return ClusterStatus.DEPLOYING, sunk.in_progress or "SUNK has not reported it ready yet"
+    return None

@@ -1,0 +1,42 @@
+"""What one scheduler should show for one node."""
+
+from dataclasses import dataclass
+
+from nodeward_common.protocol.health import Status
+from nodeward_controller.model.intent import CONTROLLER, Hold, NodeIntent
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.nodes.observations import Listing, Mark
+
+
+@dataclass(frozen=True, slots=True)
+class DesiredState:
+    holds: tuple[Hold, ...] = ()
+    releasing: bool = False
+    lift_outside_cordon: bool = False
+    slurmd_failing: bool = False
+
+
+def desired_state_of(node: Node, scheduler: str) -> DesiredState:
+    intent = node.intent
+    to_lift = intent.lifting.get(scheduler)
+    return DesiredState(
+        holds=intent.holds,
+        releasing=bool(intent.releasing),
+        # Only the cordon that the person saw: a new one in its place stands.
+        lift_outside_cordon=to_lift is not None and to_lift == node.outside_cordons.get(scheduler),
+        slurmd_failing=any(check.name == "slurmd" and check.status is Status.FAIL for check in node.verdict.checks),
+    )
+
+
+def stray_marks(intent: NodeIntent, listing: Listing | None) -> list[Mark]:
+    """Marks that know of a hold what we do not."""
+    return [mark for mark in (listing.marks if listing else ()) if _is_stray(mark, intent)]
+
+
+def _is_stray(mark: Mark, intent: NodeIntent) -> bool:
+    if hold := intent.hold(mark.name):
+        if hold.blind and not hold.reason:  # where there is no reason, Slurm's marks say who holds it
+            return bool(mark.reason) and not mark.reason.startswith("held by ")
+        # Slurm's marks name no actor, so a hold rebuilt from one gives way to a mark that does.
+        return hold.adopted and hold.actor == CONTROLLER and (mark.actor or CONTROLLER) != CONTROLLER
+    return mark.name not in intent.releasing

@@ -1,0 +1,148 @@
+"""One drain's account of a node: what to evict next, and what stands in the way. Pure."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from nodeward_common.api import resources
+from nodeward_common.durations import format_duration
+from nodeward_controller.model.drain.workloads import Fate, Workload
+
+_RETRY_AFTER = 5.0
+
+Action = Literal["evict", "wait", "blocked", "stay"]
+
+
+@dataclass(slots=True)
+class _Attempt:
+    workload: Workload
+    """As it was when the attempt began."""
+    ended_at: float | None = None
+    not_before: float = 0.0
+    refusal: str | None = None
+    budgets: tuple[str, ...] = ()
+
+
+class DrainProgress:
+    def __init__(self, node: str) -> None:
+        self._node = node
+        self._present: dict[str, list[Workload]] = {}
+        self._out_of_sight: set[str] = set()
+        self._ever_seen: set[str] = set()
+        self._waiting_since: dict[str, float] = {}
+        self._attempts: dict[str, _Attempt] = {}
+
+    def see(self, scheduler: str, workloads: Iterable[Workload], now: float) -> None:
+        self._out_of_sight.discard(scheduler)
+        self._present[scheduler] = [workload for workload in workloads if workload.fate is not Fate.STAY]
+        for workload in self._present[scheduler]:
+            self._ever_seen.add(workload.id)
+            if workload.patience is not None:
+                self._waiting_since.setdefault(workload.id, now)
+
+    def forget(self, scheduler: str) -> None:
+        """After a failed read. What is not known is neither empty nor done, and is not evicted."""
+        self._out_of_sight.add(scheduler)
+
+    def has_seen(self, scheduler: str) -> bool:
+        return scheduler in self._present
+
+    def is_empty(self, scheduler: str) -> bool:
+        return scheduler not in self._out_of_sight and self._present.get(scheduler) == []
+
+    def begin_evictions(self, scheduler: str, now: float) -> list[Workload]:
+        if scheduler in self._out_of_sight:
+            return []
+        due = [workload for workload in self._present.get(scheduler, ()) if self._is_due(workload, now)]
+        for workload in due:
+            attempt = self._attempts.setdefault(workload.id, _Attempt(workload))
+            attempt.workload, attempt.ended_at = workload, None
+        return due
+
+    def end_eviction(
+        self,
+        workload: Workload,
+        now: float,
+        refusal: str | None = None,
+        budgets: tuple[str, ...] = (),
+        retry_after: float = 0.0,
+    ) -> None:
+        self._attempts[workload.id] = _Attempt(workload, now, now + retry_after, refusal, budgets)
+
+    def abandon_eviction(self, workload: Workload) -> None:
+        del self._attempts[workload.id]
+
+    @property
+    def progress(self) -> resources.Progress:
+        left = sum(map(len, self._present.values()))
+        return resources.Progress(done=len(self._ever_seen) - left, total=len(self._ever_seen))
+
+    def remaining(self, now: float) -> list[resources.Workload]:
+        return [self._describe(workload, now) for workloads in self._present.values() for workload in workloads]
+
+    def _is_due(self, workload: Workload, now: float) -> bool:
+        if workload.fate is not Fate.EVICT:
+            return False
+        if (last := self._attempts.get(workload.id)) is None:
+            return True
+        if last.ended_at is None or now < last.not_before:
+            return False
+        if workload.disruptions_allowed == 0:
+            last.workload = workload  # others have used the budget up, so its next rise is news
+        freed = last.refusal is not None and _leeway(workload) != _leeway(last.workload)
+        return freed or now - last.ended_at >= _RETRY_AFTER
+
+    def _describe(self, workload: Workload, now: float) -> resources.Workload:
+        attempt = self._attempts.get(workload.id)
+        if workload.fate is Fate.EVICT and attempt and attempt.refusal:
+            return _resource(self._node, workload, "blocked", attempt.refusal, attempt.budgets)
+        if workload.patience is not None and (waited := now - self._waiting_since[workload.id]) > workload.patience:
+            return _resource(self._node, workload, "blocked", f"{workload.why} for {format_duration(waited)} now")
+        return _resource(self._node, workload, _ACTIONS[workload.fate], workload.why)
+
+
+def _leeway(workload: Workload) -> tuple[tuple[str, ...], bool]:
+    """A refused eviction is worth another try when this changes: a budget has gone, or has room again."""
+    return workload.budgets, workload.disruptions_allowed != 0
+
+
+def foresee(node: str, workloads: Iterable[Workload], spent: Counter[str]) -> list[resources.Workload]:
+    """What a drain would do. `spent` counts evictions against each budget, across the nodes of one dry run."""
+    foreseen = []
+    for workload in workloads:
+        action, why = _ACTIONS[workload.fate], workload.why
+        if len(workload.budgets) > 1:
+            action, why = "blocked", f"it has more than one PodDisruptionBudget ({', '.join(workload.budgets)})"
+        elif workload.disruptions_allowed is not None:
+            (budget,) = workload.budgets
+            spent[budget] += 1
+            if spent[budget] > workload.disruptions_allowed:
+                action, why = "blocked", f"PodDisruptionBudget {budget} allows no more disruptions for now"
+        foreseen.append(_resource(node, workload, action, why, workload.budgets))
+    return foreseen
+
+
+_ACTIONS: dict[Fate, Action] = {
+    Fate.EVICT: "evict",
+    Fate.WAIT: "wait",
+    Fate.NEEDS_FLAG: "blocked",
+    Fate.STUCK: "blocked",
+    Fate.STAY: "stay",
+}
+
+
+def _resource(
+    node: str, workload: Workload, action: Action, why: str, budgets: tuple[str, ...] = ()
+) -> resources.Workload:
+    return resources.Workload(
+        node=node,
+        kind=workload.kind,
+        name=workload.name,
+        action=action,
+        reason=why,
+        disruption_budgets=list(budgets),
+        time_limit_seconds=workload.time_limit,
+        ends_at=None if workload.ends_at is None else datetime.fromtimestamp(workload.ends_at, UTC),
+    )

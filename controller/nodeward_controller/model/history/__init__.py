@@ -1,0 +1,1 @@
+"""The activity feed, and the figures that are kept over time."""

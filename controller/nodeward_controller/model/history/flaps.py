@@ -1,0 +1,56 @@
+"""Keeping a node that flaps from filling the activity feed, while the feed still ends on its true state."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from nodeward_common.text import count
+from nodeward_controller.model.history.events import Event
+from nodeward_controller.model.server.allowances import Allowances
+
+BURST = 100
+_QUIET = 5.0
+_SUM_UP_EVERY = 300.0
+_MOST_SUBJECTS = 10
+_REPORTED = ("check.failed", "check.recovered", "node.status", "agent.silent", "agent.returned", "agent.conflict")
+
+
+@dataclass(slots=True)
+class _Flurry:
+    began: float
+    ended: float = 0.0
+    events: int = 0
+    latest: dict[tuple[str, str], Event] = field(default_factory=dict)
+
+
+class FlapFilter:
+    """It damps only what a node can cause by itself. What was decided or written always passes."""
+
+    def __init__(self) -> None:
+        self._allowances = Allowances(BURST, refill_in=3600.0)
+        self._flurries: dict[tuple[str, str], _Flurry] = {}
+
+    def admits(self, event: Event, now: float) -> bool:
+        if event.node is None or event.kind not in _REPORTED:
+            return True
+        node = event.cluster, event.node
+        if node not in self._flurries and self._allowances.spend(node, now):
+            return True
+        flurry = self._flurries.setdefault(node, _Flurry(now))
+        flurry.ended, flurry.events = now, flurry.events + 1
+        subject = event.kind.partition(".")[0], str(event.data.get("check"))
+        flurry.latest.pop(subject, None)
+        flurry.latest[subject] = event
+        if len(flurry.latest) > _MOST_SUBJECTS:
+            del flurry.latest[next(iter(flurry.latest))]
+        return False
+
+    def release(self, now: float) -> Iterator[Event]:
+        """For each flurry that has ended or gone on long: how much was left out, and the last word on each subject."""
+        for node, flurry in list(self._flurries.items()):
+            if now - flurry.ended >= _QUIET or now - flurry.began >= _SUM_UP_EVERY:
+                del self._flurries[node]
+                latest = list(flurry.latest.values())
+                if left_out := flurry.events - len(latest):
+                    message = f"{node[1]} is flapping: left {count(left_out, 'event')} out of the feed"
+                    yield replace(latest[0], kind="node.flapping", message=message, data={"left_out": left_out})
+                yield from latest

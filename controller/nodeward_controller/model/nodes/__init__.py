@@ -1,0 +1,1 @@
+"""One node: what is observed of it, its status, and what is wrong with it."""

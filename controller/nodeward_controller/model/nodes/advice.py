@@ -1,0 +1,70 @@
+"""The next command for the person who is looking at a node, or at several with one problem."""
+
+import shlex
+from collections.abc import Sequence
+
+from nodeward_common import hostlist
+from nodeward_common.api.orders import MANUAL_HOLD
+from nodeward_common.api.resources import AgentState, NodeStatus
+from nodeward_common.protocol.health import Status
+from nodeward_controller.model.intent import REPAIR_HOLD, Stage
+from nodeward_controller.model.nodes.node import Node
+
+
+def next_step(node: Node) -> str | None:
+    return _step(node, node.name)
+
+
+def next_step_together(nodes: Sequence[Node]) -> str | None:
+    """That of the first node that work can still land on, or else of the first. It names all that it suits."""
+    first = next((node for node in nodes if node.verdict.schedulable), nodes[0])
+    step = _step(first, "")
+    return _step(first, shlex.quote(hostlist.compress(node.name for node in nodes if _step(node, "") == step)))
+
+
+def _step(node: Node, name: str) -> str | None:
+    """`name` stands for the node in a command."""
+    verdict = node.verdict
+    failing = [check for check in verdict.checks if check.status is Status.FAIL]
+    if in_hand := _what_has_it_in_hand(node, name):
+        return in_hand
+    if verdict.conflict:
+        return "give each machine its own `node` in the agent's config"
+    if verdict.status is NodeStatus.PROVISIONING:
+        return "join it to its scheduler, or set `node` in the agent's config to the name that the scheduler uses"
+    if verdict.status is NodeStatus.NOT_READY and verdict.schedulable and node.listings:
+        return f"to keep work off it: nodeward drain {name} --reason TEXT"
+    if any(check.fatal for check in failing):
+        return f"reset the GPU or reboot; if it is a false alarm: nodeward check clear {name}"
+    if failing:
+        return f"mend what the {failing[0].name} check reports"
+    if verdict.agent is AgentState.SILENT:
+        return "on the node: systemctl status nodeward-agent"
+    if verdict.status is NodeStatus.NOT_READY and any(
+        each.problem and not each.ours_to_resume for each in node.listings.values()
+    ):
+        return "find out why its scheduler has it not ready"
+    return _how_to_open(node, name) or ("start nodeward-agent on it" if verdict.agent is AgentState.NONE else None)
+
+
+def _what_has_it_in_hand(node: Node, name: str) -> str | None:
+    owned, repair = node.intent.owned, node.intent.repair
+    if owned and owned.stage is not Stage.JOINED:
+        return f"follow it with: nodeward op wait {owned.operation}"
+    if not (repair and repair.operation and (node.intent.held_automatically or node.intent.hold(REPAIR_HOLD))):
+        return None
+    if repair.given_up:
+        return f"mend it, then: nodeward repair {name}"
+    return f"follow it with: nodeward op wait {repair.operation}"
+
+
+def _how_to_open(node: Node, name: str) -> str | None:
+    if hold := next((hold for hold in node.intent.holds if not hold.automatic), None):
+        return f"to release it: {release_command(name, hold.name)}"
+    if node.outside_cordons:
+        return f"ask whoever cordoned it, or: nodeward uncordon {name} --external"
+    return None
+
+
+def release_command(node: str, hold: str) -> str:
+    return f"nodeward uncordon {node}" + ("" if hold == MANUAL_HOLD else f" --hold {hold}")

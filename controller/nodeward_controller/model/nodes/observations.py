@@ -1,0 +1,75 @@
+"""What agents and schedulers have told us, cut down to what decisions need."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from nodeward_common.protocol.health import Status
+
+IDENTIFIERS = ("provider_id", "system_uuid", "machine_id")
+"""What tells machines apart, the most lasting first: reinstalling a machine changes only the last."""
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    status: Status
+    message: str = ""
+    fatal: bool = False
+    pending: bool = False
+    """Not measured in the agent's present run."""
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.message}" if self.message else self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """One of our holds, as a scheduler has it."""
+
+    name: str
+    reason: str
+    actor: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """One scheduler's word on one node."""
+
+    problem: str | None = None
+    """Why the scheduler has it not ready."""
+    down: bool = False
+    """NotReady or DOWN, which with a silent agent makes the node unreachable."""
+    ours_to_resume: bool = False
+    """It went down under our hold, and only our release will bring it back."""
+    closed: bool = False
+    """Cordoned or drained, by anyone."""
+    marks: tuple[Mark, ...] = ()
+    outside_cordon: str | None = None
+    dormant: bool = False
+    """Powered down, or not there yet, on purpose."""
+    ignored: bool = False
+    pool: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    gpus: int = 0
+    checks: tuple[Check, ...] = ()
+    """They replace the agent's of the same name, where the scheduler sees better."""
+    identity: Mapping[str, str] = field(default_factory=dict)
+    """Whichever of IDENTIFIERS the scheduler knows."""
+
+
+@dataclass(frozen=True, slots=True)
+class FeedState:
+    """How far the controller can trust that it would have heard an agent that spoke."""
+
+    proven_since: float | None = None
+    """Since when it has heard itself without a break, or None if it does not now."""
+    as_of: float = 0.0
+    """When it sent the last echo that came back. Whatever the broker had before then has arrived."""
+
+    @property
+    def alive(self) -> bool:
+        return self.proven_since is not None
+
+
+def is_another_machine(known: Mapping[str, str], seen: Mapping[str, str]) -> bool:
+    return next((known[key] != seen[key] for key in IDENTIFIERS if key in known and key in seen), False)

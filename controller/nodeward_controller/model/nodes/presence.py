@@ -1,0 +1,255 @@
+"""Which of a node's messages to believe, and whether its agent is there. docs/protocol.md gives the reasons."""
+
+import functools
+import math
+import re
+import sys
+import zlib
+from dataclasses import dataclass, replace
+from enum import Flag, auto
+
+from nodeward_common.api.resources import AgentState
+from nodeward_common.protocol.health import SEVERITY, Status, worst
+from nodeward_common.protocol.messages import MISSED_HEARTBEATS, AgentMessage, Goodbye, Heartbeat, Report, encode
+from nodeward_common.text import one_line
+from nodeward_controller.model.nodes.observations import Check, FeedState
+
+CHALLENGE_LIFETIME = 30.0
+_MAX_RUNS = 4
+_MAX_SLOTS = 32
+_SLOT = re.compile(r"[\w:.]{1,20}=[\w.-]{1,40}")
+_CLOCK_DRIFT = 0.001
+_OVERLAP = 2.0  # how long two runs must both speak before it cannot be a restart
+_REMEASURE = 10.0  # how long after latches are lifted a report may still carry results from before
+
+
+class Heard(Flag):
+    NOTHING = 0
+    NEWS = auto()
+    NEEDS_REPORT = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """The part of a report that decisions read."""
+
+    checks: tuple[Check, ...]
+    interval: float
+    version: str
+    gpus: int
+    latch_epoch: str
+    """Changes with every reboot, GPU reset and `check clear`."""
+    machine_id: str | None = None
+    serials: str = ""
+    """`PCI=SERIAL` for each slot in which a GPU was ever seen. As one string, it takes a tenth of the memory."""
+
+    @property
+    def health(self) -> Status:
+        return worst(check.status for check in self.checks)
+
+
+@dataclass(slots=True)
+class AgentRun:
+    id: str
+    summary: Summary
+    report: bytes
+    """Compressed: a parsed report is twenty times the size."""
+    seq: int = -1
+    revision: int = -1
+    offset: float = 0.0
+    """Our clock minus the node's, from its promptest message."""
+    proven_at: float = -math.inf
+    heard_at: float = -math.inf
+    goodbye: str | None = None
+    answered: str | None = None
+    in_step: bool = False
+    """Its last message named the report that we have."""
+
+    @property
+    def patience(self) -> float:
+        return MISSED_HEARTBEATS * self.summary.interval
+
+    def is_fresh(self, now: float) -> bool:
+        return now - self.heard_at <= self.patience
+
+
+class Presence:
+    """The runs of the agent under one node name. A run counts once it has answered a challenge."""
+
+    __slots__ = ("_challenge", "asked_at", "conflict_until", "runs", "silent")
+
+    def __init__(self) -> None:
+        self.runs: list[AgentRun] = []
+        self.silent = False
+        self.conflict_until = -math.inf
+        self.asked_at = -math.inf
+        self._challenge = ("", -math.inf)
+
+    @property
+    def latest(self) -> AgentRun | None:
+        return self.runs[0] if len(self.runs) == 1 else max(self.runs, key=lambda run: run.heard_at, default=None)
+
+    def challenge(self, fresh_id: str, now: float) -> str:
+        """The id to ask for a report with. A recent one is used again, so that a slow answer still counts."""
+        if now - self._challenge[1] > CHALLENGE_LIFETIME / 2:
+            self._challenge = (fresh_id, now)
+        self.asked_at = now
+        return self._challenge[0]
+
+    def hear(self, message: AgentMessage, now: float, payload: bytes | None = None) -> Heard:
+        """`payload` is the message as it came, which saves encoding it again."""
+        run = next((run for run in self.runs if run.id == message.run_id), None)
+        if isinstance(message, Goodbye):
+            if run is None or run.goodbye:
+                return Heard.NOTHING
+            run.goodbye = message.reason
+            return Heard.NEWS | Heard.NEEDS_REPORT  # only a hint: a run that answers is still there
+        if run and message.seq <= run.seq:
+            return Heard.NOTHING
+        if run is None or now - (message.uptime + run.offset) > run.patience:
+            # Unknown or late. It may be a replay, which only an answer to our own question rules out.
+            if not (isinstance(message, Report) and self._answers_challenge(message, now)):
+                return Heard.NEEDS_REPORT
+            run = run or self._admit(message, now)
+            run.offset = now - message.uptime
+        return self._accept(run, message, now, payload)
+
+    def advance(self, feed: FeedState) -> None:
+        """Judge silence, from as much of the past as the feed vouches for. Only hearing the agent undoes it."""
+        # That a twin has gone is silence too, so a conflict does not run out while we cannot hear.
+        if feed.proven_since is None and feed.as_of < self.conflict_until:
+            self.conflict_until = math.inf
+        elif feed.proven_since is not None and self.conflict_until == math.inf:
+            self.conflict_until = feed.proven_since + max(run.patience for run in self.runs)
+        if self.runs and feed.proven_since is not None:
+            since = feed.proven_since
+            self.silent |= all(feed.as_of - max(run.heard_at, since) > run.patience for run in self.runs)
+
+    def next_change(self, now: float, feed: FeedState) -> float:
+        """When the state may change with no further message."""
+        times = [self.conflict_until, *(run.heard_at + run.patience for run in self.runs)]
+        soonest = min((time for time in times if time >= now), default=math.inf)
+        if soonest == math.inf and (run := self.latest) and feed.proven_since is not None:
+            # One that was silent already counts as unreachable only once a new feed has been proven for as long.
+            undecided = not self.silent or feed.as_of - feed.proven_since <= run.patience
+            return max(now + 0.5, feed.proven_since + run.patience) if undecided else soonest
+        return soonest
+
+    def state(self, now: float) -> AgentState:
+        if not self.runs:
+            return AgentState.NONE
+        if self.silent:
+            return AgentState.SILENT
+        return AgentState.REPORTING if any(run.is_fresh(now) for run in self.runs) else AgentState.UNHEARD
+
+    def in_conflict(self, now: float) -> bool:
+        return now < self.conflict_until
+
+    def witnesses(self, now: float) -> list[AgentRun]:
+        """The runs whose word stands. A new run does not outvote one that may still be alive on a twin."""
+        if self._misses_a_twin(now):
+            return self.runs
+        fresh = [run for run in self.runs if run.is_fresh(now) and (not run.goodbye or self.in_conflict(now))]
+        return fresh or ([latest] if (latest := self.latest) else [])
+
+    def spokesman(self, now: float) -> AgentRun | None:
+        """The one run to show and to remember: of twins, the sicker."""
+        if len(self.runs) == 1:
+            return self.runs[0]
+        return max(self.witnesses(now), key=lambda run: (SEVERITY[run.summary.health], run.proven_at), default=None)
+
+    def checks(self, now: float) -> tuple[Check, ...]:
+        """The worst result of each check among the witnesses."""
+        checks: dict[str, Check] = {}
+        for run in self.witnesses(now):
+            for check in run.summary.checks:
+                if check.name not in checks or SEVERITY[check.status] > SEVERITY[checks[check.name].status]:
+                    checks[check.name] = check
+        return tuple(checks.values())
+
+    def _misses_a_twin(self, now: float) -> bool:
+        return self.in_conflict(now) and sum(run.is_fresh(now) for run in self.runs) < 2
+
+    def _answers_challenge(self, report: Report, now: float) -> bool:
+        challenge_id, issued_at = self._challenge
+        return report.answers == challenge_id and now - issued_at <= CHALLENGE_LIFETIME
+
+    def _admit(self, report: Report, now: float) -> AgentRun:
+        run = AgentRun(report.run_id, self._summarise(report), b"", proven_at=now)
+        others = sorted(self.runs, key=lambda other: other.heard_at)
+        self.runs = [*others[1 - _MAX_RUNS :], run]
+        return run
+
+    def _accept(self, run: AgentRun, message: Heartbeat | Report, now: float, payload: bytes | None) -> Heard:
+        news = self.silent or bool(run.goodbye) or not run.is_fresh(now)
+        if isinstance(message, Report):
+            if message.revision != run.revision or message.interval != run.summary.interval:
+                if run.report:  # or it was summarised just now, on being admitted
+                    run.summary = self._summarise(message)
+                run.report, run.revision, news = _pack(payload or encode(message)), message.revision, True
+            if message.answers and message.answers != self._challenge[0]:
+                run.answered, news = message.answers, True
+        drift = _CLOCK_DRIFT * min(now - run.heard_at, run.patience)
+        run.offset = min(now - message.uptime, run.offset + drift)
+        run.heard_at = max(run.heard_at, message.uptime + run.offset)
+        run.seq, run.goodbye, self.silent = message.seq, None, False
+        if len(self.runs) > 1:
+            news |= self._compare_runs(run, now)
+        heard = Heard.NEWS if news else Heard.NOTHING
+        run.in_step = message.revision == run.revision and message.interval == run.summary.interval
+        return heard if run.in_step else heard | Heard.NEEDS_REPORT
+
+    def _compare_runs(self, run: AgentRun, now: float) -> bool:
+        """Forget runs that are long over, and return whether a conflict begins."""
+        if not self._misses_a_twin(now):
+            self.runs = [other for other in self.runs if now - other.heard_at <= other.patience + CHALLENGE_LIFETIME]
+        was_in_conflict = self.in_conflict(now)
+        for other in self.runs:
+            if other is not run and other.is_fresh(now) and run.proven_at <= other.proven_at < run.heard_at - _OVERLAP:
+                self.conflict_until = max(self.conflict_until, other.heard_at + other.patience)
+        return self.in_conflict(now) and not was_in_conflict
+
+    def _summarise(self, report: Report) -> Summary:
+        latest = self.latest
+        failing = (
+            {check.name: check for check in latest.summary.checks if check.status is Status.FAIL} if latest else {}
+        )
+        checks = []
+        for result in report.checks:
+            check = _check(result.name[:101], result.status, result.message[:501], result.fatal, result.pending)
+            checks.append(
+                replace(failing[check.name], pending=True) if check.pending and check.name in failing else check
+            )
+        epoch = f"{report.boot_id}/{report.unlatched_at}"
+        just_unlatched = report.unlatched_at is not None and report.uptime - report.unlatched_at < _REMEASURE
+        if latest and just_unlatched and any(check.fatal for check in checks):
+            epoch = latest.summary.latch_epoch  # or a leftover result would count as a new fault
+        version = sys.intern(one_line(report.agent_version))
+        serials = _with_serials(latest.summary.serials if latest else "", report)
+        return Summary(tuple(checks), report.interval, version, len(report.gpus), epoch, report.machine_id, serials)
+
+
+@functools.lru_cache(4096)  # most nodes say the same, and can share it
+def _check(name: str, status: Status, message: str, fatal: bool, pending: bool) -> Check:
+    return Check(one_line(name, 100), status, one_line(message, 500), fatal and status is Status.FAIL, pending)
+
+
+def by_slot(serials: str) -> dict[str, str]:
+    return dict(entry.split("=", 1) for entry in serials.split())
+
+
+def _with_serials(known: str, report: Report) -> str:
+    seen = [f"{gpu.pci}={gpu.serial}" for gpu in report.gpus[:_MAX_SLOTS] if gpu.pci and gpu.serial]
+    if not seen or " ".join(seen) == known:
+        return known
+    slots = by_slot(known) | by_slot(" ".join(filter(_SLOT.fullmatch, seen)))
+    return " ".join(f"{pci}={serial}" for pci, serial in list(slots.items())[-_MAX_SLOTS:])
+
+
+def _pack(report: bytes) -> bytes:
+    packer = zlib.compressobj(level=1, wbits=12, memLevel=4)  # setting up larger tables takes longer than a report does
+    return packer.compress(report) + packer.flush()
+
+
+def unpack(report: bytes) -> Report:
+    return Report.model_validate_json(zlib.decompress(report))

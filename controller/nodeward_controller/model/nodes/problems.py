@@ -1,0 +1,142 @@
+"""What is wrong with each node, and which nodes share a cause. A rack that goes dark is one problem."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from nodeward_common.api.resources import AgentState, NodeStatus
+from nodeward_common.protocol.health import Status
+from nodeward_controller.model.nodes.node import CONFLICT, UNREACHABLE, Node
+
+AGENT = "agent"
+SCHEDULER = "scheduler"
+RACK_LABELS = (
+    "topology.kubernetes.io/rack",
+    "topology.rook.io/rack",
+    "node.coreweave.cloud/rack",
+    "cloud.google.com/gce-topology-subblock",
+    "rack",
+)
+
+_WAVE_GAP = timedelta(minutes=5)
+_MOST_RACKS_APART = 3
+# A word with a digit in it is an index, an address or a reading. The code of an Xid is the cause itself.
+_PARTICULAR = re.compile(r"(?<!Xid )(?<![\w.:-])(?=[\w.:-]*\d)[\w.:-]*\w")
+_SEVERAL = re.compile(r"\*(?:(?:, ?| and )\*)+")
+
+
+@dataclass(frozen=True, slots=True)
+class Racks:
+    """How to tell a node's rack."""
+
+    label: str | None = None
+    configured: Mapping[str, str] = field(default_factory=dict)
+
+    def of(self, node: Node) -> str | None:
+        keys = (self.label,) if self.label else RACK_LABELS
+        labelled = (listing.labels.get(key) for listing in node.listings.values() for key in keys)
+        return self.configured.get(node.name) or next(filter(None, labelled), None)
+
+
+@dataclass(frozen=True, slots=True)
+class NodeProblem:
+    check: str
+    message: str
+    fatal: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class AffectedNode:
+    node: str
+    problem: NodeProblem
+    rack: str | None
+    onset: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    check: str
+    cause: str
+    fatal: bool
+    rack: str | None
+    onset: datetime
+    nodes: tuple[str, ...]
+
+
+def problem(node: Node, muted: Iterable[str]) -> NodeProblem | None:
+    """The one thing that best explains the node's trouble."""
+    verdict, listings = node.verdict, node.listings.values()
+    if verdict.status in (NodeStatus.PROVISIONING, NodeStatus.DELETING) or any(each.dormant for each in listings):
+        return None
+    failing = [check for check in verdict.checks if check.status is Status.FAIL and check.name not in muted]
+    worst = min(failing, key=lambda check: (not check.fatal, check.name), default=None)
+    silent, not_ready = verdict.agent is AgentState.SILENT, verdict.status is NodeStatus.NOT_READY
+    down = any(each.down for each in listings)
+    dark = (silent and (down or not listings)) or (down and verdict.agent is AgentState.NONE)
+    if worst and (worst.fatal or not dark):
+        return NodeProblem(worst.name, worst.message or "the check fails", worst.fatal)
+    if dark:
+        return NodeProblem(UNREACHABLE, "nothing on the machine answers")
+    if not_ready:
+        return NodeProblem(SCHEDULER, next((each.problem for each in listings if each.problem), verdict.message))
+    if verdict.conflict:
+        return NodeProblem(AGENT, CONFLICT)
+    return NodeProblem(AGENT, "the agent is silent, but the scheduler has the node ready") if silent else None
+
+
+def group(cases: Iterable[AffectedNode], rack_sizes: Mapping[str, int]) -> list[Problem]:
+    """The largest first."""
+    by_cause: defaultdict[tuple[str, str], list[AffectedNode]] = defaultdict(list)
+    for case in cases:
+        by_cause[case.problem.check, _gist(case)].append(case)
+    problems = [
+        _problem(together, gist)
+        for (_, gist), alike in by_cause.items()
+        for wave in _waves(alike)
+        for together in _by_rack(wave, rack_sizes)
+    ]
+    return sorted(problems, key=lambda problem: (-len(problem.nodes), problem.nodes[0]))
+
+
+def _gist(case: AffectedNode) -> str:
+    message = case.problem.message
+    if case.node in message:
+        message = re.sub(rf"(?<![\w-]){re.escape(case.node)}(?![\w-])", "*", message)
+    return _SEVERAL.sub("*", _PARTICULAR.sub("*", message))
+
+
+def _waves(cases: Iterable[AffectedNode]) -> list[list[AffectedNode]]:
+    waves: list[list[AffectedNode]] = []
+    for case in sorted(cases, key=lambda case: case.onset):
+        if not waves or case.onset - waves[-1][-1].onset > _WAVE_GAP:
+            waves.append([])
+        waves[-1].append(case)
+    return waves
+
+
+def _by_rack(wave: Sequence[AffectedNode], sizes: Mapping[str, int]) -> Iterator[Sequence[AffectedNode]]:
+    """A rack stands apart if half of it is hit, unless so many are that racks cannot be the reason."""
+    racks: defaultdict[str, list[AffectedNode]] = defaultdict(list)
+    for case in wave:
+        if case.rack:
+            racks[case.rack].append(case)
+    apart = {rack: hit for rack, hit in racks.items() if len(hit) >= max(2, sizes.get(rack, 0) / 2)}
+    if len(apart) > _MOST_RACKS_APART:
+        apart = {}
+    yield from apart.values()
+    if rest := [case for case in wave if case.rack not in apart]:
+        yield rest
+
+
+def _problem(cases: Sequence[AffectedNode], gist: str) -> Problem:
+    first = cases[0]
+    return Problem(
+        check=first.problem.check,
+        cause=first.problem.message if all(case.problem.message == first.problem.message for case in cases) else gist,
+        fatal=any(case.problem.fatal for case in cases),
+        rack=first.rack if all(case.rack == first.rack for case in cases) else None,
+        onset=first.onset,
+        nodes=tuple(sorted(case.node for case in cases)),
+    )

@@ -1,0 +1,52 @@
+"""What was last observed of a node, kept so that a restarted controller does not take it for healthy or new."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from nodeward_controller.model.intent import NodeIntent
+from nodeward_controller.model.nodes.node import Node, Succession, Verdict
+from nodeward_controller.model.nodes.observations import Listing
+from nodeward_controller.model.nodes.presence import AgentRun, Summary
+
+
+@dataclass(frozen=True, slots=True)
+class NodeSnapshot:
+    """This class and its parts are the stored format, so a new field needs a default."""
+
+    pool: str
+    joined: bool
+    retired: bool
+    listings: Mapping[str, Listing]
+    summary: Summary | None
+    silent: bool
+    conflict: bool
+    identity: Mapping[str, str] = field(default_factory=dict)
+    succession: Succession | None = None
+
+
+def sight(node: Node, now: float) -> tuple[NodeSnapshot, bytes]:
+    run = node.presence.spokesman(now)
+    sighting = NodeSnapshot(
+        pool=node.verdict.pool,
+        joined=node.joined,
+        retired=node.retired,
+        listings={name: replace(listing, labels={}) for name, listing in node.listings.items()},
+        summary=run.summary if run else None,
+        silent=node.presence.silent,
+        conflict=node.verdict.conflict,
+        identity=node.identity,
+        succession=node.succession,
+    )
+    return sighting, run.report if run else b""
+
+
+def restore(name: str, intent: NodeIntent, sighting: NodeSnapshot, report: bytes, now: float) -> Node:
+    node = Node(name, intent, listings=dict(sighting.listings), joined=sighting.joined, retired=sighting.retired)
+    node.verdict, node.identity, node.succession = Verdict(pool=sighting.pool), sighting.identity, sighting.succession
+    if sighting.summary:
+        run = AgentRun("", sighting.summary, report)  # it matches no message, so the agent has to prove itself again
+        node.presence.runs.append(run)
+        node.presence.silent = sighting.silent
+        if sighting.conflict:
+            node.presence.conflict_until = now + run.patience
+    return node

@@ -1,0 +1,1 @@
+"""What automation does about a fault, and within which budgets."""

@@ -1,0 +1,166 @@
+"""Running a history of faults through the policy, on a virtual clock."""
+
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+
+from nodeward_common.protocol.health import Status
+from nodeward_controller.model.intent import ClusterIntent, Moment, NodeIntent
+from nodeward_controller.model.nodes.faults import FaultWatch
+from nodeward_controller.model.nodes.node import Verdict
+from nodeward_controller.model.nodes.observations import Check
+from nodeward_controller.model.policy import budgets, decisions
+from nodeward_controller.model.policy.rules import Rules
+
+_NO_DATE = datetime.min.replace(tzinfo=UTC)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Fault:
+    node: str
+    check: str
+    fatal: bool
+    start: float
+    end: float
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    faults: Sequence[Fault]
+    pools: Mapping[str, str]
+    """Of every node in the cluster, also those that never failed."""
+    length: float
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    nodes: int
+    days: float
+    faults: int
+    acted_on: int
+    """The node was held at some time while the fault lasted."""
+    held_back: int
+    """It had to wait for a budget, whether or not it was acted on later."""
+    not_acted_on: int
+    """It passed before it was confirmed, its mode only observes, or it never got its budget."""
+    trips: int
+    relapses_caught: int
+    """It began while the node was on probation, so it met no job."""
+    most_held: int
+    node_days_held: float
+    node_days_on_probation: float
+    capacity_lost_percent: float
+
+
+def replay(history: History, rules: Rules, reset_after: float) -> Outcome:
+    """`reset_after` is how long a person takes to reset a trip."""
+    return _Replay(history, rules, reset_after).run()
+
+
+@dataclass(slots=True)
+class _Machine:
+    name: str
+    pool: str
+    intent: NodeIntent = field(default_factory=NodeIntent)
+    watch: FaultWatch = field(default_factory=FaultWatch)
+    active: list[Fault] = field(default_factory=list)
+    repairs: int = 0
+
+
+class _Replay:
+    def __init__(self, history: History, rules: Rules, reset_after: float) -> None:
+        self._history, self._rules, self._reset_after = history, rules, reset_after
+        self._machines = {name: _Machine(name, pool) for name, pool in history.pools.items()}
+        self._pool_sizes = Counter(history.pools.values())
+        self._cluster = ClusterIntent()
+        self._now = 0.0
+        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+        self._held: dict[str, _Machine] = {}
+        self._waiting: dict[str, _Machine] = {}
+        self._acted_on: set[Fault] = set()
+        self._held_back: set[Fault] = set()
+        self._trips = self._relapses = self._most_held = 0
+
+    def run(self) -> Outcome:
+        history, held_time, probation_time = self._history, 0.0, 0.0
+        for fault in history.faults:
+            self._at(fault.start, partial(self._begin, fault))
+        for fault in history.faults:  # second, so that one fault that gives way to another is no relapse
+            self._at(fault.end, partial(self._end, fault))
+        self._at(history.length, lambda: None)
+        while self._agenda and self._agenda[0][0] <= history.length:
+            time, _, happen = heapq.heappop(self._agenda)
+            held_time += (time - self._now) * len(self._held)
+            probation_time += (time - self._now) * sum(not machine.active for machine in self._held.values())
+            self._now = time
+            happen()
+        return Outcome(
+            nodes=len(self._machines),
+            days=round(history.length / 86400, 2),
+            faults=len(history.faults),
+            acted_on=len(self._acted_on),
+            held_back=len(self._held_back),
+            not_acted_on=len(history.faults) - len(self._acted_on),
+            trips=self._trips,
+            relapses_caught=self._relapses,
+            most_held=self._most_held,
+            node_days_held=round(held_time / 86400, 2),
+            node_days_on_probation=round(probation_time / 86400, 2),
+            capacity_lost_percent=round(100 * held_time / (history.length * len(self._machines) or 1), 3),
+        )
+
+    def _at(self, time: float, happen: Callable[[], None]) -> None:
+        heapq.heappush(self._agenda, (time, next(self._order), happen))
+
+    def _begin(self, fault: Fault) -> None:
+        machine = self._machines[fault.node]
+        self._relapses += machine.name in self._held and not machine.active
+        machine.active.append(fault)
+        self._review(machine)
+
+    def _end(self, fault: Fault) -> None:
+        machine = self._machines[fault.node]
+        machine.active.remove(fault)
+        machine.repairs += fault.fatal  # a latched fault ends only with a reboot, a reset or a `check clear`
+        self._review(machine)
+
+    def _reset(self) -> None:
+        self._cluster = budgets.reset(self._cluster, self._now)
+        self._review_waiting()
+
+    def _review_waiting(self) -> None:
+        for machine in list(self._waiting.values()):
+            self._review(machine)
+
+    def _review(self, machine: _Machine) -> None:
+        checks = tuple(Check(fault.check, Status.FAIL, fatal=fault.fatal) for fault in machine.active)
+        machine.watch.observe(self._now, [check.name for check in checks], healthy=not checks)
+        pool_held = sum(other.pool == machine.pool for other in self._held.values())
+        census = budgets.BudgetUsage(len(self._machines), machine.pool, self._pool_sizes[machine.pool], pool_held)
+        verdict = Verdict(pool=machine.pool, faults=checks)
+        case = decisions.PolicyInput(machine.name, machine.intent, verdict, machine.watch, str(machine.repairs), census)
+        self._apply(machine, decisions.review(case, self._cluster, self._rules, None, Moment(self._now, _NO_DATE)))
+
+    def _apply(self, machine: _Machine, decision: decisions.Decision) -> None:
+        if decision.cluster.tripped and not self._cluster.tripped:
+            self._trips += 1
+            self._at(self._now + self._reset_after, self._reset)
+        machine.intent, self._cluster = decision.intent, decision.cluster
+        if decision.due <= self._history.length:
+            self._at(decision.due, partial(self._review, machine))
+        if decision.waiting:
+            self._waiting[machine.name] = machine
+            self._held_back.update(machine.active)
+        else:
+            self._waiting.pop(machine.name, None)
+        if machine.intent.held_automatically:
+            self._held[machine.name] = machine
+            self._acted_on.update(machine.active)
+            self._most_held = max(self._most_held, len(self._held))
+        elif self._held.pop(machine.name, None):
+            self._review_waiting()

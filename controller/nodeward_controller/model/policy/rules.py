@@ -1,0 +1,114 @@
+"""The `automation` table of a cluster's config, and which of its overrides applies where."""
+
+import math
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Annotated
+
+from pydantic import Field, PlainValidator
+
+from nodeward_common.api.orders import DrainOptions
+from nodeward_common.api.resources import Mode
+from nodeward_common.config import Duration, Section
+from nodeward_controller.model.policy.windows import MaintenanceWindow
+from nodeward_controller.model.repair.ladders import RepairRules
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """A number of nodes, or a percentage of them."""
+
+    amount: Fraction
+    percent: bool = True
+
+    def of(self, total: int, *, at_least: int) -> int:
+        """A percentage rounds down, but never below `at_least`. A number means just what it says."""
+        return max(at_least, math.floor(self.amount * total / 100)) if self.percent else int(self.amount)
+
+
+def parse_limit(value: object) -> Limit:
+    if type(value) is int and value >= 0:
+        return Limit(Fraction(value), percent=False)
+    if isinstance(value, str) and (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?%", value)) and float(found[1]) <= 100:
+        return Limit(Fraction(found[1]))
+    raise ValueError(f'must be a number of nodes, or a percentage such as "10%", not {value!r}')
+
+
+_Limit = Annotated[Limit, PlainValidator(parse_limit)]
+
+
+class AutomaticDrain(DrainOptions):
+    delete_emptydir_data: bool = True  # most training pods have one
+
+
+class Override(Section):
+    mode: Mode | None = None
+    confirm_after: Duration | None = None
+    probation: Duration | None = None
+
+
+class PoolOverride(Override):
+    max_held: _Limit | None = None
+    maintenance_windows: tuple[MaintenanceWindow, ...] | None = None
+    drain: AutomaticDrain = AutomaticDrain()
+    checks: dict[str, Override] = {}
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    mode: Mode
+    confirm_after: float
+    probation: float
+
+
+class Rules(Section):
+    mode: Mode = Mode.OBSERVE
+    confirm_after: Duration = 30.0
+    probation: Duration = 600.0
+    max_new: _Limit = Limit(Fraction(5))
+    window: Annotated[Duration, Field(gt=0)] = 600.0
+    max_held: _Limit = Limit(Fraction(10))
+    drain: AutomaticDrain = AutomaticDrain()
+    repair: RepairRules = RepairRules()
+    maintenance_windows: tuple[MaintenanceWindow, ...] = ()
+    pools: dict[str, PoolOverride] = {}
+    checks: dict[str, Override] = {}
+
+    def rule(self, pool: str, check: str | None, set_mode: Mode | None) -> Rule:
+        """The most specific setting wins. Where a pool and a check disagree on the mode, the more cautious does."""
+        for_pool = self.pools.get(pool, _NO_OVERRIDE)
+        for_check = self.checks.get(check or "", _NO_OVERRIDE)
+        for_both = for_pool.checks.get(check or "", _NO_OVERRIDE)
+        mode = for_both.mode or _most_cautious(for_pool.mode, for_check.mode) or set_mode or self.mode
+        layers = (for_both, for_check, for_pool)
+        return Rule(
+            mode=_most_cautious(mode, set_mode) or mode,
+            confirm_after=next((x.confirm_after for x in layers if x.confirm_after is not None), self.confirm_after),
+            probation=next((x.probation for x in layers if x.probation is not None), self.probation),
+        )
+
+    def new_holds_limit(self, cluster_size: int) -> int:
+        return self.max_new.of(cluster_size, at_least=2)
+
+    def held_limit(self, pool: str, pool_size: int) -> int:
+        return (self.pools.get(pool, _NO_OVERRIDE).max_held or self.max_held).of(pool_size, at_least=1)
+
+    def windows(self, pool: str) -> tuple[MaintenanceWindow, ...]:
+        own = self.pools.get(pool, _NO_OVERRIDE).maintenance_windows
+        return self.maintenance_windows if own is None else own
+
+    def drain_options(self, pool: str) -> DrainOptions:
+        overrides = self.pools.get(pool, _NO_OVERRIDE).drain.model_dump(exclude_unset=True)
+        return DrainOptions(**self.drain.model_dump() | overrides)
+
+    def emptying_options(self, pool: str) -> DrainOptions:
+        """For a drain before a reboot or a destroy, which would kill whatever a selector had spared."""
+        return self.drain_options(pool).model_copy(update={"pod_selector": None})
+
+
+_NO_OVERRIDE = PoolOverride()
+
+
+def _most_cautious(*modes: Mode | None) -> Mode | None:
+    return min(filter(None, modes), key=lambda mode: mode.rank, default=None)

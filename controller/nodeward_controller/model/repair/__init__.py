@@ -1,0 +1,1 @@
+"""A repair's phases, ladders and attempts."""

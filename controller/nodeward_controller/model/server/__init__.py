@@ -1,0 +1,1 @@
+"""The controller as a service: its leases, tokens, rate limits and backups."""

@@ -1,0 +1,79 @@
+"""Ways for tasks to wait for each other."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item", bound=Hashable)
+Result = TypeVar("Result")
+
+_TURN = 100
+_SHORTEST = 0.001  # so that time moves on, even if only a rounding error was left to wait
+
+
+async def wait(event: asyncio.Event, timeout: float | None) -> None:
+    """Return when the event is set, or the time is up."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout and max(timeout, _SHORTEST)):
+            await event.wait()
+
+
+async def in_turns(items: Iterable[Result]) -> AsyncIterator[Result]:
+    """For work on a whole fleet, which must not keep heartbeats and requests waiting."""
+    for number, item in enumerate(items, 1):
+        yield item
+        if number % _TURN == 0:
+            await asyncio.sleep(0)
+
+
+class WorkQueue(Generic[Item]):
+    """Things that need a look, in order, each at most once however often it is added."""
+
+    def __init__(self) -> None:
+        self._items: dict[Item, None] = {}
+        self._filled = asyncio.Event()
+
+    def __bool__(self) -> bool:
+        return bool(self._items)
+
+    def add(self, item: Item) -> None:
+        self._items[item] = None
+        self._filled.set()
+
+    async def take_all(self, timeout: float | None = None) -> list[Item]:
+        await wait(self._filled, timeout)
+        items, self._items = list(self._items), {}
+        self._filled.clear()
+        return items
+
+
+class SharedRead(Generic[Result]):
+    """One read at a time. Each caller gets a read that began after its call; those that wait together share it."""
+
+    def __init__(self, read: Callable[[], Awaitable[Result]]) -> None:
+        self._read = read
+        self._turn = asyncio.Lock()
+        self._next: asyncio.Task[Result] | None = None
+        self._callers: Counter[asyncio.Task[Result]] = Counter()
+
+    async def __call__(self) -> Result:
+        if self._next is None:
+            self._next = asyncio.create_task(self._take_turn())
+            self._next.add_done_callback(lambda task: task.cancelled() or task.exception())  # its callers may be gone
+        read = self._next
+        self._callers[read] += 1
+        try:
+            return await asyncio.shield(read)
+        finally:
+            self._callers[read] -= 1
+            if not self._callers[read]:
+                del self._callers[read]
+                read.cancel()
+                self._next = None if self._next is read else self._next
+
+    async def _take_turn(self) -> Result:
+        async with self._turn:
+            self._next = None
+            return await self._read()

@@ -1,0 +1,176 @@
+"""Testing all that the controller depends on. Nothing outside is changed."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import Awaitable, Iterator
+from datetime import timedelta
+
+from aiohttp import web
+
+from nodeward_common import __version__, hostlist
+from nodeward_common.api.resources import AgentState, Area, Diagnosis, Page
+from nodeward_common.text import count, describe, one_line
+from nodeward_controller.config import ControllerConfig
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.fleet.provider import ProviderSpec
+from nodeward_controller.manager.cluster_manager import ClusterManager
+from nodeward_controller.model.intent import Stage
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.providers.base import ProviderError
+from nodeward_controller.schedulers.base import SchedulerError
+from nodeward_controller.schedulers.kubernetes.api import Api
+from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
+from nodeward_controller.schedulers.kubernetes.rights import RIGHTS, missing_rights
+from nodeward_controller.schedulers.slurm.access import SlurmAccess
+from nodeward_controller.schedulers.slurm.client import SlurmError
+from nodeward_controller.schedulers.slurm.factory import connect
+from nodeward_controller.store.changes import Changes
+from nodeward_controller.store.database import StoreError
+from nodeward_controller.store.lease_store import LeaseStore
+from nodeward_controller.store.store import Store
+from nodeward_controller.web.paging import Paging
+from nodeward_controller.web.routing import Backend, Call, Routes
+
+routes = Routes()
+
+_PATIENCE = 10.0
+_RENEW_WITHIN = timedelta(days=14)
+
+
+@routes.get("/doctor")
+async def doctor(call: Call[Paging]) -> Page[Diagnosis]:
+    """Test the broker, the database, each scheduler and provider, and list the agents that need attention."""
+    backend = call.backend
+    async with backend.examining:  # one at a time, so that nobody can multiply the load on the control planes
+        found = [_broker(backend), await _probe("database", None, _database(backend.store)), _api(backend)]
+        managers = [manager for _, manager in sorted(backend.managers.items())]
+        for of_cluster in await asyncio.gather(*(_of_cluster(each, backend.config) for each in managers)):
+            found += of_cluster
+    if backend.relay:
+        found += [*_controllers(backend.relay.lease_store), *await _of_other_leaders(call)]
+    for hook in backend.webhooks:
+        outcome = f"cannot be reached: {hook.problem}" if hook.problem else f"has taken {count(hook.sent, 'message')}"
+        found.append(
+            Diagnosis(area="webhooks", status="warn" if hook.problem else "ok", message=f"{hook.name} {outcome}")
+        )
+    return call.input.by_name({f"{place:09}": each for place, each in enumerate(found)}, lambda each: each)
+
+
+def _controllers(lease_store: LeaseStore) -> Iterator[Diagnosis]:
+    roll = lease_store.roll
+    for member in sorted(roll.members.values(), key=lambda member: member.url):
+        led = ", ".join(sorted(charge for charge in roll.leases if roll.leader(charge) is member))
+        message = f"{member.url} leads {led}" if led else f"{member.url} stands by"
+        if differing := member.charges ^ lease_store.me.charges:
+            message += f"; its config and that of {lease_store.me.url} differ in {', '.join(sorted(differing))}"
+        yield Diagnosis(area="controllers", status="warn" if differing else "ok", message=message)
+
+
+async def _of_other_leaders(call: Call[Paging]) -> list[Diagnosis]:
+    try:
+        return [each for each in await call.from_other_leaders(Diagnosis) if each.cluster]
+    except web.HTTPServiceUnavailable as error:
+        return [Diagnosis(area="controllers", status="fail", message=error.text or error.reason)]
+
+
+async def _of_cluster(manager: ClusterManager, config: ControllerConfig) -> list[Diagnosis]:
+    cluster, supplier = manager.cluster, manager.supplier
+    tables = config.of_cluster(cluster.name, supplier.name if supplier else None)
+    probes: dict[Area, Awaitable[str]] = {}
+    if tables.kubernetes:
+        probes["kubernetes"] = _kubernetes(tables.kubernetes)
+    if tables.slurm:
+        probes["slurm"] = _slurm(tables.slurm)
+    if supplier:
+        probes["provider"] = _provider(supplier, cluster.name)
+    found = await asyncio.gather(*(_probe(area, cluster, probe) for area, probe in probes.items()))
+    return [*found, *_agents(cluster)]
+
+
+async def _probe(area: Area, cluster: Cluster | None, probe: Awaitable[str]) -> Diagnosis:
+    name = cluster.name if cluster else None
+    try:
+        async with asyncio.timeout(_PATIENCE):
+            message = await probe
+    except (SchedulerError, SlurmError, ProviderError, StoreError, TimeoutError) as error:
+        return Diagnosis(area=area, cluster=name, status="fail", message=one_line(describe(error), 1000))
+    if cluster and (problem := cluster.facts.schedulers.get(area)):
+        message += f"; but the controller's own last read failed: {problem}"
+        return Diagnosis(area=area, cluster=name, status="warn", message=message)
+    return Diagnosis(area=area, cluster=name, status="ok", message=message)
+
+
+async def _database(store: Store) -> str:
+    await store.commit(Changes())
+    return "the database takes writes"
+
+
+async def _kubernetes(config: KubernetesConfig) -> str:
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback((api := Api(config)).close)
+        if missing := await missing_rights(api):
+            raise SchedulerError(f"the controller may not {', '.join(map(str, missing))}; apply deploy/rbac.yaml")
+    return f"the API server answers, and grants all {len(RIGHTS)} rights"
+
+
+async def _slurm(access: SlurmAccess) -> str:
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback((client := connect(access)).close)
+        return f"Slurm lists {count(len(await client.nodes()), 'node')} and {count(len(await client.jobs()), 'job')}"
+
+
+async def _provider(supplier: ProviderSpec, cluster: str) -> str:
+    return f"{supplier.name} lists {count(len(await supplier.provider.machines(cluster)), 'machine')}"
+
+
+def _broker(backend: Backend) -> Diagnosis:
+    feed = backend.feed
+    if not feed.state.alive:
+        causes = (manager.cluster.verdict().warnings.get("broker") for manager in backend.managers.values())
+        return Diagnosis(area="broker", status="fail", message=next(filter(None, causes), "the broker is unreachable"))
+    message = "the broker passes the controller's own messages back"
+    if dropped := [f"{number:,} {reason}" for reason, number in sorted(feed.dropped.items())]:
+        message += f"; dropped since the start, with their topics in the log: {', '.join(dropped)}"
+    return Diagnosis(area="broker", status="ok", message=message)
+
+
+def _api(backend: Backend) -> Diagnosis:
+    listen, expires = backend.config.listen, backend.tls.expires if backend.tls else None
+    if expires:
+        soon = expires - backend.clock.wall() < _RENEW_WITHIN
+        message = f"HTTPS on {listen}, with a certificate that is valid until {expires:%Y-%m-%d}"
+        return Diagnosis(area="api", status="warn" if soon else "ok", message=message)
+    if listen.is_loopback:
+        return Diagnosis(area="api", status="ok", message=f"HTTP on {listen}, which only this machine can reach")
+    message = f"HTTP on {listen}, so tokens cross the network in the clear; add a [tls] table to the config"
+    return Diagnosis(area="api", status="warn", message=message)
+
+
+def _agents(cluster: Cluster) -> Iterator[Diagnosis]:
+    by_complaint: defaultdict[str, list[str]] = defaultdict(list)
+    for name, node in sorted(cluster.nodes.items()):
+        for complaint in _complaints(node):
+            by_complaint[complaint].append(name)
+    for complaint, nodes in sorted(by_complaint.items()):
+        message = f"{count(len(nodes), 'node')} {complaint}: {one_line(hostlist.compress(nodes), 300)}"
+        yield Diagnosis(area="agents", cluster=cluster.name, status="warn", message=message, nodes=nodes)
+    if not by_complaint:
+        reporting = sum(node.verdict.agent is AgentState.REPORTING for node in cluster.nodes.values())
+        message = f"{count(reporting, 'agent')} reporting, and none missing, duplicated or of another version"
+        yield Diagnosis(area="agents", cluster=cluster.name, status="ok", message=message)
+
+
+def _complaints(node: Node) -> Iterator[str]:
+    verdict, run = node.verdict, node.presence.latest
+    in_transit = node.intent.owned and node.intent.stage is not Stage.JOINED
+    if in_transit or any(listing.dormant for listing in node.listings.values()):
+        return
+    if verdict.agent is AgentState.NONE:
+        yield "with no agent"
+    elif verdict.agent is not AgentState.REPORTING:
+        yield f"whose agent is {verdict.agent}"
+    if verdict.conflict:
+        yield "whose name two machines report under"
+    if run and run.summary.version != __version__:
+        yield f"with agent {run.summary.version}, while the controller is {__version__}"

@@ -1,0 +1,79 @@
+"""The routes that repair nodes, roll maintenance through a pool, and report on both."""
+
+from datetime import timedelta
+from functools import partial
+from typing import Annotated
+
+from pydantic import Field
+
+from nodeward_common.api import orders, resources
+from nodeward_common.api.reports import ReliabilityReport
+from nodeward_common.api.resources import Preview
+from nodeward_common.api.rolls import Attend, Attendance
+from nodeward_controller.model.errors import Invalid
+from nodeward_controller.model.history import reliability
+from nodeward_controller.model.nodes import selection
+from nodeward_controller.model.operations import Kind
+from nodeward_controller.operations.maintenance import commands
+from nodeward_controller.web import views
+from nodeward_controller.web.routes.node_orders import one_or_many, submit
+from nodeward_controller.web.routes.queries import find_operation
+from nodeward_controller.web.routing import Call, Nothing, Routes
+
+routes = Routes()
+
+_DAY = 86400
+_LONGEST_REPORT = 400 * _DAY
+
+
+class ReportQuery(Nothing):
+    since: Annotated[float, Field(gt=0, le=_LONGEST_REPORT, description="Seconds ago.")] = 7 * _DAY
+    pool: Annotated[str, Field(min_length=1)] | None = None
+
+
+@routes.post(*one_or_many("repair"))
+async def repair(call: Call[orders.Repair]) -> resources.Operation | Preview:
+    """Hold nodes, climb each one's ladder, validate it and return it."""
+    return await submit(call, partial(commands.repair, supplier=call.manager.supplier))
+
+
+@routes.post("/clusters/{cluster}/roll")
+async def roll(call: Call[orders.Roll]) -> resources.Operation | Preview:
+    """Take nodes through maintenance, a few at a time. The same work again resumes it."""
+    return await submit(call, commands.roll)
+
+
+@routes.post("/operations/{id}/attend")
+async def attend(call: Call[Attend]) -> Attendance:
+    """For the client that runs a roll's command: say what is done, and learn what is due."""
+    operation = await find_operation(call.backend, call.path["id"])
+    if operation.kind is not Kind.ROLL or not operation.order["command"]:
+        raise Invalid(f"operation {operation.id} is not a roll with a command")
+    if operation.state.finished or not (manager := call.backend.managers.get(operation.cluster)):
+        return Attendance(operation=views.operation(operation), yours=True, due=[])
+    if call.input.done:
+        await manager.editor.edit(partial(commands.note_work_done, roll_id=operation.id, done=call.input.done))
+    due = manager.attendants.attend(operation.id, call.input)
+    return Attendance(operation=views.operation(operation), yours=due is not None, due=due or [])
+
+
+@routes.get("/clusters/{cluster}/report")
+async def get_report(call: Call[ReportQuery]) -> ReliabilityReport:
+    """Show availability, faults, and the time to detect and to repair them, for each pool."""
+    cluster, store = call.manager.cluster, call.backend.store
+    until = cluster.clock.wall()
+    since = until - timedelta(seconds=call.input.since)
+    await call.manager.metering.save_samples()
+    samples, faults = await store.samples(cluster.name, since, _LONGEST_REPORT), reliability.Faults()
+    async for event in store.events_since(cluster.name, since, reliability.EVENT_KINDS):
+        faults.add(event)
+    pools = sorted({*cluster.pools, *faults.pools, *(sample.pool for sample in samples)})
+    if (chosen := call.input.pool) and chosen not in pools:
+        raise selection.unknown("pool", [chosen], pools)
+    return ReliabilityReport(
+        cluster=cluster.name,
+        since=since,
+        until=until,
+        total=faults.figures(chosen, samples, until),
+        pools=[faults.figures(pool, samples, until) for pool in pools if chosen in (None, pool)],
+    )

@@ -1,0 +1,31 @@
+"""What the routes share that take an order about one node or several."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from nodeward_common.api import orders, resources
+from nodeward_common.api.resources import Preview
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.errors import Invalid
+from nodeward_controller.model.operations import Operation
+from nodeward_controller.web.idempotency import once
+from nodeward_controller.web.routing import Call
+
+AnyOrder = TypeVar("AnyOrder", bound=orders.NodeOrder)
+
+
+def one_or_many(verb: str) -> tuple[str, str]:
+    return f"/clusters/{{cluster}}/nodes/{{node}}/{verb}", f"/clusters/{{cluster}}/{verb}"
+
+
+async def submit(
+    call: Call[AnyOrder], command: Callable[[Draft, AnyOrder, str], Operation]
+) -> resources.Operation | Preview:
+    order = call.input
+    if "node" in call.path:
+        if (order.nodes, order.pool, order.selector) != (None, None, None):
+            raise Invalid("the path names the node, so the body cannot have nodes, pool or selector")
+        order = order.model_copy(update={"nodes": [call.node.name]})
+    return await once(
+        call, lambda ticket: call.manager.submit(lambda draft: command(draft, order, call.actor), order, ticket)
+    )

@@ -1,0 +1,67 @@
+"""The routes that show a whole cluster at a glance."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from pydantic import Field
+
+from nodeward_common.api.resources import Availability, AvailabilityPoint, FleetMap, Page, ProblemGroup
+from nodeward_controller.model.history.usage import WHOLE_CLUSTER
+from nodeward_controller.model.nodes import selection
+from nodeward_controller.web import views
+from nodeward_controller.web.paging import Paging
+from nodeward_controller.web.routing import Call, Nothing, Routes
+
+routes = Routes()
+
+_STEPS = (60, 300, 900, 3600, 6 * 3600, 86400)
+_MOST_POINTS = 400
+
+
+class AvailabilityQuery(Nothing):
+    since: Annotated[float, Field(gt=0, le=_MOST_POINTS * _STEPS[-1], description="Seconds ago.")] = 86400
+    pool: Annotated[str, Field(min_length=1)] | None = None
+
+
+@routes.get("/clusters/{cluster}/problems")
+async def list_problems(call: Call[Paging]) -> Page[ProblemGroup]:
+    """List what is wrong, grouped by cause, rack and onset. The largest group is first."""
+    manager = call.manager
+    ranked = {
+        f"{10**9 - len(each.nodes):09} {each.nodes[0]}": each for each in await manager.metering.survey.problems()
+    }
+    return call.input.by_name(ranked, lambda problem: views.problem(manager.cluster, problem))
+
+
+@routes.get("/clusters/{cluster}/map")
+async def get_map(call: Call[Nothing]) -> FleetMap:
+    """Show every node in a few bytes."""
+    nodes, racks = call.manager.cluster.nodes, call.manager.metering.survey.racks
+    return FleetMap.model_construct(
+        nodes=[
+            (name, verdict.pool, verdict.status, verdict.health, bool(node.intent.holds), racks.of(node), verdict.agent)
+            for name, node in sorted(nodes.items())
+            for verdict in [node.verdict]
+        ]
+    )
+
+
+@routes.get("/clusters/{cluster}/availability")
+async def get_availability(call: Call[AvailabilityQuery]) -> Availability:
+    """Show how many nodes were in each status over time."""
+    cluster, query = call.manager.cluster, call.input
+    step = next(step for step in _STEPS if query.since <= step * _MOST_POINTS)
+    await call.manager.metering.save_samples()
+    since = cluster.clock.wall() - timedelta(seconds=query.since)
+    samples = await call.backend.store.samples(cluster.name, since, step, query.pool or WHOLE_CLUSTER)
+    if query.pool and not samples and query.pool not in (pools := cluster.verdict().pools):
+        raise selection.unknown("pool", [query.pool], pools)
+    points = [
+        AvailabilityPoint(
+            time=datetime.fromtimestamp(sample.time, UTC),
+            seconds=round(sample.seconds, 1),
+            counts={status: round(seconds / sample.seconds, 2) for status, seconds in sample.node_seconds.items()},
+        )
+        for sample in samples
+    ]
+    return Availability(step_seconds=step, points=points)

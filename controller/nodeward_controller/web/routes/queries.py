@@ -1,0 +1,165 @@
+"""The routes that read."""
+
+from collections import Counter
+from typing import Annotated
+from urllib.parse import urlencode
+
+from pydantic import Field
+
+from nodeward_common.api import resources
+from nodeward_common.api.orders import DrainOptions
+from nodeward_common.api.resources import NodeStatus, Page
+from nodeward_common.protocol.health import Status
+from nodeward_common.selectors import SelectorText
+from nodeward_controller.fleet.occupancy import workloads_on
+from nodeward_controller.model.drain.drain_state import foresee
+from nodeward_controller.model.nodes import selection
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.nodes.problems import Racks
+from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.policy import decisions
+from nodeward_controller.web import views
+from nodeward_controller.web.paging import Paging
+from nodeward_controller.web.routing import Backend, Call, Nothing, Routes
+
+routes = Routes()
+
+
+class NodeQuery(Paging):
+    nodes: str | None = None
+    pool: str | None = None
+    selector: SelectorText | None = None
+    status: NodeStatus | None = None
+    health: Status | None = None
+    search: Annotated[str, Field(max_length=200, description="Part of a name, pool, rack or message.")] | None = None
+    lemons: bool = False
+
+    def matches(self, node: Node, racks: Racks, now: float) -> bool:
+        verdict = node.verdict
+        if self.status not in (None, verdict.status) or self.health not in (None, verdict.health):
+            return False
+        if self.lemons and not decisions.is_lemon(node.intent, now):
+            return False
+        if not self.search:
+            return True
+        texts = (node.name, verdict.pool, racks.of(node) or "", verdict.message, *map(str, node.intent.holds))
+        return self.search.casefold() in "\n".join(texts).casefold()
+
+
+class OperationQuery(Paging):
+    cluster: str | None = None
+    parent: str | None = None
+    finished: bool | None = None
+
+
+class Patience(Nothing):
+    wait: Annotated[float, Field(ge=0, le=60)] = 0
+
+
+@routes.get("/clusters")
+async def list_clusters(call: Call[Paging]) -> Page[resources.Cluster]:
+    """List the clusters."""
+    elsewhere = await call.from_other_leaders(resources.Cluster)
+    here = (views.cluster(manager, call.backend.store) for manager in call.backend.managers.values())
+    return call.input.by_name({each.name: each for each in (*elsewhere, *here)}, lambda each: each)
+
+
+@routes.get("/clusters/{cluster}")
+async def get_cluster(call: Call[Nothing]) -> resources.Cluster:
+    """Show a cluster."""
+    return views.cluster(call.manager, call.backend.store)
+
+
+@routes.get("/clusters/{cluster}/pools")
+async def list_pools(call: Call[Paging]) -> Page[resources.Pool]:
+    """List a cluster's pools."""
+    return call.input.by_name(call.manager.cluster.verdict().pools, views.pool)
+
+
+@routes.get("/clusters/{cluster}/pools/{pool}")
+async def get_pool(call: Call[Nothing]) -> resources.Pool:
+    """Show a pool."""
+    pools, name = call.manager.cluster.verdict().pools, call.path["pool"]
+    if name not in pools:
+        raise selection.unknown("pool", [name], pools)
+    return views.pool(pools[name])
+
+
+@routes.get("/clusters/{cluster}/billing")
+async def list_usage(call: Call[Paging]) -> Page[resources.Usage]:
+    """List billable nodes and node-hours, by pool and status."""
+    rows = {f"{row.pool} {row.status}": row for row in views.usage(call.manager.metering)}
+    return call.input.by_name(rows, lambda row: row)
+
+
+@routes.get("/clusters/{cluster}/nodes")
+async def list_nodes(call: Call[NodeQuery]) -> Page[resources.Node]:
+    """List the nodes that match every filter given."""
+    manager, query = call.manager, call.input
+    cluster, now = manager.cluster, manager.cluster.clock.now()
+    names = None if query.nodes is None else [query.nodes]
+    found = {
+        node.name: node
+        for node in selection.select(cluster.nodes, cluster.verdict().pools, names, query.pool, query.selector)
+        if query.matches(node, manager.metering.survey.racks, now)
+    }
+    return query.by_name(found, lambda node: views.node(manager, node, in_full=False))
+
+
+@routes.get("/clusters/{cluster}/nodes/{node}")
+async def get_node(call: Call[Nothing]) -> resources.Node:
+    """Show a node, with its findings and GPUs."""
+    return views.node(call.manager, call.node, in_full=True)
+
+
+@routes.get("/clusters/{cluster}/nodes/{node}/workloads")
+async def list_workloads(call: Call[Paging]) -> Page[resources.Workload]:
+    """List the pods and jobs on a node, read from its schedulers now, with what a drain would do about each."""
+    node = call.node
+    (found,) = await workloads_on(call.manager.cluster, [node], DrainOptions())
+    workloads = {f"{each.kind} {each.name}": each for each in foresee(node.name, found, Counter())}
+    return call.input.by_name(workloads, lambda workload: workload)
+
+
+@routes.get("/clusters/{cluster}/holds")
+async def list_holds(call: Call[Paging]) -> Page[resources.Hold]:
+    """List every hold."""
+    cluster = call.manager.cluster
+    holds = {f"{node.name} {hold.name}": (node, hold) for node in cluster.nodes.values() for hold in node.intent.holds}
+    return call.input.by_name(holds, lambda found: views.hold(*found, cluster.clock.now()))
+
+
+@routes.get("/clusters/{cluster}/automation")
+async def get_automation(call: Call[Nothing]) -> resources.Automation:
+    """Show automation's mode, budgets and mutes."""
+    return views.automation(call.manager.cluster)
+
+
+@routes.get("/operations")
+async def list_operations(call: Call[OperationQuery]) -> Page[resources.Operation]:
+    """List operations, newest first. The per-node children of one are listed only under its `parent`."""
+    query, backend = call.input, call.backend
+    filters = query.model_dump(include={"cluster", "finished"}, exclude_none=True)
+    rows = await backend.store.operations(before=query.before, limit=query.limit + 1, parent=query.parent, **filters)
+    # Only its leader knows how an operation is going.
+    live = {each.id: views.operation(each) for _, stored in rows if (each := backend.live_operation(stored.id))}
+    if call.is_relayed:
+        return Page(items=list(live.values()))
+    if any(not stored.finished and stored.id not in live for _, stored in rows):
+        asked = urlencode(query.model_dump(exclude_none=True))
+        live |= {each.id: each for each in await call.from_other_leaders(resources.Operation, asked)}
+    return query.by_number(rows, lambda _number, stored: live.get(stored.id) or views.operation(stored))
+
+
+@routes.get("/operations/{id}")
+async def get_operation(call: Call[Patience]) -> resources.Operation:
+    """Show an operation. With `wait`, answer when it ends or after that many seconds."""
+    if call.input.wait and (live := call.backend.live_operation(call.path["id"])):
+        await call.backend.managers[live.cluster].engine.wait_for_end(live.id, call.input.wait)
+    return views.operation(await find_operation(call.backend, call.path["id"]))
+
+
+async def find_operation(backend: Backend, operation_id: str) -> Operation:
+    if found := await backend.operation(operation_id):
+        return found
+    raise selection.unknown("operation", [operation_id], ())

@@ -1,0 +1,191 @@
+"""The virtual registry, with agents that carry out actions and a provider that reboots. For tests marked `looptime`."""
+
+import asyncio
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from nodeward_agent.request_queue import RequestQueue
+from nodeward_common.api import orders
+from nodeward_common.protocol.health import CheckResult, Finding, Gpu, Status
+from nodeward_common.protocol.messages import Outcome, Request
+from nodeward_controller.model.drain.workloads import Fate
+from nodeward_controller.operations.maintenance import commands
+from tests.rigs.virtual.cluster import VirtualAgent
+from tests.rigs.virtual.controller import NAME, VirtualController
+
+EVERYTHING = ("restart-kubelet", "reset-gpu", "reboot", "validate", "site-upgrade")
+MONDAY_NOON = datetime(2030, 1, 7, 12, tzinfo=UTC)
+_QUICK = {"settle": 4, "deadline": 60}
+_RULES = {"mode": "repair", "confirm_after": 3, "probation": 5, "max_held": "100%", "max_new": 100}
+
+
+class ActingAgent(VirtualAgent):
+    """Requests pass through the agent's own `RequestQueue`. Each action takes two seconds."""
+
+    def __init__(self, fleet: "VirtualFleet", name: str) -> None:
+        self.offers = EVERYTHING
+        self.cured_by: set[str] = set()
+        self.outcomes: dict[str, list[Outcome]] = {}
+        """For the next runs of an action, which then do nothing."""
+        self.gpu = Gpu(index=0, pci="0000:18:00.0", serial="111", driver="570")
+        self._fleet, self._name = fleet, name
+        self._working = self._booting = self._more_reported = None
+        super().__init__()
+
+    def break_down(self, check: str, *cured_by: str, xid: int | None = None) -> None:
+        fatal, self.cured_by = xid is not None, set(cured_by)
+        found = (Finding(kind="xid", code=xid, status=Status.FAIL, message="broken"),) * fatal
+        self.checks[check] = CheckResult(name=check, status=Status.FAIL, message="broken", fatal=fatal, findings=found)
+
+    def restart(self) -> None:
+        super().restart()
+        self.stop()
+        self.requests = RequestQueue(self._perform, lambda _: None, self._fleet.clock.now, 256)
+        self._working = asyncio.create_task(self.requests.run())
+
+    def stop(self) -> None:
+        if self._working:
+            self._working.cancel()
+        if self._booting:
+            self._booting.cancel()
+
+    def boot_soon(self) -> None:
+        self._booting = asyncio.get_running_loop().call_later(5, self._boot)
+
+    def _boot(self) -> None:
+        self._cure("reboot")
+        self._new_boot()
+        self.running = True
+        self._fleet.scheduler().set_ready(self._name, ready=True)
+        for pod in self._fleet.pods(self._name):
+            if pod.workload.grace is not None:
+                pod.gone_at = 0.0
+
+    def receive(self, request: Request) -> None:
+        if self.running and (request.node, request.boot_id, request.run_id) == (self._name, self.boot_id, self.run_id):
+            self.requests.admit(request)
+
+    def report(self, now, answers=None):
+        more = {"actions": ("measure", *self.offers), "receipts": self.requests.receipts, "gpus": (self.gpu,)}
+        report = super().report(now, answers).model_copy(update=more)
+        self._more_reported = self._more()
+        return report
+
+    @property
+    def has_news(self) -> bool:
+        return super().has_news or self._more() != self._more_reported
+
+    def _more(self):
+        return self.offers, self.requests.receipts, self.gpu
+
+    async def _perform(self, request: Request):
+        action = request.action
+        if action == "measure":
+            return Outcome.SUCCEEDED, ""
+        self._fleet.note(self._name, action)
+        await asyncio.sleep(2)
+        if self.outcomes.get(action):
+            return self.outcomes[action].pop(0), "as scripted"
+        if action == "reboot":
+            self.running = False
+            self.boot_soon()
+        else:
+            self._cure(action)
+        if action == "reset-gpu":
+            self.unlatched_at = self._fleet.clock.now() - 60
+        if action == "site-upgrade":
+            self.gpu = self.gpu.model_copy(update={"driver": "580"})
+        return Outcome.SUCCEEDED, ""
+
+    def _cure(self, action: str) -> None:
+        if action in self.cured_by:
+            self.heal()
+
+
+class VirtualFleet(VirtualController):
+    """The adopted nodes n0 and on, each with three pods. Keywords add to the `automation` table."""
+
+    def __init__(self, size: int = 3, *, repair: dict | None = None, **automation) -> None:
+        rungs = dict.fromkeys(("restart-kubelet", "reset-gpu", "reboot", "power-cycle"), _QUICK)
+        repair = {"rungs": rungs, "stuck_after": 20, "blocked_drain_deadline": 60} | (repair or {})
+        super().__init__({NAME: {"automation": _RULES | automation | {"repair": repair}}})
+        self.can_reboot = False
+        self.done: list[tuple[str, str, int]] = []
+        """Each action that ran: its node, its name, and how many pods were there."""
+        self.most_closed = 0
+        self.wall_offset = timedelta()
+        self.clock.wall = lambda: MONDAY_NOON + self.wall_offset + timedelta(seconds=self.clock.now())
+        for number in range(size):
+            self.bear(f"n{number}", "gpu")
+
+    async def __aexit__(self, *error) -> None:
+        await super().__aexit__(*error)
+        for agent in self.agents.values():
+            agent.stop()
+
+    def bear(self, node, pool, **options):
+        is_new = node not in self.made
+        machine = super().bear(node, pool, **options)
+        if is_new:
+            self.agents[node] = ActingAgent(self, node)
+        return machine
+
+    def lose(self, node) -> None:
+        self.agents[node].stop()
+        super().lose(node)
+
+    def pods(self, node: str) -> list:
+        now = asyncio.get_running_loop().time()
+        return [pod for pod in self.scheduler()._nodes[node].pods if pod.gone_at is None or now < pod.gone_at]
+
+    def stick_a_pod(self, node: str, grace: float) -> None:
+        """It was told to end, and only a reboot will end it."""
+        pod = self.pods(node)[0]
+        pod.workload = replace(pod.workload, fate=Fate.WAIT, why="terminating", patience=grace, grace=grace)
+
+    def cut_power(self, node: str) -> None:
+        self.agents[node].running = False
+        self.scheduler().set_ready(node, ready=False)
+
+    def note(self, node: str, action: str) -> None:
+        self.done.append((node, action, len(self.pods(node))))
+
+    def actions(self, node: str = "n0") -> list[str]:
+        return [action for name, action, _ in self.done if name == node]
+
+    def holds(self, node: str = "n0") -> list[str]:
+        return [hold.name for hold in self.node(node).holds]
+
+    def live(self, operation):
+        return self.manager.cluster.operations[operation.id]
+
+    async def goes_out_and_returns(self, node: str = "n0") -> None:
+        await self.until(lambda: node in self.scheduler().closed())
+        await self.until(lambda: node not in self.scheduler().closed())
+
+    async def says(self, words: str, node: str = "n0") -> str:
+        await self.until(lambda: words in (self.node(node).automation or ""))
+        return self.node(node).automation
+
+    async def repair(self, *nodes: str, **order):
+        command = partial(commands.repair, supplier=self.supplier)
+        return await self.command(command, orders.Repair(nodes=list(nodes), **order))
+
+    async def roll(self, **order):
+        work = {} if "command" in order else {"action": "site-upgrade"}
+        return await self.command(commands.roll, orders.Roll(**{"pool": "gpu", "settle": 4} | work | order))
+
+    async def send(self, _cluster, node, request) -> None:
+        async with self._outside():
+            self.agents[node].receive(request)
+
+    async def reboot(self, _cluster, machine_id) -> None:
+        (node,) = (machine.node for machine in self.made.values() if machine.id == machine_id)
+        async with self._call("reboot", node):
+            self.note(node, "power-cycle")
+            self.agents[node].boot_soon()
+
+    def _check_status(self) -> None:
+        self.most_closed = max(self.most_closed, len(self.scheduler().closed()))
+        super()._check_status()

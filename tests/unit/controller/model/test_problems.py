@@ -1,0 +1,134 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from nodeward_common.api.resources import AgentState, NodeStatus
+from nodeward_common.protocol.health import Status
+from nodeward_controller.model.history.alert_groups import AlertGrouper
+from nodeward_controller.model.history.events import Event
+from nodeward_controller.model.history.flaps import BURST, FlapFilter
+from nodeward_controller.model.nodes.advice import next_step_together
+from nodeward_controller.model.nodes.node import Node, Verdict
+from nodeward_controller.model.nodes.observations import Check, Listing
+from nodeward_controller.model.nodes.problems import AffectedNode, NodeProblem, Racks, group, problem
+
+NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
+SIZES = {f"r{rack}": 8 for rack in range(10)}
+
+
+def case(node, message="broken", rack=None, minute=0):
+    return AffectedNode(node, NodeProblem("gpu", message), rack, NOON + timedelta(minutes=minute))
+
+
+def whole_rack(rack):
+    return [case(f"{rack}n{number}", rack=rack, minute=number / 10) for number in range(8)]
+
+
+def shapes(cases):
+    return [(problem.rack, len(problem.nodes)) for problem in group(cases, SIZES)]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "causes"),
+    [
+        ("GPU 3 (0000:3b:00.0): Xid 79", "GPU 5 (0000:cb:00.0): Xid 79", ["GPU * (*): Xid 79"]),
+        ("GPU 3: Xid 79", "GPU 3: Xid 48", ["GPU 3: Xid 79", "GPU 3: Xid 48"]),
+        ("mlx5_0, mlx5_1 down", "mlx5_7 down", ["* down"]),
+        ("ant is 91% full.", "bee is 97.5% full.", ["* is *% full."]),
+        ("7 of 8 GPUs", "7 of 8 GPUs", ["7 of 8 GPUs"]),
+    ],
+)
+def test_what_is_particular_to_a_node_does_not_split_a_cause(one, other, causes):
+    assert [problem.cause for problem in group([case("ant", one), case("bee", other)], {})] == causes
+
+
+def test_a_dark_rack_stands_apart_from_stragglers_and_from_what_was_long_before():
+    others = [case("x", rack="r2"), case("y", rack="r3"), case("old", rack="r1", minute=-60)]
+    assert shapes([*whole_rack("r1"), *others]) == [("r1", 8), (None, 2), ("r1", 1)]
+
+
+def test_what_hits_many_racks_at_once_is_one_problem():
+    assert shapes([each for rack in SIZES for each in whole_rack(rack)]) == [(None, 80)]
+
+
+@pytest.mark.parametrize(
+    ("agent", "listing", "check", "expected"),
+    [
+        ("reporting", Listing(), None, None),
+        ("unheard", Listing(), None, None),
+        ("silent", Listing(), None, "agent"),
+        ("silent", Listing(dormant=True), None, None),
+        ("silent", Listing("NotReady", down=True), None, "unreachable"),
+        ("none", Listing("NotReady", down=True), None, "unreachable"),
+        ("silent", Listing("NotReady", down=True), Check("host", Status.FAIL), "unreachable"),
+        ("silent", Listing("NotReady", down=True), Check("gpu", Status.FAIL, fatal=True), "gpu"),
+        ("reporting", Listing("NotReady", down=True), Check("kubelet", Status.FAIL), "kubelet"),
+        ("reporting", Listing("INVALID_REG"), Check("muted", Status.FAIL), "scheduler"),
+    ],
+)
+def test_a_node_has_the_one_ailment_that_explains_most(agent, listing, check, expected):
+    status = NodeStatus.NOT_READY if listing.problem else NodeStatus.RUNNING
+    verdict = Verdict(status, agent=AgentState(agent), checks=(check,) if check else ())
+    found = problem(Node("n1", listings={"kubernetes": listing}, verdict=verdict), {"muted"})
+    assert (found and found.check) == expected
+
+
+@pytest.mark.parametrize(
+    ("still_open", "step"),
+    [
+        ({2, 3, 4}, "to keep work off it: nodeward drain 'n[2-4]' --reason TEXT"),
+        ({3}, "to keep work off it: nodeward drain n3 --reason TEXT"),
+        ((), "reset the GPU or reboot; if it is a false alarm: nodeward check clear 'n[1-4]'"),
+    ],
+)
+def test_a_problems_next_step_closes_its_open_nodes_first_and_names_all_that_it_suits(still_open, step):
+    def node(number):
+        checks = (Check("gpu", Status.FAIL, fatal=True),)
+        verdict = Verdict(NodeStatus.NOT_READY, schedulable=number in still_open, checks=checks)
+        return Node(f"n{number}", listings={"kubernetes": Listing()}, verdict=verdict)
+
+    assert next_step_together([node(number) for number in range(1, 5)]) == step
+
+
+def test_the_config_names_a_rack_before_any_label_does():
+    node = Node("n1", listings={"kubernetes": Listing(labels={"topology.kubernetes.io/rack": "a", "cabinet": "b"})})
+    assert [racks.of(node) for racks in (Racks(), Racks("cabinet"), Racks("cabinet", {"n1": "c"}))] == ["a", "b", "c"]
+
+
+def test_news_waits_until_it_pauses_and_what_has_passed_by_then_is_not_told():
+    desk = AlertGrouper(wait=30)
+    desk.see(0, {"a": "agent", "blip": "gpu"}, {"broker": "gone"})
+    desk.see(20, {"a": "unreachable", "b": "unreachable"}, {})
+    assert desk.take(49) is None
+    told = desk.take(50)
+    assert (told.ailing, told.cleared, told.warnings, told.cleared_warnings) == ({"a", "b"}, (), (), ())
+    desk.see(60, {"a": "unreachable"}, {})
+    told = desk.take(90)
+    assert (told.ailing, told.cleared) == (set(), ("b",))
+
+
+def test_news_that_never_pauses_is_told_all_the_same_and_stays_small():
+    desk, told = AlertGrouper(wait=30), {}
+    for second in range(200):
+        desk.hear(second, Event("prod", NOON, "alice", "operation.failed", "failed"))
+        told[second] = desk.take(second)
+    assert [(at, len(it.events), it.event_counts) for at, it in told.items() if it] == [
+        (120, 3, {"operation.failed": 121})
+    ]
+
+
+def test_an_hour_of_flapping_leaves_few_events_which_count_the_rest_and_end_on_the_truth():
+    def event(kind, node="n1"):
+        return Event("prod", NOON, "nodeward", kind, "", node, {"check": "gpu"})
+
+    damper, kept = FlapFilter(), []
+    for second in range(3600):
+        flap = (event("check.recovered"), event("check.failed"))
+        kept += [each for each in flap if damper.admits(each, second)]
+        kept += damper.release(second)
+    assert damper.admits(event("write.cordoned"), 3600)
+    assert damper.admits(event("check.failed", "n2"), 3600)
+    kept += damper.release(3610)
+    assert len(kept) < 2 * BURST + 30
+    assert sum(each.data.get("left_out", 1) for each in kept) == 7200
+    assert kept[-1].kind == "check.failed"

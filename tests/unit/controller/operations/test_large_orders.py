@@ -1,0 +1,50 @@
+"""Orders about hundreds of nodes, and what is known of a fleet straight after a restart."""
+
+import asyncio
+import itertools
+from dataclasses import replace
+
+import pytest
+
+from nodeward_common.api import orders
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.manager.cluster_manager import ClusterManager, ClusterOptions
+from nodeward_controller.model.nodes.problems import Racks
+from nodeward_controller.operations import commands
+from tests.rigs.virtual.cluster import VirtualCluster
+
+pytestmark = pytest.mark.looptime
+
+
+async def test_the_nodes_of_a_large_cordon_end_in_few_transactions():
+    async with VirtualCluster({"a": 600}) as rig:
+        plan, commit, delays, endings = rig.scheduler.plan, rig.store.commit, itertools.count(), []
+
+        def each_at_its_own_time(node, desired):
+            async def perform():
+                await asyncio.sleep(0.005 + next(delays) % 16 / 1e4)
+                await planned.write.perform()
+
+            planned = plan(node, desired)
+            return replace(planned, write=planned.write and replace(planned.write, perform=perform))
+
+        async def counted(changes):
+            endings.append(sum(each.state.finished for each in changes.operations.values()))
+            await commit(changes)
+
+        rig.scheduler.plan, rig.store.commit = each_at_its_own_time, counted
+        cordon = await rig.command(commands.cordon, orders.Cordon(pool="a"))
+        await rig.wait(1)
+        assert rig.store.saved.operations[cordon.id].message == "cordon succeeded on 600 of 600 nodes"
+        assert len(rig.scheduler.closed()) == 600
+        assert len(list(filter(None, endings))) < 150
+
+
+async def test_nodes_that_were_ailing_before_a_restart_are_in_their_configured_racks_at_once():
+    async with VirtualCluster({"a": 2}, mode="observe") as rig:
+        rig.agents["a0"].fail()
+        await rig.wait(2)
+    cluster = Cluster("prod", [rig.scheduler], rig.rules, {}, rig.store, rig.clock)
+    await cluster.restore()
+    manager = ClusterManager(cluster, rig.store, None, ClusterOptions(racks=Racks(configured={"a0": "r1"})))
+    assert manager.metering.survey.cases["a0"].rack == "r1"

@@ -1,0 +1,183 @@
+"""Rolls on a virtual clock, judged by what the nodes were made to do and what the scheduler saw."""
+
+from datetime import timedelta
+
+import pytest
+
+from nodeward_common.api import orders
+from nodeward_common.api.rolls import Attend, WorkDone
+from nodeward_common.protocol.messages import Outcome
+from nodeward_controller.model.errors import Refused
+from nodeward_controller.operations import commands
+from nodeward_controller.operations.maintenance.commands import note_work_done
+from tests.rigs.virtual.fleet import VirtualFleet
+
+pytestmark = pytest.mark.looptime
+
+
+def rolled(fleet):
+    return [node for node, _, _ in fleet.done]
+
+
+async def test_a_roll_takes_idle_nodes_first_counts_those_that_are_out_and_leaves_their_holds():
+    async with VirtualFleet(6, mode="observe") as fleet:
+        await fleet.command(commands.cordon, orders.Cordon(nodes=["n0"]))
+        fleet.scheduler().empty("n4")
+        roll = await fleet.succeeds(fleet.roll(max_unavailable="50%", canary=1, expect={"gpu.driver": "580"}))
+        assert (roll.message, fleet.most_closed) == ("6 of 6 nodes done", 3)
+        first, *between, last = rolled(fleet)
+        assert (first, sorted(between), last) == ("n4", ["n1", "n2", "n3", "n5"], "n0")
+        assert [pods for _, _, pods in fleet.done] == [0] * 6
+        assert (fleet.scheduler().closed(), fleet.holds(), fleet.manager.cluster.operations) == (
+            {"n0"},
+            ["manual"],
+            {},
+        )
+
+
+async def test_a_roll_waits_while_others_fill_its_limit_and_skips_a_broken_node():
+    async with VirtualFleet(mode="observe") as fleet:
+        fleet.agents["n2"].break_down("gpu")
+        await fleet.wait(1)
+        roll = await fleet.roll()
+        await fleet.wait(10)
+        assert (fleet.live(roll).state, fleet.done) == ("blocked", [])
+        assert fleet.live(roll).message == "1 node out already, and max_unavailable is 1"
+        with pytest.raises(Refused, match="is under way in the same pool"):
+            await fleet.roll(action="reboot")
+        assert (await fleet.roll(max_unavailable=2)).id == roll.id
+        assert (await fleet.outcome(roll)).message == "2 of 3 nodes done; 1 skipped (n2: it is not_ready)"
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_roll_names_every_node_that_it_skipped_and_why_however_it_ends(fails):
+    async with VirtualFleet(10, mode="observe") as fleet:
+        for number in range(2, 9):
+            fleet.agents[f"n{number}"].break_down("gpu")
+        fleet.agents["n9"].running = False
+        fleet.agents["n0"].outcomes["site-upgrade"] = [Outcome.FAILED] * fails
+        await fleet.until(lambda: "silent" in fleet.node("n9").status_message)
+        roll = await fleet.outcome(await fleet.roll(max_unavailable=8))
+        assert (roll.state, roll.progress.done, roll.progress.total) == (
+            ("failed", 0, 10) if fails else ("succeeded", 2, 10)
+        )
+        assert " of 10 nodes done; 8 skipped (n[2-8]: it is not_ready; n9: its agent is silent)" in roll.message
+        await fleet.wait(2)
+        told = await fleet.events("roll.skipped")
+        assert (len(told), told[-1]) == (8, f"roll {roll.id} skipped n9: its agent is silent")
+
+
+async def test_a_node_that_leaves_the_cluster_during_a_roll_is_skipped():
+    async with VirtualFleet(0) as fleet:
+        await fleet.succeeds(fleet.add_pool("gpu", 2))
+        fleet.scheduler().guarded.add("train-gpu-1")
+        roll = await fleet.roll()
+        await fleet.until(fleet.scheduler().closed)
+        await fleet.succeeds(fleet.replace("train-gpu-2"))
+        fleet.scheduler().guarded.clear()
+        assert (
+            await fleet.outcome(roll)
+        ).message == "1 of 2 nodes done; 1 skipped (train-gpu-2: it has left the cluster)"
+
+
+async def test_a_node_whose_part_is_cancelled_is_skipped_for_that_cause():
+    async with VirtualFleet(2) as fleet:
+        fleet.scheduler().guarded.add("n0")
+        roll = await fleet.roll(max_unavailable=2)
+        await fleet.until(lambda: fleet.actions("n1"))
+        live = fleet.manager.cluster.operations.values()
+        await fleet.cancel(next(each for each in live if (each.kind, each.nodes) == ("maintain", ("n0",))))
+        assert "1 skipped (n0: its part was cancelled: bob cancelled it" in (await fleet.outcome(roll)).message
+
+
+async def test_a_node_does_not_fail_when_the_window_closes_on_a_request_that_has_not_arrived():
+    async with VirtualFleet(1, maintenance_windows=[{"start": "12:00", "end": "13:00", "time_zone": "UTC"}]) as fleet:
+        agent, lost = fleet.agents["n0"], []
+        receive, agent.receive = agent.receive, lost.append
+        roll = await fleet.roll(deadline=60)
+        await fleet.until(lambda: lost)
+        agent.receive, fleet.wall_offset = receive, timedelta(hours=2)
+        await fleet.wait(90)
+        assert (fleet.live(roll).state, fleet.done) == ("blocked", [])
+        fleet.wall_offset = timedelta(days=1)
+        assert ((await fleet.outcome(roll)).message, rolled(fleet)) == ("1 of 1 node done", ["n0"])
+
+
+async def test_a_roll_that_failed_resumes_with_the_failed_node_and_a_finished_one_starts_anew():
+    async with VirtualFleet(4) as fleet:
+        fleet.agents["n1"].outcomes["site-upgrade"] = [Outcome.FAILED]
+        stopped = await fleet.outcome(await fleet.roll())
+        assert stopped.message.startswith("stopped, as a node failed; 1 of 4 nodes done; 1 failed (n1: site-upgrade")
+        assert fleet.scheduler().closed() == {"n1"}
+        fleet.crash()
+        await fleet.wait(3)
+        await fleet.succeeds(fleet.roll())
+        assert (rolled(fleet), fleet.scheduler().closed()) == (["n0", "n1", "n1", "n2", "n3"], set())
+        await fleet.succeeds(fleet.roll(max_unavailable=4))
+        assert len(fleet.done) == 9
+
+
+@pytest.mark.parametrize(
+    ("order", "touched", "why"),
+    [
+        ({"max_unavailable": 3, "canary": 1, "max_failures": 3}, ["n0"], "a canary failed"),
+        ({"max_unavailable": 1, "max_failures": 3}, ["n0"], "failed nodes fill max_unavailable"),
+        ({"max_unavailable": 2, "max_failures": 1}, ["n0", "n1"], "more than 1 node failed"),
+    ],
+)
+async def test_a_wrong_driver_stops_the_roll_and_keeps_the_node_out(order, touched, why):
+    async with VirtualFleet(5) as fleet:
+        roll = await fleet.outcome(await fleet.roll(expect={"gpu.driver": "590"}, **order))
+        assert roll.message.startswith(f"stopped, as {why}; 0 of 5 nodes done")
+        assert "n0: gpu.driver is 580, not 590" in roll.message
+        assert (rolled(fleet), fleet.scheduler().closed()) == (touched, set(touched))
+
+
+async def test_a_stopping_roll_gives_back_the_nodes_whose_work_has_not_begun():
+    async with VirtualFleet() as fleet:
+        fleet.scheduler().guarded.add("n1")
+        fleet.agents["n0"].outcomes["site-upgrade"] = [Outcome.FAILED]
+        assert (await fleet.outcome(await fleet.roll(max_unavailable=2))).state == "failed"
+        await fleet.wait(1)
+        assert (rolled(fleet), fleet.scheduler().closed()) == (["n0"], {"n0"})
+
+
+async def test_what_the_work_does_to_a_node_is_no_fault_and_spends_no_budget():
+    async with VirtualFleet(max_new=0) as fleet:
+        roll = await fleet.roll(action="reboot", max_unavailable=3)
+        await fleet.wait(1)
+        for agent in fleet.agents.values():
+            agent.break_down("kernel", "reboot", xid=79)
+        assert (await fleet.outcome(roll)).state == "succeeded"
+        assert (fleet.manager.cluster.intent.tripped, await fleet.events("fault.confirmed")) == (None, [])
+        assert [action for _, action, _ in fleet.done] == ["reboot"] * 3
+
+
+async def test_a_roll_keeps_to_its_window():
+    async with VirtualFleet(2, maintenance_windows=[{"start": "13:00", "end": "14:00", "time_zone": "UTC"}]) as fleet:
+        roll = await fleet.roll()
+        await fleet.wait(5)
+        assert (fleet.live(roll).state, fleet.most_closed) == ("blocked", 0)
+        fleet.wall_offset = timedelta(hours=1)
+        await fleet.until(fleet.scheduler().closed)
+        fleet.wall_offset = timedelta(hours=2)  # it closes during the drain
+        await fleet.wait(10)
+        assert (fleet.done, "Tue 2030-01-08 13:00 UTC" in fleet.live(roll).message) == ([], True)
+        await fleet.succeeds(fleet.roll(ignore_windows=True))
+
+
+async def test_one_client_at_a_time_runs_the_command_and_another_takes_over_its_work():
+    async with VirtualFleet(1) as fleet:
+        roll = await fleet.roll(command="abc")
+
+        def attend(client):
+            return fleet.manager.attendants.attend(roll.id, Attend(client=client))
+
+        await fleet.wait(8)
+        assert (fleet.live(roll).state, fleet.most_closed) == ("blocked", 0)
+        (work,) = await fleet.until(lambda: attend("first"))
+        assert (work.node, fleet.pods("n0"), attend("second")) == ("n0", [], None)
+        assert await fleet.until(lambda: attend("second")) == [work]
+        await fleet.manager.editor.edit(lambda draft: note_work_done(draft, roll.id, [WorkDone(id=work.id)]))
+        fleet.crash()
+        assert (await fleet.outcome(roll)).message == "1 of 1 node done"

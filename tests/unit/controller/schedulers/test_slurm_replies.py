@@ -1,0 +1,90 @@
+"""Replies that a small test cluster does not give, made by editing recorded ones."""
+
+import json
+
+import pytest
+
+from nodeward_controller.schedulers.slurm.client import SlurmError
+from nodeward_controller.schedulers.slurm.replies import count_gpus, parse_jobs, parse_nodes
+from tests.rigs import REPOSITORY
+
+RECORDED = REPOSITORY / "tests/data/slurm"
+NODES = (RECORDED / "25.11-scontrol.json").read_text()
+
+
+def jobs_with(**changes):
+    reply = json.loads((RECORDED / "25.11-squeue.json").read_text())
+    reply["jobs"][0] |= changes
+    return parse_jobs(json.dumps(reply))
+
+
+def number(value):
+    return {"set": True, "infinite": False, "number": value}
+
+
+@pytest.mark.parametrize(
+    ("state", "shown"),
+    [
+        (["RUNNING", "CONFIGURING"], "CONFIGURING"),
+        (["RUNNING", "SIGNALING"], "RUNNING"),
+        (["SUSPENDED"], "SUSPENDED"),
+        (["CANCELLED", "COMPLETING"], "COMPLETING"),
+        (["PENDING", "REQUEUED", "COMPLETING"], "COMPLETING"),
+        ("RESIZING", "RESIZING"),
+        (["INVENTED_LATER"], "INVENTED_LATER"),
+        (["PENDING"], None),
+        (["COMPLETED", "STAGE_OUT"], None),
+        ("NODE_FAIL", None),
+    ],
+)
+def test_a_job_occupies_its_nodes_unless_it_is_known_to_be_off_them(state, shown):
+    assert [job.state for job in jobs_with(job_state=state)] == ([shown] if shown else [])
+
+
+def test_a_limit_in_minutes_becomes_seconds():
+    (job,) = jobs_with(time_limit=number(90), end_time=number(1_800_000_000))
+    assert (job.time_limit, job.ends_at) == (5400, 1_800_000_000)
+
+
+def test_a_user_whose_name_is_not_known_is_shown_by_id():
+    assert jobs_with(user_name="", user_id=1042)[0].user == "uid 1042"
+
+
+@pytest.mark.parametrize("changes", [{"nodes": "n[1-"}, {"nodes": ["n1"]}, {"job_state": []}, {"job_state": ""}])
+def test_one_unreadable_job_fails_the_whole_read(changes):
+    with pytest.raises(SlurmError):
+        jobs_with(**changes)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "not JSON"),
+        (NODES[: len(NODES) // 2], "cut short"),
+        ("[]", "unknown form at its top"),
+        ('{"errors": [], "sinfo": []}', "unknown form at nodes"),
+        (NODES.replace('"state"', '"status"'), "unknown form at nodes.0.state"),
+        (NODES.replace('"reason"', '"why"'), "unknown form at nodes.0.reason"),
+        (NODES.replace('"errors": []', '"errors": [{"error": "Partial result"}]'), "Partial result"),
+        ((RECORDED / "error-numbered-0.json").read_text(), "^Failure to query node nope$"),
+    ],
+    ids=range(8),
+)
+def test_a_reply_that_is_not_a_whole_answer_is_an_error(text, cause):
+    with pytest.raises(SlurmError, match=cause):
+        parse_nodes(text)
+
+
+@pytest.mark.parametrize(
+    ("gres", "gpus"),
+    [
+        ("", 0),
+        ("gpu", 1),
+        ("gpu:8", 8),
+        ("gpu:h100:8(S:0-1)", 8),
+        ("gpu:a100:4(S:0,2),gpu:1g.10gb:14(S:1),shard:a100:32,gpu_mem:80G", 18),
+        ("gpu:2080:no_consume:2", 2),
+    ],
+)
+def test_gpus_are_counted_across_types(gres, gpus):
+    assert count_gpus(gres) == gpus
