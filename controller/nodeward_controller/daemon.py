@@ -114,7 +114,7 @@ async def _assembled(config: ControllerConfig, simulation: Simulation | None) ->
         feed = Feed(broker, clusters, clock)
         wiring = Wiring(config, store, feed, clock, simulation, lease_store)
         adopted = {name: each.provider for name, each in config.clusters.items()}
-        registry = ClusterRegistry(store, clusters, wiring.open, adopted, wiring.suppliers.keys())
+        registry = ClusterRegistry(store, clusters, wiring.open, adopted, wiring.providers.keys())
 
         relay = None
         if lease_store:

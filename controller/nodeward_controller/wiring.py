@@ -9,10 +9,10 @@ from nodeward_common.selectors import Selector
 from nodeward_controller.clock import Clock
 from nodeward_controller.config import ClusterConfig, ControllerConfig, ProviderConfig
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.provider import ProviderSpec
 from nodeward_controller.ingest.feed import Feed
 from nodeward_controller.manager.cluster_manager import ClusterManager, ClusterOptions
 from nodeward_controller.model.nodes.problems import Racks
+from nodeward_controller.providers.base import ProviderSpec
 from nodeward_controller.providers.command import ExecProvider
 from nodeward_controller.providers.inventory import InventoryProvider
 from nodeward_controller.schedulers.base import Scheduler
@@ -30,7 +30,7 @@ from nodeward_controller.store.store import Store, StoredLedger
 class Simulation(Protocol):
     """The demo's stand-ins for a provider, and for each cluster's schedulers."""
 
-    supplier: ProviderSpec
+    spec: ProviderSpec
 
     def scheduler(self, cluster: str) -> Scheduler: ...
 
@@ -51,41 +51,41 @@ class Wiring:
         self._feed = feed
         self._clock = clock
         self._simulation = simulation
-        self.suppliers: Mapping[str, ProviderSpec] = (
-            {simulation.supplier.name: simulation.supplier}
+        self.providers: Mapping[str, ProviderSpec] = (
+            {simulation.spec.name: simulation.spec}
             if simulation
-            else {name: self._supplier(name, each) for name, each in config.providers.items()}
+            else {name: self._provider(name, each) for name, each in config.providers.items()}
         )
 
     @contextlib.asynccontextmanager
     async def open(self, name: str, provider: str | None) -> AsyncIterator[ClusterManager]:
         config = self._config.of_cluster(name, provider)
         if self._simulation:
-            supplier: ProviderSpec | None = self._simulation.supplier
+            spec: ProviderSpec | None = self._simulation.spec
         else:
-            supplier = self.suppliers.get(provider or config.provider or "")
+            spec = self.providers.get(provider or config.provider or "")
         async with contextlib.AsyncExitStack() as stack:
             if api := Api(config.kubernetes) if config.kubernetes else None:
                 stack.push_async_callback(api.close)
             schedulers = (
                 [self._simulation.scheduler(name)] if self._simulation else self._schedulers(config, api, stack)
             )
-            cluster = Cluster(name, schedulers, config.automation, config.pool_of_each_node(), self._store, self._clock)
+            sunk = SunkResource(api, config.sunk) if api else None
+            pools = config.pool_of_each_node()
+            cluster = Cluster(name, schedulers, config.automation, pools, self._store, self._clock, spec, sunk)
             if self._lease_store:
                 cluster.fence = self._lease_store.while_sure
             saved = await cluster.restore()
-            if saved.intent.pools and saved.intent.provider != (supplier.name if supplier else None):
+            if saved.intent.pools and saved.intent.provider != (spec.name if spec else None):
                 raise ConfigError(f"clusters.{name}.provider: must be {saved.intent.provider}, which has its machines")
-            extras = ClusterOptions(
+            options = ClusterOptions(
                 publish_verdicts=config.kubernetes.publish_condition if config.kubernetes else None,
-                supplier=supplier,
-                sunk=(SunkResource(api, config.sunk), config.sunk) if api else None,
                 meter=saved.meter,
                 racks=Racks(config.rack_label, config.rack_of_each_node()),
             )
-            yield ClusterManager(cluster, self._store, self._feed.send, extras)
+            yield ClusterManager(cluster, self._store, self._feed.send, options)
 
-    def _supplier(self, name: str, config: ProviderConfig) -> ProviderSpec:
+    def _provider(self, name: str, config: ProviderConfig) -> ProviderSpec:
         ledger = StoredLedger(self._store, name)
         provider = ExecProvider(config) if config.kind == "exec" else InventoryProvider(config, ledger)
         return ProviderSpec(name, provider, config.create_deadline, config.blocked_drain_deadline, config.poll_interval)

@@ -3,6 +3,7 @@
 import pytest
 
 from nodeward_controller.schedulers.base import SchedulerError
+from tests.rigs.causes import has
 from tests.rigs.virtual.controller import document, gpu, in_lab
 
 
@@ -19,7 +20,7 @@ async def test_a_pool_shrinks_only_on_a_good_read(lab):
 
     outcome = await lab.outcome(await lab.scale("gpu", 1), timeout=900)
     assert (outcome.state, lab.nodes) == ("failed", gpu(1, 2))
-    assert "403: pods is forbidden" in outcome.message
+    assert has(outcome.cause, "cannot_follow", error="403: pods is forbidden")
 
     del lab.scheduler().workloads
     await lab.succeeds(lab.scale("gpu", 1))

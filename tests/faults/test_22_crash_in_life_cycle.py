@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from nodeward_common.api import orders
-from nodeward_controller.operations import commands
+from nodeward_controller.operations.workflows import drain
 from tests.rigs.provider_controller import Lab
 from tests.rigs.providers import AgentProvider
 from tests.rigs.virtual.controller import NAME, VirtualController, document, gpu
@@ -26,7 +26,7 @@ async def grow_and_fail(lab):
 
 REQUESTS = {
     "create": lambda lab: lab.apply(document(cp=1, gpu=2)),
-    "drain": lambda lab: lab.command(commands.drain, orders.Drain(nodes=gpu(1))),
+    "drain": lambda lab: lab.command(drain.submit, orders.Drain(nodes=gpu(1))),
     "grow": lambda lab: lab.scale("gpu", 4),
     "grow and fail": grow_and_fail,
     "shrink": shrink_after_a_fault,

@@ -7,6 +7,7 @@ import math
 
 import pytest
 
+from tests.rigs.causes import has
 from tests.rigs.repairable_node import XID_79, Machine
 from tests.rigs.virtual.fleet import VirtualFleet
 from tests.rigs.waiting import eventually
@@ -76,7 +77,7 @@ def test_a_controller_that_is_killed_around_each_action_asks_for_none_twice(
     controller.kill()  # the command has run, and the node has yet to go down
     controller.start()
     controller.node_shows("n1", timeout=90, health="fail")
-    eventually(lambda: "new boot id" in (controller.node("n1")["automation"] or ""), 90)
+    eventually(lambda: has(controller.node("n1")["automation_cause"], "awaiting_boot"), 90)
     machine.until(lambda: "validate" in machine.actions)
     controller.kill()
     controller.start()

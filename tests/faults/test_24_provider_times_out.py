@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.rigs.causes import has
 from tests.rigs.provider_controller import Lab
 from tests.rigs.providers import Provider
 from tests.rigs.virtual.controller import document, gpu, in_lab
@@ -23,7 +24,7 @@ async def test_failed_waits_until_the_provider_lists_nothing(lab):
     creation = await lab.apply(document(gpu=2))
     await lab.wait(300)
     assert (lab.cluster.status, lab.cluster.billable, lab.nodes) == ("deploying", 2, gpu(1, 2))
-    assert "undoing it" in lab.cluster.status_message
+    assert has(lab.live(creation).cause, "undoing")
 
     lab.mend()
     lab.fail("list")

@@ -14,7 +14,7 @@ from nodeward_common.config import ConfigError, Section, explain_invalid, load_c
 from nodeward_common.protocol.health import Record
 from nodeward_common.text import some
 from nodeward_controller.config import ClusterConfig
-from nodeward_controller.model.history.node_events import CHECK_FAILED, CHECK_RECOVERED
+from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.nodes.node import DEFAULT_POOL
 from nodeward_controller.model.policy.replay import Fault, History
 from nodeward_controller.model.policy.rules import Rules
@@ -140,8 +140,8 @@ def _from_events(events: list[Event]) -> tuple[list[_Change], dict[str, str], tu
         if event.node is None:
             continue
         pools[event.node] = str(event.data.get("pool") or pools.get(event.node, DEFAULT_POOL))
-        if event.kind in (CHECK_FAILED, CHECK_RECOVERED):
-            check, begins = str(event.data.get("check")), event.kind == CHECK_FAILED
+        if event.kind in (EventKind.CHECK_FAILED.code, EventKind.CHECK_RECOVERED.code):
+            check, begins = str(event.data.get("check")), event.kind == EventKind.CHECK_FAILED.code
             fatal = bool(event.data.get("fatal"))
             if begins and fatal_of_failing.get((event.node, check)) == fatal:
                 continue  # said again by a restarted controller

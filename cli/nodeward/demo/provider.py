@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from nodeward.demo.machines import SimulatedMachine
 from nodeward.demo.scheduler import SimulatedScheduler
 from nodeward_common.mqtt.link import BrokerConfig
-from nodeward_controller.fleet.provider import ProviderSpec
 from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.model.nodes.observations import Listing
+from nodeward_controller.providers.base import ProviderSpec
 
 _SECONDS_TO_BOOT = 1.0
 _SPARES = 99
@@ -31,7 +31,7 @@ class SimulatedProvider:
     _tasks: asyncio.TaskGroup
 
     def __init__(self, broker: BrokerConfig, heartbeat: float) -> None:
-        self.supplier = ProviderSpec("simulated", self, poll_interval=2.0)
+        self.spec = ProviderSpec("simulated", self, poll_interval=2.0)
         self._broker = broker
         self._heartbeat = heartbeat
         self._numbers = itertools.count(1)

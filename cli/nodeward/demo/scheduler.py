@@ -8,11 +8,12 @@ from typing import NoReturn
 
 from nodeward_common.api.orders import DrainOptions
 from nodeward_controller.model.drain.desired_state import DesiredState
-from nodeward_controller.model.drain.workloads import Fate, Workload
+from nodeward_controller.model.drain.workloads import Fate, Workload, WorkloadCause
 from nodeward_controller.model.nodes.observations import Listing, Mark
-from nodeward_controller.schedulers.base import Observer, Plan, Write
+from nodeward_controller.schedulers.base import Observer, Plan, Write, Written
 
 _SECONDS_TO_END = (1.0, 2.0, 3.0)
+_IN_WORDS = "the simulated scheduler"
 _FOLLOW_EVERY = 0.1
 
 
@@ -66,7 +67,7 @@ class SimulatedScheduler:
 
     def plan(self, node: str, desired: DesiredState) -> Plan:
         state = self._nodes[node]
-        marks = tuple(Mark(hold.name, hold.reason, hold.actor) for hold in desired.holds)
+        marks = tuple(Mark(hold.name, hold.text, hold.actor) for hold in desired.holds)
         if marks == state.listing.marks:
             return Plan()
 
@@ -76,10 +77,10 @@ class SimulatedScheduler:
                 self._start_pods(state)
 
         if marks and state.listing.closed:
-            return Plan(Write("marked", f"updated the holds of {node} in the simulated scheduler", perform))
+            return Plan(Write("marked", Written.MARKED(node=node, scheduler=_IN_WORDS), perform))
         if marks:
-            return Plan(Write("cordoned", f"cordoned {node} in the simulated scheduler", perform))
-        return Plan(Write("uncordoned", f"uncordoned {node} in the simulated scheduler", perform))
+            return Plan(Write("cordoned", Written.CORDONED(node=node, scheduler=_IN_WORDS), perform))
+        return Plan(Write("uncordoned", Written.UNCORDONED(node=node, scheduler=_IN_WORDS), perform))
 
     async def workloads(self, node: str, options: DrainOptions) -> list[Workload]:
         now = asyncio.get_running_loop().time()
@@ -93,17 +94,17 @@ class SimulatedScheduler:
     def eviction(self, workload: Workload, options: DrainOptions) -> Write:
         async def perform() -> None:
             for pod in (pod for node in self._nodes.values() for pod in node.pods if pod.workload == workload):
-                pod.workload = replace(workload, fate=Fate.WAIT, why="terminating")
+                pod.workload = replace(workload, fate=Fate.WAIT, why=WorkloadCause.TERMINATING())
                 pod.gone_at = asyncio.get_running_loop().time() + pod.takes
 
-        return Write("evicted", f"evicted {workload}", perform)
+        return Write("evicted", Written.EVICTED(kind=workload.kind, workload=workload.name), perform)
 
     def removal(self, node: str) -> Write:
         async def perform() -> None:
             self._nodes.pop(node, None)
             self._tell(node)
 
-        return Write("removed", f"removed {node} from the simulated scheduler", perform)
+        return Write("removed", Written.DEREGISTERED(node=node, scheduler=_IN_WORDS), perform)
 
     def _show(self, node: str, listing: Listing) -> None:
         self._nodes[node].listing = listing
@@ -115,5 +116,8 @@ class SimulatedScheduler:
 
     def _start_pods(self, node: _Node) -> None:
         names = (f"demo/train-{number}" for number in self._numbers)
-        workloads = (Workload(name, "pod", name, Fate.EVICT, "a simulated pod") for name in names)
+        workloads = (
+            Workload(name, "pod", name, Fate.EVICT, WorkloadCause.REPLACEABLE(owner="simulated owner"))
+            for name in names
+        )
         node.pods = [_Pod(workload, takes) for takes, workload in zip(_SECONDS_TO_END, workloads, strict=False)]

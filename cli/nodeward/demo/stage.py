@@ -29,7 +29,7 @@ from nodeward_controller.ingest.embedded_broker import embedded_broker
 from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.manager.cluster_registry import ClusterRegistry
 from nodeward_controller.model.nodes.observations import Listing
-from nodeward_controller.operations.lifecycle.commands import Reshaper
+from nodeward_controller.operations.workflows import pool_add
 
 _CLUSTER = "demo"
 _POOLS = (AddPool(name="h100", instance_type="gd-8xh100", count=16), AddPool(name="cpu", instance_type="cpu", count=8))
@@ -90,7 +90,7 @@ class _Stage:
 
     async def _add_pools(self, manager: ClusterManager) -> None:
         for order in _POOLS:
-            await manager.reshape(functools.partial(Reshaper.add_pool, order=order), order, "demo")
+            await manager.submit(functools.partial(pool_add.submit, order=order, actor="demo"), order)
         self._scheduler.answering.set()
         for operation_id in list(manager.cluster.operations):
             await manager.engine.wait_for_end(operation_id, timeout=30)

@@ -80,6 +80,13 @@ class Page(Record, Generic[Item]):
     next: str | None = None
 
 
+class Cause(Record):
+    """A sentence as programs read it. A field may be a cause itself, or a list of them."""
+
+    code: str
+    fields: dict[str, JsonValue] = {}
+
+
 class Problem(Record):
     """An error, in the form of RFC 9457."""
 
@@ -87,6 +94,8 @@ class Problem(Record):
     title: str
     status: int
     detail: str
+    cause: Cause | None = None
+    """Of a 409."""
 
 
 class Source(Record):
@@ -112,6 +121,8 @@ class Cluster(Record):
     """Machines that the provider lists and nobody asked for. They bill."""
     sunk_mode: str | None
     sources: list[Source] = []
+    warnings: dict[str, str] = {}
+    """Each cause of a `warning`, under a key that outlasts its wording."""
 
 
 class Pool(Record):
@@ -207,6 +218,10 @@ class Node(Record):
     boot_id: str | None = None
     identity: dict[str, str] = {}
     """What tells the machine apart: whichever of `provider_id`, `system_uuid` and `machine_id` are known."""
+    status_cause: Cause | None = None
+    automation_cause: Cause | None = None
+    repair_phase: str | None = None
+    """While a repair has it, or has left it to a person."""
 
 
 class FleetMap(Record):
@@ -260,6 +275,7 @@ class Workload(Record):
     disruption_budgets: list[str] = []
     time_limit_seconds: float | None = None
     ends_at: datetime | None = None
+    cause: Cause | None = None
 
 
 class Progress(Record):
@@ -284,12 +300,15 @@ class Operation(Record):
     waiting_for: list[Workload]
     still_held: dict[str, list[str]]
     """After an uncordon: for each node that stays closed, what holds it."""
+    cause: Cause | None = None
+    """Its `message`, as a code."""
 
 
 class NodePreview(Record):
     node: str
     message: str
     workloads: list[Workload] = []
+    cause: Cause | None = None
 
 
 class Preview(Record):

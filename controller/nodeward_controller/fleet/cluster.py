@@ -9,17 +9,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
-from pydantic import JsonValue
-
-from nodeward_common.api.resources import AgentState, ClusterStatus, Mode
+from nodeward_common.api.resources import AgentState, ClusterStatus
 from nodeward_common.text import one_line
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.clusters.pools import PoolCounts, judge_pools
 from nodeward_controller.model.clusters.status import ClusterVerdict, judge_cluster
 from nodeward_controller.model.clusters.sunk import SunkCluster
-from nodeward_controller.model.history.events import Event
-from nodeward_controller.model.history.node_events import news
-from nodeward_controller.model.intent import CONTROLLER, ClusterIntent, NodeIntent, Stage
+from nodeward_controller.model.gate import GateFacts, Request, Verb, ask
+from nodeward_controller.model.history import node_events
+from nodeward_controller.model.history.events import AUDIT_KINDS, Event, EventKind
+from nodeward_controller.model.intent import AUTOMATIC_HOLD, CONTROLLER, ClusterIntent, NodeIntent, Stage
 from nodeward_controller.model.nodes import selection, snapshots
 from nodeward_controller.model.nodes.node import ClusterFacts, Node, Succession, Verdict
 from nodeward_controller.model.nodes.observations import FeedState, Listing, is_another_machine
@@ -27,13 +26,16 @@ from nodeward_controller.model.nodes.presence import Presence
 from nodeward_controller.model.nodes.status import RETIRE_AFTER, is_missing, judge, next_change
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy.rules import Rules
+from nodeward_controller.model.reasons import Reason
+from nodeward_controller.providers.base import ProviderSpec
 from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import Scheduler
+from nodeward_controller.schedulers.kubernetes.sunk import SunkResource
 from nodeward_controller.store.store import SavedCluster, Store
 
 log = logging.getLogger(__name__)
 
-_APPEARED = "node.appeared"  # not logged, as a first start has one for each node
+_NOT_LOGGED = (EventKind.NODE_APPEARED.code, *AUDIT_KINDS)  # a first start has some for each node
 _TICK = 0.25
 _START_UP = 10.0
 _REFRESH_AT_ONCE = 2000
@@ -48,16 +50,24 @@ class Cluster:
         configured_pools: Mapping[str, str],
         store: Store,
         clock: Clock,
+        provider: ProviderSpec | None = None,
+        sunk_resource: SunkResource | None = None,
     ) -> None:
         self.name = name
         self.schedulers = schedulers
+        self.provider = provider
+        self.sunk_resource = sunk_resource
         self.rules = rules
+        self.own_holds = {AUTOMATIC_HOLD}
+        """The names that people cannot give a hold."""
         self.clock = clock
         self.intent = ClusterIntent()
         self.nodes: dict[str, Node] = {}
         self.pools: dict[str, PoolCounts] = {}
         self.operations: dict[str, Operation] = {}
         """Those under way, and all their children."""
+        self.standings: dict[str, Reason | None] = {}
+        """Each node that automation has to review regularly, and where it stands."""
         self.waiting_for_budget: set[str] = set()
         self.sunk: SunkCluster | None = None
         """The resource that owns the pools, in SUNK's Self-Service mode."""
@@ -73,6 +83,7 @@ class Cluster:
         self._agenda: list[tuple[float, str]] = []
         self._outdated: set[str] = set()
         self._listening_since: float | None = None
+        self._refused_holds: dict[tuple[str, str], str] = {}
         self._troubles = {"broker": "the broker is not connected yet"}
 
     async def restore(self) -> SavedCluster:
@@ -110,13 +121,13 @@ class Cluster:
             gist = (verdict.status, set(verdict.warnings) if degraded else None)
             if gist != announced and not (degraded and announced is None and now - began < _START_UP):
                 announced = gist
-                self.record("cluster.status", f"cluster {self.name} is {verdict.status}: {verdict.message}")
+                self.record(
+                    EventKind.CLUSTER_STATUS(cluster=self.name, cluster_status=verdict.status, detail=verdict.message)
+                )
             await asyncio.sleep(_TICK)
 
-    @property
-    def set_mode(self) -> Mode | None:
-        """What caps automation's configured modes. With no scheduler there is nothing to cordon."""
-        return self.intent.mode if self.schedulers else Mode.OBSERVE
+    def gate_facts(self) -> GateFacts:
+        return GateFacts(self.intent, self.rules, bool(self.schedulers), self.clock.moment())
 
     def verdict(self) -> ClusterVerdict:
         under_way = [each for each in self.operations.values() if each.reshapes and not each.state.finished]
@@ -127,6 +138,7 @@ class Cluster:
             schedulers=self.facts.schedulers,
             troubles=self._troubles,
             waiting=self.waiting_for_budget,
+            refused_holds=self._refused_holds,
             sunk=self.sunk,
         )
 
@@ -136,6 +148,16 @@ class Cluster:
             self._troubles[source] = one_line(trouble, 500)
         else:
             self._troubles.pop(source, None)
+
+    def set_hold_refused(self, node: Node, scheduler: str, error: str | None) -> None:
+        """A warning that names the node, for as long as a scheduler keeps refusing to close it."""
+        if error:
+            self._refused_holds[node.name, scheduler] = one_line(error, 500)
+        else:
+            self._refused_holds.pop((node.name, scheduler), None)
+        if bool(error) != (scheduler in node.refused_by):
+            node.refused_by ^= {scheduler}
+            self.refresh(node)
 
     def record_of(self, name: str) -> Node:
         """Of a retired node too, and a blank one for a new name."""
@@ -150,21 +172,15 @@ class Cluster:
         """Those that list it."""
         return [scheduler for scheduler in self.schedulers if scheduler.name in node.listings]
 
-    def event(
-        self, kind: str, message: str, node: str | None, actor: str, data: Mapping[str, JsonValue] | None = None
-    ) -> Event:
-        return Event(self.name, self.clock.wall(), actor, kind, one_line(message, 4000), node, data or {})
+    def event(self, what: Reason, actor: str, kind: str | None = None) -> Event:
+        return Event.of(what, self.name, self.clock.wall(), actor, kind)
 
-    def record(
-        self,
-        kind: str,
-        message: str,
-        node: str | None = None,
-        actor: str = CONTROLLER,
-        data: Mapping[str, JsonValue] | None = None,
-    ) -> None:
-        if self._store.note_event(self.event(kind, message, node, actor, data)):
-            log.log(logging.DEBUG if kind == _APPEARED else logging.INFO, "%s: %s", self.name, message)
+    def record(self, what: Reason, actor: str = CONTROLLER) -> None:
+        self.note(self.event(what, actor))
+
+    def note(self, event: Event) -> None:
+        if self._store.note_event(event):
+            log.log(logging.DEBUG if event.kind in _NOT_LOGGED else logging.INFO, "%s: %s", self.name, event.message)
 
     def set_intent(self, intent: ClusterIntent) -> None:
         before, self.intent = self.intent, intent
@@ -200,13 +216,11 @@ class Cluster:
 
     def _announce(self, node: Node, before: Verdict) -> bool:
         """Tell the feed and the listeners. Returns whether what is stored of the node is out of date."""
-        for kind, message, data in news(node.name, before, node.verdict):
-            self.record(kind, message, node.name, data=data)
+        for change in node_events.changes(node.name, before, node.verdict):
+            self.record(change)
         if node.missing_since is not None and self.clock.now() - node.missing_since >= RETIRE_AFTER:
             self._retire(node)
-            self.record(
-                "node.retired", f"{node.name} is retired: no scheduler lists it, and no agent reports", node.name
-            )
+            self.record(EventKind.NODE_RETIRED(node=node.name))
             return False
         identified = self._identify_by_agent(node)
         for listener in self.listeners:
@@ -299,13 +313,15 @@ class Cluster:
 
     def _identify_by_agent(self, node: Node) -> bool:
         """Only where no scheduler knows better, and only once no twin can be about."""
-        if node.verdict.off_limits or any(listing.identity for listing in node.listings.values()):
-            return False
         run = node.presence.latest
-        if run and (machine_id := run.summary.machine_id) and machine_id != node.identity.get("machine_id"):
-            self._identify(node, {"machine_id": machine_id}, Succession.AGENT)
-            return True
-        return False
+        if not (run and (machine_id := run.summary.machine_id)) or machine_id == node.identity.get("machine_id"):
+            return False
+        if any(listing.identity for listing in node.listings.values()):
+            return False
+        if ask(Request(Verb.JUDGE, CONTROLLER), node, node.intent, self.gate_facts()):
+            return False
+        self._identify(node, {"machine_id": machine_id}, Succession.AGENT)
+        return True
 
     def _agent_brings_back(self, node: Node) -> bool:
         # An agent can outlive its machine's place in the cluster, as on a server that went back to the spares.
@@ -315,12 +331,12 @@ class Cluster:
     def observed(self, node: Node) -> None:
         """Judge it again and store what is seen of it, bringing it in if it is new or retired."""
         if node.name not in self.nodes:
-            kind, verb = ("node.returned", "is back") if node.retired else (_APPEARED, "has appeared")
+            kind = EventKind.NODE_RETURNED if node.retired else EventKind.NODE_APPEARED
             self._retired.pop(node.name, None)
             node.retired, node.missing_since, before = False, None, node.verdict
             self._admit(node)
             status, pool = node.verdict.status, node.verdict.pool
-            self.record(kind, f"{node.name} {verb}, and is {status}", node.name, data={"status": status, "pool": pool})
+            self.record(kind(node=node.name, status=status, pool=pool))
             self._announce(node, replace(before, status=status))
         else:
             self._reconsider(node)
@@ -371,5 +387,5 @@ class Cluster:
 def _is_steady(node: Node, now: float) -> bool:
     """Its look was only for silence, and it has been heard since."""
     verdict, runs = node.verdict, node.presence.runs
-    simple = verdict.agent is AgentState.REPORTING and not (verdict.off_limits or node.lifts) and len(runs) == 1
+    simple = verdict.agent is AgentState.REPORTING and not (verdict.conflict or node.lifts) and len(runs) == 1
     return simple and runs[0].is_fresh(now)

@@ -1,19 +1,22 @@
 """The one way to change intent: draft it, store it, and only then let anything see it."""
 
 import asyncio
-import contextlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
+
+from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
 
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.clusters.pools import PoolCounts
-from nodeward_controller.model.intent import ClusterIntent, NodeIntent
+from nodeward_controller.model.gate import DrainState, GateFacts, Request, ask
+from nodeward_controller.model.history.events import EventKind
+from nodeward_controller.model.intent import ClusterIntent, Hold, NodeIntent
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy.budgets import BudgetUsage
+from nodeward_controller.model.reasons import Reason
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import Store
@@ -21,16 +24,6 @@ from nodeward_controller.store.store import Store
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
-
-_RETRY_AFTER = 1.0
-
-
-@dataclass(frozen=True, slots=True)
-class Ticket:
-    """From an idempotency key: the id that the operation must have, and what was asked with that key."""
-
-    operation_id: str
-    fingerprint: str
 
 
 class Draft:
@@ -40,7 +33,6 @@ class Draft:
         self.cluster = cluster
         self.now = cluster.clock.moment()
         self.changes = Changes()
-        self.ticket: Ticket | None = None
         self.afterwards: list[Callable[[], None]] = []
         """What changes only in memory. It runs once the rest is stored, and never in a dry run."""
         self._earlier = earlier.changes if earlier else Changes()
@@ -56,6 +48,13 @@ class Draft:
         if intent != self.cluster_intent:
             self.changes.cluster_intents[self.cluster.name] = intent
 
+    @property
+    def gate_facts(self) -> GateFacts:
+        return GateFacts(self.cluster_intent, self.cluster.rules, bool(self.cluster.schedulers), self.now)
+
+    def refusal(self, node: Node, request: Request, drain: DrainState | None = None) -> Reason | None:
+        return ask(request, node, self.intent(node), self.gate_facts, drain)
+
     def intent(self, node: Node) -> NodeIntent:
         key = (self.cluster.name, node.name)
         return self.changes.node_intents.get(key) or self._earlier.node_intents.get(key, node.intent)
@@ -64,6 +63,17 @@ class Draft:
         if intent != (before := self.intent(node)):
             self._newly_held[node.verdict.pool] += intent.held_automatically - before.held_automatically
             self.changes.node_intents[self.cluster.name, node.name] = intent
+
+    def place(self, node: Node, hold: Hold) -> None:
+        before = self.intent(node)
+        if (after := before.place(hold)).holds != before.holds:
+            self.set_intent(node, after)
+            self.record(EventKind.HOLD_PLACED(node=node.name, hold=hold.name, reason=hold.reason), hold.actor)
+
+    def release(self, node: Node, hold: str, actor: str, why: Reason | str = "") -> None:
+        if self.intent(node).hold(hold):
+            self.set_intent(node, self.intent(node).release(hold, actor))
+            self.record(EventKind.HOLD_RELEASED(node=node.name, hold=hold, reason=why), actor)
 
     def members(self, pool: str | None = None) -> list[tuple[Node, NodeIntent]]:
         """The machines that we own, in one pool or in all."""
@@ -75,7 +85,7 @@ class Draft:
         intents = ((node, self.intent(node)) for node in nodes)
         return [(node, intent) for node, intent in intents if intent.owned and pool in (None, intent.owned.pool)]
 
-    def census(self, node: Node) -> BudgetUsage:
+    def budget_usage(self, node: Node) -> BudgetUsage:
         pool = node.verdict.pool
         tally = self.cluster.pools.get(pool) or PoolCounts()
         return BudgetUsage(
@@ -91,11 +101,17 @@ class Draft:
         latest = self.cluster.operations | self._earlier.operations | self.changes.operations
         return (operation for operation in latest.values() if not operation.state.finished)
 
-    def put(self, operation: Operation) -> None:
+    def put(self, operation: Operation) -> Operation:
         self.changes.operations[operation.id] = operation
+        return operation
 
-    def record(self, kind: str, message: str, node: str | None, actor: str) -> None:
-        self.changes.events.append(self.cluster.event(kind, message, node, actor))
+    def update(self, operation_id: str, change: Callable[[Operation], Operation]) -> Operation:
+        operation = self.unfinished(operation_id)
+        assert operation
+        return self.put(change(operation))
+
+    def record(self, what: Reason, actor: str) -> None:
+        self.changes.events.append(self.cluster.event(what, actor))
 
     def absorb(self, later: "Draft") -> None:
         self.changes.add(later.changes)
@@ -128,10 +144,8 @@ class Editor:
 
     async def insist(self, change: Callable[[Draft], Result]) -> Result:
         """For work with nobody waiting to be told: try until the database takes it."""
-        while True:
-            with contextlib.suppress(StoreError):
-                return await self.edit(change)
-            await asyncio.sleep(_RETRY_AFTER)
+        retrying = AsyncRetrying(retry=retry_if_exception_type(StoreError), wait=wait_fixed(1.0))
+        return await retrying(self.edit, change)
 
     async def run(self) -> NoReturn:
         try:

@@ -1,61 +1,83 @@
-"""The one door to the outside. Every write is allowed or refused here, and recorded."""
+"""The one door to the outside. Every write asks the gate, and is recorded before and after, also when it fails."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 
-from nodeward_common.api.resources import Mode
+from nodeward_common.text import describe
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.gate import DrainState, Request, Verb, ask
+from nodeward_controller.model.history.events import Event, EventKind
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.model.policy.decisions import mode_for
+from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.schedulers.base import Write
+from nodeward_controller.store.changes import Changes
+from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import Store
 
+_NOT_DRAINED = DrainState()
+_WAIT_FOR_NO_DISK = (Verb.CORDON, Verb.PUBLISH, Verb.NOTIFY)
+"""A cordon is urgent, and its hold is on disk already. The other two only repeat what is."""
+_RECORD_RETRIES_EVERY = 600.0
 
-@dataclass(frozen=True, slots=True)
-class Authority:
-    actor: str
-    needs: Mode = Mode.OBSERVE
-    """The mode that automation must be in. What a person asked for needs none."""
+
+class Audit(Code):
+    CANNOT_RECORD = "nothing is written that cannot be recorded: {error}"
 
 
 class Gate:
     def __init__(self, cluster: Cluster, store: Store) -> None:
-        self.listeners: list[Callable[[Node, Write, Authority], None]] = []
+        self.listeners: list[Callable[[Node, Write, Request], None]] = []
         self._cluster = cluster
         self._store = store
+        self._failed_at: dict[tuple[str, str], float] = {}
+        """Oldest first. A write that keeps failing is tried every few seconds, which would fill the feed."""
 
-    def objection(self, node: Node, authority: Authority) -> str | None:
-        if node.succession:
-            return f"another machine has just taken the name {node.name}"
-        if node.ignored:
-            return f"{node.name} has the annotation nodeward/ignore=true, so nothing is written to it"
-        if authority.needs is Mode.OBSERVE:
-            return None
-        mode = mode_for(node.intent, node.verdict.pool, self._cluster.rules, self._cluster.set_mode)
-        if not mode.allows(authority.needs):
-            return f"automation is in {mode} mode, and this needs {authority.needs}"
-        if authority.needs is Mode.REPAIR and self._cluster.intent.tripped:
-            return "automation has tripped, and repairs nothing until it is reset"
-        if authority.needs is Mode.REPAIR and not node.intent.held_automatically:
-            return f"{node.name} has no automatic hold"
-        return None
+    def refusal(self, node: Node, request: Request, drain: DrainState | None = None) -> Reason | None:
+        return ask(request, node, node.intent, self._cluster.gate_facts(), drain)
 
-    async def perform(self, node: Node, write: Write, authority: Authority) -> None:
-        if objection := self.objection(node, authority):
-            raise Refused(objection)
-        # Budgets are spent when a hold is stored, so needing one keeps every harmful write within them.
-        if write.kind in ("cordoned", "evicted", "requeued") and not node.intent.holds:
-            raise Refused(f"{node.name} has no hold")
-        await self.perform_for_cluster(write, authority, node.name)
-        for listener in self.listeners if write.kind != "published" else ():
-            listener(node, write, authority)
+    async def perform(self, node: Node, write: Write, request: Request, drain: DrainState = _NOT_DRAINED) -> None:
+        """Raises Refused, or what the write does."""
+        self._require(node, request, drain)
+        key = (node.name, str(write.summary))
+        if not (is_retry := self._has_just_failed(key)):
+            await self._record_start(self._event(EventKind.WRITE_STARTED(write=write.summary), node, request), request)
+        try:
+            self._require(node, request, drain)  # again, as the record took time
+            async with self._cluster.fence():
+                await write.perform()
+        except BaseException as error:  # one that is cancelled may have been sent, too
+            if not is_retry:
+                failed = EventKind.WRITE_FAILED(write=write.summary, error=describe(error))
+                self._cluster.note(self._event(failed, node, request))
+                if write.kind != "requested":  # which is not idempotent, so each one counts
+                    self._failed_at[key] = self._cluster.clock.now()
+            raise
+        self._failed_at.pop(key, None)
+        self._cluster.note(self._event(write.summary, node, request, kind=f"write.{write.kind}"))
+        for listener in self.listeners:
+            listener(node, write, request)
 
-    async def perform_for_cluster(self, write: Write, authority: Authority, about: str | None = None) -> None:
-        """For a write that is not to a node in a scheduler, such as one to a provider."""
+    def _require(self, node: Node, request: Request, drain: DrainState) -> None:
+        if refusal := self.refusal(node, request, drain):
+            raise Refused(refusal)
         if self._store.problem:
-            raise Refused(f"nothing is written that cannot be recorded: {self._store.problem}")
-        async with self._cluster.fence():
-            await write.perform()
-        if write.kind != "published":
-            self._cluster.record(f"write.{write.kind}", write.summary, about, authority.actor)
+            raise Refused(Audit.CANNOT_RECORD(error=self._store.problem))
+
+    async def _record_start(self, event: Event, request: Request) -> None:
+        if request.verb in _WAIT_FOR_NO_DISK:
+            return self._cluster.note(event)
+        try:
+            return await self._store.commit(Changes(events=[event]))
+        except StoreError as error:
+            raise Refused(Audit.CANNOT_RECORD(error=str(error))) from None
+
+    def _has_just_failed(self, key: tuple[str, str]) -> bool:
+        long_ago = self._cluster.clock.now() - _RECORD_RETRIES_EVERY
+        while self._failed_at and self._failed_at[oldest := next(iter(self._failed_at))] < long_ago:
+            del self._failed_at[oldest]
+        return key in self._failed_at
+
+    def _event(self, what: Reason, node: Node, request: Request, kind: str | None = None) -> Event:
+        fields = {**what.fields, "node": node.name, "verb": request.verb}
+        return self._cluster.event(replace(what, fields=fields), request.actor, kind)

@@ -1,4 +1,4 @@
-"""An index of a cluster's ailing nodes, so that asking what is wrong costs nothing for the healthy ones."""
+"""An index of a cluster's nodes with a problem, so that asking what is wrong costs nothing for the healthy ones."""
 
 import contextlib
 from collections import Counter
@@ -8,7 +8,7 @@ from typing import TypeVar
 from nodeward_common.api.resources import AgentState
 from nodeward_common.protocol.health import Status
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.model.history.node_events import CHECK_FAILED
+from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.nodes import problems
 from nodeward_controller.model.nodes.node import UNREACHABLE, Node
 from nodeward_controller.model.nodes.problems import AffectedNode, Problem, Racks
@@ -61,8 +61,8 @@ class ProblemIndex:
     def _look_at(self, node: Node) -> None:
         name, verdict = node.name, node.verdict
         if node.retired:
-            for census in (self._rack_sizes, self.failing_checks, self.absent_agents):
-                census.enter(name)
+            for counter in (self._rack_sizes, self.failing_checks, self.absent_agents):
+                counter.enter(name)
             self.cases.pop(name, None)
             return
         rack = self.racks.of(node)
@@ -77,10 +77,10 @@ class ProblemIndex:
             )
 
     async def _recall_onsets(self) -> None:
-        kinds = {CHECK_FAILED, *_ONSET_EVENTS.values()}
+        kinds = {EventKind.CHECK_FAILED.code, *_ONSET_EVENTS.values()}
         times = await self._store.latest_event_times(self._cluster.name, self._undated & self.cases.keys(), kinds)
         for name in self._undated & self.cases.keys():
             case = self.cases[name]
-            if time := times.get((name, _ONSET_EVENTS.get(case.problem.check, CHECK_FAILED))):
+            if time := times.get((name, _ONSET_EVENTS.get(case.problem.check, EventKind.CHECK_FAILED.code))):
                 self.cases[name] = replace(case, onset=time)
         self._undated.clear()

@@ -1,19 +1,24 @@
-"""A cluster's provider: what it lists, and the creates and destroys that pass the gate."""
+"""A cluster's provider: what it lists, and the creates, reboots and destroys that pass the gate."""
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NoReturn
 
 from nodeward_common.api.orders import PoolSpec
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft, Editor
-from nodeward_controller.fleet.gate import Authority, Gate
+from nodeward_controller.fleet.gate import Gate
 from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.gate import DrainState, Request, Verb
+from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import CONTROLLER, Phase, Stage
-from nodeward_controller.providers.base import Provider, ProviderError
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.reasons import Code
+from nodeward_controller.providers.base import ProviderError, ProviderSpec, Rebooter
 from nodeward_controller.queues import SharedRead
 from nodeward_controller.schedulers.base import Write
 from nodeward_controller.store.database import StoreError
@@ -23,18 +28,15 @@ PROVIDER_ERRORS = (ProviderError, Refused, StoreError)
 _DESTROYS_AT_ONCE = 16
 
 
-@dataclass(frozen=True, slots=True)
-class ProviderSpec:
-    name: str
-    provider: Provider
-    create_deadline: float = 2700.0
-    blocked_drain_deadline: float = 600.0
-    poll_interval: float = 10.0
+class ProviderWrite(Code):
+    CREATED = "had {provider} create {node}, a {instance_type}"
+    REBOOTED = "had {provider} reboot {node} ({machine})"
+    DESTROYED = "had {provider} destroy {node} ({machine})"
 
 
 class ProviderClient:
-    def __init__(self, supplier: ProviderSpec, cluster: Cluster, editor: Editor, gate: Gate) -> None:
-        self.supplier = supplier
+    def __init__(self, spec: ProviderSpec, cluster: Cluster, editor: Editor, gate: Gate) -> None:
+        self.spec = spec
         self.missed: Mapping[str, int] = {}
         """For each of our machines that the last list lacked, in how many lists in a row."""
         self.machines = SharedRead(self._list)
@@ -48,37 +50,53 @@ class ProviderClient:
         while True:
             with contextlib.suppress(*PROVIDER_ERRORS):
                 await self.machines()
-            await asyncio.sleep(self.supplier.poll_interval)
+            await asyncio.sleep(self.spec.poll_interval)
 
-    async def create(self, node: str, spec: PoolSpec, actor: str) -> str:
+    async def create(self, node: str, pool: PoolSpec, actor: str) -> str:
         made: list[str] = []
 
         async def perform() -> None:
-            made.append(await self.supplier.provider.create(self._cluster.name, spec.name, node, spec.instance_type))
+            made.append(await self.spec.driver.create(self._cluster.name, pool.name, node, pool.instance_type))
 
-        if self._cluster.record_of(node).intent.stage is not Stage.REQUESTED:
-            raise Refused(f"{node} is not stored as requested")
-        write = Write("created", f"had {self.supplier.name} create {node}, a {spec.instance_type}", perform)
-        await self._gate.perform_for_cluster(write, Authority(actor), node)
+        summary = ProviderWrite.CREATED(provider=self.spec.name, node=node, instance_type=pool.instance_type)
+        write = Write("created", summary, perform)
+        await self._gate.perform(self._cluster.record_of(node), write, Request(Verb.CREATE, actor))
         return made[0]
 
     async def destroy(self, machine: Machine, actor: str) -> None:
-        async def perform() -> None:
-            await self.supplier.provider.destroy(self._cluster.name, machine.id)
-
-        stage = self._cluster.record_of(machine.node).intent.stage
-        if stage not in (Stage.DESTROYING, Stage.GONE) and self._cluster.intent.phase is not Phase.TEARING_DOWN:
-            raise Refused(f"{machine.node} is not stored as ours to destroy")
-        write = Write("destroyed", f"had {self.supplier.name} destroy {machine.node} ({machine.id})", perform)
+        summary = ProviderWrite.DESTROYED(provider=self.spec.name, node=machine.node, machine=machine.id)
+        write = Write("destroyed", summary, functools.partial(self.spec.driver.destroy, self._cluster.name, machine.id))
         async with self._destroys:
-            await self._gate.perform_for_cluster(write, Authority(actor), machine.node)
+            await self._gate.perform(self._cluster.record_of(machine.node), write, Request(Verb.DESTROY, actor))
+
+    async def find(self, node: Node) -> Machine | None:
+        """From a fresh list, and only if no other machine has the node's name. Raises ProviderError."""
+        listed = [each for each in await self.spec.driver.machines(self._cluster.name) if each.node == node.name]
+        owned = node.intent.owned
+        return listed[0] if len(listed) == 1 and (not owned or owned.machine_id == listed[0].id) else None
+
+    async def reboot(self, node: Node, machine: Machine, request: Request, drain: DrainState) -> None:
+        """Raises Refused if the provider was never called, and ProviderError if it may have done the work."""
+        called = False
+
+        async def perform() -> None:
+            nonlocal called
+            assert isinstance(self.spec.driver, Rebooter)
+            called = True
+            await self.spec.driver.reboot(self._cluster.name, machine.id)
+
+        summary = ProviderWrite.REBOOTED(provider=self.spec.name, node=node.name, machine=machine.id)
+        try:
+            await self._gate.perform(node, Write("requested", summary, perform), request, drain)
+        except Refused as error:  # the fence can also cut a call short
+            raise ProviderError(str(error)) if called else error from None
 
     async def _list(self) -> list[Machine]:
         cluster = self._cluster
         try:
-            machines = await self.supplier.provider.machines(cluster.name)
+            machines = await self.spec.driver.machines(cluster.name)
         except ProviderError as error:
-            cluster.set_trouble("provider", f"cannot read the provider {self.supplier.name}: {error}")
+            cluster.set_trouble("provider", f"cannot read the provider {self.spec.name}: {error}")
             raise
         cluster.set_trouble("provider", None)
         ids = {machine.id for machine in machines}
@@ -100,8 +118,5 @@ def _note_orphans(draft: Draft, machines: list[Machine]) -> None:
         if unwanted:
             orphans[machine.node] = machine.pool
         if unwanted and machine.node not in before.orphans:
-            message = (
-                f"{machine.node} ({machine.id}) is an orphan: the provider lists it, nobody wants it, and it bills"
-            )
-            draft.record("machine.orphan", message, machine.node, CONTROLLER)
+            draft.record(EventKind.MACHINE_ORPHAN(node=machine.node, machine=machine.id), CONTROLLER)
     draft.cluster_intent = replace(before, orphans=orphans)

@@ -5,13 +5,13 @@ import logging
 from collections import deque
 from typing import NoReturn
 
-from nodeward_common.api.resources import Mode
 from nodeward_common.protocol.health import Status
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.gate import Authority, Gate
+from nodeward_controller.fleet.gate import Gate
 from nodeward_controller.fleet.reconciler import Reconciler
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.intent import AUTOMATION
+from nodeward_controller.model.gate import Request, Verb
+from nodeward_controller.model.intent import AUTOMATION, CONTROLLER
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.queues import WorkQueue, in_turns
 from nodeward_controller.schedulers.base import EventRecorder, SchedulerError, Write
@@ -25,16 +25,16 @@ _MAX_UNPOSTED = 10_000
 
 class Publisher:
     def __init__(
-        self, board: EventRecorder, cluster: Cluster, gate: Gate, reconciler: Reconciler, *, verdicts: bool | None
+        self, recorder: EventRecorder, cluster: Cluster, gate: Gate, reconciler: Reconciler, *, verdicts: bool | None
     ) -> None:
         """`verdicts` left at None publishes them wherever automation may cordon."""
-        self._board = board
+        self._recorder = recorder
         self._cluster = cluster
         self._gate = gate
         self._reconciler = reconciler
-        self._authority = Authority(AUTOMATION, Mode.OBSERVE if verdicts else Mode.CORDON)
+        self._request = Request(Verb.PUBLISH, CONTROLLER if verdicts else AUTOMATION)
         self._verdicts: WorkQueue[Node] = WorkQueue()
-        self._actions: deque[tuple[Node, Write, Authority]] = deque(maxlen=_MAX_UNPOSTED)
+        self._actions: deque[tuple[Node, Write, Request]] = deque(maxlen=_MAX_UNPOSTED)
         self._last_error: str | None = None
         if verdicts is not False:
             cluster.listeners.append(self._verdicts.add)
@@ -57,35 +57,37 @@ class Publisher:
             await asyncio.sleep(_GATHER_FOR)
             async for node in in_turns(await self._verdicts.take_all(timeout=0)):
                 await self._give_way()
-                if (write := self._verdict(node)) and not await self._publish(node, write, self._authority):
+                if (write := self._verdict(node)) and not await self._publish(node, write, self._request):
                     self._verdicts.add(node)
 
     def _verdict(self, node: Node) -> Write | None:
         # Only from what is seen now. Silence and doubt write nothing, so the last verdict stays.
         verdict, facts = node.verdict, self._cluster.facts
         passing = verdict.health in (Status.OK, Status.WARN) and facts.feed.alive
-        if not (verdict.faults or passing) or verdict.off_limits or facts.schedulers[self._board.name]:
+        if not (verdict.faults or passing) or facts.schedulers[self._recorder.name]:
             return None
-        if self._gate.objection(node, self._authority):
+        if self._gate.refusal(node, self._request):
             return None
-        return self._board.verdict_notice(node.name, sorted(fault.name for fault in verdict.faults))
+        return self._recorder.verdict_notice(node.name, sorted(fault.name for fault in verdict.faults))
 
-    def _note_action(self, node: Node, write: Write, authority: Authority) -> None:
-        reasons = "; ".join(hold.reason for hold in node.intent.holds if hold.reason)
-        message = f"{authority.actor} {write.summary}" + (f": {reasons}" if reasons else "")
-        if notice := self._board.action_notice(node.name, write.kind, message):
-            self._actions.append((node, notice, Authority(authority.actor)))
+    def _note_action(self, node: Node, write: Write, request: Request) -> None:
+        if write.kind == "published":
+            return
+        reasons = "; ".join(hold.text for hold in node.intent.holds if hold.text)
+        message = f"{request.actor} {write.summary}" + (f": {reasons}" if reasons else "")
+        if notice := self._recorder.action_notice(node.name, write.kind, message):
+            self._actions.append((node, notice, Request(Verb.NOTIFY, request.actor)))
 
     async def _give_way(self) -> None:
         while self._reconciler.writes_under_way:  # noqa: ASYNC110 - nothing here is in a hurry
             await asyncio.sleep(0.1)
 
-    async def _publish(self, node: Node, write: Write, authority: Authority) -> bool:
+    async def _publish(self, node: Node, write: Write, request: Request) -> bool:
         try:
-            await self._gate.perform(node, write, authority)
+            await self._gate.perform(node, write, request)
         except (SchedulerError, Refused) as error:
             if str(error) != self._last_error:
-                log.warning("%s: cannot publish to %s: %s", self._cluster.name, self._board.name, error)
+                log.warning("%s: cannot publish to %s: %s", self._cluster.name, self._recorder.name, error)
             self._last_error = str(error)
             await asyncio.sleep(max(_PAUSE_AFTER_ERROR, error.retry_after) if isinstance(error, SchedulerError) else 0)
             return False

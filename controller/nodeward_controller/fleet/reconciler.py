@@ -7,22 +7,31 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
-from nodeward_common.api.resources import Mode
 from nodeward_common.runtime.backoff import Backoff
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft, Editor
-from nodeward_controller.fleet.gate import Authority, Gate
+from nodeward_controller.fleet.gate import Gate
 from nodeward_controller.model.drain.desired_state import DesiredState, desired_state_of, stray_marks
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.intent import AUTOMATION, CONTROLLER, Hold, NodeIntent
+from nodeward_controller.model.gate import Drained, DrainState, Request, Verb
+from nodeward_controller.model.history.events import EventKind
+from nodeward_controller.model.intent import CONTROLLER, Hold, NodeIntent
 from nodeward_controller.model.nodes.advice import release_command
-from nodeward_controller.model.nodes.node import CONTESTED_LIFTS, Node
+from nodeward_controller.model.nodes.node import CONTESTED_LIFTS, Doubt, Node
+from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.queues import WorkQueue, in_turns, wait
 from nodeward_controller.schedulers.base import Outdated, Plan, Scheduler, SchedulerError
 from nodeward_controller.store.database import StoreError
 
 _PROMPT_RETRIES = 3
 _CONTESTED_PAUSE = 30.0
+_WARN_AFTER = 5.0
+
+
+class Unwritten(Code):
+    WRITING = "writing to {scheduler}"
+    CANNOT_WRITE = "cannot write to {scheduler}: {error}"
+    SLOWED_DOWN = "contested: something keeps lifting our hold, so it is put back more slowly"
 
 
 @dataclass(slots=True)
@@ -39,7 +48,8 @@ class _Lane:
     in_doubt: bool = False
     """A write may or may not have happened, so only a fresh read will do."""
     paused_until: float = -math.inf
-    error: str | None = None
+    error: Reason | None = None
+    refused_since: float = math.inf
 
 
 class Reconciler:
@@ -64,23 +74,27 @@ class Reconciler:
                 async for key in in_turns(await self._to_start.take_all()):
                     tasks.create_task(self._converge(self._lanes[key]))
 
-    def obstacles(self, node: Node) -> list[str]:
+    def obstacles(self, node: Node) -> list[Reason]:
         """Why the schedulers are not known to show the node's intent. With none, they do."""
         return list(filter(None, (self._obstacle(node, scheduler) for scheduler in self._cluster.schedulers)))
 
-    def remarks(self, node: Node) -> list[str]:
+    def drain_state(self, node: Node) -> DrainState:
+        """As far as the reconciler can tell: whether the node is closed."""
+        return DrainState() if self.obstacles(node) else DrainState(Drained.CLOSED, self._cluster.clock.now())
+
+    def remarks(self, node: Node) -> list[Reason]:
         return list(filter(None, (self._plan(node, scheduler).remark for scheduler in self._cluster.schedulers)))
 
-    def _obstacle(self, node: Node, scheduler: Scheduler) -> str | None:
+    def _obstacle(self, node: Node, scheduler: Scheduler) -> Reason | None:
         if problem := self._cluster.facts.schedulers[scheduler.name]:
             concerned = scheduler.name in node.listings or scheduler.name not in self._cluster.ever_read
-            return f"cannot read {scheduler.name}: {problem}" if concerned else None
+            return Doubt.SCHEDULER_UNREADABLE(scheduler=scheduler.name, error=problem) if concerned else None
         lane = self._lanes.get((node.name, scheduler.name))
         if lane and lane.running:
-            return lane.error or f"writing to {scheduler.name}"
+            return lane.error or Unwritten.WRITING(scheduler=scheduler.name)
         plan = self._plan(node, scheduler)
         if plan.write:
-            return self._gate.objection(node, _authority(node)) or f"writing to {scheduler.name}"
+            return self._gate.refusal(node, _request(node)) or Unwritten.WRITING(scheduler=scheduler.name)
         return plan.waiting
 
     def _is_known(self, node: Node, scheduler: Scheduler) -> bool:
@@ -120,7 +134,7 @@ class Reconciler:
             return False
         if lane.in_doubt or self._has_strays(lane):
             return True
-        return bool(self._plan(node, scheduler).write) and not self._gate.objection(node, _authority(node))
+        return bool(self._plan(node, scheduler).write) and not self._gate.refusal(node, _request(node))
 
     async def _converge(self, lane: _Lane) -> None:
         backoff, conflicts = Backoff(first=1.0, longest=10.0), 0
@@ -128,7 +142,7 @@ class Reconciler:
             lane.changed.clear()
             pause = lane.paused_until - self._cluster.clock.now()
             if pause > 0 and lane.desired.holds:
-                lane.error = "contested: something keeps lifting our hold, so it is put back more slowly"
+                lane.error = Unwritten.SLOWED_DOWN()
                 await wait(lane.changed, pause)
                 continue
             try:
@@ -137,12 +151,22 @@ class Reconciler:
                 conflicts += isinstance(error, Outdated)
                 if isinstance(error, Outdated) and conflicts <= _PROMPT_RETRIES:
                     continue  # someone else changed the node first, which is ordinary
-                lane.error = f"cannot write to {lane.scheduler.name}: {error}"
+                lane.error = Unwritten.CANNOT_WRITE(scheduler=lane.scheduler.name, error=str(error))
+                self._note_refusal(lane, error)
                 self._tell(lane.node)
                 await asyncio.sleep(error.retry_after if isinstance(error, SchedulerError) else 0)
                 await wait(lane.changed, backoff.next_delay())
+        self._note_refusal(lane, None)
         lane.running, lane.error = False, None
         self._tell(lane.node)
+
+    def _note_refusal(self, lane: _Lane, error: Exception | None) -> None:
+        """Nobody waits for an automatic hold, so one that is never written would go unnoticed."""
+        node, now, listing = lane.node, self._cluster.clock.now(), lane.node.listings.get(lane.scheduler.name)
+        still_open = isinstance(error, SchedulerError) and node.intent.holds and listing and not listing.closed
+        lane.refused_since = min(lane.refused_since, now) if still_open else math.inf
+        lasting = now - lane.refused_since >= _WARN_AFTER
+        self._cluster.set_hold_refused(node, lane.scheduler.name, str(error) if lasting else None)
 
     def _tell(self, node: Node) -> None:
         if not node.retired:
@@ -172,7 +196,7 @@ class Reconciler:
         desired = desired_state_of(node, scheduler.name)
         if write := self._plan(node, scheduler).write:
             lane.in_doubt, lane.in_force = True, ()
-            await self._gate.perform(node, write, _authority(node))
+            await self._gate.perform(node, write, _request(node))
             if scheduler.writes_blind:
                 await scheduler.reread(node.name)
             lane.in_doubt = False
@@ -194,11 +218,9 @@ class Reconciler:
         node, now = lane.node, self._cluster.clock.now()
         node.lifts, lane.in_force = (*node.recent_lifts(now), now), ()
         command = release_command(node.name, node.intent.holds[0].name)
-        message = f"someone lifted our hold on {node.name} in {lane.scheduler.name}, and it is put back"
-        self._cluster.record("hold.lifted", f"{message}; to release it, run `{command}`", node.name)
+        self._cluster.record(EventKind.HOLD_LIFTED(node=node.name, scheduler=lane.scheduler.name, command=command))
         if len(node.lifts) == CONTESTED_LIFTS:
-            message = f"{node.name} is contested: our hold was lifted {CONTESTED_LIFTS} times in ten minutes"
-            self._cluster.record("hold.contested", f"{message}; from now on it is put back more slowly", node.name)
+            self._cluster.record(EventKind.HOLD_CONTESTED(node=node.name, lifts=CONTESTED_LIFTS))
         if len(node.lifts) > CONTESTED_LIFTS:
             lane.paused_until = now + _CONTESTED_PAUSE
         self._cluster.refresh(node)
@@ -229,10 +251,8 @@ class Reconciler:
         return not needed or now - since >= needed
 
 
-def _authority(node: Node) -> Authority:
-    intent = node.intent
-    unasked = intent.changed_by == AUTOMATION and bool(intent.holds) and all(hold.automatic for hold in intent.holds)
-    return Authority(intent.changed_by, Mode.CORDON if unasked else Mode.OBSERVE)
+def _request(node: Node) -> Request:
+    return Request(Verb.CORDON, node.intent.changed_by)
 
 
 def _recover(node: Node, scheduler: str, draft: Draft) -> None:
@@ -240,5 +260,4 @@ def _recover(node: Node, scheduler: str, draft: Draft) -> None:
     for mark in stray_marks(draft.intent(node), node.listings.get(scheduler)):
         hold = Hold(mark.name, mark.reason, mark.actor or CONTROLLER, draft.now, adopted=True)
         draft.set_intent(node, replace(draft.intent(node).place(hold), changed_by=CONTROLLER))
-        message = f"rebuilt the hold {hold.name} on {node.name} from its mark in {scheduler}"
-        draft.record("hold.recovered", message, node.name, CONTROLLER)
+        draft.record(EventKind.HOLD_RECOVERED(node=node.name, hold=hold.name, scheduler=scheduler), CONTROLLER)

@@ -9,9 +9,9 @@ from nodeward_common.config import ConfigError
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft, Editor
 from nodeward_controller.model.clusters.sunk import SunkCluster, SunkMode, self_service_obstacles
+from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import CONTROLLER
 from nodeward_controller.queues import wait
-from nodeward_controller.schedulers.kubernetes.config import SunkConfig
 from nodeward_controller.schedulers.kubernetes.sunk import SunkResource
 from nodeward_controller.store.database import StoreError
 
@@ -20,9 +20,9 @@ _LOOK_EVERY = 2.0
 
 
 class SunkWatch:
-    def __init__(self, resource: SunkResource, config: SunkConfig, cluster: Cluster, editor: Editor) -> None:
-        self.resource = resource
-        self.config = config
+    def __init__(self, resource: SunkResource, cluster: Cluster, editor: Editor) -> None:
+        self._resource = resource
+        config = resource.config
         self._cluster = cluster
         self._editor = editor
         self._configured = None if config.mode == "detect" else SunkMode(config.mode)
@@ -39,7 +39,7 @@ class SunkWatch:
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.resource.observe(self._saw, self._failed))
+            tasks.create_task(self._resource.observe(self._saw, self._failed))
             while True:
                 self._changed.clear()
                 if self._cluster.intent.sunk_mode is None and (self._configured or self._detected()):
@@ -68,7 +68,7 @@ class SunkWatch:
         if mode := self._configured or self._detected():
             draft.cluster_intent = replace(draft.cluster_intent, sunk_mode=mode)
             how = "configured" if self._configured else "detected"
-            draft.record("sunk.mode", f"SUNK runs in {mode} mode ({how})", None, CONTROLLER)
+            draft.record(EventKind.SUNK_MODE(mode=mode, how=how), CONTROLLER)
 
     def _show(self) -> None:
         mode = self._cluster.intent.sunk_mode or self._configured
@@ -92,6 +92,8 @@ class SunkWatch:
 
     def _obstacles(self, found: SunkCluster) -> str | None:
         try:
-            return "; ".join(self_service_obstacles(found.version, outside_coreweave=self.config.outside_coreweave))
+            return "; ".join(
+                self_service_obstacles(found.version, outside_coreweave=self._resource.config.outside_coreweave)
+            )
         except ValueError:  # a version such as `latest` proves nothing either way
             return None

@@ -11,7 +11,7 @@ from nodeward_controller.fleet.problem_index import ProblemIndex
 from nodeward_controller.model.history.timings import Timings
 from nodeward_controller.model.history.usage import ORPHAN, SAMPLE_SECONDS, Meter, Sample, samples
 from nodeward_controller.model.nodes.problems import Racks
-from nodeward_controller.model.operations import Kind, Operation
+from nodeward_controller.model.operations import Operation
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import Store
@@ -26,8 +26,8 @@ class Metering:
         self._store = store
         self._meter = saved or Meter(cluster.clock.now())
         self._unsaved: dict[tuple[str, int], Sample] = {}
-        self.timings: defaultdict[tuple[Kind, OperationState], Timings] = defaultdict(Timings)
-        self.survey = ProblemIndex(cluster, store, racks)
+        self.timings: defaultdict[tuple[str, OperationState], Timings] = defaultdict(Timings)
+        self.problem_index = ProblemIndex(cluster, store, racks)
 
     def billable(self) -> dict[str, dict[str, int]]:
         """How many machines may exist now, by pool and status."""
@@ -47,7 +47,7 @@ class Metering:
         return self._meter
 
     def time(self, operation: Operation) -> None:
-        if operation.finished and not operation.only_gathers:
+        if operation.finished and not operation.gathers:
             self.timings[operation.kind, operation.state].add(operation.finished.clock - operation.accepted.clock)
 
     async def save_samples(self) -> None:

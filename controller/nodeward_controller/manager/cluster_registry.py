@@ -4,25 +4,33 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
+from functools import partial
+
+from tenacity import retry, retry_if_exception_type, wait_fixed
 
 from nodeward_common.api.orders import Apply
 from nodeward_common.api.resources import Preview
 from nodeward_common.config import ConfigError
 from nodeward_common.text import count, some
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Ticket
-from nodeward_controller.manager.cluster_manager import ClusterManager
-from nodeward_controller.model.clusters import pool_size
+from nodeward_controller.manager.cluster_manager import ClusterManager, IdempotencyKey
 from nodeward_controller.model.errors import Invalid, Refused
 from nodeward_controller.model.intent import ClusterIntent, Phase
 from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.reasons import Code
 from nodeward_controller.model.server import leases
+from nodeward_controller.operations import pool_orders
+from nodeward_controller.operations.workflows import apply
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import Store
 
 Opener = Callable[[str, str | None], AbstractAsyncContextManager[ClusterManager]]
 """Takes a cluster's name, and its provider's unless the config adopts it."""
+
+
+class Founding(Code):
+    NAME_IN_USE = "there is a cluster named {cluster} already, which another controller leads"
 
 
 class ClusterRegistry:
@@ -117,7 +125,7 @@ class ClusterRegistry:
         lines = (f"{each.name}: {each.verdict().status}, {count(len(each.nodes), 'node')}" for each in clusters)
         return "; ".join(lines) or "no cluster yet"
 
-    async def apply(self, order: Apply, actor: str, ticket: Ticket | None = None) -> Operation | Preview:
+    async def apply(self, order: Apply, actor: str, key: IdempotencyKey | None = None) -> Operation | Preview:
         document = order.document
         if document.provider not in self._providers:
             known = f"the controller has {some(self._providers)}" if self._providers else "the controller has none"
@@ -125,14 +133,10 @@ class ClusterRegistry:
         async with self._founding:
             if document.name not in self.managers:
                 async with self._claim(document.name, document.provider):
-                    return await self._found(order, actor, ticket)
+                    return await self._found(order, actor, key)
         manager = self.managers[document.name]
-        shrinking = pool_size.shrinking(
-            manager.cluster.intent.pools, {pool.name: pool.count for pool in document.pools}
-        )
-        return await manager.reshape(
-            lambda it: it.apply(order, is_new=False), order, actor, ticket, shrinking=shrinking
-        )
+        busy = await pool_orders.busy_nodes(manager.cluster, {pool.name: pool.count for pool in document.pools})
+        return await manager.submit(lambda draft: apply.submit(draft, order, actor, busy=busy), order, key)
 
     @contextlib.asynccontextmanager
     async def _claim(self, name: str, provider: str) -> AsyncIterator[None]:
@@ -145,17 +149,18 @@ class ClusterRegistry:
         async with self._store.alone(f"cluster {name}"):
             await self.read_clusters()
             if self.knows(name):
-                raise Refused(f"there is a cluster named {name} already, which another controller leads")
+                raise Refused(Founding.NAME_IN_USE(cluster=name))
             yield
 
-    async def _found(self, order: Apply, actor: str, ticket: Ticket | None) -> Operation | Preview:
+    async def _found(self, order: Apply, actor: str, key: IdempotencyKey | None) -> Operation | Preview:
         name, provider = order.document.name, order.document.provider
+        create = partial(apply.submit, order=order, actor=actor, is_new=True)
         if order.dry_run:
             async with self._open(name, provider) as manager:
-                return await manager.reshape(lambda it: it.apply(order, is_new=True), order, actor)
+                return await manager.submit(create, order)
         manager = await self._start(name, provider, leases.charge_of_provider(provider))
         try:
-            outcome = await manager.reshape(lambda it: it.apply(order, is_new=True), order, actor, ticket)
+            outcome = await manager.submit(create, order, key)
         except Exception:
             self._keepers[name][1].cancel()
             raise
@@ -193,7 +198,8 @@ class ClusterRegistry:
             running = tasks.create_task(manager.run())
             await deleted.wait()
             running.cancel()
-        while True:
-            with contextlib.suppress(StoreError):
-                return await self._store.commit(Changes(dropped_clusters={name}))
-            await asyncio.sleep(1.0)
+        await self._drop(name)
+
+    @retry(retry=retry_if_exception_type(StoreError), wait=wait_fixed(1.0))
+    async def _drop(self, name: str) -> None:
+        await self._store.commit(Changes(dropped_clusters={name}))

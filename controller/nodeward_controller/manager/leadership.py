@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from nodeward_controller.manager.cluster_registry import ClusterRegistry
+from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.server import leases
 from nodeward_controller.model.server.leases import Member
 from nodeward_controller.store.database import StoreError
@@ -57,9 +58,9 @@ class Leadership:
         for charge in leases.to_take(lease_store.me, lease_store.roll, lease_store.held):
             await lease_store.take(charge)
         for charge in sorted(lease_store.held.keys() - self._registry.led):
-            leading = f"the controller at {lease_store.me.url} leads it now, in epoch {lease_store.held[charge]}"
+            epoch = lease_store.held[charge]
             for cluster in await self._registry.take_up(charge):
-                cluster.record("cluster.leader", f"cluster {cluster.name}: {leading}")
+                cluster.record(EventKind.CLUSTER_LEADER(cluster=cluster.name, url=lease_store.me.url, epoch=epoch))
         if spare := leases.to_give_up(lease_store.held, lease_store.roll, lease_store.peers.settled()):
             await self._hand_over(spare)
 

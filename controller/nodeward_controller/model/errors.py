@@ -1,4 +1,6 @@
-"""The ways in which a request can be turned down. Each carries a sentence that names the cause."""
+"""The ways in which a request can be turned down."""
+
+from nodeward_controller.model.reasons import Reason
 
 
 class NotFound(Exception):
@@ -9,5 +11,11 @@ class Invalid(Exception):
     pass
 
 
-class Refused(Exception):
+class Explained(Exception):
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class Refused(Explained):
     """A guard says no."""

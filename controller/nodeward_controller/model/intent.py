@@ -11,6 +11,9 @@ from typing import Self
 
 from nodeward_common.api.orders import PoolSpec, Rung
 from nodeward_common.api.resources import Mode
+from nodeward_common.text import one_line
+from nodeward_controller.model.reasons import Reason
+from nodeward_controller.model.repair.phases import RepairPhase
 
 AUTOMATIC_HOLD = "auto"
 REMOVAL_HOLD = "removal"
@@ -41,9 +44,16 @@ class Hold:
     expires_at: float | None = None
     blind: bool = False
     """Placed before any scheduler had listed the node, which may bear its mark from a database that was lost."""
+    needs_person: bool = False
+    """The repair under it has given up."""
+
+    @property
+    def text(self) -> str:
+        """What people and schedulers are shown as its reason."""
+        return one_line(f"needs a person: {self.reason}", 1000) if self.needs_person else self.reason
 
     def __str__(self) -> str:
-        return f"{self.name} by {self.actor}" + (f" ({self.reason})" if self.reason else "")
+        return f"{self.name} by {self.actor}" + (f" ({self.text})" if self.text else "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,9 +89,9 @@ class Attempt:
     """The kinds of fault on whose ladders it counts."""
     errand: ActionRequest
     ended_at: float | None = None
-    failure: str | None = None
+    failure: Reason | None = None
 
-    def ended(self, now: float, failure: str | None) -> Self:
+    def ended(self, now: float, failure: Reason | None) -> Self:
         return replace(self, ended_at=now, failure=failure)
 
 
@@ -89,20 +99,19 @@ class Attempt:
 class Repair:
     """How far a node's repair has got. Its attempts outlast it, so that a relapse starts higher."""
 
+    phase: RepairPhase = RepairPhase.IDLE
     operation: str | None = None
     attempts: tuple[Attempt, ...] = ()
     first_rung: Rung | None = None
     suspected: tuple[str, ...] = ()
     """Kinds of fault that only the validation shows."""
-    suspicion: str = ""
+    suspicion: Reason | None = None
     drained: bool = False
     """Work was taken off it, or will be, so it is validated before it returns."""
     validation: ActionRequest | None = None
-    validated_at: float | None = None
-    given_up: str | None = None
+    validated_at: float = 0.0
+    given_up: Reason | None = None
     """Why it needs a person."""
-    for_good: bool = False
-    """It stays with them even if its checks pass again."""
     returned_at: float = 0.0
 
 

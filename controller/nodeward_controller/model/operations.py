@@ -9,31 +9,41 @@ from pydantic import JsonValue
 
 from nodeward_common.api.resources import OperationState, Progress, Workload
 from nodeward_common.api.rolls import WorkDone
-from nodeward_common.text import count, some
+from nodeward_common.text import count
 from nodeward_controller.model.intent import ActionRequest, Moment
+from nodeward_controller.model.reasons import Code, Reason, about, several
 
-ACCEPTED = "accepted"
 _MOST_WORKLOADS = 1000
 
 
-class Kind(StrEnum):
-    CORDON = "cordon"
-    UNCORDON = "uncordon"
-    DRAIN = "drain"
-    ADOPT = "adopt"
-    CLEAR = "clear"
-    FORGET = "forget"
+class Lifecycle(StrEnum):
+    """The kinds of operation that show in the status of a cluster or a pool."""
+
     CREATE = "create"
-    APPLY = "apply"
     DELETE = "delete"
     POOL_ADD = "pool-add"
-    SCALE = "scale"
     POOL_DELETE = "pool-delete"
-    REPLACE = "replace"
-    SUNK_SCALE = "sunk-scale"
-    REPAIR = "repair"
-    ROLL = "roll"
-    MAINTAIN = "maintain"  # one node's part in a roll
+
+
+class OperationCause(Code):
+    ACCEPTED = "accepted"
+    UNDOING = "{ending}; undoing it: {why}"
+    TIMED_OUT = "not done within {allowed:duration}: {why}"
+    CRASHED = "internal error: {error}"
+    NODE_RETIRED = "{node} has been retired"
+    CANCELLED_BY = "{actor} cancelled it{reason:after=: }{remark:after=; }"
+    PARENT_ENDED = "its {kind} has ended"
+    NODE_RECOVERED = "the node has recovered"
+    ITS_HOLD_EXPIRED = "its hold has expired"
+    CHILD_RUNNING = "{kind} {operation}: {why}"
+    CHILD_GONE = "see operation {operation}"
+    RESTORED = "the database was restored from a backup, so it is not known how this ended"
+    NOTHING_TO_DO = "nothing needs to change"
+    GATHERED = "{kind} succeeded on {done} of {total}{troubles:after=; }"
+    CHILDREN = "{number} {state} ({why})"
+
+
+_ACCEPTED = OperationCause.ACCEPTED()
 
 
 class Stopping(StrEnum):
@@ -47,31 +57,37 @@ class Stopping(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Ending:
     state: OperationState
-    message: str
+    cause: Reason
 
 
 @dataclass(frozen=True, slots=True)
 class Operation:
     id: str
-    kind: Kind
+    kind: str
     cluster: str
     nodes: tuple[str, ...]
     """An operation on several nodes has a child for each. One on a pool or a cluster has none here."""
     actor: str
     order: Mapping[str, JsonValue]
-    """The request, as the API took it."""
+    """Its parameters as JSON. Only its workflow reads them, and gives them their type."""
     accepted: Moment
+    reason: str = ""
+    """The actor's."""
+    hold: str | None = None
+    """It works under this hold, and ends with it."""
+    gathers: bool = False
+    """It has no steps, and only sums up its children."""
+    leads: bool = False
+    """Its steps begin children, which have no purpose once it has ended."""
     pool: str | None = None
     parent: str | None = None
-    fingerprint: str | None = None
-    """Of a request that came with an idempotency key."""
     stopping: Stopping = Stopping.AT_ONCE
     ending: Ending | None = None
     """How it will end, once it has undone its unfinished work."""
     deadline: float | None = None
     steps_done: tuple[str, ...] = ()
     state: OperationState = OperationState.RUNNING
-    message: str = ACCEPTED
+    cause: Reason = _ACCEPTED
     progress: Progress = field(default_factory=Progress)
     waiting_for: tuple[Workload, ...] = ()
     still_held: Mapping[str, list[str]] = field(default_factory=dict)
@@ -81,13 +97,8 @@ class Operation:
     work_done: WorkDone | None = None
 
     @property
-    def only_gathers(self) -> bool:
-        return (len(self.nodes) > 1 and self.kind is not Kind.ROLL) or self.kind is Kind.APPLY
-
-    @property
-    def leads(self) -> bool:
-        """Whether its steps begin children, which have no purpose once it has ended."""
-        return self.kind in (Kind.REPAIR, Kind.ROLL, Kind.MAINTAIN)
+    def message(self) -> str:
+        return str(self.cause)
 
     @property
     def reshapes(self) -> bool:
@@ -99,6 +110,14 @@ class Operation:
         return self.nodes[0] if len(self.nodes) == 1 else self.pool or self.cluster
 
 
+@dataclass(frozen=True, slots=True)
+class KeyedRequest:
+    """What an idempotency key was used for."""
+
+    operation: str
+    fingerprint: str
+
+
 def summarise(parent: Operation, children: Sequence[Operation]) -> Operation:
     """The parent as its children make it: a success only if every one of them is."""
     by_state: defaultdict[OperationState, list[Operation]] = defaultdict(list)
@@ -108,17 +127,17 @@ def summarise(parent: Operation, children: Sequence[Operation]) -> Operation:
     precedence = (OperationState.RUNNING, OperationState.BLOCKED, OperationState.FAILED, OperationState.CANCELLED)
     state = next((state for state in precedence if by_state[state]), OperationState.SUCCEEDED)
     done = len(by_state[OperationState.SUCCEEDED])
-    message = f"{parent.kind} succeeded on {done} of {count(len(children), 'node' if parent.nodes else 'pool')}"
-    if not children:
-        message = "nothing needs to change"
-    for trouble in precedence[1:]:
-        if by_state[trouble]:
-            causes = some((f"{child.subject}: {child.message}" for child in by_state[trouble]), 3, "; ")
-            message += f"; {len(by_state[trouble])} {trouble} ({causes})"
+    troubles = [
+        OperationCause.CHILDREN(number=len(some), state=trouble, why=several(about(x.subject, x.cause) for x in some))
+        for trouble in precedence[1:]
+        if (some := by_state[trouble])
+    ]
+    total = count(len(children), "node" if parent.nodes else "pool")
+    cause = OperationCause.GATHERED(kind=parent.kind, done=done, total=total, troubles=troubles)
     return replace(
         parent,
         state=state,
-        message=message,
+        cause=cause if children else OperationCause.NOTHING_TO_DO(),
         progress=Progress(done=done, total=len(children)),
         waiting_for=tuple(workload for child in children for workload in child.waiting_for)[:_MOST_WORKLOADS],
         still_held={node: holds for child in children for node, holds in child.still_held.items()},

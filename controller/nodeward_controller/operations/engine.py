@@ -5,23 +5,23 @@ import contextlib
 import functools
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NoReturn
 
-from nodeward_common.api.resources import OperationState, Progress, Workload
-from nodeward_common.durations import format_duration
+from nodeward_common.api.resources import OperationState, Progress
 from nodeward_common.text import describe
-from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.model.operations import Kind, Operation, summarise
+from nodeward_controller.model.operations import Operation, OperationCause, summarise
+from nodeward_controller.model.reasons import Reason
 from nodeward_controller.operations import records
+from nodeward_controller.operations.context import Context, Failed, OperationContext, Services
+from nodeward_controller.operations.workflow import Workflow
 from nodeward_controller.queues import WorkQueue, in_turns, wait
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY = 1.0
 _GATHER_EVERY = 0.25
 _PAUSE_FOR_EACH_CHILD = 2e-5  # so that summing up never takes most of the time
 _CROWD = 100
@@ -29,99 +29,21 @@ _PAUSE_FOR_EACH_CROWD = 0.01
 _RETRY_UNDO_AFTER = 10.0
 
 
-class Failed(Exception):
-    """Raised by a step to end its operation."""
-
-
-@dataclass(frozen=True, slots=True)
-class Done:
-    """Returned by an operation's last step."""
-
-    message: str
-    still_held: Mapping[str, list[str]] = field(default_factory=dict)
-
-
-class Run:
-    """An operation while it runs: what its steps use to wait, and to say how it is going."""
-
-    def __init__(self, cluster: Cluster, operation: Operation) -> None:
-        self.cluster = cluster
-        self.id = operation.id
-        self.wake = asyncio.Event()
-        self._was_blocked = False
-
-    @property
-    def operation(self) -> Operation:
-        return self.cluster.operations[self.id]
-
-    @property
-    def node(self) -> Node:
-        (name,) = self.operation.nodes
-        if name not in self.cluster.nodes:
-            raise Failed(f"{name} has been retired")
-        return self.cluster.nodes[name]
-
-    def children(self, kind: Kind) -> list[Operation]:
-        return [each for each in self.cluster.operations.values() if each.parent == self.id and each.kind is kind]
-
-    async def pause(self) -> None:
-        """Wait for news of the node, or a moment."""
-        await wait(self.wake, _LOOK_EVERY)
-        self.wake.clear()
-
-    def report(
-        self,
-        message: str,
-        *,
-        blocked: bool = False,
-        progress: Progress | None = None,
-        waiting_for: Sequence[Workload] = (),
-    ) -> None:
-        """Progress is derived, so it is not stored: a resumed step works it out again."""
-        operation = self.operation
-        if operation.ending:
-            message = f"{operation.ending.message}; undoing it: {message}"
-        if blocked and not self._was_blocked:
-            text = f"{operation.kind} {operation.id} is blocked: {message}"
-            self.cluster.record("operation.blocked", text, next(iter(operation.nodes), None), operation.actor)
-        self._was_blocked = blocked
-        news: dict[str, Any] = {
-            "state": OperationState.BLOCKED if blocked else OperationState.RUNNING,
-            "message": message,
-            "progress": progress or operation.progress,
-            "waiting_for": tuple(waiting_for),
-        }
-        if any(getattr(operation, name) != value for name, value in news.items()):
-            self.cluster.operations[self.id] = replace(operation, **news)
-
-
-Step = Callable[[Run], Awaitable[Done | None]]
-Steps = Mapping[str, Step]
-
-
-@dataclass(frozen=True, slots=True)
-class Recipe:
-    steps: Steps
-    """In order. Their names are stored, so they must not change."""
-    undo: Step | None = None
-    """Runs after a failure or a cancellation, for as long as it takes."""
-    conclude: Callable[[Draft, Operation], None] | None = None
-    """Part of the edit that ends the operation, however it ends."""
-
-
 class Engine:
-    def __init__(self, cluster: Cluster, editor: Editor, recipes: Mapping[Kind, Recipe]) -> None:
-        self._cluster = cluster
-        self._editor = editor
-        self._recipes = recipes
+    def __init__(self, services: Services, workflows: Mapping[str, Workflow[Any]]) -> None:
+        self._services = services
+        self._cluster = services.cluster
+        self._editor = services.editor
+        self._workflows = workflows
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._undoing: set[str] = set()
-        self._runs_on: defaultdict[str, set[Run]] = defaultdict(set)
+        self._running_on: defaultdict[str, set[Context]] = defaultdict(set)
         self._endings: dict[str, asyncio.Event] = {}
         self._next_endings_at = 0.0
         self._to_start: WorkQueue[str] = WorkQueue()
-        cluster.listeners.append(self.wake_runs)
-        editor.operation_listeners.append(self._follow)
+        services.cluster.listeners.append(self._wake)
+        services.reconciler.listeners.append(self._wake)
+        services.editor.operation_listeners.append(self._follow)
 
     async def run(self) -> NoReturn:
         for operation_id in self._cluster.operations:
@@ -131,7 +53,7 @@ class Engine:
                 async for operation_id in in_turns(await self._to_start.take_all()):
                     operation = self._cluster.operations.get(operation_id)
                     if operation and not operation.state.finished and operation_id not in self._tasks:
-                        self._tasks[operation_id] = tasks.create_task(self._execute(Run(self._cluster, operation)))
+                        self._tasks[operation_id] = tasks.create_task(self._execute(operation))
                         self._tasks[operation_id].add_done_callback(functools.partial(self._task_ended, operation_id))
 
     async def wait_for_end(self, operation_id: str, timeout: float) -> None:
@@ -139,9 +61,9 @@ class Engine:
         if operation and not operation.state.finished:
             await wait(self._endings.setdefault(operation_id, asyncio.Event()), timeout)
 
-    def wake_runs(self, node: Node) -> None:
-        for run in self._runs_on.get(node.name, ()):
-            run.wake.set()
+    def _wake(self, node: Node) -> None:
+        for ctx in self._running_on.get(node.name, ()):
+            ctx.wake.set()
 
     def _follow(self, operation: Operation) -> None:
         """Tasks follow what is stored: an operation that is under way has one, and a finished one does not."""
@@ -149,15 +71,15 @@ class Engine:
         if (operation.state.finished or turning_back) and (task := self._tasks.get(operation.id)):
             task.cancel()
         if len(operation.nodes) == 1:  # its parent may be waiting for it, or its steps for what was just stored
-            for run in self._runs_on.get(operation.subject, ()):
-                run.wake.set()
+            for ctx in self._running_on.get(operation.subject, ()):
+                ctx.wake.set()
         if not operation.state.finished:
             self._to_start.add(operation.id)
             return
         if ending := self._endings.pop(operation.id, None):
             ending.set()
         live = self._cluster.operations
-        if operation.only_gathers or operation.reshapes or operation.leads:
+        if operation.gathers or operation.reshapes or operation.leads:
             for child in self._children(operation.id):
                 if child.state.finished:
                     del live[child.id]
@@ -172,100 +94,102 @@ class Engine:
     def _children(self, parent: str) -> list[Operation]:
         return [operation for operation in self._cluster.operations.values() if operation.parent == parent]
 
-    async def _execute(self, run: Run) -> None:
-        outcome = await (self._undo(run) if run.operation.ending else self._attempt(run))
+    async def _execute(self, operation: Operation) -> None:
+        workflow = self._workflows[operation.kind]
+        ctx = OperationContext(self._services, operation, workflow.params_of)
+        outcome = await (self._undo(ctx) if ctx.operation.ending else self._attempt(ctx))
 
         def end(draft: Draft, current: Operation) -> None:
             if current.ending != outcome.ending:  # it was cancelled in the same moment
                 return
             ended = records.end(draft, outcome)
-            if ended.state.finished and (recipe := self._recipes.get(ended.kind)) and recipe.conclude:
-                recipe.conclude(draft, ended)
+            if ended.state.finished and not ended.gathers and workflow.conclude:
+                workflow.conclude(draft, ended)
 
         await self._wait_for_company()
-        await self._store(run, end)
+        await self._store(ctx, end)
 
     async def _wait_for_company(self) -> None:
-        """While very many operations run, those that end at about the same time share one transaction."""
+        """While very many operations ctx, those that end at about the same time share one transaction."""
         now = self._cluster.clock.now()
         if now >= self._next_endings_at:
             self._next_endings_at = now + len(self._tasks) // _CROWD * _PAUSE_FOR_EACH_CROWD
         if now < self._next_endings_at:
             await asyncio.sleep(self._next_endings_at - now)
 
-    async def _attempt(self, run: Run) -> Operation:
-        operation = run.operation
+    async def _attempt(self, ctx: Context) -> Operation:
+        operation = ctx.operation
         left = None if operation.deadline is None else operation.deadline - self._cluster.clock.now()
         try:
             async with asyncio.timeout(left):
-                return await (self._gather(run) if operation.only_gathers else self._take_steps(run))
+                return await (self._gather(ctx) if operation.gathers else self._take_steps(ctx))
         except TimeoutError:
-            allowed = format_duration((operation.deadline or 0) - operation.accepted.clock)
-            return _failed(run.operation, f"not done within {allowed}: {run.operation.message}")
+            allowed = (operation.deadline or 0) - operation.accepted.clock
+            return _failed(ctx.operation, OperationCause.TIMED_OUT(allowed=allowed, why=ctx.operation.cause))
         except Failed as error:
-            return _failed(run.operation, str(error))
+            return _failed(ctx.operation, error.reason)
         except Exception as error:  # a bug in one operation must not stop the others
             log.exception("operation %s has crashed", operation.id)
-            return _failed(run.operation, f"internal error: {describe(error)}")
+            return _failed(ctx.operation, OperationCause.CRASHED(error=describe(error)))
 
-    async def _undo(self, run: Run) -> Operation:
-        self._undoing.add(run.id)
-        ending, undo = run.operation.ending, self._recipes[run.operation.kind].undo
+    async def _undo(self, ctx: Context) -> Operation:
+        self._undoing.add(ctx.id)
+        ending, undo = ctx.operation.ending, self._workflows[ctx.operation.kind].undo
         assert ending
         assert undo
         while True:
             try:
-                await undo(run)
+                await undo(ctx)
             except Exception:  # to give up here would leave machines that nobody knows of
-                log.exception("undoing operation %s has crashed", run.id)
+                log.exception("undoing operation %s has crashed", ctx.id)
                 await asyncio.sleep(_RETRY_UNDO_AFTER)
             else:
-                return replace(run.operation, state=ending.state, message=ending.message)
+                return replace(ctx.operation, state=ending.state, cause=ending.cause)
 
-    async def _take_steps(self, run: Run) -> Operation:
-        with self._woken_by_its_node(run):
-            for name, step in self._recipes[run.operation.kind].steps.items():
-                if name in run.operation.steps_done:
+    async def _take_steps(self, ctx: Context) -> Operation:
+        with self._woken_by_its_node(ctx):
+            for name, step in self._workflows[ctx.operation.kind].steps.items():
+                if name in ctx.operation.steps_done:
                     continue
-                if done := await step(run):
-                    total = max(run.operation.progress.total, 1)
+                if done := await step(ctx):
+                    total = max(ctx.operation.progress.total, 1)
                     return replace(
-                        run.operation,
+                        ctx.operation,
                         state=OperationState.SUCCEEDED,
-                        message=done.message,
+                        cause=done.cause,
                         still_held=done.still_held,
                         progress=Progress(done=total, total=total),
                         waiting_for=(),
                     )
-                await self._store(run, functools.partial(_step_done, name))
-        raise Failed("it has no step left")
+                await self._store(ctx, functools.partial(_step_done, name))
+        raise AssertionError("its last step has not ended it")
 
     @contextlib.contextmanager
-    def _woken_by_its_node(self, run: Run) -> Iterator[None]:
-        subject = run.operation.subject
-        self._runs_on[subject].add(run)
+    def _woken_by_its_node(self, ctx: Context) -> Iterator[None]:
+        subject = ctx.operation.subject
+        self._running_on[subject].add(ctx)
         try:
             yield
         finally:
-            self._runs_on[subject].discard(run)
-            if not self._runs_on[subject]:
-                del self._runs_on[subject]
+            self._running_on[subject].discard(ctx)
+            if not self._running_on[subject]:
+                del self._running_on[subject]
 
-    async def _gather(self, run: Run) -> Operation:
-        children = [child.id for child in self._children(run.id)]
+    async def _gather(self, ctx: Context) -> Operation:
+        children = [child.id for child in self._children(ctx.id)]
         while True:
-            whole = summarise(run.operation, [self._cluster.operations[child] for child in children])
+            whole = summarise(ctx.operation, [self._cluster.operations[child] for child in children])
             if whole.state.finished:
                 return whole
-            self._cluster.operations[run.id] = whole
+            self._cluster.operations[ctx.id] = whole
             # It cannot end before its last child does, so that is the one to wait for.
             last = next(each for each in reversed(children) if not self._cluster.operations[each].state.finished)
             await asyncio.sleep(len(children) * _PAUSE_FOR_EACH_CHILD)
             await self.wait_for_end(last, _GATHER_EVERY)
 
-    async def _store(self, run: Run, change: Callable[[Draft, Operation], object]) -> None:
+    async def _store(self, ctx: Context, change: Callable[[Draft, Operation], object]) -> None:
         def if_unfinished(draft: Draft) -> None:
-            if current := draft.unfinished(run.id):
+            if current := draft.unfinished(ctx.id):
                 change(draft, current)
 
         await self._editor.insist(if_unfinished)
@@ -275,5 +199,5 @@ def _step_done(step: str, draft: Draft, operation: Operation) -> None:
     draft.put(replace(operation, steps_done=(*operation.steps_done, step)))
 
 
-def _failed(operation: Operation, message: str) -> Operation:
-    return replace(operation, state=OperationState.FAILED, message=message)
+def _failed(operation: Operation, cause: Reason) -> Operation:
+    return replace(operation, state=OperationState.FAILED, cause=cause)

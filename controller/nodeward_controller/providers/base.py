@@ -1,5 +1,6 @@
 """What the rest of the controller needs of a provider."""
 
+from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from nodeward_controller.model.clusters.machines import Machine
@@ -33,3 +34,18 @@ class Rebooter(Protocol):
 
     async def reboot(self, cluster: str, machine_id: str) -> None:
         """Not idempotent: each call is a reboot. It may return before the machine is back."""
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderSpec:
+    """A provider under its name in the config, with the deadlines that go with it."""
+
+    name: str
+    driver: Provider
+    create_deadline: float = 2700.0
+    blocked_drain_deadline: float = 600.0
+    poll_interval: float = 10.0
+
+    @property
+    def can_reboot(self) -> bool:
+        return isinstance(self.driver, Rebooter) and self.driver.can_reboot

@@ -8,6 +8,7 @@ from nodeward_common.api.orders import DrainOptions
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.model.nodes.observations import Listing
+from nodeward_controller.model.reasons import Code, Reason
 
 
 class SchedulerError(Exception):
@@ -22,6 +23,17 @@ class SchedulerError(Exception):
 
 class Outdated(SchedulerError):
     """The write was planned on a state that has since changed, and did nothing."""
+
+
+class Written(Code):
+    """The writes that every scheduler has."""
+
+    CORDONED = "cordoned {node} in {scheduler}"
+    UNCORDONED = "uncordoned {node} in {scheduler}"
+    MARKED = "updated the record of our holds on {node} in {scheduler}"
+    EVICTED = "evicted {kind} {workload}"
+    REQUEUED = "requeued {kind} {workload}"
+    DEREGISTERED = "deleted the node {node} from {scheduler}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +52,7 @@ class Write:
         "published",
         "requested",
     ]
-    summary: str
+    summary: Reason
     """In the past tense, for the activity feed."""
     perform: Callable[[], Awaitable[None]]
 
@@ -50,8 +62,8 @@ class Plan:
     """The way from what a scheduler shows to what it should. With no write and no wait, it is there."""
 
     write: Write | None = None
-    waiting: str | None = None
-    remark: str | None = None
+    waiting: Reason | None = None
+    remark: Reason | None = None
 
 
 class Observer(Protocol):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
@@ -14,7 +14,7 @@ from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.history.usage import Meter, Sample
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
-from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.operations import KeyedRequest, Operation
 from nodeward_controller.model.server.tokens import IssuedToken
 from nodeward_controller.store import schema
 
@@ -39,6 +39,7 @@ class Changes:
     node_intents: dict[tuple[str, str], NodeIntent] = field(default_factory=dict)
     sightings: dict[tuple[str, str], tuple[NodeSnapshot, bytes]] = field(default_factory=dict)
     operations: dict[str, Operation] = field(default_factory=dict)
+    keyed_requests: dict[str, KeyedRequest] = field(default_factory=dict)
     meters: dict[str, Meter] = field(default_factory=dict)
     ledgers: dict[str, str] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
@@ -57,6 +58,7 @@ class Changes:
         self.node_intents |= later.node_intents
         self.sightings |= later.sightings
         self.operations |= later.operations
+        self.keyed_requests |= later.keyed_requests
         self.meters |= later.meters
         self.ledgers |= later.ledgers
         self.events += later.events
@@ -96,6 +98,7 @@ class Changes:
             ],
         )
         yield upsert(schema.operations), [_operation_row(operation) for operation in self.operations.values()]
+        yield upsert(schema.keyed_requests), [{"id": key, **asdict(each)} for key, each in self.keyed_requests.items()]
         yield _INSERT_EVENT, [_event_row(event) for event in self.events]
         yield upsert(schema.samples), [_sample_row(*each) for each in self.samples]
         yield (
@@ -131,6 +134,7 @@ def expired(before: float) -> dict[Table, Select[Any]]:
         schema.events: schema.events.c.time < before,
         schema.samples: schema.samples.c.time < int(before),
         schema.operations: (operations.finished_at < before) & ~needed,
+        schema.keyed_requests: ~select(parents.id).where(parents.id == schema.keyed_requests.c.operation).exists(),
     }
     return {table: select(*table.primary_key).where(old).limit(_EXPIRE_AT_ONCE) for table, old in conditions.items()}
 

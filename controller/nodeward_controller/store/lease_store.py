@@ -14,6 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.reasons import Code
 from nodeward_controller.model.server.leases import BEAT_EVERY, TENURE, Lease, Member, Membership, PeerMonitor
 from nodeward_controller.store.changes import checkpoint_statement, dump, load
 from nodeward_controller.store.database import Deposed, StoreError, translated
@@ -22,6 +23,11 @@ from nodeward_controller.store.schema import controllers, leases
 log = logging.getLogger(__name__)
 
 _END_SESSIONS = text("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = :holder")
+
+
+class Fence(Code):
+    NOT_SURE_OF_LEAD = "this controller cannot be sure that it still leads: {error}"
+    WRITE_CUT_SHORT = "this controller lost touch with the database in the middle of a write"
 
 
 class LeaseStore:
@@ -112,7 +118,7 @@ class LeaseStore:
     async def while_sure(self) -> AsyncIterator[None]:
         """For a write outside the database. It is cut short, also on waking from a freeze, once our tenure ends."""
         if not self.is_sure:
-            raise Refused(f"this controller cannot be sure that it still leads: {self.problem}")
+            raise Refused(Fence.NOT_SURE_OF_LEAD(error=self.problem))
         try:
             async with asyncio.timeout_at(self._sure_until) as write:
                 self._writes.add(write)
@@ -123,7 +129,7 @@ class LeaseStore:
         except TimeoutError:
             if not write.expired():
                 raise
-            raise Refused("this controller lost touch with the database in the middle of a write") from None
+            raise Refused(Fence.WRITE_CUT_SHORT()) from None
 
     async def _beat(self, connection: AsyncConnection) -> None:
         sent_at = self._loop.time()

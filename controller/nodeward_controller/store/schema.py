@@ -72,6 +72,14 @@ operations = Table(
     Index("operations_by_finished", "finished"),
 )
 
+keyed_requests = Table(
+    "keyed_requests",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("operation", Text, nullable=False),
+    Column("fingerprint", Text, nullable=False),
+)
+
 events = Table(
     "events",
     metadata,

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NoReturn
@@ -14,12 +14,12 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from nodeward_common.api.resources import NodeStatus
 from nodeward_controller.clock import Checkpoint, Clock
-from nodeward_controller.model.history.events import Event
+from nodeward_controller.model.history.events import AUDIT_KINDS, Event
 from nodeward_controller.model.history.flaps import FlapFilter
 from nodeward_controller.model.history.usage import SAMPLE_SECONDS, WHOLE_CLUSTER, Meter, Sample
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
-from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.operations import KeyedRequest, Operation
 from nodeward_controller.model.server.tokens import IssuedToken
 from nodeward_controller.queues import in_turns, wait
 from nodeward_controller.store import schema
@@ -241,6 +241,10 @@ class Store:
         rows = await self._rows(select(schema.operations).where(schema.operations.c.id == operation_id))
         return load(Operation, rows[0].document) if rows else None
 
+    async def keyed_request(self, key: str) -> KeyedRequest | None:
+        rows = await self._rows(select(schema.keyed_requests).filter_by(id=key))
+        return KeyedRequest(rows[0].operation, rows[0].fingerprint) if rows else None
+
     async def operations(self, *, before: int | None, limit: int, **equal: object) -> list[tuple[int, Operation]]:
         """Newest first, each with its number. A filter that is None matches an empty column."""
         query = _newest(select(schema.operations).filter_by(**equal), before, limit)
@@ -257,21 +261,21 @@ class Store:
     ) -> list[tuple[int, Event]]:
         """Newest first, each with its number. `since` is included and `until` is not."""
         await self._save_noted_events()
-        query = _between(select(schema.events).filter_by(**equal), since, until)
+        query = _between(_matching(None, equal), since, until)
         return await self._numbered_events(_newest(query, before, limit))
 
     async def events_after(
         self, after: int, limit: int, kinds: Collection[str] | None = None, **equal: object
     ) -> list[tuple[int, Event]]:
         """Oldest first, each with its number. `events_stored` says when to ask again."""
-        return await self._numbered_events(_oldest(_of_kinds(kinds).filter_by(**equal), after, limit))
+        return await self._numbered_events(_oldest(_matching(kinds, equal), after, limit))
 
     async def events_since(
         self, cluster: str, since: datetime, kinds: Collection[str] | None = None
     ) -> AsyncIterator[Event]:
         """Oldest first, read a page at a time."""
         await self._save_noted_events()
-        query, after = _between(_of_kinds(kinds).filter_by(cluster=cluster), since, None), 0
+        query, after = _between(_matching(kinds, {"cluster": cluster}), since, None), 0
         while page := await self._numbered_events(_oldest(query, after, _PAGE)):
             for _, event in page:
                 yield event
@@ -353,5 +357,8 @@ def _between(query: Select[Any], since: datetime | None, until: datetime | None)
     return query.where(time < until.timestamp()) if until else query
 
 
-def _of_kinds(kinds: Collection[str] | None) -> Select[Any]:
-    return select(schema.events) if kinds is None else select(schema.events).where(schema.events.c.kind.in_(kinds))
+def _matching(kinds: Collection[str] | None, equal: Mapping[str, object]) -> Select[Any]:
+    query, kind = select(schema.events).filter_by(**equal), schema.events.c.kind
+    if kinds is not None:
+        return query.where(kind.in_(kinds))
+    return query if "kind" in equal else query.where(kind.not_in(AUDIT_KINDS))

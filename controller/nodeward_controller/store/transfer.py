@@ -10,10 +10,10 @@ from sqlalchemy import Table, func, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from nodeward_controller.clock import Clock
-from nodeward_controller.model.history.events import Event
+from nodeward_controller.model.history.events import Event, EventKind
 from nodeward_controller.model.intent import CONTROLLER, ClusterIntent, NodeIntent
 from nodeward_controller.model.operations import Operation
-from nodeward_controller.model.server import restored
+from nodeward_controller.model.server import restore as restored
 from nodeward_controller.store import schema
 from nodeward_controller.store.changes import Changes, load
 from nodeward_controller.store.database import Database, StoreError, is_current, open_database, translated
@@ -120,6 +120,5 @@ async def _distrust(connection: AsyncConnection, configured: Collection[str]) ->
     for name, intent in clusters.items():
         nodes = (node for (cluster, _), node in changes.node_intents.items() if cluster == name)
         changes.cluster_intents[name] = restored.of_cluster(intent, nodes)
-        message = "restored from a backup, in observe mode; look, then run `nodeward automation set-mode config`"
-        changes.events.append(Event(name, now.wall, CONTROLLER, "database.restored", message))
+        changes.events.append(Event.of(EventKind.DATABASE_RESTORED(), name, now.wall, CONTROLLER))
     return changes

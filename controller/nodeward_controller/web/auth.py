@@ -22,6 +22,7 @@ from nodeward_controller.clock import Clock
 from nodeward_controller.config import TokenConfig
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.nodes.selection import unknown
+from nodeward_controller.model.reasons import Code
 from nodeward_controller.model.server.tokens import IssuedToken
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.store import Store
@@ -53,6 +54,12 @@ class Caller:
     def require(self, role: Role) -> None:
         if self.role < role:
             raise Forbidden(f"this needs the role {role.label}, and {self.name} has {self.role.label}")
+
+
+class TokenRefusal(Code):
+    TOKEN_EXISTS = "there is a token named {name} already"
+    TOO_MANY_TOKENS = "there are {limit} tokens already, which is the limit; revoke one"
+    TOKEN_IN_CONFIG = "the token {name} comes from the controller's config; remove it there and restart"
 
 
 class Tokens:
@@ -92,9 +99,9 @@ class Tokens:
     async def create(self, name: str, role: RoleName, lifetime: float | None, actor: str) -> resources.NewToken:
         async with self._alone():
             if any(each.name == name for each in self._configured.values()) or self._valid_named(name):
-                raise Refused(f"there is a token named {name} already")
+                raise Refused(TokenRefusal.TOKEN_EXISTS(name=name))
             if len(self._valid()) >= MOST_TOKENS:
-                raise Refused(f"there are {MOST_TOKENS} tokens already, which is the limit; revoke one")
+                raise Refused(TokenRefusal.TOO_MANY_TOKENS(limit=MOST_TOKENS))
             secret, now = f"nw_{secrets.token_urlsafe(32)}", self._clock.wall()
             expires_at = None if lifetime is None else now + timedelta(seconds=lifetime)
             token = await self._save(IssuedToken(_digest(secret), name, role, actor, now, expires_at))
@@ -105,7 +112,7 @@ class Tokens:
         async with self._alone():
             if not (valid := self._valid_named(name)):
                 if any(each.name == name for each in self._configured.values()):
-                    raise Refused(f"the token {name} comes from the controller's config; remove it there and restart")
+                    raise Refused(TokenRefusal.TOKEN_IN_CONFIG(name=name))
                 raise unknown("valid token", [name], [each.name for each in self._valid()])
             token = await self._save(replace(valid, revoked_by=actor, revoked_at=self._clock.wall()))
         log.info("%s revoked the token %s", actor, name)

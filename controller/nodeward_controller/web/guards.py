@@ -82,7 +82,7 @@ async def within_limits(request: web.Request, handler: Handler) -> web.StreamRes
 
 @web.middleware
 async def as_problems(request: web.Request, handler: Handler) -> web.StreamResponse:
-    headers = {}
+    headers, cause = {}, None
     try:
         return await handler(request)
     except web.HTTPException as error:
@@ -91,10 +91,11 @@ async def as_problems(request: web.Request, handler: Handler) -> web.StreamRespo
         headers = {name: error.headers[name] for name in kept if name in error.headers}
     except tuple(_STATUSES) as error:
         status, detail = next(status for kind, status in _STATUSES.items() if isinstance(error, kind)), str(error)
+        cause = error.reason.as_cause() if isinstance(error, Refused) else None
     except Exception:
         log.exception("%s %s has crashed", request.method, request.path)
         status, detail = HTTPStatus.INTERNAL_SERVER_ERROR, "internal error; the controller's log has the details"
-    problem = Problem(title=status.phrase, status=status, detail=one_line(detail, 2000))
+    problem = Problem(title=status.phrase, status=status, detail=one_line(detail, 2000), cause=cause)
     return web.Response(
         text=problem.model_dump_json(), status=status, headers=headers, content_type="application/problem+json"
     )

@@ -101,16 +101,16 @@ class Metrics(Collector):
 
 
 def _of_nodes(manager: ClusterManager) -> Iterator[Reading]:
-    cluster, survey = manager.cluster, manager.metering.survey
+    cluster, index = manager.cluster, manager.metering.problem_index
     for pool, tally in cluster.pools.items():
         for status in NodeStatus:
             yield "nodes", tally.counts[status], pool, status
-    reporting = len(cluster.nodes) - survey.absent_agents.total()
+    reporting = len(cluster.nodes) - index.absent_agents.total()
     for state in AgentState:
-        yield "agents", reporting if state is AgentState.REPORTING else survey.absent_agents[state], state
-    for check, nodes in survey.failing_checks.most_common(_MOST_CHECKS):
+        yield "agents", reporting if state is AgentState.REPORTING else index.absent_agents[state], state
+    for check, nodes in index.failing_checks.most_common(_MOST_CHECKS):
         yield "failing_checks", nodes, check
-    verdicts = (cluster.nodes[name].verdict for name in survey.cases)
+    verdicts = (cluster.nodes[name].verdict for name in index.cases)
     yield "broken_schedulable_nodes", sum(each.status is NodeStatus.NOT_READY and each.schedulable for each in verdicts)
 
 

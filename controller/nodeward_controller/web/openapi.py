@@ -76,7 +76,7 @@ def _outputs(route: Route) -> tuple[type[BaseModel], ...]:
 
 def _operation_id(route: Route, routes: Sequence[Route]) -> str:
     shared = sum(other.handler is route.handler for other in routes) > 1
-    return route.handler.__name__ + ("_node" if shared and "{node}" in route.path else "")
+    return route.handler.__name__.removeprefix("post_") + ("_node" if shared and "{node}" in route.path else "")
 
 
 def _not_null(schema: dict[str, Any]) -> dict[str, Any]:

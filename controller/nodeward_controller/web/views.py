@@ -34,18 +34,19 @@ def cluster(manager: ClusterManager, store: Store) -> resources.Cluster:
         counts=_every_status(sum((tally.counts for tally in state.pools.values()), Counter())),
         billable=sum(sum(counts.values()) for counts in manager.metering.billable().values()),
         schedulers=[scheduler.name for scheduler in state.schedulers],
-        automation_mode=state.set_mode or state.rules.mode,
-        provider=manager.supplier.name if manager.supplier else None,
+        automation_mode=state.gate_facts().set_mode or state.rules.mode,
+        provider=manager.cluster.provider.name if manager.cluster.provider else None,
         adopted=state.intent.phase is Phase.ADOPTED,
         orphans=sorted(state.intent.orphans),
         sunk_mode=state.intent.sunk_mode,
         sources=sources(manager, store),
+        warnings=dict(verdict.warnings),
     )
 
 
 def sources(manager: ClusterManager, store: Store) -> list[resources.Source]:
     warnings = manager.cluster.verdict().warnings
-    names = ["broker", *manager.cluster.facts.schedulers, *(["provider"] if manager.supplier else [])]
+    names = ["broker", *manager.cluster.facts.schedulers, *(["provider"] if manager.cluster.provider else [])]
     problems = {"database": store.problem} | {name: warnings.get(name) for name in names}
     return [resources.Source(name=name, problem=problem) for name, problem in problems.items()]
 
@@ -80,14 +81,15 @@ def usage(metering: Metering) -> list[resources.Usage]:
 
 def node(manager: ClusterManager, state: Node, *, in_full: bool) -> resources.Node:
     facts, now, verdict = manager.cluster.facts, manager.cluster.clock.now(), state.verdict
-    run = state.presence.spokesman(now)
+    run, standing = state.presence.spokesman(now), manager.cluster.standings.get(state.name)
     report = unpack(run.report) if run and in_full else None
     findings: dict[str, tuple[Finding, ...]] = {each.name: each.findings for each in report.checks} if report else {}
     return resources.Node(
         name=state.name,
         pool=verdict.pool,
         status=verdict.status,
-        status_message=verdict.message,
+        status_message=str(verdict.cause),
+        status_cause=verdict.cause.as_cause(),
         health=verdict.health,
         schedulable=verdict.schedulable,
         billable=True,  # a node is shown for just as long as its machine may exist
@@ -109,7 +111,9 @@ def node(manager: ClusterManager, state: Node, *, in_full: bool) -> resources.No
             )
             for name, listing in sorted(state.listings.items())
         ],
-        automation=manager.automation.standings.get(state.name),
+        automation=str(standing) if standing else None,
+        automation_cause=standing.as_cause() if standing else None,
+        repair_phase=_repair_phase(manager.cluster, state),
         recent_faults=len(decisions.recent_faults(state.intent, now)),
         next_step=advice.next_step(state),
         checks=[
@@ -126,13 +130,20 @@ def node(manager: ClusterManager, state: Node, *, in_full: bool) -> resources.No
         machine_id=state.intent.owned.machine_id if state.intent.owned else None,
         gpu_count=state.gpus,
         gpus=list(report.gpus) if report else [],
-        rack=manager.metering.survey.racks.of(state),
+        rack=manager.metering.problem_index.racks.of(state),
         labels={key: value for each in state.listings.values() for key, value in each.labels.items()}
         if in_full
         else {},
         boot_id=report.boot_id if report else None,
         identity=dict(state.identity) if in_full else {},
     )
+
+
+def _repair_phase(within: Cluster, state: Node) -> str | None:
+    repair = state.intent.repair
+    if repair and (repair.operation in within.operations or any(hold.needs_person for hold in state.intent.holds)):
+        return repair.phase
+    return None
 
 
 def problem(within: Cluster, state: Problem) -> resources.ProblemGroup:
@@ -156,7 +167,7 @@ def hold(on: Node, state: Hold, now: float) -> resources.Hold:
     return resources.Hold(
         node=on.name,
         name=state.name,
-        reason=state.reason,
+        reason=state.text,
         actor=state.actor,
         automatic=state.automatic,
         since=state.placed.wall,
@@ -168,7 +179,7 @@ def hold(on: Node, state: Hold, now: float) -> resources.Hold:
 
 def automation(state: Cluster) -> resources.Automation:
     rules, intent, now = state.rules, state.intent, state.clock.now()
-    mode = state.set_mode or rules.mode
+    mode = state.gate_facts().set_mode or rules.mode
     return resources.Automation(
         mode=mode,
         configured_mode=rules.mode,
@@ -180,7 +191,7 @@ def automation(state: Cluster) -> resources.Automation:
         pools=[
             resources.PoolBudget(
                 pool=name,
-                mode=rules.rule(name, None, state.set_mode).mode,
+                mode=rules.rule(name, None, state.gate_facts().set_mode).mode,
                 held=len(tally.held_automatically),
                 limit=rules.held_limit(name, tally.size),
             )
@@ -202,13 +213,14 @@ def operation(state: Operation) -> resources.Operation:
         kind=state.kind,
         state=state.state,
         message=state.message,
+        cause=state.cause.as_cause(),
         progress=state.progress,
         cluster=state.cluster,
         pool=state.pool,
         nodes=list(state.nodes),
         parent=state.parent,
         actor=state.actor,
-        reason=str(state.order.get("reason", "")),
+        reason=state.reason,
         created_at=state.accepted.wall,
         finished_at=state.finished.wall if state.finished else None,
         waiting_for=list(state.waiting_for),

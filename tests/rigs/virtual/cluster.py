@@ -20,7 +20,9 @@ from nodeward_controller.model.intent import ClusterIntent
 from nodeward_controller.model.nodes.observations import FeedState, Listing
 from nodeward_controller.model.nodes.presence import Heard, Presence
 from nodeward_controller.model.policy.rules import Rules
-from nodeward_controller.operations import commands
+from nodeward_controller.model.reasons import Reason
+from nodeward_controller.operations import controls
+from nodeward_controller.operations.workflows import adopt, cordon, uncordon
 from nodeward_controller.store.changes import Changes, dump, load
 from nodeward_controller.store.store import SavedCluster
 from tests.rigs.fleet import HEALTHY
@@ -186,35 +188,35 @@ class VirtualCluster:
             task.result()
 
     async def command(self, command, *arguments, actor: str = "alice", **options):
-        """Run one of `operations.commands`, and let the scheduler catch up."""
+        """Run a command, and let the scheduler catch up."""
         outcome = await self.manager.editor.edit(lambda draft: command(draft, *arguments, actor, **options))
         await self.wait(0.1)
         return outcome
 
     async def cordon(self, node: str, **order) -> None:
-        await self.command(commands.cordon, orders.Cordon(nodes=[node], **order))
+        await self.command(cordon.submit, orders.Cordon(nodes=[node], **order))
 
     async def uncordon(self, node: str, **order) -> None:
         order = orders.Uncordon(nodes=[node], **order)
-        await self.command(commands.uncordon, order, automation=self.manager.automation)
+        await self.command(uncordon.submit, order)
 
     async def adopt(self, node: str, **order) -> None:
-        await self.command(commands.adopt, orders.Adopt(nodes=[node], **order))
+        await self.command(adopt.submit, orders.Adopt(nodes=[node], **order))
 
     async def mute(self, check: str, duration: float) -> None:
-        await self.command(commands.mute, check, orders.MuteCheck(duration=duration))
+        await self.command(controls.mute, check, orders.MuteCheck(duration=duration))
 
     async def reset(self) -> None:
-        await self.command(commands.reset_automation, orders.Order())
+        await self.command(controls.reset_automation, orders.Order())
 
     async def set_mode(self, mode: str) -> None:
-        await self.command(commands.set_mode, orders.SetMode(mode=mode))
+        await self.command(controls.set_mode, orders.SetMode(mode=mode))
 
     def events(self, kind: str) -> list:
         return [event for event in self.store.saved.events if event.kind == kind]
 
-    def standing(self, node: str) -> str | None:
-        return self.manager.automation.standings.get(node)
+    def standing(self, node: str) -> Reason | None:
+        return self.cluster.standings.get(node)
 
     async def _feed(self) -> None:
         state = FeedState()

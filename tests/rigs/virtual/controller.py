@@ -10,6 +10,7 @@ import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
 
 import sqlalchemy
 
@@ -17,13 +18,14 @@ from nodeward.demo.scheduler import SimulatedScheduler
 from nodeward_common.api import orders
 from nodeward_controller.clock import Clock
 from nodeward_controller.config import ControllerConfig
-from nodeward_controller.fleet.provider import ProviderSpec
 from nodeward_controller.manager.cluster_registry import ClusterRegistry
 from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.model.nodes.observations import FeedState, Listing
 from nodeward_controller.model.nodes.presence import Heard, Presence
-from nodeward_controller.operations import commands
-from nodeward_controller.providers.base import ProviderError
+from nodeward_controller.operations import controls, pool_orders
+from nodeward_controller.operations.workflows import delete, pool_add, pool_delete, scale
+from nodeward_controller.operations.workflows import replace as replacing
+from nodeward_controller.providers.base import ProviderError, ProviderSpec
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.store import schema
 from nodeward_controller.store.store import Store
@@ -46,13 +48,13 @@ def gpu(*serials: int) -> list[str]:
 
 
 def in_lab(test):
-    """Gives a test its registry. A fixture could not, as the virtual clock starts with the test."""
+    """Gives a test its controller. A fixture could not, as the virtual clock starts with the test."""
 
-    async def with_estate():
+    async def with_controller():
         async with VirtualController(create_deadline=120, blocked_drain_deadline=60) as lab:
             await test(lab)
 
-    return with_estate
+    return with_controller
 
 
 class _Engine:
@@ -89,6 +91,8 @@ class _Scheduler(SimulatedScheduler):
         super().__init__({})
         self.guarded: set[str] = set()
         """Nodes whose pods a budget keeps."""
+        self.read_only: set[str] = set()
+        """Nodes whose marks it refuses to change."""
         self._outside = outside
 
     def closed(self) -> set[str]:
@@ -100,8 +104,16 @@ class _Scheduler(SimulatedScheduler):
     def empty(self, node: str) -> None:
         self._nodes[node].pods = []
 
+    def change(self, node: str, **listing) -> None:
+        self._show(node, replace(self._nodes[node].listing, **listing))
+
     def plan(self, node, desired):
+        async def refuse() -> None:
+            raise SchedulerError("403: nodes is forbidden")
+
         plan = super().plan(node, desired)
+        if plan.write and node in self.read_only:
+            return replace(plan, write=replace(plan.write, perform=refuse))
         return replace(plan, write=plan.write and self._watched(plan.write))
 
     def eviction(self, workload, options):
@@ -126,13 +138,15 @@ class _Scheduler(SimulatedScheduler):
 class VirtualController:
     """Both the test's handle, and the provider `lab`."""
 
-    def __init__(self, adopted: dict | None = None, **deadlines: float) -> None:
-        self.supplier = ProviderSpec("lab", self, **deadlines)
+    def __init__(self, adopted: dict | None = None, made: dict | None = None, **deadlines: float) -> None:
+        """`made` has the tables of the clusters that the provider builds."""
+        self.spec = ProviderSpec("lab", self, **deadlines)
         self.made: dict[str, Machine] = {}
         self.log: list[tuple[str, str]] = []
         """Each machine that was really made or destroyed."""
         self.create_calls: list[tuple[str, float]] = []
         self.agents: dict[str, VirtualAgent] = {}
+        self.twins: dict[str, VirtualAgent] = {}
         self.born_sick: set[str] = set()
         self.statuses: list[str] = []
         """Each that the cluster has had."""
@@ -141,7 +155,8 @@ class VirtualController:
         """Counts down before and after each outside call."""
         self.crashes = 0
         self.clock = Clock()
-        self._config = ControllerConfig.model_validate({"clusters": adopted or {}})
+        provider = {"kind": "exec", "command": ["never-run"], **(made or {})}
+        self._config = ControllerConfig.model_validate({"clusters": adopted or {}, "providers": {"lab": provider}})
         self._faults: list[_Fault] = []
         self._ids = itertools.count(1)
         self._schedulers = defaultdict(lambda: _Scheduler(self._outside))
@@ -202,8 +217,13 @@ class VirtualController:
     def pool(self, name: str):
         return views.pool(self.manager.cluster.verdict().pools[name])
 
-    async def events(self, kind: str) -> list[str]:
-        return [event.message for _, event in await self.store.events(before=None, limit=1000, kind=kind)][::-1]
+    def live(self, operation):
+        return self.manager.cluster.operations[operation.id]
+
+    async def events(self, kind: str) -> list[dict]:
+        """The fields of each, oldest first."""
+        rows = await self.store.events(before=None, limit=1000, kind=kind)
+        return [{"node": event.node, **event.data} for _, event in reversed(rows)]
 
     async def outcome(self, operation, timeout: float = 300):
         async def finished():
@@ -225,28 +245,32 @@ class VirtualController:
 
     async def add_pool(self, name: str, count: int, **order):
         order = orders.AddPool(name=name, instance_type="h100", count=count, **order)
-        return await self.manager.reshape(lambda it: it.add_pool(order), order, "alice")
+        return await self.command(pool_add.submit, order, "alice")
 
     async def scale(self, pool: str, count: int, **order):
-        order = orders.Scale(count=count, **order)
-        return await self.manager.reshape(lambda it: it.scale(pool, order), order, "alice", shrinking=[pool])
+        busy = await pool_orders.busy_nodes(self.manager.cluster, {pool: count})
+        return await self.command(
+            partial(scale.submit, pool=pool, busy=busy), orders.Scale(count=count, **order), "alice"
+        )
 
     async def delete_pool(self, pool: str):
-        return await self.manager.reshape(lambda it: it.delete_pool(pool, orders.Change()), orders.Change(), "alice")
+        return await self.command(partial(pool_delete.submit, pool=pool), orders.Change(), "alice")
 
-    async def replace(self, name: str):
-        node, order = self.manager.cluster.node(name), orders.Change()
-        return await self.manager.reshape(lambda it: it.replace_node(node, order), order, "alice")
+    async def replace(self, name: str, **order):
+        command = partial(replacing.submit, node=self.manager.cluster.node(name))
+        return await self.command(command, orders.Change(**order), "alice")
 
     async def delete(self, **order):
-        order = orders.DeleteCluster(**order)
-        return await self.manager.reshape(lambda it: it.delete_cluster(order), order, "alice")
+        return await self.command(delete.submit, orders.DeleteCluster(**order), "alice")
 
     async def command(self, command, order, actor: str = "bob"):
         return await self.manager.submit(lambda draft: command(draft, order, actor), order)
 
+    async def set_mode(self, mode: str) -> None:
+        await self.manager.editor.edit(lambda draft: controls.set_mode(draft, orders.SetMode(mode=mode), "bob"))
+
     async def cancel(self, operation) -> None:
-        await self.manager.editor.edit(lambda draft: commands.cancel(draft, operation.id, orders.Order(), "bob"))
+        await self.manager.editor.edit(lambda draft: controls.cancel(draft, operation.id, orders.Order(), "bob"))
 
     # The provider, and its faults.
 
@@ -361,7 +385,7 @@ class VirtualController:
         for tick in itertools.count():
             now = self.clock.now()
             if cluster := clusters.get(NAME):
-                for name, agent in list(self.agents.items()):
+                for name, agent in [*self.agents.items(), *self.twins.items()]:
                     if agent.running and (agent.has_news or tick % (2 * INTERVAL) == 0):
                         presence = cluster.presence(name) or Presence()
                         if Heard.NEWS in agent.speak(presence, now):

@@ -1,16 +1,19 @@
-"""The virtual registry, with agents that carry out actions and a provider that reboots. For tests marked `looptime`."""
+"""A virtual controller whose agents carry out actions, and whose provider reboots. For tests marked `looptime`."""
 
 import asyncio
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from functools import partial
 
 from nodeward_agent.request_queue import RequestQueue
 from nodeward_common.api import orders
 from nodeward_common.protocol.health import CheckResult, Finding, Gpu, Status
 from nodeward_common.protocol.messages import Outcome, Request
-from nodeward_controller.model.drain.workloads import Fate
-from nodeward_controller.operations.maintenance import commands
+from nodeward_controller.model.drain.workloads import Fate, WorkloadCause
+from nodeward_controller.operations import controls
+from nodeward_controller.operations.workflows import cordon, uncordon
+from nodeward_controller.operations.workflows.repair import workflow as repair
+from nodeward_controller.operations.workflows.roll import workflow as roll
+from tests.rigs.causes import has
 from tests.rigs.virtual.cluster import VirtualAgent
 from tests.rigs.virtual.controller import NAME, VirtualController
 
@@ -142,7 +145,9 @@ class VirtualFleet(VirtualController):
     def stick_a_pod(self, node: str, grace: float) -> None:
         """It was told to end, and only a reboot will end it."""
         pod = self.pods(node)[0]
-        pod.workload = replace(pod.workload, fate=Fate.WAIT, why="terminating", patience=grace, grace=grace)
+        pod.workload = replace(
+            pod.workload, fate=Fate.WAIT, why=WorkloadCause.TERMINATING(), patience=grace, grace=grace
+        )
 
     def cut_power(self, node: str) -> None:
         self.agents[node].running = False
@@ -157,24 +162,47 @@ class VirtualFleet(VirtualController):
     def holds(self, node: str = "n0") -> list[str]:
         return [hold.name for hold in self.node(node).holds]
 
-    def live(self, operation):
-        return self.manager.cluster.operations[operation.id]
-
     async def goes_out_and_returns(self, node: str = "n0") -> None:
         await self.until(lambda: node in self.scheduler().closed())
         await self.until(lambda: node not in self.scheduler().closed())
 
-    async def says(self, words: str, node: str = "n0") -> str:
-        await self.until(lambda: words in (self.node(node).automation or ""))
-        return self.node(node).automation
+    async def stands(self, code: str, node: str = "n0", /, **fields):
+        """Wait until `explain` gives this cause for what automation does about a node, and return all of it."""
+        await self.until(lambda: has(self.node(node).automation_cause, code, **fields))
+        return self.node(node).automation_cause
+
+    async def hold(self, node: str = "n0", name: str = orders.MANUAL_HOLD, **order):
+        return await self.command(cordon.submit, orders.Cordon(nodes=[node], hold=name, **order))
+
+    async def release(self, node: str = "n0", name: str = orders.MANUAL_HOLD, **order):
+        return await self.command(uncordon.submit, orders.Uncordon(nodes=[node], hold=name, **order))
+
+    async def trip(self) -> None:
+        def trip(draft):
+            draft.cluster_intent = replace(draft.cluster_intent, tripped="too many faults")
+
+        await self.manager.editor.edit(trip)
+
+    async def reset(self) -> None:
+        await self.manager.editor.edit(lambda draft: controls.reset_automation(draft, orders.Order(), "bob"))
+
+    async def machine_of_ours(self) -> str:
+        await self.succeeds(self.add_pool("gpu", 1))
+        return self.nodes[0]
+
+    def set_ignored(self, node: str, ignored: bool = True) -> None:
+        self.scheduler().change(node, ignored=ignored)
+
+    def start_twin(self, node: str = "n0") -> None:
+        """A second machine, healthy, that reports under the same name."""
+        self.twins[node] = VirtualAgent()
 
     async def repair(self, *nodes: str, **order):
-        command = partial(commands.repair, supplier=self.supplier)
-        return await self.command(command, orders.Repair(nodes=list(nodes), **order))
+        return await self.command(repair.submit, orders.Repair(nodes=list(nodes), **order))
 
     async def roll(self, **order):
         work = {} if "command" in order else {"action": "site-upgrade"}
-        return await self.command(commands.roll, orders.Roll(**{"pool": "gpu", "settle": 4} | work | order))
+        return await self.command(roll.submit, orders.Roll(**{"pool": "gpu", "settle": 4} | work | order))
 
     async def send(self, _cluster, node, request) -> None:
         async with self._outside():

@@ -5,10 +5,20 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from nodeward_common.api.orders import PoolSpec
 from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.protocol.health import Status
-from nodeward_common.text import count, some
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import NodeIntent
-from nodeward_controller.model.nodes.node import ClusterFacts, Node
+from nodeward_controller.model.nodes.node import ClusterFacts, Doubt, Node
+from nodeward_controller.model.reasons import Code, Reason
+
+
+class PoolChange(Code):
+    ADD_POOL = "add pool {pool}: {count} of {instance_type}{order:after=, }"
+    DELETE_POOL = "delete pool {pool}"
+    SCALE_POOL = "scale pool {pool} from {old} to {new}"
+    CHANGE_POOL = "change {field} of pool {pool} from {old} to {new}"
+    TOO_FEW_MAY_GO = "{number:count=node} would have to go, but people hold or have cordoned {kept:list}"
+    NOT_AT_PROVIDER = "the provider does not list it"
+    NOT_IN_SCHEDULER = "{scheduler} does not list it"
 
 
 def shrinking(pools: Mapping[str, PoolSpec], counts: Mapping[str, int]) -> list[str]:
@@ -16,12 +26,13 @@ def shrinking(pools: Mapping[str, PoolSpec], counts: Mapping[str, int]) -> list[
     return [name for name, spec in pools.items() if 0 < counts.get(name, 0) < spec.count]
 
 
-def choose_victims(members: Sequence[tuple[Node, NodeIntent]], number: int, busy: Collection[str]) -> list[Node]:
-    """Broken nodes first, then idle ones, then the newest. Never one that a person holds."""
-    free = [(node, intent) for node, intent in members if not _is_kept(node, intent)]
+def choose_victims(
+    members: Sequence[tuple[Node, NodeIntent]], number: int, busy: Collection[str], kept: Collection[str]
+) -> list[Node]:
+    """Broken nodes first, then idle ones, then the newest. Never one of `kept`."""
+    free = [(node, intent) for node, intent in members if node.name not in kept]
     if len(free) < number:
-        kept = some(node.name for node, intent in members if _is_kept(node, intent))
-        raise Refused(f"{count(number, 'node')} would have to go, but people hold or have cordoned {kept}")
+        raise Refused(PoolChange.TOO_FEW_MAY_GO(number=number, kept=kept))
 
     def order(member: tuple[Node, NodeIntent]) -> tuple[bool, bool, int]:
         node, intent = member
@@ -37,10 +48,6 @@ def _is_broken(node: Node) -> bool:
     )
 
 
-def _is_kept(node: Node, intent: NodeIntent) -> bool:
-    return bool(intent.personal_holds or node.outside_cordons or node.ignored)
-
-
 def fresh_names(prefix: str, after: int, taken: Collection[str]) -> Iterable[tuple[int, str]]:
     """Serials and the names made from them. A serial is never used twice in the life of a cluster."""
     while True:
@@ -51,33 +58,36 @@ def fresh_names(prefix: str, after: int, taken: Collection[str]) -> Iterable[tup
 
 def difference(
     before: Mapping[str, PoolSpec], after: Mapping[str, PoolSpec], deleted: Collection[str]
-) -> Iterator[str]:
+) -> Iterator[Reason]:
     for name, new in after.items():
         if (old := before.get(name)) is None:
-            yield f"add pool {name}: {new.count} of {new.instance_type}" + (", first" if new.control_plane else "")
+            order = "first" if new.control_plane else None
+            yield PoolChange.ADD_POOL(pool=name, count=new.count, instance_type=new.instance_type, order=order)
         elif name in deleted:
-            yield f"delete pool {name}"
+            yield PoolChange.DELETE_POOL(pool=name)
         else:
             if old.count != new.count:
-                yield f"scale pool {name} from {old.count} to {new.count}"
+                yield PoolChange.SCALE_POOL(pool=name, old=old.count, new=new.count)
             for field in ("min_count", "max_count", "schedulers"):
                 if getattr(old, field) != getattr(new, field):
-                    yield f"change {field} of pool {name} from {getattr(old, field)} to {getattr(new, field)}"
+                    yield PoolChange.CHANGE_POOL(
+                        pool=name, field=field, old=getattr(old, field), new=getattr(new, field)
+                    )
 
 
-def why_not_joined(node: Node, spec: PoolSpec, facts: ClusterFacts, *, listed_by_provider: bool) -> str | None:
+def why_not_joined(node: Node, spec: PoolSpec, facts: ClusterFacts, *, listed_by_provider: bool) -> Reason | None:
     if not listed_by_provider:
-        return "the provider does not list it"
+        return PoolChange.NOT_AT_PROVIDER()
     default = () if spec.control_plane else facts.schedulers
     required = default if spec.schedulers is None else spec.schedulers
     for scheduler, problem in facts.schedulers.items():
         listing = node.listings.get(scheduler)
         if problem and (scheduler in required or listing):
-            return f"cannot read {scheduler}: {problem}"
+            return Doubt.SCHEDULER_UNREADABLE(scheduler=scheduler, error=problem)
         if listing is None and scheduler in required:
-            return f"{scheduler} does not list it"
+            return PoolChange.NOT_IN_SCHEDULER(scheduler=scheduler)
         if listing and listing.problem:
-            return listing.problem
+            return Doubt.SCHEDULER_NOT_READY(problem=listing.problem)
     return None if is_healthy(node) else node.verdict.doubt
 
 

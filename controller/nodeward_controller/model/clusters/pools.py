@@ -11,7 +11,7 @@ from nodeward_common.text import count, some
 from nodeward_controller.model.clusters.sunk import NodeGroup, SunkCluster, SunkMode
 from nodeward_controller.model.intent import ClusterIntent, Phase
 from nodeward_controller.model.nodes.node import Verdict
-from nodeward_controller.model.operations import Kind, Operation
+from nodeward_controller.model.operations import Lifecycle, Operation
 
 _DEGRADED_PERCENT = 2
 
@@ -93,11 +93,11 @@ def _status_of_ours(
     spec: PoolSpec, tally: PoolCounts, intent: ClusterIntent, own: Operation | None, under_way: Collection[Operation]
 ) -> PoolStatus:
     kinds = {each.kind for each in under_way if each.pool is None}
-    if intent.phase is Phase.TEARING_DOWN or Kind.DELETE in kinds or (own and own.kind is Kind.POOL_DELETE):
+    if intent.phase is Phase.TEARING_DOWN or Lifecycle.DELETE in kinds or (own and own.kind == Lifecycle.POOL_DELETE):
         return PoolStatus.DELETING
-    if own and own.kind is not Kind.POOL_ADD:
+    if own and own.kind != Lifecycle.POOL_ADD:
         return PoolStatus.SCALING
-    if own or (Kind.CREATE in kinds and tally.size - tally.awaited < spec.count):
+    if own or (Lifecycle.CREATE in kinds and tally.size - tally.awaited < spec.count):
         return PoolStatus.PROVISIONING if tally.size else PoolStatus.PENDING
     return PoolStatus.RUNNING
 

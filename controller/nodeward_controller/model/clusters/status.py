@@ -8,7 +8,7 @@ from nodeward_common.text import count, some
 from nodeward_controller.model.clusters.pools import PoolVerdict
 from nodeward_controller.model.clusters.sunk import SunkCluster
 from nodeward_controller.model.intent import ClusterIntent, Phase
-from nodeward_controller.model.operations import Kind, Operation
+from nodeward_controller.model.operations import Lifecycle, Operation
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,11 +48,21 @@ def judge_cluster(
     schedulers: Mapping[str, str | None],
     troubles: Mapping[str, str],
     waiting: Collection[str],
+    refused_holds: Mapping[tuple[str, str], str],
     sunk: SunkCluster | None,
 ) -> ClusterVerdict:
-    """`troubles` are those of the broker, the provider and SUNK, each in a sentence."""
+    """`troubles` are those of the broker, the provider and SUNK, each in a sentence.
+
+    `refused_holds` has each scheduler's error, by the node and the scheduler.
+    """
     warnings = {name: f"cannot read {name}: {problem}" for name, problem in schedulers.items() if problem}
     warnings |= troubles
+    for scheduler in schedulers:
+        if refused := {node: error for (node, name), error in refused_holds.items() if name == scheduler}:
+            names = some(sorted(refused), 3)
+            warnings[f"holds/{scheduler}"] = (
+                f"{scheduler} keeps refusing our hold, so work still lands on {names}: {refused[min(refused)]}"
+            )
     if sunk and sunk.trouble:
         warnings["sunk/conditions"] = sunk.trouble
     if intent.tripped:
@@ -77,11 +87,11 @@ def _transition(
     intent: ClusterIntent, under_way: Collection[Operation], pools: Mapping[str, PoolVerdict], sunk: SunkCluster | None
 ) -> tuple[ClusterStatus, str] | None:
     by_kind = {each.kind: each for each in under_way}
-    if deletion := by_kind.get(Kind.DELETE):
+    if deletion := by_kind.get(Lifecycle.DELETE):
         return ClusterStatus.DELETING, deletion.message
     if intent.phase in (Phase.TEARING_DOWN, Phase.DELETED):
         return ClusterStatus.DELETING, "its teardown was cut short; delete it again"
-    if creation := by_kind.get(Kind.CREATE):
+    if creation := by_kind.get(Lifecycle.CREATE):
         begun = creation.ending or any(pool.status is not PoolStatus.PENDING and pool.wanted for pool in pools.values())
         return ClusterStatus.DEPLOYING if begun else ClusterStatus.PENDING, creation.message
     if intent.delete_failure and not under_way:  # another operation may yet remove a machine

@@ -35,8 +35,8 @@ def stray_marks(intent: NodeIntent, listing: Listing | None) -> list[Mark]:
 
 def _is_stray(mark: Mark, intent: NodeIntent) -> bool:
     if hold := intent.hold(mark.name):
-        if hold.blind and not hold.reason:  # where there is no reason, Slurm's marks say who holds it
-            return bool(mark.reason) and not mark.reason.startswith("held by ")
-        # Slurm's marks name no actor, so a hold rebuilt from one gives way to a mark that does.
+        if hold.blind and not hold.reason:
+            return bool(mark.reason)
+        # Slurm's marks seldom name an actor, so a hold rebuilt from one gives way to a mark that does.
         return hold.adopted and hold.actor == CONTROLLER and (mark.actor or CONTROLLER) != CONTROLLER
     return mark.name not in intent.releasing

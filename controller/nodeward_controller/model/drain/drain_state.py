@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from nodeward_common.api import resources
-from nodeward_common.durations import format_duration
-from nodeward_controller.model.drain.workloads import Fate, Workload
+from nodeward_controller.model.drain.workloads import Fate, Workload, WorkloadCause
+from nodeward_controller.model.reasons import Reason, about
 
 _RETRY_AFTER = 5.0
 
@@ -21,7 +21,7 @@ class _Attempt:
     """As it was when the attempt began."""
     ended_at: float | None = None
     not_before: float = 0.0
-    refusal: str | None = None
+    refusal: Reason | None = None
     budgets: tuple[str, ...] = ()
 
 
@@ -65,7 +65,7 @@ class DrainProgress:
         self,
         workload: Workload,
         now: float,
-        refusal: str | None = None,
+        refusal: Reason | None = None,
         budgets: tuple[str, ...] = (),
         retry_after: float = 0.0,
     ) -> None:
@@ -80,7 +80,14 @@ class DrainProgress:
         return resources.Progress(done=len(self._ever_seen) - left, total=len(self._ever_seen))
 
     def remaining(self, now: float) -> list[resources.Workload]:
-        return [self._describe(workload, now) for workloads in self._present.values() for workload in workloads]
+        return [_resource(self._node, each, *self._describe(each, now)) for each in self._all_present()]
+
+    def blockers(self, now: float) -> list[Reason]:
+        described = ((each, *self._describe(each, now)) for each in self._all_present())
+        return [about(str(each), why) for each, action, why, _ in described if action == "blocked"]
+
+    def _all_present(self) -> list[Workload]:
+        return [workload for workloads in self._present.values() for workload in workloads]
 
     def _is_due(self, workload: Workload, now: float) -> bool:
         if workload.fate is not Fate.EVICT:
@@ -94,13 +101,13 @@ class DrainProgress:
         freed = last.refusal is not None and _leeway(workload) != _leeway(last.workload)
         return freed or now - last.ended_at >= _RETRY_AFTER
 
-    def _describe(self, workload: Workload, now: float) -> resources.Workload:
+    def _describe(self, workload: Workload, now: float) -> tuple[Action, Reason, tuple[str, ...]]:
         attempt = self._attempts.get(workload.id)
         if workload.fate is Fate.EVICT and attempt and attempt.refusal:
-            return _resource(self._node, workload, "blocked", attempt.refusal, attempt.budgets)
+            return "blocked", attempt.refusal, attempt.budgets
         if workload.patience is not None and (waited := now - self._waiting_since[workload.id]) > workload.patience:
-            return _resource(self._node, workload, "blocked", f"{workload.why} for {format_duration(waited)} now")
-        return _resource(self._node, workload, _ACTIONS[workload.fate], workload.why)
+            return "blocked", WorkloadCause.OVERDUE(why=workload.why, waited=round(waited)), ()
+        return _ACTIONS[workload.fate], workload.why, ()
 
 
 def _leeway(workload: Workload) -> tuple[tuple[str, ...], bool]:
@@ -114,12 +121,12 @@ def foresee(node: str, workloads: Iterable[Workload], spent: Counter[str]) -> li
     for workload in workloads:
         action, why = _ACTIONS[workload.fate], workload.why
         if len(workload.budgets) > 1:
-            action, why = "blocked", f"it has more than one PodDisruptionBudget ({', '.join(workload.budgets)})"
+            action, why = "blocked", WorkloadCause.SEVERAL_BUDGETS(budgets=workload.budgets)
         elif workload.disruptions_allowed is not None:
             (budget,) = workload.budgets
             spent[budget] += 1
             if spent[budget] > workload.disruptions_allowed:
-                action, why = "blocked", f"PodDisruptionBudget {budget} allows no more disruptions for now"
+                action, why = "blocked", WorkloadCause.BUDGET_SPENT(budget=budget)
         foreseen.append(_resource(node, workload, action, why, workload.budgets))
     return foreseen
 
@@ -134,14 +141,15 @@ _ACTIONS: dict[Fate, Action] = {
 
 
 def _resource(
-    node: str, workload: Workload, action: Action, why: str, budgets: tuple[str, ...] = ()
+    node: str, workload: Workload, action: Action, why: Reason, budgets: tuple[str, ...]
 ) -> resources.Workload:
     return resources.Workload(
         node=node,
         kind=workload.kind,
         name=workload.name,
         action=action,
-        reason=why,
+        reason=str(why),
+        cause=why.as_cause(),
         disruption_budgets=list(budgets),
         time_limit_seconds=workload.time_limit,
         ends_at=None if workload.ends_at is None else datetime.fromtimestamp(workload.ends_at, UTC),

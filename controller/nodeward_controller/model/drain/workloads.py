@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
 
+from nodeward_controller.model.reasons import Code, Reason
+
 
 class Fate(Enum):
     EVICT = auto()
@@ -13,6 +15,36 @@ class Fate(Enum):
     STAY = auto()  # it belongs on a drained node
 
 
+class WorkloadCause(Code):
+    """Why a workload has its fate."""
+
+    REPLACEABLE = "its {owner} can replace it"
+    NOT_REPLACEABLE = "nothing will recreate it"
+    POD_FINISHED = "it has finished"
+    TERMINATING = "terminating"
+    TERMINATING_UNREADY = (
+        "Terminating on a node that is not Ready; delete it with force only once the machine is known to be off"
+    )
+    MIRROR_POD = "a mirror pod"
+    DAEMONSET_POD = "a DaemonSet's pod"
+    NOT_SELECTED = "not selected"
+    JOB_POD = "a Job's pod, left to finish"
+    NEEDS_FORCE = "nothing would recreate it, so it needs --force"
+    NEEDS_DELETE_EMPTYDIR = "it has emptyDir data, so it needs --delete-emptydir-data"
+    SLURMD_POD = "it runs slurmd"
+    UNDECLARED_SLURMD_POD = "it runs slurmd, so evicting it would kill Slurm jobs; describe it under `slurm.pods`"
+    SLURM_JOB_POD = "a Slurm job, left to finish"
+    SLURM_JOB_ENDED = "a Slurm job that has ended"
+    SLURM_JOB = "{name} of {user} is {state}"
+    SLURM_JOB_PINNED = "{name} of {user} is {state}, and cannot be requeued"
+    SLURM_NODE_BUSY = "Slurm still has the node {state}"
+    OVERDUE = "{why} for {waited:duration} now"
+    DISRUPTION_BUDGET = "{error}"
+    EVICTION_FAILED = "{error}"
+    SEVERAL_BUDGETS = "it has more than one PodDisruptionBudget ({budgets:join=, })"
+    BUDGET_SPENT = "PodDisruptionBudget {budget} allows no more disruptions for now"
+
+
 @dataclass(frozen=True, slots=True)
 class Workload:
     id: str
@@ -20,7 +52,7 @@ class Workload:
     kind: Literal["pod", "job"]
     name: str
     fate: Fate
-    why: str
+    why: Reason
     budgets: tuple[str, ...] = ()
     """The PodDisruptionBudgets that cover it."""
     disruptions_allowed: int | None = None

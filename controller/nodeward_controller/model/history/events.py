@@ -3,8 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Self
 
 from pydantic import JsonValue
+
+from nodeward_common.text import one_line
+from nodeward_controller.model.reasons import Code, Reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,3 +20,79 @@ class Event:
     message: str
     node: str | None = None
     data: Mapping[str, JsonValue] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, what: Reason, cluster: str, time: datetime, actor: str, kind: str | None = None) -> Self:
+        data = what.data
+        node = data.pop("node", None)
+        return cls(
+            cluster, time, actor, kind or what.code, one_line(str(what), 4000), str(node) if node else None, data
+        )
+
+
+class EventKind(Code):
+    """What the feed can say, besides the writes that each scheduler describes. A field `node` is the event's node."""
+
+    AGENT_CONFLICT = "{node}: two machines report under this name; give each its own `node` in the agent's config"
+    AGENT_RETURNED = "the agent of {node} reports again"
+    AGENT_SILENT = "the agent of {node} has gone silent"
+    AUTOMATION_MODE = "set automation to {mode}{reason:after=: }"
+    AUTOMATION_OBSERVED = "would cordon {node}, but only observes: {fault}"
+    AUTOMATION_RESET = "reset automation's budget{reason:after=: }"
+    AUTOMATION_TRIPPED = "automation has tripped, and places no holds until it is reset: {why}"
+    AUTOMATION_WAITING = "{node} waits for its budget, as {why}: {fault}"
+    CHECK_FAILED = "{node} fails {check}{detail:after=: }"
+    CHECK_MUTED = "muted the check {check} for {seconds:duration}{reason:after=: }"
+    CHECK_RECOVERED = "{node} no longer fails {check}"
+    CHECK_UNMUTED = "unmuted the check {check}{reason:after=: }"
+    CLUSTER_LEADER = "cluster {cluster}: the controller at {url} leads it now, in epoch {epoch}"
+    CLUSTER_PROGRESS = "the control plane of {cluster} is up"
+    CLUSTER_STATUS = "cluster {cluster} is {cluster_status}: {detail}"
+    DATABASE_RESTORED = "restored from a backup, in observe mode; look, then run `nodeward automation set-mode config`"
+    FAULT_CONFIRMED = "{node} has a confirmed fault: {fault}"
+    GPU_REPLACED = "the GPU at {pci} of {node} has changed: its serial was {old_serial}, and is {serial}"
+    HOLD_ADOPTED = "adopted the automatic hold on {node} as {hold}{reason:after=: }"
+    HOLD_CONTESTED = (
+        "{node} is contested: our hold was lifted {lifts} times in ten minutes; from now on it is put back more slowly"
+    )
+    HOLD_EXPIRED = "the hold {hold} on {node} has expired"
+    HOLD_LIFTED = "someone lifted our hold on {node} in {scheduler}, and it is put back; to release it, run `{command}`"
+    HOLD_PLACED = "placed the hold {hold} on {node}{reason:after=: }"
+    HOLD_RECOVERED = "rebuilt the hold {hold} on {node} from its mark in {scheduler}"
+    HOLD_RELEASED = "released the hold {hold} on {node}{reason:after=: }"
+    MACHINE_GONE = "{node} is gone: the provider no longer lists it"
+    MACHINE_JOINED = "{node} has joined pool {pool}"
+    MACHINE_LEFT_BEHIND = "{node} is destroyed, but could not be taken out of {scheduler}: {error}"
+    MACHINE_ORPHAN = "{node} ({machine}) is an orphan: the provider lists it, nobody wants it, and it bills"
+    MACHINE_VANISHED = "the provider no longer lists {node}, and it is not replaced, as {why}; see `nodeward replace`"
+    NODE_APPEARED = "{node} has appeared, and is {status}"
+    NODE_FLAPPING = "{node} is flapping: left {left_out:count=event} out of the feed"
+    NODE_RETIRED = "{node} is retired: no scheduler lists it, and no agent reports"
+    NODE_RETURNED = "{node} is back, and is {status}"
+    NODE_STATUS = "{node} is {status}: {why}"
+    NODE_SUCCEEDED = "another machine has taken the name {node}; {holds}"
+    OPERATION_ACCEPTED = "{kind} {operation}: {what}{reason:after=: }"
+    OPERATION_BLOCKED = "{kind} {operation} is blocked: {why}"
+    OPERATION_CANCELLED = "{kind} {operation} cancelled: {why}"
+    OPERATION_FAILED = "{kind} {operation} failed: {why}"
+    OPERATION_SUCCEEDED = "{kind} {operation} succeeded: {why}"
+    OPERATION_UNDOING = "{kind} {operation} is undoing its unfinished work: {why}"
+    REPAIR_ATTEMPT = "trying {rung} on {node}: {why}"
+    REPAIR_FAILED = "{rung} did not mend {node}: {why}"
+    REPAIR_NEEDS_PERSON = "{node} {why}"
+    REPAIR_REJECTED = "{node} has failed validation: {why}"
+    REPAIR_VALIDATED = "{node} has passed validation{said:after=: }"
+    REPAIR_WITHHELD = "{rung} was not done to {node}, and is no attempt: {why}"
+    REPAIR_WORKED = "{node} passes its checks after {rung}"
+    ROLL_SKIPPED = "roll {operation} skipped {node}: {why}"
+    SUNK_MODE = "SUNK runs in {mode} mode ({how})"
+    WRITE_FAILED = 'the write "{write}" failed: {error}'
+    WRITE_STARTED = 'starting the write "{write}"'
+
+    @property
+    def code(self) -> str:
+        return self.name.lower().replace("_", ".", 1)
+
+
+AUDIT_KINDS = (EventKind.WRITE_STARTED.code, "write.published")
+"""They would bury the rest, so the feed lists them only when it is asked for their kind."""

@@ -1,10 +1,10 @@
 """Keeping a node that flaps from filling the activity feed, while the feed still ends on its true state."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from nodeward_common.text import count
-from nodeward_controller.model.history.events import Event
+from nodeward_controller.model.gate import Verb
+from nodeward_controller.model.history.events import Event, EventKind
 from nodeward_controller.model.server.allowances import Allowances
 
 BURST = 100
@@ -30,6 +30,8 @@ class FlapFilter:
         self._flurries: dict[tuple[str, str], _Flurry] = {}
 
     def admits(self, event: Event, now: float) -> bool:
+        if event.data.get("verb") == Verb.PUBLISH:  # the scheduler's copy of a verdict flaps with it
+            return self._allowances.spend((event.cluster, event.node, Verb.PUBLISH), now)
         if event.node is None or event.kind not in _REPORTED:
             return True
         node = event.cluster, event.node
@@ -51,6 +53,6 @@ class FlapFilter:
                 del self._flurries[node]
                 latest = list(flurry.latest.values())
                 if left_out := flurry.events - len(latest):
-                    message = f"{node[1]} is flapping: left {count(left_out, 'event')} out of the feed"
-                    yield replace(latest[0], kind="node.flapping", message=message, data={"left_out": left_out})
+                    summary = EventKind.NODE_FLAPPING(node=node[1], left_out=left_out)
+                    yield Event.of(summary, node[0], latest[0].time, latest[0].actor)
                 yield from latest

@@ -10,12 +10,13 @@ from typing import Any
 
 from nodeward_common.api.reports import Durations, Reliability, WorstNode
 from nodeward_common.api.resources import NodeStatus
-from nodeward_controller.model.history.events import Event
+from nodeward_controller.model.history.events import Event, EventKind
 from nodeward_controller.model.history.usage import Sample
-from nodeward_controller.model.policy.decisions import FAULT_CONFIRMED, NEEDS_PERSON
 
-_ENDINGS = ("machine.gone", "node.retired")
-EVENT_KINDS = (FAULT_CONFIRMED, NEEDS_PERSON, "node.status", *_ENDINGS)
+_CONFIRMED, _NEEDS_PERSON = EventKind.FAULT_CONFIRMED.code, EventKind.REPAIR_NEEDS_PERSON.code
+_RETIRED = EventKind.NODE_RETIRED.code
+_ENDINGS = (EventKind.MACHINE_GONE.code, _RETIRED)
+EVENT_KINDS = (_CONFIRMED, _NEEDS_PERSON, EventKind.NODE_STATUS.code, *_ENDINGS)
 _WORST_NODES = 10
 
 
@@ -48,15 +49,15 @@ class Faults:
     def add(self, event: Event) -> None:
         node, data = event.node or "", dict[str, Any](event.data)
         fault = self._open.get(node)
-        if event.kind == FAULT_CONFIRMED:
+        if event.kind == _CONFIRMED:
             if fault:  # it never got back to work, as under someone's hold
                 fault.ended = event.time
             self._open[node] = _Fault(node, data["pool"], data["checks"], data["detected_in"], event.time)
             self._all.append(self._open[node])
-        elif fault and event.kind == NEEDS_PERSON:
+        elif fault and event.kind == _NEEDS_PERSON:
             fault.needed_person = True
         elif fault and (event.kind in _ENDINGS or data.get("status") == NodeStatus.RUNNING):
-            fault.ended, fault.repaired = event.time, event.kind != "node.retired"
+            fault.ended, fault.repaired = event.time, event.kind != _RETIRED
             del self._open[node]
 
     def figures(self, pool: str | None, samples: Iterable[Sample], until: datetime) -> Reliability:

@@ -26,6 +26,8 @@ def _step(node: Node, name: str) -> str | None:
     """`name` stands for the node in a command."""
     verdict = node.verdict
     failing = [check for check in verdict.checks if check.status is Status.FAIL]
+    if node.refused_by:
+        return "find out why its scheduler refuses our writes: nodeward doctor"
     if in_hand := _what_has_it_in_hand(node, name):
         return in_hand
     if verdict.conflict:
@@ -53,7 +55,7 @@ def _what_has_it_in_hand(node: Node, name: str) -> str | None:
         return f"follow it with: nodeward op wait {owned.operation}"
     if not (repair and repair.operation and (node.intent.held_automatically or node.intent.hold(REPAIR_HOLD))):
         return None
-    if repair.given_up:
+    if repair.phase.needs_person:
         return f"mend it, then: nodeward repair {name}"
     return f"follow it with: nodeward op wait {repair.operation}"
 

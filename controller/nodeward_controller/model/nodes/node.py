@@ -7,16 +7,40 @@ from enum import StrEnum
 
 from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.protocol.health import Status
-from nodeward_controller.model.intent import NodeIntent
+from nodeward_common.protocol.messages import Report
+from nodeward_controller.model.intent import NodeIntent, Stage
 from nodeward_controller.model.nodes.faults import FaultWatch
 from nodeward_controller.model.nodes.observations import Check, FeedState, Listing
-from nodeward_controller.model.nodes.presence import Presence
+from nodeward_controller.model.nodes.presence import AgentRun, Presence, unpack
+from nodeward_controller.model.reasons import Code, Reason
 
 DEFAULT_POOL = "default"
 UNREACHABLE = "unreachable"
 CONFLICT = "two machines report under this name"
 CONTESTED_LIFTS = 3
 CONTESTED_WINDOW = 600.0
+
+
+IN_TRANSIT: Mapping[Stage | None, NodeStatus] = {
+    Stage.REQUESTED: NodeStatus.PROVISIONING,
+    Stage.LEAVING: NodeStatus.DELETING,
+    Stage.DESTROYING: NodeStatus.DELETING,
+}
+
+
+class Doubt(Code):
+    """Why a node does not count as healthy."""
+
+    NOTHING_KNOWN = "nothing is known of it"
+    AGENT_NOT_REPORTING = "its agent is not reporting"
+    BROKER_UNREACHABLE = "the broker is unreachable"
+    CHECK_FAILING = "the {check} check is failing"
+    CHECK_UNKNOWN = "the {check} check is unknown"
+    SCHEDULER_UNREADABLE = "cannot read {scheduler}: {error}"
+    SCHEDULER_NOT_READY = "{problem}"
+
+
+_NOTHING_KNOWN = Doubt.NOTHING_KNOWN()
 
 
 class Succession(StrEnum):
@@ -40,7 +64,7 @@ class ClusterFacts:
 @dataclass(frozen=True, slots=True)
 class Verdict:
     status: NodeStatus = NodeStatus.PROVISIONING
-    message: str = ""
+    cause: Reason = _NOTHING_KNOWN
     pool: str = DEFAULT_POOL
     health: Status = Status.UNKNOWN
     schedulable: bool = False
@@ -55,10 +79,10 @@ class Verdict:
     """Out of order, and nobody has it in hand."""
     faults: tuple[Check, ...] = ()
     """Failures seen just now, which automation may act on."""
-    doubt: str | None = "nothing is known of it"
+    doubt: Reason | None = _NOTHING_KNOWN
     """Why it does not count as healthy for probation."""
-    off_limits: str | None = None
-    """Why automation must leave it alone."""
+    several_agents: bool = False
+    """More than one run of the agent may be alive."""
     serials: str = ""
 
 
@@ -77,6 +101,8 @@ class Node:
     missing_since: float | None = None
     lifts: tuple[float, ...] = ()
     """When someone lifted our hold behind our back."""
+    refused_by: frozenset[str] = frozenset()
+    """The schedulers that keep refusing our hold, and so still give it work."""
     watch: FaultWatch = field(default_factory=FaultWatch)
     verdict: Verdict = field(default_factory=Verdict)
     look_at: float = math.inf
@@ -84,6 +110,21 @@ class Node:
     @property
     def ignored(self) -> bool:
         return any(listing.ignored for listing in self.listings.values())
+
+    @property
+    def agent(self) -> AgentRun | None:
+        """The one agent that speaks for the node now."""
+        return (
+            self.presence.latest if self.verdict.agent is AgentState.REPORTING and not self.verdict.conflict else None
+        )
+
+    @property
+    def latch_epoch(self) -> str | None:
+        return run.summary.latch_epoch if (run := self.presence.latest) else None
+
+    def last_report(self) -> Report | None:
+        run = self.presence.latest
+        return unpack(run.report) if run and run.report else None
 
     def recent_lifts(self, now: float) -> tuple[float, ...]:
         return tuple(time for time in self.lifts if now - time < CONTESTED_WINDOW)
@@ -97,3 +138,18 @@ class Node:
     @property
     def outside_cordons(self) -> dict[str, str]:
         return {name: each.outside_cordon for name, each in sorted(self.listings.items()) if each.outside_cordon}
+
+    @property
+    def holders(self) -> list[str]:
+        """All that keeps it closed."""
+        return [f"hold {hold}" for hold in self.intent.holds] + list(self.outside_cordons.values())
+
+    @property
+    def scheduler_problem(self) -> Reason | None:
+        """Unless our release will end it."""
+        problems = (each.problem for each in self.listings.values() if each.problem and not each.ours_to_resume)
+        return next((Doubt.SCHEDULER_NOT_READY(problem=problem) for problem in problems), None)
+
+
+NO_NODE = Node("")
+"""For a write that is about the whole cluster."""

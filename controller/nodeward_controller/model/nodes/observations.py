@@ -1,9 +1,10 @@
 """What agents and schedulers have told us, cut down to what decisions need."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from nodeward_common.protocol.health import Status
+from nodeward_common.text import one_line, some
 
 IDENTIFIERS = ("provider_id", "system_uuid", "machine_id")
 """What tells machines apart, the most lasting first: reinstalling a machine changes only the last."""
@@ -17,6 +18,8 @@ class Check:
     fatal: bool = False
     pending: bool = False
     """Not measured in the agent's present run."""
+    code: str | None = None
+    """Why it fails, if it says so in more than words."""
 
     def __str__(self) -> str:
         return f"{self.name}: {self.message}" if self.message else self.name
@@ -45,6 +48,8 @@ class Listing:
     """Cordoned or drained, by anyone."""
     marks: tuple[Mark, ...] = ()
     outside_cordon: str | None = None
+    closed_by_scheduler: bool = False
+    """The outside cordon is the scheduler's own doing, and so nobody's claim."""
     dormant: bool = False
     """Powered down, or not there yet, on purpose."""
     ignored: bool = False
@@ -69,6 +74,11 @@ class FeedState:
     @property
     def alive(self) -> bool:
         return self.proven_since is not None
+
+
+def summary_of(checks: Iterable[Check]) -> str:
+    """Short enough for a hold's reason."""
+    return one_line(some(map(str, checks), 3, "; "), 1000)
 
 
 def is_another_machine(known: Mapping[str, str], seen: Mapping[str, str]) -> bool:

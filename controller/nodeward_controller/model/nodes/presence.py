@@ -61,7 +61,6 @@ class AgentRun:
     proven_at: float = -math.inf
     heard_at: float = -math.inf
     goodbye: str | None = None
-    answered: str | None = None
     in_step: bool = False
     """Its last message named the report that we have."""
 
@@ -182,13 +181,10 @@ class Presence:
 
     def _accept(self, run: AgentRun, message: Heartbeat | Report, now: float, payload: bytes | None) -> Heard:
         news = self.silent or bool(run.goodbye) or not run.is_fresh(now)
-        if isinstance(message, Report):
-            if message.revision != run.revision or message.interval != run.summary.interval:
-                if run.report:  # or it was summarised just now, on being admitted
-                    run.summary = self._summarise(message)
-                run.report, run.revision, news = _pack(payload or encode(message)), message.revision, True
-            if message.answers and message.answers != self._challenge[0]:
-                run.answered, news = message.answers, True
+        if isinstance(message, Report) and (message.revision, message.interval) != (run.revision, run.summary.interval):
+            if run.report:  # or it was summarised just now, on being admitted
+                run.summary = self._summarise(message)
+            run.report, run.revision, news = _pack(payload or encode(message)), message.revision, True
         drift = _CLOCK_DRIFT * min(now - run.heard_at, run.patience)
         run.offset = min(now - message.uptime, run.offset + drift)
         run.heard_at = max(run.heard_at, message.uptime + run.offset)

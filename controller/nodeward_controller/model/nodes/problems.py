@@ -80,7 +80,7 @@ def problem(node: Node, muted: Iterable[str]) -> NodeProblem | None:
     if dark:
         return NodeProblem(UNREACHABLE, "nothing on the machine answers")
     if not_ready:
-        return NodeProblem(SCHEDULER, next((each.problem for each in listings if each.problem), verdict.message))
+        return NodeProblem(SCHEDULER, next((each.problem for each in listings if each.problem), str(verdict.cause)))
     if verdict.conflict:
         return NodeProblem(AGENT, CONFLICT)
     return NodeProblem(AGENT, "the agent is silent, but the scheduler has the node ready") if silent else None

@@ -1,48 +1,75 @@
 """A node's status: a pure function of what was decided and what is observed. docs/statuses.md has the table."""
 
-from collections.abc import Mapping
-
 from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.protocol.health import Status, worst
-from nodeward_common.text import some
 from nodeward_controller.model.intent import Ownership, Stage
 from nodeward_controller.model.nodes.node import (
     CONFLICT,
     CONTESTED_LIFTS,
     CONTESTED_WINDOW,
     DEFAULT_POOL,
+    IN_TRANSIT,
     UNREACHABLE,
     ClusterFacts,
+    Doubt,
     Node,
     Verdict,
 )
 from nodeward_controller.model.nodes.observations import Check, FeedState
+from nodeward_controller.model.reasons import Code, Reason, several
 
 RETIRE_AFTER = 600.0
 
-_IN_TRANSIT: Mapping[Stage | None, NodeStatus] = {
-    Stage.REQUESTED: NodeStatus.PROVISIONING,
-    Stage.LEAVING: NodeStatus.DELETING,
-    Stage.DESTROYING: NodeStatus.DELETING,
-}
+
+class NodeCause(Code):
+    """Why a node has its status."""
+
+    REQUESTED = "requested from the provider"
+    MADE = "made by the provider; {why}"
+    NOT_JOINED = "not yet in its schedulers"
+    LEAVING = "being drained, to be destroyed"
+    BEING_DESTROYED = "being destroyed"
+    MAYBE_UNLISTED = "its agent reports, but {schedulers:list} cannot be read, so it is not known to have joined"
+    NEVER_LISTED = "its agent reports, but no scheduler lists {node}; if it has joined, the names do not match"
+    NO_LONGER_LISTED = "no scheduler lists it any more"
+    CHECK_FAILS = "{check}{detail:after=: }"
+    CHECK_NOTABLE = "{status}: {check}{detail:after=: }"
+    AGENT_STOPPED = "its agent was stopped"
+    AGENT_SILENT = "its agent is silent"
+    ONLY_AGENT_SILENT = "{silence}, but its scheduler has it ready"
+    AGENT_UNHEARD = "no recent word from its agent"
+    NO_AGENT = "no agent has reported, so it is judged by its scheduler alone"
+    CLOSED = "{holders:clauses}"
+    BEING_RELEASED = "its last hold is being released"
+    DORMANT = "powered down or not yet started by its scheduler"
+    HEALTHY = "all checks pass"
+    NAME_SHARED = CONFLICT
+    CONTESTED = "contested: something keeps lifting our hold"
+    HOLD_REFUSED = "it still takes work, as {schedulers:join= and } keeps refusing our hold"
+
+
+_HEALTHY = NodeCause.HEALTHY()
 
 
 def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
     seen = _Evidence(node, facts, now)
-    status, message = seen.status()
-    if seen.conflict:
-        message += f"; {CONFLICT}"
+    status, cause = seen.status()
     contested = bool(node.intent.holds) and len(node.recent_lifts(now)) >= CONTESTED_LIFTS
+    causes = [cause]
+    if seen.conflict:
+        causes.append(NodeCause.NAME_SHARED())
     if contested:
-        message += "; contested: something keeps lifting our hold"
+        causes.append(NodeCause.CONTESTED())
+    if node.refused_by:
+        causes.append(NodeCause.HOLD_REFUSED(schedulers=sorted(node.refused_by)))
     in_service = node.intent.owned is None or node.intent.stage is Stage.JOINED
     out_of_order = in_service and (status is NodeStatus.NOT_READY or seen.silent)
     return Verdict(
         status=status,
-        message=message,
+        cause=several(causes, len(causes)),
         pool=_pool(node, facts),
         health=seen.health,
-        schedulable=not seen.closed and (bool(node.listings) or not facts.schedulers),
+        schedulable=bool(node.refused_by) or (not seen.closed and (bool(node.listings) or not facts.schedulers)),
         agent=seen.agent,
         conflict=seen.conflict,
         contested=contested,
@@ -52,7 +79,7 @@ def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
         degrades_pool=out_of_order and not seen.closed and seen.agent is not AgentState.NONE,
         faults=seen.faults(),
         doubt=seen.doubt(),
-        off_limits=seen.off_limits(),
+        several_agents=len(node.presence.runs) > 1 and len(node.presence.witnesses(now)) > 1,
         serials=run.summary.serials if (run := node.presence.latest) and not seen.conflict else "",
     )
 
@@ -109,60 +136,65 @@ class _Evidence:
         checks.update((check.name, check) for listing in self.node.listings.values() for check in listing.checks)
         return tuple(checks.values())
 
-    def status(self) -> tuple[NodeStatus, str]:
+    def status(self) -> tuple[NodeStatus, Reason]:
         node, owned = self.node, self.node.intent.owned
         if owned and owned.stage is not Stage.JOINED:
-            return _IN_TRANSIT[owned.stage], self._how_in_transit(owned)
+            return IN_TRANSIT[owned.stage], self._how_in_transit(owned)
         if self.facts.schedulers and not node.joined and not self.silent and not owned:
             return NodeStatus.PROVISIONING, self._why_unlisted()
         if problems := self._problems():
-            return NodeStatus.NOT_READY, some(problems, 3, "; ")
+            return NodeStatus.NOT_READY, several(problems)
         if self.closed:
-            causes = [f"hold {hold}" for hold in node.intent.holds] + list(node.outside_cordons.values())
-            return NodeStatus.CORDONED, "; ".join(causes) or "its last hold is being released"
+            holders = node.holders
+            return NodeStatus.CORDONED, NodeCause.CLOSED(holders=holders) if holders else NodeCause.BEING_RELEASED()
         return NodeStatus.RUNNING, self._how_running()
 
-    def _how_in_transit(self, owned: Ownership) -> str:
+    def _how_in_transit(self, owned: Ownership) -> Reason:
         if owned.stage is Stage.LEAVING:
-            return "being drained, to be destroyed"
+            return NodeCause.LEAVING()
         if owned.stage is Stage.DESTROYING:
-            return "being destroyed"
+            return NodeCause.BEING_DESTROYED()
         if owned.machine_id is None:
-            return "requested from the provider"
-        return f"made by the provider; {self.doubt() or 'not yet in its schedulers'}"
+            return NodeCause.REQUESTED()
+        return NodeCause.MADE(why=self.doubt() or NodeCause.NOT_JOINED())
 
-    def _why_unlisted(self) -> str:
+    def _why_unlisted(self) -> Reason:
         if unread := [name for name, problem in self.facts.schedulers.items() if problem]:
-            return f"its agent reports, but {some(unread)} cannot be read, so it is not known to have joined"
-        return f"its agent reports, but no scheduler lists {self.node.name}; if it has joined, the names do not match"
+            return NodeCause.MAYBE_UNLISTED(schedulers=unread)
+        return NodeCause.NEVER_LISTED(node=self.node.name)
 
-    def _problems(self) -> list[str]:
+    def _problems(self) -> list[Reason]:
         if self.dormant:
             return []
-        problems = [str(check) for check in self.failing]
-        problems += [listing.problem for listing in self.node.listings.values() if listing.problem]
-        if self.node.joined and self.facts.schedulers and not self.node.listings:
-            problems.append("no scheduler lists it any more")
+        problems = [NodeCause.CHECK_FAILS(check=check.name, detail=check.message) for check in self.failing]
+        listings = self.node.listings.values()
+        problems += [Doubt.SCHEDULER_NOT_READY(problem=listing.problem) for listing in listings if listing.problem]
+        if self.node.joined and self.facts.schedulers and not listings:
+            problems.append(NodeCause.NO_LONGER_LISTED())
         if self.silent and (problems or not self.witnesses):
             problems.append(self._silence())
         return problems
 
-    def _silence(self) -> str:
+    def _silence(self) -> Reason:
         run = self.node.presence.latest
-        return "its agent was stopped" if run and run.goodbye == "stopped" else "its agent is silent"
+        return NodeCause.AGENT_STOPPED() if run and run.goodbye == "stopped" else NodeCause.AGENT_SILENT()
 
-    def _how_running(self) -> str:
+    def _how_running(self) -> Reason:
         if self.dormant:
-            return "powered down or not yet started by its scheduler"
+            return NodeCause.DORMANT()
         match self.agent:
             case AgentState.NONE:
-                return "no agent has reported, so it is judged by its scheduler alone"
+                return NodeCause.NO_AGENT()
             case AgentState.SILENT:
-                return f"{self._silence()}, but its scheduler has it ready"
+                return NodeCause.ONLY_AGENT_SILENT(silence=self._silence())
             case AgentState.UNHEARD:
-                return "no recent word from its agent"
-        notable = [check for check in self.heeded if check.status in (Status.WARN, Status.UNKNOWN)]
-        return some((f"{check.status}: {check}" for check in notable), 3, "; ") or "all checks pass"
+                return NodeCause.AGENT_UNHEARD()
+        notable = [
+            NodeCause.CHECK_NOTABLE(status=check.status, check=check.name, detail=check.message)
+            for check in self.heeded
+            if check.status in (Status.WARN, Status.UNKNOWN)
+        ]
+        return several(notable) if notable else _HEALTHY
 
     def faults(self) -> tuple[Check, ...]:
         if not self.facts.feed.alive or self.dormant:
@@ -181,30 +213,15 @@ class _Evidence:
         feed, run = self.facts.feed, self.node.presence.latest
         return run is not None and feed.proven_since is not None and feed.as_of - feed.proven_since > run.patience
 
-    def doubt(self) -> str | None:
+    def doubt(self) -> Reason | None:
         seen_by_scheduler = any(listing.checks for listing in self.witnesses)
         if self.agent is not AgentState.REPORTING and not (self.agent is AgentState.NONE and seen_by_scheduler):
-            return "its agent is not reporting"
+            return Doubt.AGENT_NOT_REPORTING()
         if not self.facts.feed.alive:
-            return "the broker is unreachable"
+            return Doubt.BROKER_UNREACHABLE()
         if unsure := next((check for check in self.heeded if check.status in (Status.FAIL, Status.UNKNOWN)), None):
-            return f"the {unsure.name} check is {'failing' if unsure.status is Status.FAIL else 'unknown'}"
-        if len(self.witnesses) < len(self.node.listings):
-            return "a scheduler cannot be read"
-        problems = (listing.problem for listing in self.witnesses if not listing.ours_to_resume)
-        return next(filter(None, problems), None)
-
-    def off_limits(self) -> str | None:
-        if self.conflict:
-            return CONFLICT
-        if len(self.node.presence.witnesses(self.now)) > 1:
-            return "a new agent has appeared, and the one before may still be running"
-        if self.node.intent.stage in _IN_TRANSIT:
-            return f"it is {_IN_TRANSIT[self.node.intent.stage]}"
-        if self.node.succession:
-            return "another machine has just taken its name"
-        if self.node.ignored:
-            return "it has the annotation nodeward/ignore=true"
-        if self.facts.schedulers and not self.node.listings:
-            return "no scheduler lists it"
-        return None
+            return (Doubt.CHECK_FAILING if unsure.status is Status.FAIL else Doubt.CHECK_UNKNOWN)(check=unsure.name)
+        for name in self.node.listings:
+            if error := self.facts.schedulers[name]:
+                return Doubt.SCHEDULER_UNREADABLE(scheduler=name, error=error)
+        return self.node.scheduler_problem

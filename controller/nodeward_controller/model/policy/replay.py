@@ -9,14 +9,15 @@ from datetime import UTC, datetime
 from functools import partial
 
 from nodeward_common.protocol.health import Status
-from nodeward_controller.model.intent import ClusterIntent, Moment, NodeIntent
-from nodeward_controller.model.nodes.faults import FaultWatch
-from nodeward_controller.model.nodes.node import Verdict
-from nodeward_controller.model.nodes.observations import Check
+from nodeward_controller.model.gate import GateFacts
+from nodeward_controller.model.intent import ClusterIntent, Moment
+from nodeward_controller.model.nodes.node import Node, Verdict
+from nodeward_controller.model.nodes.observations import Check, Listing
 from nodeward_controller.model.policy import budgets, decisions
 from nodeward_controller.model.policy.rules import Rules
 
-_NO_DATE = datetime.min.replace(tzinfo=UTC)
+_SCHEDULER = "replay"
+_NO_DATE = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -63,10 +64,8 @@ def replay(history: History, rules: Rules, reset_after: float) -> Outcome:
 
 @dataclass(slots=True)
 class _Machine:
-    name: str
+    node: Node
     pool: str
-    intent: NodeIntent = field(default_factory=NodeIntent)
-    watch: FaultWatch = field(default_factory=FaultWatch)
     active: list[Fault] = field(default_factory=list)
     repairs: int = 0
 
@@ -74,7 +73,9 @@ class _Machine:
 class _Replay:
     def __init__(self, history: History, rules: Rules, reset_after: float) -> None:
         self._history, self._rules, self._reset_after = history, rules, reset_after
-        self._machines = {name: _Machine(name, pool) for name, pool in history.pools.items()}
+        self._machines = {
+            name: _Machine(Node(name, listings={_SCHEDULER: Listing()}), pool) for name, pool in history.pools.items()
+        }
         self._pool_sizes = Counter(history.pools.values())
         self._cluster = ClusterIntent()
         self._now = 0.0
@@ -119,7 +120,7 @@ class _Replay:
 
     def _begin(self, fault: Fault) -> None:
         machine = self._machines[fault.node]
-        self._relapses += machine.name in self._held and not machine.active
+        self._relapses += machine.node.name in self._held and not machine.active
         machine.active.append(fault)
         self._review(machine)
 
@@ -139,28 +140,29 @@ class _Replay:
 
     def _review(self, machine: _Machine) -> None:
         checks = tuple(Check(fault.check, Status.FAIL, fatal=fault.fatal) for fault in machine.active)
-        machine.watch.observe(self._now, [check.name for check in checks], healthy=not checks)
+        machine.node.watch.observe(self._now, [check.name for check in checks], healthy=not checks)
         pool_held = sum(other.pool == machine.pool for other in self._held.values())
-        census = budgets.BudgetUsage(len(self._machines), machine.pool, self._pool_sizes[machine.pool], pool_held)
-        verdict = Verdict(pool=machine.pool, faults=checks)
-        case = decisions.PolicyInput(machine.name, machine.intent, verdict, machine.watch, str(machine.repairs), census)
-        self._apply(machine, decisions.review(case, self._cluster, self._rules, None, Moment(self._now, _NO_DATE)))
+        usage = budgets.BudgetUsage(len(self._machines), machine.pool, self._pool_sizes[machine.pool], pool_held)
+        machine.node.verdict = Verdict(pool=machine.pool, faults=checks)
+        given = decisions.PolicyInput(machine.node, machine.node.intent, str(machine.repairs), usage)
+        facts = GateFacts(self._cluster, self._rules, has_scheduler=True, now=Moment(self._now, _NO_DATE))
+        self._apply(machine, decisions.review(given, facts))
 
     def _apply(self, machine: _Machine, decision: decisions.Decision) -> None:
         if decision.cluster.tripped and not self._cluster.tripped:
             self._trips += 1
             self._at(self._now + self._reset_after, self._reset)
-        machine.intent, self._cluster = decision.intent, decision.cluster
+        machine.node.intent, self._cluster = decision.intent, decision.cluster
         if decision.due <= self._history.length:
             self._at(decision.due, partial(self._review, machine))
         if decision.waiting:
-            self._waiting[machine.name] = machine
+            self._waiting[machine.node.name] = machine
             self._held_back.update(machine.active)
         else:
-            self._waiting.pop(machine.name, None)
-        if machine.intent.held_automatically:
-            self._held[machine.name] = machine
+            self._waiting.pop(machine.node.name, None)
+        if machine.node.intent.held_automatically:
+            self._held[machine.node.name] = machine
             self._acted_on.update(machine.active)
             self._most_held = max(self._most_held, len(self._held))
-        elif self._held.pop(machine.name, None):
+        elif self._held.pop(machine.node.name, None):
             self._review_waiting()

@@ -47,7 +47,7 @@ class MaintenanceWindow(Section):
         raise AssertionError("a window opens every week")
 
 
-def wait_for(windows: Sequence[MaintenanceWindow], now: datetime) -> str | None:
-    """What to say while none is open. With no window at all, any time will do."""
+def next_opening(windows: Sequence[MaintenanceWindow], now: datetime) -> datetime | None:
+    """None while one is open. With no window at all, any time will do."""
     opens = min((window.next_opening(now) for window in windows), default=now)
-    return None if opens <= now else f"waiting for the maintenance window at {opens:%a %Y-%m-%d %H:%M} {opens.tzinfo}"
+    return None if opens <= now else opens

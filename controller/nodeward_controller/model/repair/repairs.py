@@ -3,19 +3,32 @@
 from dataclasses import replace
 
 from nodeward_common.api.orders import Rung
-from nodeward_common.text import one_line
 from nodeward_controller.model.intent import AUTOMATIC_HOLD, REPAIR_HOLD, Attempt, Hold, NodeIntent, Repair
-from nodeward_controller.model.repair.ladders import ASKED_FOR
+from nodeward_controller.model.reasons import Code, Reason
+from nodeward_controller.model.repair.ladders import ASKED_FOR, VALIDATION
+from nodeward_controller.model.repair.phases import TRANSITIONS, RepairPhase, Trigger
 
 _MOST_ATTEMPTS = 32
-_NEEDS_PERSON = "needs a person: "
+
+
+class RepairRecord(Code):
+    NEEDS_PERSON = "needs a person: {why}; once it is mended, run `nodeward repair {node}`"
+    CUT_SHORT = "cut short"
+    RUNG_ASKED_FOR = "{rung} was asked for"
+    VALIDATION_FAILED = "validation failed: {why}"
+
+
+def move(repair: Repair, trigger: Trigger) -> Repair:
+    """The only way in which a phase changes. What the table lacks is a bug."""
+    return replace(repair, phase=TRANSITIONS[repair.phase, trigger])
 
 
 def remembered(repair: Repair | None, relapse_within: float, now: float) -> Repair | None:
     """What a new fault inherits: the rungs already tried, if the last repair is recent."""
     if repair is None or not repair.attempts:
         return None
-    attempts = tuple(each if each.ended_at is not None else each.ended(now, "cut short") for each in repair.attempts)
+    cut_short = RepairRecord.CUT_SHORT()
+    attempts = tuple(each if each.ended_at is not None else each.ended(now, cut_short) for each in repair.attempts)
     ended_at = max(repair.returned_at, repair.attempts[-1].ended_at or repair.attempts[-1].errand.deadline)
     return Repair(attempts=attempts, returned_at=ended_at) if now - ended_at < relapse_within else None
 
@@ -29,56 +42,63 @@ def handed_on(repair: Repair | None, now: float) -> Repair | None:
 
 def begin(intent: NodeIntent, operation: str) -> NodeIntent:
     """It goes on from where the one before stopped, even in the middle of an attempt."""
-    repair = intent.repair or Repair()
+    repair = move(intent.repair or Repair(), Trigger.BEGIN)
     drained = repair.drained or bool(intent.episode and intent.episode.drain_started)
-    repair = replace(repair, operation=operation, drained=drained, given_up=None, for_good=False)
-    repair = replace(repair, validation=None, validated_at=None)  # a person may have had their hands in it since
-    return replace(intent, repair=repair, holds=_saying("", intent))
+    # No earlier validation counts, as a person may have had their hands in it since.
+    repair = replace(repair, operation=operation, drained=drained, given_up=None, validation=None)
+    return replace(intent, repair=repair, holds=_holds(intent, needs_person=False))
 
 
 def attempt(repair: Repair, new: Attempt) -> Repair:
     if ASKED_FOR in new.faults:  # unless it works, the node does not just go back
-        repair = replace(repair, suspected=new.faults, suspicion=f"{new.rung} was asked for")
+        repair = replace(repair, suspected=new.faults, suspicion=RepairRecord.RUNG_ASKED_FOR(rung=new.rung))
     attempts = (*repair.attempts, new)[-_MOST_ATTEMPTS:]
-    return replace(repair, attempts=attempts, first_rung=None, validation=None, validated_at=None)
+    return replace(move(repair, Trigger.ATTEMPT), attempts=attempts, first_rung=None, validation=None)
 
 
-def conclude_attempt(repair: Repair, failure: str | None, now: float) -> Repair:
-    repair = replace(repair, attempts=(*repair.attempts[:-1], repair.attempts[-1].ended(now, failure)))
-    return repair if failure else replace(repair, suspected=(), suspicion="")
+def conclude_attempt(repair: Repair, failure: Reason | None, now: float) -> Repair:
+    attempts = (*repair.attempts[:-1], repair.attempts[-1].ended(now, failure))
+    repair = replace(move(repair, Trigger.ATTEMPT_ENDED), attempts=attempts)
+    return repair if failure else replace(repair, suspected=(), suspicion=None)
 
 
 def withdraw_attempt(repair: Repair, asked_for: Rung | None) -> Repair:
     """One that never ran counts on no ladder, and the rung that a person asked for is still due."""
+    repair = move(repair, Trigger.ATTEMPT_ENDED)
     return replace(repair, attempts=repair.attempts[:-1], first_rung=repair.first_rung or asked_for)
 
 
-def give_up(intent: NodeIntent, why: str, *, for_good: bool) -> NodeIntent:
+def without_attempts(repair: Repair) -> Repair:
+    ended = move(repair, Trigger.ATTEMPT_ENDED) if repair.phase is RepairPhase.REMEDIATING else repair
+    return replace(ended, attempts=())
+
+
+def validated(repair: Repair, now: float) -> Repair:
+    return replace(move(repair, Trigger.VALIDATED), validation=None, validated_at=now)
+
+
+def rejected(repair: Repair, why: Reason) -> Repair:
+    """The last rung did not cure it after all, so the ladder goes on from there."""
+    last = repair.attempts[-1].faults if repair.attempts else ()
+    suspected = tuple(fault for fault in last if fault != ASKED_FOR) or (VALIDATION,)
+    suspicion = RepairRecord.VALIDATION_FAILED(why=why)
+    return replace(move(repair, Trigger.REJECTED), validation=None, suspected=suspected, suspicion=suspicion)
+
+
+def give_up(intent: NodeIntent, why: Reason, *, for_good: bool) -> NodeIntent:
     """The hold says so too, for those who look only at the scheduler."""
-    repair = replace(intent.repair or Repair(), given_up=why, for_good=for_good)
-    return replace(intent, repair=repair, holds=_saying(_NEEDS_PERSON, intent))
+    repair = move(intent.repair or Repair(), Trigger.GIVE_UP if for_good else Trigger.STALL)
+    return replace(intent, repair=replace(repair, given_up=why), holds=_holds(intent, needs_person=True))
 
 
-def finish(intent: NodeIntent, hold: str, actor: str, now: float) -> NodeIntent:
-    repair = Repair(attempts=intent.repair.attempts if intent.repair else (), returned_at=now)
-    return replace(intent.release(hold, actor), repair=repair, episode=None)
+def stand_down(repair: Repair) -> Repair:
+    return replace(move(repair, Trigger.STAND_DOWN), operation=None)
 
 
-def what_was_tried(repair: Repair, evidence: str) -> str:
-    def result(attempt: Attempt) -> str:
-        return "no change" if attempt.failure == evidence else attempt.failure or "its checks passed for a time"
-
-    return "tried " + ", ".join(f"{each.rung} ({result(each)})" for each in repair.attempts)
+def finish(repair: Repair, now: float) -> Repair:
+    return Repair(phase=move(repair, Trigger.RETURN).phase, attempts=repair.attempts, returned_at=now)
 
 
-def how_to_return(node: str) -> str:
-    return f"once it is mended, run `nodeward repair {node}`"
-
-
-def _saying(prefix: str, intent: NodeIntent) -> tuple[Hold, ...]:
-    return tuple(
-        replace(hold, reason=one_line(prefix + hold.reason.removeprefix(_NEEDS_PERSON), 1000))
-        if hold.name in (AUTOMATIC_HOLD, REPAIR_HOLD)
-        else hold
-        for hold in intent.holds
-    )
+def _holds(intent: NodeIntent, *, needs_person: bool) -> tuple[Hold, ...]:
+    ours = (AUTOMATIC_HOLD, REPAIR_HOLD)
+    return tuple(replace(hold, needs_person=needs_person) if hold.name in ours else hold for hold in intent.holds)

@@ -184,7 +184,7 @@ def event(node: KubeNode, kind: str, message: str, now: datetime) -> Json:
 @functools.lru_cache(256)
 def _annotation(holds: tuple[Hold, ...], *, cordoned_before: bool) -> str:
     entries = [
-        {"name": hold.name, "reason": hold.reason, "actor": hold.actor, "since": f"{hold.placed.wall:%FT%TZ}"}
+        {"name": hold.name, "reason": hold.text, "actor": hold.actor, "since": f"{hold.placed.wall:%FT%TZ}"}
         for hold in holds
     ]
     return json.dumps({"version": 1, "holds": entries, "cordoned_before": cordoned_before}, ensure_ascii=False)

@@ -6,7 +6,8 @@ from typing import Self
 
 from nodeward_common.api.orders import DrainOptions
 from nodeward_common.selectors import Selector
-from nodeward_controller.model.drain.workloads import Fate, Workload
+from nodeward_controller.model.drain.workloads import Fate, Workload, WorkloadCause
+from nodeward_controller.model.reasons import Reason, several
 from nodeward_controller.schedulers.kubernetes.api import Json
 
 _TERMINATION_SLACK = 15.0
@@ -115,11 +116,13 @@ def as_workload(
     if (grace := pod.terminating_for) is not None:
         if node_ready:
             patience = grace + _TERMINATION_SLACK
-            return Workload(pod.uid, "pod", str(pod), Fate.WAIT, "terminating", patience=patience, grace=grace)
-        why = "Terminating on a node that is not Ready; delete it with force only once the machine is known to be off"
+            return Workload(
+                pod.uid, "pod", str(pod), Fate.WAIT, WorkloadCause.TERMINATING(), patience=patience, grace=grace
+            )
+        why = WorkloadCause.TERMINATING_UNREADY()
         return Workload(pod.uid, "pod", str(pod), Fate.STUCK, why, grace=grace)
     if pod.finished:
-        return Workload(pod.uid, "pod", str(pod), Fate.EVICT, "it has finished", incidental=True)
+        return Workload(pod.uid, "pod", str(pod), Fate.EVICT, WorkloadCause.POD_FINISHED(), incidental=True)
     if objection := _objection(pod, options, slurm):
         return Workload(pod.uid, "pod", str(pod), *objection, incidental=pod.namespace == _SYSTEM)
     covering = [budget for budget in budgets if budget.covers(pod) and pod.phase != "Pending"]
@@ -128,37 +131,37 @@ def as_workload(
         "pod",
         str(pod),
         Fate.EVICT,
-        f"its {pod.controller} can replace it" if pod.controller else "nothing will recreate it",
+        WorkloadCause.REPLACEABLE(owner=pod.controller) if pod.controller else WorkloadCause.NOT_REPLACEABLE(),
         budgets=tuple(sorted(f"{budget.namespace}/{budget.name}" for budget in covering)),
         disruptions_allowed=covering[0].allowance(pod) if len(covering) == 1 else None,
         incidental=pod.namespace == _SYSTEM,
     )
 
 
-def _why_it_stays(pod: Pod, options: DrainOptions, slurm: SlurmPods) -> str | None:
+def _why_it_stays(pod: Pod, options: DrainOptions, slurm: SlurmPods) -> Reason | None:
     if pod.mirror:
-        return "a mirror pod"
+        return WorkloadCause.MIRROR_POD()
     if pod.controller == "DaemonSet" and not pod.finished:
-        return "a DaemonSet's pod"
+        return WorkloadCause.DAEMONSET_POD()
     if slurm.is_slurmd(pod):
-        return "it runs slurmd"
+        return WorkloadCause.SLURMD_POD()
     if slurm.is_job(pod) and pod.finished and pod.terminating_for is None:
-        return "a Slurm job that has ended"
+        return WorkloadCause.SLURM_JOB_ENDED()
     if options.pod_selector and not Selector.parse(options.pod_selector).matches(pod.labels):
-        return "not selected"
+        return WorkloadCause.NOT_SELECTED()
     return None
 
 
-def _objection(pod: Pod, options: DrainOptions, slurm: SlurmPods) -> tuple[Fate, str] | None:
+def _objection(pod: Pod, options: DrainOptions, slurm: SlurmPods) -> tuple[Fate, Reason] | None:
     if slurm.is_job(pod):
-        return Fate.WAIT, "a Slurm job, left to finish"
+        return Fate.WAIT, WorkloadCause.SLURM_JOB_POD()
     if pod.runs_slurmd:
-        return Fate.STUCK, "it runs slurmd, so evicting it would kill Slurm jobs; describe it under `slurm.pods`"
+        return Fate.STUCK, WorkloadCause.UNDECLARED_SLURMD_POD()
     if pod.controller == "Job" and options.wait_for_jobs:
-        return Fate.WAIT, "a Job's pod, left to finish"
+        return Fate.WAIT, WorkloadCause.JOB_POD()
     needs = []
     if pod.controller is None and not options.force:
-        needs.append("nothing would recreate it, so it needs --force")
+        needs.append(WorkloadCause.NEEDS_FORCE())
     if pod.empty_dir and not options.delete_emptydir_data:
-        needs.append("it has emptyDir data, so it needs --delete-emptydir-data")
-    return (Fate.NEEDS_FLAG, "; ".join(needs)) if needs else None
+        needs.append(WorkloadCause.NEEDS_DELETE_EMPTYDIR())
+    return (Fate.NEEDS_FLAG, several(needs)) if needs else None

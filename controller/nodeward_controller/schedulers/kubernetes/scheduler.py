@@ -10,8 +10,9 @@ from nodeward_common.api.orders import DrainOptions
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.drain.workloads import Workload
+from nodeward_controller.model.reasons import Code
 from nodeward_controller.queues import wait
-from nodeward_controller.schedulers.base import Observer, Outdated, Plan, SchedulerError, Write
+from nodeward_controller.schedulers.base import Observer, Outdated, Plan, SchedulerError, Write, Written
 from nodeward_controller.schedulers.kubernetes import evictions, nodes
 from nodeward_controller.schedulers.kubernetes.api import Api, ApiError, Json
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
@@ -24,6 +25,11 @@ _NODES = "/api/v1/nodes"
 _BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 _PING_EVERY = 5.0
 _REVIEW_PODS_EVERY = 1.0
+
+
+class Published(Code):
+    CONDITION_SET = "set the condition {condition} of {node}"
+    EVENT_POSTED = "posted an Event about {node}"
 
 
 class KubernetesScheduler:
@@ -72,10 +78,10 @@ class KubernetesScheduler:
         perform = functools.partial(self._patch, node, patch)
         match seen.unschedulable, bool(patch["spec"]["unschedulable"]):
             case False, True:
-                return Plan(Write("cordoned", f"cordoned {node} in Kubernetes", perform))
+                return Plan(Write("cordoned", Written.CORDONED(node=node, scheduler="Kubernetes"), perform))
             case True, False:
-                return Plan(Write("uncordoned", f"uncordoned {node} in Kubernetes", perform))
-        return Plan(Write("marked", f"updated the record of our holds on {node} in Kubernetes", perform))
+                return Plan(Write("uncordoned", Written.UNCORDONED(node=node, scheduler="Kubernetes"), perform))
+        return Plan(Write("marked", Written.MARKED(node=node, scheduler="Kubernetes"), perform))
 
     async def workloads(self, node: str, options: DrainOptions) -> list[Workload]:
         pods = self._pods_on(node)
@@ -103,7 +109,7 @@ class KubernetesScheduler:
 
     def eviction(self, workload: Workload, options: DrainOptions) -> Write:
         perform = functools.partial(evictions.evict, self._api, workload, options.grace_period)
-        return Write("evicted", f"evicted {workload}", perform)
+        return Write("evicted", Written.EVICTED(kind=workload.kind, workload=workload.name), perform)
 
     def removal(self, node: str) -> Write | None:
         uid = self._nodes.items[node].uid
@@ -115,7 +121,7 @@ class KubernetesScheduler:
                 if error.code not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):  # gone, or another has its name
                     raise
 
-        return Write("removed", f"deleted the Node {node} from Kubernetes", perform)
+        return Write("removed", Written.DEREGISTERED(node=node, scheduler="Kubernetes"), perform)
 
     def verdict_notice(self, node: str, failing: Sequence[str]) -> Write | None:
         seen = self._nodes.items.get(node)
@@ -125,7 +131,9 @@ class KubernetesScheduler:
         async def perform() -> None:
             self._take(await self._api.patch(f"{_NODES}/{node}/status", patch, strategic=True))
 
-        return Write("published", f"set the condition {nodes.CONDITION} of {node}", perform)
+        return Write(
+            "published", Published.CONDITION_SET(node=node, condition=nodes.CONDITION, failing=failing), perform
+        )
 
     def action_notice(self, node: str, kind: str, message: str) -> Write | None:
         if (seen := self._nodes.items.get(node)) is None:
@@ -135,7 +143,7 @@ class KubernetesScheduler:
         async def perform() -> None:
             await self._api.post("/apis/events.k8s.io/v1/namespaces/default/events", event)
 
-        return Write("published", f"posted an Event about {node}", perform)
+        return Write("published", Published.EVENT_POSTED(node=node), perform)
 
     async def _keep_nodes(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:

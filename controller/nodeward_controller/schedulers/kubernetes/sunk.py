@@ -9,6 +9,7 @@ from typing import NoReturn
 from nodeward_common.text import one_line, some
 from nodeward_controller.model.clusters.sunk import NodeGroup, SunkCluster
 from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.reasons import Code
 from nodeward_controller.schedulers.base import Outdated, SchedulerError, Write
 from nodeward_controller.schedulers.kubernetes.api import Api, ApiError, Json
 from nodeward_controller.schedulers.kubernetes.config import SunkConfig
@@ -24,11 +25,16 @@ _WORKING = ("InProgress", "Bootstrapping")
 _AILING = ("Degraded", "Error")
 
 
+class SunkWrite(Code):
+    SCALING_NOT_ALLOWED = "the SunkCluster's spec.nodes[].count sizes {pool}; edit it, or set sunk.allow_scaling"
+    GROUP_SCALED = "set the count of node group {pool} to {count} in SunkCluster {resource}"
+
+
 class SunkResource:
     def __init__(self, api: Api, config: SunkConfig) -> None:
         self._api = api
-        self._config = config
-        self._mirror = Informer(api, _collection(config.namespace), parse)
+        self.config = config
+        self._informer = Informer(api, _collection(config.namespace), parse)
 
     async def observe(self, saw: Callable[[list[SunkCluster]], None], failed: Callable[[str], None]) -> NoReturn:
         """Call `saw` with all the SunkClusters that there are, at first and after each change."""
@@ -38,7 +44,9 @@ class SunkResource:
                 saw([])
                 await asyncio.sleep(_LOOK_AGAIN_AFTER)
             try:
-                await self._mirror.keep(lambda _: saw([cluster for _, cluster in sorted(self._mirror.items.items())]))
+                await self._informer.keep(
+                    lambda _: saw([cluster for _, cluster in sorted(self._informer.items.items())])
+                )
             except ApiError as error:
                 if error.code == HTTPStatus.FORBIDDEN:
                     problem = f"SunkClusters cannot be read: {error}; deploy/rbac-sunk.yaml grants the right"
@@ -51,11 +59,11 @@ class SunkResource:
 
     def scaling(self, group: str, count: int) -> Write:
         """Raises Refused unless the config opts in, and SchedulerError unless just one SunkCluster has that group."""
-        if not self._config.allow_scaling:
-            raise Refused(f"the SunkCluster's spec.nodes[].count sizes {group}; edit it, or set sunk.allow_scaling")
-        if not self._mirror.synced:
+        if not self.config.allow_scaling:
+            raise Refused(SunkWrite.SCALING_NOT_ALLOWED(pool=group))
+        if not self._informer.synced:
             raise SchedulerError("the SunkCluster cannot be read just now")
-        owners = {key: each for key, each in self._mirror.items.items() if group in (g.name for g in each.groups)}
+        owners = {key: each for key, each in self._informer.items.items() if group in (g.name for g in each.groups)}
         if not owners:
             raise SchedulerError(f"no SunkCluster has a node group named {group}")
         if len(owners) > 1:
@@ -63,7 +71,7 @@ class SunkResource:
                 f"the SunkClusters {some(sorted(owners))} all have a group {group}; set sunk.namespace"
             )
         ((key, owner),) = owners.items()
-        summary = f"set the count of node group {group} to {count} in SunkCluster {key}"
+        summary = SunkWrite.GROUP_SCALED(pool=group, count=count, resource=key)
         return Write("requested", summary, partial(self._set_count, owner, group, count))
 
     async def _set_count(self, cluster: SunkCluster, group: str, count: int) -> None:

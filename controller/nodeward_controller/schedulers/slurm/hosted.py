@@ -12,6 +12,7 @@ from nodeward_common.protocol.health import SEVERITY, Status
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.nodes.observations import Check, Listing
+from nodeward_controller.model.reasons import Code
 from nodeward_controller.schedulers.base import Plan, SchedulerError, Write
 from nodeward_controller.schedulers.kubernetes.api import Api
 from nodeward_controller.schedulers.kubernetes.informer import Informer
@@ -21,6 +22,12 @@ from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmNode
 from nodeward_controller.schedulers.slurm.config import PodsConfig
 from nodeward_controller.schedulers.slurm.reader import SlurmReader
+
+
+class SlurmOperator(Code):
+    SLURMD_UNREGISTERED = "Slurm lists no node for the pod {pod}, so its drain cannot be confirmed"
+    OPERATOR_HAS_NOT_DRAINED = "the Slurm operator has not yet drained {slurm_node}"
+    OPERATOR_HAS_NOT_UNDRAINED = "the Slurm operator has not yet undrained {slurm_node}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,12 +60,12 @@ class HostedSlurmScheduler(SlurmReader):
     def plan(self, node: str, desired: DesiredState) -> Plan:
         for slurmd in self._machines[node]:
             if desired.holds and slurmd.node is None and slurmd.pod.ready:
-                return Plan(waiting=f"Slurm lists no node for the pod {slurmd.pod}, so its drain cannot be confirmed")
+                return Plan(waiting=SlurmOperator.SLURMD_UNREGISTERED(pod=str(slurmd.pod)))
             if desired.holds and slurmd.node and not states.is_out(slurmd.node):
-                return Plan(waiting=f"the Slurm operator has not yet drained {slurmd.node.name}")
+                return Plan(waiting=SlurmOperator.OPERATOR_HAS_NOT_DRAINED(slurm_node=slurmd.node.name))
             reopening = desired.releasing and not desired.holds and not self._kubernetes.is_closed(node)
             if reopening and slurmd.pod.ready and slurmd.node and self._drained_by_operator(slurmd.node):
-                return Plan(waiting=f"the Slurm operator has not yet undrained {slurmd.node.name}")
+                return Plan(waiting=SlurmOperator.OPERATOR_HAS_NOT_UNDRAINED(slurm_node=slurmd.node.name))
         return Plan()
 
     def removal(self, node: str) -> Write | None:
@@ -99,6 +106,8 @@ class HostedSlurmScheduler(SlurmReader):
         listing = states.listing(slurmd.node, unresponsive=unresponsive)
         if self._drained_by_operator(slurmd.node) and self._kubernetes.is_closed(machine):
             listing = replace(listing, outside_cordon=None)  # only the echo of the cordon in Kubernetes
+        elif self._drained_by_operator(slurmd.node):
+            listing = replace(listing, closed_by_scheduler=True)
         return replace(listing, marks=(), ours_to_resume=False, checks=(_health(slurmd, unresponsive=unresponsive),))
 
     def _drained_by_operator(self, node: SlurmNode) -> bool:
@@ -126,6 +135,7 @@ def _merge(one: Listing, other: Listing) -> Listing:
         down=one.down or other.down,
         closed=one.closed or other.closed,
         outside_cordon=one.outside_cordon or other.outside_cordon,
+        closed_by_scheduler=all(each.closed_by_scheduler for each in (one, other) if each.outside_cordon),
         gpus=one.gpus + other.gpus,
         checks=(max(*one.checks, *other.checks, key=lambda check: SEVERITY[check.status]),),
     )

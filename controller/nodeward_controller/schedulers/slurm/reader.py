@@ -12,7 +12,7 @@ from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.queues import SharedRead
-from nodeward_controller.schedulers.base import Observer, SchedulerError, Write
+from nodeward_controller.schedulers.base import Observer, SchedulerError, Write, Written
 from nodeward_controller.schedulers.retry import keep_trying
 from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmError, SlurmJob, SlurmNode
@@ -74,7 +74,7 @@ class SlurmReader(ABC):
             with translated():
                 await self._client.requeue(int(workload.id))
 
-        return Write("requeued", f"requeued Slurm job {workload.id}", perform)
+        return Write("requeued", Written.REQUEUED(kind=workload.kind, workload=workload.name), perform)
 
     async def _poll(self) -> NoReturn:
         while True:

@@ -5,11 +5,18 @@ import functools
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.nodes.observations import Listing
-from nodeward_controller.schedulers.base import Plan, Write
+from nodeward_controller.model.reasons import Code, Reason
+from nodeward_controller.schedulers.base import Plan, Write, Written
 from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmNode
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
 from nodeward_controller.schedulers.slurm.reader import SlurmReader, translated
+
+
+class SlurmPlan(Code):
+    STATE_SET = "set {slurm_node} to {state} in Slurm"
+    OUT_ALREADY = "Slurm has it out already ({reason}); our hold is written when that lifts"
+    STILL_DOWN = "Slurm still has it DOWN; once it is mended, run `scontrol update NodeName={slurm_node} State=RESUME`"
 
 
 class SlurmScheduler(SlurmReader):
@@ -28,11 +35,12 @@ class SlurmScheduler(SlurmReader):
             return Plan(remark=_remark(seen, desired))
         # Only a name that Slurm itself listed: it also takes ALL, ranges and the names of node sets.
         perform = functools.partial(self._update, seen.name, update)
+        state_set = SlurmPlan.STATE_SET(slurm_node=seen.name, state=update.state)
         if update.state != "DRAIN":
-            return Plan(Write("uncordoned", f"set {seen.name} to {update.state} in Slurm", perform))
+            return Plan(Write("uncordoned", state_set, perform))
         if states.is_closed(seen):
-            return Plan(Write("marked", f"updated the reason of {seen.name} in Slurm", perform))
-        return Plan(Write("cordoned", f"set {seen.name} to DRAIN in Slurm", perform))
+            return Plan(Write("marked", Written.MARKED(node=node, scheduler="Slurm"), perform))
+        return Plan(Write("cordoned", state_set, perform))
 
     def removal(self, node: str) -> Write | None:
         seen = self._nodes[node]
@@ -43,7 +51,7 @@ class SlurmScheduler(SlurmReader):
             with translated():
                 await self._client.delete(seen.name)
 
-        return Write("removed", f"deleted the dynamic node {seen.name} from Slurm", perform)
+        return Write("removed", Written.DEREGISTERED(node=node, scheduler="Slurm"), perform)
 
     def _assign(self, nodes: list[SlurmNode]) -> dict[str, Listing]:
         self._nodes = {self._names.get(node.name, node.name): node for node in nodes}
@@ -59,9 +67,9 @@ class SlurmScheduler(SlurmReader):
             await self._client.update([slurm_name], update.state, update.reason)
 
 
-def _remark(node: SlurmNode, desired: DesiredState) -> str | None:
+def _remark(node: SlurmNode, desired: DesiredState) -> Reason | None:
     if desired.holds and states.is_theirs(node):
-        return f"Slurm has it out already ({states.quoted(node)}); our hold is written when that lifts"
+        return SlurmPlan.OUT_ALREADY(reason=states.quoted(node))
     if not desired.holds and node.base == "DOWN":
-        return f"Slurm still has it DOWN; once it is mended, run `scontrol update NodeName={node.name} State=RESUME`"
+        return SlurmPlan.STILL_DOWN(slurm_node=node.name)
     return None

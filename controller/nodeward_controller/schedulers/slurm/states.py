@@ -8,7 +8,7 @@ from itertools import zip_longest
 from nodeward_common.api.orders import MANUAL_HOLD
 from nodeward_common.text import one_line
 from nodeward_controller.model.drain.desired_state import DesiredState
-from nodeward_controller.model.drain.workloads import Fate, Workload
+from nodeward_controller.model.drain.workloads import Fate, Workload, WorkloadCause
 from nodeward_controller.model.intent import Hold
 from nodeward_controller.model.nodes.observations import Listing, Mark
 from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmJob, SlurmNode
@@ -18,6 +18,12 @@ PREFIX = "nodeward: "
 _CLOSING = frozenset({"DRAIN", "FAIL"})
 _DORMANT = frozenset({"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"})
 _REBOOTING = frozenset({"REBOOT_REQUESTED", "REBOOT_ISSUED"})
+_SET_BY_SLURM = re.compile(
+    r"Not responding|Node unexpectedly rebooted|ResumeTimeout reached|reboot timed out|Kill task failed"
+    r"|(Prolog|Epilog|Job env setup) error|batch job complete failure|Duplicate jobid|SlurmdSpoolDir is full"
+    r"|Low (RealMemory|TmpDisk|CPUs|socket\*core\*thread count)|\S+ count (too low|reported lower|changed)"
+)
+_HELD_BY = re.compile(r"held by (\S+)")
 _LONGEST_REASONS = 2000
 _COMPLETING_PATIENCE = 300.0
 
@@ -57,6 +63,7 @@ def listing(node: SlurmNode, *, unresponsive: bool) -> Listing:
         closed=is_closed(node),
         marks=_marks(node.reason) if is_ours(node) and is_closed(node) else (),
         outside_cordon=f"drained in Slurm by someone else ({quoted(node)})" if theirs else None,
+        closed_by_scheduler=theirs and bool(_SET_BY_SLURM.match(node.reason)),
         dormant=dormant,
         pool=next(iter(node.partitions), None),
         gpus=node.gpus,
@@ -79,7 +86,7 @@ def update_for(node: SlurmNode, desired: DesiredState) -> Update | None:
 def workloads(node: SlurmNode, jobs: Sequence[SlurmJob], *, requeue: bool) -> list[Workload]:
     """Both the jobs and the state count: a suspended job leaves a node IDLE, and a hidden job leaves it ALLOCATED."""
     if state := unexplained_state(node, jobs):
-        why, grace = f"Slurm still has the node {state}", 0.0 if state == "COMPLETING" else None
+        why, grace = WorkloadCause.SLURM_NODE_BUSY(state=state), 0.0 if state == "COMPLETING" else None
         return [Workload(f"on {node.name}", "job", "(not listed)", Fate.WAIT, why, grace=grace)]
     return [_as_workload(job, requeue) for job in jobs if node.name in job.nodes]
 
@@ -97,15 +104,13 @@ def quoted(node: SlurmNode) -> str:
 
 def _as_workload(job: SlurmJob, requeue: bool) -> Workload:
     requeued = requeue and job.requeueable and job.state in ("RUNNING", "SUSPENDED")
-    why = one_line(f"{job.name} of {job.user} is {job.state}", 200)
-    if requeue and not job.requeueable:
-        why += ", and cannot be requeued"
+    cause = WorkloadCause.SLURM_JOB_PINNED if requeue and not job.requeueable else WorkloadCause.SLURM_JOB
     return Workload(
         id=str(job.id),
         kind="job",
         name=str(job.id),
         fate=Fate.EVICT if requeued else Fate.STUCK if job.state == "SUSPENDED" else Fate.WAIT,
-        why=why,
+        why=cause(name=one_line(job.name, 120), user=one_line(job.user, 60), state=one_line(job.state, 40)),
         patience=_COMPLETING_PATIENCE if job.state == "COMPLETING" else None,
         time_limit=job.time_limit,
         ends_at=job.ends_at if job.time_limit is not None else None,
@@ -130,7 +135,7 @@ def _problem(node: SlurmNode, unresponsive: bool) -> str | None:
 
 def _reason(holds: Sequence[Hold]) -> str:
     # The words come first, as `sinfo -R` shows only the start. The names let an empty database rebuild the holds.
-    words = "; ".join(hold.reason or f"held by {hold.actor}" for hold in holds)
+    words = "; ".join(hold.text or f"held by {hold.actor}" for hold in holds)
     return f"{PREFIX}{one_line(words, _LONGEST_REASONS)} [{','.join(hold.name for hold in holds)}]"
 
 
@@ -139,5 +144,9 @@ def _marks(reason: str) -> tuple[Mark, ...]:
     if found := re.fullmatch(r"(.*) \[([\w.,-]+)\][^\[\]]*", text, re.DOTALL):
         names = found[2].split(",")
         pairs = zip_longest(names, found[1].split("; ", len(names) - 1), fillvalue="")
-        return tuple(Mark(name, words) for name, words in pairs if name)
+        return tuple(_mark(name, words) for name, words in pairs if name)
     return (Mark(MANUAL_HOLD, text),)
+
+
+def _mark(name: str, words: str) -> Mark:
+    return Mark(name, "", found[1]) if (found := _HELD_BY.fullmatch(words)) else Mark(name, words)

@@ -1,11 +1,10 @@
 """The routes that change something."""
 
-import functools
-
 from nodeward_common.api import orders, resources
 from nodeward_common.api.resources import OperationState, Preview
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.operations import commands
+from nodeward_controller.operations import controls
+from nodeward_controller.operations.workflows import adopt, clear, cordon, drain, forget, uncordon
 from nodeward_controller.web import views
 from nodeward_controller.web.auth import Role
 from nodeward_controller.web.routes.node_orders import one_or_many, submit
@@ -16,39 +15,39 @@ routes = Routes()
 
 
 @routes.post(*one_or_many("cordon"))
-async def cordon(call: Call[orders.Cordon]) -> resources.Operation | Preview:
+async def post_cordon(call: Call[orders.Cordon]) -> resources.Operation | Preview:
     """Place a hold."""
-    return await submit(call, commands.cordon)
+    return await submit(call, cordon.submit)
 
 
 @routes.post(*one_or_many("uncordon"))
-async def uncordon(call: Call[orders.Uncordon]) -> resources.Operation | Preview:
+async def post_uncordon(call: Call[orders.Uncordon]) -> resources.Operation | Preview:
     """Release a hold, and cancel its drain."""
-    return await submit(call, functools.partial(commands.uncordon, automation=call.manager.automation))
+    return await submit(call, uncordon.submit)
 
 
 @routes.post(*one_or_many("drain"))
-async def drain(call: Call[orders.Drain]) -> resources.Operation | Preview:
+async def post_drain(call: Call[orders.Drain]) -> resources.Operation | Preview:
     """Place a hold, evict pods and wait for jobs."""
-    return await submit(call, commands.drain)
+    return await submit(call, drain.submit)
 
 
 @routes.post(*one_or_many("adopt"))
-async def adopt(call: Call[orders.Adopt]) -> resources.Operation | Preview:
+async def post_adopt(call: Call[orders.Adopt]) -> resources.Operation | Preview:
     """Make an automatic hold the caller's."""
-    return await submit(call, commands.adopt)
+    return await submit(call, adopt.submit)
 
 
 @routes.post(*one_or_many("clear"))
-async def clear(call: Call[orders.NodeOrder]) -> resources.Operation | Preview:
+async def post_clear(call: Call[orders.NodeOrder]) -> resources.Operation | Preview:
     """Ask the agent to lift its latched faults."""
-    return await submit(call, commands.clear)
+    return await submit(call, clear.submit)
 
 
 @routes.post(*one_or_many("forget"))
-async def forget(call: Call[orders.NodeOrder]) -> resources.Operation | Preview:
+async def post_forget(call: Call[orders.NodeOrder]) -> resources.Operation | Preview:
     """Drop the records of nodes that are gone."""
-    return await submit(call, commands.forget)
+    return await submit(call, forget.submit)
 
 
 @routes.post("/operations/{id}/cancel")
@@ -57,30 +56,30 @@ async def cancel(call: Call[orders.Order]) -> resources.Operation:
     operation = await find_operation(call.backend, call.path["id"])
     if operation.state is not OperationState.CANCELLED:
         if operation.state.finished or operation.cluster not in call.backend.managers:
-            raise Refused(f"operation {operation.id} cannot be cancelled: its state is {operation.state}")
+            raise Refused(controls.Control.HAS_ENDED(operation=operation.id))
         editor = call.backend.managers[operation.cluster].editor
-        await editor.edit(lambda draft: commands.cancel(draft, operation.id, call.input, call.actor))
+        await editor.edit(lambda draft: controls.cancel(draft, operation.id, call.input, call.actor))
     return views.operation(await find_operation(call.backend, operation.id))
 
 
 @routes.post("/clusters/{cluster}/checks/{check}/mute")
 async def mute(call: Call[orders.MuteCheck]) -> resources.Automation:
     """Disregard a check on every node, for a time."""
-    await call.manager.editor.edit(lambda draft: commands.mute(draft, call.path["check"], call.input, call.actor))
+    await call.manager.editor.edit(lambda draft: controls.mute(draft, call.path["check"], call.input, call.actor))
     return views.automation(call.manager.cluster)
 
 
 @routes.post("/clusters/{cluster}/checks/{check}/unmute")
 async def unmute(call: Call[orders.Order]) -> resources.Automation:
     """Heed a muted check again."""
-    await call.manager.editor.edit(lambda draft: commands.unmute(draft, call.path["check"], call.input, call.actor))
+    await call.manager.editor.edit(lambda draft: controls.unmute(draft, call.path["check"], call.input, call.actor))
     return views.automation(call.manager.cluster)
 
 
 @routes.post("/clusters/{cluster}/automation/reset")
 async def reset_automation(call: Call[orders.Order]) -> resources.Automation:
     """Let automation that has tripped go on."""
-    await call.manager.editor.edit(lambda draft: commands.reset_automation(draft, call.input, call.actor))
+    await call.manager.editor.edit(lambda draft: controls.reset_automation(draft, call.input, call.actor))
     return views.automation(call.manager.cluster)
 
 
@@ -89,5 +88,5 @@ async def set_mode(call: Call[orders.SetMode]) -> resources.Automation:
     """Override the configured mode. Any operator may stop automation; letting it act takes an admin."""
     if call.input.mode is not resources.Mode.OBSERVE:
         call.caller.require(Role.ADMIN)
-    await call.manager.editor.edit(lambda draft: commands.set_mode(draft, call.input, call.actor))
+    await call.manager.editor.edit(lambda draft: controls.set_mode(draft, call.input, call.actor))
     return views.automation(call.manager.cluster)

@@ -13,11 +13,10 @@ from nodeward_common.api.resources import AgentState, Area, Diagnosis, Page
 from nodeward_common.text import count, describe, one_line
 from nodeward_controller.config import ControllerConfig
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.provider import ProviderSpec
 from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.model.intent import Stage
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.providers.base import ProviderError
+from nodeward_controller.providers.base import ProviderError, ProviderSpec
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.schedulers.kubernetes.api import Api
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
@@ -75,15 +74,15 @@ async def _of_other_leaders(call: Call[Paging]) -> list[Diagnosis]:
 
 
 async def _of_cluster(manager: ClusterManager, config: ControllerConfig) -> list[Diagnosis]:
-    cluster, supplier = manager.cluster, manager.supplier
-    tables = config.of_cluster(cluster.name, supplier.name if supplier else None)
+    cluster, provider = manager.cluster, manager.cluster.provider
+    tables = config.of_cluster(cluster.name, provider.name if provider else None)
     probes: dict[Area, Awaitable[str]] = {}
     if tables.kubernetes:
         probes["kubernetes"] = _kubernetes(tables.kubernetes)
     if tables.slurm:
         probes["slurm"] = _slurm(tables.slurm)
-    if supplier:
-        probes["provider"] = _provider(supplier, cluster.name)
+    if provider:
+        probes["provider"] = _provider(provider, cluster.name)
     found = await asyncio.gather(*(_probe(area, cluster, probe) for area, probe in probes.items()))
     return [*found, *_agents(cluster)]
 
@@ -120,8 +119,8 @@ async def _slurm(access: SlurmAccess) -> str:
         return f"Slurm lists {count(len(await client.nodes()), 'node')} and {count(len(await client.jobs()), 'job')}"
 
 
-async def _provider(supplier: ProviderSpec, cluster: str) -> str:
-    return f"{supplier.name} lists {count(len(await supplier.provider.machines(cluster)), 'machine')}"
+async def _provider(provider: ProviderSpec, cluster: str) -> str:
+    return f"{provider.name} lists {count(len(await provider.driver.machines(cluster)), 'machine')}"
 
 
 def _broker(backend: Backend) -> Diagnosis:

@@ -1,12 +1,14 @@
 """The routes that make, scale and delete pools and clusters."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
+from functools import partial
 
 from nodeward_common.api import orders, resources
 from nodeward_common.api.resources import Preview
-from nodeward_controller.model.clusters import pool_size
+from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.operations import Operation
-from nodeward_controller.operations.lifecycle.commands import Reshaper
+from nodeward_controller.operations import pool_orders
+from nodeward_controller.operations.workflows import delete, pool_add, pool_delete, replace, scale
 from nodeward_controller.web.auth import Role
 from nodeward_controller.web.idempotency import AnyChange, once
 from nodeward_controller.web.routing import Call, Routes
@@ -17,44 +19,45 @@ routes = Routes()
 @routes.post("/apply", role=Role.ADMIN)
 async def apply(call: Call[orders.Apply]) -> resources.Operation | Preview:
     """Create a cluster from a document, or bring one in line with it."""
-    return await once(call, lambda ticket: call.backend.registry.apply(call.input, call.actor, ticket))
+    return await once(call, lambda key: call.backend.registry.apply(call.input, call.actor, key))
 
 
 @routes.post("/clusters/{cluster}/delete", role=Role.ADMIN)
 async def delete_cluster(call: Call[orders.DeleteCluster]) -> resources.Operation | Preview:
     """Destroy a cluster's machines, and drop its records."""
-    return await _reshape(call, lambda it: it.delete_cluster(call.input))
+    return await _submit(call, delete.submit)
 
 
 @routes.post("/clusters/{cluster}/pools", role=Role.ADMIN)
 async def add_pool(call: Call[orders.AddPool]) -> resources.Operation | Preview:
     """Add a pool."""
-    return await _reshape(call, lambda it: it.add_pool(call.input))
+    return await _submit(call, pool_add.submit)
 
 
 @routes.post("/clusters/{cluster}/pools/{pool}/scale")
 async def scale_pool(call: Call[orders.Scale]) -> resources.Operation | Preview:
     """Change a pool's count."""
     pool = call.path["pool"]
-    shrinking = pool_size.shrinking(call.manager.cluster.intent.pools, {pool: call.input.count})
-    return await _reshape(call, lambda it: it.scale(pool, call.input), shrinking)
+    busy = await pool_orders.busy_nodes(call.manager.cluster, {pool: call.input.count})
+    return await _submit(call, partial(scale.submit, pool=pool, busy=busy))
 
 
 @routes.post("/clusters/{cluster}/pools/{pool}/delete", role=Role.ADMIN)
 async def delete_pool(call: Call[orders.Change]) -> resources.Operation | Preview:
     """Drain and destroy a pool's machines."""
-    return await _reshape(call, lambda it: it.delete_pool(call.path["pool"], call.input))
+    return await _submit(call, partial(pool_delete.submit, pool=call.path["pool"]))
 
 
 @routes.post("/clusters/{cluster}/nodes/{node}/replace")
 async def replace_node(call: Call[orders.Change]) -> resources.Operation | Preview:
     """Swap one machine for a new one."""
-    return await _reshape(call, lambda it: it.replace_node(call.node, call.input))
+    return await _submit(call, partial(replace.submit, node=call.node))
 
 
-async def _reshape(
-    call: Call[AnyChange], command: Callable[[Reshaper], Operation], shrinking: Collection[str] = ()
+async def _submit(
+    call: Call[AnyChange], command: Callable[[Draft, AnyChange, str], Operation]
 ) -> resources.Operation | Preview:
+    order = call.input
     return await once(
-        call, lambda ticket: call.manager.reshape(command, call.input, call.actor, ticket, shrinking=shrinking)
+        call, lambda key: call.manager.submit(lambda draft: command(draft, order, call.actor), order, key)
     )

@@ -13,8 +13,9 @@ from nodeward_common.api.rolls import Attend, Attendance
 from nodeward_controller.model.errors import Invalid
 from nodeward_controller.model.history import reliability
 from nodeward_controller.model.nodes import selection
-from nodeward_controller.model.operations import Kind
-from nodeward_controller.operations.maintenance import commands
+from nodeward_controller.operations.workflows.repair import workflow as repair
+from nodeward_controller.operations.workflows.roll import workflow as roll
+from nodeward_controller.operations.workflows.roll.roll_node import note_work_done
 from nodeward_controller.web import views
 from nodeward_controller.web.routes.node_orders import one_or_many, submit
 from nodeward_controller.web.routes.queries import find_operation
@@ -32,28 +33,28 @@ class ReportQuery(Nothing):
 
 
 @routes.post(*one_or_many("repair"))
-async def repair(call: Call[orders.Repair]) -> resources.Operation | Preview:
+async def post_repair(call: Call[orders.Repair]) -> resources.Operation | Preview:
     """Hold nodes, climb each one's ladder, validate it and return it."""
-    return await submit(call, partial(commands.repair, supplier=call.manager.supplier))
+    return await submit(call, repair.submit)
 
 
 @routes.post("/clusters/{cluster}/roll")
-async def roll(call: Call[orders.Roll]) -> resources.Operation | Preview:
+async def post_roll(call: Call[orders.Roll]) -> resources.Operation | Preview:
     """Take nodes through maintenance, a few at a time. The same work again resumes it."""
-    return await submit(call, commands.roll)
+    return await submit(call, roll.submit)
 
 
 @routes.post("/operations/{id}/attend")
 async def attend(call: Call[Attend]) -> Attendance:
     """For the client that runs a roll's command: say what is done, and learn what is due."""
     operation = await find_operation(call.backend, call.path["id"])
-    if operation.kind is not Kind.ROLL or not operation.order["command"]:
+    if operation.kind != roll.ROLL.kind or not roll.ROLL.params_of(operation).command:
         raise Invalid(f"operation {operation.id} is not a roll with a command")
     if operation.state.finished or not (manager := call.backend.managers.get(operation.cluster)):
         return Attendance(operation=views.operation(operation), yours=True, due=[])
     if call.input.done:
-        await manager.editor.edit(partial(commands.note_work_done, roll_id=operation.id, done=call.input.done))
-    due = manager.attendants.attend(operation.id, call.input)
+        await manager.editor.edit(partial(note_work_done, roll_id=operation.id, done=call.input.done))
+    due = manager.roll_workers.attend(operation.id, call.input)
     return Attendance(operation=views.operation(operation), yours=due is not None, due=due or [])
 
 

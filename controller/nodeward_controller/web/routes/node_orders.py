@@ -27,5 +27,5 @@ async def submit(
             raise Invalid("the path names the node, so the body cannot have nodes, pool or selector")
         order = order.model_copy(update={"nodes": [call.node.name]})
     return await once(
-        call, lambda ticket: call.manager.submit(lambda draft: command(draft, order, call.actor), order, ticket)
+        call, lambda key: call.manager.submit(lambda draft: command(draft, order, call.actor), order, key)
     )

@@ -28,7 +28,8 @@ async def list_problems(call: Call[Paging]) -> Page[ProblemGroup]:
     """List what is wrong, grouped by cause, rack and onset. The largest group is first."""
     manager = call.manager
     ranked = {
-        f"{10**9 - len(each.nodes):09} {each.nodes[0]}": each for each in await manager.metering.survey.problems()
+        f"{10**9 - len(each.nodes):09} {each.nodes[0]}": each
+        for each in await manager.metering.problem_index.problems()
     }
     return call.input.by_name(ranked, lambda problem: views.problem(manager.cluster, problem))
 
@@ -36,7 +37,7 @@ async def list_problems(call: Call[Paging]) -> Page[ProblemGroup]:
 @routes.get("/clusters/{cluster}/map")
 async def get_map(call: Call[Nothing]) -> FleetMap:
     """Show every node in a few bytes."""
-    nodes, racks = call.manager.cluster.nodes, call.manager.metering.survey.racks
+    nodes, racks = call.manager.cluster.nodes, call.manager.metering.problem_index.racks
     return FleetMap.model_construct(
         nodes=[
             (name, verdict.pool, verdict.status, verdict.health, bool(node.intent.holds), racks.of(node), verdict.agent)

@@ -42,7 +42,7 @@ class NodeQuery(Paging):
             return False
         if not self.search:
             return True
-        texts = (node.name, verdict.pool, racks.of(node) or "", verdict.message, *map(str, node.intent.holds))
+        texts = (node.name, verdict.pool, racks.of(node) or "", str(verdict.cause), *map(str, node.intent.holds))
         return self.search.casefold() in "\n".join(texts).casefold()
 
 
@@ -101,7 +101,7 @@ async def list_nodes(call: Call[NodeQuery]) -> Page[resources.Node]:
     found = {
         node.name: node
         for node in selection.select(cluster.nodes, cluster.verdict().pools, names, query.pool, query.selector)
-        if query.matches(node, manager.metering.survey.racks, now)
+        if query.matches(node, manager.metering.problem_index.racks, now)
     }
     return query.by_name(found, lambda node: views.node(manager, node, in_full=False))
 

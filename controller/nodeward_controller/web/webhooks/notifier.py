@@ -113,31 +113,31 @@ class WebhookNotifier:
                     name: self._groupers.get(name) or AlertGrouper(self._config.group_wait) for name in names
                 }
                 self._read_up_to = {name: number for name, number in self._read_up_to.items() if name in self._groupers}
-                for name, desk in self._groupers.items():
+                for name, grouper in self._groupers.items():
                     with contextlib.suppress(StoreError):  # which is news too
-                        await self._read_events(name, desk)
+                        await self._read_events(name, grouper)
                     if manager := self._managers.get(name):
-                        await self._look_at(manager, desk)
+                        await self._look_at(manager, grouper)
                 await asyncio.sleep(_LOOK_EVERY)
 
-    async def _read_events(self, cluster: str, desk: AlertGrouper) -> None:
+    async def _read_events(self, cluster: str, grouper: AlertGrouper) -> None:
         last = await self._store.last_event_number(cluster)
         if last > (after := self._read_up_to.get(cluster, last)):
             rows = await self._store.events_after(after, _EVENTS_AT_ONCE, self._config.events, cluster=cluster)
             for _, event in rows:
-                desk.hear(self._clock.now(), event)
+                grouper.hear(self._clock.now(), event)
             last = rows[-1][0] if rows else last
         self._read_up_to[cluster] = last
 
-    async def _look_at(self, manager: ClusterManager, desk: AlertGrouper) -> None:
-        cluster, survey, now = manager.cluster, manager.metering.survey, self._clock.now()
+    async def _look_at(self, manager: ClusterManager, grouper: AlertGrouper) -> None:
+        cluster, index, now = manager.cluster, manager.metering.problem_index, self._clock.now()
         # A pool's warning only counts the nodes that the problems name.
         warnings = {key: text for key, text in cluster.verdict().warnings.items() if not key.startswith("pool/")}
         if self._store.problem:
             warnings["database"] = self._store.problem
-        desk.see(now, {name: case.problem.check for name, case in survey.cases.items()}, warnings)
-        if group := desk.take(now):
-            fresh = [each for each in await survey.problems() if not group.ailing.isdisjoint(each.nodes)]
+        grouper.see(now, {name: case.problem.check for name, case in index.cases.items()}, warnings)
+        if group := grouper.take(now):
+            fresh = [each for each in await index.problems() if not group.ailing.isdisjoint(each.nodes)]
             news = notice(cluster.name, self._clock.wall(), group, [views.problem(cluster, each) for each in fresh])
             self._webhook.send(
                 json.dumps(news.for_slack()) if self._config.format == "slack" else news.model_dump_json()

@@ -20,7 +20,7 @@ from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.history.usage import WHOLE_CLUSTER, samples
 from nodeward_controller.model.intent import ClusterIntent, Hold, Moment, NodeIntent
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
-from nodeward_controller.model.operations import Kind, Operation
+from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.server.leases import TENURE
 from nodeward_controller.store import schema, transfer
 from nodeward_controller.store.changes import Changes, dump
@@ -81,7 +81,7 @@ def operation(name, finished_days_ago, parent=None):
     ended = None if finished_days_ago is None else Moment(0, ago(finished_days_ago))
     state = OperationState.SUCCEEDED if ended else OperationState.RUNNING
     return Operation(
-        name, Kind.DRAIN, "prod", (), "alice", {}, Moment(0, LONG_AGO), parent=parent, state=state, finished=ended
+        name, "drain", "prod", (), "alice", {}, Moment(0, LONG_AGO), parent=parent, state=state, finished=ended
     )
 
 

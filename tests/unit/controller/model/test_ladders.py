@@ -75,8 +75,8 @@ def test_the_kind_of_a_fault(check, found, kind):
 )
 def test_a_window_follows_its_time_zone_across_midnight_and_summer_time(utc, opens):
     window = windows.MaintenanceWindow(days=["sat"], start="22:00", end="06:00", time_zone="Europe/Berlin")
-    waiting = windows.wait_for([window], datetime.fromisoformat(f"{utc}Z"))
-    assert waiting == (opens and f"waiting for the maintenance window at {opens} Europe/Berlin")
+    opening = windows.next_opening([window], datetime.fromisoformat(f"{utc}Z"))
+    assert (opening and f"{opening:%a %Y-%m-%d %H:%M}") == opens
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from nodeward_controller.model.intent import ClusterIntent, Hold, Moment, NodeIn
 from nodeward_controller.model.nodes.node import ClusterFacts, Node, Verdict
 from nodeward_controller.model.nodes.observations import FeedState, Listing
 from nodeward_controller.model.nodes.status import judge
+from tests.rigs.causes import has
 from tests.rigs.virtual.cluster import VirtualAgent, VirtualCluster
 
 NOW = 100.0
@@ -18,7 +19,7 @@ DOWN = Listing(problem="Ready=Unknown", down=True)
 THEIRS = Listing(closed=True, outside_cordon="cordoned by someone else")
 
 
-def verdict(*listings, checks=None, agent="reporting", held=False, schedulers=None, proven_since=0.0, **around):
+def verdict(*listings, checks=None, agent="reporting", held=False, schedulers=None, proven_since=0.0, **more):
     """One scheduler for each listing, where None is a scheduler that does not list the node."""
     named = dict(zip(("kubernetes", "slurm"), listings, strict=False))
     node = Node("n1", listings={name: each for name, each in named.items() if each}, joined=any(listings))
@@ -29,41 +30,41 @@ def verdict(*listings, checks=None, agent="reporting", held=False, schedulers=No
         VirtualAgent(*results).speak(node.presence, NOW if agent == "reporting" else 0)
     feed = FeedState(proven_since, NOW)
     node.presence.advance(feed)
-    return judge(node, ClusterFacts(dict.fromkeys(named) | (schedulers or {}), feed, **around), NOW)
+    return judge(node, ClusterFacts(dict.fromkeys(named) | (schedulers or {}), feed, **more), NOW)
 
 
 @pytest.mark.parametrize(
-    ("listings", "facts", "status", "saying"),
+    ("listings", "facts", "status", "code"),
     [
-        ([None], {}, "provisioning", "the names do not match"),
-        ([None], {"checks": {"gpu": "fail"}}, "provisioning", "no scheduler lists n1"),
-        ([None], {"schedulers": {"kubernetes": "403"}}, "provisioning", "kubernetes cannot be read"),
-        ([READY], {"checks": {"gpu": "fail"}}, "not_ready", "gpu: hm"),
-        ([READY], {"checks": {"gpu": "fail"}, "held": True}, "not_ready", "gpu: hm"),
-        ([READY], {"checks": {"gpu": "fail"}, "agent": "silent"}, "not_ready", "gpu: hm; its agent is silent"),
-        ([READY, DOWN], {}, "not_ready", "Ready=Unknown"),
-        ([DOWN], {"agent": None}, "not_ready", "Ready=Unknown"),
-        ([], {"agent": "silent"}, "not_ready", "its agent is silent"),
-        ([READY], {"held": True}, "cordoned", "hold manual by alice (new fan)"),
-        ([READY, THEIRS], {}, "cordoned", "someone else"),
-        ([THEIRS], {"agent": "silent"}, "cordoned", "someone else"),
-        ([READY], {}, "running", "all checks pass"),
-        ([], {}, "running", "all checks pass"),
-        ([READY, None], {}, "running", "all checks pass"),
-        ([READY], {"checks": {"gpu": "warn"}}, "running", "warn: gpu"),
-        ([READY], {"checks": {"gpu": "unknown"}}, "running", "unknown: gpu"),
-        ([READY], {"checks": {"gpu": "fail"}, "muted": ["gpu"]}, "running", "all checks pass"),
-        ([READY], {"agent": None}, "running", "judged by its scheduler alone"),
-        ([READY], {"agent": "silent"}, "running", "silent, but its scheduler has it ready"),
-        ([], {"agent": "silent", "proven_since": None}, "running", "no recent word"),
-        ([], {"agent": "silent", "proven_since": NOW - 29}, "running", "no recent word"),
-        ([Listing(dormant=True)], {"agent": "silent"}, "running", "powered down"),
+        ([None], {}, "provisioning", "never_listed"),
+        ([None], {"checks": {"gpu": "fail"}}, "provisioning", "never_listed"),
+        ([None], {"schedulers": {"kubernetes": "403"}}, "provisioning", "maybe_unlisted"),
+        ([READY], {"checks": {"gpu": "fail"}}, "not_ready", "check_fails"),
+        ([READY], {"checks": {"gpu": "fail"}, "held": True}, "not_ready", "check_fails"),
+        ([READY], {"checks": {"gpu": "fail"}, "agent": "silent"}, "not_ready", "agent_silent"),
+        ([READY, DOWN], {}, "not_ready", "scheduler_not_ready"),
+        ([DOWN], {"agent": None}, "not_ready", "scheduler_not_ready"),
+        ([], {"agent": "silent"}, "not_ready", "agent_silent"),
+        ([READY], {"held": True}, "cordoned", "closed"),
+        ([READY, THEIRS], {}, "cordoned", "closed"),
+        ([THEIRS], {"agent": "silent"}, "cordoned", "closed"),
+        ([READY], {}, "running", "healthy"),
+        ([], {}, "running", "healthy"),
+        ([READY, None], {}, "running", "healthy"),
+        ([READY], {"checks": {"gpu": "warn"}}, "running", "check_notable"),
+        ([READY], {"checks": {"gpu": "unknown"}}, "running", "check_notable"),
+        ([READY], {"checks": {"gpu": "fail"}, "muted": ["gpu"]}, "running", "healthy"),
+        ([READY], {"agent": None}, "running", "no_agent"),
+        ([READY], {"agent": "silent"}, "running", "only_agent_silent"),
+        ([], {"agent": "silent", "proven_since": None}, "running", "agent_unheard"),
+        ([], {"agent": "silent", "proven_since": NOW - 29}, "running", "agent_unheard"),
+        ([Listing(dormant=True)], {"agent": "silent"}, "running", "dormant"),
     ],
 )
-def test_a_node_has_the_status_of_the_first_row_that_applies(listings, facts, status, saying):
+def test_a_node_has_the_status_of_the_first_row_that_applies(listings, facts, status, code):
     found = verdict(*listings, **facts)
     assert found.status == status
-    assert saying in found.message
+    assert has(found.cause, code)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +81,13 @@ def test_a_node_has_the_status_of_the_first_row_that_applies(listings, facts, st
 )
 def test_health_is_the_worst_check_and_only_a_failure_outlasts_silence(statuses, agent, health):
     assert verdict(READY, checks=dict(zip("ab", statuses, strict=True)), agent=agent).health == health
+
+
+def test_a_status_names_what_caused_it():
+    assert str(verdict(READY, checks={"gpu": "fail"}, agent="silent").cause) == "gpu: hm; its agent is silent"
+    assert str(verdict(READY, THEIRS, held=True).cause) == "hold manual by alice (new fan); cordoned by someone else"
+    assert str(verdict(READY, DOWN).cause) == "Ready=Unknown"
+    assert str(verdict(READY, checks={"gpu": "warn"}).cause) == "warn: gpu: hm"
 
 
 def test_schedulable_stands_apart_from_status():
@@ -117,7 +125,13 @@ def test_the_pool_comes_from_config_then_a_label_then_a_partition():
 
 
 def cluster(pools=None, **facts):
-    calm = {"intent": ClusterIntent(), "schedulers": {"slurm": None}, "troubles": {}, "waiting": ()}
+    calm = {
+        "intent": ClusterIntent(),
+        "schedulers": {"slurm": None},
+        "troubles": {},
+        "waiting": (),
+        "refused_holds": {},
+    }
     judged = judge_pools(ClusterIntent(), pools or {}, (), None)
     return judge_cluster(under_way=(), pools=judged, sunk=None, **calm | facts)
 

@@ -3,13 +3,14 @@
 import pytest
 
 from nodeward_common.protocol.health import CheckResult, Status
+from nodeward_controller.model.gate import GateFacts
 from nodeward_controller.model.intent import ClusterIntent, Moment, NodeIntent
-from nodeward_controller.model.nodes.faults import FaultWatch
-from nodeward_controller.model.nodes.node import Verdict
-from nodeward_controller.model.nodes.observations import Check
+from nodeward_controller.model.nodes.node import Node, Verdict
+from nodeward_controller.model.nodes.observations import Check, Listing
 from nodeward_controller.model.policy import decisions
 from nodeward_controller.model.policy.budgets import BudgetUsage
 from nodeward_controller.model.policy.rules import Rules
+from tests.rigs.causes import has
 from tests.rigs.virtual.cluster import VirtualCluster
 
 pytestmark = pytest.mark.looptime
@@ -71,7 +72,7 @@ async def test_in_observe_a_hold_from_before_is_left_to_a_person(rig):
         rig.agents["a0"].heal()
         await rig.wait(120)
         assert rig.scheduler.closed() == {"a0"}
-        assert "nodeward uncordon a0 --hold auto" in rig.standing("a0")
+        assert has(rig.standing("a0"), "not_released", command="nodeward uncordon a0 --hold auto")
 
 
 async def test_silence_alone_causes_no_write_and_with_not_ready_it_is_a_fault(rig):
@@ -81,7 +82,7 @@ async def test_silence_alone_causes_no_write_and_with_not_ready_it_is_a_fault(ri
         assert rig.scheduler.writes == []
         rig.scheduler.set_ready("a0", ready=False)
         assert await closes_within(rig, "a0", 29, 32)
-        assert "unreachable" in rig.events("hold.placed")[0].message
+        assert rig.events("fault.confirmed")[0].data["checks"] == ["unreachable"]
 
 
 @pytest.mark.parametrize("doubt", ["unknown", "silence", "no broker", "restart", "relapse"])
@@ -124,12 +125,13 @@ async def test_a_second_fault_makes_a_lemon_and_probation_four_times_longer(rig)
     [([], 600), ([1], 2400), ([2, 1], 9600), ([3, 2, 1], 38400), ([4, 3, 2, 1], DAY), ([1] * 600, DAY), ([7, 1], 2400)],
 )
 def test_probation_grows_with_the_faults_of_seven_days_up_to_a_day(days_ago, probation):
-    now, watch = Moment(10 * DAY, None), FaultWatch()
+    now, node = Moment(10 * DAY, None), Node("n1", listings={"slurm": Listing()})
     intent = NodeIntent(faults=tuple(now.clock - days * DAY for days in days_ago))
     for boot, faults in (("first", (Check("gpu", Status.FAIL, fatal=True),)), ("second", ())):
-        watch.observe(now.clock, [fault.name for fault in faults], healthy=not faults)
-        case = decisions.PolicyInput("n1", intent, Verdict(faults=faults), watch, boot, BudgetUsage(3, "p", 3, 0))
-        decision = decisions.review(case, ClusterIntent(), Rules(mode="cordon"), None, now)
+        node.watch.observe(now.clock, [fault.name for fault in faults], healthy=not faults)
+        node.verdict = Verdict(faults=faults)
+        given = decisions.PolicyInput(node, intent, boot, BudgetUsage(3, "p", 3, 0))
+        decision = decisions.review(given, GateFacts(ClusterIntent(), Rules(mode="cordon"), True, now))
         intent = decision.intent
     assert decision.due - now.clock == probation
 
@@ -143,7 +145,7 @@ async def test_looking_healthy_does_not_clear_a_fatal_fault(rig, remedy):
         agent.restart()
         await rig.restart()
         await rig.wait(300)
-        assert "nodeward check clear a0" in rig.standing("a0")
+        assert has(rig.standing("a0"), "still_latched")
         if remedy == "reboot":
             agent.reboot()
         else:
@@ -186,7 +188,7 @@ async def test_adoption_frees_the_slot_and_the_node_is_never_open_nor_released(r
         await hold_a0(rig, fatal=True)
         rig.agents["a1"].fail(fatal=True)
         await rig.wait(5)
-        assert "waits for its budget, as pool a is at its limit of 1 node" in rig.standing("a1")
+        assert has(rig.standing("a1"), "pool_full", pool="a", limit=1)
         await rig.adopt("a0", hold="rma")
         await rig.wait(5)
         assert (rig.scheduler.marks("a0"), rig.scheduler.marks("a1")) == ({"rma"}, {"auto"})
@@ -248,7 +250,7 @@ async def test_drain_mode_empties_the_node_once(rig):
         await hold_a0(rig)
         await rig.restart()
         await rig.wait(60)
-        assert [event.message.split()[0] for event in rig.events("operation.succeeded")] == ["drain"]
+        assert [event.data["kind"] for event in rig.events("operation.succeeded")] == ["drain"]
         assert len(rig.events("write.evicted")) == 3
 
 
@@ -258,4 +260,4 @@ async def test_a_node_that_is_handed_back_still_failing_is_drained_again(rig):
         await rig.adopt("a0")
         await rig.uncordon("a0")  # which cancels the drain
         await rig.wait(10)
-        assert [event.message.split()[0] for event in rig.events("operation.succeeded")].count("drain") == 1
+        assert [event.data["kind"] for event in rig.events("operation.succeeded")].count("drain") == 1

@@ -127,7 +127,7 @@ async def test_the_budgets_hold_and_no_one_elses_hold_is_released(seed):
 
 def count_no_held_nodes(patch):
     spend = budgets.spend
-    patch.setattr(budgets, "spend", lambda node, census, *rest: spend(node, replace(census, pool_held=0), *rest))
+    patch.setattr(budgets, "spend", lambda node, usage, *rest: spend(node, replace(usage, pool_held=0), *rest))
 
 
 def forget_what_was_spent(patch):

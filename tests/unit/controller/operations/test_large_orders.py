@@ -10,7 +10,7 @@ from nodeward_common.api import orders
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.manager.cluster_manager import ClusterManager, ClusterOptions
 from nodeward_controller.model.nodes.problems import Racks
-from nodeward_controller.operations import commands
+from nodeward_controller.operations.workflows import cordon
 from tests.rigs.virtual.cluster import VirtualCluster
 
 pytestmark = pytest.mark.looptime
@@ -33,9 +33,9 @@ async def test_the_nodes_of_a_large_cordon_end_in_few_transactions():
             await commit(changes)
 
         rig.scheduler.plan, rig.store.commit = each_at_its_own_time, counted
-        cordon = await rig.command(commands.cordon, orders.Cordon(pool="a"))
+        order = await rig.command(cordon.submit, orders.Cordon(pool="a"))
         await rig.wait(1)
-        assert rig.store.saved.operations[cordon.id].message == "cordon succeeded on 600 of 600 nodes"
+        assert rig.store.saved.operations[order.id].progress.done == 600
         assert len(rig.scheduler.closed()) == 600
         assert len(list(filter(None, endings))) < 150
 
@@ -47,4 +47,4 @@ async def test_nodes_that_were_ailing_before_a_restart_are_in_their_configured_r
     cluster = Cluster("prod", [rig.scheduler], rig.rules, {}, rig.store, rig.clock)
     await cluster.restore()
     manager = ClusterManager(cluster, rig.store, None, ClusterOptions(racks=Racks(configured={"a0": "r1"})))
-    assert manager.metering.survey.cases["a0"].rack == "r1"
+    assert manager.metering.problem_index.cases["a0"].rack == "r1"

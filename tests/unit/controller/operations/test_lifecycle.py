@@ -3,9 +3,10 @@
 import pytest
 
 from nodeward_common.api import orders
-from nodeward_controller.model.errors import Invalid, Refused
+from nodeward_controller.model.errors import Invalid
 from nodeward_controller.model.nodes.observations import Listing
-from nodeward_controller.operations import commands
+from nodeward_controller.operations.workflows import cordon, forget
+from tests.rigs.causes import has, refused
 from tests.rigs.virtual.controller import NAME, VirtualController, document, gpu, in_lab
 
 pytestmark = pytest.mark.looptime
@@ -25,7 +26,8 @@ async def test_a_cluster_is_built_control_plane_first_and_a_node_joins_only_once
         "running",
         "provisioning",
     )
-    assert "train-gpu-3: the gpu check is failing" in lab.cluster.status_message
+    assert has(lab.live(creation).cause, "check_failing", check="gpu")
+    assert lab.cluster.status_message == lab.live(creation).message
     assert [lab.node(name).status for name in gpu(2, 3)] == ["running", "provisioning"]
     assert (lab.pool("gpu").node_count, lab.pool("gpu").actual_node_count, lab.cluster.billable) == (2, 1, 3)
     assert (await lab.apply(document(gpu=2, cp=1))).id == creation.id
@@ -33,7 +35,7 @@ async def test_a_cluster_is_built_control_plane_first_and_a_node_joins_only_once
     lab.agents["train-gpu-3"].heal()
     assert (await lab.outcome(creation)).state == "succeeded"
     assert (lab.cluster.status, lab.cluster.ready) == ("running", True)
-    assert await lab.events("cluster.progress") == ["the control plane of train is up"]
+    assert await lab.events("cluster.progress") == [{"node": None, "cluster": "train"}]
 
 
 @in_lab
@@ -45,9 +47,10 @@ async def test_a_create_that_errors_is_tried_three_times_then_rolled_back_and_ca
     assert len(tries) == 3
     assert tries[-1] - tries[0] < 30
     assert (outcome.state, lab.cluster.status, lab.cluster.billable, lab.made) == ("failed", "failed", 0, {})
-    assert "could not create train-gpu-2 in 3 tries: no capacity" in lab.cluster.status_message
+    assert has(outcome.cause, "provider_failed", doing="create train-gpu-2", tries=3, error="no capacity")
+    assert outcome.message in lab.cluster.status_message
     assert lab.scheduler().names() == []
-    with pytest.raises(Refused, match="never built"):
+    with refused("never_built"):
         await lab.add_pool("more", 1)
 
     await lab.succeeds(lab.apply(document(gpu=2)))
@@ -60,7 +63,8 @@ async def test_past_its_deadline_a_cluster_is_rolled_back_and_its_record_can_be_
     outcome = await lab.outcome(await lab.apply(document(gpu=2)))
     assert outcome.finished.clock - outcome.accepted.clock >= 120
     assert (lab.cluster.status, lab.made) == ("failed", {})
-    assert "not done within 2m" in lab.cluster.status_message
+    assert has(outcome.cause, "timed_out")
+    assert outcome.message in lab.cluster.status_message
 
     await lab.succeeds(lab.delete())
     assert NAME not in lab.registry.managers
@@ -78,7 +82,7 @@ async def test_a_changed_document_adds_scales_and_deletes_only_when_told_to(lab)
         "add pool new: 1 of h100",
     ]
     assert (preview.deletes_pools, [each.node for each in preview.nodes]) == (["old"], ["train-old-3"])
-    with pytest.raises(Refused, match="lacks the pool old"):
+    with refused("pools_dropped", pools=["old"]):
         await lab.apply(changed)
     mistaken = document(gpu=5, old=1)
     mistaken["pools"][1]["instance_type"] = "a100"
@@ -91,7 +95,7 @@ async def test_a_changed_document_adds_scales_and_deletes_only_when_told_to(lab)
     assert (await lab.outcome(operation)).state == "succeeded"
     assert sorted(machine.pool for machine in lab.made.values()) == ["gpu", "gpu", "gpu", "new"]
     assert list(lab.manager.cluster.verdict().pools) == ["gpu", "new"]
-    assert (await lab.succeeds(lab.apply(changed))).message == "nothing needs to change"
+    assert has((await lab.succeeds(lab.apply(changed))).cause, "nothing_to_do")
 
 
 @in_lab
@@ -100,10 +104,10 @@ async def test_a_pool_has_one_operation_at_a_time_and_keeps_to_its_limits(lab):
     await lab.succeeds(lab.add_pool("cpu", 1, min_count=1, max_count=2))
     first = await lab.scale("gpu", 2)
     assert (lab.cluster.status, lab.cluster.ready_blockers) == ("running", ["pool gpu is scaling"])
-    with pytest.raises(Refused, match=first.id):
+    with refused("pool_busy", operation=first.id):
         await lab.scale("gpu", 3)
-    for count, limit in ((0, "min_count"), (3, "max_count")):
-        with pytest.raises(Refused, match=limit):
+    for count in (0, 3):
+        with refused("outside_limits", count=count):
             await lab.scale("cpu", count)
     await lab.succeeds(lab.scale("cpu", 2))
     await lab.succeeds(lab.delete_pool("cpu"))
@@ -116,12 +120,12 @@ async def test_scaling_down_takes_broken_then_idle_then_newest_and_never_a_perso
     lab.agents["train-gpu-1"].fail()
     lab.agents["train-gpu-6"].fail()
     lab.scheduler().empty("train-gpu-2")
-    await lab.succeeds(lab.command(commands.cordon, orders.Cordon(nodes=gpu(6), reason="RMA")))
+    await lab.succeeds(lab.command(cordon.submit, orders.Cordon(nodes=gpu(6), reason="RMA")))
     await lab.wait(1)
 
     for count, victims in ((5, gpu(1)), (4, gpu(1, 2)), (3, gpu(1, 2, 5))):
         assert [each.node for each in (await lab.scale("gpu", count, dry_run=True)).nodes] == victims
-    with pytest.raises(Refused, match="people hold or have cordoned train-gpu-6"):
+    with refused("too_few_may_go", kept=gpu(6)):
         await lab.scale("gpu", 0)
 
     operation = await lab.scale("gpu", 3)
@@ -140,7 +144,7 @@ async def test_a_drain_that_stays_blocked_ends_the_scale_and_releases_its_node(l
 
     pool = lab.pool("gpu")
     assert (outcome.state, pool.status, pool.node_count, pool.actual_node_count) == ("failed", "running", 2, 2)
-    assert "blocked for 1m" in pool.status_message
+    assert has(outcome.cause, "drain_blocked", patience=60)
     assert "demo/train-" in pool.status_message
     assert "demo/keep" in pool.status_message
     assert (lab.node("train-gpu-2").status, lab.scheduler().closed(), lab.cluster.ready) == ("running", set(), True)
@@ -154,8 +158,8 @@ async def test_a_drain_that_stays_blocked_ends_the_scale_and_releases_its_node(l
 async def test_a_hold_placed_during_the_drain_keeps_the_machine(lab):
     await lab.succeeds(lab.apply(document(gpu=2)))
     operation = await lab.scale("gpu", 1)
-    await lab.command(commands.cordon, orders.Cordon(nodes=gpu(2), reason="evidence"))
-    assert "bob has placed the hold manual" in (await lab.outcome(operation)).message
+    await lab.command(cordon.submit, orders.Cordon(nodes=gpu(2), reason="evidence"))
+    assert has((await lab.outcome(operation)).cause, "claimed", kind="hold", by="bob")
     assert (lab.nodes, [hold.name for hold in lab.node("train-gpu-2").holds]) == (gpu(1, 2), ["manual"])
 
 
@@ -174,7 +178,7 @@ async def test_a_machine_that_cannot_be_destroyed_goes_back_to_work(lab):
     await lab.succeeds(lab.apply(document(gpu=2)))
     lab.fail("destroy")
     outcome = await lab.outcome(await lab.scale("gpu", 1))
-    assert "could not destroy train-gpu-2 in 3 tries" in outcome.message
+    assert has(outcome.cause, "provider_failed", doing="destroy train-gpu-2", tries=3)
     assert (lab.pool("gpu").node_count, lab.node("train-gpu-2").status) == (2, "running")
 
 
@@ -198,13 +202,15 @@ async def test_a_replacement_joins_before_the_old_machine_goes_and_a_failed_one_
     assert (await lab.outcome(await lab.replace("train-gpu-1"))).state == "failed"
     assert (lab.nodes, lab.node("train-gpu-1").status) == (gpu(1, 2), "running")
 
-    assert (await lab.succeeds(lab.replace("train-gpu-1"))).message == "train-gpu-1 is replaced by train-gpu-4"
+    assert has((await lab.succeeds(lab.replace("train-gpu-1"))).cause, "replaced", successors=gpu(4))
     assert lab.log[-2:] == [("create", "train-gpu-4"), ("destroy", "train-gpu-1")]
 
 
 @in_lab
 async def test_a_vanished_machine_is_made_good_but_not_on_the_providers_word_alone(lab):
     await lab.succeeds(lab.apply(document(gpu=2)))
+    await lab.set_mode("cordon")
+    await lab.wait(1)
     hidden = lab.made.pop("train-gpu-1")
     await lab.wait(90)
     lab.made["train-gpu-1"] = hidden
@@ -218,13 +224,14 @@ async def test_a_vanished_machine_is_made_good_but_not_on_the_providers_word_alo
 @in_lab
 async def test_a_deletion_that_fails_its_checks_leaves_everything_as_it_was(lab):
     await lab.succeeds(lab.apply(document(gpu=2)))
-    await lab.succeeds(lab.command(commands.cordon, orders.Cordon(nodes=gpu(1))))
+    await lab.succeeds(lab.command(cordon.submit, orders.Cordon(nodes=gpu(1))))
     lab.fail("list")
-    for cause in ("the provider does not answer", "it still runs 6 workloads"):
+    for cause in ("provider_silent", "still_runs"):
         outcome = await lab.outcome(await lab.delete())
         assert outcome.finished.clock - outcome.accepted.clock < 5
         assert (outcome.state, lab.cluster.status) == ("failed", "delete_failed")
-        assert cause in lab.cluster.status_message
+        assert has(outcome.cause, cause)
+        assert outcome.message in lab.cluster.status_message
         assert (lab.nodes, lab.scheduler().closed()) == (gpu(1, 2), set(gpu(1)))
         lab.mend()
 
@@ -239,15 +246,15 @@ async def test_once_a_destroy_may_have_happened_the_cluster_stays_deleting_until
     deletion = await lab.delete(destroy_workloads=True)
     await lab.wait(200)
     assert (lab.cluster.status, lab.pool("gpu").status, lab.nodes) == ("deleting", "deleting", ["train-cp-1", *gpu(3)])
-    assert "1 of 3 gone" in lab.cluster.status_message
-    with pytest.raises(Refused, match="too late"):
+    assert has(lab.live(deletion).cause, "tearing_down", gone=1, total=3)
+    with refused("too_late"):
         await lab.cancel(deletion)
-    with pytest.raises(Refused, match="being deleted"):
+    with refused("being_deleted"):
         await lab.scale("gpu", 4)
 
     lab.crash()
     await lab.wait(10)
-    assert "1 of 3 gone" in lab.cluster.status_message
+    assert has(lab.live(deletion).cause, "tearing_down", gone=1, total=3)
     lab.mend()
     assert (await lab.outcome(deletion)).state == "succeeded"
     assert lab.log[-1] == ("destroy", "train-cp-1")
@@ -273,8 +280,9 @@ async def test_an_adopted_machine_is_never_destroyed():
     async with VirtualController(adopted={NAME: {}}) as lab:
         lab.bear("theirs", "old")
         await lab.succeeds(lab.add_pool("gpu", 1))
-        for request in (lab.scale("old", 0), lab.delete_pool("old"), lab.replace("theirs"), lab.delete()):
-            with pytest.raises(Refused, match="only adopted"):
+        requests = [lab.scale("old", 0), lab.delete_pool("old"), lab.replace("theirs"), lab.delete()]
+        for request, what in zip(requests, ("pool", "pool", "machine", "cluster"), strict=True):
+            with refused(f"{what}_only_adopted"):
                 await request
         await lab.succeeds(lab.delete_pool("gpu"))
         assert (lab.nodes, lab.cluster.orphans, lab.cluster.ready) == (["theirs"], [], True)
@@ -283,10 +291,10 @@ async def test_an_adopted_machine_is_never_destroyed():
 async def test_only_a_node_that_is_gone_can_be_forgotten():
     async with VirtualController(adopted={NAME: {}}) as lab:
         lab.scheduler().add("old", Listing())
-        with pytest.raises(Refused, match="would be back at once"):
-            await lab.command(commands.forget, orders.NodeOrder(nodes=["old"]))
+        with refused("still_listed"):
+            await lab.command(forget.submit, orders.NodeOrder(nodes=["old"]))
         await lab.scheduler().removal("old").perform()
-        await lab.succeeds(lab.command(commands.forget, orders.NodeOrder(nodes=["old"])))
+        await lab.succeeds(lab.command(forget.submit, orders.NodeOrder(nodes=["old"])))
         lab.crash()
         await lab.wait(5)
         assert lab.cluster.billable == 0
@@ -296,7 +304,7 @@ async def test_only_a_node_that_is_gone_can_be_forgotten():
 async def test_node_hours_are_kept_by_pool_and_status_across_a_restart(lab):
     await lab.succeeds(lab.apply(document(gpu=3)))
     lab.agents["train-gpu-1"].fail()
-    await lab.command(commands.cordon, orders.Cordon(nodes=gpu(2)))
+    await lab.command(cordon.submit, orders.Cordon(nodes=gpu(2)))
     await lab.wait(100)
     lab.crash()
     await lab.wait(80)

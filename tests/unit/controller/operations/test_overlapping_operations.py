@@ -5,36 +5,20 @@ from functools import partial
 
 import pytest
 
-from nodeward_common.api import orders
 from nodeward_common.protocol.messages import Outcome
 from nodeward_controller.model.drain.workloads import Fate
-from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.nodes.observations import Listing, Mark
-from nodeward_controller.model.server import restored
-from nodeward_controller.operations import commands
+from nodeward_controller.model.server import restore as restored
 from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.client import SlurmJob, SlurmNode
 from nodeward_controller.store.changes import Changes
+from tests.rigs.causes import fields_of, has, refused
 from tests.rigs.virtual.controller import NAME, document, in_lab
 from tests.rigs.virtual.fleet import VirtualFleet
 
 pytestmark = pytest.mark.looptime
 
 ONLY_REPLACE = {"ladders": {"gpu-lost": ["replace"]}}
-
-
-def hold(fleet, node):
-    return fleet.command(commands.cordon, orders.Cordon(nodes=[node], reason="the vendor wants to see it"))
-
-
-def release(fleet, node, name=orders.MANUAL_HOLD):
-    command = partial(commands.uncordon, automation=fleet.manager.automation)
-    return fleet.command(command, orders.Uncordon(nodes=[node], hold=name))
-
-
-async def one_machine_of_ours(fleet):
-    await fleet.succeeds(fleet.add_pool("gpu", 1))
-    return fleet.nodes[0]
 
 
 async def restore_a_backup_made_now(fleet):
@@ -55,13 +39,13 @@ async def restore_a_backup_made_now(fleet):
 @pytest.mark.parametrize("asked_for", [False, True])
 async def test_a_hold_placed_during_a_replacement_keeps_the_machine(asked_for):
     async with VirtualFleet(0, repair=ONLY_REPLACE) as fleet:
-        old = await one_machine_of_ours(fleet)
+        old = await fleet.machine_of_ours()
         if asked_for:
             await fleet.replace(old)
         else:
             fleet.agents[old].break_down("kernel", xid=79)
         await fleet.until(lambda: "removal" in fleet.holds(old))
-        await hold(fleet, old)
+        await fleet.hold(old)
         await fleet.until(lambda: all(each.finished for each in fleet.manager.cluster.operations.values() if each.pool))
         assert fleet.nodes == [old]
         assert fleet.holds(old) == (["manual"] if asked_for else ["auto", "manual"])
@@ -69,29 +53,29 @@ async def test_a_hold_placed_during_a_replacement_keeps_the_machine(asked_for):
 
 async def test_a_node_that_was_held_before_can_be_replaced():
     async with VirtualFleet(0) as fleet:
-        old = await one_machine_of_ours(fleet)
-        await fleet.succeeds(hold(fleet, old))
+        old = await fleet.machine_of_ours()
+        await fleet.succeeds(fleet.hold(old))
         await fleet.succeeds(fleet.replace(old))
         assert old not in fleet.nodes
 
 
 async def test_the_hold_of_a_node_that_a_repair_is_replacing_cannot_be_released():
     async with VirtualFleet(0, repair=ONLY_REPLACE) as fleet:
-        old = await one_machine_of_ours(fleet)
+        old = await fleet.machine_of_ours()
         fleet.agents[old].break_down("kernel", xid=79)
         await fleet.until(lambda: "removal" in fleet.holds(old))
-        with pytest.raises(Refused, match="is being replaced; to keep it, first run `nodeward op cancel"):
-            await release(fleet, old, "auto")
+        with refused("hold_of_a_replacement", node=old):
+            await fleet.release(old, "auto")
 
 
 async def test_a_replacement_that_fails_the_same_way_goes_to_a_person():
     async with VirtualFleet(0, repair=ONLY_REPLACE) as fleet:
-        old = await one_machine_of_ours(fleet)
+        old = await fleet.machine_of_ours()
         fleet.agents[old].break_down("kernel", xid=79)
         await fleet.until(lambda: old not in fleet.nodes and not fleet.manager.cluster.operations)
         (new,) = fleet.nodes
         fleet.agents[new].break_down("kernel", xid=79)
-        await fleet.until(lambda: new not in fleet.nodes or "needs a person" in (fleet.node(new).automation or ""))
+        await fleet.until(lambda: new not in fleet.nodes or fleet.node(new).repair_phase == "failed")
         assert fleet.nodes == [new]
 
 
@@ -101,11 +85,11 @@ async def test_a_reboot_that_is_stored_but_not_yet_delivered_yields_to_a_persons
         receive, agent.receive = agent.receive, lost.append
         agent.break_down("kernel", "reboot", xid=79)
         await fleet.until(lambda: lost)
-        await hold(fleet, "n0")
+        await fleet.hold("n0")
         agent.receive = receive
         await fleet.wait(12)
         assert fleet.done == []
-        await release(fleet, "n0")
+        await fleet.release("n0")
         await fleet.until(lambda: fleet.actions() == ["reboot"])
 
 
@@ -115,7 +99,7 @@ async def test_a_power_cycle_yields_to_a_hold_placed_while_the_provider_was_list
 
         async def list_slowly(cluster):
             if "auto" in fleet.holds() and not fleet.pods("n0") and "manual" not in fleet.holds():
-                await hold(fleet, "n0")
+                await fleet.hold("n0")
             return await machines(cluster)
 
         fleet.machines = list_slowly
@@ -128,7 +112,7 @@ async def test_a_power_cycle_yields_to_a_hold_placed_while_the_provider_was_list
 @pytest.mark.parametrize("work", ["repair", "roll", "scale"])
 async def test_a_pod_selector_leaves_no_pod_to_die_with_its_machine(work):
     async with VirtualFleet(0, drain={"pod_selector": "app=none"}) as fleet:
-        node, scheduler = await one_machine_of_ours(fleet), fleet.scheduler()
+        node, scheduler = await fleet.machine_of_ours(), fleet.scheduler()
         workloads, pods = scheduler.workloads, fleet.pods(node)
 
         async def selected(name, options):
@@ -138,7 +122,7 @@ async def test_a_pod_selector_leaves_no_pod_to_die_with_its_machine(work):
         scheduler.workloads = selected
         requests = {"repair": partial(fleet.repair, node, rung="reboot"), "roll": fleet.roll}
         await fleet.succeeds(requests.get(work, partial(fleet.scale, "gpu", 0))())
-        assert [pod.workload.why for pod in pods] == ["terminating"] * 3
+        assert [pod.workload.why.code for pod in pods] == ["terminating"] * 3
 
 
 @pytest.mark.parametrize(("jobs", "actions"), [(["COMPLETING"], ["reboot"]), (["COMPLETING", "RUNNING"], [])])
@@ -172,7 +156,7 @@ async def test_a_roll_gives_back_no_node_that_it_found_held_by_an_earlier_one():
         await fleet.roll()
         await fleet.until(fleet.scheduler().closed)
         await (await restore_a_backup_made_now(fleet))()
-        assert "its drain was blocked" in (await fleet.outcome(await fleet.roll())).message
+        assert has((await fleet.outcome(await fleet.roll())).cause, "drain_blocked")
         assert fleet.holds() == ["rolling"]
 
 
@@ -183,8 +167,8 @@ async def test_a_restored_repair_does_nothing_again_and_waits_for_a_person():
         restore = await restore_a_backup_made_now(fleet)
         await fleet.goes_out_and_returns()
         await restore()
-        await fleet.manager.editor.edit(lambda draft: commands.set_mode(draft, orders.SetMode(mode="config"), "bob"))
-        await fleet.says("needs a person")
+        await fleet.set_mode("config")
+        await fleet.stands("needs_person")
         await fleet.wait(10)
         assert (fleet.actions(), fleet.holds()) == (["reboot", "validate"], ["auto"])
 
@@ -204,7 +188,7 @@ async def test_a_cluster_is_not_deleted_while_an_orphan_of_it_runs_work(lab):
     await lab.succeeds(lab.apply(document(gpu=1)))
     lab.scheduler().empty("train-gpu-1")
     lab.bear("stray", "gpu", unasked=True)
-    assert "it still runs 3 workloads" in (await lab.outcome(await lab.delete())).message
+    assert len(fields_of((await lab.outcome(await lab.delete())).cause, "still_runs")[0]["workloads"]) == 3
     assert (lab.nodes, lab.scheduler().closed()) == (["stray", "train-gpu-1"], set())
 
 
@@ -215,7 +199,7 @@ async def test_a_cordon_with_no_reason_keeps_that_of_a_mark_that_was_not_read_ye
     scheduler._show("n0", Listing(pool="gpu", closed=marked, marks=marks))
     scheduler.answering.clear()
     async with fleet:
-        cordon = await fleet.command(commands.cordon, orders.Cordon(nodes=["n0"]))
+        order = await fleet.hold()
         scheduler.answering.set()
-        assert (await fleet.outcome(cordon)).state == "succeeded"
+        assert (await fleet.outcome(order)).state == "succeeded"
         assert scheduler._nodes["n0"].listing.marks == (marks or (Mark("manual", "", "bob"),))

@@ -1,25 +1,19 @@
 """Repairs on a virtual clock, judged by what the nodes were made to do and what the scheduler saw."""
 
 from datetime import timedelta
-from functools import partial
 
 import pytest
 
 from nodeward_common.api import orders
 from nodeward_common.protocol.health import CheckResult, Status
 from nodeward_common.protocol.messages import Outcome
-from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.history import reliability
-from nodeward_controller.operations import commands
-from tests.rigs.virtual.cluster import VirtualAgent
+from nodeward_controller.operations.workflows import adopt, cordon
+from tests.rigs.causes import fields_of, has, refused
 from tests.rigs.virtual.controller import NAME
 from tests.rigs.virtual.fleet import MONDAY_NOON, VirtualFleet
 
 pytestmark = pytest.mark.looptime
-
-
-async def edit(fleet, command, order):
-    await fleet.manager.editor.edit(lambda draft: command(draft, order, "bob"))
 
 
 async def test_a_relapse_starts_one_rung_higher_until_it_is_forgotten():
@@ -54,8 +48,8 @@ async def test_a_node_that_keeps_failing_stays_with_a_person_until_they_ask_for_
     async with VirtualFleet() as fleet:
         agent = fleet.agents["n0"]
         agent.break_down("kubelet")
-        evidence = await fleet.says("needs a person")
-        assert "kubelet: broken; tried restart-kubelet (no change), restart-kubelet (no change), reboot" in evidence
+        tried = fields_of(await fleet.stands("needs_person"), "tried")
+        assert [each["rung"] for each in tried if has(each["why"], "no_change")] == fleet.actions()
         agent.heal()
         fleet.crash()
         await fleet.wait(30)
@@ -67,7 +61,7 @@ async def test_a_node_that_keeps_failing_stays_with_a_person_until_they_ask_for_
         await fleet.succeeds(fleet.repair("n0"))
         assert (fleet.actions()[3:], fleet.scheduler().closed()) == (["validate"], set())
         assert await fleet.events("gpu.replaced") == [
-            "the GPU at 0000:18:00.0 of n0 has changed: its serial was 111, and is 222"
+            {"node": "n0", "pci": "0000:18:00.0", "old_serial": "111", "serial": "222"}
         ]
 
         faults = reliability.Faults()
@@ -83,7 +77,7 @@ async def test_with_no_rung_on_offer_a_node_is_drained_and_returns_when_the_faul
     async with VirtualFleet() as fleet:
         fleet.agents["n0"].offers = ("validate",)
         fleet.agents["n0"].break_down("gpu")
-        await fleet.says("no rung of its ladder is on offer")
+        await fleet.stands("no_rung_on_offer")
         await fleet.until(lambda: not fleet.pods("n0"))
         fleet.agents["n0"].heal()
         await fleet.goes_out_and_returns()
@@ -97,7 +91,7 @@ async def test_a_reboot_counts_only_with_a_new_boot_id():
         await fleet.until(fleet.actions)
         await fleet.wait(3)
         fleet.agents["n0"].restart()
-        assert "tried reboot (it did not reboot; as scripted)" in (await fleet.outcome(repair)).message
+        assert has((await fleet.outcome(repair)).cause, "did_not_reboot")
         assert (fleet.actions(), fleet.holds()) == (["reboot"], ["repairing"])
 
 
@@ -107,7 +101,7 @@ async def test_an_action_is_not_sent_again_to_an_agent_that_crashed_while_it_ran
         fleet.agents["n0"].break_down("kernel", "reset-gpu", xid=48)
         await fleet.until(fleet.actions)
         fleet.agents["n0"].restart()
-        await fleet.says("its agent restarted before it gave a result")
+        await fleet.stands("agent_restarted")
         assert fleet.actions() == ["reset-gpu"]
 
 
@@ -115,8 +109,8 @@ async def test_an_action_is_not_sent_again_to_an_agent_that_crashed_while_it_ran
     ("outcomes", "expected", "ending"),
     [
         ([Outcome.FAILED], ["reset-gpu", "validate", "reboot", "validate"], None),
-        ([Outcome.FAILED] * 2, ["reset-gpu", "validate", "reboot", "validate"], "validation failed: as scripted"),
-        ([Outcome.UNKNOWN], ["reset-gpu", "validate"], "it could not be validated"),
+        ([Outcome.FAILED] * 2, ["reset-gpu", "validate", "reboot", "validate"], "validation_failed"),
+        ([Outcome.UNKNOWN], ["reset-gpu", "validate"], "could_not_validate"),
     ],
 )
 async def test_a_failed_validation_climbs_and_one_that_cannot_run_does_not(outcomes, expected, ending):
@@ -124,10 +118,10 @@ async def test_a_failed_validation_climbs_and_one_that_cannot_run_does_not(outco
         fleet.agents["n0"].outcomes["validate"] = list(outcomes)
         fleet.agents["n0"].break_down("kernel", "reset-gpu", xid=48)
         if ending:
-            await fleet.says("needs a person")
-            await edit(fleet, commands.set_mode, orders.SetMode(mode="cordon"))
+            await fleet.stands("needs_person")
+            await fleet.set_mode("cordon")
             await fleet.wait(10)
-            assert ending in fleet.node("n0").automation
+            assert has(fleet.node("n0").automation_cause, ending)
         else:
             await fleet.goes_out_and_returns()
         assert (fleet.actions(), fleet.holds()) == (expected, ["auto"] if ending else [])
@@ -137,10 +131,10 @@ async def test_a_check_that_cannot_measure_is_no_reason_to_climb():
     async with VirtualFleet() as fleet:
         agent = fleet.agents["n0"]
         agent.break_down("kubelet", "restart-kubelet")
-        await fleet.says("on probation")
+        await fleet.stands("on_probation")
         agent.checks["gpu"] = CheckResult(name="gpu", status=Status.UNKNOWN)
         await fleet.wait(30)
-        assert "the gpu check is unknown" in fleet.node("n0").automation
+        assert has(fleet.node("n0").automation_cause, "check_unknown", check="gpu")
         assert (fleet.actions(), fleet.holds()) == (["restart-kubelet"], ["auto"])
 
 
@@ -159,7 +153,9 @@ async def test_nothing_kills_work_that_a_disruption_budget_keeps():
         fleet.stick_a_pod("n0", grace=1)
         fleet.scheduler().guarded.add("n0")
         fleet.agents["n0"].break_down("kernel", "reboot", xid=79)
-        assert "demo/keep" in await fleet.says("needs a person: its drain was blocked for 1m")
+        cause = await fleet.stands("needs_person")
+        assert has(cause, "drain_blocked", patience=60)
+        assert has(cause, "disruption_budget", budgets=["demo/keep"])
         assert (fleet.done, len(fleet.pods("n0"))) == ([], 3)
 
 
@@ -169,7 +165,7 @@ async def test_an_automatic_reboot_waits_for_its_window_and_a_restart_does_not()
         fleet.agents["n0"].break_down("kernel", "reboot", xid=79)
         fleet.agents["n1"].break_down("kubelet", "restart-kubelet")
         await fleet.goes_out_and_returns("n1")
-        assert "the maintenance window at Mon 2030-01-07 22:00 Asia/Tokyo" in fleet.node("n0").automation
+        assert has(fleet.node("n0").automation_cause, "window_closed", opens="Mon 2030-01-07 22:00 Asia/Tokyo")
         assert (fleet.actions(), fleet.pods("n0")) == ([], [])
         fleet.wall_offset = timedelta(hours=1)
         await fleet.goes_out_and_returns()
@@ -178,17 +174,16 @@ async def test_an_automatic_reboot_waits_for_its_window_and_a_restart_does_not()
 
 async def test_no_rung_runs_past_the_budget_a_trip_or_a_persons_hold():
     async with VirtualFleet(max_new=1) as fleet:
-        await fleet.command(commands.cordon, orders.Cordon(nodes=["n0"]))
+        await fleet.command(cordon.submit, orders.Cordon(nodes=["n0"]))
         fleet.agents["n0"].break_down("kernel", "reboot", xid=79)
-        await fleet.says("automation does nothing to a node that a person holds")
+        await fleet.stands("claimed")
         fleet.agents["n1"].break_down("kernel", "reboot", xid=79)
-        await fleet.says("waits for its budget", "n1")
-        release = partial(commands.uncordon, automation=fleet.manager.automation)
-        await fleet.command(release, orders.Uncordon(nodes=["n0"]))
-        await fleet.says("automation has tripped, and repairs nothing")
+        await fleet.stands("waiting_for_budget", "n1")
+        await fleet.release()
+        await fleet.stands("tripped")
         await fleet.wait(10)
         assert fleet.done == []
-        await edit(fleet, commands.reset_automation, orders.Order())
+        await fleet.reset()
         await fleet.until(lambda: "reboot" in fleet.actions() and "reboot" in fleet.actions("n1"))
 
 
@@ -196,14 +191,14 @@ async def test_no_rung_runs_past_the_budget_a_trip_or_a_persons_hold():
 async def test_a_person_can_stop_a_repair(how):
     async with VirtualFleet() as fleet:
         fleet.agents["n0"].break_down("kernel", "reboot", xid=79)
-        await fleet.says("draining")
+        await fleet.stands("draining")
         repair = next(each for each in fleet.manager.cluster.operations.values() if each.kind == "repair")
         if how == "lower the mode":
-            await edit(fleet, commands.set_mode, orders.SetMode(mode="drain"))
+            await fleet.set_mode("drain")
         elif how == "cancel":
             await fleet.cancel(repair)
         else:
-            await fleet.command(commands.adopt, orders.Adopt(nodes=["n0"]))
+            await fleet.command(adopt.submit, orders.Adopt(nodes=["n0"]))
         assert (await fleet.outcome(repair)).state == "cancelled"
         await fleet.wait(15)
         assert (fleet.done, fleet.scheduler().closed(), fleet.manager.cluster.operations) == ([], {"n0"}, {})
@@ -212,13 +207,13 @@ async def test_a_person_can_stop_a_repair(how):
 
 async def test_a_persons_repair_needs_no_mode_and_leaves_other_holds():
     async with VirtualFleet(mode="observe") as fleet:
-        await fleet.command(commands.cordon, orders.Cordon(nodes=["n1"]))
+        await fleet.command(cordon.submit, orders.Cordon(nodes=["n1"]))
         for node in ("n0", "n1"):
             fleet.agents[node].break_down("kubelet", "restart-kubelet")
         await fleet.wait(1)
-        with pytest.raises(Refused, match="n0 does not offer replace; it offers reboot, reset-gpu, restart-kubelet"):
+        with refused("rung_not_offered", offered=["reboot", "reset-gpu", "restart-kubelet"]):
             await fleet.repair("n0", rung="replace")
-        assert "would begin with restart-kubelet" in (await fleet.repair("n0", dry_run=True)).nodes[0].message
+        assert has((await fleet.repair("n0", dry_run=True)).nodes[0].cause, "would_begin_with", rung="restart-kubelet")
         repair = await fleet.repair("n0", "n1")
         assert (await fleet.repair("n1", "n0")).id == repair.id
         assert (await fleet.outcome(repair)).still_held == {"n1": ["hold manual by bob"]}
@@ -234,7 +229,7 @@ async def test_the_provider_reboots_an_unreachable_node_only_if_it_lists_it():
         for node in ("n0", "n1"):
             fleet.cut_power(node)
         await fleet.goes_out_and_returns()
-        await fleet.says("lab does not list its machine", "n1")
+        await fleet.stands("machine_not_listed", "n1")
         assert fleet.done == [("n0", "power-cycle", 0), ("n0", "validate", 0)]
 
 
@@ -245,30 +240,9 @@ async def test_a_machine_of_ours_is_replaced_and_stays_with_a_person_if_that_fai
         fleet.agents[first].break_down("kernel", xid=79)
         await fleet.until(lambda: first not in fleet.nodes and not fleet.manager.cluster.operations)
         assert (fleet.actions(first), len(fleet.nodes)) == (["reboot"], 2)
-        assert "is replaced by" in (await fleet.events("operation.succeeded"))[-1]
+        assert has((await fleet.events("operation.succeeded"))[-1]["why"], "replaced", node=first)
 
         fleet.fail("create")
         fleet.agents[second].break_down("kernel", xid=79)
-        assert "no capacity" in await fleet.says("needs a person", second)
+        assert has(await fleet.stands("needs_person", second), "provider_failed", error="no capacity")
         assert (second in fleet.nodes, fleet.holds(second)) == (True, ["auto"])
-
-
-async def test_an_agent_that_knows_no_actions_is_cleared_and_returned_but_asked_for_nothing_else():
-    async with VirtualFleet(1) as fleet:
-        fleet.agents["n0"].stop()
-        old, asked = VirtualAgent(), []
-
-        def receive(request):
-            asked.append(request.action)
-            old.heal()
-            old.unlatched_at, now = 1.0, fleet.clock.now()
-            presence = fleet.manager.cluster.presence("n0")
-            presence.hear(old.report(now, answers=request.id), now)
-            fleet.manager.cluster.heard("n0", presence)
-
-        old.receive, old.stop, fleet.agents["n0"] = receive, lambda: None, old
-        old.fail(fatal=True)
-        await fleet.says("no rung of its ladder is on offer")
-        await fleet.succeeds(fleet.command(commands.clear, orders.NodeOrder(nodes=["n0"])))
-        await fleet.goes_out_and_returns()
-        assert asked == ["clear"]

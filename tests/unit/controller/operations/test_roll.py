@@ -7,12 +7,16 @@ import pytest
 from nodeward_common.api import orders
 from nodeward_common.api.rolls import Attend, WorkDone
 from nodeward_common.protocol.messages import Outcome
-from nodeward_controller.model.errors import Refused
-from nodeward_controller.operations import commands
-from nodeward_controller.operations.maintenance.commands import note_work_done
+from nodeward_controller.operations.workflows import cordon
+from nodeward_controller.operations.workflows.roll.roll_node import note_work_done
+from tests.rigs.causes import fields_of, has, refused
 from tests.rigs.virtual.fleet import VirtualFleet
 
 pytestmark = pytest.mark.looptime
+
+
+def skipped(roll):
+    return {node: each["why"]["code"] for each in fields_of(roll.cause, "skipped_for") for node in each["nodes"]}
 
 
 def rolled(fleet):
@@ -21,10 +25,10 @@ def rolled(fleet):
 
 async def test_a_roll_takes_idle_nodes_first_counts_those_that_are_out_and_leaves_their_holds():
     async with VirtualFleet(6, mode="observe") as fleet:
-        await fleet.command(commands.cordon, orders.Cordon(nodes=["n0"]))
+        await fleet.command(cordon.submit, orders.Cordon(nodes=["n0"]))
         fleet.scheduler().empty("n4")
         roll = await fleet.succeeds(fleet.roll(max_unavailable="50%", canary=1, expect={"gpu.driver": "580"}))
-        assert (roll.message, fleet.most_closed) == ("6 of 6 nodes done", 3)
+        assert (roll.progress.done, fleet.most_closed) == (6, 3)
         first, *between, last = rolled(fleet)
         assert (first, sorted(between), last) == ("n4", ["n1", "n2", "n3", "n5"], "n0")
         assert [pods for _, _, pods in fleet.done] == [0] * 6
@@ -42,11 +46,11 @@ async def test_a_roll_waits_while_others_fill_its_limit_and_skips_a_broken_node(
         roll = await fleet.roll()
         await fleet.wait(10)
         assert (fleet.live(roll).state, fleet.done) == ("blocked", [])
-        assert fleet.live(roll).message == "1 node out already, and max_unavailable is 1"
-        with pytest.raises(Refused, match="is under way in the same pool"):
+        assert has(fleet.live(roll).cause, "no_room", out=1, limit=1)
+        with refused("other_roll", operation=roll.id):
             await fleet.roll(action="reboot")
         assert (await fleet.roll(max_unavailable=2)).id == roll.id
-        assert (await fleet.outcome(roll)).message == "2 of 3 nodes done; 1 skipped (n2: it is not_ready)"
+        assert skipped(await fleet.outcome(roll)) == {"n2": "out_of_service"}
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -64,7 +68,7 @@ async def test_a_roll_names_every_node_that_it_skipped_and_why_however_it_ends(f
         assert " of 10 nodes done; 8 skipped (n[2-8]: it is not_ready; n9: its agent is silent)" in roll.message
         await fleet.wait(2)
         told = await fleet.events("roll.skipped")
-        assert (len(told), told[-1]) == (8, f"roll {roll.id} skipped n9: its agent is silent")
+        assert {each["node"]: each["why"]["code"] for each in told} == skipped(roll)
 
 
 async def test_a_node_that_leaves_the_cluster_during_a_roll_is_skipped():
@@ -75,9 +79,7 @@ async def test_a_node_that_leaves_the_cluster_during_a_roll_is_skipped():
         await fleet.until(fleet.scheduler().closed)
         await fleet.succeeds(fleet.replace("train-gpu-2"))
         fleet.scheduler().guarded.clear()
-        assert (
-            await fleet.outcome(roll)
-        ).message == "1 of 2 nodes done; 1 skipped (train-gpu-2: it has left the cluster)"
+        assert skipped(await fleet.outcome(roll)) == {"train-gpu-2": "left_the_cluster"}
 
 
 async def test_a_node_whose_part_is_cancelled_is_skipped_for_that_cause():
@@ -87,7 +89,7 @@ async def test_a_node_whose_part_is_cancelled_is_skipped_for_that_cause():
         await fleet.until(lambda: fleet.actions("n1"))
         live = fleet.manager.cluster.operations.values()
         await fleet.cancel(next(each for each in live if (each.kind, each.nodes) == ("maintain", ("n0",))))
-        assert "1 skipped (n0: its part was cancelled: bob cancelled it" in (await fleet.outcome(roll)).message
+        assert skipped(await fleet.outcome(roll)) == {"n0": "part_cancelled"}
 
 
 async def test_a_node_does_not_fail_when_the_window_closes_on_a_request_that_has_not_arrived():
@@ -100,14 +102,15 @@ async def test_a_node_does_not_fail_when_the_window_closes_on_a_request_that_has
         await fleet.wait(90)
         assert (fleet.live(roll).state, fleet.done) == ("blocked", [])
         fleet.wall_offset = timedelta(days=1)
-        assert ((await fleet.outcome(roll)).message, rolled(fleet)) == ("1 of 1 node done", ["n0"])
+        assert ((await fleet.outcome(roll)).progress.done, rolled(fleet)) == (1, ["n0"])
 
 
 async def test_a_roll_that_failed_resumes_with_the_failed_node_and_a_finished_one_starts_anew():
     async with VirtualFleet(4) as fleet:
         fleet.agents["n1"].outcomes["site-upgrade"] = [Outcome.FAILED]
         stopped = await fleet.outcome(await fleet.roll())
-        assert stopped.message.startswith("stopped, as a node failed; 1 of 4 nodes done; 1 failed (n1: site-upgrade")
+        assert (stopped.state, stopped.progress.done) == ("failed", 1)
+        assert has(stopped.cause, "work_failed", action="site-upgrade")
         assert fleet.scheduler().closed() == {"n1"}
         fleet.crash()
         await fleet.wait(3)
@@ -120,17 +123,17 @@ async def test_a_roll_that_failed_resumes_with_the_failed_node_and_a_finished_on
 @pytest.mark.parametrize(
     ("order", "touched", "why"),
     [
-        ({"max_unavailable": 3, "canary": 1, "max_failures": 3}, ["n0"], "a canary failed"),
-        ({"max_unavailable": 1, "max_failures": 3}, ["n0"], "failed nodes fill max_unavailable"),
-        ({"max_unavailable": 2, "max_failures": 1}, ["n0", "n1"], "more than 1 node failed"),
+        ({"max_unavailable": 3, "canary": 1, "max_failures": 3}, ["n0"], "canary_failed"),
+        ({"max_unavailable": 1, "max_failures": 3}, ["n0"], "failures_fill_limit"),
+        ({"max_unavailable": 2, "max_failures": 1}, ["n0", "n1"], "too_many_failed"),
     ],
 )
 async def test_a_wrong_driver_stops_the_roll_and_keeps_the_node_out(order, touched, why):
     async with VirtualFleet(5) as fleet:
         roll = await fleet.outcome(await fleet.roll(expect={"gpu.driver": "590"}, **order))
-        assert roll.message.startswith(f"stopped, as {why}; 0 of 5 nodes done")
-        assert "n0: gpu.driver is 580, not 590" in roll.message
-        assert (rolled(fleet), fleet.scheduler().closed()) == (touched, set(touched))
+        assert (has(roll.cause, why), roll.progress.done) == (True, 0)
+        assert has(roll.cause, "expectation_unmet", key="gpu.driver", found=["580"], wanted="590")
+        assert (sorted(rolled(fleet)), fleet.scheduler().closed()) == (touched, set(touched))
 
 
 async def test_a_stopping_roll_gives_back_the_nodes_whose_work_has_not_begun():
@@ -162,7 +165,8 @@ async def test_a_roll_keeps_to_its_window():
         await fleet.until(fleet.scheduler().closed)
         fleet.wall_offset = timedelta(hours=2)  # it closes during the drain
         await fleet.wait(10)
-        assert (fleet.done, "Tue 2030-01-08 13:00 UTC" in fleet.live(roll).message) == ([], True)
+        assert fleet.done == []
+        assert has(fleet.live(roll).cause, "window_closed", opens="Tue 2030-01-08 13:00 UTC")
         await fleet.succeeds(fleet.roll(ignore_windows=True))
 
 
@@ -171,7 +175,7 @@ async def test_one_client_at_a_time_runs_the_command_and_another_takes_over_its_
         roll = await fleet.roll(command="abc")
 
         def attend(client):
-            return fleet.manager.attendants.attend(roll.id, Attend(client=client))
+            return fleet.manager.roll_workers.attend(roll.id, Attend(client=client))
 
         await fleet.wait(8)
         assert (fleet.live(roll).state, fleet.most_closed) == ("blocked", 0)
@@ -180,4 +184,4 @@ async def test_one_client_at_a_time_runs_the_command_and_another_takes_over_its_
         assert await fleet.until(lambda: attend("second")) == [work]
         await fleet.manager.editor.edit(lambda draft: note_work_done(draft, roll.id, [WorkDone(id=work.id)]))
         fleet.crash()
-        assert (await fleet.outcome(roll)).message == "1 of 1 node done"
+        assert (await fleet.outcome(roll)).progress.done == 1

@@ -61,7 +61,7 @@ def test_a_job_that_was_read_can_be_shown(payload):
         for job in replies.parse_jobs(reply):
             node = SlurmNode(min(job.nodes), "MIXED", frozenset(), "", (), "", 0)
             (workload,) = states.workloads(node, [job], requeue=True)
-            assert workload.why.isprintable()
+            assert all(text.isprintable() for text in (str(workload.why), *workload.why.fields.values()))
             assert workload.time_limit is None or workload.time_limit > 0
             assert workload.ends_at is None or datetime.fromtimestamp(workload.ends_at, UTC)
 

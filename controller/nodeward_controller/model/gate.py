@@ -1,0 +1,249 @@
+"""May this actor do this to this node now? Policy, previews, `explain` and every outside write ask `ask`.
+
+docs/architecture.md has the rules as a table.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from enum import IntEnum, StrEnum, auto
+
+from nodeward_common.api.resources import Mode
+from nodeward_controller.model.claims import Claim, claims_on
+from nodeward_controller.model.intent import AUTOMATION, ClusterIntent, Moment, NodeIntent, Phase, Stage
+from nodeward_controller.model.nodes.node import CONFLICT, IN_TRANSIT, Node
+from nodeward_controller.model.policy.rules import Rules
+from nodeward_controller.model.policy.windows import next_opening
+from nodeward_controller.model.reasons import Code, Reason
+
+DRAIN_KEEPS_FOR = 5.0
+
+
+class Verb(StrEnum):
+    JUDGE = auto()  # take the checks under its name for this machine's own
+    HOLD = auto()
+    RELEASE = auto()
+    CORDON = auto()  # make a scheduler show its holds, or their release
+    PUBLISH = auto()  # show our verdict in a scheduler
+    NOTIFY = auto()  # tell a scheduler's users what we did
+    MEASURE = auto()  # have its agent clear its latches, or measure again
+    EVICT = auto()
+    REPAIR = auto()  # have a repair under way, whose steps then ask for themselves
+    RESTART = auto()
+    RESET_GPU = auto()
+    REBOOT = auto()
+    VALIDATE = auto()
+    MAINTAIN = auto()  # a roll's work
+    DECOMMISSION = auto()  # give up one machine, to replace it or to shrink its pool
+    TEAR_DOWN = auto()  # give it up with its whole cluster
+    RECREATE = auto()  # give up a machine that has vanished, for a new one
+    CREATE = auto()
+    DESTROY = auto()
+    DEREGISTER = auto()  # take a destroyed machine out of a scheduler
+    SCALE = auto()  # change a count that a platform owns
+
+
+class Refusal(Code):
+    NAME_REUSED = "another machine has just taken its name"
+    IGNORED = "it has the annotation nodeward/ignore=true"
+    TWINS = CONFLICT
+    MAYBE_TWINS = "a new agent has appeared, and the one before may still be running"
+    IN_TRANSIT = "it is {status}"
+    UNLISTED = "no scheduler lists it"
+    MODE = "automation is in {mode} mode, and this needs {needs}"
+    TRIPPED = "automation has tripped, and waits for `nodeward automation reset`"
+    CLAIMED = "someone else has it in hand: {detail}"
+    WINDOW_CLOSED = "waiting for the maintenance window at {opens}"
+    NOT_REQUESTED = "it is not stored as requested"
+    NOT_GIVEN_UP = "it is not stored as ours to destroy"
+    NOT_HELD = "it has no hold"
+    NOT_CLOSED = "its schedulers are not known to have it closed"
+    NOT_DRAINED = "it is not known to be empty"
+
+
+class Drained(IntEnum):
+    OPEN = auto()
+    CLOSED = auto()
+    STUCK = auto()  # all that is left was told to end long ago, and only a reboot will end it
+    EMPTY = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class DrainState:
+    level: Drained = Drained.OPEN
+    as_of: float = -math.inf
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    verb: Verb
+    actor: str
+    checks: Collection[str] = ()
+    """The faults that automation answers with it. By default those of the node's episode."""
+    fatal: bool = False
+    ignore_windows: bool = False
+    overrides: Collection[str] = ()
+    """The keys of the claims that stood when a person named the node in their order."""
+
+
+@dataclass(frozen=True, slots=True)
+class GateFacts:
+    cluster: ClusterIntent
+    rules: Rules
+    has_scheduler: bool
+    now: Moment
+
+    @property
+    def set_mode(self) -> Mode | None:
+        """What caps the configured modes. With no scheduler there is nothing to cordon."""
+        return self.cluster.mode if self.has_scheduler else Mode.OBSERVE
+
+
+def ask(
+    request: Request, node: Node, intent: NodeIntent, facts: GateFacts, drain: DrainState | None = None
+) -> Reason | None:
+    """None is yes. With no `drain` it answers ahead: whether it may be done once the node is held and drained."""
+    rule, question = _RULES[request.verb], _Question(request, node, intent, facts)
+    for guard in (_name_reused, _ignored, *(rule.automation if request.actor == AUTOMATION else ()), *rule.everyone):
+        if refusal := guard(question):
+            return refusal
+    return _undrained(question, rule.drained, drain) if drain and rule.drained else None
+
+
+def needs_drain(verb: Verb) -> bool:
+    return (_RULES[verb].drained or Drained.OPEN) > Drained.CLOSED
+
+
+@dataclass(frozen=True, slots=True)
+class _Question:
+    request: Request
+    node: Node
+    intent: NodeIntent
+    facts: GateFacts
+
+
+_Guard = Callable[[_Question], Reason | None]
+
+
+def _name_reused(it: _Question) -> Reason | None:
+    return Refusal.NAME_REUSED() if it.node.succession else None
+
+
+def _ignored(it: _Question) -> Reason | None:
+    return Refusal.IGNORED() if it.node.ignored else None
+
+
+def _twins(it: _Question) -> Reason | None:
+    return Refusal.TWINS() if it.node.verdict.conflict else None
+
+
+def _maybe_twins(it: _Question) -> Reason | None:
+    return _twins(it) or (Refusal.MAYBE_TWINS() if it.node.verdict.several_agents else None)
+
+
+def _not_in_service(it: _Question) -> Reason | None:
+    if status := IN_TRANSIT.get(it.intent.stage):
+        return Refusal.IN_TRANSIT(status=status)
+    return Refusal.UNLISTED() if it.facts.has_scheduler and not it.node.listings else None
+
+
+def _mode(needs: Mode, *, without_scheduler: bool = False) -> _Guard:
+    def guard(it: _Question) -> Reason | None:
+        set_mode = it.facts.cluster.mode if without_scheduler else it.facts.set_mode
+        checks: Collection[str | None] = it.request.checks or (it.intent.episode and it.intent.episode.checks) or [None]
+        modes = (it.facts.rules.rule(it.node.verdict.pool, check, set_mode).mode for check in checks)
+        mode = max(modes, key=lambda each: each.rank)
+        return None if mode.allows(needs) else Refusal.MODE(mode=mode, needs=needs)
+
+    return guard
+
+
+def _tripped(it: _Question) -> Reason | None:
+    return Refusal.TRIPPED() if it.facts.cluster.tripped else None
+
+
+def _claimed(it: _Question, counts: Callable[[Claim], bool] = lambda _claim: True) -> Reason | None:
+    for claim in claims_on(it.node, it.intent):
+        if counts(claim) and claim.key not in it.request.overrides:
+            return Refusal.CLAIMED(kind=claim.kind, by=claim.by, detail=claim.detail)
+    return None
+
+
+def _claim_explains_fault(it: _Question) -> Reason | None:
+    """Maintenance stops daemons and unloads drivers. That is no fault, and must not spend the budget."""
+    return _claimed(it, lambda claim: claim.covers_faults or not it.request.fatal)
+
+
+def _window_closed(it: _Question) -> Reason | None:
+    opens = next_opening(it.facts.rules.windows(it.node.verdict.pool), it.facts.now.wall)
+    if opens is None or it.request.ignore_windows:
+        return None
+    return Refusal.WINDOW_CLOSED(opens=f"{opens:%a %Y-%m-%d %H:%M} {opens.tzinfo}")
+
+
+def _not_requested(it: _Question) -> Reason | None:
+    return None if it.intent.stage is Stage.REQUESTED else Refusal.NOT_REQUESTED()
+
+
+def _not_given_up(it: _Question) -> Reason | None:
+    given_up = it.intent.stage in (Stage.DESTROYING, Stage.GONE) or it.facts.cluster.phase is Phase.TEARING_DOWN
+    return None if given_up else Refusal.NOT_GIVEN_UP()
+
+
+def _for_a_new_hold(guard: _Guard) -> _Guard:
+    return lambda it: None if it.intent.held_automatically else guard(it)
+
+
+def _for_automations_hold_alone(guard: _Guard) -> _Guard:
+    return lambda it: guard(it) if it.intent.holds and all(hold.automatic for hold in it.intent.holds) else None
+
+
+def _undrained(it: _Question, needed: Drained, drain: DrainState) -> Reason | None:
+    if not it.intent.holds:  # budgets are spent when a hold is stored, so needing one keeps all harm within them
+        return Refusal.NOT_HELD()
+    if drain.level >= needed and it.facts.now.clock - drain.as_of < DRAIN_KEEPS_FOR:
+        return None
+    return Refusal.NOT_CLOSED() if needed is Drained.CLOSED else Refusal.NOT_DRAINED()
+
+
+@dataclass(frozen=True, slots=True)
+class _Rule:
+    automation: tuple[_Guard, ...] = ()
+    everyone: tuple[_Guard, ...] = ()
+    drained: Drained | None = None
+
+
+_ONE_MACHINE_IN_SERVICE = (_maybe_twins, _not_in_service)
+_A_RUNG = (_mode(Mode.REPAIR), _claimed, _tripped)
+
+_RULES: Mapping[Verb, _Rule] = {
+    Verb.JUDGE: _Rule(everyone=_ONE_MACHINE_IN_SERVICE),
+    Verb.HOLD: _Rule(
+        (
+            *_ONE_MACHINE_IN_SERVICE,
+            _for_a_new_hold(_claim_explains_fault),
+            _mode(Mode.CORDON),
+            _for_a_new_hold(_tripped),
+        )
+    ),
+    Verb.RELEASE: _Rule((*_ONE_MACHINE_IN_SERVICE, _mode(Mode.CORDON))),
+    Verb.CORDON: _Rule((_for_automations_hold_alone(_mode(Mode.CORDON)),)),
+    Verb.PUBLISH: _Rule((_mode(Mode.CORDON),), _ONE_MACHINE_IN_SERVICE),
+    Verb.NOTIFY: _Rule(),
+    Verb.MEASURE: _Rule(everyone=(_twins,)),
+    Verb.EVICT: _Rule((_mode(Mode.DRAIN), _claimed, _tripped, _maybe_twins), drained=Drained.CLOSED),
+    Verb.REPAIR: _Rule((_mode(Mode.REPAIR),), _ONE_MACHINE_IN_SERVICE),
+    Verb.RESTART: _Rule(_A_RUNG, _ONE_MACHINE_IN_SERVICE, Drained.CLOSED),
+    Verb.RESET_GPU: _Rule(_A_RUNG, _ONE_MACHINE_IN_SERVICE, Drained.EMPTY),
+    Verb.REBOOT: _Rule((*_A_RUNG, _window_closed), _ONE_MACHINE_IN_SERVICE, Drained.STUCK),
+    # A trip stops new rungs, and lets the nodes that are mended return.
+    Verb.VALIDATE: _Rule((_mode(Mode.REPAIR), _claimed), _ONE_MACHINE_IN_SERVICE, Drained.EMPTY),
+    Verb.MAINTAIN: _Rule(everyone=(*_ONE_MACHINE_IN_SERVICE, _window_closed), drained=Drained.EMPTY),
+    Verb.DECOMMISSION: _Rule((_mode(Mode.REPAIR), _tripped, _twins), (_claimed,), Drained.EMPTY),
+    Verb.TEAR_DOWN: _Rule(drained=Drained.EMPTY),
+    Verb.RECREATE: _Rule((_mode(Mode.CORDON, without_scheduler=True), _claimed)),
+    Verb.CREATE: _Rule(everyone=(_not_requested,)),
+    Verb.DESTROY: _Rule(everyone=(_not_given_up,)),
+    Verb.DEREGISTER: _Rule(),
+    Verb.SCALE: _Rule(),
+}

@@ -1,0 +1,116 @@
+"""Why something is so: a code with fields. Logic and tests read those, and `str` makes the sentence at the edge."""
+
+import string
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from pydantic import JsonValue
+
+from nodeward_common import hostlist
+from nodeward_common.api.resources import Cause
+from nodeward_common.durations import format_duration
+from nodeward_common.text import count, one_line, some
+
+
+@dataclass(frozen=True, slots=True)
+class Reason:
+    """It is stored with its template, so it reads the same after a later release has reworded or dropped its code."""
+
+    code: str
+    template: str = field(compare=False, repr=False)
+    fields: "Mapping[str, Reason | tuple[Reason | str, ...] | str | bool | int | float | None]" = field(hash=False)
+
+    def __str__(self) -> str:
+        return one_line(_Formatter().vformat(self.template, (), self.fields))
+
+    def __contains__(self, code: "Code") -> bool:
+        """Whether it, or a reason within it, has the code."""
+        return self.is_a(code) or any(code in inner for inner in self._inner())
+
+    def is_a(self, *codes: "Code") -> bool:
+        return any(self.code == each.code for each in codes)
+
+    @property
+    def data(self) -> dict[str, JsonValue]:
+        return {name: _as_json(value) for name, value in self.fields.items()}
+
+    def as_cause(self) -> Cause:
+        return Cause(code=self.code, fields=self.data)
+
+    def _inner(self) -> Iterator["Reason"]:
+        for value in self.fields.values():
+            yield from (each for each in (value if isinstance(value, tuple) else [value]) if isinstance(each, Reason))
+
+
+class Code(Enum):
+    """A module lists its codes in a subclass, each with its template. Calling one with its fields makes a reason."""
+
+    template: str
+
+    def __new__(cls, template: str) -> "Code":
+        member = object.__new__(cls)
+        member._value_, member.template = len(cls.__members__), template  # or equal templates would be one code
+        return member
+
+    def __call__(self, **fields: Reason | str | float | Iterable[Reason | str] | None) -> Reason:
+        return Reason(self.code, self.template, {name: _frozen(value) for name, value in fields.items()})
+
+    @property
+    def code(self) -> str:
+        return self.name.lower()
+
+
+class General(Code):
+    SEVERAL = "{reasons:clauses}{more:more}"
+    QUOTED = "{text}"  # someone else's words: a person's, a program's or a server's
+    ABOUT = "{subject}: {why}"
+
+
+def several(reasons: Iterable[Reason], most: int = 3) -> Reason:
+    """The first few, and how many more there are. One alone stays as it is."""
+    listed = list(reasons)
+    return listed[0] if len(listed) == 1 else General.SEVERAL(reasons=listed[:most], more=len(listed[most:]))
+
+
+def quoted(text: object, limit: int = 1000) -> Reason:
+    return General.QUOTED(text=one_line(str(text), limit))
+
+
+def about(subject: str, why: Reason) -> Reason:
+    return General.ABOUT(subject=subject, why=why)
+
+
+_FORMATS: Mapping[str, Callable[[Any, str], str]] = {
+    "": lambda value, _: str(value),
+    "duration": lambda seconds, _: format_duration(seconds),
+    "count": lambda counted, noun: count(len(counted) if isinstance(counted, tuple) else counted, noun),
+    "list": lambda items, most: some(map(str, items), int(most or 5)),
+    "join": lambda items, separator: separator.join(map(str, items)),
+    "clauses": lambda items, _: "; ".join(map(str, items)),
+    "hostlist": lambda names, _: hostlist.compress(names),
+    "more": lambda number, _: f" and {number:,} more" if number else "",
+    "after": lambda given, lead: "".join(f"{lead}{each}" for each in _listed(given)),
+}
+"""As in `{left:duration}`, or with an argument: `{nodes:count=node}`. Stored templates use them, so none may go."""
+
+
+class _Formatter(string.Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        name, _, argument = format_spec.partition("=")
+        return _FORMATS[name](value, argument)
+
+
+def _listed(given: object) -> tuple[object, ...]:
+    return given if isinstance(given, tuple) else (given,) if given else ()
+
+
+def _frozen(value: Any) -> Any:
+    return value if isinstance(value, Reason | str | int | float | None) else tuple(value)
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Reason):
+        return {"code": value.code, "fields": value.data}
+    return [_as_json(each) for each in value] if isinstance(value, tuple) else value

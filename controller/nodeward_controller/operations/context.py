@@ -1,0 +1,180 @@
+"""What a workflow's steps have to work with."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel
+
+from nodeward_common.api.resources import OperationState, Progress, Workload
+from nodeward_common.protocol import messages
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.gate import Gate
+from nodeward_controller.fleet.provider import ProviderClient
+from nodeward_controller.fleet.reconciler import Reconciler
+from nodeward_controller.fleet.roll_workers import RollWorkers
+from nodeward_controller.model.errors import Explained
+from nodeward_controller.model.history.events import EventKind
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.operations import Ending, Operation, OperationCause
+from nodeward_controller.model.reasons import Reason
+from nodeward_controller.queues import wait
+
+Params = TypeVar("Params", bound=BaseModel, covariant=True)
+Result = TypeVar("Result")
+Send = Callable[[str, str, messages.Request], Awaitable[None]]
+"""Takes the names of a cluster and a node, and a request for its agent."""
+
+_LOOK_EVERY = 1.0
+
+
+class Failed(Explained):
+    """Raised by a step to end its operation."""
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """Returned by an operation's last step."""
+
+    cause: Reason
+    still_held: Mapping[str, list[str]] = field(default_factory=dict)
+
+
+@contextlib.asynccontextmanager
+async def steps_together() -> AsyncIterator[asyncio.TaskGroup]:
+    """A task group whose first failure is the operation's."""
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            yield tasks
+    except* Failed as failures:
+        raise failures.exceptions[0] from None
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    """The parts of one cluster that its operations share."""
+
+    cluster: Cluster
+    editor: Editor
+    gate: Gate
+    reconciler: Reconciler
+    send: Send
+    provider: ProviderClient | None
+    roll_workers: RollWorkers
+
+
+class OperationContext(Generic[Params]):
+    """One operation while it runs. Nothing in it is stored, so a step works from the operation and the intent."""
+
+    def __init__(self, services: Services, operation: Operation, params_of: Callable[[Operation], Params]) -> None:
+        self.id = operation.id
+        self.services = services
+        self.cluster = services.cluster
+        self.clock = services.cluster.clock
+        self.gate = services.gate
+        self.reconciler = services.reconciler
+        self.wake = asyncio.Event()
+        self._params_of = params_of
+        self._was_blocked = False
+
+    @property
+    def operation(self) -> Operation:
+        return self.cluster.operations[self.id]
+
+    @property
+    def params(self) -> Params:
+        """A command may change them while it runs."""
+        return self._params_of(self.operation)
+
+    @property
+    def actor(self) -> str:
+        return self.operation.actor
+
+    @property
+    def node(self) -> Node:
+        (name,) = self.operation.nodes
+        if name not in self.cluster.nodes:
+            raise Failed(OperationCause.NODE_RETIRED(node=name))
+        return self.cluster.nodes[name]
+
+    @property
+    def provider(self) -> ProviderClient:
+        assert self.services.provider, "its command needs one, and the config cannot drop one that has machines"
+        return self.services.provider
+
+    async def edit(self, change: Callable[[Draft], Result]) -> Result:
+        """Try until the database takes it. If the operation ends first, the step is cancelled with nothing changed."""
+        ending = self.operation.ending
+
+        def unless_ended(draft: Draft) -> list[Result]:
+            current = draft.unfinished(self.id)
+            return [change(draft)] if current and current.ending == ending else []
+
+        (result,) = await self.services.editor.insist(unless_ended)
+        return result
+
+    async def update(self, change: Callable[[Operation], Operation]) -> None:
+        await self.edit(lambda draft: draft.update(self.id, change))
+
+    async def start_child(self, begin: Callable[[Draft], Operation]) -> Operation:
+        """`begin` is another workflow's command, and may raise what that does."""
+        return await self.edit(lambda draft: draft.update(begin(draft).id, lambda it: replace(it, parent=self.id)))
+
+    def children(self, kind: str) -> list[Operation]:
+        return [each for each in self.cluster.operations.values() if each.parent == self.id and each.kind == kind]
+
+    def child_ending(self, child_id: str) -> Ending | None:
+        """Until it has ended, its progress is reported as this operation's."""
+        if (child := self.cluster.operations.get(child_id)) is None:
+            return Ending(OperationState.FAILED, OperationCause.CHILD_GONE(operation=child_id))
+        if child.state.finished:
+            return Ending(child.state, child.cause)
+        waiting = OperationCause.CHILD_RUNNING(kind=child.kind, operation=child.id, why=child.cause)
+        self.report(waiting, blocked=child.state is OperationState.BLOCKED, waiting_for=child.waiting_for)
+        return None
+
+    async def wait_for_child(self, child_id: str) -> Reason:
+        """Returns how it succeeded, or fails with it."""
+        while (ending := self.child_ending(child_id)) is None:
+            await self.pause()
+        if ending.state is not OperationState.SUCCEEDED:
+            raise Failed(ending.cause)
+        return ending.cause
+
+    async def pause(self) -> None:
+        """Wait for news of the node, or a moment."""
+        await wait(self.wake, _LOOK_EVERY)
+        self.wake.clear()
+
+    def report(
+        self,
+        cause: Reason,
+        *,
+        blocked: bool = False,
+        progress: Progress | None = None,
+        waiting_for: Sequence[Workload] = (),
+    ) -> None:
+        """Progress is derived, so it is not stored: a resumed step works it out again."""
+        operation = self.operation
+        if operation.ending:
+            cause = OperationCause.UNDOING(ending=operation.ending.cause, why=cause)
+        if blocked and not self._was_blocked:
+            node = next(iter(operation.nodes), None)
+            event = EventKind.OPERATION_BLOCKED(kind=operation.kind, operation=self.id, why=cause, node=node)
+            self.cluster.record(event, operation.actor)
+        self._was_blocked = blocked
+        news: dict[str, Any] = {
+            "state": OperationState.BLOCKED if blocked else OperationState.RUNNING,
+            "cause": cause,
+            "progress": progress or operation.progress,
+            "waiting_for": tuple(waiting_for),
+        }
+        if any(getattr(operation, name) != value for name, value in news.items()):
+            self.cluster.operations[self.id] = replace(operation, **news)
+
+
+Context = OperationContext[BaseModel]
+"""For steps that read no parameter."""

@@ -1,1 +1,0 @@
-"""Creating, scaling and deleting pools and clusters. Providers own the machines; the workflow is here."""

@@ -1,0 +1,81 @@
+"""What adding, scaling and deleting a pool and replacing a machine share: their steps, undoing and preview."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
+
+from nodeward_common.api.resources import OperationState
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.clusters import pool_size
+from nodeward_controller.model.intent import REMOVAL_HOLD, Stage
+from nodeward_controller.model.operations import Lifecycle, Operation
+from nodeward_controller.model.reasons import Code
+from nodeward_controller.operations import records
+from nodeward_controller.operations.context import Context, Done, Failed
+from nodeward_controller.operations.steps.destroy import destroy
+from nodeward_controller.operations.steps.machines import machines_of, settle
+from nodeward_controller.operations.steps.scale_down import destroy_or_keep, scale_down
+from nodeward_controller.operations.steps.scale_up import scale_up
+from nodeward_controller.operations.workflow import Forecast, NoParams, Step, Workflow
+
+
+class Resize(Code):
+    POOL_HAS = "pool {pool} has {nodes:count=node}"
+    POOL_DELETED = "pool {pool} is deleted"
+    NODE_STAYS = "its node stays after all"
+    WOULD_BE_REMOVED = "would be drained and destroyed ({status})"
+
+
+def resizing(kind: str) -> Workflow[NoParams]:
+    steps: Mapping[str, Step[NoParams]] = {"shrink": scale_down, "grow": grow}
+    return Workflow(kind, NoParams, steps, forecast, undo, conclude, own_hold=REMOVAL_HOLD)
+
+
+async def grow(ctx: Context) -> Done:
+    spec = ctx.cluster.intent.pools[ctx.operation.pool or ""]
+    await scale_up(ctx, [spec])
+    ended = Resize.POOL_DELETED if ctx.operation.kind == Lifecycle.POOL_DELETE else Resize.POOL_HAS
+    return Done(ended(pool=spec.name, nodes=spec.count))
+
+
+async def undo(ctx: Context) -> None:
+    """Machines that had not yet joined are destroyed, and those that were not yet destroyed go back to work."""
+
+    def put_back(draft: Draft) -> None:
+        records.cancel(draft, Resize.NODE_STAYS(), lambda each: each.parent == ctx.id)
+        for node in machines_of(ctx, Stage.LEAVING):
+            draft.set_intent(node, draft.intent(node).at(Stage.JOINED))
+            draft.release(node, REMOVAL_HOLD, ctx.actor, Resize.NODE_STAYS())
+
+    released = machines_of(ctx, Stage.LEAVING, Stage.DESTROYING)
+    await ctx.edit(put_back)
+    for node in machines_of(ctx, Stage.DESTROYING):
+        if node.intent.hold(REMOVAL_HOLD):
+            with contextlib.suppress(Failed):
+                await destroy_or_keep(ctx, node, ctx.report)
+    await ctx.edit(put_back)
+    if unfinished := machines_of(ctx, Stage.REQUESTED, Stage.DESTROYING):
+        await destroy(ctx, unfinished, ctx.report)
+    await settle(ctx, released)
+
+
+def conclude(draft: Draft, operation: Operation) -> None:
+    intent, name = draft.cluster_intent, operation.pool or ""
+    pools, messages = dict(intent.pools), {**intent.pool_messages, name: operation.message}
+    if operation.state is not OperationState.SUCCEEDED:
+        # What is wanted becomes what there is, so that nothing is tried again until someone asks.
+        pools[name] = pools[name].model_copy(update={"count": len(draft.members(name))})
+        messages[name] = f"{operation.kind} {operation.state}: {operation.message}"
+    elif operation.kind == Lifecycle.POOL_DELETE:
+        del pools[name], messages[name]
+    draft.cluster_intent = replace(intent, pools=pools, pool_messages=messages, delete_failure=None)
+
+
+def forecast(draft: Draft, _operation: Operation, _params: object) -> Forecast:
+    deleted = [each.pool or "" for each in draft.changes.operations.values() if each.kind == Lifecycle.POOL_DELETE]
+    leaving = (node for node, intent in draft.members() if intent.stage != node.intent.stage)
+    return Forecast(
+        effects={node.name: [Resize.WOULD_BE_REMOVED(status=node.verdict.status)] for node in leaving},
+        changes=list(pool_size.difference(draft.cluster.intent.pools, draft.cluster_intent.pools, deleted)),
+        deletes_pools=deleted,
+    )

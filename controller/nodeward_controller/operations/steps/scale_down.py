@@ -1,0 +1,97 @@
+"""Taking machines away: each is drained, and destroyed as soon as it is empty."""
+
+import asyncio
+import functools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from nodeward_common.api.resources import Progress, Workload
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.gate import DrainState, Request, Verb
+from nodeward_controller.model.intent import REMOVAL_HOLD, Stage
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.reasons import Code, Reason, about, several
+from nodeward_controller.operations.context import Context, Failed, steps_together
+from nodeward_controller.operations.steps.child_drain import ChildDrain, Draining, NotDrained, ReportProgress
+from nodeward_controller.operations.steps.destroy import destroy
+from nodeward_controller.operations.steps.machines import LOOK_EVERY, machines_of
+
+
+class ScaleDown(Code):
+    MACHINE_STAYS = "{node} stays, as {why}"
+    NOT_EMPTIED = "{node} was not drained: {why}"
+
+
+@dataclass(slots=True)
+class _Removal:
+    """How one machine's removal is going."""
+
+    cause: Reason
+    blocked: bool = False
+    waiting_for: Sequence[Workload] = ()
+
+    def report(self, cause: Reason, *, blocked: bool = False, waiting_for: Sequence[Workload] = ()) -> None:
+        self.cause, self.blocked, self.waiting_for = cause, blocked, waiting_for
+
+
+async def scale_down(ctx: Context, overrides: Collection[str] = (), *, only_drain: bool = False) -> None:
+    """The first machine that cannot go ends it for all that are not yet being destroyed."""
+    request = Request(Verb.DECOMMISSION, ctx.actor, overrides=overrides)
+    nodes = machines_of(ctx, Stage.LEAVING, Stage.DESTROYING)
+    removals = {node.name: _Removal(Draining.DRAINING(why=None)) for node in nodes}
+
+    async def remove(node: Node) -> None:
+        report = removals[node.name].report
+        drain = ChildDrain(ctx, node, REMOVAL_HOLD, ctx.provider.spec.blocked_drain_deadline, report)
+        while node.intent.stage is Stage.LEAVING:
+            await _wait_until_drained(ctx, node, request, drain)
+            if only_drain:
+                break
+            await ctx.edit(functools.partial(_give_up, node, request, drain.state))
+        if not only_drain:
+            await destroy_or_keep(ctx, node, report)
+        del removals[node.name]
+
+    async with steps_together() as tasks:
+        for node in nodes:
+            tasks.create_task(remove(node))
+        while removals:
+            worst_first = sorted(removals.items(), key=lambda item: not item[1].blocked)
+            ctx.report(
+                several(about(name, each.cause) for name, each in worst_first),
+                blocked=worst_first[0][1].blocked,
+                progress=Progress(done=len(nodes) - len(removals), total=len(nodes)),
+                waiting_for=[workload for each in removals.values() for workload in each.waiting_for],
+            )
+            await asyncio.sleep(LOOK_EVERY)
+
+
+def require_allowed(ctx: Context, node: Node, request: Request) -> None:
+    if refusal := ctx.gate.refusal(node, request):
+        raise Failed(ScaleDown.MACHINE_STAYS(node=node.name, why=refusal))
+
+
+async def destroy_or_keep(ctx: Context, node: Node, report: ReportProgress) -> None:
+    try:
+        await destroy(ctx, [node], report, may_fail=True)
+    except Failed:  # the provider says that it is still there, so it can go back to work
+        await ctx.edit(lambda draft: draft.set_intent(node, draft.intent(node).at(Stage.LEAVING)))
+        raise
+
+
+async def _wait_until_drained(ctx: Context, node: Node, request: Request, drain: ChildDrain) -> None:
+    try:
+        while True:
+            require_allowed(ctx, node, request)
+            if await drain.check(request) is None:
+                return
+            drain.give_up_if_blocked()
+            await asyncio.sleep(LOOK_EVERY)
+    except NotDrained as error:
+        raise Failed(ScaleDown.NOT_EMPTIED(node=node.name, why=error.reason)) from None
+
+
+def _give_up(node: Node, request: Request, drained: DrainState, draft: Draft) -> None:
+    """The last look before a destroy, in the edit from which there is no way back."""
+    if not draft.refusal(node, request, drained):
+        draft.set_intent(node, draft.intent(node).at(Stage.DESTROYING))

@@ -1,0 +1,150 @@
+"""Bringing pools up to their counts: name the machines, have them made, and wait until they have joined."""
+
+import asyncio
+import contextlib
+import functools
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from nodeward_common.api.orders import PoolSpec
+from nodeward_common.api.resources import Progress
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.provider import PROVIDER_ERRORS
+from nodeward_controller.model.clusters import pool_size
+from nodeward_controller.model.history.events import EventKind
+from nodeward_controller.model.intent import CONTROLLER, REMOVAL_HOLD, Ownership, Stage
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.reasons import Code, Reason, about, several
+from nodeward_controller.operations.context import Context, Failed
+from nodeward_controller.operations.steps.machines import LOOK_EVERY, call_provider, machines_of
+
+_CREATES_AT_ONCE = 16
+_LIST_EVERY = 2.0
+
+
+class ScaleUp(Code):
+    ASKING_PROVIDER = "asking the provider what it has"
+    TOO_FEW_SPARES = "pool {pool} needs {missing} more of {instance_type}, and there are {spare} spare"
+    CREATING = "having {nodes:count=machine} made ({nodes:list=3})"
+    JOINING = "waiting for {nodes:count=node} to join ({why})"
+
+
+async def scale_up(ctx: Context, pools: Sequence[PoolSpec]) -> None:
+    """Each part works from what is stored, so after a crash it asks for the same names and no second machine."""
+    specs = {spec.name: spec for spec in pools}
+    await _name(ctx, pools)
+    await _create(ctx, specs)
+    await _join(ctx, specs)
+
+
+def _missing(draft: Draft, spec: PoolSpec) -> int:
+    return spec.count - sum(intent.stage in (Stage.REQUESTED, Stage.JOINED) for _, intent in draft.members(spec.name))
+
+
+async def _name(ctx: Context, pools: Sequence[PoolSpec]) -> None:
+    if not (short := [spec for spec in pools if _missing(Draft(ctx.cluster), spec) > 0]):
+        return
+    ctx.report(ScaleUp.ASKING_PROVIDER())
+    # Since `create` is idempotent, asking for a name that exists would take over someone else's machine.
+    listed = {machine.node for machine in await call_provider("list the machines", ctx.provider.machines)}
+    ask_for_spares = ctx.provider.spec.driver.spare_names
+    spares = {
+        spec.name: await call_provider("find spares", functools.partial(ask_for_spares, spec.instance_type))
+        for spec in short
+    }
+
+    def request(draft: Draft) -> None:
+        for spec in short:
+            _request(draft, ctx.id, spec, _free_names(draft, spec, listed, spares[spec.name]))
+
+    await ctx.edit(request)
+
+
+def _free_names(
+    draft: Draft, spec: PoolSpec, listed: Collection[str], spares: Sequence[str] | None
+) -> Iterator[tuple[int, str]]:
+    cluster, last = draft.cluster, draft.cluster_intent.last_serial
+    if spares is None:
+        return iter(pool_size.fresh_names(f"{cluster.name}-{spec.name}", last, {*listed, *cluster.nodes}))
+
+    def is_free(name: str) -> bool:
+        adopted = name in cluster.nodes and bool(cluster.nodes[name].listings)
+        return not (adopted or name in listed or draft.intent(cluster.record_of(name)).owned)
+
+    return enumerate(filter(is_free, spares), last + 1)
+
+
+def _request(draft: Draft, operation: str, spec: PoolSpec, names: Iterator[tuple[int, str]]) -> None:
+    missing = _missing(draft, spec)
+    chosen = [each for _, each in zip(range(missing), names, strict=False)]
+    if len(chosen) < missing:
+        raise Failed(
+            ScaleUp.TOO_FEW_SPARES(pool=spec.name, missing=missing, instance_type=spec.instance_type, spare=len(chosen))
+        )
+    for serial, name in chosen:
+        node = draft.cluster.record_of(name)
+        ownership = Ownership(spec.name, Stage.REQUESTED, operation, serial, spec.control_plane)
+        draft.set_intent(node, replace(draft.intent(node), ownership=ownership))
+        draft.cluster_intent = replace(draft.cluster_intent, last_serial=serial)
+
+
+def _requested(ctx: Context, specs: Mapping[str, PoolSpec]) -> list[Node]:
+    return [node for node in machines_of(ctx, Stage.REQUESTED) if node.verdict.pool in specs]
+
+
+async def _create(ctx: Context, specs: Mapping[str, PoolSpec]) -> None:
+    slots = asyncio.Semaphore(_CREATES_AT_ONCE)
+    failures: list[Failed] = []
+
+    async def create(node: Node) -> None:
+        call = functools.partial(ctx.provider.create, node.name, specs[node.verdict.pool], ctx.actor)
+        async with slots:
+            if failures:
+                return
+            try:
+                made = await call_provider(f"create {node.name}", call)
+            except Failed as failure:
+                # The other calls run to their end: one that is cut short is how a machine is born late.
+                failures.append(failure)
+                return
+        await ctx.edit(lambda draft: draft.set_intent(node, draft.intent(node).at(Stage.REQUESTED, machine_id=made)))
+
+    nodes = [node for node in _requested(ctx, specs) if node.intent.owned and not node.intent.owned.machine_id]
+    if nodes:
+        ctx.report(ScaleUp.CREATING(nodes=[node.name for node in nodes]))
+    async with asyncio.TaskGroup() as tasks:
+        for node in nodes:
+            tasks.create_task(create(node))
+    if failures:
+        raise failures[0]
+
+
+async def _join(ctx: Context, specs: Mapping[str, PoolSpec]) -> None:
+    clock, listed_at = ctx.clock, -math.inf
+    ids: dict[str, str] = {}
+    while nodes := _requested(ctx, specs):
+        if any(node.name not in ids for node in nodes) and clock.now() - listed_at >= _LIST_EVERY:
+            with contextlib.suppress(*PROVIDER_ERRORS):
+                ids = {machine.node: machine.id for machine in await ctx.provider.machines()}
+            listed_at = clock.now()
+        if obstacles := await ctx.edit(functools.partial(_admit, nodes, specs, ids)):
+            joined = len(machines_of(ctx, Stage.JOINED))
+            waiting = ScaleUp.JOINING(nodes=len(obstacles), why=several(obstacles))
+            ctx.report(waiting, progress=Progress(done=joined, total=joined + len(obstacles)))
+            await asyncio.sleep(LOOK_EVERY)
+
+
+def _admit(nodes: Sequence[Node], specs: Mapping[str, PoolSpec], ids: Mapping[str, str], draft: Draft) -> list[Reason]:
+    """Mark the nodes that have joined, and return what the others wait for."""
+    obstacles = []
+    for node in nodes:
+        if node.name in ids and pool_size.is_healthy(node):  # a host that was ours before is still drained in Slurm
+            draft.release(node, REMOVAL_HOLD, CONTROLLER)
+        spec = specs[node.verdict.pool]
+        if why := pool_size.why_not_joined(node, spec, draft.cluster.facts, listed_by_provider=node.name in ids):
+            obstacles.append(about(node.name, why))
+        else:
+            draft.set_intent(node, draft.intent(node).at(Stage.JOINED, machine_id=ids[node.name]))
+            draft.record(EventKind.MACHINE_JOINED(node=node.name, pool=spec.name), CONTROLLER)
+    return obstacles

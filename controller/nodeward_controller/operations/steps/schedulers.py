@@ -1,0 +1,60 @@
+"""Waiting for the schedulers to show a node's stored holds, or their release."""
+
+import asyncio
+from collections.abc import Callable
+
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.reasons import Code, Reason, several
+from nodeward_controller.operations.context import Context, Done, Failed
+from nodeward_controller.schedulers.base import SchedulerError
+
+HOLDING_DEADLINE = 3600.0
+
+_BLOCKED_AFTER = 5.0
+_RETRY_AFTER = 2.0
+
+
+class Shown(Code):
+    IS_CORDONED = "{node} is cordoned in {schedulers:join= and }{remarks:after=; }"
+    IS_SCHEDULABLE = "{node} is schedulable{remarks:after=; }"
+    STAYS_CLOSED = "{node} stays closed: {holders:clauses}"
+    NOWHERE_TO_WRITE = "no scheduler lists {node}; its hold is stored, and is written when one does"
+    CALL_FAILED = "{error}"
+
+
+async def wait_until_clear(ctx: Context, obstacles: Callable[[], list[Reason]]) -> None:
+    began = ctx.clock.now()
+    while found := obstacles():
+        ctx.report(several(found), blocked=ctx.clock.now() - began > _BLOCKED_AFTER)
+        await ctx.pause()
+
+
+async def pause_after(ctx: Context, error: SchedulerError, doing: Code = Shown.CALL_FAILED) -> None:
+    ctx.report(doing(error=str(error)), blocked=True)
+    await asyncio.sleep(max(_RETRY_AFTER, error.retry_after))
+
+
+async def close(ctx: Context) -> None:
+    await wait_until_clear(ctx, lambda: ctx.reconciler.obstacles(ctx.node))
+    require_listed(ctx.node)
+
+
+def require_listed(node: Node) -> None:
+    if not node.listings:
+        raise Failed(Shown.NOWHERE_TO_WRITE(node=node.name))
+
+
+async def confirm_cordon(ctx: Context) -> Done:
+    await close(ctx)
+    node = ctx.node
+    return Done(
+        Shown.IS_CORDONED(node=node.name, schedulers=sorted(node.listings), remarks=ctx.reconciler.remarks(node))
+    )
+
+
+async def confirm_release(ctx: Context) -> Done:
+    await wait_until_clear(ctx, lambda: ctx.reconciler.obstacles(ctx.node))
+    node = ctx.node
+    if holders := node.holders:
+        return Done(Shown.STAYS_CLOSED(node=node.name, holders=holders), {node.name: holders})
+    return Done(Shown.IS_SCHEDULABLE(node=node.name, remarks=ctx.reconciler.remarks(node)))

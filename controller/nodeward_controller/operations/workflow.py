@@ -1,0 +1,121 @@
+"""A kind of operation, as the engine and the previews see it. docs/architecture.md shows how to add one."""
+
+import secrets
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel
+
+from nodeward_common.api.orders import DrainOptions
+from nodeward_common.api.resources import Progress
+from nodeward_common.config import Section
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.operations import Operation, Stopping
+from nodeward_controller.model.reasons import Reason
+from nodeward_controller.operations.context import Done, OperationContext
+
+Params = TypeVar("Params", bound=BaseModel)
+Step = Callable[[OperationContext[Params]], Awaitable[Done | None]]
+
+_ONLY_IN_THE_ORDER = {"nodes", "pool", "selector", "dry_run", "reason"}
+
+
+class NoParams(Section):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    """What an operation's steps would do. The changes to holds are read from the draft."""
+
+    effects: Mapping[str, Sequence[Reason]] = field(default_factory=dict)
+    """By node."""
+    drains: Mapping[str, DrainOptions] = field(default_factory=dict)
+    changes: Sequence[Reason] = ()
+    """To the cluster and its pools."""
+    deletes_pools: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Workflow(Generic[Params]):
+    kind: str
+    params: type[Params]
+    steps: Mapping[str, Step[Params]]
+    """In order, each safe to repeat. Their names are stored. With none, the operation sums up its children."""
+    preview: Callable[[Draft, Operation, Params], Forecast] = lambda _draft, _operation, _params: Forecast()
+    undo: Step[Params] | None = None
+    """Runs after a failure or a cancellation, for as long as it takes."""
+    conclude: Callable[[Draft, Operation], None] | None = None
+    """Part of the edit with which the engine ends it."""
+    own_hold: str | None = None
+    """The name of a hold that it places, which people then cannot choose."""
+    leads: bool = False
+    """Its children end with it."""
+
+    def params_of(self, operation: Operation) -> Params:
+        return self.params.model_validate({k: v for k, v in operation.order.items() if k in self.params.model_fields})
+
+    def with_params(self, operation: Operation, params: Params) -> Operation:
+        kept = self.params.model_fields.keys() - _ONLY_IN_THE_ORDER
+        return replace(operation, order=params.model_dump(mode="json", include=kept))
+
+    def under_way(self, draft: Draft) -> list[Operation]:
+        return [each for each in draft.all_unfinished() if each.kind == self.kind]
+
+    def begin(
+        self,
+        draft: Draft,
+        params: Params,
+        actor: str,
+        reason: str = "",
+        *,
+        nodes: Sequence[Node] = (),
+        pool: str | None = None,
+        hold: str | None = None,
+        parent: str | None = None,
+        deadline: float | None = None,
+    ) -> Operation:
+        operation = Operation(
+            id=_new_id(),
+            kind=self.kind,
+            cluster=draft.cluster.name,
+            nodes=tuple(node.name for node in nodes),
+            actor=actor,
+            order={},
+            accepted=draft.now,
+            reason=reason,
+            hold=hold,
+            gathers=not self.steps,
+            leads=self.leads,
+            pool=pool,
+            parent=parent,
+            stopping=Stopping.AFTER_UNDOING if self.undo else Stopping.AT_ONCE,
+            deadline=None if deadline is None else draft.now.clock + deadline,
+        )
+        return draft.put(self.with_params(operation, params))
+
+    def begin_on_each(
+        self,
+        draft: Draft,
+        params: Params,
+        actor: str,
+        reason: str,
+        nodes: Sequence[Node],
+        *,
+        hold: str | None = None,
+        deadline: float | None = None,
+    ) -> Operation:
+        """Several nodes get a child each, under a parent that sums them up."""
+        whole = self.begin(draft, params, actor, reason, nodes=nodes, hold=hold, deadline=deadline)
+        if len(nodes) == 1:
+            return whole
+        for node in nodes:
+            draft.put(replace(whole, id=_new_id(), nodes=(node.name,), parent=whole.id))
+        progress = Progress(total=len(nodes))
+        return draft.put(replace(whole, gathers=True, stopping=Stopping.AT_ONCE, deadline=None, progress=progress))
+
+
+def _new_id() -> str:
+    return secrets.token_hex(6)

@@ -1,0 +1,45 @@
+"""`forget`: drop the records of nodes that are gone. It is done in the edit that accepts it."""
+
+from dataclasses import replace
+
+from nodeward_common.api import orders
+from nodeward_common.api.resources import AgentState, OperationState
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.reasons import Code
+from nodeward_controller.operations import node_orders, records
+from nodeward_controller.operations.workflow import Forecast, NoParams, Workflow
+
+
+class Forgetting(Code):
+    MAY_STILL_BILL = "{node} was made by our provider, and may still bill; scale its pool down instead"
+    STILL_LISTED = "{schedulers:join= and } lists {node}, so it would be back at once; remove it there"
+    STILL_REPORTS = "the agent of {node} still reports; stop it, and wait until it counts as silent"
+    ITS_NODE_FORGOTTEN = "{actor} had its node forgotten"
+    FORGOT = "forgot {nodes:list}{reason:after=: }; no machine was touched"
+    WOULD_BE_FORGOTTEN = "would be forgotten"
+
+
+def submit(draft: Draft, order: orders.NodeOrder, actor: str) -> Operation:
+    nodes = node_orders.chosen(draft.cluster, order)
+    for node in nodes:
+        if draft.intent(node).owned:
+            raise Refused(Forgetting.MAY_STILL_BILL(node=node.name))
+        if node.listings:
+            raise Refused(Forgetting.STILL_LISTED(node=node.name, schedulers=node.listings))
+        if node.verdict.agent is AgentState.REPORTING:
+            raise Refused(Forgetting.STILL_REPORTS(node=node.name))
+    names = [node.name for node in nodes]
+    records.cancel(draft, Forgetting.ITS_NODE_FORGOTTEN(actor=actor), lambda it: it.subject in names and bool(it.nodes))
+    draft.changes.dropped_nodes |= {(draft.cluster.name, name) for name in names}
+    operation = FORGET.begin(draft, NoParams(), actor, order.reason, nodes=nodes)
+    cause = Forgetting.FORGOT(nodes=names, reason=order.reason)
+    return records.finish(draft, replace(operation, state=OperationState.SUCCEEDED, cause=cause))
+
+
+def _preview(_draft: Draft, operation: Operation, _params: NoParams) -> Forecast:
+    return Forecast(dict.fromkeys(operation.nodes, (Forgetting.WOULD_BE_FORGOTTEN(),)))
+
+
+FORGET = Workflow("forget", NoParams, {}, _preview)

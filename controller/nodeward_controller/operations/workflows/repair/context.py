@@ -1,0 +1,107 @@
+"""One node's repair while it runs: what its phases share."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from nodeward_common.api import orders
+from nodeward_common.api.resources import OperationState
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.gate import Refusal, Request, Verb
+from nodeward_controller.model.history.events import EventKind
+from nodeward_controller.model.intent import AUTOMATION, REPAIR_HOLD, Repair
+from nodeward_controller.model.nodes.observations import Check
+from nodeward_controller.model.reasons import Code, Reason, several
+from nodeward_controller.model.repair import repairs
+from nodeward_controller.model.repair.repairs import RepairRecord
+from nodeward_controller.operations.context import OperationContext
+from nodeward_controller.operations.steps.agent_requests import Asking
+from nodeward_controller.operations.steps.child_drain import ChildDrain
+from nodeward_controller.operations.steps.health import failing
+from nodeward_controller.operations.workflows import drain
+
+
+class Stall(Code):
+    COULD_NOT_BEGIN = "{step} could not begin within {patience:duration}: {why}"
+
+
+class RepairContext:
+    """All that must outlast the controller is in `record`."""
+
+    def __init__(self, ctx: OperationContext[orders.Repair]) -> None:
+        self.ctx = ctx
+        self.node = ctx.node
+        self.rules = ctx.cluster.rules.repair
+        self.hold = ctx.operation.hold or REPAIR_HOLD
+        self.automatic = ctx.actor == AUTOMATION
+        self.drain = ChildDrain(ctx, self.node, self.hold)
+        self._stalled_since: dict[str, float] = {}
+
+    @property
+    def record(self) -> Repair:
+        return self.ctx.node.intent.repair or Repair()
+
+    def request(self, verb: Verb, checks: Collection[str] = ()) -> Request:
+        return Request(verb, self.ctx.actor, checks)
+
+    def evidence(self, faults: Sequence[Check]) -> list[Reason]:
+        return list(filter(None, [failing(faults) if faults else None, self.record.suspicion]))
+
+    async def may(self, step: str, verb: Verb) -> bool:
+        """Ask the gate. Unless it says yes, wait a moment for the drain or for whatever else is in the way."""
+        if (refusal := await self.drain.check(self.request(verb))) is None:
+            return True
+        if refusal.is_a(Refusal.NOT_DRAINED):
+            self.drain.give_up_if_blocked()
+            await self.ctx.pause()
+        elif refusal.is_a(Refusal.NOT_CLOSED):
+            obstacles = self.ctx.reconciler.obstacles(self.node)
+            await self.stall(step, several(obstacles or [refusal]), self.rules.blocked_drain_deadline)
+        else:
+            await self.wait(Asking.ACTION_IS_NEXT(action=step, why=refusal), blocked=True)
+        return False
+
+    async def wait(self, cause: Reason, *, blocked: bool = False) -> None:
+        """For what ends by itself, or is someone's choice. No deadline runs meanwhile."""
+        self.end_stalls()
+        self.ctx.report(cause, blocked=blocked)
+        await self.ctx.pause()
+
+    async def stall(self, step: str, why: Reason, patience: float, key: str = "") -> None:
+        """Wait for what is out of order, and in the end ask a person: a step that never began is no reason to climb.
+
+        The patience starts again with each new `key`.
+        """
+        now, faults = self.ctx.clock.now(), self.node.verdict.faults
+        if now - self._stalled_since.setdefault(step + key, now) < patience:
+            self.ctx.report(Asking.ACTION_IS_NEXT(action=step, why=why), blocked=True)
+            return await self.ctx.pause()
+        hidden = bool(self.record.suspected) or not faults  # so no check could show that the trouble has passed
+        stalled = Stall.COULD_NOT_BEGIN(step=step, patience=patience, why=why)
+        return await self.give_up(several([*self.evidence(faults), stalled]), for_good=hidden)
+
+    def end_stall(self, step: str, key: str) -> None:
+        self._stalled_since.pop(step + key, None)
+
+    def end_stalls(self) -> None:
+        self._stalled_since.clear()
+
+    async def give_up(self, why: Reason, *, for_good: bool, then_drain: bool = True) -> None:
+        await self.ctx.edit(lambda draft: self.give_up_in(draft, why, for_good=for_good, then_drain=then_drain))
+
+    def give_up_in(self, draft: Draft, why: Reason, *, for_good: bool, then_drain: bool) -> None:
+        node, latest = self.node, self.drain.operation
+        draft.set_intent(node, repairs.give_up(draft.intent(node), why, for_good=for_good))
+        needs_person = RepairRecord.NEEDS_PERSON(node=node.name, why=why)
+        draft.record(EventKind.REPAIR_NEEDS_PERSON(node=node.name, why=needs_person), self.ctx.actor)
+        if then_drain and self.automatic and not (latest and latest.state is OperationState.SUCCEEDED):
+            self.change_in(draft, lambda record: replace(record, drained=True))
+            drain.begin_unattended(draft, node, self.hold)
+
+    async def change(self, change: Callable[[Repair], Repair], event: Reason | None = None) -> None:
+        await self.ctx.edit(lambda draft: self.change_in(draft, change, event))
+
+    def change_in(self, draft: Draft, change: Callable[[Repair], Repair], event: Reason | None = None) -> None:
+        intent = draft.intent(self.node)
+        draft.set_intent(self.node, replace(intent, repair=change(intent.repair or Repair())))
+        if event:
+            draft.record(event, self.ctx.actor)

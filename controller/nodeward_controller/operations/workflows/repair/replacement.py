@@ -1,0 +1,74 @@
+"""The last rung: a child operation that swaps the machine through its provider."""
+
+import asyncio
+import functools
+from dataclasses import replace
+
+from nodeward_common.api import orders
+from nodeward_common.api.resources import OperationState
+from nodeward_common.text import one_line
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.intent import ActionRequest, Stage
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.operations import Ending, Operation, Stopping
+from nodeward_controller.model.reasons import Code, Reason
+from nodeward_controller.operations import records
+from nodeward_controller.operations.context import Context
+from nodeward_controller.operations.steps.agent_requests import Withheld
+from nodeward_controller.operations.steps.scale_down import ScaleDown
+from nodeward_controller.operations.workflows import replace as replacing
+
+_LOOK_EVERY = 0.5
+_TIME_TO_WIND_UP = 300.0
+
+
+class Replacement(Code):
+    PAST_DEADLINE = "it was not done by its deadline"
+    GOES_ON_ALONE = "it was not done by its deadline, and operation {operation} goes on: {why}"
+
+
+def begin(draft: Draft, ctx: Context, why: Reason) -> Operation:
+    """Until the child ends, only it can be cancelled: the repair has to outlive its node. Raises Refused."""
+    child = replacing.submit(draft, orders.Change(reason=one_line(str(why), 1000)), ctx.actor, node=ctx.node)
+    draft.update(ctx.id, lambda repair: replace(repair, stopping=Stopping.NEVER))
+    return child
+
+
+async def supervise(ctx: Context, child: ActionRequest) -> Ending:
+    """Call it off if time runs out while the old machine can still be kept.
+
+    Raises Withheld if the gate has stopped it, and it has left nothing behind.
+    """
+    node = ctx.cluster.record_of(ctx.operation.subject)
+
+    def call_off(draft: Draft) -> None:
+        if draft.intent(node).stage is Stage.LEAVING:
+            records.cancel(draft, Replacement.PAST_DEADLINE(), lambda each: each.id == child.id)
+
+    # Also from now, as a controller that was away has had no time to wind it up.
+    last_moment = max(child.deadline, ctx.clock.now()) + _TIME_TO_WIND_UP
+    while (ending := ctx.child_ending(child.id)) is None:
+        if ctx.clock.now() >= last_moment and (ending := await ctx.edit(functools.partial(_let_go, node, child.id))):
+            break
+        if ctx.clock.now() >= child.deadline and node.intent.stage is Stage.LEAVING:
+            await ctx.edit(call_off)
+        await asyncio.sleep(_LOOK_EVERY)
+    await ctx.update(lambda repair: replace(repair, stopping=Stopping.AT_ONCE))
+    if ending.cause.is_a(ScaleDown.MACHINE_STAYS) and _has_left_nothing(ctx.cluster, node, child.id):
+        raise Withheld(ending.cause)
+    return ending
+
+
+def _let_go(node: Node, child_id: str, draft: Draft) -> Ending | None:
+    """It has machines to destroy, which bill, so it goes on without the repair."""
+    if not (draft.intent(node).owned and (child := draft.unfinished(child_id))):
+        return None
+    draft.put(replace(child, parent=None))
+    return Ending(OperationState.FAILED, Replacement.GOES_ON_ALONE(operation=child_id, why=child.cause))
+
+
+def _has_left_nothing(cluster: Cluster, old: Node, child_id: str) -> bool:
+    """Or else to begin again would leave the pool with a machine too many."""
+    others = (node.intent.owned for node in cluster.nodes.values() if node is not old)
+    return old.intent.stage is Stage.JOINED and not any(ours and ours.operation == child_id for ours in others)

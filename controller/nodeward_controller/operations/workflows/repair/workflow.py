@@ -1,0 +1,202 @@
+"""A repair's command, and the loop that takes it through its phases.
+
+Each turn looks at the stored phase and what is seen now, and does the one thing that is due. So a repair resumes
+anywhere, and follows a fault that changes or passes while it waits.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nodeward_common.api import orders
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.gate import Refusal, Request, Verb
+from nodeward_controller.model.intent import AUTOMATIC_HOLD, AUTOMATION, REPAIR_HOLD, ROLL_HOLD, Hold, Repair
+from nodeward_controller.model.nodes.advice import release_command
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.nodes.observations import summary_of
+from nodeward_controller.model.operations import Operation, Stopping
+from nodeward_controller.model.policy import decisions
+from nodeward_controller.model.policy.decisions import Standing
+from nodeward_controller.model.reasons import Code, Reason, several
+from nodeward_controller.model.repair import repairs
+from nodeward_controller.model.repair.phases import TRANSITIONS, RepairPhase, Trigger
+from nodeward_controller.model.repair.repairs import RepairRecord
+from nodeward_controller.operations import node_orders, records
+from nodeward_controller.operations.context import Context, Done, Failed, OperationContext
+from nodeward_controller.operations.steps.child_drain import NotDrained
+from nodeward_controller.operations.steps.schedulers import confirm_release
+from nodeward_controller.operations.workflow import Forecast, Workflow
+from nodeward_controller.operations.workflows.repair import validation
+from nodeward_controller.operations.workflows.repair.context import RepairContext
+from nodeward_controller.operations.workflows.repair.escalation import Escalation, kinds_of, next_rung, offered
+from nodeward_controller.operations.workflows.replace import REPLACE
+
+_DOUBT_PATIENCE = 1800.0
+
+
+class RepairCause(Code):
+    HELD_BY_A_ROLL = "{node} has the hold {hold}; resume its roll, or first run `{command}`"
+    RUNG_NOT_OFFERED = "{node} does not offer {rung}; it offers {offered:list=7}"
+    BEING_REPLACED = "{node} is being replaced; see `nodeward op wait {operation}`"
+    TAKEN_OVER = "{actor} took the repair over"
+    IN_DOUBT = "for {patience:duration}, {why}"
+    REPAIR_GIVEN_UP = "{node} {why}"
+    RECOVERED = "recovered after {rungs:join=, then }; {released}"
+    NEEDED_NO_REPAIR = "it needed no repair; {released}"
+    WOULD_BEGIN_WITH = "would begin with {rung}"
+    WOULD_NEED_PERSON = "would need a person, as no rung is left"
+    WOULD_ONLY_VALIDATE = "has no fault, and would only be validated"
+
+
+def submit(draft: Draft, order: orders.Repair, actor: str) -> Operation:
+    nodes = node_orders.holdable(draft, order, actor)
+    names = {node.name for node in nodes}
+    under_way = [each for each in REPAIR.under_way(draft) if names & set(each.nodes)]
+    # Asking again, as after a Ctrl-C, joins the repair. Asking for automation's takes that over.
+    for each in under_way:
+        if each.actor != AUTOMATION and set(each.nodes) == names and REPAIR.params_of(each).rung is order.rung:
+            return each
+    if replacing := next((each for each in under_way if each.stopping is Stopping.NEVER), None):
+        raise Refused(RepairCause.BEING_REPLACED(node=replacing.subject, operation=replacing.id))
+    _require_repairable(draft, nodes, order, actor)
+    taken_over, superseded = RepairCause.TAKEN_OVER(actor=actor), {it.id for it in under_way if len(it.nodes) == 1}
+    records.cancel(draft, taken_over, lambda each: each.id in superseded)
+    records.cancel_for_hold(draft, names, AUTOMATIC_HOLD, taken_over)
+    whole = REPAIR.begin_on_each(draft, order, actor, order.reason, nodes, hold=REPAIR_HOLD)
+    parts = {each.subject: each.id for each in draft.changes.operations.values() if each.parent == whole.id}
+    for node in nodes:
+        _hold(draft, node, order, actor)
+        draft.set_intent(node, repairs.begin(draft.intent(node), parts.get(node.name, whole.id)))
+    return whole
+
+
+def begin_unattended(draft: Draft, node: Node) -> None:
+    hold = draft.intent(node).hold(AUTOMATIC_HOLD)
+    assert hold
+    repair = REPAIR.begin(draft, orders.Repair(), AUTOMATION, hold.reason, nodes=[node], hold=hold.name)
+    draft.set_intent(node, repairs.begin(draft.intent(node), repair.id))
+
+
+def _require_repairable(draft: Draft, nodes: Sequence[Node], order: orders.Repair, actor: str) -> None:
+    node_orders.require(draft, nodes, Request(Verb.REPAIR, actor))
+    node_orders.require_agents(nodes)
+    for node in nodes:
+        if draft.intent(node).hold(ROLL_HOLD):
+            command = release_command(node.name, ROLL_HOLD)
+            raise Refused(RepairCause.HELD_BY_A_ROLL(node=node.name, hold=ROLL_HOLD, command=command))
+        if order.rung and order.rung not in (rungs := offered(node, draft.cluster.provider)):
+            raise Refused(
+                RepairCause.RUNG_NOT_OFFERED(node=node.name, rung=order.rung, offered=sorted(rungs) or ["nothing"])
+            )
+
+
+def _hold(draft: Draft, node: Node, order: orders.Repair, actor: str) -> None:
+    """It takes the place of an automatic hold, in the same edit, so that the node is never open."""
+    intent, rules = draft.intent(node), draft.cluster.rules.repair
+    record, automatic = intent.repair or Repair(), intent.hold(AUTOMATIC_HOLD) if intent.held_automatically else None
+    if record.phase.needs_person:  # a person has seen to it, so the ladder starts from the bottom
+        record = Repair(drained=record.drained)
+    elif not (automatic or intent.hold(REPAIR_HOLD)):
+        record = repairs.remembered(record, rules.relapse_within, draft.now.clock) or Repair()
+    record = replace(record, first_rung=order.rung, drained=record.drained or not (node.verdict.faults or order.rung))
+    draft.set_intent(node, replace(intent.release(AUTOMATIC_HOLD, actor) if automatic else intent, repair=record))
+    reason = order.reason or summary_of(node.verdict.faults) or "being validated"
+    draft.place(node, Hold(REPAIR_HOLD, reason, actor, automatic.placed if automatic else draft.now, adopted=True))
+
+
+async def _mend(ctx: OperationContext[orders.Repair]) -> Done | None:
+    if ctx.operation.subject not in ctx.cluster.nodes and (replacements := ctx.children(REPLACE.kind)):
+        return Done(await ctx.wait_for_child(replacements[-1].id))
+    return await _Repairer(RepairContext(ctx)).run()
+
+
+class _Repairer:
+    def __init__(self, repair: RepairContext) -> None:
+        self._repair = repair
+        self._ctx = repair.ctx
+        self._node = repair.node
+        self._escalation = Escalation(repair)
+        self._doubted_since: float | None = None
+
+    async def run(self) -> Done | None:
+        repair = self._repair
+        while (record := repair.record).operation == self._ctx.id:
+            if record.phase.needs_person:
+                why = RepairRecord.NEEDS_PERSON(node=self._node.name, why=record.given_up)
+                raise Failed(RepairCause.REPAIR_GIVEN_UP(node=self._node.name, why=why))
+            try:
+                if record.phase is not RepairPhase.REMEDIATING:
+                    await self._take_turn(record.phase)
+                elif done := await self._escalation.remediate():
+                    return done
+            except NotDrained as error:
+                await repair.give_up(error.reason, for_good=True, then_drain=False)
+        return None
+
+    async def _take_turn(self, phase: RepairPhase) -> None:
+        repair, node = self._repair, self._node
+        if refusal := self._ctx.gate.refusal(node, repair.request(Verb.REPAIR)):
+            if refusal.is_a(Refusal.MODE):
+                return await self._stand_down(refusal)
+            return await repair.wait(Standing.LEFT_ALONE(why=refusal), blocked=True)
+        if trigger := next((each for each in self._observed() if (phase, each) in TRANSITIONS), None):
+            self._doubted_since = None
+            return await repair.change(lambda record: repairs.move(record, trigger))
+        if phase is RepairPhase.PREPARING:
+            return await self._escalation.prepare()
+        if node.verdict.doubt:
+            return await self._wait_out(node.verdict.doubt)
+        self._doubted_since = None
+        if repair.automatic and decisions.is_still_latched(node.intent.episode, node.latch_epoch):
+            return await repair.wait(Standing.STILL_LATCHED(node=node.name), blocked=True)
+        return await (validation.validate if phase is RepairPhase.VALIDATING else validation.serve_probation)(repair)
+
+    def _observed(self) -> list[Trigger]:
+        if self._escalation.is_due():
+            return [Trigger.FAULT]
+        return [Trigger.FAULT_GONE] if self._node.verdict.doubt else [Trigger.FAULT_GONE, Trigger.HEALTHY]
+
+    async def _wait_out(self, doubt: Reason) -> None:
+        """What cannot be measured is no reason to climb, but somebody has to know of it."""
+        now = self._ctx.clock.now()
+        if self._doubted_since is None or not self._ctx.cluster.facts.feed.alive:
+            self._doubted_since = now
+        if now - self._doubted_since >= _DOUBT_PATIENCE:
+            return await self._repair.give_up(RepairCause.IN_DOUBT(patience=_DOUBT_PATIENCE, why=doubt), for_good=False)
+        return await self._repair.wait(Standing.BEFORE_PROBATION(why=doubt))
+
+    async def _stand_down(self, why: Reason) -> None:
+        repair = self._repair
+        if repair.record.suspected:  # no check shows this fault, so probation alone must not end the hold
+            return await repair.give_up(several([*repair.evidence(()), why]), for_good=True, then_drain=False)
+
+        def stand_down(draft: Draft) -> None:
+            repair.change_in(draft, repairs.stand_down)
+            records.cancel(draft, why, lambda each: each.id == self._ctx.id)
+
+        return await self._ctx.edit(stand_down)
+
+
+async def _reopen(ctx: Context) -> Done:
+    released = await confirm_release(ctx)
+    attempts = (ctx.node.intent.repair or Repair()).attempts
+    rungs = [each.rung for each in attempts if (each.ended_at or 0.0) >= ctx.operation.accepted.clock]
+    ended = RepairCause.RECOVERED if rungs else RepairCause.NEEDED_NO_REPAIR
+    return replace(released, cause=ended(rungs=rungs, released=released.cause))
+
+
+def _preview(draft: Draft, operation: Operation, _order: orders.Repair) -> Forecast:
+    def effect(node: Node) -> Reason:
+        record = draft.intent(node).repair or Repair()
+        kinds = kinds_of(node, node.verdict.faults, record)
+        if rung := next_rung(draft.cluster, node, kinds, record):
+            return RepairCause.WOULD_BEGIN_WITH(rung=rung)
+        return RepairCause.WOULD_NEED_PERSON() if kinds else RepairCause.WOULD_ONLY_VALIDATE()
+
+    return Forecast({name: [effect(draft.cluster.node(name))] for name in operation.nodes})
+
+
+REPAIR = Workflow(
+    "repair", orders.Repair, {"mend": _mend, "reopen": _reopen}, _preview, own_hold=REPAIR_HOLD, leads=True
+)

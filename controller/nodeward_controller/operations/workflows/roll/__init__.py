@@ -1,0 +1,1 @@
+"""`roll`: take nodes through maintenance, a few at a time."""

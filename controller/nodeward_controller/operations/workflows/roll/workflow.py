@@ -1,0 +1,86 @@
+"""A roll's command and its preview."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nodeward_common.api import orders
+from nodeward_common.api.resources import OperationState, Progress
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.reasons import Code, Reason
+from nodeward_controller.operations import node_orders, records
+from nodeward_controller.operations.workflow import Forecast, Workflow
+from nodeward_controller.operations.workflows.roll.eligibility import is_done, left_to_do, unfit
+from nodeward_controller.operations.workflows.roll.roll_node import MAINTAIN, request_for
+from nodeward_controller.operations.workflows.roll.rollout import Rollout
+
+
+class RollOrder(Code):
+    OTHER_ROLL = "roll {operation} is under way in the same pool; wait for it, or `nodeward op cancel {operation}`"
+    ACTION_NOT_OFFERED = "the agent's [actions] table has no {action} on {nodes:list}"
+    ROLLING = "{work} on {nodes:count=node}"
+    DONE_ALREADY = "is done already"
+    WOULD_BE_SKIPPED = "would be skipped, as {why}"
+    WOULD_BE_ROLLED = "would be drained for {work}{wait:after=, after }"
+
+
+def submit(draft: Draft, order: orders.Roll, actor: str) -> Operation:
+    nodes = node_orders.holdable(draft, order, actor)
+    _require_able(draft, nodes, order, actor)
+    pools = {node.verdict.pool for node in nodes}
+    for other in ROLL.under_way(draft):
+        if not pools.isdisjoint(draft.cluster.record_of(name).verdict.pool for name in other.nodes):
+            return _resume(draft, other, nodes, order)
+    roll = ROLL.begin(draft, order, actor, order.reason, nodes=nodes)
+    roll = draft.put(replace(roll, progress=Progress(total=len(nodes))))
+    return records.announce(draft, roll, RollOrder.ROLLING(work=order.action or "a command", nodes=len(nodes)))
+
+
+def _resume(draft: Draft, roll: Operation, nodes: Sequence[Node], order: orders.Roll) -> Operation:
+    """The same work again resumes it, with the limits and the nodes that are given now."""
+    before = ROLL.params_of(roll)
+    if before.work != order.work or order.restart:
+        raise Refused(RollOrder.OTHER_ROLL(operation=roll.id))
+    order = order.model_copy(update={"restart": before.restart})
+    for part in MAINTAIN.under_way(draft):
+        if part.parent == roll.id:
+            draft.put(MAINTAIN.with_params(part, order))
+    roll = replace(roll, nodes=tuple(node.name for node in nodes), reason=order.reason or roll.reason)
+    return draft.put(ROLL.with_params(roll, order))
+
+
+def _require_able(draft: Draft, nodes: Sequence[Node], order: orders.Roll, actor: str) -> None:
+    if order.action or order.expect:
+        node_orders.require_agents(nodes)
+    reports = {
+        node.name: node.last_report() for node in nodes if order.action and not unfit(node, actor, draft.gate_facts)
+    }
+    if lacking := [name for name, report in reports.items() if not report or order.action not in report.actions]:
+        raise Refused(RollOrder.ACTION_NOT_OFFERED(action=order.action, nodes=lacking))
+
+
+def _preview(draft: Draft, roll: Operation, order: orders.Roll) -> Forecast:
+    def effect(node: Node) -> Reason:
+        if is_done(node.intent, order, roll.accepted.clock):
+            return RollOrder.DONE_ALREADY()
+        if why := unfit(node, roll.actor, draft.gate_facts):
+            return RollOrder.WOULD_BE_SKIPPED(why=why)
+        wait = draft.refusal(node, request_for(order, roll.actor))
+        return RollOrder.WOULD_BE_ROLLED(work=order.action or "the command", wait=wait)
+
+    return Forecast({name: [effect(draft.cluster.node(name))] for name in roll.nodes})
+
+
+def _conclude(draft: Draft, roll: Operation) -> None:
+    """After a roll that went through, the same command begins a new one."""
+    if roll.state is OperationState.SUCCEEDED:
+        _, progress = left_to_do(draft.cluster, roll, ROLL.params_of(roll))
+        draft.put(replace(roll, progress=progress))  # a skipped node is not done
+        for node in map(draft.cluster.record_of, roll.nodes):
+            if (intent := draft.intent(node)).rolled and intent.rolled.done:
+                draft.set_intent(node, replace(intent, rolled=None))
+
+
+ROLL = Workflow("roll", orders.Roll, {"roll": lambda ctx: Rollout(ctx).run()}, _preview, conclude=_conclude, leads=True)
