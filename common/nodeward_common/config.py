@@ -1,6 +1,6 @@
 """Loading a TOML config into a model, with errors that name the file, the key and the cause."""
 
-import codecs
+import json
 import re
 import tomllib
 import unicodedata
@@ -94,7 +94,7 @@ def read_text(path: Path) -> str:
     """Read a file as editors save it: UTF-8, with or without a byte order mark, or UTF-16."""
     try:
         raw = path.read_bytes()
-        return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return raw.decode(json.detect_encoding(raw))
     except OSError as error:
         raise ConfigError(f"{path}: cannot read it: {error.strerror}") from None
     except UnicodeDecodeError as error:
