@@ -314,6 +314,14 @@ async def test_a_followed_file_may_be_in_any_form_that_scan_reads(watching, save
         assert await seen(watching) == [(79, "fail", times)]
 
 
+async def test_a_followed_gzip_stream_may_pause_at_any_byte(either):
+    with either.log.open("ab", buffering=0) as writer:
+        for byte in gzip.compress(xid(0, 13).encode()) * 2:
+            writer.write(bytes([byte]))
+            assert (await either.kernel()).status != "unknown"
+        await until_seen(either, (13, "warn", 2))
+
+
 async def test_half_a_line_waits_for_its_other_half(either):
     with either.log.open("ab", buffering=0) as writer:
         writer.write(b"NVRM: Xid (PCI:0000:1a:00): 7")

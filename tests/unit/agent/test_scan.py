@@ -27,11 +27,14 @@ SAVED = {
     "UTF-16": LOG.encode("utf-16"),
     "UTF-16 big-endian": b"\xfe\xff" + LOG.encode("utf-16-be"),
     "UTF-16 with no mark": LOG.encode("utf-16-le"),
+    "UTF-16 big-endian with no mark": LOG.encode("utf-16-be"),
     "UTF-32": LOG.encode("utf-32"),
     "gzip": gzip.compress(LOG.encode()),
     "joined gzips": gzip.compress(LOG[:30].encode()) + gzip.compress(LOG[30:].encode()) + bytes(9),
     "gzip of UTF-16": gzip.compress(LOG.encode("utf-16")),
     "after a run of zeros": bytes(200_000) + LOG.encode(),
+    "after one zero": bytes(1) + LOG.encode(),
+    "after a letter and zeros": b"A" + bytes(99) + LOG.encode(),
     "after an overlong line": b"x" * 200_000 + b"\n" + LOG.encode(),
 }
 

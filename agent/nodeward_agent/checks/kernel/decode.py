@@ -5,6 +5,7 @@ The bytes come as chunks. An empty chunk means that a followed log has no more f
 
 import codecs
 import itertools
+import json
 import re
 import zlib
 from collections.abc import Iterator
@@ -14,12 +15,6 @@ LONGEST_LINE = 64 * 1024
 _BLOCK = 1024 * 1024
 _SNIFFED = 10
 _GZIP = b"\x1f\x8b"
-_ENCODINGS = {
-    rb"\xff\xfe\0\0|\0\0\xfe\xff": "utf-32",
-    rb"\xff\xfe|\xfe\xff": "utf-16",
-    rb"(?:[^\0]\0){4}": "utf-16-le",
-    rb"(?:\0[^\0]){4}": "utf-16-be",
-}
 _UNREADABLE = {
     rb"\xfd7zXZ": "is compressed with xz; pipe it through xzcat",
     rb"BZh\d1AY&SY": "is compressed with bzip2; pipe it through bzcat",
@@ -38,7 +33,7 @@ class Undecodable(Exception):
 
 def is_plain(head: bytes) -> bool:
     """Whether a log that starts so is its own text, byte for byte."""
-    return not (head.startswith(_GZIP) or _sniff(head, _ENCODINGS) or _sniff(head, _UNREADABLE))
+    return not (head.startswith(_GZIP) or _wide_encoding(head) or _why_unreadable(head))
 
 
 def decoded(chunks: Iterator[bytes], depth: int = 0) -> Iterator[bytes]:
@@ -50,24 +45,33 @@ def decoded(chunks: Iterator[bytes], depth: int = 0) -> Iterator[bytes]:
         if not chunk:
             yield b""
     chunks = itertools.chain([head], chunks)
-    if problem := _sniff(head, _UNREADABLE):
+    if problem := _why_unreadable(head):
         raise Undecodable(problem)
     if head.startswith(_GZIP):
         if depth == 3:
             raise Undecodable("is compressed too many times over")
         yield from decoded(_gunzipped(chunks), depth + 1)
-    elif encoding := _sniff(head, _ENCODINGS):
+    elif encoding := _wide_encoding(head):
         decoder = codecs.getincrementaldecoder(encoding)("replace")
         yield from (text for chunk in chunks if (text := decoder.decode(chunk).encode()) or not chunk)
     else:
         yield from chunks
 
 
-def _sniff(head: bytes, signatures: dict[bytes, str]) -> str | None:
-    return next((meaning for signature, meaning in signatures.items() if re.match(signature, head)), None)
+def _why_unreadable(head: bytes) -> str | None:
+    return next((why for signature, why in _UNREADABLE.items() if re.match(signature, head)), None)
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    """UTF-16 or UTF-32. With no byte order mark it must read as Latin text, or the zeros are a crash's."""
+    encoding = json.detect_encoding(head)
+    if encoding.endswith(("-le", "-be")) and not re.fullmatch("[\x01-\xff]+", head[:8].decode(encoding, "replace")):
+        return None
+    return None if encoding.startswith("utf-8") else encoding
 
 
 def _gunzipped(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Not `gzip.open`, which cannot wait for the rest of a header or a trailer that is still being written."""
     member = zlib.decompressobj(16 + zlib.MAX_WBITS)
     for chunk in chunks:
         if not chunk:
