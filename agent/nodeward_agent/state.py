@@ -1,7 +1,6 @@
 """What the agent remembers across restarts: one small versioned JSON file a subject, in `state_dir`."""
 
 import logging
-import os
 import threading
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -9,6 +8,7 @@ from typing import Generic, TypeVar
 from pydantic import ValidationError
 
 from nodeward_common.protocol.health import Record
+from nodeward_common.runtime.files import write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class StateFile(Generic[Content]):
 
     def _write(self, value: Content) -> None:
         try:
-            write_atomically(self._path, value.model_dump_json().encode())
+            write_atomically(self._path, value.model_dump_json().encode(), durable=True)
         except (OSError, ValueError) as error:
             if not self._unsaved:
                 log.warning("cannot write %s: %s", self._path, error)
@@ -85,13 +85,3 @@ class StateDir:
 
     def open(self, subject: str, model: type[Content]) -> StateFile[Content]:
         return StateFile(self.folder / f"{subject}.json", model, read_only=self.read_only)
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(".new")
-    with draft.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)

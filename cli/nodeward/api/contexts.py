@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator
 from nodeward.api.settings import current_context, current_context_file, parse_addresses
 from nodeward.errors import Invalid, NotFound
 from nodeward_common.config import NAME_PATTERN, ConfigError, ConfigPath, Name, Section, load_config, read_secret
+from nodeward_common.runtime.files import write_atomically
 from nodeward_common.runtime.local import config_folder
 from nodeward_common.text import did_you_mean
 
@@ -80,10 +81,7 @@ def _existing(name: str) -> Path:
 
 
 def _write(file: Path, text: str) -> None:
-    draft = file.with_name(f".{file.name}.new")
     try:
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(file)
+        write_atomically(file, text.encode(), folder_mode=0o700)
     except OSError as error:
         raise Invalid(f"cannot write {file}: {error.strerror}") from None

@@ -14,6 +14,7 @@ from nodeward.pki import mosquitto
 from nodeward.pki.authority import PEM, Authority, Key, dump_key, load_key, new_key
 from nodeward.pki.ledger import Holder, Issued, Ledger
 from nodeward_common.config import ConfigError
+from nodeward_common.runtime.files import write_atomically
 
 _OWN_FILES = ("ca.key", "ca.crt", "ledger.json")
 
@@ -127,14 +128,5 @@ def _listed_serials(crl: Path) -> set[int] | None:
 
 
 def _write(path: Path, content: bytes, *, durable: bool = False) -> None:
-    """Atomically. A key is private from its first byte, and Mosquitto wants its ACL to be."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.new")
-    draft.unlink(missing_ok=True)
-    draft.touch(mode=0o600 if path.suffix == ".key" or path.name == "acl" else 0o644, exist_ok=False)
-    with draft.open("wb") as file:
-        file.write(content)
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())
-    draft.replace(path)
+    private = path.suffix == ".key" or path.name == "acl"  # Mosquitto wants its ACL to be
+    write_atomically(path, content, mode=0o600 if private else 0o644, durable=durable)

@@ -1,1 +1,1 @@
-"""Running as a service on Linux: signals, logs, threads and child processes."""
+"""Running as a service on Linux: signals, logs, files, threads and child processes."""

@@ -112,7 +112,7 @@ async def test_a_storm_is_counted_exactly_with_no_wake_and_no_write_for_its_repe
     either.write(xid(0, 95))
     await until_seen(either, (95, "fail", 1))
     writes = []
-    monkeypatch.setattr(state, "write_atomically", lambda *arguments: writes.append(arguments))
+    monkeypatch.setattr(state, "write_atomically", lambda *arguments, **_: writes.append(arguments))
     check = either.hardware.checks[1]
     check.interval = 3600
     resting = asyncio.create_task(check.rest())
@@ -151,7 +151,7 @@ async def test_a_writer_keeps_its_fifo_across_a_reload(fifo):
 
 async def test_a_crash_before_the_latch_reached_the_disk_reads_the_line_again(watching, monkeypatch):
     with monkeypatch.context() as crash:
-        crash.setattr(state, "write_atomically", lambda *_: None)
+        crash.setattr(state, "write_atomically", lambda *_, **__: None)
         watching.write(xid(0, 48))
         await watching.kernel()
     watching.start()

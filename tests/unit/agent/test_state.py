@@ -29,10 +29,10 @@ def test_a_newer_file_is_read_and_a_damaged_one_is_replaced(tmp_path, content, n
 def test_a_hung_disk_holds_up_nobody_and_gets_the_last_value_in_the_end(tmp_path, monkeypatch):
     mended, write, written = threading.Event(), state.write_atomically, []
 
-    def hanging(path, content):
+    def hanging(path, content, **options):
         mended.wait()
         written.append(content)
-        write(path, content)
+        write(path, content, **options)
 
     monkeypatch.setattr(state, "write_atomically", hanging)
     monkeypatch.setattr(state, "_PATIENCE", 0.05)
