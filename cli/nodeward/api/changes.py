@@ -2,15 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
-from nodeward.api.transport import path
+from nodeward.api.transport import Resource, path
 from nodeward.errors import Invalid
 from nodeward_common import hostlist
 from nodeward_common.api.resources import Node, Operation, Preview
-
-if TYPE_CHECKING:
-    from nodeward.api.client import Client
 
 Outcome = TypeVar("Outcome", Operation, Preview)
 
@@ -31,13 +28,21 @@ def node_names(nodes: Nodes) -> list[str]:
         raise Invalid(str(error)) from None
 
 
+class Sender(Protocol):
+    """What `Changes` needs of a client."""
+
+    def within(self, *parts: str) -> str: ...
+
+    def post(self, model: type[Resource], where: str, key: str | None = None, /, **body: object) -> Resource: ...
+
+
 class Changes(Generic[Outcome]):
     """Each call returns as soon as the controller has stored the order.
 
     One that is made again with the same `key` returns the operation that it began the first time.
     """
 
-    def __init__(self, client: "Client", outcome: type[Outcome]) -> None:
+    def __init__(self, client: Sender, outcome: type[Outcome]) -> None:
         self._client = client
         self._outcome: type[Outcome] = outcome
 

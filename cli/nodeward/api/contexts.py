@@ -6,7 +6,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
 
-from nodeward.api.settings import current_context, current_context_file, parse_addresses
+from nodeward.api.addresses import parse_addresses
+from nodeward.api.current_context import current_context, current_context_file
 from nodeward.errors import Invalid, NotFound
 from nodeward_common.config import NAME_PATTERN, ConfigError, ConfigPath, Name, Section, load_config, read_secret
 from nodeward_common.runtime.files import write_atomically

@@ -5,10 +5,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult
 
+from nodeward.api.addresses import parse_addresses
+from nodeward.api.current_context import current_context
 from nodeward.errors import Invalid
-from nodeward_common.runtime.local import DEFAULT_URL, admin_token_files, config_folder
+from nodeward_common.runtime.local import DEFAULT_URL, admin_token_files
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
@@ -67,36 +69,6 @@ def find_settings(
     if token and not (token := token.strip()).isprintable():
         raise Invalid(f"{token_source} has a line break or another control character in it")
     return Settings(addresses, token, token_source, authority, cluster, by_default=not (url or context or usual_url))
-
-
-def parse_addresses(urls: str | Sequence[str], source: str = "url") -> tuple[SplitResult, ...]:
-    """Commas or white space part several addresses in one text."""
-    texts = (urls if isinstance(urls, str) else ",".join(urls)).replace(",", " ").split()
-    return tuple(_parse_address(text, source) for text in texts or [""])
-
-
-def current_context_file() -> Path:
-    return config_folder() / "current-context"
-
-
-def current_context() -> str | None:
-    try:
-        return current_context_file().read_text(encoding="utf-8-sig", errors="replace").strip() or None
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError as error:
-        raise Invalid(f"{current_context_file()}: cannot read it: {error.strerror}") from None
-
-
-def _parse_address(text: str, source: str) -> SplitResult:
-    if "@" in text:
-        raise Invalid(f"{source} cannot hold a user or a password; the token is given apart from it")
-    with contextlib.suppress(ValueError):
-        address = urlsplit(text.rstrip("/"))
-        if address.scheme in ("http", "https") and address.hostname and address.port != 0 and address.path.isascii():
-            address.hostname.encode("idna")
-            return address._replace(query="", fragment="", path=address.path.rstrip("/"))
-    raise Invalid(f"{source} must look like {DEFAULT_URL}, not {text!r}")
 
 
 def _variable(name: str) -> str | None:

@@ -9,8 +9,9 @@ from pydantic import ValidationError
 from typer import Argument, Option
 
 from nodeward.api import contexts
+from nodeward.api.addresses import parse_addresses
 from nodeward.api.contexts import Context
-from nodeward.api.settings import current_context, parse_addresses
+from nodeward.api.current_context import current_context
 from nodeward.arguments import completion
 from nodeward.arguments.options import Json
 from nodeward.terminal import output

@@ -2,7 +2,7 @@
 
 import os
 
-from nodeward.api.settings import current_context
+from nodeward.api.current_context import current_context
 from nodeward.demo.machines import NEW_DRIVER
 from nodeward_common.runtime.local import DEFAULT_PORT
 

@@ -8,7 +8,7 @@ import { read } from "../core/live.js";
 import { href } from "../core/route.js";
 import { eventList } from "../parts/events.js";
 import { lookOf, stateOf } from "../parts/looks.js";
-import { operationList } from "../parts/operations.js";
+import { operationList } from "../parts/operation-list.js";
 import { advice, badge, empty, facts, icon, loaded, panel, prose, table, tag } from "../parts/widgets.js";
 import { workloadList } from "../parts/workloads.js";
 

@@ -4,7 +4,8 @@ import { path, withQuery } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { read } from "../core/live.js";
 import { href } from "../core/route.js";
-import { operationList, operationTitle } from "../parts/operations.js";
+import { operationList } from "../parts/operation-list.js";
+import { operationTitle } from "../parts/operations.js";
 import { empty, loaded, pager, panel } from "../parts/widgets.js";
 
 const PAGE = 50;

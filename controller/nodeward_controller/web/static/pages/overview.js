@@ -7,7 +7,7 @@ import { href } from "../core/route.js";
 import { availabilityPanel } from "../parts/availability.js";
 import { eventList } from "../parts/events.js";
 import { fleetPanel, readFleet } from "../parts/fleet.js";
-import { operationList } from "../parts/operations.js";
+import { operationList } from "../parts/operation-list.js";
 import { poolsPanel } from "../parts/pools.js";
 import { problemsPanel } from "../parts/problems.js";
 import { summary } from "../parts/summary.js";
