@@ -12,7 +12,7 @@ from paho.mqtt import client as mqtt
 
 from nodeward_common.protocol import messages, topics
 from nodeward_common.protocol.health import CheckResult
-from nodeward_common.protocol.messages import AgentMessage, Report, Request
+from nodeward_common.protocol.messages import AgentMessage, Outcome, Report, Request
 from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.processes import Daemon
 from tests.rigs.tools import need
@@ -89,6 +89,11 @@ class Listener:
 
     def answers(self) -> list[str]:
         return [report.answers for report in self.of(Report) if report.answers]
+
+    def succeeded(self, request_id: str) -> Report | None:
+        """The first report with a receipt for that request's success."""
+        wanted = (request_id, Outcome.SUCCEEDED)
+        return next((each for each in self.of(Report) if wanted in [(r.id, r.outcome) for r in each.receipts]), None)
 
     def check(self, name: str) -> CheckResult | None:
         """As the latest report has it."""

@@ -89,8 +89,15 @@ class Voices:
             self._send(node)
 
     def _answer(self, message: mqtt.MQTTMessage) -> None:
-        if (node := message.topic.split("/")[-2]) in self._latest:
-            self._send(node, answers=messages.decode_request(message.payload).id)
+        if (node := message.topic.split("/")[-2]) not in self._latest:
+            return
+        request = messages.decode_request(message.payload)
+        if request.action == messages.Action.REPORT:
+            self._send(node, answers=request.id)
+        else:
+            receipt = messages.Receipt(id=request.id, outcome=messages.Outcome.SUCCEEDED)
+            self._latest[node] |= {"receipts": (receipt,), "revision": next(self._numbers)}
+            self._send(node)
 
     def _send(self, node: str, answers: str | None = None) -> None:
         report = messages.Report(
@@ -101,6 +108,7 @@ class Voices:
             answers=answers,
             agent_version=__version__,
             gpus=_GPUS,
+            actions=(messages.Action.MEASURE,),
             **self._latest[node],
         )
         self._client.publish(topics.state(CLUSTER, node), messages.encode(report))

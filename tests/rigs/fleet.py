@@ -8,9 +8,11 @@ from collections.abc import Iterable
 from typing import Self
 
 from nodeward_agent.reporter import Identity, Reporter
+from nodeward_agent.request_queue import Result
 from nodeward_agent.snapshot import Snapshot
 from nodeward_common.mqtt.link import BrokerConfig
 from nodeward_common.protocol.health import CheckResult, Status
+from nodeward_common.protocol.messages import Action, Outcome
 from tests.rigs.controller import CLUSTER
 
 HEALTHY = tuple(CheckResult(name=name, status=Status.OK) for name in ("gpu", "kernel", "kubelet"))
@@ -27,7 +29,11 @@ class _Results:
         self.failure: CheckResult | None = None
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(tuple(self.failure if self.failure and c.name == "gpu" else c for c in HEALTHY))
+        checks = tuple(self.failure if self.failure and c.name == "gpu" else c for c in HEALTHY)
+        return Snapshot(checks, actions=(Action.MEASURE,))
+
+    async def perform(self, action: str, timeout: float) -> Result:
+        return Outcome.SUCCEEDED, ""
 
 
 class Fleet:

@@ -12,7 +12,7 @@ from typing import NoReturn
 from nodeward.load.nodes import LoadNode
 from nodeward_common.mqtt.link import BrokerConfig, Connection, Delivery, Link
 from nodeward_common.protocol import topics
-from nodeward_common.protocol.messages import Unreadable, decode_request
+from nodeward_common.protocol.messages import Action, Unreadable, decode_request
 
 _TICK = 0.01
 
@@ -54,5 +54,8 @@ class Line:
 
     def _receive(self, delivery: Delivery) -> None:
         with contextlib.suppress(Unreadable, KeyError):
-            if (request := decode_request(delivery.payload)).action == "report":
-                self.report(self._by_topic[delivery.topic], request.id)
+            request, node = decode_request(delivery.payload), self._by_topic[delivery.topic]
+            if request.action == Action.REPORT:
+                self.report(node, request.id)
+            elif request.action == Action.MEASURE and node.measure(request, time.monotonic()):
+                self.report(node)

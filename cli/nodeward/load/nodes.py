@@ -11,7 +11,7 @@ from nodeward.demo.faults import Failure
 from nodeward_common import __version__
 from nodeward_common.protocol import topics
 from nodeward_common.protocol.health import CheckResult, Gpu, Status
-from nodeward_common.protocol.messages import Goodbye, Report, encode
+from nodeward_common.protocol.messages import MAX_RECEIPTS, Action, Goodbye, Outcome, Receipt, Report, Request, encode
 
 _HEALTHY = {
     "kubelet": "answers on http://127.0.0.1:10248/healthz",
@@ -43,7 +43,18 @@ _GPUS = 8
 
 
 class LoadNode:
-    __slots__ = ("_boot_id", "_revision", "_run_id", "_seq", "failure", "interval", "name", "powered", "topic")
+    __slots__ = (
+        "_boot_id",
+        "_receipts",
+        "_revision",
+        "_run_id",
+        "_seq",
+        "failure",
+        "interval",
+        "name",
+        "powered",
+        "topic",
+    )
 
     def __init__(self, cluster: str, name: str, interval: float) -> None:
         self.name, self.interval, self.topic = name, interval, topics.state(cluster, name)
@@ -54,10 +65,21 @@ class LoadNode:
         self.failure: Failure | None = None
         self._boot_id, self._run_id = str(uuid.uuid4()), secrets.token_hex(8)
         self._seq, self._revision = 0, 1
+        self._receipts: tuple[str, ...] = ()  # in JSON
 
     def fail(self, failure: Failure) -> None:
         self.failure = failure
         self._revision += 1
+
+    def measure(self, request: Request, uptime: float) -> bool:
+        """Whether the request is valid for this run. Made-up results are always fresh, so it succeeds at once."""
+        addressed = (request.node, request.boot_id, request.run_id) == (self.name, self._boot_id, self._run_id)
+        if not addressed or request.not_after is None or uptime > request.not_after:
+            return False
+        if (receipt := Receipt(id=request.id, outcome=Outcome.SUCCEEDED).model_dump_json()) not in self._receipts:
+            self._receipts = (*self._receipts, receipt)[-MAX_RECEIPTS:]
+            self._revision += 1
+        return True
 
     def heartbeat(self, uptime: float) -> bytes:
         return f'{{{self._stamp(uptime)},"type":"heartbeat"}}'.encode()
@@ -68,7 +90,8 @@ class LoadNode:
         machine, *gpus = (digits[start : start + 32] for start in range(0, len(digits), 32))
         ids = {f"uuid{i}": f"{h[:8]}-{h[8:12]}-{h[12:16]}-{h[16:20]}-{h[20:]}" for i, h in enumerate(gpus)}
         content = _content(self.failure) % (ids | {"serial": f"{int(machine[:8], 16):010}"})
-        return f'{{{self._stamp(uptime)},"answers":{answers},"machine_id":"{machine}",{content}'.encode()
+        own = f'"answers":{answers},"machine_id":"{machine}","receipts":[{",".join(self._receipts)}]'
+        return f"{{{self._stamp(uptime)},{own},{content}".encode()
 
     def goodbye(self) -> bytes:
         self.powered = False  # or it would answer the question that a goodbye brings
@@ -102,5 +125,9 @@ def _content(failure: Failure | None) -> str:
     if failure:
         checks[failure.check] = failure.result(gpus)
     stamp = {"boot_id": "-", "run_id": "-", "seq": 0, "uptime": 0, "interval": 1, "revision": 0}
-    report = Report.model_validate(stamp | {"agent_version": __version__, "checks": checks.values(), "gpus": gpus})
-    return report.model_dump_json(exclude={"v", "answers", "machine_id", *stamp}, exclude_none=True).removeprefix("{")
+    content = {"agent_version": __version__, "checks": checks.values(), "gpus": gpus, "actions": [Action.MEASURE]}
+    return (
+        Report.model_validate(stamp | content)
+        .model_dump_json(include={"type", *content}, exclude_none=True)
+        .removeprefix("{")
+    )

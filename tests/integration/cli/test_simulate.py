@@ -5,8 +5,11 @@ import sys
 
 import pytest
 
+from nodeward_common.protocol.messages import Report, Request
+from tests.rigs.agents import NODE, Listener
 from tests.rigs.processes import spawn_tied
 from tests.rigs.site import Site
+from tests.rigs.waiting import eventually
 
 SIMULATE = [sys.executable, "-m", "nodeward", "simulate", "--cluster", "prod"]
 
@@ -30,6 +33,23 @@ def test_a_simulated_fleet_reports_takes_faults_and_says_goodbye(broker, tmp_pat
         assert (fleet.communicate(timeout=30)[1], fleet.returncode) == ("sim999 is not simulated here\n", 0)
         controller.node_shows("sim300", "its agent was stopped")
         assert 'nodeward_messages_dropped_total{reason="malformed"} 0.0' in controller.get("/metrics")
+
+
+def test_a_simulated_node_gives_a_receipt_only_for_a_measure_that_is_valid_for_its_run(broker):
+    options = ["--broker", broker.url, "--cluster", "default", "--prefix", "n", "--nodes", "1", "--interval", "1"]
+    with Listener(broker) as listener, spawn_tied([*SIMULATE, *options], stdin=subprocess.DEVNULL) as fleet:
+        try:
+            (first,) = eventually(lambda: listener.of(Report))
+            valid = {"node": NODE, "boot_id": first.boot_id, "run_id": first.run_id, "not_after": first.uptime + 600}
+            for flaw in ({"node": "n2"}, {"boot_id": "old"}, {"run_id": "old"}, {"not_after": 0}, {"not_after": None}):
+                listener.send(Request(id="void", action="measure", **valid | flaw))
+            for request_id in ("one", "one", "two"):
+                listener.send(Request(id=request_id, action="measure", **valid))
+            last = eventually(lambda: listener.succeeded("two"))
+        finally:
+            fleet.terminate()
+    assert first.actions == ("measure",)
+    assert ([receipt.id for receipt in last.receipts], last.revision) == (["one", "two"], first.revision + 2)
 
 
 @pytest.mark.parametrize(
