@@ -15,7 +15,7 @@ from nodeward_agent.snapshot import Snapshot
 from nodeward_common import __version__
 from nodeward_common.mqtt.link import BrokerConfig, Connection, Delivery, Link
 from nodeward_common.protocol import messages, topics
-from nodeward_common.protocol.messages import Action, Goodbye, Heartbeat, Outcome, Receipt, Report, Request
+from nodeward_common.protocol.messages import Action, Goodbye, Heartbeat, Outcome, Report, Request
 
 _COALESCE = 3.0
 _GOODBYE_TIMEOUT = 0.5
@@ -70,8 +70,8 @@ class Reporter:
         self._revision = 0
         self._reported: Snapshot | None = None
         self._wake = asyncio.Event()
-        self._to_answer: deque[str] = deque(maxlen=2 * _MAX_WAITING)  # for requests, and as many questions
-        self._requests = RequestQueue(self._perform, self._announce, uptime, _MAX_WAITING)
+        self._to_answer: deque[str] = deque(maxlen=_MAX_WAITING)
+        self._requests = RequestQueue(self._perform, lambda _: self.notify(), uptime, _MAX_WAITING)
         self._farewell: asyncio.Future[None] | None = None
 
     @property
@@ -196,21 +196,15 @@ class Reporter:
             self._requests.admit(request)
 
     def _is_for_us(self, request: Request) -> bool:
-        address, ours = (request.node, request.boot_id), (self._identity.node, self._identity.boot_id)
-        if request.action == Action.CLEAR:  # it is harmless, so the run alone will do
-            return request.run_id == self.run_id and address in (ours, (None, None))
-        return request.run_id == self.run_id and address == ours and request.action in self._source.snapshot().actions
+        ours = self._identity.node, self._identity.boot_id, self.run_id
+        offered = request.action == Action.CLEAR or request.action in self._source.snapshot().actions
+        return offered and (request.node, request.boot_id, request.run_id) == ours
 
     async def _perform(self, request: Request) -> Result:
         if request.action != Action.CLEAR:
             return await self._source.perform(request.action, request.timeout)
         await self._source.clear()
         return Outcome.SUCCEEDED, ""
-
-    def _announce(self, receipt: Receipt) -> None:
-        if receipt.outcome is Outcome.SUCCEEDED:  # a controller that knows no receipts takes an answer for success
-            self._answer(receipt.id)
-        self._wake.set()
 
     def _answer(self, request_id: str) -> None:
         self._to_answer.append(request_id)

@@ -75,11 +75,11 @@ class Heartbeat(_Sequenced):
 
 
 class Report(_Sequenced):
-    """A node's whole state: sent on connect, on every change and in answer to every request."""
+    """A node's whole state: sent on connect, on every change and in answer to a `report` request."""
 
     type: Literal["report"] = "report"
     answers: Id | None = None
-    """The id of the request that this answers."""
+    """The id of the `report` request that this answers."""
     agent_version: Id
     machine_id: Id | None = None
     checks: tuple[CheckResult, ...] = Field(max_length=MAX_CHECKS)
@@ -107,7 +107,7 @@ class Request(Record):
     """An agent ignores one that it does not offer."""
     node: str | None = None
     boot_id: Id | None = None
-    """With `node`, required for every action but `report` and `clear`."""
+    """With `node`, required for every action but `report`."""
     run_id: Id | None = None
     """The only run that may carry it out. Required for every action but `report`."""
     not_after: float | None = None

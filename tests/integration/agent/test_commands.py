@@ -14,7 +14,16 @@ import pytest
 from nodeward_agent.agent import run_agent
 from nodeward_agent.config import read_config
 from nodeward_common.protocol.messages import Goodbye, Heartbeat, Report, Request
-from tests.rigs.agents import Listener, agent_command, agent_daemon, has_ended, run_check, script_table, write_config
+from tests.rigs.agents import (
+    NODE,
+    Listener,
+    agent_command,
+    agent_daemon,
+    has_ended,
+    run_check,
+    script_table,
+    write_config,
+)
 from tests.rigs.processes import Daemon
 from tests.rigs.tools import need
 from tests.rigs.waiting import eventually, eventually_async
@@ -168,9 +177,9 @@ async def test_an_agent_runs_in_another_event_loop_and_clears_a_latched_fault(tm
     assert (await asyncio.to_thread(listener.wait_for, "kernel", "fail")).fatal
 
     last = listener.of(Report)[-1]
-    listener.send(Request(id="clear", action="clear", run_id=last.run_id, not_after=last.uptime + 60))
-    await eventually_async(listener.answers)
-    (answer,) = (report for report in listener.of(Report) if report.answers)
+    address = {"node": NODE, "boot_id": last.boot_id, "run_id": last.run_id}
+    listener.send(Request(id="clear", action="clear", not_after=last.uptime + 60, **address))
+    answer = await eventually_async(lambda: listener.succeeded("clear"))
     assert {check.name: check.status for check in answer.checks}["kernel"] == "ok"
     assert answer.unlatched_at > last.uptime
     agent.cancel()

@@ -10,7 +10,15 @@ from nodeward_agent.reporter import Identity, Reporter
 from nodeward_agent.snapshot import Snapshot
 from nodeward_common.mqtt.link import BrokerConfig
 from nodeward_common.protocol.health import CheckResult, Finding, Gpu
-from nodeward_common.protocol.messages import MAX_CHECKS, MAX_MESSAGE_BYTES, Goodbye, Heartbeat, Report, Request
+from nodeward_common.protocol.messages import (
+    MAX_CHECKS,
+    MAX_MESSAGE_BYTES,
+    MAX_RECEIPTS,
+    Goodbye,
+    Heartbeat,
+    Report,
+    Request,
+)
 from tests.rigs.agents import NODE, Listener
 from tests.rigs.waiting import eventually_async
 
@@ -42,17 +50,22 @@ class Node:
         self.reporter.notify()
 
     def ask_to_clear(self, request_id, **changes):
-        fields = {"run_id": self.reporter.run_id, "not_after": self.uptime + 10} | changes
+        fields = {
+            "node": NODE,
+            "boot_id": "boot",
+            "run_id": self.reporter.run_id,
+            "not_after": self.uptime + 10,
+        } | changes
         self.listener.send(Request(id=request_id, action="clear", **fields))
 
     async def ask(self, request_id):
         """Requests are handled in order, so the answer also shows that all before it have been."""
         self.listener.send(Request(id=request_id, action="report"))
-        return await self.answer(request_id)
-
-    async def answer(self, request_id):
         reports = self.listener.of
         return await eventually_async(lambda: next((r for r in reports(Report) if r.answers == request_id), None))
+
+    async def success(self, request_id):
+        return await eventually_async(lambda: self.listener.succeeded(request_id))
 
     async def stop(self):
         self.task.cancel()
@@ -127,51 +140,74 @@ async def test_retained_malformed_oversized_and_unknown_requests_are_ignored(sta
     assert listener.answers() == ["last"]
 
 
-async def test_a_clear_runs_once_and_is_answered_with_its_outcome(start, listener):
+def outcomes(report):
+    return {receipt.id: receipt.outcome for receipt in report.receipts}
+
+
+async def test_a_clear_runs_once_and_its_receipt_comes_with_its_outcome(start, listener):
     node = await start()
     node.may_clear.clear()
     node.ask_to_clear("clear")
     node.ask_to_clear("clear")
-    await node.ask("meanwhile")
-    assert listener.answers() == ["meanwhile"]
+    await eventually_async(lambda: node.clears)
+    assert outcomes(await node.ask("meanwhile")) == {"clear": "running"}
 
     node.may_clear.set()
-    assert (await node.answer("clear")).unlatched_at == 100
+    assert (await node.success("clear")).unlatched_at == 100
     node.ask_to_clear("clear")
-    await eventually_async(lambda: listener.answers().count("clear") == 2)
-    assert node.clears == 1
+    assert outcomes(await node.ask("after")) == {"clear": "succeeded"}
+    assert (node.clears, listener.answers()) == (1, ["meanwhile", "after"])
 
 
-@pytest.mark.parametrize("flaw", [{"run_id": "another"}, {"run_id": None}, {"not_after": 99.9}, {"not_after": None}])
-async def test_a_void_clear_is_neither_run_nor_answered(start, listener, flaw):
+async def test_a_repeated_request_brings_back_a_receipt_that_later_ones_displaced(start, listener):
+    node = await start()
+    for number in range(MAX_RECEIPTS + 1):
+        node.ask_to_clear(f"clear-{number}")
+    assert "clear-0" not in outcomes(await node.success(f"clear-{MAX_RECEIPTS}"))
+    node.ask_to_clear("clear-0")
+    await eventually_async(lambda: outcomes(listener.of(Report)[-1]).get("clear-0") == "succeeded")
+    assert node.clears == MAX_RECEIPTS + 1
+
+
+@pytest.mark.parametrize(
+    "flaw",
+    [
+        {"node": "another"},
+        {"boot_id": "another"},
+        {"node": None, "boot_id": None},
+        {"run_id": "another"},
+        {"run_id": None},
+        {"not_after": 99.9},
+        {"not_after": None},
+    ],
+)
+async def test_a_void_clear_is_not_run_and_gets_no_receipt(start, flaw):
     node = await start()
     node.ask_to_clear("void", **flaw)
     node.ask_to_clear("good")
-    await node.answer("good")
-    assert (node.clears, listener.answers()) == (1, ["good"])
+    assert (outcomes(await node.success("good")), node.clears) == ({"good": "succeeded"}, 1)
 
 
-async def test_a_flood_of_clears_cannot_make_an_earlier_one_run_again(start, listener, monkeypatch):
+async def test_a_flood_of_clears_cannot_make_an_earlier_one_run_again(start, monkeypatch):
     monkeypatch.setattr(reporter_module, "_MAX_WAITING", 5)
     node = await start()
     for number in [*range(20), 0]:
         node.ask_to_clear(f"clear-{number}")
     await node.ask("flood over")
-    await eventually_async(lambda: len(set(listener.answers())) == 6)
+    await node.success("clear-4")
     assert node.clears == 5
 
     node.uptime += 60
     node.ask_to_clear("later")
-    await node.answer("later")
+    await node.success("later")
 
 
-async def test_a_clear_that_breaks_is_not_answered_and_does_not_end_the_reporter(start, listener):
+async def test_a_clear_that_breaks_ends_as_unknown_and_does_not_end_the_reporter(start):
     node = await start()
     node.may_clear = None
     node.ask_to_clear("broken")
     await eventually_async(lambda: node.clears)
-    await node.ask("after")
-    assert listener.answers() == ["after"]
+    assert outcomes(await node.ask("after")) == {"broken": "unknown"}
 
 
 async def test_the_largest_report_fits_and_keeps_every_status(start):
