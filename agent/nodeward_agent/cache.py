@@ -8,6 +8,7 @@ from functools import partial
 from typing import NoReturn
 
 from nodeward_agent import machine
+from nodeward_agent.checks.reasons import Reason
 from nodeward_agent.state import Remembered, StateDir
 from nodeward_common.durations import format_duration
 from nodeward_common.protocol.health import CheckResult, Status
@@ -70,12 +71,12 @@ def read_cache(state: StateDir, boot_id: str) -> tuple[CheckResult, ...]:
     cached = state.open("report", _Cached).value
     age = machine.uptime() - cached.uptime
     if cached.boot_id != boot_id or not _is_running(state):
-        problem = f"no running agent has a report in {state.folder}"
+        code, problem = Reason.NOT_RUNNING, f"no running agent has a report in {state.folder}"
     elif age > _STALE_AFTER:
-        problem = f"the agent's last report is {format_duration(age)} old"
+        code, problem = Reason.STALE, f"the agent's last report is {format_duration(age)} old"
     else:
         return cached.checks
-    return CheckResult(name="agent", status=Status.UNKNOWN, message=problem), *_failures(cached, boot_id)
+    return CheckResult(name="agent", status=Status.UNKNOWN, code=code, message=problem), *_failures(cached, boot_id)
 
 
 def _failures(cached: _Cached, boot_id: str) -> list[CheckResult]:

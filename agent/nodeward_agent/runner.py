@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import NoReturn
 
 from nodeward_agent.checks.base import Check
+from nodeward_agent.checks.reasons import Reason
 from nodeward_common.protocol.health import CheckResult, Status
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ async def measure(check: Check, before: CheckResult | None = None) -> CheckResul
     except Exception as error:
         if deadline.expired():
             return check.overdue()
-        result = check.result(Status.UNKNOWN, f"the check crashed: {type(error).__name__}: {error}")
+        result = check.result(Status.UNKNOWN, f"the check crashed: {type(error).__name__}: {error}", Reason.CRASHED)
         if result != before:
             log.exception("the %s check crashed", check.name)
         return result

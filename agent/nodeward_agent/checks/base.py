@@ -7,6 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from nodeward_agent.checks.reasons import Reason
 from nodeward_common.config import Duration, Section
 from nodeward_common.protocol.health import SEVERITY, CheckResult, Finding, Status, worst
 from nodeward_common.text import one_line, some
@@ -39,13 +40,13 @@ class Check(ABC):
 
     def overdue(self) -> CheckResult:
         """The result when `measure` misses its deadline."""
-        return self.result(Status.UNKNOWN, f"no result within {self.deadline:g}s")
+        return self.result(Status.UNKNOWN, f"no result within {self.deadline:g}s", Reason.TIMED_OUT)
 
     def close(self) -> None:  # noqa: B027 - most checks hold nothing
         """Let go of descriptors and children, without waiting for them."""
 
-    def result(self, status: Status, message: str) -> CheckResult:
-        return CheckResult(name=self.name, status=status, message=one_line(message, MAX_MESSAGE))
+    def result(self, status: Status, message: str, code: Reason | None = None) -> CheckResult:
+        return CheckResult(name=self.name, status=status, code=code, message=one_line(message, MAX_MESSAGE))
 
     def result_of(self, findings: Iterable[Finding], *, healthy: str) -> CheckResult:
         """Sum up findings, the worst first. `healthy` is the message when there are none."""
@@ -61,7 +62,7 @@ class Disabled(Check):
         self.name = name
 
     async def measure(self) -> CheckResult:
-        return self.result(Status.SKIPPED, "turned off in the config")
+        return self.result(Status.SKIPPED, "turned off in the config", Reason.DISABLED)
 
 
 def finding(kind: str, status: Status, message: str) -> Finding:

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from nodeward_agent import machine
 from nodeward_agent.checks.base import Check
+from nodeward_agent.checks.reasons import Reason
 from nodeward_agent.state import Remembered, StateDir
 from nodeward_common.protocol.health import CheckResult, Status
 from nodeward_common.runtime.processes import watch_exit
@@ -100,18 +101,18 @@ class DaemonCheck(Check):
         # A daemon may hand over to a new process as it exits, as slurmd does to reconfigure, so we still ask.
         timeouts = [_REPLY_TIMEOUT_AFTER_EXIT] if just_exited else [_REPLY_TIMEOUT] * (2 if required else 1)
         for timeout in timeouts:
-            status, message, final = await self._ask(timeout)
+            result, final = await self._ask(timeout)
             if final:
                 break
-        if status is Status.OK:
+        if result.status is Status.OK:
             self._detection.remember(self.name, self.address)
             if self._exit is None and (self._exited or self._status is not Status.OK):
                 await self._watch()
             self._exited = False
         elif not required:
-            status, message = Status.SKIPPED, "not detected"
-        self._status = status
-        return self.result(status, message)
+            result = self.result(Status.SKIPPED, "not detected", Reason.NOT_DETECTED)
+        self._status = result.status
+        return result
 
     async def rest(self) -> None:
         if self._status is Status.SKIPPED:
@@ -129,24 +130,29 @@ class DaemonCheck(Check):
             self._exit.cancel()
             self._exit = None
 
-    async def _ask(self, timeout: float) -> tuple[Status, str, bool]:
-        """The status, its message, and whether a second try could not change them."""
+    async def _ask(self, timeout: float) -> tuple[CheckResult, bool]:
+        """The result, and whether a second try could not change it."""
         try:
             async with asyncio.timeout(timeout):
                 await self.probe()
         except (Unmeasurable, PermissionError) as error:
             if self._exited:
-                return Status.FAIL, f"{self.name} has exited", True
-            return Status.UNKNOWN, f"cannot ask {self.name} at {self.address}: {_cause(error)}", True
+                return self.result(Status.FAIL, f"{self.name} has exited", Reason.NOT_RUNNING), True
+            return self._unmeasurable(error), True
         except (Down, ConnectionRefusedError, FileNotFoundError) as error:
-            return Status.FAIL, f"{self.name} is not running: {_cause(error)} at {self.address}", True
+            message = f"{self.name} is not running: {_cause(error)} at {self.address}"
+            return self.result(Status.FAIL, message, Reason.NOT_RUNNING), True
         except (TimeoutError, BlockingIOError, ConnectionError) as error:
-            return Status.FAIL, self.unanswered(_cause(error)), False
+            return self.result(Status.FAIL, self.unanswered(_cause(error)), Reason.NO_ANSWER), False
         except BadReply as error:
-            return Status.FAIL, f"{self.name} at {self.address} {error}", False
+            return self.result(Status.FAIL, f"{self.name} at {self.address} {error}", Reason.BAD_REPLY), False
         except OSError as error:  # out of descriptors, say
-            return Status.UNKNOWN, f"cannot ask {self.name} at {self.address}: {_cause(error)}", False
-        return Status.OK, f"answers at {self.address}", True
+            return self._unmeasurable(error), False
+        return self.result(Status.OK, f"answers at {self.address}"), True
+
+    def _unmeasurable(self, error: Exception) -> CheckResult:
+        message = f"cannot ask {self.name} at {self.address}: {_cause(error)}"
+        return self.result(Status.UNKNOWN, message, Reason.UNMEASURABLE)
 
     def unanswered(self, cause: str) -> str:
         return f"{self.name} does not answer at {self.address}: {cause}"

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from nodeward_agent.checks.base import Check
 from nodeward_agent.checks.gpu.inventory import Inventory
+from nodeward_agent.checks.reasons import Reason
 from nodeward_agent.faults import Fault, Tally, worst_first
 from nodeward_agent.latches import Latches
 from nodeward_common.protocol.health import CheckResult, Status
@@ -28,8 +29,8 @@ class LatchingCheck(Check):
             [Fault(check=self.name, kind="overdue", verdict="unknown", title=super().overdue().message)]
         )
 
-    def _result(self, present: Iterable[Fault] = (), otherwise: str = "", status: Status = Status.OK) -> CheckResult:
-        """The latched faults and the `present` ones; with neither, `status` and the message `otherwise`."""
+    def _result(self, present: Iterable[Fault] = (), otherwise: str = "", skipped: Reason | None = None) -> CheckResult:
+        """The latched faults and the `present` ones; with neither, the message `otherwise`, as ok or `skipped`."""
         self._reported = self._latches.revision
         held = [fault for fault in self._latches.held(self.name) if fault.verdict != "ok"]
         bounded = Tally()
@@ -37,7 +38,7 @@ class LatchingCheck(Check):
             bounded.add(fault)
         faults = [self._inventory.identify(fault) for fault in worst_first([*held, *bounded])]
         if not faults:
-            return self.result(status, otherwise)
+            return self.result(Status.SKIPPED if skipped else Status.OK, otherwise, skipped)
         worst = faults[0]
         message = some((one_line(fault.headline, 200) for fault in faults if fault.status is worst.status), 3, "; ")
         if any(fault.status is Status.FAIL and fault.lasts is None for fault in held):

@@ -11,6 +11,7 @@ from pydantic import field_validator
 from nodeward_agent import machine
 from nodeward_agent.checks.base import CheckConfig
 from nodeward_agent.checks.daemons import BadReply, DaemonCheck, Detection
+from nodeward_agent.checks.reasons import Reason
 from nodeward_common.config import ConfigPath
 from nodeward_common.protocol.health import CheckResult, Status
 
@@ -45,7 +46,7 @@ class Runtime(DaemonCheck):
 
     async def measure(self) -> CheckResult:
         if not (self._configured or (self._kubelet and await self._kubelet.is_present())):
-            return self.result(Status.SKIPPED, "no kubelet here")
+            return self.result(Status.SKIPPED, "no kubelet here", Reason.NOT_DETECTED)
         self.address = str(self._socket or self._likeliest_socket())
         return await super().measure()
 

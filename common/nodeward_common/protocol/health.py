@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from enum import StrEnum
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 
 class Status(StrEnum):
@@ -46,6 +46,8 @@ class Finding(Record):
 class CheckResult(Record):
     name: str
     status: Status
+    code: str | None = Field(default=None, max_length=32, pattern=r"^[a-z][a-z0-9_]*$")
+    """Why it has this status, where no finding's kind says so. A newer agent may send one that is unknown here."""
     message: str = ""
     fatal: bool = False
     """The failure rests on latched hardware evidence, so it needs no confirming."""

@@ -40,11 +40,13 @@ def test_a_bare_container_is_healthy_with_no_config_and_no_broker(sandbox):
     bare = f'mount -t tmpfs tmpfs /mnt && mknod /mnt/null c 1 3 && {hide} && cp -a /mnt/null /dev && exec "$@"'
     done = sandbox.run("unshare", "--mount", "sh", "-c", bare, "sh", need("nodeward-agent"), "check", "--json")
     shown = json.loads(done.stdout)
-    statuses = {check["name"]: check["status"] for check in shown["checks"]}
-    host = statuses.pop("host")
-    assert statuses == dict.fromkeys(("kubelet", "runtime", "slurmd", "gpu", "kernel", "infiniband"), "skipped")
-    assert shown["health"] == host
-    assert host == "ok" or "less than 5% of its space" in done.stdout  # the disk is the real one
+    checks = {check["name"]: check for check in shown["checks"]}
+    host = checks.pop("host")
+    absent = dict.fromkeys(("kubelet", "runtime", "slurmd", "gpu", "infiniband"), ("skipped", "not_detected"))
+    reasons = {name: (check["status"], check["code"]) for name, check in checks.items()}
+    assert reasons == absent | {"kernel": ("skipped", "unmeasurable")}
+    assert shown["health"] == host["status"]
+    assert host["status"] == "ok" or "disk_space" in [each["kind"] for each in host["findings"]]  # the real disk
     assert done.stderr == ""
 
 
@@ -139,6 +141,7 @@ def test_sighup_applies_a_good_config_and_keeps_the_old_one_over_a_bad(tmp_path,
         agent.send(signal.SIGHUP)
         listener.wait_for("new", "warn")
         assert listener.check("old") is None
+        assert listener.check("gpu").code == "disabled"
 
         for tables, complaint in (("[checks", "not valid TOML"), ("[checks.python.absent]", "no installed package")):
             write_config(tmp_path, tables, broker=broker)

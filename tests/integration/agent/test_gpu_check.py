@@ -11,6 +11,7 @@ from nodeward_agent.checks.gpu.config import GpuConfig
 from tests.rigs import nvml as stand_in
 from tests.rigs.nvml import Nvml, pci, serial, uuid, xid
 from tests.rigs.nvml_node import Node
+from tests.rigs.results import assert_result
 from tests.rigs.waiting import eventually_async
 
 BUSY = 0x0
@@ -47,7 +48,7 @@ async def found(node):
 async def test_healthy_gpus_are_ok_and_listed_and_none_stays_open(node, nvml):
     node.gpu_table = {"expected": 4}
     result = await node.gpu()
-    assert (result.status, result.message) == ("ok", "4 GPUs (NVIDIA H100 80GB HBM3), driver 570.86.15")
+    assert_result(result, "ok", "4", "NVIDIA H100 80GB HBM3", "570.86.15")
     gpu = node.hardware.gpus()[3]
     assert (gpu.index, gpu.pci, gpu.uuid, gpu.serial) == (3, "0000:4a:00.0", uuid(3), serial(3))
     assert (gpu.driver, gpu.vbios) == ("570.86.15", "96.00.74.00.01")
@@ -121,16 +122,16 @@ async def test_each_reading_gets_its_verdict_and_one_bad_gpu_hides_no_other(node
 
 
 @pytest.mark.parametrize(
-    ("init", "status", "saying"),
+    ("init", "shown"),
     [
-        (stand_in.NOT_LOADED, "fail", "driver is not loaded"),
-        (stand_in.MISMATCH, "fail", "version mismatch"),
-        (stand_in.HANG, "fail", "hangs: no answer within 2s"),
-        (stand_in.NO_PERMISSION, "unknown", "not permitted"),
-        (stand_in.CRASH, "unknown", "ended with signal 9"),
+        (stand_in.NOT_LOADED, ("fail: driver_missing", "not loaded")),
+        (stand_in.MISMATCH, ("fail: driver_mismatch",)),
+        (stand_in.HANG, ("fail: hang", "2s")),
+        (stand_in.NO_PERMISSION, ("unknown: no_access",)),
+        (stand_in.CRASH, ("unknown: probe", "signal 9")),
     ],
 )
-async def test_trouble_with_the_driver_is_never_fatal_and_passes(node, nvml, monkeypatch, init, status, saying):
+async def test_trouble_with_the_driver_is_never_fatal_and_passes(node, nvml, monkeypatch, init, shown):
     node.start()
     nvml.set(init=init)
     with monkeypatch.context() as impatience:  # not for the healthy probe, which can take that long to start
@@ -138,8 +139,8 @@ async def test_trouble_with_the_driver_is_never_fatal_and_passes(node, nvml, mon
             check = node.hardware.checks[0]
             impatience.setattr(check, "_config", check._config.model_copy(update={"timeout": 2}))
         result = await node.gpu()
-    assert (result.status, result.fatal) == (status, False)
-    assert saying in result.message
+    assert_result(result, *shown)
+    assert not result.fatal
     nvml.set(init=0)
     assert (await node.gpu()).status == "ok"
 
@@ -152,17 +153,17 @@ async def test_with_the_default_settings_a_hang_fails_within_a_minute(node):
 
 async def test_a_host_with_no_gpu_and_no_driver_is_skipped_unless_there_is_a_table(node, make_nvml):
     make_nvml(0).set(init="!12")
-    assert "driver is missing" in (await node.gpu()).message
+    assert_result(await node.gpu(), "fail: driver_missing", "libnvidia-ml.so.1")
     node.gpu_table = None
     node.start()
-    assert (await node.gpu()).status == "skipped"
+    assert_result(await node.gpu(), "skipped: not_detected")
     assert node.hardware.checks[0].interval == 600
 
 
 async def test_a_slow_probe_does_not_fail_a_host_that_has_no_gpu(node, make_nvml, monkeypatch):
     make_nvml(0)
     node.gpu_table = None
-    assert (await node.gpu()).status == "skipped"
+    assert_result(await node.gpu(), "skipped: not_detected")
     monkeypatch.setattr(node.hardware.checks[0], "_config", GpuConfig(timeout=0.001))
     assert (await node.gpu()).status == (await node.gpu()).status == "unknown"
 
@@ -299,10 +300,7 @@ async def test_a_gpu_on_the_bus_that_nvml_does_not_list_fails_unless_a_guest_has
     (node.plug(f"{pci(0)}.4") / "physfn").mkdir()
     node.plug("0000:03:00.0", kind="0x030000", driver="nouveau")
     node.plug("0000:04:00.0", vendor="0x1002", kind="0x030000", driver="amdgpu")
-    assert (await node.gpu()).message == (
-        "found 4 of 5 GPUs; if one was removed for good, set checks.gpu.expected; "
-        "GPU 0000:5a:00.0: is on the PCI bus, but the driver does not list it"
-    )
+    assert_result(await node.gpu(), "fail: count, missing", "4", "5", "checks.gpu.expected", "0000:5a:00.0", "PCI bus")
     nvml.remove(3)
     for index in (3, 4):
         node.plug(f"{pci(index)}.0", driver="vfio-pci")
@@ -404,7 +402,7 @@ async def test_a_second_prober_waits_for_the_first_ones_child(node, nvml):
     await eventually_async(nvml.sessions)
     node.gpu_table = {"timeout": 0.5}
     node.start(one_off=True)
-    assert "hangs" in (await node.gpu()).message
+    assert_result(await node.gpu(), "fail: hang")
     assert len(nvml.sessions()) == 1
     first.cancel()
     await eventually_async(lambda: not psutil.pid_exists(*nvml.sessions()))

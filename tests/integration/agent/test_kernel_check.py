@@ -15,6 +15,7 @@ from nodeward_agent.checks.kernel.config import KernelConfig
 from nodeward_common.protocol.messages import MAX_MESSAGE_BYTES, encode
 from tests.rigs.nvml import xid
 from tests.rigs.nvml_node import Node
+from tests.rigs.results import assert_result
 from tests.rigs.tools import missing
 from tests.rigs.waiting import eventually_async
 
@@ -213,7 +214,7 @@ async def test_an_amd_gpus_own_reset_lifts_its_latch_and_leaves_a_warning(watchi
     watching.write("amdgpu 0000:2f:00.0: amdgpu: uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT) detected!\n")
     assert (await watching.kernel()).fatal
     watching.write("amdgpu 0000:2f:00.0: amdgpu: GPU reset(1) succeeded!\n")
-    assert (await watching.kernel()).message == "GPU 0000:2f:00.0: was reset"
+    assert_result(await watching.kernel(), "warn: amdgpu_reset", "0000:2f:00.0")
 
 
 async def test_warnings_and_a_failure_that_can_pass_expire_and_a_read_only_filesystem_does_not(watching):
@@ -359,8 +360,7 @@ async def test_a_one_off_check_shows_the_latches_and_leaves_a_fifos_lines_alone(
 
 async def test_a_required_log_that_is_absent_is_unknown_until_it_appears(node):
     node.log.unlink()
-    result = await node.kernel()
-    assert (result.status, result.message) == ("unknown", f"cannot read {node.log}: No such file or directory")
+    assert_result(await node.kernel(), "unknown: unreadable", str(node.log), "No such file or directory")
     node.write(xid(0, 79))
     assert (await node.kernel()).fatal
     node.log.unlink()
@@ -373,7 +373,7 @@ async def test_with_no_table_an_unreadable_log_is_skipped(node, monkeypatch):
     absent = KernelConfig(source=node.folder / "absent")
     monkeypatch.setattr("nodeward_agent.checks.kernel.check.KernelConfig", lambda: absent)
     node.kernel_table = None
-    assert (await node.kernel()).status == "skipped"
+    assert_result(await node.kernel(), "skipped: unmeasurable", str(absent.source))
 
 
 async def test_findings_stay_few_and_short_and_no_reset_lifts_those_that_had_no_room(watching):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import socket
 import sys
 from types import SimpleNamespace
@@ -10,11 +11,12 @@ import pytest
 
 from nodeward_agent import machine
 from nodeward_agent.checks import daemons
-from nodeward_agent.checks.daemons import DaemonCheck, Detection, Down, Unmeasurable
+from nodeward_agent.checks.daemons import BadReply, DaemonCheck, Detection, Down, Unmeasurable
 from nodeward_agent.checks.kubelet import Kubelet, KubeletConfig
 from nodeward_agent.checks.runtime import Runtime, RuntimeConfig
 from nodeward_agent.state import StateDir
 from tests.rigs.processes import Daemon, free_port, listening
+from tests.rigs.results import assert_result
 
 
 class Scripted(DaemonCheck):
@@ -50,15 +52,10 @@ async def process_exit(monkeypatch):
     return ended
 
 
-async def outcome(check):
-    result = await check.measure()
-    return f"{result.status}: {result.message}"
-
-
 @pytest.mark.looptime
 @pytest.mark.parametrize("first", [1000, ConnectionResetError()])
 async def test_one_slow_or_broken_reply_is_no_failure(detection, process_exit, first):
-    assert await outcome(Scripted(detection, first, 0)) == "ok: answers at here"
+    assert_result(await Scripted(detection, first, 0).measure(), "ok", "here")
 
 
 @pytest.mark.looptime
@@ -67,20 +64,26 @@ async def test_a_freeze_right_after_a_reply_fails_within_ten_seconds(detection, 
     await check.measure()
     async with asyncio.timeout(9.5):
         await check.rest()
-        assert await outcome(check) == "fail: slurmd does not answer at here: timed out"
+        assert_result(await check.measure(), "fail: no_answer", "slurmd", "here", "timed out")
 
 
 @pytest.mark.looptime
 @pytest.mark.parametrize(
-    ("then", "status"), [(Down("refused"), "fail"), (1000, "fail"), (Unmeasurable("no conf"), "fail"), (0.5, "ok")]
+    ("then", "shown"),
+    [
+        (Down("refused"), "fail: not_running"),
+        (1000, "fail: no_answer"),
+        (Unmeasurable("no conf"), "fail: not_running"),
+        (0.5, "ok"),
+    ],
 )
-async def test_an_exit_is_judged_within_two_seconds_and_a_handover_is_no_failure(detection, process_exit, then, status):
+async def test_an_exit_is_judged_within_two_seconds_and_a_handover_is_no_failure(detection, process_exit, then, shown):
     check = Scripted(detection, 0, then)
     await check.measure()
     asyncio.get_running_loop().call_later(0.1, process_exit.set_result, None)
     async with asyncio.timeout(1.5):
         await check.rest()
-        assert (await check.measure()).status == status
+        assert_result(await check.measure(), shown)
 
 
 @pytest.mark.looptime
@@ -90,28 +93,46 @@ async def test_a_daemon_whose_process_cannot_be_seen_is_polled_faster(detection)
     await check.measure()
     async with asyncio.timeout(1.9):
         await check.rest()
-        assert (await check.measure()).status == "fail"
+        assert_result(await check.measure(), "fail: not_running")
 
 
 @pytest.mark.parametrize("trouble", [Unmeasurable("no tool"), PermissionError(13, ""), OSError(24, "")])
 async def test_trouble_on_our_side_is_unknown(detection, trouble):
-    assert (await outcome(Scripted(detection, trouble))).startswith("unknown: cannot ask slurmd at here: ")
+    assert_result(await Scripted(detection, trouble).measure(), "unknown: unmeasurable", "slurmd", "here")
 
 
 async def test_a_daemon_that_has_answered_is_required_ever_after(detection, process_exit, tmp_path):
     check = Scripted(detection, Down("refused"), 0, configured=False)
-    assert [await outcome(check), await outcome(check)] == ["skipped: not detected", "ok: answers at here"]
+    assert_result(await check.measure(), "skipped: not_detected")
+    assert_result(await check.measure(), "ok", "here")
     restarted = Scripted(Detection(StateDir(tmp_path)), Down("refused"), configured=False)
-    assert await outcome(restarted) == "fail: slurmd is not running: refused at here"
+    assert_result(await restarted.measure(), "fail: not_running", "slurmd", "refused", "here")
 
 
-@pytest.mark.parametrize(("kubelet_reply", "status"), [(0.01, "fail"), (Down("refused"), "skipped")])
-async def test_the_runtime_is_detected_only_beside_a_kubelet(detection, process_exit, tmp_path, kubelet_reply, status):
+@pytest.mark.looptime
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        (0, "answers at here"),
+        (ConnectionRefusedError(errno.ECONNREFUSED, ""), "slurmd is not running: connection refused at here"),
+        (1000, "slurmd does not answer at here: timed out"),
+        (BadReply("answered 404"), "slurmd at here answered 404"),
+        (Unmeasurable("no tool"), "cannot ask slurmd at here: no tool"),
+    ],
+)
+async def test_each_outcome_has_its_own_sentence(detection, process_exit, reply, message):
+    assert (await Scripted(detection, reply).measure()).message == message
+
+
+@pytest.mark.parametrize(
+    ("kubelet_reply", "shown"), [(0.01, "fail: not_running"), (Down("refused"), "skipped: not_detected")]
+)
+async def test_the_runtime_is_detected_only_beside_a_kubelet(detection, process_exit, tmp_path, kubelet_reply, shown):
     (tmp_path / "dead.sock").touch()
     detection.remember("runtime", str(tmp_path / "dead.sock"))
     kubelet = Scripted(detection, kubelet_reply, configured=False)
     runtime, _ = await asyncio.gather(Runtime(None, detection, kubelet).measure(), kubelet.measure())
-    assert runtime.status == status
+    assert_result(runtime, shown)
 
 
 CRIO, CONTAINERD = "/run/crio/crio.sock", "/run/containerd/containerd.sock"
@@ -133,9 +154,7 @@ async def test_crio_is_asked_where_its_socket_or_its_unit_is(detection, monkeypa
     monkeypatch.setattr("nodeward_agent.checks.runtime.os", SimpleNamespace(path=SimpleNamespace(exists=present.count)))
     monkeypatch.setattr(machine, "enabled_units", lambda *units: [unit for unit in units if unit in enabled])
     monkeypatch.setattr(Runtime, "probe", refuse)
-    assert (
-        await outcome(Runtime(RuntimeConfig(), detection, None)) == f"fail: runtime is not running: refused at {asked}"
-    )
+    assert_result(await Runtime(RuntimeConfig(), detection, None).measure(), "fail: not_running", "runtime", asked)
 
 
 def replying(reply):
@@ -159,7 +178,9 @@ def replying(reply):
 async def test_a_kubelet_that_answers_badly_fails(detection, reply, cause):
     async with await asyncio.start_server(replying(reply), "127.0.0.1") as server:
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/healthz"
-        assert await outcome(Kubelet(KubeletConfig(url=url), detection)) == f"fail: kubelet at {url} {cause}"
+        result = await Kubelet(KubeletConfig(url=url), detection).measure()
+    assert_result(result, "fail: bad_reply", "kubelet", url, cause)
+    assert result.message.endswith(cause)
 
 
 async def test_a_dead_kubelet_fails_though_its_name_has_two_addresses(detection, monkeypatch):
@@ -169,24 +190,24 @@ async def test_a_dead_kubelet_fails_though_its_name_has_two_addresses(detection,
         addresses = [(socket.AF_INET, socket.SOCK_STREAM, 0, "", each.getsockname()) for each in (one, other)]
         monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: addresses)
         url = f"http://localhost:{one.getsockname()[1]}/healthz"
-        result = await outcome(Kubelet(KubeletConfig(url=url), detection))
-    assert result == f"fail: kubelet is not running: connection refused at {url}"
+        result = await Kubelet(KubeletConfig(url=url), detection).measure()
+    assert_result(result, "fail: not_running", "kubelet", "connection refused", url)
 
 
 async def test_a_socket_that_is_no_grpc_server_fails(detection, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # socket paths are short
     monkeypatch.setattr(daemons, "_REPLY_TIMEOUT", 0.05)
     check = Runtime(RuntimeConfig(socket="s"), detection, None)
-    assert await outcome(check) == "fail: runtime is not running: no such file or directory at s"
+    assert_result(await check.measure(), "fail: not_running", "no such file or directory", "s")
     with socket.socket(socket.AF_UNIX) as frozen:
         frozen.bind("s")
         frozen.listen(0)
         for _ in range(2):  # the second time its backlog is full
-            assert (await outcome(check)).startswith("fail: runtime does not answer")
+            assert_result(await check.measure(), "fail: no_answer", "runtime")
     monkeypatch.undo()
     monkeypatch.chdir(tmp_path)
     async with await asyncio.start_unix_server(replying(b"HTTP/1.1 400 Bad Request\r\n\r\n"), "s"):
-        assert await outcome(check) == "fail: runtime at s does not speak gRPC"
+        assert_result(await check.measure(), "fail: bad_reply", "s", "gRPC")
 
 
 async def test_the_owner_of_the_kubelets_port_is_watched(detection, tmp_path, monkeypatch):
@@ -203,4 +224,4 @@ async def test_the_owner_of_the_kubelets_port_is_watched(detection, tmp_path, mo
             assert (await check.measure()).status == "ok"
             server.kill()
             await asyncio.wait_for(check.rest(), 30)
-            assert "kubelet is not running: connection refused" in await outcome(check)
+            assert_result(await check.measure(), "fail: not_running", "kubelet", "connection refused")

@@ -1,4 +1,4 @@
-"""The `host` check's judgement, over made-up mounts. test_agent_host.py has real ones."""
+"""The `host` check's judgement, over made-up mounts. The integration tests have real ones."""
 
 import errno
 import os
@@ -12,8 +12,7 @@ from nodeward_agent.checks.host.check import Host
 from nodeward_agent.checks.host.config import HostConfig
 from nodeward_agent.checks.host.filesystems import Filesystems
 from nodeward_agent.checks.host.units import Units
-
-HEALTHY = "ok: no problem found"
+from tests.rigs.results import assert_result
 
 
 class Machine:
@@ -35,8 +34,7 @@ class Machine:
         return usage
 
     async def look(self, **settings):
-        result = await Host(HostConfig(**settings), self.filesystems, Units()).measure()
-        return f"{result.status}: {result.message}"
+        return await Host(HostConfig(**settings), self.filesystems, Units()).measure()
 
 
 @pytest.fixture
@@ -51,10 +49,10 @@ def host(monkeypatch):
 
 async def test_a_full_disk_warns_and_fails_only_against_a_configured_limit(host):
     host.mount("/local scratch", "xfs", free=4, inodes=1)
-    space, inodes = (f"/local scratch has less than 5% of its {what} free" for what in ("space", "inodes"))
-    assert await host.look() == f"warn: {space}; {inodes}"
-    assert await host.look(min_free_inodes_percent=5) == f"fail: {inodes}; {space}"
-    assert await host.look(min_free_space_percent=4, min_free_inodes_percent=0) == HEALTHY
+    facts = ("/local scratch", "5%") * 2
+    assert_result(await host.look(), "warn: disk_space, disk_inodes", *facts)
+    assert_result(await host.look(min_free_inodes_percent=5), "fail: disk_inodes, disk_space", *facts)
+    assert_result(await host.look(min_free_space_percent=4, min_free_inodes_percent=0), "ok")
 
 
 async def test_shared_storage_images_and_the_volumes_of_pods_are_not_this_nodes_disks(host):
@@ -64,14 +62,14 @@ async def test_shared_storage_images_and_the_volumes_of_pods_are_not_this_nodes_
     host.mount("/home/user/remote", "fuse.sshfs", error=errno.EACCES)
     host.mount("/var/lib/kubelet/pods/1/volumes/data", free=0)
     host.mount("/var/lib/kubelet/pods/2/volumes/data", "nfs4", error=errno.ESTALE)
-    assert await host.look() == HEALTHY
+    assert_result(await host.look(), "ok")
 
 
 @pytest.mark.parametrize("options", ["ro,errors=remount-ro", "rw,errors=remount-ro,emergency_ro"])
 async def test_a_read_only_root_fails_with_no_config(host, options):
     host.mount("/", options=options)
-    assert await host.look() == "fail: / is read-only"
-    assert await host.look(read_only_mounts=["/"]) == HEALTHY
+    assert_result(await host.look(), "fail: read_only", "/")
+    assert_result(await host.look(read_only_mounts=["/"]), "ok")
 
 
 @pytest.mark.parametrize(
@@ -87,37 +85,38 @@ async def test_a_read_only_root_fails_with_no_config(host, options):
 async def test_a_root_that_is_read_only_by_design_is_healthy(host, root, files):
     host.mount("/", **root)
     host.files = files
-    assert await host.look() == HEALTHY
+    assert_result(await host.look(), "ok")
 
 
 async def test_a_disk_that_turns_read_only_warns_and_fails_if_required(host):
     host.mount("/data")
-    assert await host.look() == HEALTHY
+    assert_result(await host.look(), "ok")
     host.mount("/data", options="ro")
-    assert [await host.look(), await host.look()] == ["warn: /data is read-only"] * 2
-    assert await host.look(mounts=["/data/"]) == "fail: /data is read-only"
+    for _ in range(2):
+        assert_result(await host.look(), "warn: read_only", "/data")
+    assert_result(await host.look(mounts=["/data/"]), "fail: read_only", "/data")
 
 
 async def test_a_mount_that_is_missing_or_stale_fails_if_required(host):
-    assert await host.look(mounts=["/home"]) == "fail: /home is not mounted"
+    assert_result(await host.look(mounts=["/home"]), "fail: mount_missing", "/home")
     host.mount("/home", "autofs", error=errno.ENODEV)
-    assert (await host.look(mounts=["/home"])).startswith("fail: /home ")
+    assert_result(await host.look(mounts=["/home"]), "fail: mount_error", "/home")
     host.mount("/home", "nfs4", error=errno.ESTALE)
-    assert await host.look() == "warn: /home cannot be read: Stale file handle"
-    assert await host.look(read_only_mounts=["/home"]) == "fail: /home cannot be read: Stale file handle"
+    assert_result(await host.look(), "warn: mount_error", "/home", "Stale file handle")
+    assert_result(await host.look(read_only_mounts=["/home"]), "fail: mount_error", "/home", "Stale file handle")
     host.mount("/home", "nfs4", error=errno.EACCES)
-    assert await host.look(mounts=["/home"]) == "unknown: /home cannot be read: Permission denied"
+    assert_result(await host.look(mounts=["/home"]), "unknown: mount_error", "/home", "Permission denied")
 
 
 async def test_low_memory_warns_and_fails_only_against_a_configured_limit(host, monkeypatch):
     memory = psutil.virtual_memory()._replace(total=100, available=1)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
-    assert await host.look() == "warn: less than 2% of memory is available"
-    assert await host.look(min_available_memory_percent=1.5) == "fail: less than 1.5% of memory is available"
+    assert_result(await host.look(), "warn: memory", "2%")
+    assert_result(await host.look(min_available_memory_percent=1.5), "fail: memory", "1.5%")
 
 
 async def test_a_required_unit_is_unknown_without_systemd(host):
-    assert await host.look(units=["sssd"]) == "unknown: cannot ask systemd: it does not run here"
+    assert_result(await host.look(units=["sssd"]), "unknown: unit", "systemd", "does not run here")
 
 
 @pytest.mark.parametrize(

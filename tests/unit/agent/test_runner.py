@@ -5,6 +5,7 @@ import pytest
 from nodeward_agent.checks.base import Check
 from nodeward_agent.runner import Runner, measure
 from nodeward_common.protocol.health import Status
+from tests.rigs.results import assert_result
 
 pytestmark = pytest.mark.looptime
 
@@ -43,8 +44,9 @@ async def test_a_hung_check_is_pending_then_overdue_and_delays_no_other(runner):
     await runner.measured(1)
     assert [result.pending for result in runner.results] == [True, False]
     await asyncio.sleep(34)
-    assert messages(runner) == ["no result within 10s", "pass 4"]
-    assert runner.results[0].status == "unknown"
+    hung, quick = runner.results
+    assert_result(hung, "unknown: timed_out", "10s")
+    assert_result(quick, "ok", "pass 4")
 
 
 async def test_a_crashing_check_is_unknown_is_logged_once_and_can_recover(runner, caplog):
@@ -52,7 +54,7 @@ async def test_a_crashing_check_is_unknown_is_logged_once_and_can_recover(runner
     probe.error = TimeoutError("its own")
     runner.run([probe])
     await asyncio.sleep(35)
-    assert (runner.results[0].status, *messages(runner)) == ("unknown", "the check crashed: TimeoutError: its own")
+    assert_result(runner.results[0], "unknown: crashed", "TimeoutError", "its own")
     assert sum(bool(record.exc_info) for record in caplog.records) == 1
     probe.error = None
     await asyncio.sleep(10)

@@ -20,7 +20,7 @@ async def outcome(check):
 async def test_exit_codes_mean_what_their_protocol_says(protocol, statuses):
     results = [await script(f"exit {code}", protocol).measure() for code in range(5)]
     assert [result.status for result in results] == statuses.split()
-    assert {result.name for result in results} == {"site"}
+    assert {(result.name, result.code) for result in results} == {("site", None)}
 
 
 @pytest.mark.parametrize(

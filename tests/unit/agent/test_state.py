@@ -64,6 +64,8 @@ async def test_a_stuck_agents_cache_is_unknown_but_for_its_failures(tmp_path, mo
         later = machine.uptime() + 91
         monkeypatch.setattr(machine, "uptime", lambda: later)
         assert cached(tmp_path) == {"agent": "unknown", "gpu": "fail"}
+        state_dir = StateDir(tmp_path, read_only=True)
+        assert [read_cache(state_dir, boot)[0].code for boot in ("boot", "next boot")] == ["stale", "not_running"]
 
 
 async def test_a_cached_failure_stands_until_a_restarted_agent_has_measured_again(tmp_path):

@@ -31,6 +31,13 @@ def test_a_check_with_a_later_field_keeps_its_verdict():
     assert (check.status, check.fatal) == ("fail", True)
 
 
+@pytest.mark.parametrize("given", [{}, {"code": "from_a_later_release"}])
+def test_a_checks_code_is_optional_and_need_not_be_known(given):
+    report = decode_from_agent(wire(REPORT | {"checks": [CHECK | given]}))
+    assert report.checks[0].code == given.get("code")
+    assert (b'"code"' in encode(report)) == bool(given)
+
+
 MALFORMED = {
     "empty": b"",
     "not UTF-8": b"\xff\xfe",
@@ -44,6 +51,8 @@ MALFORMED = {
     "an uptime of NaN": wire(HEARTBEAT | {"uptime": float("nan")}),
     "an endless uptime": wire(HEARTBEAT | {"uptime": float("inf")}),
     "an unknown status": wire(REPORT | {"checks": [CHECK | {"status": "great"}]}),
+    "a sentence for a code": wire(REPORT | {"checks": [CHECK | {"code": "it is down"}]}),
+    "an overlong code": wire(REPORT | {"checks": [CHECK | {"code": "x" * 33}]}),
     "too many checks": wire(REPORT | {"checks": [CHECK] * 129}),
 }
 

@@ -7,6 +7,7 @@ from nodeward_agent.checks.gpu.inventory import Inventory
 from nodeward_agent.checks.gpu.prober import Broken, Hung, Prober
 from nodeward_agent.checks.gpu.survey import Survey
 from nodeward_agent.checks.latched import LatchingCheck
+from nodeward_agent.checks.reasons import Reason
 from nodeward_agent.faults import Fault, pci_slot
 from nodeward_agent.latches import Latches
 from nodeward_common.protocol.health import CheckResult, Status
@@ -67,7 +68,7 @@ class GpuCheck(LatchingCheck):
         if survey.gpus or self._required:
             result = self._result(present, _healthy(survey))
         else:
-            result = self._result(present, "no GPU here", Status.SKIPPED)
+            result = self._result(present, "no GPU here", skipped=Reason.NOT_DETECTED)
         self._applies = result.status is not Status.SKIPPED
         inventory.publish(survey.gpus, now, reporting_anyway=result != self._last)
         self.interval = self._pace(survey, result)

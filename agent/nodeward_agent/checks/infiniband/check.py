@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field
 from nodeward_agent import machine
 from nodeward_agent.checks.base import Check, CheckConfig, finding
 from nodeward_agent.checks.infiniband.sysfs import Port, Sysfs
+from nodeward_agent.checks.reasons import Reason
 from nodeward_agent.checks.trends import Trend
 from nodeward_agent.state import Remembered, StateDir
 from nodeward_common.config import ConfigPath, Duration
@@ -67,13 +68,14 @@ class Infiniband(Check):
 
     async def measure(self) -> CheckResult:
         if not self._required and not self._seen and not self._config.sysfs.exists():
-            return self.result(Status.SKIPPED, "no RDMA device")
+            return self.result(Status.SKIPPED, "no RDMA device", Reason.NOT_DETECTED)
         if not self._reading or self._reading.done():  # never a second thread behind a stuck one
             self._reading = in_thread(lambda: self._sysfs.ports(self._is_judged))
         try:
             ports = await asyncio.shield(self._reading)
         except OSError as error:
-            return self.result(Status.UNKNOWN, f"cannot read {error.filename or 'a port'}: {error.strerror}")
+            message = f"cannot read {error.filename or 'a port'}: {error.strerror}"
+            return self.result(Status.UNKNOWN, message, Reason.UNMEASURABLE)
         return self._judge([port for port in ports if self._is_judged(port)], self._uptime())
 
     @property
@@ -94,7 +96,7 @@ class Infiniband(Check):
             self._file.save(_Seen(boot_id=self._boot_id, best_rates=rates))
         wanted = [name for name in self._config.ports or rates if name not in self._config.ignore]
         if not wanted and not self._required:
-            return self.result(Status.SKIPPED, "no port has been active")
+            return self.result(Status.SKIPPED, "no port has been active", Reason.NOT_DETECTED)
         findings = [*self._links(wanted, ports), *self._rates(active)]
         if now < self._config.boot_grace:  # links go up and down while they train
             findings = [finding(seen.kind, Status.UNKNOWN, f"{seen.message}, soon after boot") for seen in findings]

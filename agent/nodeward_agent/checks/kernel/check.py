@@ -12,6 +12,7 @@ from nodeward_agent.checks.kernel.evaluate import Judge
 from nodeward_agent.checks.kernel.matcher import LogMatch, Matcher
 from nodeward_agent.checks.kernel.sources import Source, open_source
 from nodeward_agent.checks.latched import LatchingCheck
+from nodeward_agent.checks.reasons import Reason
 from nodeward_agent.faults import Fault, Tally
 from nodeward_agent.latches import Cursor, Latches
 from nodeward_common.protocol.health import CheckResult, Status
@@ -56,7 +57,8 @@ class KernelCheck(LatchingCheck):
     async def measure(self) -> CheckResult:
         path = self._config.source
         if self._one_off and path.is_fifo():
-            return self._result([], f"{path} is a FIFO, whose lines are left for the running agent", Status.SKIPPED)
+            message = f"{path} is a FIFO, whose lines are left for the running agent"
+            return self._result([], message, skipped=Reason.UNMEASURABLE)
         if self._source is None:
             self._open()
         self._read()
@@ -72,7 +74,7 @@ class KernelCheck(LatchingCheck):
         if self._source:
             return self._result([], f"no faults in {path}")
         if not self._required:
-            return self._result([], self._trouble, Status.SKIPPED)
+            return self._result([], self._trouble, skipped=Reason.UNMEASURABLE)
         return self._result([Fault(check=self.name, kind="unreadable", verdict="unknown", title=self._trouble)])
 
     def close(self) -> None:
