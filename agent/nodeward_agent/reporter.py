@@ -71,7 +71,7 @@ class Reporter:
         self._reported: Snapshot | None = None
         self._wake = asyncio.Event()
         self._to_answer: deque[str] = deque(maxlen=_MAX_WAITING)
-        self._requests = RequestQueue(self._perform, lambda _: self.notify(), uptime, _MAX_WAITING)
+        self._requests = RequestQueue(self._perform, self.notify, uptime, _MAX_WAITING)
         self._farewell: asyncio.Future[None] | None = None
 
     @property

@@ -27,7 +27,7 @@ class RequestQueue:
     def __init__(
         self,
         perform: Callable[[Request], Awaitable[Result]],
-        announce: Callable[[Receipt], None],
+        announce: Callable[[], None],
         uptime: Callable[[], float],
         room: int,
     ) -> None:
@@ -81,4 +81,4 @@ class RequestQueue:
 
     def _show(self, receipt: Receipt) -> None:
         self.receipts = (*(other for other in self.receipts if other.id != receipt.id), receipt)[-MAX_RECEIPTS:]
-        self._announce(receipt)
+        self._announce()

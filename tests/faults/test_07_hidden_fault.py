@@ -10,7 +10,7 @@ import signal
 import pytest
 
 from nodeward_common.protocol.messages import Report, Request
-from tests.rigs.agents import Listener, agent_command, run_check, write_config
+from tests.rigs.agents import NODE, Listener, agent_command, run_check, write_config
 from tests.rigs.nvml import Nvml, serial, uuid, xid
 from tests.rigs.processes import Daemon
 from tests.rigs.waiting import eventually
@@ -101,8 +101,9 @@ def test_a_fatal_xid_that_no_log_keeps_outlives_a_reload_and_a_crash_until_it_is
     assert [finding.code for finding in machine.listener.check("kernel").findings] == [95, 48]
 
     last = machine.reports[-1]
-    machine.listener.send(Request(id="c1", action="clear", run_id=last.run_id, not_after=last.uptime + 60))
-    (answer,) = eventually(lambda: [report for report in machine.reports if report.answers == "c1"])
+    address = {"node": NODE, "boot_id": last.boot_id, "run_id": last.run_id}
+    machine.listener.send(Request(id="c1", action="clear", not_after=last.uptime + 60, **address))
+    answer = eventually(lambda: machine.listener.succeeded("c1"))
     assert {check.status for check in answer.checks} == {"ok", "skipped"}
     assert last.unlatched_at is None
     assert answer.unlatched_at > last.uptime

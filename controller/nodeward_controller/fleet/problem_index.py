@@ -40,7 +40,7 @@ class NodeCounter(Counter[Key]):
 class ProblemIndex:
     def __init__(self, cluster: Cluster, store: Store, racks: Racks) -> None:
         self.racks = racks
-        self.cases: dict[str, AffectedNode] = {}
+        self.affected: dict[str, AffectedNode] = {}
         self.failing_checks: NodeCounter[str] = NodeCounter()
         self.absent_agents: NodeCounter[AgentState] = NodeCounter()
         self._cluster = cluster
@@ -48,7 +48,7 @@ class ProblemIndex:
         self._rack_sizes: NodeCounter[str] = NodeCounter()
         for node in cluster.nodes.values():
             self._look_at(node)
-        self._undated = set(self.cases)
+        self._undated = set(self.affected)
         """Nodes that were ailing before the controller started."""
         cluster.listeners.append(self._look_at)
 
@@ -56,31 +56,31 @@ class ProblemIndex:
         if self._undated:
             with contextlib.suppress(StoreError):  # until it can be read, they date from the start
                 await self._recall_onsets()
-        return problems.group(self.cases.values(), self._rack_sizes)
+        return problems.group(self.affected.values(), self._rack_sizes)
 
     def _look_at(self, node: Node) -> None:
         name, verdict = node.name, node.verdict
         if node.retired:
             for counter in (self._rack_sizes, self.failing_checks, self.absent_agents):
                 counter.enter(name)
-            self.cases.pop(name, None)
+            self.affected.pop(name, None)
             return
         rack = self.racks.of(node)
         self._rack_sizes.enter(name, *([rack] if rack else []))
         self.failing_checks.enter(name, *(check.name for check in verdict.checks if check.status is Status.FAIL))
         self.absent_agents.enter(name, *([] if verdict.agent is AgentState.REPORTING else [verdict.agent]))
-        before = self.cases.pop(name, None)
-        if problem := problems.problem(node, self._cluster.facts.muted):
+        before = self.affected.pop(name, None)
+        if problem := problems.problem_of(node, self._cluster.facts.muted):
             lasting = before and before.problem.check == problem.check
-            self.cases[name] = AffectedNode(
+            self.affected[name] = AffectedNode(
                 name, problem, rack, before.onset if before and lasting else self._cluster.clock.wall()
             )
 
     async def _recall_onsets(self) -> None:
         kinds = {EventKind.CHECK_FAILED.code, *_ONSET_EVENTS.values()}
-        times = await self._store.latest_event_times(self._cluster.name, self._undated & self.cases.keys(), kinds)
-        for name in self._undated & self.cases.keys():
-            case = self.cases[name]
-            if time := times.get((name, _ONSET_EVENTS.get(case.problem.check, EventKind.CHECK_FAILED.code))):
-                self.cases[name] = replace(case, onset=time)
+        times = await self._store.latest_event_times(self._cluster.name, self._undated & self.affected.keys(), kinds)
+        for name in self._undated & self.affected.keys():
+            node = self.affected[name]
+            if time := times.get((name, _ONSET_EVENTS.get(node.problem.check, EventKind.CHECK_FAILED.code))):
+                self.affected[name] = replace(node, onset=time)
         self._undated.clear()

@@ -44,7 +44,7 @@ class ActingAgent(VirtualAgent):
     def restart(self) -> None:
         super().restart()
         self.stop()
-        self.requests = RequestQueue(self._perform, lambda _: None, self._fleet.clock.now, 256)
+        self.requests = RequestQueue(self._perform, lambda: None, self._fleet.clock.now, 256)
         self._working = asyncio.create_task(self.requests.run())
 
     def stop(self) -> None:

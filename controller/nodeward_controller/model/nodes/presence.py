@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from enum import Flag, auto
 
 from nodeward_common.api.resources import AgentState
-from nodeward_common.protocol.health import SEVERITY, Status, worst
+from nodeward_common.protocol.health import SEVERITY, CheckResult, Status, worst
 from nodeward_common.protocol.messages import MISSED_HEARTBEATS, AgentMessage, Goodbye, Heartbeat, Report, encode
 from nodeward_common.text import one_line
 from nodeward_controller.model.nodes.observations import Check, FeedState
@@ -212,7 +212,8 @@ class Presence:
         )
         checks = []
         for result in report.checks:
-            check = _check(result.name[:101], result.status, result.message[:501], result.fatal, result.pending)
+            code = _code(result) if result.status is Status.FAIL else None
+            check = _check(result.name[:101], result.status, result.message[:501], result.fatal, result.pending, code)
             checks.append(
                 replace(failing[check.name], pending=True) if check.pending and check.name in failing else check
             )
@@ -226,8 +227,15 @@ class Presence:
 
 
 @functools.lru_cache(4096)  # most nodes say the same, and can share it
-def _check(name: str, status: Status, message: str, fatal: bool, pending: bool) -> Check:
-    return Check(one_line(name, 100), status, one_line(message, 500), fatal and status is Status.FAIL, pending)
+def _check(name: str, status: Status, message: str, fatal: bool, pending: bool, code: str | None) -> Check:
+    return Check(one_line(name, 100), status, one_line(message, 500), fatal and status is Status.FAIL, pending, code)
+
+
+def _code(result: CheckResult) -> str | None:
+    """A finding's kind alone would not do: it does not tell one missing mount from another."""
+    failing = [finding for finding in result.findings if finding.status is Status.FAIL]
+    numbered = sorted({f"{each.kind} {each.code}" for each in failing if each.code is not None})
+    return result.code or (one_line(", ".join(numbered), 100) if numbered else None)
 
 
 def by_slot(serials: str) -> dict[str, str]:

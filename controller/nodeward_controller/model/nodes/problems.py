@@ -45,6 +45,7 @@ class NodeProblem:
     check: str
     message: str
     fatal: bool = False
+    code: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +66,7 @@ class Problem:
     nodes: tuple[str, ...]
 
 
-def problem(node: Node, muted: Iterable[str]) -> NodeProblem | None:
+def problem_of(node: Node, muted: Iterable[str]) -> NodeProblem | None:
     """The one thing that best explains the node's trouble."""
     verdict, listings = node.verdict, node.listings.values()
     if verdict.status in (NodeStatus.PROVISIONING, NodeStatus.DELETING) or any(each.dormant for each in listings):
@@ -76,7 +77,7 @@ def problem(node: Node, muted: Iterable[str]) -> NodeProblem | None:
     down = any(each.down for each in listings)
     dark = (silent and (down or not listings)) or (down and verdict.agent is AgentState.NONE)
     if worst and (worst.fatal or not dark):
-        return NodeProblem(worst.name, worst.message or "the check fails", worst.fatal)
+        return NodeProblem(worst.name, worst.message or "the check fails", worst.fatal, worst.code)
     if dark:
         return NodeProblem(UNREACHABLE, "nothing on the machine answers")
     if not_ready:
@@ -86,57 +87,59 @@ def problem(node: Node, muted: Iterable[str]) -> NodeProblem | None:
     return NodeProblem(AGENT, "the agent is silent, but the scheduler has the node ready") if silent else None
 
 
-def group(cases: Iterable[AffectedNode], rack_sizes: Mapping[str, int]) -> list[Problem]:
+def group(affected: Iterable[AffectedNode], rack_sizes: Mapping[str, int]) -> list[Problem]:
     """The largest first."""
     by_cause: defaultdict[tuple[str, str], list[AffectedNode]] = defaultdict(list)
-    for case in cases:
-        by_cause[case.problem.check, _gist(case)].append(case)
+    for each in affected:
+        # What has no code, such as a site's script, has only its words.
+        by_cause[each.problem.check, each.problem.code or _gist(each)].append(each)
     problems = [
-        _problem(together, gist)
-        for (_, gist), alike in by_cause.items()
+        _problem(together)
+        for alike in by_cause.values()
         for wave in _waves(alike)
         for together in _by_rack(wave, rack_sizes)
     ]
     return sorted(problems, key=lambda problem: (-len(problem.nodes), problem.nodes[0]))
 
 
-def _gist(case: AffectedNode) -> str:
-    message = case.problem.message
-    if case.node in message:
-        message = re.sub(rf"(?<![\w-]){re.escape(case.node)}(?![\w-])", "*", message)
+def _gist(each: AffectedNode) -> str:
+    message = each.problem.message
+    if each.node in message:
+        message = re.sub(rf"(?<![\w-]){re.escape(each.node)}(?![\w-])", "*", message)
     return _SEVERAL.sub("*", _PARTICULAR.sub("*", message))
 
 
-def _waves(cases: Iterable[AffectedNode]) -> list[list[AffectedNode]]:
+def _waves(affected: Iterable[AffectedNode]) -> list[list[AffectedNode]]:
     waves: list[list[AffectedNode]] = []
-    for case in sorted(cases, key=lambda case: case.onset):
-        if not waves or case.onset - waves[-1][-1].onset > _WAVE_GAP:
+    for each in sorted(affected, key=lambda each: each.onset):
+        if not waves or each.onset - waves[-1][-1].onset > _WAVE_GAP:
             waves.append([])
-        waves[-1].append(case)
+        waves[-1].append(each)
     return waves
 
 
 def _by_rack(wave: Sequence[AffectedNode], sizes: Mapping[str, int]) -> Iterator[Sequence[AffectedNode]]:
     """A rack stands apart if half of it is hit, unless so many are that racks cannot be the reason."""
     racks: defaultdict[str, list[AffectedNode]] = defaultdict(list)
-    for case in wave:
-        if case.rack:
-            racks[case.rack].append(case)
+    for each in wave:
+        if each.rack:
+            racks[each.rack].append(each)
     apart = {rack: hit for rack, hit in racks.items() if len(hit) >= max(2, sizes.get(rack, 0) / 2)}
     if len(apart) > _MOST_RACKS_APART:
         apart = {}
     yield from apart.values()
-    if rest := [case for case in wave if case.rack not in apart]:
+    if rest := [each for each in wave if each.rack not in apart]:
         yield rest
 
 
-def _problem(cases: Sequence[AffectedNode], gist: str) -> Problem:
-    first = cases[0]
+def _problem(affected: Sequence[AffectedNode]) -> Problem:
+    first = affected[0]
+    alike = all(each.problem.message == first.problem.message for each in affected)
     return Problem(
         check=first.problem.check,
-        cause=first.problem.message if all(case.problem.message == first.problem.message for case in cases) else gist,
-        fatal=any(case.problem.fatal for case in cases),
-        rack=first.rack if all(case.rack == first.rack for case in cases) else None,
+        cause=first.problem.message if alike else _gist(first),
+        fatal=any(each.problem.fatal for each in affected),
+        rack=first.rack if all(each.rack == first.rack for each in affected) else None,
         onset=first.onset,
-        nodes=tuple(sorted(case.node for case in cases)),
+        nodes=tuple(sorted(each.node for each in affected)),
     )

@@ -76,7 +76,7 @@ class ChildDrain:
             return None
         undrained, child = refusal.is_a(Refusal.NOT_DRAINED, Refusal.NOT_HELD), self.operation
         if forbidden := gate.refusal(node, Request(Verb.EVICT, request.actor)):
-            self._blocked_since = None  # such a wait has no deadline
+            self.restart_patience()
             if not undrained or (child and not child.finished):
                 return forbidden if undrained else refusal
         if child is None or (child.finished and undrained) or self._has_other_options(child):
@@ -84,6 +84,10 @@ class ChildDrain:
         elif child.finished or (self.state.level is Drained.STUCK and not undrained):
             return refusal
         return Refusal.NOT_DRAINED()
+
+    def restart_patience(self) -> None:
+        """Waiting for the gate has no deadline."""
+        self._blocked_since = None
 
     def give_up_if_blocked(self) -> None:
         child, since = self.operation, self._blocked_since

@@ -135,7 +135,7 @@ class WebhookNotifier:
         warnings = {key: text for key, text in cluster.verdict().warnings.items() if not key.startswith("pool/")}
         if self._store.problem:
             warnings["database"] = self._store.problem
-        grouper.see(now, {name: case.problem.check for name, case in index.cases.items()}, warnings)
+        grouper.see(now, {name: case.problem.check for name, case in index.affected.items()}, warnings)
         if group := grouper.take(now):
             fresh = [each for each in await index.problems() if not group.ailing.isdisjoint(each.nodes)]
             news = notice(cluster.name, self._clock.wall(), group, [views.problem(cluster, each) for each in fresh])

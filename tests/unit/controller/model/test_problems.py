@@ -3,14 +3,16 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from nodeward_common.api.resources import AgentState, NodeStatus
-from nodeward_common.protocol.health import Status
+from nodeward_common.protocol.health import CheckResult, Finding, Status
 from nodeward_controller.model.history.alert_groups import AlertGrouper
 from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.history.flaps import BURST, FlapFilter
 from nodeward_controller.model.nodes.advice import next_step_together
-from nodeward_controller.model.nodes.node import Node, Verdict
-from nodeward_controller.model.nodes.observations import Check, Listing
-from nodeward_controller.model.nodes.problems import AffectedNode, NodeProblem, Racks, group, problem
+from nodeward_controller.model.nodes.node import ClusterFacts, Node, Verdict
+from nodeward_controller.model.nodes.observations import Check, FeedState, Listing
+from nodeward_controller.model.nodes.problems import AffectedNode, NodeProblem, Racks, group, problem_of
+from nodeward_controller.model.nodes.status import judge
+from tests.rigs.virtual.cluster import VirtualAgent
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 SIZES = {f"r{rack}": 8 for rack in range(10)}
@@ -42,6 +44,26 @@ def test_what_is_particular_to_a_node_does_not_split_a_cause(one, other, causes)
     assert [problem.cause for problem in group([case("ant", one), case("bee", other)], {})] == causes
 
 
+def test_failures_with_a_code_are_grouped_by_that_and_not_by_their_words():
+    def affected(name, message, **result):
+        node = Node(name)
+        VirtualAgent(CheckResult(name="gpu", status=Status.FAIL, message=message, **result)).speak(node.presence, 0)
+        node.verdict = judge(node, ClusterFacts({}, FeedState(0, 0)), 0)
+        return AffectedNode(name, problem_of(node, ()), None, NOON)
+
+    def xid(code):
+        return {"findings": (Finding(kind="xid", code=code, status=Status.FAIL, message=""),)}
+
+    nodes = [
+        affected("a", "fell off the bus under train", **xid(79)),
+        affected("b", "fell off the bus under serve", **xid(79)),
+        affected("c", "fell off the bus under train", **xid(48)),
+        affected("d", "it hangs", code="timed_out"),
+        affected("e", "it does not answer", code="timed_out"),
+    ]
+    assert [each.nodes for each in group(nodes, {})] == [("a", "b"), ("d", "e"), ("c",)]
+
+
 def test_a_dark_rack_stands_apart_from_stragglers_and_from_what_was_long_before():
     others = [case("x", rack="r2"), case("y", rack="r3"), case("old", rack="r1", minute=-60)]
     assert shapes([*whole_rack("r1"), *others]) == [("r1", 8), (None, 2), ("r1", 1)]
@@ -69,7 +91,7 @@ def test_what_hits_many_racks_at_once_is_one_problem():
 def test_a_node_has_the_one_ailment_that_explains_most(agent, listing, check, expected):
     status = NodeStatus.NOT_READY if listing.problem else NodeStatus.RUNNING
     verdict = Verdict(status, agent=AgentState(agent), checks=(check,) if check else ())
-    found = problem(Node("n1", listings={"kubernetes": listing}, verdict=verdict), {"muted"})
+    found = problem_of(Node("n1", listings={"kubernetes": listing}, verdict=verdict), {"muted"})
     assert (found and found.check) == expected
 
 

@@ -47,4 +47,4 @@ async def test_nodes_that_were_ailing_before_a_restart_are_in_their_configured_r
     cluster = Cluster("prod", [rig.scheduler], rig.rules, {}, rig.store, rig.clock)
     await cluster.restore()
     manager = ClusterManager(cluster, rig.store, None, ClusterOptions(racks=Racks(configured={"a0": "r1"})))
-    assert manager.metering.problem_index.cases["a0"].rack == "r1"
+    assert manager.metering.problem_index.affected["a0"].rack == "r1"

@@ -63,6 +63,7 @@ class RepairContext:
     async def wait(self, cause: Reason, *, blocked: bool = False) -> None:
         """For what ends by itself, or is someone's choice. No deadline runs meanwhile."""
         self.end_stalls()
+        self.drain.restart_patience()
         self.ctx.report(cause, blocked=blocked)
         await self.ctx.pause()
 
