@@ -35,7 +35,7 @@ def test_an_outage_harms_no_node_stops_no_drain_and_hides_no_fault(
 
     begin()
     agents["n1"].fail()
-    warning = controller.cluster_shows(f"the broker at {url} is unreachable", status="warning")
+    warning = controller.cluster_shows("broker", quoting=url, status="warning")
     assert len(warning["ready_blockers"]) == 1
     for node in agents:  # by now each has missed three heartbeats
         eventually(lambda node=node: controller.node(node)["agent"]["state"] == "unheard")
@@ -49,7 +49,9 @@ def test_an_outage_harms_no_node_stops_no_drain_and_hides_no_fault(
     assert cluster.slurm.state("n3") == {"IDLE", "DRAIN"}
 
     end()
-    controller.node_shows("n1", "probe: broken", status="not_ready", timeout=90)
+    controller.node_shows("n1", "check_fails", quoting="probe: broken", status="not_ready", timeout=90)
     eventually(lambda: kubernetes.cordoned("n1"))
     controller.node_shows("n2", status="running", health="ok", holds=[], timeout=90)
-    assert [event for event in controller.events() if event["node"] == "n2" and "not_ready" in event["message"]] == []
+    assert [
+        event for event in controller.events() if event["node"] == "n2" and event["data"].get("status") == "not_ready"
+    ] == []

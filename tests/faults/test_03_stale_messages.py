@@ -5,6 +5,7 @@ import pytest
 from nodeward_common.protocol import topics
 from nodeward_common.protocol.messages import Goodbye, Heartbeat, Report, encode
 from tests.rigs.agents import Listener
+from tests.rigs.causes import has
 from tests.rigs.controller import CLUSTER
 from tests.rigs.site import publish
 from tests.rigs.waiting import eventually
@@ -73,7 +74,7 @@ def test_no_old_message_refreshes_liveness_or_clears_a_fault(
     deliver(broker, controller, [will, *from_better_days])
     node = controller.node("n1")
     assert (node["agent"]["conflict"], node["health"]) == (False, "fail")
-    assert "silent" not in node["status_message"]
+    assert not has(node["status_cause"], "agent_silent")
     assert controller.request("GET", f"clusters/{CLUSTER}/nodes/ghost")[0] == 404
 
     slurm_commands.wait_for_calls()

@@ -32,7 +32,7 @@ def test_no_status_write_or_budget_follows_a_wall_clock(kubernetes, start_agent,
     eventually(lambda: kubernetes.cordoned("n1"))
     agents["n1"].mend()
     controller.node_shows("n1", status="cordoned", health="ok")
-    eventually(lambda: "n1 is cordoned" in controller.events("node.status")[-1]["message"])
+    eventually(lambda: controller.events("node.status")[-1]["data"]["status"] == "cordoned")
     statuses = controller.events("node.status")
 
     for days, while_down in ((1, False), (-1, False), (8, True)):
@@ -52,6 +52,6 @@ def test_no_status_write_or_budget_follows_a_wall_clock(kubernetes, start_agent,
         assert controller.events("node.status") == statuses
 
     agents["n2"].fail()
-    controller.cluster_shows("automation has tripped: n2 failed after 1 new hold within 10m", status="warning")
+    controller.cluster_shows("tripped", quoting="n2", status="warning")
     patches = [call.name for call in kubernetes.audit.writes() if (call.resource, call.code) == ("nodes", 200)]
     assert patches == ["n3", "n1"]

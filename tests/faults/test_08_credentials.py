@@ -118,7 +118,7 @@ def test_real_agents_report_and_one_with_anothers_certificate_changes_nothing(pk
     ):
         eventually(lambda: "the broker's ACL probably drops them" in impostor.output(), timeout=90)
         assert "probe is fail" in impostor.output()
-        controller.node_shows(LONG_A, "probe", health="fail")
+        controller.node_shows(LONG_A, "check_fails", quoting="probe", health="fail")
         controller.node_shows(B, status="running", health="ok")
         assert [event for event in controller.events() if event["node"] == B and "probe" in event["message"]] == []
         assert "ACL" not in honest.output()

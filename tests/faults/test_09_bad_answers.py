@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.rigs.causes import has
 from tests.rigs.kubernetes.proxy import Reply, failure
 from tests.rigs.site import evictions
 from tests.rigs.waiting import eventually
@@ -20,7 +21,7 @@ ERRORS = json.dumps({"errors": [{"error": "Unable to contact slurm controller", 
 
 def assert_nobody_is_gone(controller):
     assert controller.cluster()["billable"] == 3
-    assert [event for event in controller.events() if "no scheduler lists" in event["message"]] == []
+    assert [event for event in controller.events() if has(event["data"].get("why"), "no_longer_listed")] == []
 
 
 def test_a_403_blocks_a_drain_until_the_right_is_back(kubernetes, start_controller):
@@ -35,12 +36,14 @@ def test_a_403_blocks_a_drain_until_the_right_is_back(kubernetes, start_controll
     withdraw("nodes", "pods", "pods/eviction")
     eventually(lambda: not kubernetes.may("patch", "nodes"))
     drain = controller.order("drain", "n1")
-    controller.operation_shows(drain, '403: nodes "n1" is forbidden')
+    controller.operation_shows(drain, "cannot_write", quoting='403: nodes "n1" is forbidden')
     withdraw("pods", "pods/eviction")
-    controller.operation_shows(drain, "403: pods is forbidden", state="blocked")
+    controller.operation_shows(drain, "cannot_see", quoting="403: pods is forbidden", state="blocked")
     assert controller.request("POST", "clusters/prod/nodes/n1/drain", {"dry_run": True})[0] == 502
     withdraw("pods/eviction")
-    controller.operation_shows(drain, 'cannot create resource "pods/eviction"', state="blocked")
+    controller.operation_shows(
+        drain, "eviction_failed", quoting='cannot create resource "pods/eviction"', state="blocked"
+    )
     assert len(kubernetes.pods("n1")) == 1
     withdraw()
     controller.wait_for(drain)
@@ -53,7 +56,7 @@ def test_an_expired_watch_and_half_a_list_lose_no_node_and_no_pod(kubernetes, pr
     kubernetes.run_deployment("web", 2, "n1")
     kubernetes.add_pdb("web")
     drain = controller.order("drain", "n1")
-    controller.operation_shows(drain, "PodDisruptionBudget", state="blocked")
+    controller.operation_shows(drain, "disruption_budget", state="blocked")
     expired = failure(410, "too old resource version").body
 
     def break_off(request):
@@ -66,7 +69,7 @@ def test_an_expired_watch_and_half_a_list_lose_no_node_and_no_pod(kubernetes, pr
 
     proxy.rule = break_off
     proxy.end_watches()
-    controller.cluster_shows("cannot read kubernetes: the API server answered 410", status="warning")
+    controller.cluster_shows("kubernetes", quoting="410", status="warning")
     eventually(lambda: any("continue" in request.query for request in proxy.seen("GET", PODS)))
     controller.operation_shows(drain, state="blocked")
     assert_nobody_is_gone(controller)
@@ -84,7 +87,7 @@ def test_replies_that_are_not_the_api_servers_are_errors(kubernetes, proxy, star
     kubernetes.run_deployment("web", 1, "n1")
     proxy.rule = lambda request: Reply(404, b"no such route") if request.path.endswith("/eviction") else None
     drain = controller.order("drain", "n1")
-    controller.operation_shows(drain, "404: no such route", state="blocked")
+    controller.operation_shows(drain, quoting="404: no such route", state="blocked")
 
     for reply, cause in (
         (Reply(200, b"<html>Sign in</html>"), "is not JSON"),
@@ -94,9 +97,9 @@ def test_replies_that_are_not_the_api_servers_are_errors(kubernetes, proxy, star
     ):
         proxy.rule = lambda _request, reply=reply: reply
         proxy.end_watches()
-        controller.cluster_shows(cause, status="warning")
+        controller.cluster_shows(quoting=cause, status="warning")
     assert_nobody_is_gone(controller)
-    controller.operation_shows(drain, "404: no such route", state="blocked")
+    controller.operation_shows(drain, quoting="404: no such route", state="blocked")
     assert evictions(kubernetes) == []
 
 
@@ -106,22 +109,22 @@ def test_exit_0_with_errors_is_a_failed_read_of_slurm(slurm, slurm_commands, sta
     slurm.scontrol("suspend", str(slurm.run_job("n2")))  # the node is IDLE, so only the list of jobs can tell
     slurm_commands.replace("squeue", f"echo '{ERRORS}'")
     drain = controller.order("drain", "n2")
-    controller.operation_shows(drain, "Unable to contact slurm controller", state="blocked")
+    controller.operation_shows(drain, quoting="Unable to contact slurm controller", state="blocked")
 
     slurm_commands.replace("sinfo", f"echo '{ERRORS}'")
-    controller.cluster_shows("Unable to contact slurm controller", status="warning")
+    controller.cluster_shows(quoting="Unable to contact slurm controller", status="warning")
     cordon = controller.order("cordon", "n1")
     slurm_commands.wait_for_calls(more=2)
-    controller.operation_shows(cordon, "cannot read slurm")
+    controller.operation_shows(cordon, "scheduler_unreadable")
     assert slurm_commands.updates() == [("n2", "DRAIN")], "no write follows a failed read"
     assert_nobody_is_gone(controller)
 
     slurm_commands.restore("sinfo")
     slurm_commands.restore("squeue")
     controller.wait_for(cordon)
-    controller.operation_shows(drain, "is SUSPENDED", state="blocked")
+    controller.operation_shows(drain, "slurm_job", quoting="SUSPENDED", state="blocked")
     slurm_commands.replace("squeue", f"echo '{ERRORS}'")
-    controller.operation_shows(drain, "Unable to contact", state="blocked", progress={"done": 0, "total": 1})
+    controller.operation_shows(drain, quoting="Unable to contact", state="blocked", progress={"done": 0, "total": 1})
 
 
 @pytest.mark.slow
@@ -133,9 +136,9 @@ def test_http_200_with_errors_is_a_failed_read_of_slurmrestd(slurm, start_contro
         controller = start_controller(slurm=rest)
         relay.failing = ("/jobs",)
         drain = controller.order("drain", "n1", reason=reason)
-        controller.operation_shows(drain, "Unable to contact slurm controller", state="blocked")
+        controller.operation_shows(drain, quoting="Unable to contact slurm controller", state="blocked")
         relay.failing = ("/jobs", "/nodes")
-        controller.cluster_shows("Unable to contact slurm controller", status="warning")
+        controller.cluster_shows(quoting="Unable to contact slurm controller", status="warning")
         assert_nobody_is_gone(controller)
         relay.failing = ()
         controller.wait_for(drain)

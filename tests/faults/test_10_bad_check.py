@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.rigs.causes import has
 from tests.rigs.fleet import Fleet
 from tests.rigs.virtual.cluster import VirtualCluster
 from tests.rigs.waiting import eventually
@@ -17,17 +18,17 @@ def test_a_trip_outlasts_a_crash_stops_no_release_and_leaves_no_backlog(kubernet
     controller = start_controller(automation={"mode": "cordon", "probation": "1s", "max_held": "100%"})
     with Fleet(broker.url, kubernetes.workers) as fleet:
         fleet.fail(*fleet.names, fatal=True)
-        controller.cluster_shows("nodeward automation reset", status="warning")
+        controller.cluster_shows("tripped", quoting="nodeward automation reset", status="warning")
         eventually(lambda: len(cordoned(kubernetes)) == 2)
         first, second = held = sorted(cordoned(kubernetes))
         (spared,) = set(fleet.names) - set(held)
 
         controller.kill()
         controller.start()
-        controller.cluster_shows("automation has tripped", status="warning")
+        controller.cluster_shows("tripped", status="warning")
         fleet.reboot(first)
         eventually(lambda: cordoned(kubernetes) == {second})
-        eventually(lambda: controller.node(spared)["automation"] == "waits for its budget, as automation has tripped")
+        eventually(lambda: has(controller.node(spared)["automation_cause"], "tripped"))
 
         fleet.reboot(spared)
         controller.node_shows(spared, health="ok")
@@ -59,7 +60,7 @@ async def test_a_spread_too_slow_to_trip_it_stops_at_a_tenth_of_each_pool():
             rig.agents[node].fail()
             await rig.wait(60)
         assert rig.scheduler.closed() == {"a0", "a1", "b0"}
-        assert "4 failing nodes waiting for budget" in rig.cluster.verdict().message
+        assert (len(rig.cluster.waiting_for_budget), "waiting" in rig.cluster.verdict().warnings) == (4, True)
 
 
 @pytest.mark.looptime

@@ -35,7 +35,7 @@ def test_exactly_one_fault_gets_the_slot_and_the_others_say_that_they_wait(
         eventually(lambda: len(controller.get(AUTOMATION)["waiting"]) == len(names) - 1)
         (winner,) = set(names) - set(controller.get(AUTOMATION)["waiting"])
         eventually(lambda: kubernetes.cordoned(winner))
-        controller.cluster_shows(f"{len(names) - 1} failing nodes waiting for budget", status="warning")
+        controller.cluster_shows("waiting", quoting=f"{len(names) - 1} failing nodes", status="warning")
         assert [(pool["held"], pool["limit"]) for pool in controller.get(AUTOMATION)["pools"]] == [(1, 1)]
         assert ever_cordoned(kubernetes) == {winner}
 

@@ -1,5 +1,6 @@
 """Someone's own cordon or Slurm drain was there first, or they replaced our reason."""
 
+from tests.rigs.causes import has
 from tests.rigs.site import holds_annotation, set_unschedulable
 from tests.rigs.waiting import eventually
 
@@ -10,7 +11,7 @@ def test_what_others_did_stands_after_our_hold_and_release(cluster, slurm_comman
 
     set_unschedulable(kubernetes, "n1", True)
     slurm.drain("n1", "RMA 4711")
-    assert "RMA 4711" in controller.do("drain", "n1", reason="ours")["message"]
+    assert has(controller.do("drain", "n1", reason="ours")["cause"], "out_already", reason="RMA 4711")
     assert holds_annotation(kubernetes, "n1")["cordoned_before"] is True
     released = controller.cli("uncordon", "n1")
     assert released.returncode == 3

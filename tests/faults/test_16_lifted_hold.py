@@ -26,7 +26,7 @@ def test_a_lifted_hold_is_put_back_until_it_is_contested_and_never_on_an_ignored
     slurm.scontrol("update", "NodeName=n1", "State=UNDRAIN")
     eventually(lambda: "DRAIN" in slurm.state("n1"))
     (event,) = eventually(lambda: controller.events("hold.lifted"))
-    assert event["message"].endswith("to release it, run `nodeward uncordon n1 --hold rma`")
+    assert event["data"]["command"] == "nodeward uncordon n1 --hold rma"
     for contested in (False, True):
         lift(kubernetes, controller, "n1")
         eventually(lambda: kubernetes.cordoned("n1"))
@@ -43,7 +43,7 @@ def test_a_lifted_hold_is_put_back_until_it_is_contested_and_never_on_an_ignored
     slurm_commands.wait_for_calls()
     assert [call for call in kubernetes.audit.writes(since=before) if call.verb == "patch"] == []
     assert slurm_commands.updates() == updates
-    controller.node_shows("n1", "contested: something keeps lifting our hold", status="cordoned")
+    controller.node_shows("n1", "contested", status="cordoned")
 
     kubernetes.patch_node("n2", {"metadata": {"annotations": {"nodeward/ignore": None}}})
     eventually(lambda: kubernetes.cordoned("n2") and "DRAIN" in slurm.state("n2"))
@@ -54,7 +54,7 @@ def test_evictions_pause_until_the_hold_is_back(kubernetes, proxy, start_control
     kubernetes.run_deployment("web", 1, "n1")
     kubernetes.add_pdb("web", minAvailable=1)
     drain = controller.order("drain", "n1")
-    controller.operation_shows(drain, "PodDisruptionBudget", state="blocked")
+    controller.operation_shows(drain, "disruption_budget", state="blocked")
 
     proxy.rule = lambda request: failure(503, "not now") if request.method == "PATCH" else None
     lift(kubernetes, controller, "n1")

@@ -20,7 +20,7 @@ def test_a_node_opens_only_with_its_last_hold_and_half_a_write_is_no_success(clu
     slurm_commands.replace("scontrol", no_updates)
     cordon = controller.order("cordon", "n1", reason="fan")
     slurm_commands.wait_for_calls("scontrol update", more=2)
-    controller.operation_shows(cordon, "Invalid user id", finished_at=None)
+    controller.operation_shows(cordon, "cannot_write", quoting="Invalid user id", finished_at=None)
     eventually(lambda: kubernetes.cordoned("n1"))
     assert (slurm.state("n1"), controller.operation(cordon)["finished_at"]) == ({"IDLE"}, None)
     slurm_commands.restore("scontrol")
@@ -37,7 +37,7 @@ def test_a_node_opens_only_with_its_last_hold_and_half_a_write_is_no_success(clu
 
     slurm_commands.replace("scontrol", no_updates)
     uncordon = controller.order("uncordon", "n1", hold="rma")
-    controller.operation_shows(uncordon, "Invalid user id", finished_at=None)
+    controller.operation_shows(uncordon, "cannot_write", quoting="Invalid user id", finished_at=None)
     assert controller.node("n1")["schedulable"] is False
     slurm_commands.restore("scontrol")
     controller.wait_for(uncordon)
@@ -52,8 +52,8 @@ def test_a_scheduler_that_hangs_does_not_hold_up_the_other(cluster, start_contro
     slurm.daemons["slurmctld"].freeze()
     drain = controller.order("drain", "n1")
     eventually(lambda: kubernetes.cordoned("n1"))
-    controller.cluster_shows("cannot read slurm", status="warning")
-    controller.operation_shows(drain, "slurm", state="blocked")
+    controller.cluster_shows("slurm", status="warning")
+    controller.operation_shows(drain, "scheduler_unreadable", quoting="slurm", state="blocked")
 
     slurm.daemons["slurmctld"].thaw()
     controller.wait_for(drain)

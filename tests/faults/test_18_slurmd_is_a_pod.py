@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.rigs.causes import has
 from tests.rigs.kubernetes import manifests
 from tests.rigs.site import evictions, pod_names
 from tests.rigs.slurm_operator import PODS_TABLE, SLURM_NODE, SlurmOperator
@@ -27,24 +28,26 @@ def test_we_cordon_the_operator_drains_and_no_pod_of_slurms_is_evicted(cluster, 
     assert controller.cluster()["billable"] == 3
 
     drain = controller.order("drain", "n1", force=True)
-    controller.operation_shows(drain, message="the Slurm operator has not yet drained worker-0")  # and nothing else
+    controller.operation_shows(
+        drain, cause={"code": "operator_has_not_drained", "fields": {"slurm_node": "worker-0"}}
+    )  # and nothing else
     assert kubernetes.cordoned("n1")
     operator.sync()
-    controller.operation_shows(drain, f"1 job ({job} with no time limit)")
+    controller.operation_shows(drain, "job_without_limit", quoting=str(job))
     slurm_commands.wait_for_calls("squeue")
     assert evictions(kubernetes) == [], "other pods stay for as long as Slurm's jobs run"
 
     slurm.run("scancel", str(job))
-    controller.operation_shows(drain, "waiting for 1 pod (default/slurm-job)")
+    controller.operation_shows(drain, "waiting_for", quoting="for 1 pod (default/slurm-job)")
     kubernetes.api("DELETE", f"{PODS}/slurm-job")
     controller.wait_for(drain)
     assert pod_names(kubernetes, "n1") == {SLURM_NODE}
     assert [call.name for call in evictions(kubernetes)] == [web["metadata"]["name"]]
 
     uncordon = controller.order("uncordon", "n1")
-    controller.operation_shows(uncordon, "the Slurm operator has not yet undrained worker-0")
+    controller.operation_shows(uncordon, "operator_has_not_undrained", quoting="worker-0")
     operator.sync()
-    assert controller.wait_for(uncordon)["message"] == "n1 is schedulable"
+    assert has(controller.wait_for(uncordon)["cause"], "is_schedulable", remarks=[])
     assert slurm_commands.updates() == []
 
 
@@ -55,11 +58,11 @@ def test_a_slurm_node_follows_its_pod_and_slurmds_health_comes_from_the_pod_and_
     operator = SlurmOperator(kubernetes, slurm, "n1")
     controller = start_controller(slurm={"pods": PODS_TABLE})
     slurm.drain(SLURM_NODE, "an admin's")
-    controller.node_shows("n1", "drained in Slurm by someone else (an admin's)", status="cordoned")
+    controller.node_shows("n1", "closed", quoting="an admin's", status="cordoned")
 
     kubernetes.api("DELETE", f"{PODS}/{SLURM_NODE}", {"gracePeriodSeconds": 0})
     operator.place_pod("n2")
-    controller.node_shows("n2", "an admin's", status="cordoned")
+    controller.node_shows("n2", "closed", quoting="an admin's", status="cordoned")
     controller.node_shows("n1", status="running", checks=[])
 
     operator.slurmd.kill()
@@ -74,7 +77,7 @@ def test_a_slurmd_pod_that_the_config_does_not_describe_blocks_a_drain(kubernete
     kubernetes.create(pod)
     controller = start_controller()
     drain = controller.order("drain", "n1", force=True)
-    controller.operation_shows(drain, "describe it under `slurm.pods`", state="blocked")
+    controller.operation_shows(drain, "undeclared_slurmd_pod", state="blocked")
     assert evictions(kubernetes) == []
 
 
@@ -84,4 +87,4 @@ def test_a_slurmd_pod_that_arrived_since_the_last_poll_prevents_drained(cluster,
     SlurmOperator(cluster.kubernetes, cluster.slurm, "n1")
     cluster.slurm.run_job(SLURM_NODE)
     drain = controller.order("drain", "n1")
-    controller.operation_shows(drain, "the Slurm operator has not yet drained worker-0", timeout=20)
+    controller.operation_shows(drain, "operator_has_not_drained", quoting="worker-0", timeout=20)

@@ -14,7 +14,7 @@ def test_only_evictions_by_uid_are_sent_and_cancel_stops_them(kubernetes, start_
     kubernetes.wait_for_pods("db", 2)
     kubernetes.add_pdb("db")
     drain = controller.order("drain", "n1", force=True)
-    controller.operation_shows(drain, "PodDisruptionBudget default/db", state="blocked")
+    controller.operation_shows(drain, "disruption_budget", quoting="default/db", state="blocked")
     # Begun later, it retries later than the first would.
     witness = controller.order("drain", "n2", force=True)
     controller.operation_shows(witness, state="blocked")
@@ -42,7 +42,7 @@ def test_a_pod_that_lands_after_the_cordon_prevents_drained(kubernetes, proxy, s
 
     proxy.rule = land_just_before_the_last_read
     drain = controller.order("drain", "n1")
-    controller.operation_shows(drain, "pod default/late: nothing would recreate it", state="blocked")
+    controller.operation_shows(drain, "needs_force", quoting="default/late", state="blocked")
 
     forced = controller.order("drain", "n1", force=True)
     controller.wait_for(forced)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.rigs.causes import has
 from tests.rigs.waiting import eventually
 
 NO_JOBS = """echo '{"errors": [], "jobs": []}'"""
@@ -76,7 +77,7 @@ def test_a_node_that_went_down_under_our_hold_passes_probation_and_is_resumed_on
     eventually(lambda: all({"DOWN", "DRAIN"} <= slurm.state(node) for node in ("n1", "n2")), timeout=120)
     assert slurm.reason("n1").startswith("nodeward: slurmd: ")
 
-    assert "Slurm still has it DOWN" in controller.do("uncordon", "n2")["message"]
+    assert has(controller.do("uncordon", "n2")["cause"], "still_down")
     slurm.daemons["slurmd-n1"].start()
     eventually(lambda: slurm.state("n1") == {"IDLE"}, timeout=120)
     assert slurm_commands.updates()[2:] == [("n2", "UNDRAIN"), ("n1", "RESUME")]

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from tests.rigs.agents import has_ended
+from tests.rigs.causes import has
 from tests.rigs.controller_pair import two_controllers
 from tests.rigs.network_namespace import NetworkNamespace
 from tests.rigs.postgres import Postgres
@@ -31,7 +32,7 @@ def test_a_standby_finishes_a_drain_and_the_old_leader_writes_nothing(harm, sand
     ):
         mark = kubernetes.audit.mark()
         drain = standby.order("drain", "n1", reason="asked of the standby")
-        standby.operation_shows(drain, "PodDisruptionBudget", state="blocked")
+        standby.operation_shows(drain, "disruption_budget", state="blocked")
         assert [each["state"] for each in standby.get("operations")["items"]] == ["blocked"]
         eventually(lambda: evictions(kubernetes, "free"))
         assert kubernetes.audit.writes("admin", since=mark) == []
@@ -122,7 +123,7 @@ def test_a_restored_database_goes_on_with_nothing(broker, tmp_path):
 
         assert lab.tool("restore", tmp_path / "backup.db").returncode == 0
         lists = len(provider.calls("list"))
-        assert "restored from a backup" in lab.start().operation(scaling)["message"]
+        assert has(lab.start().operation(scaling)["cause"], "restored")
         lab.shows("clusters/train/pools/gpu", status="running", node_count=2)
         eventually(lambda: len(provider.calls("list")) > lists + 1)
         assert (provider.nodes(), len(provider.calls("destroy"))) == (gpu(1, 2), 1)

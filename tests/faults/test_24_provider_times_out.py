@@ -53,10 +53,10 @@ def test_a_machine_born_late_is_an_orphan_that_bills_until_the_cluster_is_delete
     with Provider(tmp_path) as provider, Lab(tmp_path, broker, provider) as lab:
         provider.late("create")
         assert lab.apply(document(gpu=1)).returncode == 1
-        lab.shows("clusters/train", "the request timed out", status="failed", billable=0)
+        lab.shows("clusters/train", quoting="the request timed out", status="failed", billable=0)
 
         provider.release()
-        lab.shows("clusters/train", "still billing", status="warning", billable=1, orphans=gpu(1))
+        lab.shows("clusters/train", "orphans", status="warning", billable=1, orphans=gpu(1))
         assert ["gpu", "orphan", "1"] in [line.split()[:3] for line in lab.cli("billing").stdout.splitlines()]
 
         assert lab.cli("cluster", "delete", "train", "--yes", user="root").returncode == 0

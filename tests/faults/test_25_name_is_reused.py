@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.rigs.causes import has
 from tests.rigs.kubernetes import manifests
 from tests.rigs.site import evictions, holds_annotation, pod_names
 from tests.rigs.virtual.controller import document, in_lab
@@ -35,7 +36,7 @@ def test_the_same_machine_gets_its_hold_back_and_another_is_left_alone(kubernete
     mark = kubernetes.audit.mark()
     controller.start()
 
-    assert "another machine has taken the name" in controller.wait_for(drain, "cancelled")["message"]
+    assert has(controller.wait_for(drain, "cancelled")["cause"], "name_taken")
     controller.node_shows("gpu9", holds=[])
     assert "new" in pod_names(kubernetes, "gpu9")
     assert [call for call in kubernetes.audit.writes(since=mark) if call.resource != "events"] == []
@@ -57,7 +58,7 @@ async def test_a_spare_that_comes_back_has_none_of_its_past(lab):
 
     node = lab.node("host2")
     assert (node.status, node.holds, node.recent_faults, node.machine_id) == ("running", [], 0, "m-3")
-    assert "there are 0 spare" in (await lab.outcome(await lab.scale("gpu", 3))).message
+    assert has((await lab.outcome(await lab.scale("gpu", 3))).cause, "too_few_spares", spare=0)
 
 
 @pytest.mark.looptime

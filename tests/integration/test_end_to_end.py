@@ -51,7 +51,7 @@ def drain_across_a_crash(controller, cluster, job_may_end):
     accepted = controller.cli("drain", "n2", "--reason", "replace a fan", "--no-wait", "--json")
     assert accepted.returncode == 0, accepted.stderr
     drain = json.loads(accepted.stdout)
-    controller.operation_shows(drain, "PodDisruptionBudget default/db", state="blocked")
+    controller.operation_shows(drain, "disruption_budget", quoting="default/db", state="blocked")
     eventually(lambda: [call.code for call in evictions(kubernetes, "web")] == [201, 201])  # so none is cut short
     controller.kill()
 
@@ -61,7 +61,9 @@ def drain_across_a_crash(controller, cluster, job_may_end):
     kubernetes.api("DELETE", "/apis/policy/v1/namespaces/default/poddisruptionbudgets/db")
 
     controller.start()
-    controller.operation_shows(drain, f"waiting for 1 job ({job} with a time limit of 30m)", state="running")
+    controller.operation_shows(
+        drain, "job_with_limit", quoting=f"for 1 job ({job} with a time limit of 30m)", state="running"
+    )
     assert [pod["metadata"]["labels"]["app"] for pod in kubernetes.pods("n2")] == ["logs"]
     assert slurm.job_state(job) == "RUNNING"
     job_may_end.touch()
@@ -70,7 +72,7 @@ def drain_across_a_crash(controller, cluster, job_may_end):
 
     assert (slurm.job_state(job), slurm.state("n2")) == ("COMPLETED", {"IDLE", "DRAIN"})
     assert sorted(call.name.split("-")[0] for call in evictions(kubernetes) if call.code == 201) == ["db", "web", "web"]
-    controller.node_shows("n2", "replace a fan", status="cordoned", schedulable=False, billable=True)
+    controller.node_shows("n2", "closed", quoting="replace a fan", status="cordoned", schedulable=False, billable=True)
 
 
 def uncordon(controller, cluster):
@@ -91,7 +93,7 @@ def kill_and_restart(controller, cluster, daemon):
     assert [scheduler["problem"] for scheduler in seen["schedulers"]] == [None, None]
     assert [check["name"] for check in seen["checks"] if check["status"] == "fail"] == [CHECKS[daemon]]
 
-    controller.cluster_shows("1 of 3 nodes not ready or silent (n3)", status="warning", ready=False, billable=3)
+    controller.cluster_shows(quoting="1 of 3 nodes not ready or silent (n3)", status="warning", ready=False, billable=3)
     assert CHECKS[daemon] in controller.cli("explain", "n3").stdout
 
     restarted_at = time.time() if daemon == "kubelet" else 0

@@ -25,6 +25,7 @@ from nodeward_controller.config import ControllerConfig
 from nodeward_controller.daemon import run_controller
 from nodeward_controller.model.drain.workloads import Fate, Workload
 from nodeward_controller.model.nodes.observations import Listing
+from nodeward_controller.model.reasons import quoted
 from tests.rigs.controller import CLUSTER
 from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.site import Site
@@ -34,7 +35,9 @@ STUBBORN = "gpu0040"
 """Its drain never ends."""
 
 _REPOSITORY = Path(__file__).parents[2]
-_STUCK_POD = Workload("ckpt", "pod", "train/checkpoint-0", Fate.STUCK, "it has a finalizer that nothing removes")
+_STUCK_POD = Workload(
+    "ckpt", "pod", "train/checkpoint-0", Fate.STUCK, quoted("it has a finalizer that nothing removes")
+)
 _HEALTHY = {"gpu": "8 GPUs", "kernel": "no faults", "kubelet": "answers", "infiniband": "8 ports are active"}
 _GPUS = tuple(Gpu(index=n, pci=f"0000:{0x18 + n * 16:02x}:00.0", model="H100 SXM", driver="570.86") for n in range(8))
 

@@ -9,6 +9,7 @@ import yaml
 from paho.mqtt.publish import multiple
 
 from tests.rigs.agents import agent_command, script_table
+from tests.rigs.causes import has
 from tests.rigs.controller import CLUSTER, Controller
 from tests.rigs.kubernetes import Kubernetes
 from tests.rigs.mosquitto import Mosquitto
@@ -80,25 +81,30 @@ class Site(Controller):
     def holds(self, node: str) -> list[str]:
         return [hold["name"] for hold in self.node(node)["holds"]]
 
-    def shows(self, path: str, saying: str = "", timeout: float = 60, **fields):
-        """Wait until a resource has these fields, and a message that contains `saying`. Returns it."""
+    def shows(self, path: str, *codes: str, quoting: str = "", timeout: float = 60, **fields):
+        """Wait until a resource has these fields and these codes, which for a cluster are its warnings. Returns it.
+
+        `quoting` is what its message has to pass on: a name, or a server's or a person's words.
+        """
 
         def matches():
             resource = self.get(path)
             assert {key: resource[key] for key in fields} == fields, resource
-            assert saying in resource.get("status_message", resource.get("message")), resource
+            cause = resource.get("cause", resource.get("status_cause"))
+            assert all(has(cause, code) if cause else code in resource["warnings"] for code in codes), resource
+            assert quoting in resource.get("status_message", resource.get("message")), resource
             return resource
 
         return eventually(matches, timeout)
 
-    def node_shows(self, node: str, saying: str = "", **fields):
-        return self.shows(f"clusters/{CLUSTER}/nodes/{node}", saying, **fields)
+    def node_shows(self, node: str, *codes: str, **fields):
+        return self.shows(f"clusters/{CLUSTER}/nodes/{node}", *codes, **fields)
 
-    def cluster_shows(self, saying: str = "", **fields):
-        return self.shows(f"clusters/{CLUSTER}", saying, **fields)
+    def cluster_shows(self, *codes: str, **fields):
+        return self.shows(f"clusters/{CLUSTER}", *codes, **fields)
 
-    def operation_shows(self, operation, saying: str = "", **fields):
-        return self.shows(f"operations/{operation['id']}", saying, **fields)
+    def operation_shows(self, operation, *codes: str, **fields):
+        return self.shows(f"operations/{operation['id']}", *codes, **fields)
 
     def dropped(self, reason: str) -> float:
         """How many messages it has dropped for this reason since it started."""

@@ -151,7 +151,7 @@ class Recording:
     def _begin_a_roll(self) -> dict:
         (self._machines["n7"].folder / "site-upgrade.waits").touch()
         roll = self._send(f"clusters/{CLUSTER}/roll", "driver-580", "bob", pool="batch", action="site-upgrade")
-        self._controller.operation_shows(roll, "site-upgrade is running", progress={"done": 1, "total": 3})
+        self._controller.operation_shows(roll, quoting="site-upgrade is running", progress={"done": 1, "total": 3})
         assert [self._machines[name].actions for name in ("n6", "n7", "n8")] == [["site-upgrade"], ["site-upgrade"], []]
         return roll
 

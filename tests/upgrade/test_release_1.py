@@ -24,6 +24,18 @@ from tests.upgrade.upgraded import MARKS, Upgraded, differences, fill_sqlite
 pytestmark = pytest.mark.usefixtures("sandbox")
 
 PROD = f"clusters/{CLUSTER}"
+PHASES = {
+    "draining": "diagnosing",
+    "unanswered": "remediating",
+    "failed-attempt": "diagnosing",
+    "validating": "validating",
+    "probation": "probation",
+    "for-good": "failed",
+    "not-for-good": "stalled",
+    "returned": None,
+    "asked-rung": "diagnosing",
+    "train-gpu-1": "remediating",
+}
 
 
 @pytest.fixture(scope="module")
@@ -270,3 +282,4 @@ def test_a_repair_that_was_stopped_at_any_point_keeps_its_hold_and_its_operation
                 holds = [(hold["name"], hold["reason"]) for hold in controller.node(node, BUILT)["holds"]]
                 assert holds == [(hold["name"], hold["reason"]) for hold in intent["holds"]]
             assert {each["id"]: bool(each["finished_at"]) for each in controller.get("operations")["items"]} == finished
+            assert {node: controller.node(node, BUILT)["repair_phase"] for node in PHASES} == PHASES

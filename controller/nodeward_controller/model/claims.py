@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from nodeward_controller.model.intent import NodeIntent
+from nodeward_controller.model.intent import AUTOMATION, NodeIntent
 from nodeward_controller.model.nodes.node import Node
 
 
@@ -36,3 +36,8 @@ def claims_on(node: Node, intent: NodeIntent) -> list[Claim]:
         for scheduler, cordon in node.outside_cordons.items()
         if not node.listings[scheduler].closed_by_scheduler
     ]
+
+
+def overridden_by(actor: str, node: Node, intent: NodeIntent) -> tuple[str, ...]:
+    """The keys of the claims that an order about just this node goes ahead under. Automation's goes under none."""
+    return () if actor == AUTOMATION else tuple(claim.key for claim in claims_on(node, intent))

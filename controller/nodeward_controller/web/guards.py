@@ -97,5 +97,8 @@ async def as_problems(request: web.Request, handler: Handler) -> web.StreamRespo
         status, detail = HTTPStatus.INTERNAL_SERVER_ERROR, "internal error; the controller's log has the details"
     problem = Problem(title=status.phrase, status=status, detail=one_line(detail, 2000), cause=cause)
     return web.Response(
-        text=problem.model_dump_json(), status=status, headers=headers, content_type="application/problem+json"
+        text=problem.model_dump_json(exclude_none=True),
+        status=status,
+        headers=headers,
+        content_type="application/problem+json",
     )

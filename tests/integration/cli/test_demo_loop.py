@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from nodeward import Client
+from tests.rigs.causes import has
 from tests.rigs.processes import Daemon, free_port
 from tests.rigs.waiting import eventually
 
@@ -29,7 +30,9 @@ def test_the_demos_link_signs_in_an_xid_is_mended_and_a_bad_cable_needs_a_person
         def story(node):
             return sorted(client.events(node=node, limit=1000), key=lambda event: event.id)
 
-        eventually(lambda: any("recovered after reboot" in each.message for each in story("gpu07")), 180)
+        eventually(
+            lambda: any(has(each.data.get("why"), "recovered", rungs=["reboot"]) for each in story("gpu07")), 180
+        )
         eventually(lambda: next(client.events(node="gpu07", kind="node.status")).data["status"] == "running")
         statuses = [each for each in story("gpu07") if each.kind == "node.status"][-3:]
         assert [each.data["status"] for each in statuses] == ["not_ready", "cordoned", "running"]

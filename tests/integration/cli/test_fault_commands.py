@@ -2,6 +2,7 @@
 
 import json
 
+from tests.rigs.causes import has
 from tests.rigs.waiting import eventually
 
 XID = "NVRM: Xid (PCI:0000:3b:00): 79, pid=1, GPU has fallen off the bus.\n"
@@ -29,7 +30,7 @@ def test_faults_are_cleared_adopted_and_muted_and_the_feed_replays(slurm, start_
         eventually(lambda: "Xid 79" in slurm.reason("n1"))
 
     raise_xid()
-    assert run(controller, "check", "clear", "n1")["message"] == "the latched faults of n1 are cleared"
+    assert has(run(controller, "check", "clear", "n1")["cause"], "cleared", fault="")
     eventually(lambda: "DRAIN" not in slurm.state("n1"))
     assert run(controller, "nodes", "--lemons")["items"] == []
 

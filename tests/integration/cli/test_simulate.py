@@ -24,14 +24,16 @@ def test_a_simulated_fleet_reports_takes_faults_and_says_goodbye(broker, tmp_pat
             assert len({gpu[key] for gpu in first + last for key in ("uuid", "serial")}) == 32
 
             print("fault sim999 xid\nfault sim[001-002] xid\nfault sim003 power", file=fleet.stdin, flush=True)
-            assert controller.node_shows("sim002", "Xid 79", status="not_ready")["checks"][4]["fatal"]
-            controller.node_shows("sim003", "silent", status="not_ready")
+            assert controller.node_shows("sim002", "check_fails", quoting="Xid 79", status="not_ready")["checks"][4][
+                "fatal"
+            ]
+            controller.node_shows("sim003", "agent_silent", status="not_ready")
             print("heal sim003", file=fleet.stdin, flush=True)
             controller.node_shows("sim003", status="running")
         finally:
             fleet.terminate()
         assert (fleet.communicate(timeout=30)[1], fleet.returncode) == ("sim999 is not simulated here\n", 0)
-        controller.node_shows("sim300", "its agent was stopped")
+        controller.node_shows("sim300", "agent_stopped")
         assert 'nodeward_messages_dropped_total{reason="malformed"} 0.0' in controller.get("/metrics")
 
 

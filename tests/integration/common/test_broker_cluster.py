@@ -63,7 +63,7 @@ def test_the_loss_of_one_broker_silences_nobody_and_hides_no_fault(tmp_path):
         (tmp_path / "n1.example.com/fault").touch()
 
         for site in controllers:
-            site.node_shows("n1.example.com", "probe", health="fail")
+            site.node_shows("n1.example.com", "check_fails", quoting="probe", health="fail")
         agents["n3"].freeze()  # once it is found silent, so would be any node unheard since the kill
         for site in controllers:
             eventually(lambda site=site: site.node("n3")["agent"]["state"] == "silent", timeout=60)

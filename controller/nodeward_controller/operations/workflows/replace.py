@@ -6,10 +6,10 @@ from dataclasses import replace
 from nodeward_common.api import orders
 from nodeward_common.config import Section
 from nodeward_controller.fleet.editor import Draft
-from nodeward_controller.model.claims import claims_on
+from nodeward_controller.model.claims import overridden_by
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Request, Verb
-from nodeward_controller.model.intent import AUTOMATION, Stage
+from nodeward_controller.model.intent import Stage
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code
@@ -39,8 +39,7 @@ def submit(draft: Draft, order: orders.Change, actor: str, *, node: Node) -> Ope
     pool_orders.provider(draft, "replaced")
     if not (owned := draft.intent(node).owned):
         raise Refused(Replacing.MACHINE_ONLY_ADOPTED(node=node.name))
-    claims = [] if actor == AUTOMATION else claims_on(node, draft.intent(node))
-    params = ReplaceParams(overrides=tuple(claim.key for claim in claims))
+    params = ReplaceParams(overrides=overridden_by(actor, node, draft.intent(node)))
     node_orders.require(draft, [node], Request(Verb.DECOMMISSION, actor, overrides=params.overrides))
     pool_orders.require_idle(draft, owned.pool)
     operation = REPLACE.begin(draft, params, actor, order.reason, nodes=[node], pool=owned.pool)

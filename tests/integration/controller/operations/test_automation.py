@@ -23,7 +23,7 @@ def test_observe_writes_nothing_unasked_and_cordon_holds_a_node_until_it_has_pas
     controller.node_shows("n1", health="ok")
 
     agent.fail()
-    assert "would cordon n1" in eventually(lambda: controller.events("automation.observed"))[0]["message"]
+    assert eventually(lambda: controller.events("automation.observed"))[0]["node"] == "n1"
     controller.do("cordon", "n3")
     wait_for_event(kubernetes, "n3", "NodewardCordoned")  # so the publisher has had its turn
     slurm_commands.wait_for_calls()
@@ -60,7 +60,9 @@ def test_an_automatic_drain_takes_emptydir_pods_blocks_on_unmanaged_ones_and_end
     agent.fail()
     eventually(lambda: pod_names(kubernetes, "n1") == {"bare"})
     (drain,) = controller.get("operations")["items"]
-    controller.operation_shows(drain, "pod default/bare", kind="drain", actor="automation", state="blocked")
+    controller.operation_shows(
+        drain, "needs_force", quoting="default/bare", kind="drain", actor="automation", state="blocked"
+    )
 
     agent.mend()
     controller.wait_for(drain, "cancelled")
@@ -82,7 +84,7 @@ def test_a_silent_agent_is_a_fault_only_once_kubernetes_has_lost_the_node_too(
     kubernetes.daemons["kubelet-n1"].kill()
     eventually(lambda: kubernetes.cordoned("n1"), timeout=60)
     assert holds_annotation(kubernetes, "n1")["holds"][0]["reason"].startswith("unreachable: its agent is silent")
-    controller.node_shows("n2", "its agent is silent", status="running", holds=[])
+    controller.node_shows("n2", "only_agent_silent", status="running", holds=[])
 
 
 @pytest.mark.slow

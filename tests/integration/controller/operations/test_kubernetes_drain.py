@@ -119,7 +119,7 @@ def test_options_choose_the_pods_their_grace_and_a_deadline(kubernetes, start_co
     assert kubernetes.cordoned("n1")
 
     drain = controller.order("drain", "n1", wait_for_jobs=True)
-    controller.operation_shows(drain, "waiting for 1 pod (default/train-", state="running")
+    controller.operation_shows(drain, "waiting_for", quoting="1 pod (default/train-", state="running")
     assert evictions(kubernetes, "train") == []
     kubernetes.api("DELETE", "/apis/batch/v1/namespaces/default/jobs/train", {"propagationPolicy": "Background"})
     controller.wait_for(drain)
@@ -178,7 +178,9 @@ def test_an_unprocessed_budget_and_a_terminating_namespace_are_waited_out(kubern
     kubernetes.api("DELETE", "/api/v1/namespaces/doomed")
 
     drain = controller.order("drain", "n1", force=True)
-    blocked = controller.operation_shows(drain, "default/fresh is still being processed", state="blocked")
+    blocked = controller.operation_shows(
+        drain, "disruption_budget", quoting="default/fresh is still being processed", state="blocked"
+    )
     assert "doomed" not in blocked["message"]
     eventually(lambda: [call.code for call in evictions(kubernetes, "doomed")][:1] == [403])
     kubernetes.daemons["controller-manager"].thaw()
@@ -206,5 +208,5 @@ def test_a_dry_run_and_a_drain_agree_on_pods_that_are_not_ready_or_not_started(k
     assert foreseen(controller, "n1", "--force") == [("guarded", "blocked"), ("pending", "evict"), ("waived", "evict")]
     drain = controller.order("drain", "n1", force=True)
     eventually(lambda: pod_names(kubernetes, "n1") == {"guarded"})
-    controller.operation_shows(drain, "PodDisruptionBudget default/guarded", state="blocked")
+    controller.operation_shows(drain, "disruption_budget", quoting="default/guarded", state="blocked")
     assert {call.name: call.code for call in evictions(kubernetes)} == {"guarded": 429, "pending": 201, "waived": 201}

@@ -40,7 +40,7 @@ def test_real_machines_are_built_scaled_and_deleted(tmp_path, broker, sandbox, k
         job = slurm.run_job("train-gpu-1")
         blocked = lab.cli("pool", "scale", "gpu", "--to", "1")
         assert blocked.returncode == 1, blocked.stderr
-        pool = lab.shows(POOL, "pod default/guarded-", status="running", node_count=2, actual_node_count=2)
+        pool = lab.shows(POOL, quoting="pod default/guarded-", status="running", node_count=2, actual_node_count=2)
         assert "PodDisruptionBudget default/guarded" in pool["status_message"]
         assert not kubernetes.cordoned("train-gpu-2")
         assert "DRAIN" not in slurm.state("train-gpu-2")
@@ -51,7 +51,7 @@ def test_real_machines_are_built_scaled_and_deleted(tmp_path, broker, sandbox, k
 
         refused = lab.cli("cluster", "delete", "train", "--yes", user="root")
         assert (refused.returncode, f"job {job}" in refused.stderr) == (1, True), refused.stderr
-        lab.shows("clusters/train", "--destroy-workloads", status="delete_failed")
+        lab.shows("clusters/train", quoting="--destroy-workloads", status="delete_failed")
         assert (slurm.job_state(job), kubernetes.cordoned("train-gpu-1")) == ("RUNNING", False)
 
         slurm.run("scancel", str(job))
@@ -107,7 +107,7 @@ def test_an_adopted_cluster_takes_spares_from_an_inventory_and_gives_them_back(t
     """
     with Site(tmp_path, broker.url, tables) as site:
         adding = site.post("clusters/prod/pools", name="gpu", instance_type="h100", count=1)
-        site.node_shows("host1", "its agent is not reporting", status="provisioning")
+        site.node_shows("host1", "agent_not_reporting", status="provisioning")
         Agent("host1", tmp_path, broker.url, launch)
         site.wait_for(adding)
         assert [file.name for file in tmp_path.glob("*.joined")] == ["host1.joined"]

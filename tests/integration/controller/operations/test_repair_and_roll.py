@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from tests.rigs.causes import fields_of, has
 from tests.rigs.repairable_node import XID_79, Machine
 from tests.rigs.site import evictions
 from tests.rigs.waiting import eventually
@@ -64,7 +65,13 @@ def test_an_xid_79_leads_through_drain_reboot_validation_and_probation_back_to_r
     controller.node_shows("n1", health="ok")
 
     machine.log(XID_79)
-    eventually(lambda: not kubernetes.pods("n1") and f"1 job ({job}" in controller.node("n1")["automation"], 90)
+    eventually(
+        lambda: (
+            not kubernetes.pods("n1")
+            and has(controller.node("n1")["automation_cause"], "job_without_limit", job=str(job))
+        ),
+        90,
+    )
     assert machine.actions == []
     slurm.run("scancel", str(job))
 
@@ -100,7 +107,9 @@ def test_a_pod_that_stays_terminating_lets_the_reboot_run_but_not_the_validation
     try:
         machine.log(XID_79)
         machine.until(lambda: controller.events("repair.worked"))
-        eventually(lambda: "draining: " in controller.node("n1")["automation"], 60)
+        eventually(
+            lambda: any(each["why"] for each in fields_of(controller.node("n1")["automation_cause"], "draining")), 60
+        )
         assert (machine.actions, machine.work_at["reboot"]) == (["reboot"], 1)
     finally:
         set_finalizers(None)

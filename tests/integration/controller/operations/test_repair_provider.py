@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests.rigs import REPOSITORY
+from tests.rigs.causes import has
 from tests.rigs.provider_controller import Lab
 from tests.rigs.providers import RealProvider
 from tests.rigs.site import apply_rbac, evictions
@@ -14,6 +15,7 @@ from tests.rigs.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
+DOWN = "Slurm has it DOWN (Not responding)"
 OLD, NEW = gpu(1, 2)
 
 
@@ -78,7 +80,7 @@ def test_a_node_that_slurm_set_down_before_our_hold_is_power_cycled_and_waits_to
     lab, provider = build("")
     provider.cut_power(OLD)
 
-    eventually(lambda: "to pass: Slurm has it DOWN (Not responding)" in (lab.node(OLD, NAME)["automation"] or ""), 120)
+    eventually(lambda: has(lab.node(OLD, NAME)["automation_cause"], "scheduler_not_ready", problem=DOWN), 120)
     assert (slurm.reason(OLD), "DRAIN" in slurm.state(OLD)) == ("Not responding", False)
     slurm.scontrol("update", f"NodeName={OLD}", "State=RESUME")
 
@@ -93,7 +95,7 @@ def test_a_node_that_slurm_resumes_by_itself_gets_our_hold_and_returns_with_no_p
     provider.cut_power(OLD)
 
     assert outcome_of_the_repair(lab).startswith("recovered after power-cycle; ")
-    assert [f"{OLD} to DRAIN" in event["message"] for event in lab.events("write.cordoned", NAME)] == [True]
+    assert [(it["node"], it["data"]["state"]) for it in lab.events("write.cordoned", NAME)] == [(OLD, "DRAIN")]
     assert (len(provider.calls("reboot")), provider.calls("destroy")) == (1, [])
     assert_is_the_only_machine_and_takes_work(OLD, lab, provider, slurm)
 
@@ -105,7 +107,7 @@ def test_a_dead_machine_that_no_power_cycle_revives_is_replaced(kubernetes, slur
 
     assert outcome_of_the_repair(lab) == f"{OLD} is replaced by {NEW}"
     (failed,) = lab.events("repair.failed", NAME)
-    assert "it did not come back" in failed["message"]
+    assert has(failed["data"]["why"], "did_not_come_back")
     assert "the BMC does not answer" in failed["message"]
     calls = [(call["verb"], call["node"]) for call in provider.calls() if call["verb"] != "list"]
     assert calls == [("create", OLD), ("reboot", OLD), ("create", NEW), ("destroy", OLD)]
@@ -118,7 +120,12 @@ def test_a_sick_machine_is_replaced_only_once_its_work_has_ended(kubernetes, slu
     job = slurm.run_job(OLD)
     provider.sicken(OLD)
 
-    eventually(lambda: not kubernetes.pods(OLD) and f"1 job ({job}" in lab.node(OLD, NAME)["automation"], 90)
+    eventually(
+        lambda: (
+            not kubernetes.pods(OLD) and has(lab.node(OLD, NAME)["automation_cause"], "job_without_limit", job=str(job))
+        ),
+        90,
+    )
     assert (provider.nodes(), slurm.job_state(job), bool(evictions(kubernetes))) == ([OLD], "RUNNING", True)
     slurm.run("scancel", str(job))
 

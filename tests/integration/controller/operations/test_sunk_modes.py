@@ -27,7 +27,7 @@ def test_in_self_service_the_resource_owns_the_pools_and_the_mode_never_changes(
     controller.cluster_shows(status="deploying", sunk_mode="self-service")
     controller.shows(POOL, status="pending", node_count=2, actual_node_count=0, managed_by="sunk")
     sunk.label("n1", "h100")
-    controller.shows(POOL, "1 of 2", status="provisioning")
+    controller.shows(POOL, quoting="1 of 2", status="provisioning")
     sunk.label("n2", "h100")
     sunk.report("Ready")
     controller.wait_until_ready()
@@ -45,10 +45,10 @@ def test_in_self_service_the_resource_owns_the_pools_and_the_mode_never_changes(
     controller.wait_until_ready()
 
     sunk.report("Degraded", "no capacity")
-    controller.cluster_shows("no capacity", status="warning")
+    controller.cluster_shows("sunk/conditions", quoting="no capacity", status="warning")
     kubernetes.kubectl("delete", "clusterrolebinding", "nodeward-sunk")
     controller.kill()
-    controller.start().cluster_shows("cannot be read", status="warning", sunk_mode="self-service")
+    controller.start().cluster_shows("sunk", quoting="cannot be read", status="warning", sunk_mode="self-service")
 
     restart(controller, '"allow_scaling" = true', 'mode = "standard"')
     moved = subprocess.run(controller.command, capture_output=True, text=True, timeout=60)
@@ -65,5 +65,5 @@ def test_in_standard_mode_nodesets_are_the_pools_and_helm_owns_their_counts(sunk
     assert (refused.returncode, "Helm values" in refused.stderr) == (3, True)
 
     sunk.create(group("h100", 5))
-    controller.cluster_shows("cannot move", status="warning", sunk_mode="standard")
+    controller.cluster_shows("sunk", quoting="cannot move", status="warning", sunk_mode="standard")
     assert controller.get(POOL)["node_count"] == 1

@@ -15,16 +15,16 @@ def test_nodes_pools_and_outside_cordons_are_seen_with_no_agent_and_no_write(clu
     controller = start_controller(kubernetes={"pool_label": "site/pool"}, pools={"spare": {"nodes": "n[3-4]"}})
 
     for node, pool in {"n1": "h100", "n2": "main", "n3": "spare"}.items():
-        controller.node_shows(node, "no agent has reported", pool=pool, status="running", health="unknown")
+        controller.node_shows(node, "no_agent", pool=pool, status="running", health="unknown")
     kubernetes.patch_node("n1", {"metadata": {"labels": {"site/pool": None}}})
     controller.node_shows("n1", pool="spot")
 
     kubernetes.kubectl("cordon", "n1")
     slurm.drain("n2", "bad cable")
     slurm.scontrol("update", "NodeName=n3", "State=DOWN", "Reason=smoke")
-    controller.node_shows("n1", "cordoned in Kubernetes by someone else", status="cordoned", holds=[], billable=True)
-    controller.node_shows("n2", "drained in Slurm by someone else (bad cable)", status="cordoned", schedulable=False)
-    controller.node_shows("n3", "Slurm has it DOWN (smoke)", status="not_ready")
+    controller.node_shows("n1", "closed", quoting="Kubernetes", status="cordoned", holds=[], billable=True)
+    controller.node_shows("n2", "closed", quoting="bad cable", status="cordoned", schedulable=False)
+    controller.node_shows("n3", "scheduler_not_ready", quoting="DOWN (smoke)", status="not_ready")
 
     set_unschedulable(kubernetes, "n1", False)
     slurm.scontrol("update", "NodeName=n2,n3", "State=RESUME")

@@ -74,7 +74,7 @@ def test_a_token_that_has_ended_is_renewed(kubernetes, start_controller, tmp_pat
     assert kubernetes.cordoned("n1")
     assert kubernetes.audit.writes("system:serviceaccount:default:new")[0].name == "n1"
     statuses = controller.events("cluster.status", since=started)
-    assert [event for event in statuses if "warning" in event["message"]] == []
+    assert [event for event in statuses if event["data"]["cluster_status"] == "warning"] == []
 
 
 @pytest.mark.slow
@@ -82,7 +82,7 @@ def test_a_plugin_that_fails_is_named_and_run_again(kubernetes, start_controller
     token_file = tmp_path / "token"
     token_file.write_text("")
     controller = start_controller(kubernetes={"kubeconfig": kubeconfig(kubernetes, token_file, "exec")}, ready=False)
-    controller.cluster_shows("the login service is down", status="warning")
+    controller.cluster_shows("kubernetes", quoting="the login service is down", status="warning")
 
     token_file.write_text(kubernetes.tokens["nodeward"])
     controller.wait_until_ready()

@@ -102,7 +102,7 @@ async def test_scaling_changes_one_count_however_the_list_has_changed(kubernetes
             await doomed.perform()
         assert sunk.get()["spec"]["nodes"] == [group("b", 5) | {"unknown": "kept"}, group("c", 3)]
         assert [call.code for call in kubernetes.audit.writes()] == [409, 200]
-        assert write.summary == "set the count of node group b to 5 in SunkCluster default/slurm"
+        assert write.summary.fields == {"pool": "b", "count": 5, "resource": "default/slurm"}
 
         Sunk(kubernetes, name="twin").create(group("c", 1))
         await watcher.until(lambda clusters: len(clusters) == 2)

@@ -101,7 +101,7 @@ def test_an_error_is_a_problem_that_names_its_cause(site, request_line, body, st
     with raised.value as reply:
         assert (reply.status, reply.headers.get_content_type()) == (status, "application/problem+json")
         problem = json.load(reply)
-    assert problem.keys() == {"type", "title", "status", "detail"}
+    assert problem.keys() == {"type", "title", "status", "detail"} | ({"cause"} if status == 409 else set())
     assert problem["status"] == status
     assert detail in problem["detail"]
     assert site.get("operations")["items"] == []
@@ -111,4 +111,4 @@ def test_bad_messages_are_counted_and_dropped(site, mosquitto):
     publish(mosquitto, topics.state("prod", "n1"), b"{", b"\xff", b'{"type": "report"}', b" " * (MAX_MESSAGE_BYTES + 1))
     publish(mosquitto, topics.state("other", "n1"), b"{}")
     eventually(lambda: [site.dropped(why) for why in ("malformed", "oversized", "unknown_cluster")] == [3, 1, 1])
-    site.node_shows("n1", "all checks pass", status="running")
+    site.node_shows("n1", "healthy", status="running")

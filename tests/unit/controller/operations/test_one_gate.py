@@ -105,6 +105,12 @@ async def test_a_persons_repair_goes_ahead_under_a_claim():
         assert fleet.actions() == ["reboot", "validate"]
 
 
+async def test_a_persons_repair_replaces_the_machine_that_it_holds_itself():
+    async with VirtualFleet(0) as fleet:
+        await fleet.succeeds(fleet.repair(old := await fleet.machine_of_ours(), rung="replace"))
+        assert fleet.log[-1] == ("destroy", old)
+
+
 @pytest.mark.parametrize("stopped", [False, True])
 async def test_adopting_a_hold_keeps_its_drain_going_and_restarts_none_that_was_stopped(stopped):
     async with VirtualFleet(1, mode="drain") as fleet:

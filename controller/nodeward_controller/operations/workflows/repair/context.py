@@ -6,6 +6,7 @@ from dataclasses import replace
 from nodeward_common.api import orders
 from nodeward_common.api.resources import OperationState
 from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.claims import overridden_by
 from nodeward_controller.model.gate import Refusal, Request, Verb
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import AUTOMATION, REPAIR_HOLD, Repair
@@ -41,7 +42,9 @@ class RepairContext:
         return self.ctx.node.intent.repair or Repair()
 
     def request(self, verb: Verb, checks: Collection[str] = ()) -> Request:
-        return Request(verb, self.ctx.actor, checks)
+        return Request(
+            verb, self.ctx.actor, checks, overrides=overridden_by(self.ctx.actor, self.node, self.node.intent)
+        )
 
     def evidence(self, faults: Sequence[Check]) -> list[Reason]:
         return list(filter(None, [failing(faults) if faults else None, self.record.suspicion]))
