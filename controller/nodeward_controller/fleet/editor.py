@@ -1,6 +1,7 @@
 """The one way to change intent: draft it, store it, and only then let anything see it."""
 
 import asyncio
+import contextlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -144,6 +145,8 @@ class Editor:
 
     async def insist(self, change: Callable[[Draft], Result]) -> Result:
         """For work with nobody waiting to be told: try until the database takes it."""
+        with contextlib.suppress(StoreError):  # thousands may insist at once, and a retrier each is slow to make
+            return await self.edit(change)
         retrying = AsyncRetrying(retry=retry_if_exception_type(StoreError), wait=wait_fixed(1.0))
         return await retrying(self.edit, change)
 

@@ -80,7 +80,7 @@ class Publisher:
 
     async def _give_way(self) -> None:
         while self._reconciler.writes_under_way:  # noqa: ASYNC110 - nothing here is in a hurry
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(_GATHER_FOR)
 
     async def _publish(self, node: Node, write: Write, request: Request) -> bool:
         try:

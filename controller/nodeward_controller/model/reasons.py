@@ -1,6 +1,6 @@
 """Why something is so: a code with fields. Logic and tests read those, and `str` makes the sentence at the edge."""
 
-import string
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -23,7 +23,7 @@ class Reason:
     fields: "Mapping[str, Reason | tuple[Reason | str, ...] | str | bool | int | float | None]" = field(hash=False)
 
     def __str__(self) -> str:
-        return one_line(_Formatter().vformat(self.template, (), self.fields))
+        return one_line(self.template.format_map({name: _Field(value) for name, value in self.fields.items()}))
 
     def __contains__(self, code: "Code") -> bool:
         """Whether it, or a reason within it, has the code."""
@@ -44,6 +44,9 @@ class Reason:
             yield from (each for each in (value if isinstance(value, tuple) else [value]) if isinstance(each, Reason))
 
 
+_SCALAR = str | Reason | int | float | None
+
+
 class Code(Enum):
     """A module lists its codes in a subclass, each with its template. Calling one with its fields makes a reason."""
 
@@ -57,7 +60,7 @@ class Code(Enum):
     def __call__(self, **fields: Reason | str | float | Iterable[Reason | str] | None) -> Reason:
         return Reason(self.code, self.template, {name: _frozen(value) for name, value in fields.items()})
 
-    @property
+    @functools.cached_property
     def code(self) -> str:
         return self.name.lower()
 
@@ -96,10 +99,13 @@ _FORMATS: Mapping[str, Callable[[Any, str], str]] = {
 """As in `{left:duration}`, or with an argument: `{nodes:count=node}`. Stored templates use them, so none may go."""
 
 
-class _Formatter(string.Formatter):
-    def format_field(self, value: Any, format_spec: str) -> str:
-        name, _, argument = format_spec.partition("=")
-        return _FORMATS[name](value, argument)
+@dataclass(slots=True)
+class _Field:
+    value: object
+
+    def __format__(self, spec: str) -> str:
+        name, _, argument = spec.partition("=")
+        return _FORMATS[name](self.value, argument)
 
 
 def _listed(given: object) -> tuple[object, ...]:
@@ -107,7 +113,7 @@ def _listed(given: object) -> tuple[object, ...]:
 
 
 def _frozen(value: Any) -> Any:
-    return value if isinstance(value, Reason | str | int | float | None) else tuple(value)
+    return value if isinstance(value, _SCALAR) else tuple(value)
 
 
 def _as_json(value: Any) -> Any:

@@ -110,7 +110,7 @@ class Engine:
         await self._store(ctx, end)
 
     async def _wait_for_company(self) -> None:
-        """While very many operations ctx, those that end at about the same time share one transaction."""
+        """While very many operations run, those that end at about the same time share one transaction."""
         now = self._cluster.clock.now()
         if now >= self._next_endings_at:
             self._next_endings_at = now + len(self._tasks) // _CROWD * _PAUSE_FOR_EACH_CROWD

@@ -1,5 +1,6 @@
 """An entry of the activity feed, before the store gives it a number."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -89,7 +90,7 @@ class EventKind(Code):
     WRITE_FAILED = 'the write "{write}" failed: {error}'
     WRITE_STARTED = 'starting the write "{write}"'
 
-    @property
+    @functools.cached_property
     def code(self) -> str:
         return self.name.lower().replace("_", ".", 1)
 
