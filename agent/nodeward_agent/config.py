@@ -29,10 +29,10 @@ from nodeward_common.config import (
     read_text,
 )
 from nodeward_common.mqtt.link import BrokerConfig
+from nodeward_common.protocol.health import BUILT_IN_CHECKS
 from nodeward_common.protocol.messages import MAX_ACTIONS
 
 DEFAULT_FILE = Path("/etc/nodeward/agent.toml")
-BUILT_IN_CHECKS = ("kubelet", "runtime", "slurmd", "gpu", "kernel", "infiniband", "host")
 
 
 class ChecksConfig(Section):

@@ -18,9 +18,10 @@ from nodeward_agent.checks.plugins import GROUP, Plugin, PluginConfig, installed
 from nodeward_agent.checks.runtime import Runtime
 from nodeward_agent.checks.scripts import Script
 from nodeward_agent.checks.slurmd import Slurmd
-from nodeward_agent.config import BUILT_IN_CHECKS, AgentConfig, ChecksConfig
+from nodeward_agent.config import AgentConfig, ChecksConfig
 from nodeward_agent.state import StateDir
 from nodeward_common.config import NAME_PATTERN, ConfigError
+from nodeward_common.protocol.health import BUILT_IN_CHECKS
 from nodeward_common.protocol.messages import MAX_CHECKS
 from nodeward_common.runtime.processes import Slot
 

@@ -101,7 +101,7 @@ class WebhookConfig(Section):
     """A file, as the URL is often the only secret."""
     format: Literal["json", "slack"] = "json"
     clusters: list[Name] | None = None
-    events: list[str] = ["operation.failed", "operation.blocked", "hold.contested"]
+    events: list[str] = ["operation.failed", "operation.blocked", "hold.contested", "hold.overdue"]
     """The kinds to send, besides problems and warnings."""
     group_wait: Annotated[Duration, Field(ge=1, le=3600)] = 30.0
 

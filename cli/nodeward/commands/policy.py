@@ -59,6 +59,12 @@ def _show(outcome: "Outcome", reset_after: float) -> None:
             "passed before it was confirmed, only observed, or never got its budget",
         ),
         ("held back by a budget", outcome.held_back, ""),
+        (
+            "fatal faults left open",
+            outcome.fatal_left_open,
+            "for some time, as a budget was spent" if outcome.fatal_left_open else "",
+        ),
+        ("drains", outcome.drains, ""),
         ("trips", outcome.trips, f"each reset after {format_duration(reset_after)}" if outcome.trips else ""),
         ("relapses caught in probation", outcome.relapses_caught, ""),
         ("most nodes held at once", outcome.most_held, ""),

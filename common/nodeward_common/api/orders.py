@@ -1,6 +1,7 @@
 """What the HTTP API accepts. Unknown fields are errors here: a misspelt option must not be a silent default."""
 
 import hashlib
+import operator
 from collections import Counter
 from enum import StrEnum
 from typing import Annotated, Literal, Self
@@ -54,6 +55,8 @@ Label = Annotated[
 """Two of them and a number make a host name."""
 Count = Annotated[int, Field(strict=True, ge=0, le=100_000)]
 Lifetime = Annotated[Duration, Field(gt=0, le=366 * 86400)]
+Flag = Annotated[bool, Field(exclude_if=operator.not_)]
+"""Left out unless it is set, so that adding one changes the fingerprint of no stored idempotency key."""
 
 
 class Order(Section):
@@ -64,6 +67,8 @@ class Change(Order):
     """An order that begins an operation."""
 
     dry_run: bool = False
+    if_digest: Annotated[str, Field(max_length=64)] | None = None
+    """A dry run's `digest`. The order is refused if it would now do something else."""
 
 
 class NodeOrder(Change):
@@ -82,6 +87,8 @@ class Cordon(NodeOrder):
 class Uncordon(NodeOrder):
     hold: HoldName = MANUAL_HOLD
     external: bool = False
+    skip_validation: Flag = False
+    """Release it even if the node's GPUs have changed under the hold."""
 
 
 class DrainOptions(Section):
@@ -97,6 +104,22 @@ class DrainOptions(Section):
     """Requeue the Slurm jobs that can be."""
     deadline: Lifetime | None = None
     """Fail if the node is not empty by then. The hold stays."""
+
+
+class EvictionFlags(Section):
+    """What planned work may do that it otherwise does not."""
+
+    force: Flag = False
+    """Evict pods that nothing will recreate."""
+    delete_emptydir_data: Flag = False
+    evict_jobs: Flag = False
+    """Evict the pods of Kubernetes Jobs, which are otherwise left to finish."""
+    requeue: Flag = False
+    """Requeue the Slurm jobs that can be."""
+
+
+class Removal(Change, EvictionFlags):
+    """An order that may drain and destroy machines."""
 
 
 class Drain(Cordon, DrainOptions):
@@ -119,7 +142,7 @@ class Rung(StrEnum):
     REPLACE = "replace"
 
 
-class Repair(NodeOrder):
+class Repair(NodeOrder, EvictionFlags):
     rung: Rung | None = None
     """Begin with this one, whatever the checks say."""
 
@@ -149,6 +172,12 @@ class Roll(NodeOrder):
     ignore_windows: bool = False
     restart: bool = False
     """Also take the nodes that an unfinished roll of the same work has done."""
+    delete_emptydir_data: Flag = False
+    evict_jobs: Flag = False
+    skip_validation: Flag = False
+    """Return each node without running its `validate` action."""
+    skip_if_met: Flag = False
+    """Pass over the nodes that already meet `expect`, and count them as done."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -156,6 +185,10 @@ class Roll(NodeOrder):
             raise ValueError("give either an action or a command")
         if self.expect.get("boot", "new") != "new":
             raise ValueError("expect.boot: must be new")
+        if self.skip_if_met and not self.expect.keys() - {"boot"}:
+            raise ValueError("skip_if_met: needs an expectation other than boot")
+        if self.wait_for_jobs and self.evict_jobs:
+            raise ValueError("give either wait_for_jobs or evict_jobs")
         return self
 
     @property
@@ -164,8 +197,21 @@ class Roll(NodeOrder):
         return hashlib.sha256(repr((self.action, self.command, sorted(self.expect.items()))).encode()).hexdigest()[:16]
 
 
-class MuteCheck(Order):
+class UnmuteCheck(Order):
+    """With none of `nodes`, `pool` and `code`, every mute of the check is lifted."""
+
+    nodes: Annotated[list[str], Field(min_length=1)] | None = None
+    pool: str | None = None
+    code: Annotated[int, Field(strict=True, ge=0, lt=2**32)] | None = None
+    """The code of a finding, such as an Xid's number."""
+
+
+class MuteCheck(UnmuteCheck):
+    """It covers what matches all of `nodes`, `pool` and `code` that are given."""
+
     duration: Lifetime
+    fatal: bool = False
+    """Cover fatal findings too."""
 
 
 class SetMode(Order):
@@ -223,7 +269,7 @@ class ClusterDocument(Section):
         return self
 
 
-class Apply(Change):
+class Apply(Removal):
     document: ClusterDocument
     allow_deletion: bool = False
     """Delete the pools that the document no longer has."""
@@ -233,7 +279,7 @@ class AddPool(Change, WantedPool):
     pass
 
 
-class Scale(Change):
+class Scale(Removal):
     count: Count
 
 

@@ -105,6 +105,21 @@ class Source(Record):
     problem: str | None
 
 
+class Mute(Record):
+    check: str
+    reason: str
+    actor: str
+    expires_in_seconds: float
+    nodes: str | None = None
+    """A hostlist. Like `pool` and `code`, it narrows the mute if it is set."""
+    pool: str | None = None
+    code: int | None = None
+    fatal: bool = False
+    """It covers fatal findings too."""
+    summary: str = ""
+    """The check and all that narrows it, in words."""
+
+
 class Cluster(Record):
     name: str
     status: ClusterStatus
@@ -123,6 +138,7 @@ class Cluster(Record):
     sources: list[Source] = []
     warnings: dict[str, str] = {}
     """Each cause of a `warning`, under a key that outlasts its wording."""
+    mutes: list[Mute] = []
 
 
 class Pool(Record):
@@ -160,6 +176,8 @@ class Hold(Record):
     expires_in_seconds: float | None
     idle_gpu_hours: float
     """The node's GPUs times the hold's age."""
+    overdue: str | None = None
+    """Why it still stands, if it is past its expiry."""
 
 
 class Check(Record):
@@ -319,6 +337,8 @@ class Preview(Record):
     changes: list[str] = []
     """To the cluster and its pools."""
     deletes_pools: list[str] = []
+    digest: str = ""
+    """Send it as the order's `if_digest`, and the order does what is shown here or nothing."""
 
 
 class Event(Record):
@@ -331,18 +351,13 @@ class Event(Record):
     data: dict[str, JsonValue]
 
 
-class Mute(Record):
-    check: str
-    reason: str
-    actor: str
-    expires_in_seconds: float
-
-
 class PoolBudget(Record):
     pool: str
     mode: Mode
     held: int
     limit: int
+    fatal_limit: int = 0
+    """Past `limit`, nodes with a fatal fault are still closed, up to this many in all."""
 
 
 class Automation(Record):
@@ -357,6 +372,8 @@ class Automation(Record):
     waiting: list[str]
     """Failing nodes that a budget holds back."""
     mutes: list[Mute]
+    new_fatal_holds: int = 0
+    """They are counted apart from `new_holds`, against a limit of the same size."""
 
 
 RoleName = Literal["viewer", "operator", "admin"]

@@ -5,6 +5,9 @@ from enum import StrEnum
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
+BUILT_IN_CHECKS = ("kubelet", "runtime", "slurmd", "gpu", "kernel", "infiniband", "host")
+"""No check of a site's own can have one of these names."""
+
 
 class Status(StrEnum):
     OK = "ok"

@@ -185,7 +185,7 @@ class Cluster:
     def set_intent(self, intent: ClusterIntent) -> None:
         before, self.intent = self.intent, intent
         if (before.mode, before.mutes) != (intent.mode, intent.mutes):
-            self._change_facts(replace(self.facts, muted=intent.mutes.keys()))
+            self._change_facts(replace(self.facts, mutes=intent.mutes))
 
     def set_node_intent(self, name: str, intent: NodeIntent) -> None:
         node = self.record_of(name)
@@ -366,7 +366,7 @@ class Cluster:
         elif node.missing_since is None:
             node.missing_since = now
         tally = self.pools.get(verdict.pool) or self.pools.setdefault(verdict.pool, PoolCounts())
-        tally.add(node.name, verdict, held_automatically=node.intent.held_automatically)
+        tally.add(node.name, verdict, node.intent)
         self._schedule(node, now)
 
     def _schedule(self, node: Node, now: float) -> None:

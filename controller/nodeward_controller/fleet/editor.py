@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
@@ -38,6 +39,7 @@ class Draft:
         """What changes only in memory. It runs once the rest is stored, and never in a dry run."""
         self._earlier = earlier.changes if earlier else Changes()
         self._newly_held: Counter[str] = earlier._newly_held.copy() if earlier else Counter()
+        self._newly_awaiting: Counter[str] = earlier._newly_awaiting.copy() if earlier else Counter()
 
     @property
     def cluster_intent(self) -> ClusterIntent:
@@ -57,13 +59,20 @@ class Draft:
         return ask(request, node, self.intent(node), self.gate_facts, drain)
 
     def intent(self, node: Node) -> NodeIntent:
-        key = (self.cluster.name, node.name)
-        return self.changes.node_intents.get(key) or self._earlier.node_intents.get(key, node.intent)
+        return self.changes.node_intents.get((self.cluster.name, node.name)) or self.intent_before(node)
+
+    def intent_before(self, node: Node) -> NodeIntent:
+        """As this draft found it."""
+        return self._earlier.node_intents.get((self.cluster.name, node.name), node.intent)
 
     def set_intent(self, node: Node, intent: NodeIntent) -> None:
-        if intent != (before := self.intent(node)):
-            self._newly_held[node.verdict.pool] += intent.held_automatically - before.held_automatically
-            self.changes.node_intents[self.cluster.name, node.name] = intent
+        if intent == (before := self.intent(node)):
+            return
+        if bool(intent.holds) != bool(before.holds):
+            intent = replace(intent, serials=node.verdict.serials if intent.holds else "")
+        self._newly_held[node.verdict.pool] += intent.held_automatically - before.held_automatically
+        self._newly_awaiting[node.verdict.pool] += intent.awaits_slot - before.awaits_slot
+        self.changes.node_intents[self.cluster.name, node.name] = intent
 
     def place(self, node: Node, hold: Hold) -> None:
         before = self.intent(node)
@@ -89,9 +98,9 @@ class Draft:
     def budget_usage(self, node: Node) -> BudgetUsage:
         pool = node.verdict.pool
         tally = self.cluster.pools.get(pool) or PoolCounts()
-        return BudgetUsage(
-            len(self.cluster.nodes), pool, tally.size, len(tally.held_automatically) + self._newly_held[pool]
-        )
+        held = len(tally.held_automatically) + self._newly_held[pool]
+        awaiting = len(tally.awaiting_slot) + self._newly_awaiting[pool]
+        return BudgetUsage(len(self.cluster.nodes), pool, tally.size, held, awaiting)
 
     def unfinished(self, operation_id: str) -> Operation | None:
         sources = (self.changes.operations, self._earlier.operations, self.cluster.operations)
@@ -117,7 +126,7 @@ class Draft:
     def absorb(self, later: "Draft") -> None:
         self.changes.add(later.changes)
         self.afterwards += later.afterwards
-        self._newly_held = later._newly_held
+        self._newly_held, self._newly_awaiting = later._newly_held, later._newly_awaiting
 
 
 class Editor:

@@ -10,7 +10,8 @@ from nodeward_common.protocol.health import Status
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.nodes import problems
-from nodeward_controller.model.nodes.node import UNREACHABLE, Node
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.nodes.observations import UNREACHABLE
 from nodeward_controller.model.nodes.problems import AffectedNode, Problem, Racks
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import Store
@@ -70,7 +71,7 @@ class ProblemIndex:
         self.failing_checks.enter(name, *(check.name for check in verdict.checks if check.status is Status.FAIL))
         self.absent_agents.enter(name, *([] if verdict.agent is AgentState.REPORTING else [verdict.agent]))
         before = self.affected.pop(name, None)
-        if problem := problems.problem_of(node, self._cluster.facts.muted):
+        if problem := problems.problem_of(node):
             lasting = before and before.problem.check == problem.check
             self.affected[name] = AffectedNode(
                 name, problem, rack, before.onset if before and lasting else self._cluster.clock.wall()

@@ -68,7 +68,8 @@ class Publisher:
             return None
         if self._gate.refusal(node, self._request):
             return None
-        return self._recorder.verdict_notice(node.name, sorted(fault.name for fault in verdict.faults))
+        muted = sorted(check.name for check in verdict.checks if check.muted and check.status is Status.FAIL)
+        return self._recorder.verdict_notice(node.name, sorted(fault.name for fault in verdict.faults), muted)
 
     def _note_action(self, node: Node, write: Write, request: Request) -> None:
         if write.kind == "published":

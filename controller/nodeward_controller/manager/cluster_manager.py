@@ -88,16 +88,22 @@ class ClusterManager:
     ) -> Operation | Preview:
         """A dry run is the same command on a draft that is thrown away, so it cannot differ from the real one."""
 
-        def keyed(draft: Draft) -> Operation:
+        workloads: previews.Workloads = {}
+        if order.dry_run or order.if_digest is not None:
+            dry_run = self._dry_run(command(draft := Draft(self.cluster)), draft)
+            workloads = await dry_run.read_workloads()
+            if order.dry_run:
+                return dry_run.describe(workloads)
+
+        def accept(draft: Draft) -> Operation:
             operation = command(draft)  # which may be one that was under way already
+            if order.if_digest is not None:
+                self._dry_run(operation, draft).require_digest(order.if_digest, workloads)
             if key:
                 draft.changes.keyed_requests[key.id] = KeyedRequest(operation.id, key.fingerprint)
             return operation
 
-        if not order.dry_run:
-            return await self.editor.edit(keyed)
-        operation = command(draft := Draft(self.cluster))
-        workflow = self._workflows[operation.kind]
-        return await previews.preview(
-            draft, operation, workflow.preview(draft, operation, workflow.params_of(operation))
-        )
+        return await self.editor.edit(accept)
+
+    def _dry_run(self, operation: Operation, draft: Draft) -> previews.DryRun:
+        return previews.DryRun(draft, operation, self._workflows)

@@ -8,10 +8,12 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum, auto
 
-from nodeward_common.api.resources import Mode
+from nodeward_common.api.resources import AgentState, Mode
+from nodeward_common.protocol.health import Status
 from nodeward_controller.model.claims import Claim, claims_on
 from nodeward_controller.model.intent import AUTOMATION, ClusterIntent, Moment, NodeIntent, Phase, Stage
-from nodeward_controller.model.nodes.node import CONFLICT, IN_TRANSIT, Node
+from nodeward_controller.model.nodes.node import CONFLICT, IN_TRANSIT, Doubt, Node
+from nodeward_controller.model.policy import responses
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.policy.windows import next_opening
 from nodeward_controller.model.reasons import Code, Reason
@@ -23,6 +25,7 @@ class Verb(StrEnum):
     JUDGE = auto()  # take the checks under its name for this machine's own
     HOLD = auto()
     RELEASE = auto()
+    EXPIRE = auto()  # release a hold whose time is up, with nobody looking
     CORDON = auto()  # make a scheduler show its holds, or their release
     PUBLISH = auto()  # show our verdict in a scheduler
     NOTIFY = auto()  # tell a scheduler's users what we did
@@ -52,6 +55,11 @@ class Refusal(Code):
     UNLISTED = "no scheduler lists it"
     MODE = "automation is in {mode} mode, and this needs {needs}"
     TRIPPED = "automation has tripped, and waits for `nodeward automation reset`"
+    AWAITS_SLOT = "it is only closed, until its pool has a slot for it"
+    NO_CAUSE = "no fault that harms running work is seen now"
+    NOT_KNOWN_TO_HARM = "{check} is not known to harm running work; to evict for it, set automation.checks.{check}.mode"
+    TOO_SOON = "running work may outlive the {check} fault, which has not lasted {evict_after:duration} yet"
+    GPUS_UNVALIDATED = "its GPUs have changed under the hold, and it has not been validated since"
     CLAIMED = "someone else has it in hand: {detail}"
     WINDOW_CLOSED = "waiting for the maintenance window at {opens}"
     NOT_REQUESTED = "it is not stored as requested"
@@ -59,6 +67,10 @@ class Refusal(Code):
     NOT_HELD = "it has no hold"
     NOT_CLOSED = "its schedulers are not known to have it closed"
     NOT_DRAINED = "it is not known to be empty"
+
+
+SPARES_WORK = (Refusal.NO_CAUSE, Refusal.NOT_KNOWN_TO_HARM, Refusal.TOO_SOON)
+"""With these nothing is wrong, so they block no operation."""
 
 
 class Drained(IntEnum):
@@ -159,7 +171,50 @@ def _mode(needs: Mode, *, without_scheduler: bool = False) -> _Guard:
 
 
 def _tripped(it: _Question) -> Reason | None:
-    return Refusal.TRIPPED() if it.facts.cluster.tripped else None
+    episode, cluster = it.intent.episode if it.intent.held_automatically else None, it.facts.cluster
+    fatal = it.request.fatal or (episode is not None and episode.fatal)
+    return Refusal.TRIPPED() if (cluster.tripped_fatal if fatal else cluster.tripped) else None
+
+
+def _awaits_slot(it: _Question) -> Reason | None:
+    return Refusal.AWAITS_SLOT() if it.intent.awaits_slot else None
+
+
+def _no_cause_to_evict(it: _Question) -> Reason | None:
+    if responses.stays_empty(it.intent):
+        return None
+    faults = responses.evicting_faults(it.node, it.intent, it.facts.rules, it.facts.set_mode, it.facts.now.clock)
+    if (soonest := min(faults, key=lambda each: each.left, default=None)) is None:
+        return Refusal.NO_CAUSE()
+    if soonest.left == math.inf:
+        return Refusal.NOT_KNOWN_TO_HARM(check=soonest.check)
+    return Refusal.TOO_SOON(check=soonest.check, evict_after=soonest.evict_after) if soonest.left else None
+
+
+def _too_soon(it: _Question) -> Reason | None:
+    """A rung that needs an empty node waits as an eviction does, even if nothing runs there."""
+    now, rules = it.facts.now.clock, it.facts.rules
+    faults = (fault for fault in it.node.verdict.faults if fault.name in it.request.checks)
+    delays = [responses.delay(fault, it.node, it.intent, rules, now) for fault in faults]
+    if not delays or not all(0 < each.left < math.inf for each in delays) or responses.stays_empty(it.intent):
+        return None
+    return Refusal.TOO_SOON(check=delays[0].check, evict_after=delays[0].evict_after)
+
+
+def _gpus_unvalidated(it: _Question) -> Reason | None:
+    opens = len(it.intent.holds) == 1
+    return Refusal.GPUS_UNVALIDATED() if opens and it.node.has_unvalidated_gpus(it.intent) else None
+
+
+def _not_seen_healthy(it: _Question) -> Reason | None:
+    """A node that has never had an agent is judged by its schedulers alone."""
+    verdict, agent = it.node.verdict, it.node.presence.latest
+    if agent and (agent.goodbye or verdict.agent is not AgentState.REPORTING):
+        return Doubt.AGENT_NOT_REPORTING()
+    if failing := verdict.failing:
+        return Doubt.CHECK_FAILING(check=failing[0].name)
+    unknown = (check.name for check in verdict.checks if check.status is Status.UNKNOWN and not check.muted)
+    return next((Doubt.CHECK_UNKNOWN(check=name) for name in unknown), None)
 
 
 def _claimed(it: _Question, counts: Callable[[Claim], bool] = lambda _claim: True) -> Reason | None:
@@ -214,7 +269,7 @@ class _Rule:
 
 
 _ONE_MACHINE_IN_SERVICE = (_maybe_twins, _not_in_service)
-_A_RUNG = (_mode(Mode.REPAIR), _claimed, _tripped)
+_A_RUNG = (_mode(Mode.REPAIR), _claimed, _tripped, _awaits_slot)
 
 _RULES: Mapping[Verb, _Rule] = {
     Verb.JUDGE: _Rule(everyone=_ONE_MACHINE_IN_SERVICE),
@@ -226,20 +281,23 @@ _RULES: Mapping[Verb, _Rule] = {
             _for_a_new_hold(_tripped),
         )
     ),
-    Verb.RELEASE: _Rule((*_ONE_MACHINE_IN_SERVICE, _mode(Mode.CORDON))),
+    Verb.RELEASE: _Rule((*_ONE_MACHINE_IN_SERVICE, _mode(Mode.CORDON)), (_gpus_unvalidated,)),
+    Verb.EXPIRE: _Rule(everyone=(_not_seen_healthy,)),
     Verb.CORDON: _Rule((_for_automations_hold_alone(_mode(Mode.CORDON)),)),
     Verb.PUBLISH: _Rule((_mode(Mode.CORDON),), _ONE_MACHINE_IN_SERVICE),
     Verb.NOTIFY: _Rule(),
     Verb.MEASURE: _Rule(everyone=(_twins,)),
-    Verb.EVICT: _Rule((_mode(Mode.DRAIN), _claimed, _tripped, _maybe_twins), drained=Drained.CLOSED),
-    Verb.REPAIR: _Rule((_mode(Mode.REPAIR),), _ONE_MACHINE_IN_SERVICE),
+    Verb.EVICT: _Rule(
+        (_mode(Mode.DRAIN), _claimed, _tripped, _awaits_slot, _maybe_twins, _no_cause_to_evict), drained=Drained.CLOSED
+    ),
+    Verb.REPAIR: _Rule((_mode(Mode.REPAIR), _awaits_slot), _ONE_MACHINE_IN_SERVICE),
     Verb.RESTART: _Rule(_A_RUNG, _ONE_MACHINE_IN_SERVICE, Drained.CLOSED),
-    Verb.RESET_GPU: _Rule(_A_RUNG, _ONE_MACHINE_IN_SERVICE, Drained.EMPTY),
-    Verb.REBOOT: _Rule((*_A_RUNG, _window_closed), _ONE_MACHINE_IN_SERVICE, Drained.STUCK),
+    Verb.RESET_GPU: _Rule((*_A_RUNG, _too_soon), _ONE_MACHINE_IN_SERVICE, Drained.EMPTY),
+    Verb.REBOOT: _Rule((*_A_RUNG, _too_soon, _window_closed), _ONE_MACHINE_IN_SERVICE, Drained.STUCK),
     # A trip stops new rungs, and lets the nodes that are mended return.
     Verb.VALIDATE: _Rule((_mode(Mode.REPAIR), _claimed), _ONE_MACHINE_IN_SERVICE, Drained.EMPTY),
     Verb.MAINTAIN: _Rule(everyone=(*_ONE_MACHINE_IN_SERVICE, _window_closed), drained=Drained.EMPTY),
-    Verb.DECOMMISSION: _Rule((_mode(Mode.REPAIR), _tripped, _twins), (_claimed,), Drained.EMPTY),
+    Verb.DECOMMISSION: _Rule((_mode(Mode.REPAIR), _tripped, _twins, _too_soon), (_claimed,), Drained.EMPTY),
     Verb.TEAR_DOWN: _Rule(drained=Drained.EMPTY),
     Verb.RECREATE: _Rule((_mode(Mode.CORDON, without_scheduler=True), _claimed)),
     Verb.CREATE: _Rule(everyone=(_not_requested,)),

@@ -12,6 +12,7 @@ from typing import Self
 from nodeward_common.api.orders import PoolSpec, Rung
 from nodeward_common.api.resources import Mode
 from nodeward_common.text import one_line
+from nodeward_controller.model.nodes.mutes import Mute
 from nodeward_controller.model.reasons import Reason
 from nodeward_controller.model.repair.phases import RepairPhase
 
@@ -46,6 +47,10 @@ class Hold:
     """Placed before any scheduler had listed the node, which may bear its mark from a database that was lost."""
     needs_person: bool = False
     """The repair under it has given up."""
+    awaits_slot: bool = False
+    """It closes a node with a fatal fault past its pool's `max_held`. Nothing else is done under it."""
+    overdue: bool = False
+    """The feed says that its expiry waits."""
 
     @property
     def text(self) -> str:
@@ -69,6 +74,10 @@ class Episode:
     noted: bool = False
     """What automation would have done, or waits to do, is in the feed."""
     drain_started: bool = False
+
+    @property
+    def fatal(self) -> bool:
+        return self.latched_in is not None or self.unlatched_at > 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +122,7 @@ class Repair:
     given_up: Reason | None = None
     """Why it needs a person."""
     returned_at: float = 0.0
+    """When the last repair ended. The attempts until then are inherited."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +172,8 @@ class NodeIntent:
     ownership: Ownership | None = None
     repair: Repair | None = None
     rolled: Rolled | None = None
+    serials: str = ""
+    """Of its GPUs when it was closed, or last validated since. Empty while it has no hold."""
 
     @property
     def stage(self) -> Stage | None:
@@ -189,6 +201,14 @@ class NodeIntent:
     def held_automatically(self) -> bool:
         return any(hold.automatic for hold in self.holds)
 
+    @property
+    def awaits_slot(self) -> bool:
+        return any(hold.awaits_slot for hold in self.holds)
+
+    def amend(self, hold: Hold) -> Self:
+        """Change what we keep about a hold, which is nobody's order."""
+        return replace(self, holds=tuple(hold if other.name == hold.name else other for other in self.holds))
+
     def place(self, hold: Hold) -> Self:
         """Add a hold. Placing a name again restates it, and keeps its age and, if none is given, its reason."""
         if old := self.hold(hold.name):
@@ -214,13 +234,6 @@ class NodeIntent:
         return self.release(AUTOMATIC_HOLD, actor).place(adopted)
 
 
-@dataclass(frozen=True, slots=True)
-class Mute:
-    reason: str
-    actor: str
-    expires_at: float
-
-
 class Phase(StrEnum):
     ADOPTED = "adopted"
     UNBUILT = "unbuilt"  # its creation is under way, or was given up
@@ -236,9 +249,12 @@ class ClusterIntent:
     tripped: str | None = None
     spent: Mapping[str, float] = field(default_factory=dict)
     """When each node that was recently held automatically spent its share of the budget."""
+    tripped_fatal: str | None = None
+    spent_fatal: Mapping[str, float] = field(default_factory=dict)
+    """Fatal faults have a budget of their own, so that a noisy check cannot keep a lost GPU open."""
     reset_at: float = 0.0
     """Failures before then confirm nothing, so that a reset replays no backlog."""
-    mutes: Mapping[str, Mute] = field(default_factory=dict)
+    mutes: tuple[Mute, ...] = ()
     phase: Phase = Phase.ADOPTED
     provider: str | None = None
     pools: Mapping[str, PoolSpec] = field(default_factory=dict)

@@ -34,6 +34,7 @@ class OperationCause(Code):
     CANCELLED_BY = "{actor} cancelled it{reason:after=: }{remark:after=; }"
     PARENT_ENDED = "its {kind} has ended"
     NODE_RECOVERED = "the node has recovered"
+    ITS_HOLD_PLACED_AGAIN = "{actor} has placed its hold again"
     ITS_HOLD_EXPIRED = "its hold has expired"
     CHILD_RUNNING = "{kind} {operation}: {why}"
     CHILD_GONE = "see operation {operation}"
@@ -95,6 +96,10 @@ class Operation:
     errand: ActionRequest | None = None
     """A roll's work on this node, once it may have begun."""
     work_done: WorkDone | None = None
+    validation: ActionRequest | None = None
+    """Outside a repair, whose own record has it."""
+    releases: bool = False
+    """It will release its hold later, unless someone places that again first."""
 
     @property
     def message(self) -> str:

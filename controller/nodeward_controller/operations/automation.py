@@ -1,24 +1,17 @@
-"""Carrying out what the policy decides, and ending holds and mutes whose time is up. It only edits intent."""
+"""Deciding when each node is reviewed, and in what order."""
 
 import contextlib
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NoReturn
 
-from nodeward_common.api import orders
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft, Editor
-from nodeward_controller.model.history.events import EventKind
-from nodeward_controller.model.intent import AUTOMATIC_HOLD, AUTOMATION, CONTROLLER, NodeIntent
-from nodeward_controller.model.nodes.node import UNREACHABLE, Node
-from nodeward_controller.model.nodes.observations import Check, summary_of
-from nodeward_controller.model.operations import OperationCause
-from nodeward_controller.model.policy import decisions
-from nodeward_controller.model.policy.decisions import Standing
-from nodeward_controller.model.reasons import Reason
-from nodeward_controller.operations import controls, records
-from nodeward_controller.operations.workflows import drain
-from nodeward_controller.operations.workflows.repair import workflow as repair
+from nodeward_controller.model.intent import NodeIntent
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.policy.decisions import urgency
+from nodeward_controller.operations.expiry import expire_holds, expire_mutes
+from nodeward_controller.operations.review import review
 from nodeward_controller.queues import WorkQueue
 from nodeward_controller.store.database import StoreError
 
@@ -56,75 +49,12 @@ class Automation:
             self._cluster.waiting_for_budget.discard(node.name)
 
 
-def review(draft: Draft, node: Node) -> None:
-    before = draft.intent(node)
-    repairing = draft.unfinished(before.repair.operation) if before.repair and before.repair.operation else None
-    given = decisions.PolicyInput(node, before, node.latch_epoch, draft.budget_usage(node), repairing is not None)
-    decision = decisions.review(given, draft.gate_facts)
-    draft.set_intent(node, decision.intent)
-    draft.cluster_intent = decision.cluster
-    if decision.confirmed:
-        draft.record(_fault_confirmed(node, decision.confirmed, draft.now.clock), AUTOMATION)
-    for event in decision.events:
-        draft.record(event, AUTOMATION)
-    if before.held_automatically and not decision.intent.held_automatically:
-        records.cancel_for_hold(draft, [node.name], AUTOMATIC_HOLD, OperationCause.NODE_RECOVERED())
-    if decision.start_drain:
-        drain.begin_unattended(draft, node, AUTOMATIC_HOLD)
-    if decision.start_repair:
-        repair.begin_unattended(draft, node)
-    if repairing:
-        decision.standing = Standing.BEING_REPAIRED(operation=repairing.id, why=repairing.cause)
-    draft.afterwards.append(functools.partial(_show, draft.cluster, node.name, decision))
-
-
-def _show(cluster: Cluster, node: str, decision: decisions.Decision) -> None:
-    if node in cluster.standings:
-        cluster.standings[node] = decision.standing
-    if node in cluster.standings and decision.waiting:
-        cluster.waiting_for_budget.add(node)
-    else:
-        cluster.waiting_for_budget.discard(node)
-
-
 def _review_all(nodes: Iterable[Node], draft: Draft) -> None:
-    for check, mute in draft.cluster_intent.mutes.items():
-        if mute.expires_at <= draft.now.clock:
-            controls.unmute(draft, check, orders.Order(reason="its mute has expired"), CONTROLLER)
-    for node in sorted((node for node in nodes if not node.retired), key=_urgency):
-        _expire_holds(draft, node)
+    expire_mutes(draft)
+    for node in sorted((node for node in nodes if not node.retired), key=urgency):
+        expire_holds(draft, node)
         review(draft, node)
-
-
-def _fault_confirmed(node: Node, faults: Sequence[Check], now: float) -> Reason:
-    """The reliability report reads its fields."""
-    run, checks = node.presence.latest, [fault.name for fault in faults]
-    onsets = [node.watch.onset(check, now) for check in checks]
-    if run and run.id and UNREACHABLE in checks:
-        onsets.append(run.heard_at)
-    return EventKind.FAULT_CONFIRMED(
-        node=node.name,
-        fault=summary_of(faults),
-        pool=node.verdict.pool,
-        checks=checks,
-        detected_in=round(now - min(onsets), 3),
-    )
 
 
 def _has_timers(intent: NodeIntent) -> bool:
     return intent.episode is not None or any(hold.expires_at is not None for hold in intent.holds)
-
-
-def _urgency(node: Node) -> tuple[bool, bool, float, str]:
-    """Held nodes first, as they may free a slot. It goes to a fatal fault, then to the one that has waited longest."""
-    waiting_since = node.intent.faults[-1] if node.intent.episode and node.intent.faults else float("inf")
-    fatal = any(fault.fatal for fault in node.verdict.faults)
-    return not node.intent.held_automatically, not fatal, waiting_since, node.name
-
-
-def _expire_holds(draft: Draft, node: Node) -> None:
-    for hold in draft.intent(node).holds:
-        if hold.expires_at is not None and hold.expires_at <= draft.now.clock:
-            draft.set_intent(node, draft.intent(node).release(hold.name, hold.actor))
-            draft.record(EventKind.HOLD_EXPIRED(node=node.name, hold=hold.name), CONTROLLER)
-            records.cancel_for_hold(draft, [node.name], hold.name, OperationCause.ITS_HOLD_EXPIRED())

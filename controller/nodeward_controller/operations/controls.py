@@ -4,22 +4,26 @@ from dataclasses import replace
 
 from nodeward_common.api import orders
 from nodeward_common.api.resources import Mode
+from nodeward_common.text import some
 from nodeward_controller.fleet.editor import Draft
-from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.errors import NotFound, Refused
 from nodeward_controller.model.history.events import EventKind
-from nodeward_controller.model.intent import Mute
 from nodeward_controller.model.nodes import selection
-from nodeward_controller.model.nodes.node import UNREACHABLE
+from nodeward_controller.model.nodes.mutes import Mute, MuteScope
+from nodeward_controller.model.nodes.observations import UNREACHABLE
 from nodeward_controller.model.operations import OperationCause, Stopping
 from nodeward_controller.model.policy import budgets
 from nodeward_controller.model.reasons import Code
-from nodeward_controller.operations import records
+from nodeward_controller.operations import node_orders, records
+
+_MAX_MUTES = 100
 
 
 class Control(Code):
     HAS_ENDED = "operation {operation} cannot be cancelled: it has ended"
     IS_UNDOING = "operation {operation} cannot be cancelled: it is undoing its work"
     TOO_LATE = "operation {operation} cannot be cancelled: it is too late"
+    TOO_MANY_MUTES = "there are {limit} mutes already, which is the limit; one mute can name many nodes"
     CAN_ONLY_OBSERVE = "cluster {cluster} has no scheduler, so automation can only observe"
 
 
@@ -40,17 +44,38 @@ def mute(draft: Draft, check: str, order: orders.MuteCheck, actor: str) -> None:
     known = {UNREACHABLE, *(each.name for node in draft.cluster.nodes.values() for each in node.verdict.checks)}
     if check not in known:
         raise selection.unknown("check", [check], known)
-    mutes = {**draft.cluster_intent.mutes, check: Mute(order.reason, actor, draft.now.clock + order.duration)}
-    draft.cluster_intent = replace(draft.cluster_intent, mutes=mutes)
-    draft.record(EventKind.CHECK_MUTED(check=check, seconds=order.duration, reason=order.reason), actor)
+    scope = _scope(draft, check, order)
+    new = Mute(scope, order.fatal, order.reason, actor, draft.now.clock + order.duration)
+    others = (each for each in draft.cluster_intent.mutes if each.scope != scope)
+    draft.cluster_intent = replace(draft.cluster_intent, mutes=(*others, new))
+    if len(draft.cluster_intent.mutes) > _MAX_MUTES:
+        raise Refused(Control.TOO_MANY_MUTES(limit=_MAX_MUTES))
+    event = EventKind.CHECK_MUTED(check=check, scope=str(new), seconds=order.duration, reason=order.reason)
+    draft.record(event, actor)
 
 
-def unmute(draft: Draft, check: str, order: orders.Order, actor: str) -> None:
-    mutes = dict(draft.cluster_intent.mutes)
-    if not mutes.pop(check, None):
-        raise selection.unknown("muted check", [check], mutes)
+def unmute(draft: Draft, check: str, order: orders.UnmuteCheck, actor: str) -> None:
+    mutes, scope = draft.cluster_intent.mutes, _scope(draft, check, order)
+    if not (of_check := [each for each in mutes if each.scope.check == check]):
+        raise selection.unknown("muted check", [check], {each.scope.check for each in mutes})
+    if not (lifted := [each for each in of_check if scope in (each.scope, MuteScope(check))]):
+        raise NotFound(f"no mute has just that scope; there is {some(map(str, of_check), separator='; ')}")
+    for each in lifted:
+        lift(draft, each, order.reason, actor)
+
+
+def lift(draft: Draft, lifted: Mute, reason: str, actor: str) -> None:
+    mutes = tuple(each for each in draft.cluster_intent.mutes if each is not lifted)
     draft.cluster_intent = replace(draft.cluster_intent, mutes=mutes)
-    draft.record(EventKind.CHECK_UNMUTED(check=check, reason=order.reason), actor)
+    draft.record(EventKind.CHECK_UNMUTED(check=lifted.scope.check, scope=str(lifted), reason=reason), actor)
+
+
+def _scope(draft: Draft, check: str, order: orders.UnmuteCheck) -> MuteScope:
+    """A pool's mute also covers the nodes that join it later."""
+    if order.nodes is None and order.pool is None:
+        return MuteScope(check, code=order.code)
+    nodes = node_orders.chosen(draft.cluster, orders.NodeOrder(nodes=order.nodes, pool=order.pool))
+    return MuteScope(check, frozenset(node.name for node in nodes if order.nodes), order.pool, order.code)
 
 
 def reset_automation(draft: Draft, order: orders.Order, actor: str) -> None:

@@ -11,7 +11,9 @@ from nodeward_controller.model.gate import Request, Verb
 from nodeward_controller.model.intent import Hold
 from nodeward_controller.model.nodes import selection
 from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.operations import OperationCause
 from nodeward_controller.model.reasons import Code
+from nodeward_controller.operations import records
 
 _MAX_HOLDS = 16
 
@@ -63,6 +65,8 @@ def hold(draft: Draft, order: orders.Cordon, actor: str) -> list[Node]:
     nodes = holdable(draft, order, actor)
     require_free_name(draft, order.hold)
     expires_at = None if order.expires_in is None else draft.now.clock + order.expires_in
+    names, placed_again = {node.name for node in nodes}, OperationCause.ITS_HOLD_PLACED_AGAIN(actor=actor)
+    records.cancel(draft, placed_again, lambda it: it.releases and it.hold == order.hold and it.subject in names)
     for node in nodes:
         marks = (mark for listing in node.listings.values() for mark in stray_marks(draft.intent(node), listing))
         reason = order.reason or next((mark.reason for mark in marks if mark.name == order.hold), "")

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from nodeward_common.api.orders import DrainOptions, PoolSpec
+from nodeward_common.api.orders import Change, DrainOptions, EvictionFlags, PoolSpec
 from nodeward_common.text import some
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft
@@ -18,7 +18,7 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Lifecycle, Operation
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import records
-from nodeward_controller.operations.workflow import NoParams, Workflow
+from nodeward_controller.operations.workflow import Workflow, flags_of
 from nodeward_controller.providers.base import ProviderSpec
 from nodeward_controller.schedulers.base import SchedulerError
 
@@ -52,10 +52,10 @@ async def busy_nodes(cluster: Cluster, counts: Mapping[str, int]) -> set[str]:
 
 def resize(
     draft: Draft,
-    workflow: Workflow[NoParams],
+    workflow: Workflow[EvictionFlags],
     spec: PoolSpec,
+    order: Change,
     actor: str,
-    reason: str,
     *,
     parent: str | None = None,
     busy: Collection[str] = (),
@@ -64,14 +64,16 @@ def resize(
     surplus = len(members) - spec.count
     deadline = provider(draft, "scaled").create_deadline if surplus < 0 else None
     require_idle(draft, spec.name)
-    operation = workflow.begin(draft, NoParams(), actor, reason, pool=spec.name, parent=parent, deadline=deadline)
+    operation = workflow.begin(
+        draft, flags_of(order), actor, order.reason, pool=spec.name, parent=parent, deadline=deadline
+    )
     records.announce(draft, operation, PoolOrder.RESIZING(pool=spec.name, old=len(members), new=spec.count))
     set_pool(draft, spec)
     if surplus > 0:
         _require_a_control_plane(draft, spec)
         kept = [node.name for node, _ in members if draft.refusal(node, Request(Verb.DECOMMISSION, actor))]
         for node in pool_size.choose_victims(members, surplus, busy, kept):
-            send_away(draft, node, operation, reason or f"pool {spec.name} is shrinking")
+            send_away(draft, node, operation, order.reason or f"pool {spec.name} is shrinking")
     return operation
 
 

@@ -1,54 +1,142 @@
 """Dry runs. They read, and change nothing here or in any scheduler."""
 
-from collections import Counter
-from collections.abc import Mapping
+import hashlib
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import NodePreview, Preview
-from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.drain.drain_state import foresee
-from nodeward_controller.model.drain.workloads import Fate, Workload
-from nodeward_controller.model.intent import NodeIntent
+from nodeward_controller.model.drain.workloads import Fate, Workload, WorkloadCause
+from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.intent import AUTOMATION, Hold, NodeIntent
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code, Reason, several
-from nodeward_controller.operations.workflow import Forecast
+from nodeward_controller.operations.workflow import Forecast, Workflow
+from nodeward_controller.schedulers.base import SchedulerError
+
+Workloads = Mapping[str, Sequence[Workload]]
 
 
 class Would(Code):
-    PLACE_HOLD = "would place the hold {hold}"
-    RELEASE_HOLD = "would release the hold {hold}"
+    PLACE_HOLD = "would place the hold {hold}{placed_by}"
+    RELEASE_HOLD = "would release the hold {hold} by {actor}{reason:after=: }"
+    REPLACE_HOLD = "would replace the hold {hold} by {actor}{expiring:after=, }{reason:after=: }"
+    PLACED_BY = " by {actor}{reason:after=: }"
     KEEP_HOLDS = "its holds would not change"
+    BEGIN = "automation would begin a {kind}"
+    CANCEL = "would cancel {kind} {operation} of {actor}"
     EVICT_NOTHING = "would evict nothing, as a pod needs a flag"
+    DO_SOMETHING_ELSE = "nothing was done, as the order would now do something other than its dry run showed"
 
 
-async def preview(draft: Draft, operation: Operation, forecast: Forecast) -> Preview:
-    """Describe a draft that will never be stored."""
-    cluster, spent = draft.cluster, Counter[str]()
-    workloads = await _workloads(cluster, forecast.drains)
-    nodes = []
-    for name in dict.fromkeys([*operation.nodes, *forecast.effects]):
-        node, found = cluster.record_of(name), workloads.get(name, [])
-        causes = [] if operation.reshapes else _changes_to_holds(node.intent, draft.intent(node))
-        causes += forecast.effects.get(name, ())
-        if any(workload.fate is Fate.NEEDS_FLAG for workload in found):
-            causes.append(Would.EVICT_NOTHING())
-        cause = several(causes, len(causes)) if causes else Would.KEEP_HOLDS()
-        foreseen = foresee(name, found, spent)
-        nodes.append(NodePreview(node=name, message=str(cause), cause=cause.as_cause(), workloads=foreseen))
-    changes = [str(change) for change in forecast.changes]
-    return Preview(kind=operation.kind, nodes=nodes, changes=changes, deletes_pools=list(forecast.deletes_pools))
+class DryRun:
+    """What a command has drafted, and what the operations that it has begun would go on to do."""
+
+    def __init__(self, draft: Draft, operation: Operation, workflows: Mapping[str, Workflow[Any]]) -> None:
+        def forecast(each: Operation) -> Forecast:
+            workflow = workflows[each.kind]
+            return workflow.preview(draft, each, workflow.params_of(each))
+
+        self._cluster, self._kind = draft.cluster, operation.kind
+        self._forecast = own = forecast(operation)
+        self._drains = dict(own.drains)
+        self._effects: defaultdict[str, list[Reason]] = defaultdict(list)
+        for node in map(draft.cluster.record_of, dict.fromkeys([*operation.nodes, *own.effects])):
+            self._effects[node.name] += _changes_to_holds(draft.intent_before(node), draft.intent(node))
+            self._effects[node.name] += own.effects.get(node.name, ())
+        for each in draft.changes.operations.values():
+            known = draft.cluster.operations.get(each.id)
+            if known and each.finished and len(each.nodes) == 1 and not _is_a_step(known, draft):
+                self._effects[each.subject].append(Would.CANCEL(kind=each.kind, operation=each.id, actor=each.actor))
+            elif not known and each.actor == AUTOMATION:  # as when the hold of a node that still fails is released
+                its = forecast(each)
+                self._effects[each.subject] += [Would.BEGIN(kind=each.kind), *its.effects.get(each.subject, ())]
+                self._drains |= its.drains
+
+    async def read_workloads(self) -> Workloads:
+        found: dict[str, list[Workload]] = {}
+        for options in set(self._drains.values()):
+            found |= await self._read([name for name, its in self._drains.items() if its == options], options)
+        try:
+            doomed = await self._read(list(self._forecast.kills), DrainOptions())
+        except SchedulerError:  # a cluster that is past answering must still be deletable
+            doomed = {}
+        why = WorkloadCause.LOST_WITH_MACHINE()
+        for name, workloads in doomed.items():
+            work = (each for each in workloads if each.is_work)
+            found[name] = [Workload(each.id, each.kind, each.name, Fate.EVICT, why) for each in work]
+        return found
+
+    def describe(self, workloads: Workloads) -> Preview:
+        nodes, spent = [], Counter[str]()
+        for name, effects in self._effects.items():
+            found = workloads.get(name, [])
+            halts = name in self._forecast.drains and any(workload.fate is Fate.NEEDS_FLAG for workload in found)
+            causes = [*effects, *([Would.EVICT_NOTHING()] if halts else [])] or [Would.KEEP_HOLDS()]
+            cause, foreseen = several(causes, len(causes)), foresee(name, found, spent)
+            nodes.append(NodePreview(node=name, message=str(cause), cause=cause.as_cause(), workloads=foreseen))
+        return Preview(
+            kind=self._kind,
+            nodes=nodes,
+            changes=[str(change) for change in self._forecast.changes],
+            deletes_pools=list(self._forecast.deletes_pools),
+            digest=self._digest(workloads),
+        )
+
+    def require_digest(self, digest: str, workloads: Workloads) -> None:
+        if digest != self._digest(workloads):
+            raise Refused(Would.DO_SOMETHING_ELSE())
+
+    async def _read(self, names: list[str], options: DrainOptions) -> dict[str, list[Workload]]:
+        found = await workloads_on(self._cluster, list(map(self._cluster.record_of, names)), options)
+        return dict(zip(names, found, strict=True))
+
+    def _digest(self, workloads: Workloads) -> str:
+        nodes = {
+            name: [list(map(_gist, effects)), sorted(_at_stake(workloads.get(name, ())))]
+            for name, effects in self._effects.items()
+        }
+        promise = [self._cluster.name, self._kind, nodes, list(map(_gist, self._forecast.changes))]
+        return hashlib.sha256(json.dumps(promise, sort_keys=True).encode()).hexdigest()[:32]
 
 
-async def _workloads(cluster: Cluster, drains: Mapping[str, DrainOptions]) -> dict[str, list[Workload]]:
-    found: dict[str, list[Workload]] = {}
-    for options in set(drains.values()):
-        names = [name for name, its in drains.items() if its == options]
-        found |= zip(names, await workloads_on(cluster, list(map(cluster.record_of, names)), options), strict=True)
-    return found
+def _is_a_step(operation: Operation, draft: Draft) -> bool:
+    """Such as a repair's drain, which comes and goes, and ends with the repair."""
+    parent = draft.cluster.operations.get(operation.parent or "")
+    return parent is not None and not parent.gathers
 
 
-def _changes_to_holds(before: NodeIntent, after: NodeIntent) -> list[Reason]:
-    released = [Would.RELEASE_HOLD(hold=hold.name) for hold in before.holds if not after.hold(hold.name)]
-    return released + [Would.PLACE_HOLD(hold=hold.name) for hold in after.holds if not before.hold(hold.name)]
+def _changes_to_holds(before: NodeIntent, after: NodeIntent) -> Iterator[Reason]:
+    for old in before.holds:
+        new = after.hold(old.name)
+        if new is None or new.placed != old.placed:
+            yield Would.RELEASE_HOLD(hold=old.name, actor=old.actor, reason=old.text)
+        elif _terms(new) != _terms(old):
+            expiring = "which expires" if old.expires_at is not None else None
+            yield Would.REPLACE_HOLD(hold=old.name, actor=old.actor, reason=old.text, expiring=expiring)
+    for new in after.holds:
+        if (same := before.hold(new.name)) is None or new.placed != same.placed:
+            yield Would.PLACE_HOLD(hold=new.name, placed_by=Would.PLACED_BY(actor=new.actor, reason=new.text))
+
+
+def _terms(hold: Hold) -> tuple[object, ...]:
+    return hold.actor, hold.reason, hold.expires_at
+
+
+def _gist(effect: Reason) -> list[object]:
+    return [
+        effect.code,
+        {name: value for name, value in effect.fields.items() if value and not isinstance(value, Reason)},
+    ]
+
+
+def _at_stake(workloads: Sequence[Workload]) -> Iterator[tuple[str, str]]:
+    """What is only awaited, or is over already, comes and goes all the time and loses nothing."""
+    for each in workloads:
+        if each.fate in (Fate.EVICT, Fate.NEEDS_FLAG) and not each.why.is_a(WorkloadCause.POD_FINISHED):
+            yield str(each), each.fate.name

@@ -1,13 +1,13 @@
 """A kind of operation, as the engine and the previews see it. docs/architecture.md shows how to add one."""
 
 import secrets
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 
-from nodeward_common.api.orders import DrainOptions
+from nodeward_common.api.orders import DrainOptions, EvictionFlags
 from nodeward_common.api.resources import Progress
 from nodeward_common.config import Section
 from nodeward_controller.fleet.editor import Draft
@@ -19,7 +19,7 @@ from nodeward_controller.operations.context import Done, OperationContext
 Params = TypeVar("Params", bound=BaseModel)
 Step = Callable[[OperationContext[Params]], Awaitable[Done | None]]
 
-_ONLY_IN_THE_ORDER = {"nodes", "pool", "selector", "dry_run", "reason"}
+_ONLY_IN_THE_ORDER = {"nodes", "pool", "selector", "dry_run", "if_digest", "reason"}
 
 
 class NoParams(Section):
@@ -31,8 +31,10 @@ class Forecast:
     """What an operation's steps would do. The changes to holds are read from the draft."""
 
     effects: Mapping[str, Sequence[Reason]] = field(default_factory=dict)
-    """By node."""
+    """By node. A reason within one only explains it, and is no part of the preview's digest."""
     drains: Mapping[str, DrainOptions] = field(default_factory=dict)
+    kills: Collection[str] = ()
+    """The nodes whose work it destroys without a drain."""
     changes: Sequence[Reason] = ()
     """To the cluster and its pools."""
     deletes_pools: Sequence[str] = ()
@@ -115,6 +117,10 @@ class Workflow(Generic[Params]):
             draft.put(replace(whole, id=_new_id(), nodes=(node.name,), parent=whole.id))
         progress = Progress(total=len(nodes))
         return draft.put(replace(whole, gathers=True, stopping=Stopping.AT_ONCE, deadline=None, progress=progress))
+
+
+def flags_of(order: BaseModel) -> EvictionFlags:
+    return EvictionFlags(**order.model_dump(include=set(EvictionFlags.model_fields)))
 
 
 def _new_id() -> str:

@@ -112,7 +112,7 @@ class EventRecorder(Protocol):
 
     name: str
 
-    def verdict_notice(self, node: str, failing: Sequence[str]) -> Write | None:
+    def verdict_notice(self, node: str, failing: Sequence[str], muted: Sequence[str]) -> Write | None:
         """None if it is shown already."""
 
     def action_notice(self, node: str, kind: str, message: str) -> Write | None: ...

@@ -26,7 +26,7 @@ async def once(
 ) -> resources.Operation | Preview:
     if not call.idempotency_key:
         return _view(await submit(None))
-    asked = call.input.model_dump_json(exclude={"dry_run", "allow_deletion"})
+    asked = call.input.model_dump_json(exclude={"dry_run", "if_digest", "allow_deletion"})
     key = IdempotencyKey(_digest(call.actor, call.idempotency_key)[:16], _digest(call.url, asked))
     async with call.backend.keyed_requests:
         known = await call.backend.store.keyed_request(key.id)

@@ -11,8 +11,9 @@ from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.usage import Metering
 from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.model.clusters.pools import PoolVerdict
+from nodeward_controller.model.gate import Request, Verb, ask
 from nodeward_controller.model.history.events import Event
-from nodeward_controller.model.intent import Hold, Phase
+from nodeward_controller.model.intent import CONTROLLER, Hold, Phase
 from nodeward_controller.model.nodes import advice
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.presence import unpack
@@ -41,6 +42,7 @@ def cluster(manager: ClusterManager, store: Store) -> resources.Cluster:
         sunk_mode=state.intent.sunk_mode,
         sources=sources(manager, store),
         warnings=dict(verdict.warnings),
+        mutes=mutes(state),
     )
 
 
@@ -93,7 +95,7 @@ def node(manager: ClusterManager, state: Node, *, in_full: bool) -> resources.No
         health=verdict.health,
         schedulable=verdict.schedulable,
         billable=True,  # a node is shown for just as long as its machine may exist
-        holds=[hold(state, each, now) for each in state.intent.holds],
+        holds=[hold(manager.cluster, state, each) for each in state.intent.holds],
         contested=verdict.contested,
         agent=resources.Agent(
             state=verdict.agent,
@@ -122,7 +124,7 @@ def node(manager: ClusterManager, state: Node, *, in_full: bool) -> resources.No
                 status=check.status,
                 message=check.message,
                 fatal=check.fatal,
-                muted=check.name in facts.muted,
+                muted=check.muted,
                 findings=list(findings.get(check.name, ())),
             )
             for check in verdict.checks
@@ -162,8 +164,10 @@ def problem(within: Cluster, state: Problem) -> resources.ProblemGroup:
     )
 
 
-def hold(on: Node, state: Hold, now: float) -> resources.Hold:
-    age = now - state.placed.clock
+def hold(within: Cluster, on: Node, state: Hold) -> resources.Hold:
+    now = within.clock.now()
+    age, is_past = now - state.placed.clock, state.expires_at is not None and state.expires_at <= now
+    overdue = ask(Request(Verb.EXPIRE, CONTROLLER), on, on.intent, within.gate_facts()) if is_past else None
     return resources.Hold(
         node=on.name,
         name=state.name,
@@ -174,6 +178,7 @@ def hold(on: Node, state: Hold, now: float) -> resources.Hold:
         age_seconds=round(age, 1),
         expires_in_seconds=None if state.expires_at is None else round(max(0.0, state.expires_at - now), 1),
         idle_gpu_hours=round(on.gpus * age / 3600, 3),
+        overdue=str(overdue) if overdue else None,
     )
 
 
@@ -183,9 +188,10 @@ def automation(state: Cluster) -> resources.Automation:
     return resources.Automation(
         mode=mode,
         configured_mode=rules.mode,
-        tripped=intent.tripped is not None,
+        tripped=bool(intent.tripped or intent.tripped_fatal),
         message=state.verdict().automation_trouble or f"in {mode} mode, and within its budgets",
-        new_holds=len(budgets.recently_spent(intent, rules, now)),
+        new_holds=len(budgets.recently_spent(intent.spent, rules, now)),
+        new_fatal_holds=len(budgets.recently_spent(intent.spent_fatal, rules, now)),
         new_holds_limit=rules.new_holds_limit(len(state.nodes)),
         window_seconds=rules.window,
         pools=[
@@ -194,17 +200,30 @@ def automation(state: Cluster) -> resources.Automation:
                 mode=rules.rule(name, None, state.gate_facts().set_mode).mode,
                 held=len(tally.held_automatically),
                 limit=rules.held_limit(name, tally.size),
+                fatal_limit=rules.fatal_held_limit(name, tally.size),
             )
             for name, tally in sorted(state.pools.items())
         ],
         waiting=sorted(state.waiting_for_budget),
-        mutes=[
-            resources.Mute(
-                check=check, reason=mute.reason, actor=mute.actor, expires_in_seconds=round(mute.expires_at - now, 1)
-            )
-            for check, mute in sorted(intent.mutes.items())
-        ],
+        mutes=mutes(state),
     )
+
+
+def mutes(state: Cluster) -> list[resources.Mute]:
+    return [
+        resources.Mute(
+            check=each.scope.check,
+            nodes=hostlist.compress(each.scope.nodes) or None,
+            pool=each.scope.pool,
+            code=each.scope.code,
+            fatal=each.fatal,
+            summary=str(each),
+            reason=each.reason,
+            actor=each.actor,
+            expires_in_seconds=round(each.expires_at - state.clock.now(), 1),
+        )
+        for each in sorted(state.intent.mutes, key=lambda each: each.scope.check)
+    ]
 
 
 def operation(state: Operation) -> resources.Operation:

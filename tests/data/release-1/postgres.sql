@@ -130,5 +130,5 @@ CREATE INDEX operations_by_finished_at ON public.operations USING btree (finishe
 CREATE UNIQUE INDEX operations_by_id ON public.operations USING btree (id);
 CREATE INDEX operations_by_parent ON public.operations USING btree (parent);
 CREATE INDEX samples_by_time ON public.samples USING btree ("time");
-INSERT INTO public.leases VALUES ('cluster prod', 'nodeward-61ae33fa2848b531', 1);
-INSERT INTO public.leases VALUES ('provider lab', 'nodeward-61ae33fa2848b531', 1);
+INSERT INTO public.leases VALUES ('cluster prod', 'nodeward-40360b2389d22cb6', 1);
+INSERT INTO public.leases VALUES ('provider lab', 'nodeward-40360b2389d22cb6', 1);

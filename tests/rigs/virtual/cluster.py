@@ -203,8 +203,8 @@ class VirtualCluster:
     async def adopt(self, node: str, **order) -> None:
         await self.command(adopt.submit, orders.Adopt(nodes=[node], **order))
 
-    async def mute(self, check: str, duration: float) -> None:
-        await self.command(controls.mute, check, orders.MuteCheck(duration=duration))
+    async def mute(self, check: str, duration: float, **scope) -> None:
+        await self.command(controls.mute, check, orders.MuteCheck(duration=duration, **scope))
 
     async def reset(self) -> None:
         await self.command(controls.reset_automation, orders.Order())

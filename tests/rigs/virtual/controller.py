@@ -253,12 +253,12 @@ class VirtualController:
             partial(scale.submit, pool=pool, busy=busy), orders.Scale(count=count, **order), "alice"
         )
 
-    async def delete_pool(self, pool: str):
-        return await self.command(partial(pool_delete.submit, pool=pool), orders.Change(), "alice")
+    async def delete_pool(self, pool: str, **order):
+        return await self.command(partial(pool_delete.submit, pool=pool), orders.Removal(**order), "alice")
 
     async def replace(self, name: str, **order):
         command = partial(replacing.submit, node=self.manager.cluster.node(name))
-        return await self.command(command, orders.Change(**order), "alice")
+        return await self.command(command, orders.Removal(**order), "alice")
 
     async def delete(self, **order):
         return await self.command(delete.submit, orders.DeleteCluster(**order), "alice")

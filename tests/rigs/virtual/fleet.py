@@ -20,7 +20,7 @@ from tests.rigs.virtual.controller import NAME, VirtualController
 EVERYTHING = ("restart-kubelet", "reset-gpu", "reboot", "validate", "site-upgrade")
 MONDAY_NOON = datetime(2030, 1, 7, 12, tzinfo=UTC)
 _QUICK = {"settle": 4, "deadline": 60}
-_RULES = {"mode": "repair", "confirm_after": 3, "probation": 5, "max_held": "100%", "max_new": 100}
+_RULES = {"mode": "repair", "confirm_after": 3, "evict_after": 3, "probation": 5, "max_held": "100%", "max_new": 100}
 
 
 class ActingAgent(VirtualAgent):
@@ -179,7 +179,7 @@ class VirtualFleet(VirtualController):
 
     async def trip(self) -> None:
         def trip(draft):
-            draft.cluster_intent = replace(draft.cluster_intent, tripped="too many faults")
+            draft.cluster_intent = replace(draft.cluster_intent, tripped="too many", tripped_fatal="too many")
 
         await self.manager.editor.edit(trip)
 

@@ -62,8 +62,10 @@ def test_the_command_reports_on_a_trace(history):
 @pytest.mark.parametrize(
     ("automation", "expected"),
     [
-        ("", {"acted_on": 4, "held_back": 4, "trips": 1, "most_held": 4}),
-        ("max_new = 6", {"acted_on": 4, "held_back": 2, "trips": 0, "most_held": 4}),
+        ("", {"acted_on": 6, "held_back": 4, "trips": 2, "most_held": 6, "fatal_left_open": 4}),
+        ("max_new = 6", {"acted_on": 6, "held_back": 2, "trips": 0, "most_held": 6, "fatal_left_open": 0}),
+        ('max_new = 6\nmode = "drain"', {"most_held": 6, "drains": 4}),
+        ("max_new = 6\nmax_held_fatal = 5", {"acted_on": 5, "held_back": 2, "most_held": 5, "fatal_left_open": 1}),
         ("max_new = 6\nmax_held = 6", {"acted_on": 6, "held_back": 0, "trips": 0, "most_held": 6}),
         ('checks.GPU.mode = "observe"', {"acted_on": 0, "held_back": 0, "trips": 0, "most_held": 0}),
     ],

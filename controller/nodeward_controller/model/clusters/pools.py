@@ -9,7 +9,7 @@ from nodeward_common.api.orders import PoolSpec
 from nodeward_common.api.resources import NodeStatus, PoolStatus
 from nodeward_common.text import count, some
 from nodeward_controller.model.clusters.sunk import NodeGroup, SunkCluster, SunkMode
-from nodeward_controller.model.intent import ClusterIntent, Phase
+from nodeward_controller.model.intent import ClusterIntent, NodeIntent, Phase
 from nodeward_controller.model.nodes.node import Verdict
 from nodeward_controller.model.operations import Lifecycle, Operation
 
@@ -25,6 +25,7 @@ class PoolCounts:
     awaited: int = 0
     degraded: set[str] = field(default_factory=set)
     held_automatically: set[str] = field(default_factory=set)
+    awaiting_slot: set[str] = field(default_factory=set)
 
     @property
     def size(self) -> int:
@@ -37,17 +38,20 @@ class PoolCounts:
         names = some(sorted(self.degraded), 3)
         return f"{len(self.degraded)} of {count(self.size, 'node')} not ready or silent ({names})"
 
-    def add(self, name: str, verdict: Verdict, *, held_automatically: bool) -> None:
+    def add(self, name: str, verdict: Verdict, intent: NodeIntent) -> None:
         self._count(verdict, +1)
         if verdict.degrades_pool:
             self.degraded.add(name)
-        if held_automatically:
+        if intent.held_automatically:
             self.held_automatically.add(name)
+            if intent.awaits_slot:
+                self.awaiting_slot.add(name)
 
     def remove(self, name: str, verdict: Verdict) -> None:
         self._count(verdict, -1)
         self.degraded.discard(name)
         self.held_automatically.discard(name)
+        self.awaiting_slot.discard(name)
 
     def _count(self, verdict: Verdict, sign: int) -> None:
         self.counts[verdict.status] += sign

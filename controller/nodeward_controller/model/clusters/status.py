@@ -65,8 +65,8 @@ def judge_cluster(
             )
     if sunk and sunk.trouble:
         warnings["sunk/conditions"] = sunk.trouble
-    if intent.tripped:
-        warnings["tripped"] = f"automation has tripped: {intent.tripped}; look, then run `nodeward automation reset`"
+    if trips := "; ".join(dict.fromkeys(filter(None, (intent.tripped_fatal, intent.tripped)))):
+        warnings["tripped"] = f"automation has tripped: {trips}; look, then run `nodeward automation reset`"
     elif waiting:
         warnings["waiting"] = f"{count(len(waiting), 'failing node')} waiting for budget ({some(sorted(waiting), 3)})"
     warnings |= {

@@ -52,6 +52,15 @@ class DrainProgress:
     def is_empty(self, scheduler: str) -> bool:
         return scheduler not in self._out_of_sight and self._present.get(scheduler) == []
 
+    def may_take_all(self, schedulers: Iterable[str]) -> bool:
+        """Whether it has seen all that runs there, and none of that needs a flag."""
+        needs_flag = any(each.fate is Fate.NEEDS_FLAG for each in self._all_present())
+        return all(map(self.has_seen, schedulers)) and not needs_flag
+
+    def running_jobs(self) -> list[Workload]:
+        """What it waits for although nothing has told it to end."""
+        return [each for each in self._all_present() if each.fate is Fate.WAIT and each.grace is None]
+
     def begin_evictions(self, scheduler: str, now: float) -> list[Workload]:
         if scheduler in self._out_of_sight:
             return []

@@ -38,6 +38,7 @@ class WorkloadCause(Code):
     SLURM_JOB = "{name} of {user} is {state}"
     SLURM_JOB_PINNED = "{name} of {user} is {state}, and cannot be requeued"
     SLURM_NODE_BUSY = "Slurm still has the node {state}"
+    LOST_WITH_MACHINE = "it runs on a machine that would be destroyed"
     OVERDUE = "{why} for {waited:duration} now"
     DISRUPTION_BUDGET = "{error}"
     EVICTION_FAILED = "{error}"

@@ -7,7 +7,7 @@ from nodeward_common.protocol.health import Status
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.nodes.node import Verdict
 from nodeward_controller.model.nodes.observations import Check
-from nodeward_controller.model.nodes.presence import by_slot
+from nodeward_controller.model.nodes.presence import swapped_gpus
 from nodeward_controller.model.reasons import Reason
 
 
@@ -27,17 +27,11 @@ def changes(node: str, before: Verdict, after: Verdict) -> Iterator[Reason]:
         yield EventKind.AGENT_RETURNED(node=node)
     if after.conflict and not before.conflict:
         yield EventKind.AGENT_CONFLICT(node=node)
-    if before.serials and after.serials != before.serials:
-        yield from _changed_gpus(node, by_slot(before.serials), by_slot(after.serials))
+    for pci, (old, new) in swapped_gpus(before.serials, after.serials).items():
+        yield EventKind.GPU_REPLACED(node=node, pci=pci, old_serial=old, serial=new)
     if after.status is not before.status:
         yield EventKind.NODE_STATUS(node=node, status=after.status, why=after.cause, pool=after.pool)
 
 
 def _failing(verdict: Verdict) -> dict[str, Check]:
     return {check.name: check for check in (*verdict.checks, *verdict.faults) if check.status is Status.FAIL}
-
-
-def _changed_gpus(node: str, old: dict[str, str], new: dict[str, str]) -> Iterator[Reason]:
-    for pci, serial in new.items():
-        if old.get(pci, serial) != serial:
-            yield EventKind.GPU_REPLACED(node=node, pci=pci, old_serial=old[pci], serial=serial)

@@ -34,6 +34,10 @@ class FaultWatch:
         starts = (start for name, start, end in self._spans or () if name == check and now - end < CONFIRM_WINDOW)
         return min(starts, default=self._failing_since.get(check, now))
 
+    def failing_for(self, check: str, now: float) -> float:
+        """Without a break."""
+        return now - self._failing_since.get(check, now)
+
     def confirmed_in(self, check: str, confirm_after: float, since: float, now: float) -> float:
         """How much longer a failing check must fail to reach `confirm_after` in total within the window."""
         opens = max(since, now - max(CONFIRM_WINDOW, confirm_after))

@@ -1,21 +1,21 @@
 """A node as the controller knows it: what was decided, what is observed, and the verdict on both."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.protocol.health import Status
-from nodeward_common.protocol.messages import Report
+from nodeward_common.protocol.messages import Action, Report
 from nodeward_controller.model.intent import NodeIntent, Stage
 from nodeward_controller.model.nodes.faults import FaultWatch
+from nodeward_controller.model.nodes.mutes import Mute
 from nodeward_controller.model.nodes.observations import Check, FeedState, Listing
-from nodeward_controller.model.nodes.presence import AgentRun, Presence, unpack
+from nodeward_controller.model.nodes.presence import AgentRun, Presence, swapped_gpus, unpack
 from nodeward_controller.model.reasons import Code, Reason
 
 DEFAULT_POOL = "default"
-UNREACHABLE = "unreachable"
 CONFLICT = "two machines report under this name"
 CONTESTED_LIFTS = 3
 CONTESTED_WINDOW = 600.0
@@ -57,7 +57,7 @@ class ClusterFacts:
     schedulers: Mapping[str, str | None]
     """For each scheduler, in order of precedence: why it cannot be read, or None."""
     feed: FeedState
-    muted: Collection[str] = ()
+    mutes: Sequence[Mute] = ()
     configured_pools: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -84,6 +84,11 @@ class Verdict:
     several_agents: bool = False
     """More than one run of the agent may be alive."""
     serials: str = ""
+
+    @property
+    def failing(self) -> list[Check]:
+        """As last heard, which for `faults` is not enough. Muted checks are left out."""
+        return [check for check in self.checks if check.status is Status.FAIL and not check.muted]
 
 
 @dataclass(slots=True, eq=False)
@@ -125,6 +130,14 @@ class Node:
     def last_report(self) -> Report | None:
         run = self.presence.latest
         return unpack(run.report) if run and run.report else None
+
+    @property
+    def can_validate(self) -> bool:
+        return (report := self.last_report()) is not None and Action.VALIDATE in report.actions
+
+    def has_unvalidated_gpus(self, intent: NodeIntent) -> bool:
+        """A GPU was swapped under a hold, and the node offers a validation that has not run since."""
+        return bool(swapped_gpus(intent.serials, self.verdict.serials)) and self.can_validate
 
     def recent_lifts(self, now: float) -> tuple[float, ...]:
         return tuple(time for time in self.lifts if now - time < CONTESTED_WINDOW)

@@ -1,10 +1,13 @@
 """What agents and schedulers have told us, cut down to what decisions need."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from nodeward_common.protocol.health import Status
+from nodeward_common.protocol.health import BUILT_IN_CHECKS, Status
 from nodeward_common.text import one_line, some
+
+UNREACHABLE = "unreachable"
+BUILT_IN = (*BUILT_IN_CHECKS, UNREACHABLE)
 
 IDENTIFIERS = ("provider_id", "system_uuid", "machine_id")
 """What tells machines apart, the most lasting first: reinstalling a machine changes only the last."""
@@ -20,6 +23,9 @@ class Check:
     """Not measured in the agent's present run."""
     code: str | None = None
     """Why it fails, if it says so in more than words."""
+    findings: tuple[tuple[int | None, bool], ...] = ()
+    """Of those that give it its status: the code, and whether it is fatal."""
+    muted: bool = False
 
     def __str__(self) -> str:
         return f"{self.name}: {self.message}" if self.message else self.name
@@ -79,6 +85,11 @@ class FeedState:
 def summary_of(checks: Iterable[Check]) -> str:
     """Short enough for a hold's reason."""
     return one_line(some(map(str, checks), 3, "; "), 1000)
+
+
+def public_summary_of(checks: Iterable[Check]) -> str:
+    """For a hold, whose reason every user of the cluster can read. What a site's check prints may be private."""
+    return summary_of(each if each.name in BUILT_IN else replace(each, message="the check fails") for each in checks)
 
 
 def is_another_machine(known: Mapping[str, str], seen: Mapping[str, str]) -> bool:

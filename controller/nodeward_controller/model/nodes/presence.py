@@ -212,8 +212,7 @@ class Presence:
         )
         checks = []
         for result in report.checks:
-            code = _code(result) if result.status is Status.FAIL else None
-            check = _check(result.name[:101], result.status, result.message[:501], result.fatal, result.pending, code)
+            check = _check(result)
             checks.append(
                 replace(failing[check.name], pending=True) if check.pending and check.name in failing else check
             )
@@ -226,9 +225,18 @@ class Presence:
         return Summary(tuple(checks), report.interval, version, len(report.gpus), epoch, report.machine_id, serials)
 
 
-@functools.lru_cache(4096)  # most nodes say the same, and can share it
-def _check(name: str, status: Status, message: str, fatal: bool, pending: bool, code: str | None) -> Check:
-    return Check(one_line(name, 100), status, one_line(message, 500), fatal and status is Status.FAIL, pending, code)
+def _check(result: CheckResult) -> Check:
+    fails = result.status is Status.FAIL
+    findings = tuple({(each.code, each.fatal): None for each in result.findings if each.status is result.status})
+    name, message = one_line(result.name[:101], 100), one_line(result.message[:501], 500)
+    code = _code(result) if fails else None
+    return _shared(Check(name, result.status, message, result.fatal and fails, result.pending, code, findings))
+
+
+@functools.lru_cache(4096)
+def _shared(check: Check) -> Check:
+    """Most nodes say the same."""
+    return check
 
 
 def _code(result: CheckResult) -> str | None:
@@ -240,6 +248,12 @@ def _code(result: CheckResult) -> str | None:
 
 def by_slot(serials: str) -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in serials.split())
+
+
+def swapped_gpus(before: str, after: str) -> dict[str, tuple[str, str]]:
+    """By slot, the old serial and the new."""
+    old = by_slot(before) if before != after else {}
+    return {pci: (old[pci], new) for pci, new in by_slot(after).items() if old.get(pci, new) != new} if old else {}
 
 
 def _with_serials(known: str, report: Report) -> str:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from nodeward_common.api.resources import AgentState, NodeStatus
-from nodeward_common.protocol.health import Status
-from nodeward_controller.model.nodes.node import CONFLICT, UNREACHABLE, Node
+from nodeward_controller.model.nodes.node import CONFLICT, Node
+from nodeward_controller.model.nodes.observations import UNREACHABLE
 
 AGENT = "agent"
 SCHEDULER = "scheduler"
@@ -66,13 +66,12 @@ class Problem:
     nodes: tuple[str, ...]
 
 
-def problem_of(node: Node, muted: Iterable[str]) -> NodeProblem | None:
+def problem_of(node: Node) -> NodeProblem | None:
     """The one thing that best explains the node's trouble."""
     verdict, listings = node.verdict, node.listings.values()
     if verdict.status in (NodeStatus.PROVISIONING, NodeStatus.DELETING) or any(each.dormant for each in listings):
         return None
-    failing = [check for check in verdict.checks if check.status is Status.FAIL and check.name not in muted]
-    worst = min(failing, key=lambda check: (not check.fatal, check.name), default=None)
+    worst = min(verdict.failing, key=lambda check: (not check.fatal, check.name), default=None)
     silent, not_ready = verdict.agent is AgentState.SILENT, verdict.status is NodeStatus.NOT_READY
     down = any(each.down for each in listings)
     dark = (silent and (down or not listings)) or (down and verdict.agent is AgentState.NONE)

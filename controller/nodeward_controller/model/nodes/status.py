@@ -3,19 +3,19 @@
 from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.protocol.health import Status, worst
 from nodeward_controller.model.intent import Ownership, Stage
+from nodeward_controller.model.nodes import mutes
 from nodeward_controller.model.nodes.node import (
     CONFLICT,
     CONTESTED_LIFTS,
     CONTESTED_WINDOW,
     DEFAULT_POOL,
     IN_TRANSIT,
-    UNREACHABLE,
     ClusterFacts,
     Doubt,
     Node,
     Verdict,
 )
-from nodeward_controller.model.nodes.observations import Check, FeedState
+from nodeward_controller.model.nodes.observations import UNREACHABLE, Check, FeedState
 from nodeward_controller.model.reasons import Code, Reason, several
 
 RETIRE_AFTER = 600.0
@@ -34,6 +34,7 @@ class NodeCause(Code):
     NO_LONGER_LISTED = "no scheduler lists it any more"
     CHECK_FAILS = "{check}{detail:after=: }"
     CHECK_NOTABLE = "{status}: {check}{detail:after=: }"
+    MUTED_CHECK = "muted, but {status}: {check}{detail:after=: }"
     AGENT_STOPPED = "its agent was stopped"
     AGENT_SILENT = "its agent is silent"
     ONLY_AGENT_SILENT = "{silence}, but its scheduler has it ready"
@@ -67,7 +68,7 @@ def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
     return Verdict(
         status=status,
         cause=several(causes, len(causes)),
-        pool=_pool(node, facts),
+        pool=seen.pool,
         health=seen.health,
         schedulable=bool(node.refused_by) or (not seen.closed and (bool(node.listings) or not facts.schedulers)),
         agent=seen.agent,
@@ -121,8 +122,9 @@ class _Evidence:
         self.silent = self.agent is AgentState.SILENT and not self.dormant
         self.closed = bool(node.intent.holds) or any(listing.closed for listing in node.listings.values())
         self.witnesses = [listing for name, listing in node.listings.items() if not facts.schedulers[name]]
-        self.checks = self._checks()
-        self.heeded = [check for check in self.checks if check.name not in facts.muted]
+        self.pool = _pool(node, facts)
+        self.checks = tuple(map(self._under_mutes, self._checks())) if facts.mutes else self._checks()
+        self.heeded = [check for check in self.checks if not check.muted]
         self.failing = [check for check in self.heeded if check.status is Status.FAIL]
         unmeasured = [] if self.agent is AgentState.REPORTING else [Status.UNKNOWN]
         self.health = worst([*unmeasured, *(check.status for check in self.heeded)])
@@ -135,6 +137,9 @@ class _Evidence:
                     checks[name] = Check(name, Status.UNKNOWN, f"the agent is {self.agent}")
         checks.update((check.name, check) for listing in self.node.listings.values() for check in listing.checks)
         return tuple(checks.values())
+
+    def _under_mutes(self, check: Check) -> Check:
+        return mutes.apply(self.facts.mutes, check, self.node.name, self.pool)
 
     def status(self) -> tuple[NodeStatus, Reason]:
         node, owned = self.node, self.node.intent.owned
@@ -190,9 +195,11 @@ class _Evidence:
             case AgentState.UNHEARD:
                 return NodeCause.AGENT_UNHEARD()
         notable = [
-            NodeCause.CHECK_NOTABLE(status=check.status, check=check.name, detail=check.message)
-            for check in self.heeded
-            if check.status in (Status.WARN, Status.UNKNOWN)
+            (NodeCause.MUTED_CHECK if check.muted else NodeCause.CHECK_NOTABLE)(
+                status=check.status, check=check.name, detail=check.message
+            )
+            for check in sorted(self.checks, key=lambda check: check.status is not Status.FAIL)
+            if check.status not in (Status.OK, Status.SKIPPED)
         ]
         return several(notable) if notable else _HEALTHY
 
@@ -205,9 +212,9 @@ class _Evidence:
             seen = {check.name for check in self.checks} - stale
         faults = [check for check in self.failing if check.name in seen and not check.pending]
         down = next((listing.problem for listing in self.witnesses if listing.down), None)
-        if down and self.silent and self._feed_is_proven() and UNREACHABLE not in self.facts.muted:
-            faults.append(Check(UNREACHABLE, Status.FAIL, f"{self._silence()}, and {down}"))
-        return tuple(faults)
+        if down and self.silent and self._feed_is_proven():
+            faults.append(self._under_mutes(Check(UNREACHABLE, Status.FAIL, f"{self._silence()}, and {down}")))
+        return tuple(fault for fault in faults if not fault.muted)
 
     def _feed_is_proven(self) -> bool:
         feed, run = self.facts.feed, self.node.presence.latest

@@ -10,8 +10,8 @@ from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import AUTOMATIC_HOLD, AUTOMATION, ClusterIntent, Episode, Hold, NodeIntent
 from nodeward_controller.model.nodes.advice import release_command
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.model.nodes.observations import Check, summary_of
-from nodeward_controller.model.policy import budgets
+from nodeward_controller.model.nodes.observations import Check, public_summary_of, summary_of
+from nodeward_controller.model.policy import budgets, responses
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.model.repair import repairs
@@ -32,6 +32,7 @@ class Standing(Code):
     LEFT_TO_OTHERS = "left alone, because {why}; if it still fails when that ends, automation steps in"
     OBSERVED = "the fault is confirmed, and automation only observes"
     WAITING_FOR_BUDGET = "waits for its budget, as {why}"
+    WAITING_FOR_SLOT = "closed, and waits for a slot before anything else is done, as {why}"
     HELD = "held until the fault clears and probation has passed"
     HELD_UNDRAINED = "held, but nothing is evicted, because {why}"
     REPAIR_BEGINS = "its repair begins"
@@ -72,7 +73,7 @@ class Decision:
 
     @property
     def waiting(self) -> bool:
-        return self.standing is not None and self.standing.is_a(Standing.WAITING_FOR_BUDGET)
+        return self.standing is not None and self.standing.is_a(Standing.WAITING_FOR_BUDGET, Standing.WAITING_FOR_SLOT)
 
 
 def review(given: PolicyInput, facts: GateFacts) -> Decision:
@@ -107,6 +108,17 @@ def is_still_latched(episode: Episode | None, epoch: str | None) -> bool:
     return episode is not None and episode.latched_in is not None and episode.latched_in == epoch
 
 
+def urgency(node: Node) -> tuple[bool, bool, bool, float, str]:
+    """Held nodes first, as they may free a slot. It goes to a fatal fault, then to the one that has waited longest."""
+    waiting_since = node.intent.faults[-1] if node.intent.episode and node.intent.faults else math.inf
+    fatal = any(fault.fatal for fault in node.verdict.faults)
+    return not node.intent.held_automatically, node.intent.awaits_slot, not fatal, waiting_since, node.name
+
+
+def with_drain_started(intent: NodeIntent, *, started: bool = True) -> NodeIntent:
+    return replace(intent, episode=intent.episode and replace(intent.episode, drain_started=started))
+
+
 class _Review:
     def __init__(self, given: PolicyInput, facts: GateFacts) -> None:
         self._given = given
@@ -129,6 +141,8 @@ class _Review:
         if refusal:
             return Standing.LEFT_ALONE(why=refusal)
         if needs_person := self._needs_person():
+            if self._decision.intent.episode and (confirmed := self._confirmed()):
+                self._drain(confirmed)
             return needs_person
         if confirmed := self._confirmed():
             return self._respond(confirmed)
@@ -149,7 +163,7 @@ class _Review:
         why = repair.given_up or Standing.REPAIR_STOPPED(operation=repair.operation)
         standing = RepairRecord.NEEDS_PERSON(node=name, why=why)
         if not repair.phase.needs_person:
-            self._decision.intent = repairs.give_up(intent, why, for_good=True)
+            self._decision.intent = with_drain_started(repairs.give_up(intent, why, for_good=True))  # they said stop
             self._decision.events.append(EventKind.REPAIR_NEEDS_PERSON(node=name, why=standing))
         return standing
 
@@ -167,9 +181,11 @@ class _Review:
         if refusal and refusal.is_a(Refusal.MODE):
             self._note_once(EventKind.AUTOMATION_OBSERVED(node=name, fault=fault))
             return Standing.OBSERVED()
-        if not self._given.intent.held_automatically and (refusal := refusal or self._hold(fault)):
+        if not self._given.intent.held_automatically and (refusal := refusal or self._hold(faults)):
             self._note_once(EventKind.AUTOMATION_WAITING(node=name, why=refusal, fault=fault))
             return Standing.WAITING_FOR_BUDGET(why=refusal)
+        if self._decision.intent.awaits_slot and (refusal := self._take_slot()):
+            return Standing.WAITING_FOR_SLOT(why=refusal)
         return self._begin_repair(faults) or self._drain(faults)
 
     def _open_episode(self, faults: list[Check]) -> None:
@@ -183,28 +199,54 @@ class _Review:
         if (checks, latched_in) != (episode.checks, episode.latched_in):
             self._update_episode(replace(episode, checks=checks, latched_in=latched_in))
 
-    def _hold(self, fault: str) -> Reason | None:
-        decision, name, rules = self._decision, self._node.name, self._facts.rules
-        decision.cluster, refusal = budgets.spend(name, self._given.usage, decision.cluster, rules, self._now)
-        if decision.cluster.tripped:
-            decision.events.append(EventKind.AUTOMATION_TRIPPED(node=name, why=decision.cluster.tripped))
+    def _hold(self, faults: Sequence[Check]) -> Reason | None:
+        decision, name, rules, usage = self._decision, self._node.name, self._facts.rules, self._given.usage
+        fatal = any(fault.fatal for fault in faults)
+        decision.cluster, refusal = budgets.spend(name, usage, decision.cluster, rules, self._now, fatal=fatal)
+        if why := decision.cluster.tripped_fatal if fatal else decision.cluster.tripped:
+            decision.events.append(EventKind.AUTOMATION_TRIPPED(node=name, why=why, fatal=fatal))
         if not refusal:
             tried = repairs.remembered(decision.intent.repair, rules.repair.relapse_within, self._now)
-            hold = Hold(AUTOMATIC_HOLD, fault, AUTOMATION, self._facts.now, automatic=True)
-            decision.intent = replace(decision.intent, repair=tried).place(hold)
-            decision.events.append(EventKind.HOLD_PLACED(node=name, hold=hold.name, reason=fault))
+            hold = Hold(AUTOMATIC_HOLD, public_summary_of(faults), AUTOMATION, self._facts.now, automatic=True)
+            hold = replace(hold, awaits_slot=budgets.no_slot(usage, rules) is not None)
+            decision.intent = with_drain_started(replace(decision.intent, repair=tried), started=False).place(hold)
+            decision.events.append(EventKind.HOLD_PLACED(node=name, hold=hold.name, reason=hold.reason))
+        return refusal
+
+    def _take_slot(self) -> Reason | None:
+        decision, hold = self._decision, self._decision.intent.hold(AUTOMATIC_HOLD)
+        assert hold
+        if not (refusal := budgets.no_slot(self._given.usage, self._facts.rules)):
+            decision.intent = decision.intent.amend(replace(hold, awaits_slot=False))
         return refusal
 
     def _begin_repair(self, faults: Sequence[Check] = ()) -> Reason | None:
-        self._decision.start_repair = self._given.repairing is not None and not self._ask(Verb.REPAIR, faults)
-        return Standing.REPAIR_BEGINS() if self._decision.start_repair else None
+        if self._given.repairing is None or not self._has_work_for_a_repair(faults) or self._ask(Verb.REPAIR, faults):
+            return None
+        self._decision.start_repair = True
+        return Standing.REPAIR_BEGINS()
+
+    def _has_work_for_a_repair(self, faults: Sequence[Check]) -> bool:
+        """A rung to try, or once the faults have passed, the way back from one or from a drain."""
+        intent, rules = self._decision.intent, self._facts.rules.repair
+        if faults:
+            return any(rules.has_ladder(fault.name, fatal=fault.fatal) for fault in faults)
+        assert intent.episode
+        laddered = any(rules.has_ladder(check, fatal=intent.episode.fatal) for check in intent.episode.checks)
+        may_validate = intent.episode.drain_started or self._node.has_unvalidated_gpus(intent)
+        return laddered or (may_validate and not self._node.verdict.faults)
 
     def _drain(self, faults: list[Check]) -> Reason:
-        refusal, episode = self._ask(Verb.EVICT, faults), self._decision.intent.episode
+        decision, refusal, episode = self._decision, self._ask(Verb.EVICT, faults), self._decision.intent.episode
         assert episode
-        if not (self._given.intent.held_automatically and episode.drain_started):
-            self._decision.start_drain = refusal is None
+        if not episode.drain_started:
+            decision.start_drain = refusal is None
             self._update_episode(replace(episode, drain_started=refusal is None))
+        if refusal and refusal.is_a(Refusal.TOO_SOON):
+            delays = (
+                responses.delay(each, self._node, decision.intent, self._facts.rules, self._now) for each in faults
+            )
+            decision.due = min([decision.due, *(self._now + each.left for each in delays if each.left)])
         return Standing.HELD_UNDRAINED(why=refusal) if refusal and not refusal.is_a(Refusal.MODE) else Standing.HELD()
 
     def _recover(self, episode: Episode) -> Reason | None:

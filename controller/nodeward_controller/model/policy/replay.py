@@ -52,6 +52,10 @@ class Outcome:
     relapses_caught: int
     """It began while the node was on probation, so it met no job."""
     most_held: int
+    drains: int
+    """Times that work would have been evicted from a node."""
+    fatal_left_open: int
+    """Fatal faults whose node went on taking work for some time, as a budget was spent."""
     node_days_held: float
     node_days_on_probation: float
     capacity_lost_percent: float
@@ -85,7 +89,8 @@ class _Replay:
         self._waiting: dict[str, _Machine] = {}
         self._acted_on: set[Fault] = set()
         self._held_back: set[Fault] = set()
-        self._trips = self._relapses = self._most_held = 0
+        self._trips = self._relapses = self._most_held = self._drains = 0
+        self._left_open: set[Fault] = set()
 
     def run(self) -> Outcome:
         history, held_time, probation_time = self._history, 0.0, 0.0
@@ -110,6 +115,8 @@ class _Replay:
             trips=self._trips,
             relapses_caught=self._relapses,
             most_held=self._most_held,
+            drains=self._drains,
+            fatal_left_open=len(self._left_open),
             node_days_held=round(held_time / 86400, 2),
             node_days_on_probation=round(probation_time / 86400, 2),
             capacity_lost_percent=round(100 * held_time / (history.length * len(self._machines) or 1), 3),
@@ -135,29 +142,33 @@ class _Replay:
         self._review_waiting()
 
     def _review_waiting(self) -> None:
-        for machine in list(self._waiting.values()):
+        for machine in sorted(self._waiting.values(), key=lambda each: decisions.urgency(each.node)):
             self._review(machine)
 
     def _review(self, machine: _Machine) -> None:
         checks = tuple(Check(fault.check, Status.FAIL, fatal=fault.fatal) for fault in machine.active)
         machine.node.watch.observe(self._now, [check.name for check in checks], healthy=not checks)
-        pool_held = sum(other.pool == machine.pool for other in self._held.values())
-        usage = budgets.BudgetUsage(len(self._machines), machine.pool, self._pool_sizes[machine.pool], pool_held)
+        held = [other.node.intent for other in self._held.values() if other.pool == machine.pool]
+        sizes = len(self._machines), machine.pool, self._pool_sizes[machine.pool]
+        usage = budgets.BudgetUsage(*sizes, len(held), sum(intent.awaits_slot for intent in held))
         machine.node.verdict = Verdict(pool=machine.pool, faults=checks)
         given = decisions.PolicyInput(machine.node, machine.node.intent, str(machine.repairs), usage)
         facts = GateFacts(self._cluster, self._rules, has_scheduler=True, now=Moment(self._now, _NO_DATE))
         self._apply(machine, decisions.review(given, facts))
 
     def _apply(self, machine: _Machine, decision: decisions.Decision) -> None:
-        if decision.cluster.tripped and not self._cluster.tripped:
+        before, after = self._cluster, decision.cluster
+        if (before.tripped, before.tripped_fatal) != (after.tripped, after.tripped_fatal):
             self._trips += 1
             self._at(self._now + self._reset_after, self._reset)
         machine.node.intent, self._cluster = decision.intent, decision.cluster
+        self._drains += decision.start_drain
         if decision.due <= self._history.length:
             self._at(decision.due, partial(self._review, machine))
         if decision.waiting:
             self._waiting[machine.node.name] = machine
             self._held_back.update(machine.active)
+            self._left_open.update(fault for fault in machine.active if fault.fatal and not decision.intent.holds)
         else:
             self._waiting.pop(machine.node.name, None)
         if machine.node.intent.held_automatically:

@@ -4,15 +4,15 @@ import math
 import re
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field, PlainValidator
+from pydantic import BaseModel, Field, PlainValidator
 
-from nodeward_common.api.orders import DrainOptions
+from nodeward_common.api.orders import DrainOptions, EvictionFlags
 from nodeward_common.api.resources import Mode
 from nodeward_common.config import Duration, Section
 from nodeward_controller.model.policy.windows import MaintenanceWindow
-from nodeward_controller.model.repair.ladders import RepairRules
+from nodeward_controller.model.repair.ladders import HARM_WORK, OUTLIVED, RepairRules
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,20 +38,18 @@ def parse_limit(value: object) -> Limit:
 _Limit = Annotated[Limit, PlainValidator(parse_limit)]
 
 
-class AutomaticDrain(DrainOptions):
-    delete_emptydir_data: bool = True  # most training pods have one
-
-
 class Override(Section):
     mode: Mode | None = None
     confirm_after: Duration | None = None
+    evict_after: Duration | None = None
     probation: Duration | None = None
 
 
 class PoolOverride(Override):
     max_held: _Limit | None = None
+    max_held_fatal: _Limit | None = None
     maintenance_windows: tuple[MaintenanceWindow, ...] | None = None
-    drain: AutomaticDrain = AutomaticDrain()
+    drain: DrainOptions = DrainOptions()
     checks: dict[str, Override] = {}
 
 
@@ -59,17 +57,21 @@ class PoolOverride(Override):
 class Rule:
     mode: Mode
     confirm_after: float
+    evict_after: float
+    """Infinite for a check that is not known to harm running work."""
     probation: float
 
 
 class Rules(Section):
     mode: Mode = Mode.OBSERVE
     confirm_after: Duration = 30.0
+    evict_after: Duration = 300.0
     probation: Duration = 600.0
     max_new: _Limit = Limit(Fraction(5))
     window: Annotated[Duration, Field(gt=0)] = 600.0
     max_held: _Limit = Limit(Fraction(10))
-    drain: AutomaticDrain = AutomaticDrain()
+    max_held_fatal: _Limit = Limit(Fraction(25))
+    drain: DrainOptions = DrainOptions()
     repair: RepairRules = RepairRules()
     maintenance_windows: tuple[MaintenanceWindow, ...] = ()
     pools: dict[str, PoolOverride] = {}
@@ -81,11 +83,17 @@ class Rules(Section):
         for_check = self.checks.get(check or "", _NO_OVERRIDE)
         for_both = for_pool.checks.get(check or "", _NO_OVERRIDE)
         mode = for_both.mode or _most_cautious(for_pool.mode, for_check.mode) or set_mode or self.mode
-        layers = (for_both, for_check, for_pool)
+        usual_delay = _first(for_pool.evict_after, default=self.evict_after) if check in OUTLIVED else 0.0
+        evicts = check in HARM_WORK or check in OUTLIVED or for_both.mode or for_check.mode
         return Rule(
             mode=_most_cautious(mode, set_mode) or mode,
-            confirm_after=next((x.confirm_after for x in layers if x.confirm_after is not None), self.confirm_after),
-            probation=next((x.probation for x in layers if x.probation is not None), self.probation),
+            confirm_after=_first(
+                for_both.confirm_after, for_check.confirm_after, for_pool.confirm_after, default=self.confirm_after
+            ),
+            evict_after=_first(for_both.evict_after, for_check.evict_after, default=usual_delay)
+            if evicts
+            else math.inf,
+            probation=_first(for_both.probation, for_check.probation, for_pool.probation, default=self.probation),
         )
 
     def new_holds_limit(self, cluster_size: int) -> int:
@@ -94,20 +102,39 @@ class Rules(Section):
     def held_limit(self, pool: str, pool_size: int) -> int:
         return (self.pools.get(pool, _NO_OVERRIDE).max_held or self.max_held).of(pool_size, at_least=1)
 
+    def fatal_held_limit(self, pool: str, pool_size: int) -> int:
+        limit = self.pools.get(pool, _NO_OVERRIDE).max_held_fatal or self.max_held_fatal
+        return max(limit.of(pool_size, at_least=min(2, pool_size - 1)), self.held_limit(pool, pool_size))
+
     def windows(self, pool: str) -> tuple[MaintenanceWindow, ...]:
         own = self.pools.get(pool, _NO_OVERRIDE).maintenance_windows
         return self.maintenance_windows if own is None else own
 
     def drain_options(self, pool: str) -> DrainOptions:
-        overrides = self.pools.get(pool, _NO_OVERRIDE).drain.model_dump(exclude_unset=True)
-        return DrainOptions(**self.drain.model_dump() | overrides)
+        """For automation's answer to a fault."""
+        return DrainOptions(**{"delete_emptydir_data": True} | self._drain_table(pool))  # most training pods have one
 
     def emptying_options(self, pool: str) -> DrainOptions:
         """For a drain before a reboot or a destroy, which would kill whatever a selector had spared."""
         return self.drain_options(pool).model_copy(update={"pod_selector": None})
 
+    def planned_options(self, pool: str, order: BaseModel) -> DrainOptions:
+        """For a person's work, which loses nothing unless the order or the site's own table says that it may."""
+        flags = order.model_dump(include={*EvictionFlags.model_fields, "wait_for_jobs"}, exclude_defaults=True)
+        if flags.pop("evict_jobs", False):
+            flags["wait_for_jobs"] = False
+        return DrainOptions(**{"wait_for_jobs": True} | self._drain_table(pool) | flags | {"pod_selector": None})
+
+    def _drain_table(self, pool: str) -> dict[str, Any]:
+        of_pool = self.pools.get(pool, _NO_OVERRIDE).drain
+        return self.drain.model_dump(exclude_unset=True) | of_pool.model_dump(exclude_unset=True)
+
 
 _NO_OVERRIDE = PoolOverride()
+
+
+def _first(*overrides: float | None, default: float) -> float:
+    return next((each for each in overrides if each is not None), default)
 
 
 def _most_cautious(*modes: Mode | None) -> Mode | None:

@@ -10,7 +10,11 @@ from nodeward_common.api.orders import Rung
 from nodeward_common.config import Duration, Name, Section
 from nodeward_common.protocol.health import Finding, Status
 from nodeward_controller.model.intent import Attempt
-from nodeward_controller.model.nodes.node import UNREACHABLE
+from nodeward_controller.model.nodes.observations import UNREACHABLE
+
+HARM_WORK = ("gpu", "kernel", "infiniband")
+OUTLIVED = ("kubelet", "runtime", "slurmd", UNREACHABLE)
+"""Running work may outlive these faults. Of any check in neither list, only the site knows what it does to work."""
 
 GPU_LOST = "gpu-lost"
 VALIDATION = "validate"
@@ -27,7 +31,7 @@ _LADDERS: Mapping[str, tuple[Rung, ...]] = {
     UNREACHABLE: (Rung.POWER_CYCLE, Rung.REPLACE),
     VALIDATION: (Rung.RESET_GPU, Rung.REBOOT, Rung.REPLACE),
     ASKED_FOR: (),  # the one rung that a person named, with no fault in sight
-    _OTHERS: (Rung.REBOOT,),  # a switch or a file server may be to blame, which no new machine mends
+    _OTHERS: (Rung.REBOOT,),  # a switch may be to blame, which no new machine mends
 }
 
 RESTARTS = (Rung.RESTART_SLURMD, Rung.RESTART_KUBELET, Rung.RESTART_RUNTIME)
@@ -88,6 +92,10 @@ class RepairRules(Section):
     blocked_drain_deadline: _Period = 3600.0
     stuck_after: _Period = 600.0
 
+    def has_ladder(self, check: str, *, fatal: bool) -> bool:
+        """No reboot mends a file server, so any other check needs one from the config."""
+        return fatal or check in (*HARM_WORK, *OUTLIVED, *self.ladders) or _OTHERS in self.ladders
+
     def ladder(self, fault: str) -> tuple[Rung, ...]:
         ladders = {**_LADDERS, **self.ladders}
         return ladders.get(fault, ladders[_OTHERS])
@@ -106,6 +114,23 @@ class RepairRules(Section):
             faults = [UNREACHABLE]
         rungs = (self._next_for(fault, attempts, offered) for fault in faults)
         return max(filter(None, rungs), key=_MILDEST_FIRST.index, default=None)
+
+    def rungs_after(
+        self, first: Rung, faults: Collection[str], attempts: Sequence[Attempt], offered: Collection[Rung]
+    ) -> list[Rung]:
+        """Those that follow if it, and then each of them, fails."""
+        later = {
+            rung
+            for fault in ([UNREACHABLE] if UNREACHABLE in faults else faults)
+            if (start := self._next_for(fault, attempts, offered))
+            for ladder in [self.ladder(fault)]
+            for rung in ladder[ladder.index(first if first in ladder else start) :]
+        }
+        return [
+            rung
+            for rung in _MILDEST_FIRST
+            if rung in later - {first} and rung in offered and self.limits(rung).attempts
+        ]
 
     def _next_for(self, fault: str, attempts: Sequence[Attempt], offered: Collection[Rung]) -> Rung | None:
         ladder = self.ladder(fault)

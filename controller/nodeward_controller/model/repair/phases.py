@@ -30,6 +30,7 @@ class Trigger(StrEnum):
     ATTEMPT_ENDED = auto()
     VALIDATED = auto()
     REJECTED = auto()
+    GPUS_CHANGED = auto()
     RETURN = auto()
     STALL = auto()
     GIVE_UP = auto()
@@ -49,6 +50,7 @@ _TABLE = (
     (Trigger.ATTEMPT_ENDED, (_Phase.REMEDIATING,), _Phase.DIAGNOSING),
     (Trigger.VALIDATED, (_Phase.VALIDATING,), _Phase.PROBATION),
     (Trigger.REJECTED, (_Phase.VALIDATING,), _Phase.DIAGNOSING),
+    (Trigger.GPUS_CHANGED, (_Phase.PROBATION,), _Phase.VALIDATING),
     (Trigger.RETURN, (_Phase.PROBATION,), _Phase.IDLE),
     (Trigger.STALL, _BETWEEN_ATTEMPTS, _Phase.STALLED),
     (Trigger.GIVE_UP, (*_BETWEEN_ATTEMPTS, _Phase.REMEDIATING), _Phase.FAILED),

@@ -5,7 +5,7 @@ from dataclasses import replace
 from nodeward_common.api.orders import Rung
 from nodeward_controller.model.intent import AUTOMATIC_HOLD, REPAIR_HOLD, Attempt, Hold, NodeIntent, Repair
 from nodeward_controller.model.reasons import Code, Reason
-from nodeward_controller.model.repair.ladders import ASKED_FOR, VALIDATION
+from nodeward_controller.model.repair.ladders import ASKED_FOR, RESTARTS, VALIDATION
 from nodeward_controller.model.repair.phases import TRANSITIONS, RepairPhase, Trigger
 
 _MOST_ATTEMPTS = 32
@@ -28,8 +28,11 @@ def remembered(repair: Repair | None, relapse_within: float, now: float) -> Repa
     if repair is None or not repair.attempts:
         return None
     cut_short = RepairRecord.CUT_SHORT()
-    attempts = tuple(each if each.ended_at is not None else each.ended(now, cut_short) for each in repair.attempts)
-    ended_at = max(repair.returned_at, repair.attempts[-1].ended_at or repair.attempts[-1].errand.deadline)
+    attempts = tuple(
+        each if each.ended_at is not None else each.ended(min(now, each.errand.deadline), cut_short)
+        for each in repair.attempts
+    )
+    ended_at = max(repair.returned_at, attempts[-1].ended_at or 0.0)
     return Repair(attempts=attempts, returned_at=ended_at) if now - ended_at < relapse_within else None
 
 
@@ -53,7 +56,8 @@ def attempt(repair: Repair, new: Attempt) -> Repair:
     if ASKED_FOR in new.faults:  # unless it works, the node does not just go back
         repair = replace(repair, suspected=new.faults, suspicion=RepairRecord.RUNG_ASKED_FOR(rung=new.rung))
     attempts = (*repair.attempts, new)[-_MOST_ATTEMPTS:]
-    return replace(move(repair, Trigger.ATTEMPT), attempts=attempts, first_rung=None, validation=None)
+    repair = replace(move(repair, Trigger.ATTEMPT), drained=repair.drained or new.rung not in RESTARTS)
+    return replace(repair, attempts=attempts, first_rung=None, validation=None)
 
 
 def conclude_attempt(repair: Repair, failure: Reason | None, now: float) -> Repair:

@@ -4,13 +4,18 @@ import math
 from collections.abc import Sequence
 from typing import Protocol
 
+from pydantic import BaseModel
+
+from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import OperationState, Workload
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.drain.workloads import Fate
 from nodeward_controller.model.gate import Drained, DrainState, Refusal, Request, Verb, needs_drain
+from nodeward_controller.model.intent import AUTOMATION
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation, OperationCause
+from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Context, Failed
@@ -36,6 +41,11 @@ class ReportProgress(Protocol):
     def __call__(self, cause: Reason, *, blocked: bool = False, waiting_for: Sequence[Workload] = ()) -> None: ...
 
 
+def options_for(rules: Rules, node: Node, actor: str, order: BaseModel) -> DrainOptions:
+    pool = node.verdict.pool
+    return rules.emptying_options(pool) if actor == AUTOMATION else rules.planned_options(pool, order)
+
+
 class ChildDrain:
     """It counts only what it has seen itself, so after a restart the node is drained and watched anew."""
 
@@ -45,7 +55,6 @@ class ChildDrain:
         """`patience` is how long the drain may stay blocked."""
         self.state = DrainState()
         """As of the last check. The write that follows shows it to the gate."""
-        self.options = ctx.cluster.rules.emptying_options(node.verdict.pool)
         self._ctx = ctx
         self._node = node
         self._hold = hold
@@ -61,6 +70,11 @@ class ChildDrain:
     @property
     def operation(self) -> Operation | None:
         return self._ctx.cluster.operations.get(self._id) if self._id != self._ctx.id else None
+
+    @property
+    def options(self) -> DrainOptions:
+        """The same order again, with other flags, changes them."""
+        return options_for(self._ctx.cluster.rules, self._node, self._ctx.actor, self._ctx.params)
 
     async def check(self, request: Request) -> Reason | None:
         """Ask the gate, and drain for as long as the answer is NOT_DRAINED. Raises NotDrained.
@@ -109,7 +123,8 @@ class ChildDrain:
         why = None if child.cause.is_a(OperationCause.ACCEPTED) else child.cause
         self._report(Draining.DRAINING(why=why), blocked=blocked, waiting_for=child.waiting_for)
         stuck = await self._is_stuck(child, urgent=urgent)
-        self._blocked_since = (self._blocked_since or now) if blocked or stuck else None
+        awaits_job = child.cause.is_a(drain.DrainCause.FAULT_OUTLASTED)  # if that ends, the work can still go on
+        self._blocked_since = (self._blocked_since or now) if (blocked and not awaits_job) or stuck else None
         return DrainState(Drained.STUCK, self._stuck_at) if stuck else DrainState()
 
     def _has_other_options(self, child: Operation) -> bool:

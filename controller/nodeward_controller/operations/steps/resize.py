@@ -4,19 +4,24 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 
+from pydantic import BaseModel
+
+from nodeward_common.api.orders import EvictionFlags
 from nodeward_common.api.resources import OperationState
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.clusters import pool_size
 from nodeward_controller.model.intent import REMOVAL_HOLD, Stage
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Lifecycle, Operation
-from nodeward_controller.model.reasons import Code
+from nodeward_controller.model.reasons import Code, Reason, quoted
 from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Context, Done, Failed
+from nodeward_controller.operations.steps.child_drain import options_for
 from nodeward_controller.operations.steps.destroy import destroy
 from nodeward_controller.operations.steps.machines import machines_of, settle
 from nodeward_controller.operations.steps.scale_down import destroy_or_keep, scale_down
 from nodeward_controller.operations.steps.scale_up import scale_up
-from nodeward_controller.operations.workflow import Forecast, NoParams, Step, Workflow
+from nodeward_controller.operations.workflow import Forecast, Step, Workflow
 
 
 class Resize(Code):
@@ -24,11 +29,12 @@ class Resize(Code):
     POOL_DELETED = "pool {pool} is deleted"
     NODE_STAYS = "its node stays after all"
     WOULD_BE_REMOVED = "would be drained and destroyed ({status})"
+    HOLD_WOULD_GO = "the hold {hold} by {actor} would go with it{reason:after=: }"
 
 
-def resizing(kind: str) -> Workflow[NoParams]:
-    steps: Mapping[str, Step[NoParams]] = {"shrink": scale_down, "grow": grow}
-    return Workflow(kind, NoParams, steps, forecast, undo, conclude, own_hold=REMOVAL_HOLD)
+def resizing(kind: str) -> Workflow[EvictionFlags]:
+    steps: Mapping[str, Step[EvictionFlags]] = {"shrink": scale_down, "grow": grow}
+    return Workflow(kind, EvictionFlags, steps, forecast, undo, conclude, own_hold=REMOVAL_HOLD)
 
 
 async def grow(ctx: Context) -> Done:
@@ -71,11 +77,20 @@ def conclude(draft: Draft, operation: Operation) -> None:
     draft.cluster_intent = replace(intent, pools=pools, pool_messages=messages, delete_failure=None)
 
 
-def forecast(draft: Draft, _operation: Operation, _params: object) -> Forecast:
+def forecast(draft: Draft, operation: Operation, order: BaseModel) -> Forecast:
     deleted = [each.pool or "" for each in draft.changes.operations.values() if each.kind == Lifecycle.POOL_DELETE]
-    leaving = (node for node, intent in draft.members() if intent.stage != node.intent.stage)
+    leaving = [node for node, intent in draft.members() if intent.stage != draft.intent_before(node).stage]
     return Forecast(
-        effects={node.name: [Resize.WOULD_BE_REMOVED(status=node.verdict.status)] for node in leaving},
+        effects={
+            node.name: [Resize.WOULD_BE_REMOVED(status=quoted(node.verdict.status)), *holds_lost_with(draft, node)]
+            for node in leaving
+        },
+        drains={node.name: options_for(draft.cluster.rules, node, operation.actor, order) for node in leaving},
         changes=list(pool_size.difference(draft.cluster.intent.pools, draft.cluster_intent.pools, deleted)),
         deletes_pools=deleted,
     )
+
+
+def holds_lost_with(draft: Draft, node: Node) -> list[Reason]:
+    holds = draft.intent_before(node).holds
+    return [Resize.HOLD_WOULD_GO(hold=each.name, actor=each.actor, reason=each.text) for each in holds]

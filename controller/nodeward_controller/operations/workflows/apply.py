@@ -11,11 +11,11 @@ from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import pool_orders
 from nodeward_controller.operations.steps import resize
-from nodeward_controller.operations.workflow import NoParams, Workflow
+from nodeward_controller.operations.workflow import Workflow, flags_of
 from nodeward_controller.operations.workflows import create, pool_add, pool_delete
 from nodeward_controller.operations.workflows.scale import SCALE
 
-APPLY = Workflow("apply", NoParams, {}, resize.forecast)
+APPLY = Workflow("apply", orders.EvictionFlags, {}, resize.forecast)
 
 
 class Applying(Code):
@@ -35,18 +35,20 @@ def submit(
     before = draft.cluster_intent.pools
     if (dropped := sorted(before.keys() - wanted.keys())) and not (order.allow_deletion or order.dry_run):
         raise Refused(Applying.POOLS_DROPPED(pools=dropped))
-    whole = APPLY.begin(draft, NoParams(), actor, order.reason)
+    whole = APPLY.begin(draft, flags_of(order), actor, order.reason)
     for name, spec in wanted.items():
         if name not in before:
             pool_add.begin(draft, spec, actor, order.reason, whole.id)
         elif spec != before[name]:
-            _restate(draft, whole, before[name], spec, busy)
+            _restate(draft, whole, order, before[name], spec, busy)
     for name in sorted(dropped, key=lambda name: before[name].control_plane):
         pool_delete.submit(draft, order, actor, pool=name, parent=whole.id)
     return whole
 
 
-def _restate(draft: Draft, whole: Operation, old: PoolSpec, new: PoolSpec, busy: Collection[str]) -> None:
+def _restate(
+    draft: Draft, whole: Operation, order: orders.Apply, old: PoolSpec, new: PoolSpec, busy: Collection[str]
+) -> None:
     for key in ("instance_type", "control_plane"):
         if getattr(old, key) != getattr(new, key):
             raise Invalid(f"pool {new.name}: {key} cannot change; add a pool with another name, and drop this one")
@@ -54,4 +56,4 @@ def _restate(draft: Draft, whole: Operation, old: PoolSpec, new: PoolSpec, busy:
         pool_orders.require_idle(draft, new.name)
         pool_orders.set_pool(draft, new)
     else:
-        pool_orders.resize(draft, SCALE, new, whole.actor, whole.reason, parent=whole.id, busy=busy)
+        pool_orders.resize(draft, SCALE, new, order, whole.actor, parent=whole.id, busy=busy)

@@ -21,6 +21,7 @@ from nodeward_controller.operations import node_orders, records
 from nodeward_controller.operations.context import Context, Done, Failed, OperationContext
 from nodeward_controller.operations.steps.destroy import destroy
 from nodeward_controller.operations.steps.machines import settle
+from nodeward_controller.operations.steps.resize import holds_lost_with
 from nodeward_controller.operations.workflow import Forecast, Workflow
 from nodeward_controller.operations.workflows.drain import DrainCause
 from nodeward_controller.schedulers.base import SchedulerError
@@ -35,7 +36,8 @@ class Deletion(Code):
     )
     DELETING_CLUSTER = "deleting cluster {cluster}"
     WOULD_DELETE = "delete cluster {cluster}"
-    WOULD_BE_DESTROYED = "would be destroyed"
+    WOULD_BE_DESTROYED = "would be destroyed, with all that runs there"
+    WOULD_BE_DESTROYED_IF_IDLE = "would be destroyed, if the whole cluster is idle"
     CHECKING = "checking that the provider answers, and holding the nodes"
     PROVIDER_SILENT = "the provider does not answer: {error}"
     NOT_IDLE = "{why}; to delete it whatever runs there, add --destroy-workloads"
@@ -149,11 +151,13 @@ def _conclude(draft: Draft, operation: Operation) -> None:
         draft.cluster_intent = replace(intent, delete_failure=failure)
 
 
-def _preview(draft: Draft, _operation: Operation, _order: orders.DeleteCluster) -> Forecast:
+def _preview(draft: Draft, _operation: Operation, order: orders.DeleteCluster) -> Forecast:
     cluster = draft.cluster
-    doomed = [*(node.name for node in _doomed(cluster)), *cluster.intent.orphans]
+    doomed = [*_doomed(cluster), *map(cluster.record_of, cluster.intent.orphans)]
+    destroyed = Deletion.WOULD_BE_DESTROYED() if order.destroy_workloads else Deletion.WOULD_BE_DESTROYED_IF_IDLE()
     return Forecast(
-        effects=dict.fromkeys(doomed, (Deletion.WOULD_BE_DESTROYED(),)),
+        effects={node.name: [destroyed, *holds_lost_with(draft, node)] for node in doomed},
+        kills=[node.name for node in doomed],
         changes=[Deletion.WOULD_DELETE(cluster=cluster.name)],
         deletes_pools=list(cluster.intent.pools),
     )

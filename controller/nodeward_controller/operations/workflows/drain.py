@@ -9,14 +9,18 @@ from typing import NoReturn
 
 from nodeward_common.api import orders, resources
 from nodeward_common.api.orders import DrainOptions
+from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.drain.drain_state import DrainProgress
+from nodeward_controller.model.drain.job_advice import how_to_end
 from nodeward_controller.model.drain.workloads import Fate, Workload, WorkloadCause
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.gate import Request, Verb
+from nodeward_controller.model.gate import SPARES_WORK, Request, Verb
+from nodeward_controller.model.intent import AUTOMATION
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.policy import responses
 from nodeward_controller.model.reasons import Code, Reason, about, several
 from nodeward_controller.operations import node_orders, records
 from nodeward_controller.operations.context import Done, Failed, OperationContext, steps_together
@@ -40,6 +44,7 @@ class DrainCause(Code):
     JOBS = "{jobs:count=job} ({jobs:list=3})"
     JOB_WITH_LIMIT = "{job} with a time limit of {limit:duration}"
     JOB_WITHOUT_LIMIT = "{job} with no time limit"
+    FAULT_OUTLASTED = "it has a fatal fault, and has waited {waited:duration} for {jobs:list=3}; {advice}"
     DRAINED = "{node} is drained{remarks:after=; }"
 
 
@@ -57,12 +62,22 @@ def submit(draft: Draft, order: orders.Drain, actor: str) -> Operation:
 
 
 def begin_unattended(draft: Draft, node: Node, hold: str, options: DrainOptions | None = None) -> Operation:
-    """With its pool's options. There is nobody to ask for a flag, so it evicts what it may and blocks on the rest."""
+    """With its pool's options. There is nobody to ask for a flag, so it blocks on a pod that needs one."""
     options = options or draft.cluster.rules.drain_options(node.verdict.pool)
     held = draft.intent(node).hold(hold)
     assert held
     drain = DRAIN.begin(draft, options, held.actor, held.reason, nodes=[node], hold=hold, deadline=options.deadline)
     return draft.put(replace(drain, steps_done=("survey",)))
+
+
+def options_in_view(cluster: Cluster, node: Node) -> DrainOptions:
+    """Those of the drain that is under way, or else of the one that automation will begin if the node's faults last."""
+    for each in cluster.operations.values():
+        if each.kind == DRAIN.kind and each.nodes == (node.name,) and not each.finished:
+            return DRAIN.params_of(each)
+    if responses.will_evict(node, cluster.rules, cluster.gate_facts().set_mode):
+        return cluster.rules.drain_options(node.verdict.pool)
+    return DrainOptions()
 
 
 async def _survey(ctx: OperationContext[DrainOptions]) -> None:
@@ -140,6 +155,8 @@ class _Evictor:
         node = self._ctx.node
         if self._ctx.gate.refusal(node, self._request, self._ctx.reconciler.drain_state(node)):
             return False
+        if self._ctx.actor != AUTOMATION and not self._progress.may_take_all(each.name for each in self._schedulers):
+            return False  # as in the survey: half a drain would lose work, and free no node
         first = (other for other in self._schedulers if other.drains_first and other is not scheduler)
         return all(self._progress.is_empty(other.name) for other in first)
 
@@ -187,11 +204,22 @@ class _Evictor:
         remaining = self._progress.remaining(now)
         problems = [self._errors[scheduler.name] for scheduler in schedulers if scheduler.name in self._errors]
         problems += self._progress.blockers(now)
-        if remaining and (refusal := ctx.gate.refusal(ctx.node, self._request)):
-            problems.insert(0, refusal)
+        refusal = ctx.gate.refusal(ctx.node, self._request) if remaining else None
+        blocked = bool(problems) or bool(refusal and not refusal.is_a(*SPARES_WORK))
+        if not blocked and (outlasted := self._fault_outlasted()):
+            problems, blocked = [outlasted], True
         whole = all(self._progress.has_seen(scheduler.name) for scheduler in schedulers)  # half a list would mislead
-        cause = several(problems, 10) if problems else _waiting_for(remaining if whole else ())
-        ctx.report(cause, blocked=bool(problems), progress=self._progress.progress, waiting_for=remaining)
+        causes = [*filter(None, [refusal]), *(problems if blocked else [_waiting_for(remaining if whole else ())])]
+        ctx.report(several(causes, 10), blocked=blocked, progress=self._progress.progress, waiting_for=remaining)
+
+    def _fault_outlasted(self) -> Reason | None:
+        """A job on a lost GPU may hang for ever. It may also be saving its state, so to end it is for a person."""
+        ctx, operation, patience = self._ctx, self._ctx.operation, self._ctx.cluster.rules.repair.stuck_after
+        jobs, is_fatal = self._progress.running_jobs(), any(check.fatal for check in ctx.node.verdict.failing)
+        if not (jobs and is_fatal) or self._clock.now() - operation.accepted.clock < patience:
+            return None
+        advice = how_to_end(jobs, operation, self._options)
+        return DrainCause.FAULT_OUTLASTED(waited=patience, jobs=map(str, jobs), advice=advice)
 
 
 def _waiting_for(remaining: Sequence[resources.Workload]) -> Reason:

@@ -25,4 +25,4 @@ def begin(draft: Draft, spec: orders.PoolSpec, actor: str, reason: str, parent: 
     if spec.name in draft.cluster_intent.pools or spec.name in draft.cluster.pools:
         pool_orders.require_idle(draft, spec.name)
         raise Refused(PoolAddition.POOL_EXISTS(pool=spec.name))
-    return pool_orders.resize(draft, POOL_ADD, spec, actor, reason, parent=parent)
+    return pool_orders.resize(draft, POOL_ADD, spec, orders.Change(reason=reason), actor, parent=parent)

@@ -9,6 +9,6 @@ from nodeward_controller.operations.steps.resize import resizing
 POOL_DELETE = resizing(Lifecycle.POOL_DELETE)
 
 
-def submit(draft: Draft, order: orders.Change, actor: str, *, pool: str, parent: str | None = None) -> Operation:
+def submit(draft: Draft, order: orders.Removal, actor: str, *, pool: str, parent: str | None = None) -> Operation:
     emptied = pool_orders.our_pool(draft, pool, "deleted").model_copy(update={"count": 0})
-    return pool_orders.resize(draft, POOL_DELETE, emptied, actor, order.reason, parent=parent)
+    return pool_orders.resize(draft, POOL_DELETE, emptied, order, actor, parent=parent)

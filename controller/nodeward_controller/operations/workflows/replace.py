@@ -4,7 +4,6 @@ import asyncio
 from dataclasses import replace
 
 from nodeward_common.api import orders
-from nodeward_common.config import Section
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.claims import overridden_by
 from nodeward_controller.model.errors import Refused
@@ -20,10 +19,10 @@ from nodeward_controller.operations.pool_orders import PoolOrder
 from nodeward_controller.operations.steps import resize
 from nodeward_controller.operations.steps.machines import LOOK_EVERY, machines_of
 from nodeward_controller.operations.steps.scale_down import require_allowed, scale_down
-from nodeward_controller.operations.workflow import Forecast, Workflow
+from nodeward_controller.operations.workflow import Forecast, Workflow, flags_of
 
 
-class ReplaceParams(Section):
+class ReplaceParams(orders.EvictionFlags):
     overrides: tuple[str, ...] = ()
     """Whoever names a machine has seen these claims on it, but not those that come later."""
 
@@ -35,11 +34,11 @@ class Replacing(Code):
     REPLACED = "{node} is replaced by {successors:list}"
 
 
-def submit(draft: Draft, order: orders.Change, actor: str, *, node: Node) -> Operation:
+def submit(draft: Draft, order: orders.Removal, actor: str, *, node: Node) -> Operation:
     pool_orders.provider(draft, "replaced")
     if not (owned := draft.intent(node).owned):
         raise Refused(Replacing.MACHINE_ONLY_ADOPTED(node=node.name))
-    params = ReplaceParams(overrides=overridden_by(actor, node, draft.intent(node)))
+    params = ReplaceParams(overrides=overridden_by(actor, node, draft.intent(node)), **flags_of(order).model_dump())
     node_orders.require(draft, [node], Request(Verb.DECOMMISSION, actor, overrides=params.overrides))
     pool_orders.require_idle(draft, owned.pool)
     operation = REPLACE.begin(draft, params, actor, order.reason, nodes=[node], pool=owned.pool)

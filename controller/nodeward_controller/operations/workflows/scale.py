@@ -13,7 +13,6 @@ from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import pool_orders, records
 from nodeward_controller.operations.pool_orders import PoolOrder
 from nodeward_controller.operations.steps.resize import resizing
-from nodeward_controller.operations.workflow import NoParams
 from nodeward_controller.operations.workflows import sunk_scale
 
 SCALE = resizing("scale")
@@ -30,7 +29,7 @@ def submit(draft: Draft, order: orders.Scale, actor: str, *, pool: str, busy: Co
     if problem := spec.outside_limits(order.count):
         raise Refused(Scaling.OUTSIDE_LIMITS(pool=pool, count=order.count, problem=problem))
     wanted = spec.model_copy(update={"count": order.count})
-    return pool_orders.resize(draft, SCALE, wanted, actor, order.reason, busy=busy)
+    return pool_orders.resize(draft, SCALE, wanted, order, actor, busy=busy)
 
 
 def make_good(draft: Draft, pool: str, vanished: Sequence[Node]) -> Operation:
@@ -38,7 +37,7 @@ def make_good(draft: Draft, pool: str, vanished: Sequence[Node]) -> Operation:
     pool_orders.require_idle(draft, pool)
     reason = f"the provider no longer lists {some(node.name for node in vanished)}"
     deadline = pool_orders.provider(draft, "replaced").create_deadline
-    operation = SCALE.begin(draft, NoParams(), CONTROLLER, reason, pool=pool, deadline=deadline)
+    operation = SCALE.begin(draft, orders.EvictionFlags(), CONTROLLER, reason, pool=pool, deadline=deadline)
     for node in vanished:
         draft.set_intent(node, draft.intent(node).at(Stage.DESTROYING, operation=operation.id))
     return records.announce(draft, operation, PoolOrder.ON_POOL(pool=pool))

@@ -1,18 +1,24 @@
 """`uncordon`: release a hold, end what was being done under it, and wait for the schedulers to show that."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from nodeward_common.api import orders
 from nodeward_common.text import some
 from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.errors import NotFound, Refused
-from nodeward_controller.model.intent import AUTOMATIC_HOLD, REMOVAL_HOLD, TEARDOWN_HOLD
+from nodeward_controller.model.gate import Request, Verb
+from nodeward_controller.model.intent import AUTOMATIC_HOLD, AUTOMATION, REMOVAL_HOLD, TEARDOWN_HOLD
+from nodeward_controller.model.nodes.advice import release_command
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
-from nodeward_controller.model.reasons import Code
-from nodeward_controller.operations import automation, node_orders, records
-from nodeward_controller.operations.context import OperationContext
+from nodeward_controller.model.reasons import Code, Reason
+from nodeward_controller.operations import node_orders, records
+from nodeward_controller.operations.context import Context, Failed, OperationContext
+from nodeward_controller.operations.review import review
 from nodeward_controller.operations.steps.schedulers import HOLDING_DEADLINE, confirm_release, pause_after
+from nodeward_controller.operations.steps.validate import validate
 from nodeward_controller.operations.workflow import Forecast, Workflow
 from nodeward_controller.operations.workflows.replace import REPLACE
 from nodeward_controller.schedulers.base import SchedulerError
@@ -22,24 +28,57 @@ class Release(Code):
     HOLD_OF_AN_OPERATION = "the hold {hold} belongs to an operation; see `nodeward op list`, and cancel that instead"
     HOLD_OF_A_REPLACEMENT = "{node} is being replaced; to keep it, first run `nodeward op cancel {operation}`"
     ITS_HOLD_RELEASED = "{actor} released its hold"
-    HOLD_WOULD_STAY = "the hold {hold} would stay"
+    TOO_BUSY_TO_VALIDATE = "it must be drained to be validated, and still runs {workloads:list}"
+    STAYS_HELD = (
+        "{node} stays held, as its GPUs have changed and {why}; to release it all the same, run "
+        "`{command} --no-validate`"
+    )
+    WOULD_VALIDATE_FIRST = (
+        "its GPUs have changed, so the hold {hold} by {actor} would go only after a validation{reason:after=: }"
+    )
+    WOULD_BE_HELD_AGAIN = "it still fails {checks:list}, so automation would hold it again"
+    HOLD_WOULD_STAY = "the hold {hold} by {actor} would stay{reason:after=: }"
     CORDON_WOULD_STAY = "{cordon} would stay"
     CORDON_WOULD_BE_LIFTED = "{cordon} would be lifted"
 
 
 def submit(draft: Draft, order: orders.Uncordon, actor: str) -> Operation:
     nodes = node_orders.holdable(draft, order, actor)
-    held = {node.name: node for node in nodes if draft.intent(node).hold(order.hold)}
+    held = {node.name for node in nodes if draft.intent(node).hold(order.hold)}
     if not held and order.hold != orders.MANUAL_HOLD:
         raise NotFound(f"there is no hold {order.hold} on {some(node.name for node in nodes)}")
     _require_releasable(draft, held, order.hold)
     records.cancel_for_hold(draft, held, order.hold, Release.ITS_HOLD_RELEASED(actor=actor))
-    for node in held.values():
-        draft.release(node, order.hold, actor, order.reason)
-        if order.hold == AUTOMATIC_HOLD:
-            draft.set_intent(node, replace(draft.intent(node), episode=None, overruled_at=draft.now.clock))
-        automation.review(draft, node)  # in the same edit, so that a node that still fails is never open
-    return UNCORDON.begin_on_each(draft, order, actor, order.reason, nodes, deadline=HOLDING_DEADLINE)
+    return begin(draft, nodes, order, actor)
+
+
+def begin(draft: Draft, nodes: Sequence[Node], order: orders.Uncordon, actor: str) -> Operation:
+    """It releases the hold at once, except from a node that has to be validated first."""
+    held, request = (
+        {node.name: node for node in nodes if draft.intent(node).hold(order.hold)},
+        Request(Verb.RELEASE, actor),
+    )
+    unvalidated = {name for name, node in held.items() if not order.skip_validation and draft.refusal(node, request)}
+    for name, node in held.items():
+        if name not in unvalidated:
+            _release(draft, node, order.hold, actor, order.reason)
+    whole = UNCORDON.begin_on_each(draft, order, actor, order.reason, nodes, deadline=HOLDING_DEADLINE)
+    for part in list(draft.changes.operations.values()):
+        if whole.id in (part.id, part.parent) and not part.gathers and part.subject in unvalidated:
+            _validate_first(draft, part, order.hold)
+    return draft.changes.operations[whole.id]
+
+
+def _release(draft: Draft, node: Node, hold: str, actor: str, reason: str) -> None:
+    draft.release(node, hold, actor, reason)
+    if hold == AUTOMATIC_HOLD:
+        draft.set_intent(node, replace(draft.intent(node), episode=None, overruled_at=draft.now.clock))
+    review(draft, node)  # in the same edit, so that a node that still fails is never open
+
+
+def _validate_first(draft: Draft, part: Operation, hold: str) -> None:
+    deadline = draft.now.clock + draft.cluster.rules.repair.validate_deadline + HOLDING_DEADLINE
+    draft.put(replace(part, hold=hold, releases=True, leads=True, deadline=deadline))
 
 
 def _require_releasable(draft: Draft, nodes: Collection[str], hold: str) -> None:
@@ -49,6 +88,36 @@ def _require_releasable(draft: Draft, nodes: Collection[str], hold: str) -> None
     for each in REPLACE.under_way(draft):
         if each.subject in nodes and (repair := draft.unfinished(each.parent or "")) and repair.hold == hold:
             raise Refused(Release.HOLD_OF_A_REPLACEMENT(node=each.subject, operation=each.id))
+
+
+async def _validate(ctx: OperationContext[orders.Uncordon]) -> None:
+    """For a node whose GPUs have changed under the hold. Nobody expects an uncordon to evict, so it must be idle."""
+    if not (ctx.operation.releases and (hold := ctx.operation.hold)):
+        return
+
+    def release(draft: Draft) -> None:
+        draft.update(ctx.id, lambda it: replace(it, hold=None, releases=False))
+        _release(draft, ctx.node, hold, ctx.actor, ctx.operation.reason)
+
+    try:
+        await _require_idle(ctx)
+        await validate(ctx, hold)
+    except Failed as error:
+        command = release_command(ctx.node.name, hold)
+        raise Failed(Release.STAYS_HELD(node=ctx.node.name, why=error.reason, command=command)) from None
+    await ctx.edit(release)
+
+
+async def _require_idle(ctx: Context) -> None:
+    while True:
+        try:
+            (found,) = await workloads_on(ctx.cluster, [ctx.node], orders.DrainOptions())
+        except SchedulerError as error:
+            await pause_after(ctx, error)
+            continue
+        if work := [str(each) for each in found if each.is_work]:
+            raise Failed(Release.TOO_BUSY_TO_VALIDATE(workloads=work))
+        return
 
 
 async def _name_outside_cordons(ctx: OperationContext[orders.Uncordon]) -> None:
@@ -71,18 +140,25 @@ async def _name_outside_cordons(ctx: OperationContext[orders.Uncordon]) -> None:
 
 
 def _preview(draft: Draft, operation: Operation, order: orders.Uncordon) -> Forecast:
-    cordon = Release.CORDON_WOULD_BE_LIFTED if order.external else Release.CORDON_WOULD_STAY
-    return Forecast(
-        {
-            node.name: [
-                *(Release.HOLD_WOULD_STAY(hold=hold.name) for hold in draft.intent(node).holds),
-                *(cordon(cordon=each) for each in node.outside_cordons.values()),
-            ]
-            for node in map(draft.cluster.node, operation.nodes)
-        }
-    )
+    return Forecast({name: list(_effects(draft, draft.cluster.node(name), order)) for name in operation.nodes})
+
+
+def _effects(draft: Draft, node: Node, order: orders.Uncordon) -> Iterator[Reason]:
+    before, after = draft.intent_before(node), draft.intent(node)
+    for hold in after.holds:
+        if hold == before.hold(hold.name):
+            code = Release.WOULD_VALIDATE_FIRST if hold.name == order.hold else Release.HOLD_WOULD_STAY
+            yield code(hold=hold.name, actor=hold.actor, reason=hold.text)
+    checks = sorted(fault.name for fault in node.verdict.faults)
+    if checks and before.holds and not (after.holds or draft.refusal(node, Request(Verb.HOLD, AUTOMATION, checks))):
+        yield Release.WOULD_BE_HELD_AGAIN(checks=checks)
+    for cordon in node.outside_cordons.values():
+        yield (Release.CORDON_WOULD_BE_LIFTED if order.external else Release.CORDON_WOULD_STAY)(cordon=cordon)
 
 
 UNCORDON = Workflow(
-    "uncordon", orders.Uncordon, {"name-outside-cordons": _name_outside_cordons, "confirm": confirm_release}, _preview
+    "uncordon",
+    orders.Uncordon,
+    {"validate": _validate, "name-outside-cordons": _name_outside_cordons, "confirm": confirm_release},
+    _preview,
 )

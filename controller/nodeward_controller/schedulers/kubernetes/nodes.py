@@ -151,14 +151,18 @@ def holds_patch(node: KubeNode, desired: DesiredState, *, taint: bool) -> Json |
     return {"metadata": {"resourceVersion": node.version, "annotations": {HOLDS_ANNOTATION: annotation}}, "spec": spec}
 
 
-def condition_patch(node: KubeNode, failing: Sequence[str], now: datetime) -> Json | None:
+def condition_patch(node: KubeNode, failing: Sequence[str], muted: Sequence[str], now: datetime) -> Json | None:
     """A strategic merge patch: a plain one would replace every condition, Ready included."""
-    status = "False" if failing else "True"
-    message = f"Failing: {', '.join(failing)}. See `nodeward explain {node.name}`" if failing else "No check fails"
+    status, see = "False" if failing else "True", f"See `nodeward explain {node.name}`"
+    if failing:
+        reason, message = "CheckFailed", f"Failing: {', '.join(failing)}. {see}"
+    elif muted:
+        reason, message = "CheckMuted", f"Failing, but muted: {', '.join(muted)}. {see}"
+    else:
+        reason, message = "ChecksPass", "No check fails"
     if node.condition == (status, message):
         return None
     stamp = now.strftime("%Y-%m-%dT%H:%M:%SZ")
-    reason = "CheckFailed" if failing else "ChecksPass"
     condition = {"type": CONDITION, "status": status, "reason": reason, "message": message, "lastHeartbeatTime": stamp}
     if node.condition is None or node.condition[0] != status:
         condition["lastTransitionTime"] = stamp

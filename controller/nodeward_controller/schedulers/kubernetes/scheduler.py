@@ -123,9 +123,9 @@ class KubernetesScheduler:
 
         return Write("removed", Written.DEREGISTERED(node=node, scheduler="Kubernetes"), perform)
 
-    def verdict_notice(self, node: str, failing: Sequence[str]) -> Write | None:
+    def verdict_notice(self, node: str, failing: Sequence[str], muted: Sequence[str]) -> Write | None:
         seen = self._nodes.items.get(node)
-        if seen is None or (patch := nodes.condition_patch(seen, failing, self._clock.wall())) is None:
+        if seen is None or (patch := nodes.condition_patch(seen, failing, muted, self._clock.wall())) is None:
             return None
 
         async def perform() -> None:

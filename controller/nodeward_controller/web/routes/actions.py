@@ -64,13 +64,13 @@ async def cancel(call: Call[orders.Order]) -> resources.Operation:
 
 @routes.post("/clusters/{cluster}/checks/{check}/mute")
 async def mute(call: Call[orders.MuteCheck]) -> resources.Automation:
-    """Disregard a check on every node, for a time."""
+    """Disregard a check for a time: everywhere, or on some nodes, in a pool or for one code."""
     await call.manager.editor.edit(lambda draft: controls.mute(draft, call.path["check"], call.input, call.actor))
     return views.automation(call.manager.cluster)
 
 
 @routes.post("/clusters/{cluster}/checks/{check}/unmute")
-async def unmute(call: Call[orders.Order]) -> resources.Automation:
+async def unmute(call: Call[orders.UnmuteCheck]) -> resources.Automation:
     """Heed a muted check again."""
     await call.manager.editor.edit(lambda draft: controls.unmute(draft, call.path["check"], call.input, call.actor))
     return views.automation(call.manager.cluster)

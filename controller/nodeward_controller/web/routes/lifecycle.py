@@ -43,13 +43,13 @@ async def scale_pool(call: Call[orders.Scale]) -> resources.Operation | Preview:
 
 
 @routes.post("/clusters/{cluster}/pools/{pool}/delete", role=Role.ADMIN)
-async def delete_pool(call: Call[orders.Change]) -> resources.Operation | Preview:
+async def delete_pool(call: Call[orders.Removal]) -> resources.Operation | Preview:
     """Drain and destroy a pool's machines."""
     return await _submit(call, partial(pool_delete.submit, pool=call.path["pool"]))
 
 
 @routes.post("/clusters/{cluster}/nodes/{node}/replace")
-async def replace_node(call: Call[orders.Change]) -> resources.Operation | Preview:
+async def replace_node(call: Call[orders.Removal]) -> resources.Operation | Preview:
     """Swap one machine for a new one."""
     return await _submit(call, partial(replace.submit, node=call.node))
 

@@ -7,7 +7,6 @@ from urllib.parse import urlencode
 from pydantic import Field
 
 from nodeward_common.api import resources
-from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import NodeStatus, Page
 from nodeward_common.protocol.health import Status
 from nodeward_common.selectors import SelectorText
@@ -18,6 +17,7 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.problems import Racks
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy import decisions
+from nodeward_controller.operations.workflows import drain
 from nodeward_controller.web import views
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routing import Backend, Call, Nothing, Routes
@@ -116,7 +116,7 @@ async def get_node(call: Call[Nothing]) -> resources.Node:
 async def list_workloads(call: Call[Paging]) -> Page[resources.Workload]:
     """List the pods and jobs on a node, read from its schedulers now, with what a drain would do about each."""
     node = call.node
-    (found,) = await workloads_on(call.manager.cluster, [node], DrainOptions())
+    (found,) = await workloads_on(call.manager.cluster, [node], drain.options_in_view(call.manager.cluster, node))
     workloads = {f"{each.kind} {each.name}": each for each in foresee(node.name, found, Counter())}
     return call.input.by_name(workloads, lambda workload: workload)
 
@@ -126,7 +126,7 @@ async def list_holds(call: Call[Paging]) -> Page[resources.Hold]:
     """List every hold."""
     cluster = call.manager.cluster
     holds = {f"{node.name} {hold.name}": (node, hold) for node in cluster.nodes.values() for hold in node.intent.holds}
-    return call.input.by_name(holds, lambda found: views.hold(*found, cluster.clock.now()))
+    return call.input.by_name(holds, lambda found: views.hold(cluster, *found))
 
 
 @routes.get("/clusters/{cluster}/automation")

@@ -6,10 +6,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from nodeward_common.protocol.health import Status
 from nodeward_controller.model.gate import Drained, DrainState, GateFacts, Request, Verb, ask
 from nodeward_controller.model.intent import ClusterIntent, Hold, Moment, NodeIntent, Ownership, Stage
 from nodeward_controller.model.nodes.node import Node, Succession, Verdict
-from nodeward_controller.model.nodes.observations import Listing
+from nodeward_controller.model.nodes.observations import Check, Listing
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.client import SlurmNode
@@ -18,6 +19,7 @@ from tests.rigs import REPOSITORY
 NOW = Moment(100, datetime(2030, 1, 7, 12, tzinfo=UTC))
 AUTO = Hold("auto", "broken", "automation", NOW, automatic=True)
 THEIRS = Hold("manual", "firmware", "bob", NOW)
+LOST_GPU = Check("gpu", Status.FAIL, fatal=True)
 EMPTY = DrainState(Drained.EMPTY, NOW.clock)
 NIGHT = [{"start": "22:00", "end": "23:00", "time_zone": "UTC"}]
 STAGES = {Verb.CREATE: Stage.REQUESTED, Verb.DESTROY: Stage.DESTROYING}
@@ -31,7 +33,7 @@ ROWS = {
 
 
 def answer(verb, actor="automation", *, holds=None, drain=EMPTY, tripped=None, node=None, request=None, **rules):
-    node = replace(Node("n1", listings={"slurm": Listing()}), **node or {})
+    node = replace(Node("n1", listings={"slurm": Listing()}, verdict=Verdict(faults=(LOST_GPU,))), **node or {})
     ownership = Ownership("default", STAGES[verb], "op", 1) if verb in STAGES else None
     holds = holds if holds is not None else () if verb is Verb.HOLD else (AUTO,)
     facts = GateFacts(ClusterIntent(tripped=tripped), Rules.model_validate({"mode": "repair"} | rules), True, NOW)
@@ -52,7 +54,7 @@ def test_the_manual_has_each_rule(verb):
         "" if least_mode == "observe" else least_mode,
         who_is_stopped(verb, "tripped", tripped="too many"),
         who_is_stopped(verb, "claimed", node={"listings": {"slurm": Listing(outside_cordon="theirs")}}),
-        who_is_stopped(verb, "twins", node={"verdict": Verdict(conflict=True)}),
+        who_is_stopped(verb, "twins", node={"verdict": Verdict(conflict=True, faults=(LOST_GPU,))}),
         who_is_stopped(verb, "window_closed", maintenance_windows=NIGHT),
         "" if least_drain is Drained.OPEN else least_drain.name.lower(),
     ]

@@ -49,7 +49,7 @@ def test_failures_with_a_code_are_grouped_by_that_and_not_by_their_words():
         node = Node(name)
         VirtualAgent(CheckResult(name="gpu", status=Status.FAIL, message=message, **result)).speak(node.presence, 0)
         node.verdict = judge(node, ClusterFacts({}, FeedState(0, 0)), 0)
-        return AffectedNode(name, problem_of(node, ()), None, NOON)
+        return AffectedNode(name, problem_of(node), None, NOON)
 
     def xid(code):
         return {"findings": (Finding(kind="xid", code=code, status=Status.FAIL, message=""),)}
@@ -85,13 +85,13 @@ def test_what_hits_many_racks_at_once_is_one_problem():
         ("silent", Listing("NotReady", down=True), Check("host", Status.FAIL), "unreachable"),
         ("silent", Listing("NotReady", down=True), Check("gpu", Status.FAIL, fatal=True), "gpu"),
         ("reporting", Listing("NotReady", down=True), Check("kubelet", Status.FAIL), "kubelet"),
-        ("reporting", Listing("INVALID_REG"), Check("muted", Status.FAIL), "scheduler"),
+        ("reporting", Listing("INVALID_REG"), Check("gpu", Status.FAIL, muted=True), "scheduler"),
     ],
 )
 def test_a_node_has_the_one_ailment_that_explains_most(agent, listing, check, expected):
     status = NodeStatus.NOT_READY if listing.problem else NodeStatus.RUNNING
     verdict = Verdict(status, agent=AgentState(agent), checks=(check,) if check else ())
-    found = problem_of(Node("n1", listings={"kubernetes": listing}, verdict=verdict), {"muted"})
+    found = problem_of(Node("n1", listings={"kubernetes": listing}, verdict=verdict))
     assert (found and found.check) == expected
 
 

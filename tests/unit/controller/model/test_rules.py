@@ -1,8 +1,11 @@
 """The `automation` table, and the arithmetic of confirmation and budgets."""
 
+import math
+
 import pytest
 from pydantic import ValidationError
 
+from nodeward_common.api import orders
 from nodeward_common.api.resources import Mode
 from nodeward_controller.model.intent import ClusterIntent
 from nodeward_controller.model.nodes.faults import FaultWatch
@@ -21,7 +24,7 @@ LAYERED = Rules(
 
 
 def test_by_default_automation_only_observes():
-    assert Rules().rule("any", "gpu", None) == Rule(Mode.OBSERVE, confirm_after=30, probation=600)
+    assert Rules().rule("any", "gpu", None) == Rule(Mode.OBSERVE, confirm_after=30, evict_after=0, probation=600)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +39,43 @@ def test_by_default_automation_only_observes():
     ],
 )
 def test_the_most_specific_override_wins_and_of_two_modes_the_more_cautious(pool, check, rule):
-    assert LAYERED.rule(pool, check, None) == Rule(*rule)
+    found = LAYERED.rule(pool, check, None)
+    assert (found.mode, found.confirm_after, found.probation) == rule
+
+
+def test_evict_after_is_for_the_faults_that_work_may_outlive_and_for_a_check_that_names_it():
+    checks = {"slurmd": {"evict_after": 20}, "lustre": {"mode": "drain"}, "nfs": {"mode": "drain", "evict_after": 60}}
+    rules = Rules(checks=checks | {"host": {"evict_after": 1}}, pools={"h100": {"mode": "repair", "evict_after": 900}})
+    names = ("gpu", "kernel", "infiniband", "kubelet", "runtime", "unreachable", "slurmd", "lustre", "nfs")
+    assert [rules.rule("cpu", name, None).evict_after for name in names] == [0, 0, 0, 300, 300, 300, 20, 0, 60]
+    assert [rules.rule("h100", name, None).evict_after for name in names] == [0, 0, 0, 900, 900, 900, 20, 0, 60]
+    assert {rules.rule("h100", name, Mode.REPAIR).evict_after for name in ("host", "filer")} == {math.inf}
+
+
+@pytest.mark.parametrize(
+    ("table", "order", "expected"),
+    [
+        ({}, {}, {"wait_for_jobs": True}),
+        ({"grace_period": 5, "pod_selector": "a=b"}, {}, {"wait_for_jobs": True, "grace_period": 5}),
+        ({"delete_emptydir_data": True, "wait_for_jobs": False}, {}, {"delete_emptydir_data": True}),
+        ({"wait_for_jobs": False}, {"wait_for_jobs": True}, {"wait_for_jobs": True}),
+        ({}, {"evict_jobs": True, "delete_emptydir_data": True}, {"delete_emptydir_data": True}),
+        ({}, {"wait_for_jobs": False, "requeue": True}, {"wait_for_jobs": True, "requeue": True}),
+    ],
+)
+def test_planned_work_loses_nothing_unless_the_order_or_the_sites_table_says_so(table, order, expected):
+    options = Rules(drain=table).planned_options("any", orders.Roll(action="reboot", **order))
+    assert options.model_dump(exclude_defaults=True) == expected
+
+
+@pytest.mark.parametrize(("size", "limit"), [(1, 1), (2, 1), (3, 2), (11, 2), (12, 3), (400, 100)])
+def test_fatal_faults_may_close_a_quarter_of_a_pool_and_two_of_three(size, limit):
+    assert Rules().fatal_held_limit("any", size) == limit
+
+
+def test_the_limit_for_fatal_faults_is_never_below_max_held():
+    assert Rules(max_held=7, max_held_fatal=1).fatal_held_limit("any", 20) == 7
+    assert Rules(max_held=0, pools={"any": {"max_held_fatal": 0}}).fatal_held_limit("any", 20) == 0
 
 
 def test_set_mode_replaces_the_configured_mode_and_caps_every_override():
@@ -71,7 +110,9 @@ def test_a_limit_that_could_mean_two_things_or_none_is_refused(limit):
 def spend_in_turn(*requests, pool_held=0):
     cluster, refusals = ClusterIntent(), []
     for node, now in requests:
-        cluster, refusal = budgets.spend(node, budgets.BudgetUsage(40, "p", 40, pool_held), cluster, Rules(), now)
+        cluster, refusal = budgets.spend(
+            node, budgets.BudgetUsage(40, "p", 40, pool_held), cluster, Rules(), now, fatal=False
+        )
         refusals.append(refusal is not None)
     return refusals, cluster.tripped is not None
 

@@ -7,6 +7,7 @@ from nodeward_common.protocol.health import CheckResult
 from nodeward_controller.model.clusters.pools import PoolCounts, judge_pools
 from nodeward_controller.model.clusters.status import judge_cluster
 from nodeward_controller.model.intent import ClusterIntent, Hold, Moment, NodeIntent
+from nodeward_controller.model.nodes.mutes import Mute, MuteScope
 from nodeward_controller.model.nodes.node import ClusterFacts, Node, Verdict
 from nodeward_controller.model.nodes.observations import FeedState, Listing
 from nodeward_controller.model.nodes.status import judge
@@ -17,6 +18,10 @@ NOW = 100.0
 READY = Listing()
 DOWN = Listing(problem="Ready=Unknown", down=True)
 THEIRS = Listing(closed=True, outside_cordon="cordoned by someone else")
+
+
+def muting(check):
+    return [Mute(MuteScope(check), False, "", "bob", NOW + 60)]
 
 
 def verdict(*listings, checks=None, agent="reporting", held=False, schedulers=None, proven_since=0.0, **more):
@@ -53,7 +58,7 @@ def verdict(*listings, checks=None, agent="reporting", held=False, schedulers=No
         ([READY, None], {}, "running", "healthy"),
         ([READY], {"checks": {"gpu": "warn"}}, "running", "check_notable"),
         ([READY], {"checks": {"gpu": "unknown"}}, "running", "check_notable"),
-        ([READY], {"checks": {"gpu": "fail"}, "muted": ["gpu"]}, "running", "healthy"),
+        ([READY], {"checks": {"gpu": "fail"}, "mutes": muting("gpu")}, "running", "muted_check"),
         ([READY], {"agent": None}, "running", "no_agent"),
         ([READY], {"agent": "silent"}, "running", "only_agent_silent"),
         ([], {"agent": "silent", "proven_since": None}, "running", "agent_unheard"),
@@ -106,7 +111,7 @@ def test_schedulable_stands_apart_from_status():
         (READY, {"agent": "silent"}, []),
         (DOWN, {"agent": "silent", "proven_since": None}, []),
         (DOWN, {"agent": "silent", "schedulers": {"kubernetes": "timed out"}}, []),
-        (DOWN, {"agent": "silent", "muted": ["unreachable"]}, []),
+        (DOWN, {"agent": "silent", "mutes": muting("unreachable")}, []),
         (READY, {"checks": {"gpu": "fail"}}, ["gpu"]),
         (READY, {"checks": {"gpu": "unknown"}}, []),
         (READY, {"checks": {"gpu": "fail"}, "agent": "silent"}, []),
@@ -159,7 +164,7 @@ def test_a_degraded_cluster_is_in_warning_and_says_why(facts, saying):
 def test_it_takes_more_than_two_percent_of_a_pool_to_warn(size, sick, ready):
     tally = PoolCounts()
     for number in range(size):
-        tally.add(f"n{number}", Verdict(NodeStatus.RUNNING, degrades_pool=number < sick), held_automatically=False)
+        tally.add(f"n{number}", Verdict(NodeStatus.RUNNING, degrades_pool=number < sick), NodeIntent())
     assert cluster(pools={"h100": tally}).ready is ready
 
 

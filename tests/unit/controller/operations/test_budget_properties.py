@@ -18,6 +18,7 @@ pytestmark = pytest.mark.looptime
 
 POOLS = {"a": 8, "b": 3}
 MAX_HELD = {"a": 2, "b": 1}  # 30%, rounded down, and at least 1
+MAX_HELD_FATAL = {"a": 4, "b": 2}  # 50%, and at least 2
 MAX_NEW = 2
 WINDOW = 40
 SEEDS = range(12)
@@ -27,10 +28,14 @@ STEPS = 200
 class Walk:
     def __init__(self, seed):
         self.dice = random.Random(seed)
-        self.rig = VirtualCluster(POOLS, confirm_after=3, probation=2, window=WINDOW, max_held="30%")
+        self.rig = VirtualCluster(
+            POOLS, confirm_after=3, probation=2, window=WINDOW, max_held="30%", max_held_fatal="50%"
+        )
         self.theirs = {node: set() for node in self.rig.agents}
         self.automatic = set()
         self.placed_at = {}
+        self.drained = set()
+        self.overdrawn = False
         self.placed = self.released = 0
 
     async def run(self):
@@ -51,15 +56,23 @@ class Walk:
             self.released += node in self.automatic
             self.automatic.discard(node)
         elif node not in self.automatic:
+            fatal = any(check.fatal for check in self.rig.cluster.nodes[node].verdict.checks)
+            past_limit = sum(other[0] == node[0] for other in self.automatic) >= MAX_HELD[node[0]]
+            self.overdrawn |= past_limit and not fatal
             self.automatic.add(node)
-            self.placed_at[node] = self.rig.clock.now()
+            self.placed_at[node, fatal] = self.rig.clock.now()
             self.placed += 1
 
     def check(self):
-        for pool, limit in MAX_HELD.items():
+        assert not self.overdrawn, "too many are held"
+        for pool, limit in MAX_HELD_FATAL.items():
             assert sum(node.startswith(pool) for node in self.automatic) <= limit, "too many are held"
-        recent = [node for node, time in self.placed_at.items() if self.rig.clock.now() - time < WINDOW - 0.1]
-        assert len(recent) <= MAX_NEW, "too many new holds"
+        drains = (each for each in self.rig.cluster.operations.values() if each.hold == "auto" and not each.finished)
+        self.drained = (self.drained | {each.subject for each in drains}) & self.automatic
+        for pool, limit in MAX_HELD.items():
+            assert sum(node.startswith(pool) for node in self.drained) <= limit, "too many are drained"
+        recent = [fatal for (_, fatal), time in self.placed_at.items() if self.rig.clock.now() - time < WINDOW - 0.1]
+        assert max(recent.count(True), recent.count(False)) <= MAX_NEW, "too many new holds"
         for node, holds in self.theirs.items():
             assert self.rig.scheduler.marks(node) - {"auto"} == holds, "a person's hold has changed"
 
@@ -127,7 +140,13 @@ async def test_the_budgets_hold_and_no_one_elses_hold_is_released(seed):
 
 def count_no_held_nodes(patch):
     spend = budgets.spend
-    patch.setattr(budgets, "spend", lambda node, usage, *rest: spend(node, replace(usage, pool_held=0), *rest))
+    patch.setattr(
+        budgets, "spend", lambda node, usage, *rest, fatal: spend(node, replace(usage, pool_held=0), *rest, fatal=fatal)
+    )
+
+
+def give_every_node_a_slot(patch):
+    patch.setattr(budgets, "no_slot", lambda *_: None)
 
 
 def forget_what_was_spent(patch):
@@ -149,6 +168,7 @@ def release_every_hold(patch):
     ("mutate", "complaint"),
     [
         (count_no_held_nodes, "too many are held"),
+        (give_every_node_a_slot, "too many are drained"),
         (forget_what_was_spent, "too many new holds"),
         (release_every_hold, "a person's hold has changed"),
     ],

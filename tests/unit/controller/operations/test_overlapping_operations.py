@@ -180,7 +180,7 @@ async def test_a_machine_that_takes_a_name_is_not_done_because_the_one_before_wa
         fleet.scheduler().add("n0", Listing(pool="gpu", identity={"machine_id": "another"}))
         await fleet.wait(1)
         await fleet.succeeds(fleet.roll())
-        assert fleet.actions("n0") == ["site-upgrade"] * 2
+        assert fleet.actions("n0") == ["site-upgrade", "validate"] * 2
 
 
 @in_lab

@@ -283,7 +283,7 @@ async def test_heartbeats_that_come_back_before_the_report_do_not_make_an_action
         del agent.speak
         fleet.set_ignored("n0", False)
         await fleet.outcome(roll)
-        assert fleet.actions() == ["site-upgrade"]
+        assert fleet.actions() == ["site-upgrade", "validate"]
 
 
 async def test_a_roll_that_stops_releases_a_node_whose_request_was_withheld():

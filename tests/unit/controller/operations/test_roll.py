@@ -20,7 +20,7 @@ def skipped(roll):
 
 
 def rolled(fleet):
-    return [node for node, _, _ in fleet.done]
+    return [node for node, action, _ in fleet.done if action != "validate"]
 
 
 async def test_a_roll_takes_idle_nodes_first_counts_those_that_are_out_and_leaves_their_holds():
@@ -31,7 +31,7 @@ async def test_a_roll_takes_idle_nodes_first_counts_those_that_are_out_and_leave
         assert (roll.progress.done, fleet.most_closed) == (6, 3)
         first, *between, last = rolled(fleet)
         assert (first, sorted(between), last) == ("n4", ["n1", "n2", "n3", "n5"], "n0")
-        assert [pods for _, _, pods in fleet.done] == [0] * 6
+        assert [pods for _, _, pods in fleet.done] == [0] * 12
         assert (fleet.scheduler().closed(), fleet.holds(), fleet.manager.cluster.operations) == (
             {"n0"},
             ["manual"],
@@ -46,7 +46,7 @@ async def test_a_roll_waits_while_others_fill_its_limit_and_skips_a_broken_node(
         roll = await fleet.roll()
         await fleet.wait(10)
         assert (fleet.live(roll).state, fleet.done) == ("blocked", [])
-        assert has(fleet.live(roll).cause, "no_room", out=1, limit=1)
+        assert has(fleet.live(roll).cause, "no_room", nodes=["n2"], limit=1)
         with refused("other_roll", operation=roll.id):
             await fleet.roll(action="reboot")
         assert (await fleet.roll(max_unavailable=2)).id == roll.id
@@ -62,9 +62,7 @@ async def test_a_roll_names_every_node_that_it_skipped_and_why_however_it_ends(f
         fleet.agents["n0"].outcomes["site-upgrade"] = [Outcome.FAILED] * fails
         await fleet.until(lambda: "silent" in fleet.node("n9").status_message)
         roll = await fleet.outcome(await fleet.roll(max_unavailable=8))
-        assert (roll.state, roll.progress.done, roll.progress.total) == (
-            ("failed", 0, 10) if fails else ("succeeded", 2, 10)
-        )
+        assert (roll.state, roll.progress.done, roll.progress.total) == ("failed", 0 if fails else 2, 10)
         assert " of 10 nodes done; 8 skipped (n[2-8]: it is not_ready; n9: its agent is silent)" in roll.message
         await fleet.wait(2)
         told = await fleet.events("roll.skipped")
@@ -117,7 +115,7 @@ async def test_a_roll_that_failed_resumes_with_the_failed_node_and_a_finished_on
         await fleet.succeeds(fleet.roll())
         assert (rolled(fleet), fleet.scheduler().closed()) == (["n0", "n1", "n1", "n2", "n3"], set())
         await fleet.succeeds(fleet.roll(max_unavailable=4))
-        assert len(fleet.done) == 9
+        assert len(rolled(fleet)) == 9
 
 
 @pytest.mark.parametrize(
@@ -152,8 +150,8 @@ async def test_what_the_work_does_to_a_node_is_no_fault_and_spends_no_budget():
         for agent in fleet.agents.values():
             agent.break_down("kernel", "reboot", xid=79)
         assert (await fleet.outcome(roll)).state == "succeeded"
-        assert (fleet.manager.cluster.intent.tripped, await fleet.events("fault.confirmed")) == (None, [])
-        assert [action for _, action, _ in fleet.done] == ["reboot"] * 3
+        assert (fleet.manager.cluster.intent.tripped_fatal, await fleet.events("fault.confirmed")) == (None, [])
+        assert [fleet.actions(node) for node in fleet.agents] == [["reboot", "validate"]] * 3
 
 
 async def test_a_roll_keeps_to_its_window():
@@ -185,3 +183,56 @@ async def test_one_client_at_a_time_runs_the_command_and_another_takes_over_its_
         await fleet.manager.editor.edit(lambda draft: note_work_done(draft, roll.id, [WorkDone(id=work.id)]))
         fleet.crash()
         assert (await fleet.outcome(roll)).progress.done == 1
+
+
+async def test_a_roll_that_skipped_a_node_fails_and_the_same_order_then_takes_just_that_node():
+    async with VirtualFleet(mode="observe") as fleet:
+        fleet.agents["n2"].break_down("gpu")
+        await fleet.wait(1)
+        roll = await fleet.outcome(await fleet.roll(max_unavailable=2))
+        assert (roll.state, has(roll.cause, "roll_incomplete")) == ("failed", True)
+        fleet.agents["n2"].heal()
+        await fleet.wait(1)
+        await fleet.succeeds(fleet.roll(max_unavailable=2))
+        assert rolled(fleet) == ["n0", "n1", "n2"]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "why"), [(Outcome.FAILED, "failed_validation"), (Outcome.UNKNOWN, "could_not_validate")]
+)
+async def test_a_node_that_does_not_pass_its_validation_stays_out_unless_the_roll_is_told_not_to_validate(outcome, why):
+    async with VirtualFleet(2) as fleet:
+        fleet.agents["n0"].outcomes["validate"] = [outcome]
+        roll = await fleet.outcome(await fleet.roll())
+        assert (roll.state, has(roll.cause, why), fleet.scheduler().closed()) == ("failed", True, {"n0"})
+        fleet.done.clear()
+        await fleet.succeeds(fleet.roll(skip_validation=True))
+        assert [action for _, action, _ in fleet.done] == ["site-upgrade"] * 2
+
+
+async def test_a_crash_during_a_validation_does_not_run_it_again():
+    async with VirtualFleet(1) as fleet:
+        roll = await fleet.roll()
+        await fleet.until(lambda: "validate" in fleet.actions())
+        fleet.crash()
+        assert ((await fleet.outcome(roll)).state, fleet.actions()) == ("succeeded", ["site-upgrade", "validate"])
+
+
+async def test_a_roll_can_pass_over_the_nodes_that_meet_its_expectation_and_counts_them_as_done():
+    async with VirtualFleet(2) as fleet:
+        agent, order = fleet.agents["n0"], {"expect": {"gpu.driver": "580"}, "skip_if_met": True}
+        agent.gpu, agent.offers = agent.gpu.model_copy(update={"driver": "580"}), ()
+        await fleet.wait(1)
+        passed_over, taken = (await fleet.roll(**order, dry_run=True)).nodes
+        assert (has(passed_over.cause, "meets_expectation"), passed_over.workloads) == (True, [])
+        assert len(taken.workloads) == 3
+        roll = await fleet.succeeds(fleet.roll(**order))
+        assert (roll.progress.done, rolled(fleet), len(fleet.pods("n0"))) == (2, ["n1"], 3)
+
+
+async def test_a_rolls_dry_run_names_the_nodes_that_it_would_wait_for():
+    async with VirtualFleet(4) as fleet:
+        for node in ("n2", "n3"):
+            await fleet.hold(node)
+        first, *_ = (await fleet.roll(max_unavailable=2, dry_run=True)).nodes
+        assert has(first.cause, "no_room", nodes=["n2", "n3"], limit=2)

@@ -7,10 +7,11 @@ from nodeward_common.api import orders
 from nodeward_common.api.resources import OperationState
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.claims import overridden_by
-from nodeward_controller.model.gate import Refusal, Request, Verb
+from nodeward_controller.model.gate import SPARES_WORK, Refusal, Request, Verb
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import AUTOMATION, REPAIR_HOLD, Repair
 from nodeward_controller.model.nodes.observations import Check
+from nodeward_controller.model.policy.decisions import with_drain_started
 from nodeward_controller.model.reasons import Code, Reason, several
 from nodeward_controller.model.repair import repairs
 from nodeward_controller.model.repair.repairs import RepairRecord
@@ -18,7 +19,6 @@ from nodeward_controller.operations.context import OperationContext
 from nodeward_controller.operations.steps.agent_requests import Asking
 from nodeward_controller.operations.steps.child_drain import ChildDrain
 from nodeward_controller.operations.steps.health import failing
-from nodeward_controller.operations.workflows import drain
 
 
 class Stall(Code):
@@ -49,9 +49,9 @@ class RepairContext:
     def evidence(self, faults: Sequence[Check]) -> list[Reason]:
         return list(filter(None, [failing(faults) if faults else None, self.record.suspicion]))
 
-    async def may(self, step: str, verb: Verb) -> bool:
+    async def may(self, step: str, request: Request) -> bool:
         """Ask the gate. Unless it says yes, wait a moment for the drain or for whatever else is in the way."""
-        if (refusal := await self.drain.check(self.request(verb))) is None:
+        if (refusal := await self.drain.check(request)) is None:
             return True
         if refusal.is_a(Refusal.NOT_DRAINED):
             self.drain.give_up_if_blocked()
@@ -59,6 +59,9 @@ class RepairContext:
         elif refusal.is_a(Refusal.NOT_CLOSED):
             obstacles = self.ctx.reconciler.obstacles(self.node)
             await self.stall(step, several(obstacles or [refusal]), self.rules.blocked_drain_deadline)
+        elif refusal.is_a(*SPARES_WORK):
+            self.ctx.report(Asking.ACTION_IS_NEXT(action=step, why=refusal))
+            await self.ctx.pause()
         else:
             await self.wait(Asking.ACTION_IS_NEXT(action=step, why=refusal), blocked=True)
         return False
@@ -98,8 +101,12 @@ class RepairContext:
         needs_person = RepairRecord.NEEDS_PERSON(node=node.name, why=why)
         draft.record(EventKind.REPAIR_NEEDS_PERSON(node=node.name, why=needs_person), self.ctx.actor)
         if then_drain and self.automatic and not (latest and latest.state is OperationState.SUCCEEDED):
-            self.change_in(draft, lambda record: replace(record, drained=True))
-            drain.begin_unattended(draft, node, self.hold)
+            # Its own drain ends with it. The policy begins another, if and when the fault calls for one.
+            draft.set_intent(node, with_drain_started(draft.intent(node), started=False))
+
+    def note_drain(self, draft: Draft) -> None:
+        self.change_in(draft, lambda record: replace(record, drained=True))
+        draft.set_intent(self.node, with_drain_started(draft.intent(self.node)))
 
     async def change(self, change: Callable[[Repair], Repair], event: Reason | None = None) -> None:
         await self.ctx.edit(lambda draft: self.change_in(draft, change, event))

@@ -10,7 +10,7 @@ from nodeward_common.runtime.backoff import Backoff
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.gate import Drained, Refusal, Verb, needs_drain
+from nodeward_controller.model.gate import Drained, Refusal, Request, Verb, needs_drain
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import Attempt, Repair, Stage
 from nodeward_controller.model.nodes.node import Node
@@ -61,10 +61,12 @@ def offered(node: Node, provider: ProviderSpec | None) -> set[Rung]:
     return rungs
 
 
-def kinds_of(node: Node, faults: Sequence[Check], record: Repair) -> set[str]:
-    report = node.last_report()
+def kinds_of(cluster: Cluster, node: Node, faults: Sequence[Check]) -> dict[str, str]:
+    """By check, the kind of each fault that has a ladder."""
+    report, rules = node.last_report(), cluster.rules.repair
     findings = {check.name: check.findings for check in report.checks} if report else {}
-    return {ladders.kind_of_fault(fault.name, findings.get(fault.name, ())) for fault in faults} | set(record.suspected)
+    laddered = (fault.name for fault in faults if rules.has_ladder(fault.name, fatal=fault.fatal))
+    return {check: ladders.kind_of_fault(check, findings.get(check, ())) for check in laddered}
 
 
 def next_rung(cluster: Cluster, node: Node, kinds: Collection[str], record: Repair) -> Rung | None:
@@ -97,12 +99,15 @@ class Escalation:
         allowed = [
             each for each in faults if not self._ctx.gate.refusal(node, repair.request(Verb.REPAIR, [each.name]))
         ]
-        kinds, evidence = kinds_of(node, allowed, record), repair.evidence(faults)
+        by_check, evidence = kinds_of(self._ctx.cluster, node, allowed), repair.evidence(faults)
+        kinds = {*by_check.values(), *record.suspected}
         if (asked := record.first_rung) and not await self._is_on_offer(asked):
             return None
         if rung := next_rung(self._ctx.cluster, node, kinds, record):
             why = several(evidence) if evidence else Ladder.PERSON_ASKED()
-            return await self._prepare(rung, tuple(sorted(kinds or [ladders.ASKED_FOR])), why)
+            answered = [check for check, kind in by_check.items() if rung in repair.rules.ladder(kind)]
+            request = repair.request(_VERBS[rung], answered)
+            return await self._prepare(rung, request, tuple(sorted(kinds or [ladders.ASKED_FOR])), why)
         tried = any(kinds & set(each.faults) for each in record.attempts)
         why = _what_was_tried(record, faults) if tried else Ladder.NO_RUNG_ON_OFFER()
         return await repair.give_up(several([*evidence, why]), for_good=tried or bool(record.suspected))
@@ -119,14 +124,13 @@ class Escalation:
             await self._stall(rung, Ladder.NOT_ON_OFFER(), Ladder.NOT_ON_OFFER.code)
         return False
 
-    async def _prepare(self, rung: Rung, kinds: tuple[str, ...], why: Reason) -> None:
-        repair, verb = self._repair, _VERBS[rung]
-        if needs_drain(verb) and not repair.record.drained:
-            await repair.change(lambda record: replace(record, drained=True))
-        if not await repair.may(rung, verb):
-            stuck = repair.drain.state.level is Drained.STUCK and not self._ctx.gate.refusal(
-                self._node, repair.request(verb)
-            )
+    async def _prepare(self, rung: Rung, request: Request, kinds: tuple[str, ...], why: Reason) -> None:
+        repair, gate = self._repair, self._ctx.gate
+        evicts = needs_drain(request.verb) and not gate.refusal(self._node, repair.request(Verb.EVICT))
+        if evicts and not repair.record.drained:
+            await self._ctx.edit(repair.note_drain)
+        if not await repair.may(rung, request):
+            stuck = repair.drain.state.level is Drained.STUCK and not gate.refusal(self._node, request)
             if stuck and rung is Rung.RESET_GPU:  # so that the ladder gets on to the reboot
                 await self._skip(self._attempt(rung, kinds), why, Ladder.WORK_IS_STUCK())
         elif rung is Rung.REPLACE:
@@ -185,7 +189,7 @@ class Escalation:
 
     async def _replace(self, attempt: Attempt, why: Reason) -> None:
         def begin(draft: Draft) -> Operation:
-            child = replacement.begin(draft, self._ctx, why)
+            child = replacement.begin(draft, self._ctx)
             self._store(draft, replace(attempt, errand=replace(attempt.errand, id=child.id)), why)
             return child
 

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 from nodeward_common.api import orders
 from nodeward_common.api.resources import OperationState
-from nodeward_common.text import one_line
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.intent import ActionRequest, Stage
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Ending, Operation, Stopping
-from nodeward_controller.model.reasons import Code, Reason
+from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import records
-from nodeward_controller.operations.context import Context
+from nodeward_controller.operations.context import Context, OperationContext
 from nodeward_controller.operations.steps.agent_requests import Withheld
 from nodeward_controller.operations.steps.scale_down import ScaleDown
+from nodeward_controller.operations.workflow import flags_of
 from nodeward_controller.operations.workflows import replace as replacing
 
 _LOOK_EVERY = 0.5
@@ -28,9 +28,11 @@ class Replacement(Code):
     GOES_ON_ALONE = "it was not done by its deadline, and operation {operation} goes on: {why}"
 
 
-def begin(draft: Draft, ctx: Context, why: Reason) -> Operation:
+def begin(draft: Draft, ctx: OperationContext[orders.Repair]) -> Operation:
     """Until the child ends, only it can be cancelled: the repair has to outlive its node. Raises Refused."""
-    child = replacing.submit(draft, orders.Change(reason=one_line(str(why), 1000)), ctx.actor, node=ctx.node)
+    hold = draft.intent(ctx.node).hold(ctx.operation.hold or "")
+    order = orders.Removal(reason=hold.reason if hold else "", **flags_of(ctx.params).model_dump())
+    child = replacing.submit(draft, order, ctx.actor, node=ctx.node)
     draft.update(ctx.id, lambda repair: replace(repair, stopping=Stopping.NEVER))
     return child
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from nodeward_common.protocol.messages import Action, Outcome
 from nodeward_controller.fleet.editor import Draft
-from nodeward_controller.model.gate import Verb
+from nodeward_controller.model.gate import SPARES_WORK, Verb
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import ActionRequest
 from nodeward_controller.model.operations import OperationCause
@@ -17,12 +17,12 @@ from nodeward_controller.model.repair import repairs
 from nodeward_controller.operations import records
 from nodeward_controller.operations.steps.agent_requests import Asking, Withheld, address, ask_agent
 from nodeward_controller.operations.steps.health import measure
+from nodeward_controller.operations.steps.validate import Validating, note_passed
 from nodeward_controller.operations.workflows.repair.context import RepairContext
 
 
 class Validation(Code):
     AGENT_DOES_NOT_MEASURE = "its agent does not measure its checks again"
-    COULD_NOT_VALIDATE = "it could not be validated: {why}"
 
 
 async def validate(repair: RepairContext) -> None:
@@ -30,8 +30,10 @@ async def validate(repair: RepairContext) -> None:
     if record.validation:
         return await _await_result(repair, record.validation)
     report = node.last_report()
-    applies = record.drained and report is not None and Action.VALIDATE in report.actions
-    if applies and not await repair.may("validation", Verb.VALIDATE):
+    applies = node.has_unvalidated_gpus(node.intent) or (
+        record.drained and node.can_validate and not _spares_work(repair)
+    )
+    if applies and not await repair.may("validation", repair.request(Verb.VALIDATE)):
         return None
     if report and not await measure(ctx):
         return await repair.stall("validation", Validation.AGENT_DOES_NOT_MEASURE(), repair.rules.validate_deadline)
@@ -43,6 +45,13 @@ async def validate(repair: RepairContext) -> None:
     return await repair.change(lambda record: replace(record, validation=action))
 
 
+def _spares_work(repair: RepairContext) -> bool:
+    """The fault has passed by itself before the node was empty, and a validation is no cause to evict the rest."""
+    refusal, drain = repair.ctx.gate.refusal(repair.node, repair.request(Verb.EVICT)), repair.drain.operation
+    left = drain is not None and any(each.action != "wait" for each in drain.waiting_for)
+    return left and refusal is not None and refusal.is_a(*SPARES_WORK)
+
+
 async def _await_result(repair: RepairContext, action: ActionRequest) -> None:
     ctx, name = repair.ctx, repair.node.name
     try:
@@ -51,11 +60,15 @@ async def _await_result(repair: RepairContext, action: ActionRequest) -> None:
         return await repair.change(lambda record: replace(record, validation=None))
     why = answer.said or Asking.ACTION_FAILED()
     if answer.outcome is Outcome.UNKNOWN:
-        return await repair.give_up(Validation.COULD_NOT_VALIDATE(why=why), for_good=True)
+        return await repair.give_up(Validating.COULD_NOT_VALIDATE(why=why), for_good=True)
     if answer.outcome is Outcome.FAILED:
         return await repair.change(lambda it: repairs.rejected(it, why), EventKind.REPAIR_REJECTED(node=name, why=why))
-    passed = EventKind.REPAIR_VALIDATED(node=name, said=answer.said)
-    return await repair.change(lambda record: repairs.validated(record, ctx.clock.now()), passed)
+
+    def passed(draft: Draft) -> None:
+        repair.change_in(draft, lambda record: repairs.validated(record, draft.now.clock))
+        note_passed(draft, ctx, answer.said)
+
+    return await ctx.edit(passed)
 
 
 async def serve_probation(repair: RepairContext) -> None:

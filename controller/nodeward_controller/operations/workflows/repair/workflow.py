@@ -14,7 +14,7 @@ from nodeward_controller.model.gate import Refusal, Request, Verb
 from nodeward_controller.model.intent import AUTOMATIC_HOLD, AUTOMATION, REPAIR_HOLD, ROLL_HOLD, Hold, Repair
 from nodeward_controller.model.nodes.advice import release_command
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.model.nodes.observations import summary_of
+from nodeward_controller.model.nodes.observations import public_summary_of
 from nodeward_controller.model.operations import Operation, Stopping
 from nodeward_controller.model.policy import decisions
 from nodeward_controller.model.policy.decisions import Standing
@@ -26,10 +26,11 @@ from nodeward_controller.operations import node_orders, records
 from nodeward_controller.operations.context import Context, Done, Failed, OperationContext
 from nodeward_controller.operations.steps.child_drain import NotDrained
 from nodeward_controller.operations.steps.schedulers import confirm_release
-from nodeward_controller.operations.workflow import Forecast, Workflow
+from nodeward_controller.operations.workflow import Workflow
 from nodeward_controller.operations.workflows.repair import validation
 from nodeward_controller.operations.workflows.repair.context import RepairContext
-from nodeward_controller.operations.workflows.repair.escalation import Escalation, kinds_of, next_rung, offered
+from nodeward_controller.operations.workflows.repair.escalation import Escalation, offered
+from nodeward_controller.operations.workflows.repair.preview import preview
 from nodeward_controller.operations.workflows.replace import REPLACE
 
 _DOUBT_PATIENCE = 1800.0
@@ -44,9 +45,6 @@ class RepairCause(Code):
     REPAIR_GIVEN_UP = "{node} {why}"
     RECOVERED = "recovered after {rungs:join=, then }; {released}"
     NEEDED_NO_REPAIR = "it needed no repair; {released}"
-    WOULD_BEGIN_WITH = "would begin with {rung}"
-    WOULD_NEED_PERSON = "would need a person, as no rung is left"
-    WOULD_ONLY_VALIDATE = "has no fault, and would only be validated"
 
 
 def submit(draft: Draft, order: orders.Repair, actor: str) -> Operation:
@@ -56,7 +54,7 @@ def submit(draft: Draft, order: orders.Repair, actor: str) -> Operation:
     # Asking again, as after a Ctrl-C, joins the repair. Asking for automation's takes that over.
     for each in under_way:
         if each.actor != AUTOMATION and set(each.nodes) == names and REPAIR.params_of(each).rung is order.rung:
-            return each
+            return _restate(draft, each, order)
     if replacing := next((each for each in under_way if each.stopping is Stopping.NEVER), None):
         raise Refused(RepairCause.BEING_REPLACED(node=replacing.subject, operation=replacing.id))
     _require_repairable(draft, nodes, order, actor)
@@ -69,6 +67,14 @@ def submit(draft: Draft, order: orders.Repair, actor: str) -> Operation:
         _hold(draft, node, order, actor)
         draft.set_intent(node, repairs.begin(draft.intent(node), parts.get(node.name, whole.id)))
     return whole
+
+
+def _restate(draft: Draft, whole: Operation, order: orders.Repair) -> Operation:
+    """It goes on with the flags that are given now."""
+    for part in REPAIR.under_way(draft):
+        if part.parent == whole.id:
+            draft.put(REPAIR.with_params(part, order))
+    return draft.put(REPAIR.with_params(whole, order))
 
 
 def begin_unattended(draft: Draft, node: Node) -> None:
@@ -101,7 +107,7 @@ def _hold(draft: Draft, node: Node, order: orders.Repair, actor: str) -> None:
         record = repairs.remembered(record, rules.relapse_within, draft.now.clock) or Repair()
     record = replace(record, first_rung=order.rung, drained=record.drained or not (node.verdict.faults or order.rung))
     draft.set_intent(node, replace(intent.release(AUTOMATIC_HOLD, actor) if automatic else intent, repair=record))
-    reason = order.reason or summary_of(node.verdict.faults) or "being validated"
+    reason = order.reason or public_summary_of(node.verdict.faults) or "being validated"
     draft.place(node, Hold(REPAIR_HOLD, reason, actor, automatic.placed if automatic else draft.now, adopted=True))
 
 
@@ -155,7 +161,10 @@ class _Repairer:
     def _observed(self) -> list[Trigger]:
         if self._escalation.is_due():
             return [Trigger.FAULT]
-        return [Trigger.FAULT_GONE] if self._node.verdict.doubt else [Trigger.FAULT_GONE, Trigger.HEALTHY]
+        if self._node.verdict.doubt:
+            return [Trigger.FAULT_GONE]
+        swapped = [Trigger.GPUS_CHANGED] if self._node.has_unvalidated_gpus(self._node.intent) else []
+        return [Trigger.FAULT_GONE, Trigger.HEALTHY, *swapped]
 
     async def _wait_out(self, doubt: Reason) -> None:
         """What cannot be measured is no reason to climb, but somebody has to know of it."""
@@ -186,17 +195,6 @@ async def _reopen(ctx: Context) -> Done:
     return replace(released, cause=ended(rungs=rungs, released=released.cause))
 
 
-def _preview(draft: Draft, operation: Operation, _order: orders.Repair) -> Forecast:
-    def effect(node: Node) -> Reason:
-        record = draft.intent(node).repair or Repair()
-        kinds = kinds_of(node, node.verdict.faults, record)
-        if rung := next_rung(draft.cluster, node, kinds, record):
-            return RepairCause.WOULD_BEGIN_WITH(rung=rung)
-        return RepairCause.WOULD_NEED_PERSON() if kinds else RepairCause.WOULD_ONLY_VALIDATE()
-
-    return Forecast({name: [effect(draft.cluster.node(name))] for name in operation.nodes})
-
-
 REPAIR = Workflow(
-    "repair", orders.Repair, {"mend": _mend, "reopen": _reopen}, _preview, own_hold=REPAIR_HOLD, leads=True
+    "repair", orders.Repair, {"mend": _mend, "reopen": _reopen}, preview, own_hold=REPAIR_HOLD, leads=True
 )

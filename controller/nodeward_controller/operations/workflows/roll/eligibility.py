@@ -1,22 +1,29 @@
 """Which nodes a roll takes, and which it passes by. Its preview and its steps both go by this."""
 
+from collections.abc import Iterable, Iterator
+
 from nodeward_common.api import orders
 from nodeward_common.api.resources import AgentState, NodeStatus, Progress
+from nodeward_common.text import one_line
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.gate import GateFacts, Request, Verb, ask
 from nodeward_controller.model.intent import REPAIR_HOLD, ROLL_HOLD, NodeIntent
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.status import NodeCause
 from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.policy.rules import parse_limit
 from nodeward_controller.model.reasons import Code, Reason
 
 _RESUMES_WITHIN = 7 * 86400.0
+_MOST_NAMED = 100
 
 
 class Unfit(Code):
     HELD_FOR_A_FAULT = "it is held for a fault"
     OUT_OF_SERVICE = "it is {status}"
     POWERED_DOWN = "it is powered down"
+    NO_ROOM = "{out:count=node} out already ({nodes:hostlist}), and max_unavailable is {limit}"
+    EXPECTATION_UNMET = "{key} is {found:list}, not {wanted}"
 
 
 def left_to_do(cluster: Cluster, roll: Operation, order: orders.Roll) -> tuple[list[Node], Progress]:
@@ -45,3 +52,38 @@ def unfit(node: Node, actor: str, facts: GateFacts) -> Reason | None:
     if any(listing.dormant for listing in node.listings.values()):
         return Unfit.POWERED_DOWN()
     return NodeCause.AGENT_SILENT() if verdict.agent is AgentState.SILENT else None
+
+
+def unmet_by(node: Node, order: orders.Roll) -> Iterator[Reason]:
+    report = node.last_report()
+    gpus = report.gpus if report else ()
+    found: dict[str, set[str | None]] = {
+        "gpu.driver": {gpu.driver for gpu in gpus},
+        "gpu.vbios": {gpu.vbios for gpu in gpus},
+        "gpu.count": {str(len(gpus))},
+        "agent.version": {report.agent_version if report else None},
+    }
+    for key, wanted in order.expect.items():
+        if key in found and found[key] != {wanted}:
+            seen = sorted(one_line(each or "unknown", 80) for each in found[key] or [None])
+            yield Unfit.EXPECTATION_UNMET(key=key, found=seen, wanted=wanted)
+
+
+def needs_no_work(node: Node, order: orders.Roll) -> bool:
+    """One that an earlier roll left held may be half done, whatever it reports."""
+    is_known = node.agent is not None and not node.intent.hold(ROLL_HOLD)
+    return order.skip_if_met and is_known and not any(unmet_by(node, order))
+
+
+def allowance(cluster: Cluster, order: orders.Roll, nodes: Iterable[Node]) -> tuple[int, int]:
+    """How many nodes of the roll's pools may be out, and how many are, for whatever cause."""
+    pools = list(filter(None, map(cluster.pools.get, {node.verdict.pool for node in nodes})))
+    size, running = sum(pool.size for pool in pools), sum(pool.counts[NodeStatus.RUNNING] for pool in pools)
+    return parse_limit(order.max_unavailable).of(size, at_least=1), size - running
+
+
+def no_room(cluster: Cluster, nodes: Iterable[Node], limit: int) -> Reason:
+    pools = {node.verdict.pool for node in nodes}
+    members = (node for node in cluster.nodes.values() if node.verdict.pool in pools)
+    out = sorted(node.name for node in members if node.verdict.status is not NodeStatus.RUNNING)
+    return Unfit.NO_ROOM(out=len(out), nodes=out[:_MOST_NAMED], limit=limit)

@@ -1,16 +1,12 @@
-"""One node's part in a roll: drain, do the work, wait for checks measured after it, release."""
+"""One node's part in a roll: drain, do the work, wait for checks measured after it, validate, release."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from nodeward_common.api import orders
-from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import OperationState
 from nodeward_common.api.rolls import Work, WorkDone
-from nodeward_common.protocol.messages import Report
-from nodeward_common.text import one_line
-from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Refusal, Request, Verb
@@ -24,7 +20,9 @@ from nodeward_controller.operations.steps.agent_requests import Withheld, addres
 from nodeward_controller.operations.steps.child_drain import ChildDrain
 from nodeward_controller.operations.steps.health import act, wait_for_boot, wait_for_health
 from nodeward_controller.operations.steps.schedulers import confirm_release
+from nodeward_controller.operations.steps.validate import validate
 from nodeward_controller.operations.workflow import Workflow
+from nodeward_controller.operations.workflows.roll.eligibility import unmet_by
 from nodeward_controller.schedulers.base import Write
 
 RollContext = OperationContext[orders.Roll]
@@ -36,18 +34,12 @@ class RollNode(Code):
     COMMAND_RUNNING = "the command is running"
     WORK_FAILED = "{action} failed: {why}"
     UNHEALTHY_AFTER_WORK = "it is not healthy after the work: {why}"
-    EXPECTATION_UNMET = "{key} is {found:list}, not {wanted}"
     NO_WORK_BEGUN = "no work was begun"
     NODE_DONE = "it is done"
 
 
 def request_for(order: orders.Roll, actor: str) -> Request:
     return Request(Verb.MAINTAIN, actor, ignore_windows=order.ignore_windows)
-
-
-def drain_options(cluster: Cluster, node: Node, order: orders.Roll) -> DrainOptions:
-    flags = order.model_dump(include={"force", "requeue", "wait_for_jobs"}, exclude_defaults=True)
-    return cluster.rules.emptying_options(node.verdict.pool).model_copy(update=flags)
 
 
 def release_if_untouched(draft: Draft, node: Node, actor: str) -> None:
@@ -81,7 +73,6 @@ class _Worker:
         while not (action := ctx.operation.errand):
             await (ctx.edit(self._begin) if await self._is_ready() else ctx.pause())
         if ctx.params.action:
-            self._drain.options = drain_options(ctx.cluster, ctx.node, ctx.params)
             failure = await act(ctx, action, request_for(ctx.params, ctx.actor), self._drain)
         else:
             failure = await self._have_client_run(action)
@@ -90,7 +81,6 @@ class _Worker:
 
     async def _is_ready(self) -> bool:
         ctx, order = self._ctx, self._ctx.params
-        self._drain.options = drain_options(ctx.cluster, ctx.node, order)
         absent = self._nobody_to_do_it(order)
         if absent and (drain := self._drain.operation) and drain.state is OperationState.SUCCEEDED:
             obstacle: Reason | None = absent  # there is no use in proving it empty again and again
@@ -148,22 +138,13 @@ async def _check(ctx: RollContext) -> None:
         raise Failed(failure)
     if trouble := await wait_for_health(ctx, deadline, order.settle):
         raise Failed(RollNode.UNHEALTHY_AFTER_WORK(why=trouble))
-    if unmet := list(_unmet(order.expect, ctx.node.last_report())):
+    if unmet := list(unmet_by(ctx.node, order)):
         raise Failed(several(unmet, len(unmet)))
 
 
-def _unmet(expect: Mapping[orders.Expectation, str], report: Report | None) -> Iterator[Reason]:
-    gpus = report.gpus if report else ()
-    found: dict[str, set[str | None]] = {
-        "gpu.driver": {gpu.driver for gpu in gpus},
-        "gpu.vbios": {gpu.vbios for gpu in gpus},
-        "gpu.count": {str(len(gpus))},
-        "agent.version": {report.agent_version if report else None},
-    }
-    for key, wanted in expect.items():
-        if key in found and found[key] != {wanted}:
-            seen = sorted(one_line(each or "unknown", 80) for each in found[key] or [None])
-            yield RollNode.EXPECTATION_UNMET(key=key, found=seen, wanted=wanted)
+async def _validate(ctx: RollContext) -> None:
+    if ctx.node.can_validate and not ctx.params.skip_validation:
+        await validate(ctx, ROLL_HOLD)
 
 
 async def _release(ctx: RollContext) -> Done:
@@ -189,7 +170,7 @@ def _conclude(draft: Draft, operation: Operation) -> None:
 MAINTAIN = Workflow(
     "maintain",
     orders.Roll,
-    {"work": lambda ctx: _Worker(ctx).run(), "check": _check, "release": _release},
+    {"work": lambda ctx: _Worker(ctx).run(), "check": _check, "validate": _validate, "release": _release},
     conclude=_conclude,
     own_hold=ROLL_HOLD,
     leads=True,

@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nodeward_common.api import orders
@@ -13,11 +13,10 @@ from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import ROLL_HOLD, Hold, Rolled
 from nodeward_controller.model.nodes.node import Doubt, Node
 from nodeward_controller.model.operations import Operation
-from nodeward_controller.model.policy.rules import parse_limit
 from nodeward_controller.model.reasons import Code, Reason, about, several
 from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Done, Failed
-from nodeward_controller.operations.workflows.roll.eligibility import left_to_do, unfit
+from nodeward_controller.operations.workflows.roll.eligibility import allowance, left_to_do, no_room, unfit
 from nodeward_controller.operations.workflows.roll.roll_node import (
     MAINTAIN,
     RollContext,
@@ -35,7 +34,6 @@ _TIME_TO_ARRIVE = 5.0
 
 class RollCause(Code):
     CHOOSING = "choosing the next nodes"
-    NO_ROOM = "{out:count=node} out already, and max_unavailable is {limit}"
     WITH_FAILURES = "{why}; {number} failed ({nodes:list=3})"
     CANARY_FAILED = "a canary failed"
     NODE_FAILED = "a node failed"
@@ -49,6 +47,7 @@ class RollCause(Code):
     SKIPPED = "{number} skipped ({groups:clauses})"
     SKIPPED_FOR = "{nodes:hostlist}: {why}"
     ROLLED = "{done} of {total:count=node} done{skipped:after=; }"
+    ROLL_INCOMPLETE = "{summary}; run it again to take just those"
     ROLL_FAILED = "{summary}; {number} failed ({why}); run it again to resume"
     ROLL_STOPPED = "stopped, as {why}; {outcome}"
 
@@ -95,13 +94,7 @@ class Rollout:
                 RollCause.TOO_MANY_FAILED(limit=order.max_failures) if order.max_failures else RollCause.NODE_FAILED()
             )
         held = sum(self._cluster.record_of(each.subject).intent.hold(ROLL_HOLD) is not None for each in failed)
-        return RollCause.FAILURES_FILL_LIMIT() if more and held >= self._allowance(order, nodes)[0] else None
-
-    def _allowance(self, order: orders.Roll, nodes: Iterable[Node]) -> tuple[int, int]:
-        """How many nodes of the roll's pools may be out, and how many are, for whatever cause."""
-        pools = list(filter(None, map(self._cluster.pools.get, {node.verdict.pool for node in nodes})))
-        size, running = sum(pool.size for pool in pools), sum(pool.counts[NodeStatus.RUNNING] for pool in pools)
-        return parse_limit(order.max_unavailable).of(size, at_least=1), size - running
+        return RollCause.FAILURES_FILL_LIMIT() if more and held >= allowance(self._cluster, order, nodes)[0] else None
 
     async def _take_more(
         self, order: orders.Roll, nodes: Sequence[Node], waiting: Sequence[Node], active: int, canaries_left: int
@@ -119,7 +112,7 @@ class Rollout:
         }
         if not (due := [node for node in waiting if not refusals[node.verdict.pool]]):
             return next(iter(refusals.values()))
-        limit, out = self._allowance(order, nodes)
+        limit, out = allowance(self._cluster, order, nodes)
         room = min(limit - active, canaries_left)
         # Those that an earlier roll left out come first. Those that others hold come last, and take no more capacity.
         chosen = [node for node in due if node.intent.hold(ROLL_HOLD)]
@@ -127,7 +120,7 @@ class Rollout:
             room = min(room, limit - out)
             chosen = await self._idle_first(in_service, room)
         if room <= 0:
-            return RollCause.NO_ROOM(out=out, limit=limit)
+            return None if active else no_room(self._cluster, nodes, limit)
         await ctx.edit(functools.partial(self._take, nodes, (chosen or due)[:room]))
         return None
 
@@ -150,7 +143,7 @@ class Rollout:
 
     def _take(self, nodes: Sequence[Node], chosen: Sequence[Node], draft: Draft) -> None:
         roll, order = self._ctx.operation, self._ctx.params
-        limit, out = self._allowance(order, nodes)  # again, as a node may have failed while we read
+        limit, out = allowance(self._cluster, order, nodes)  # again, as a node may have failed while we read
         for node in chosen:
             in_service = node.verdict.status is NodeStatus.RUNNING
             intent = draft.intent(node)  # if an edit in the same batch has changed it, its verdict is out of date
@@ -212,6 +205,8 @@ class Rollout:
             self._cluster.record(EventKind.ROLL_SKIPPED(operation=self._ctx.id, node=name, why=why), self._ctx.actor)
         summary = RollCause.ROLLED(done=progress.done, total=progress.total, skipped=_by_cause(skipped))
         if not failed:
+            if skipped:
+                raise Failed(RollCause.ROLL_INCOMPLETE(summary=summary))
             return Done(summary)
         causes = several(about(each.subject, each.cause) for each in failed)
         outcome = RollCause.ROLL_FAILED(summary=summary, number=len(failed), why=causes)

@@ -4,15 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nodeward_common.api import orders
-from nodeward_common.api.resources import OperationState, Progress
+from nodeward_common.api.resources import NodeStatus, OperationState, Progress
+from nodeward_common.protocol.messages import Action
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.intent import ROLL_HOLD, Rolled
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.operations import node_orders, records
+from nodeward_controller.operations.steps.child_drain import options_for
+from nodeward_controller.operations.steps.validate import Validating
 from nodeward_controller.operations.workflow import Forecast, Workflow
-from nodeward_controller.operations.workflows.roll.eligibility import is_done, left_to_do, unfit
+from nodeward_controller.operations.workflows.roll.eligibility import allowance, is_done, needs_no_work, no_room, unfit
 from nodeward_controller.operations.workflows.roll.roll_node import MAINTAIN, request_for
 from nodeward_controller.operations.workflows.roll.rollout import Rollout
 
@@ -23,12 +27,17 @@ class RollOrder(Code):
     ROLLING = "{work} on {nodes:count=node}"
     DONE_ALREADY = "is done already"
     WOULD_BE_SKIPPED = "would be skipped, as {why}"
-    WOULD_BE_ROLLED = "would be drained for {work}{wait:after=, after }"
+    MEETS_EXPECTATION = "meets the expectation already, and would be passed over"
+    WOULD_BE_ROLLED = "would get the hold {hold}, and be drained for {work}{wait:after=, but first: }"
+    WOULD_BE_REBOOTED = "would be rebooted"
 
 
 def submit(draft: Draft, order: orders.Roll, actor: str) -> Operation:
     nodes = node_orders.holdable(draft, order, actor)
     _require_able(draft, nodes, order, actor)
+    for node in nodes:
+        if needs_no_work(node, order):
+            draft.set_intent(node, replace(draft.intent(node), rolled=Rolled(order.work, draft.now.clock, done=True)))
     pools = {node.verdict.pool for node in nodes}
     for other in ROLL.under_way(draft):
         if not pools.isdisjoint(draft.cluster.record_of(name).verdict.pool for name in other.nodes):
@@ -54,30 +63,44 @@ def _resume(draft: Draft, roll: Operation, nodes: Sequence[Node], order: orders.
 def _require_able(draft: Draft, nodes: Sequence[Node], order: orders.Roll, actor: str) -> None:
     if order.action or order.expect:
         node_orders.require_agents(nodes)
-    reports = {
-        node.name: node.last_report() for node in nodes if order.action and not unfit(node, actor, draft.gate_facts)
-    }
+    taken = (node for node in nodes if not (unfit(node, actor, draft.gate_facts) or needs_no_work(node, order)))
+    reports = {node.name: node.last_report() for node in taken if order.action}
     if lacking := [name for name, report in reports.items() if not report or order.action not in report.actions]:
         raise Refused(RollOrder.ACTION_NOT_OFFERED(action=order.action, nodes=lacking))
 
 
 def _preview(draft: Draft, roll: Operation, order: orders.Roll) -> Forecast:
-    def effect(node: Node) -> Reason:
-        if is_done(node.intent, order, roll.accepted.clock):
-            return RollOrder.DONE_ALREADY()
-        if why := unfit(node, roll.actor, draft.gate_facts):
-            return RollOrder.WOULD_BE_SKIPPED(why=why)
-        wait = draft.refusal(node, request_for(order, roll.actor))
-        return RollOrder.WOULD_BE_ROLLED(work=order.action or "the command", wait=wait)
+    cluster, nodes = draft.cluster, [draft.cluster.node(name) for name in roll.nodes]
+    limit, out = allowance(cluster, order, nodes)
+    crowded = no_room(cluster, nodes, limit) if out >= limit else None
+    effects, drains = {}, {}
+    for node in nodes:
+        if passed_by := _passed_by(draft, node, roll, order):
+            effects[node.name] = [passed_by]
+            continue
+        in_service = node.verdict.status is NodeStatus.RUNNING
+        wait = draft.refusal(node, request_for(order, roll.actor)) or (crowded if in_service else None)
+        effects[node.name] = [RollOrder.WOULD_BE_ROLLED(hold=ROLL_HOLD, work=order.action or "the command", wait=wait)]
+        if order.action == Action.REBOOT or "boot" in order.expect:
+            effects[node.name].append(RollOrder.WOULD_BE_REBOOTED())
+        if node.can_validate and not order.skip_validation:
+            effects[node.name].append(Validating.WOULD_BE_VALIDATED())
+        drains[node.name] = options_for(cluster.rules, node, roll.actor, order)
+    return Forecast(effects, drains)
 
-    return Forecast({name: [effect(draft.cluster.node(name))] for name in roll.nodes})
+
+def _passed_by(draft: Draft, node: Node, roll: Operation, order: orders.Roll) -> Reason | None:
+    if needs_no_work(node, order):
+        return RollOrder.MEETS_EXPECTATION()
+    if is_done(node.intent, order, roll.accepted.clock):
+        return RollOrder.DONE_ALREADY()
+    why = unfit(node, roll.actor, draft.gate_facts)
+    return RollOrder.WOULD_BE_SKIPPED(why=why) if why else None
 
 
 def _conclude(draft: Draft, roll: Operation) -> None:
     """After a roll that went through, the same command begins a new one."""
     if roll.state is OperationState.SUCCEEDED:
-        _, progress = left_to_do(draft.cluster, roll, ROLL.params_of(roll))
-        draft.put(replace(roll, progress=progress))  # a skipped node is not done
         for node in map(draft.cluster.record_of, roll.nodes):
             if (intent := draft.intent(node)).rolled and intent.rolled.done:
                 draft.set_intent(node, replace(intent, rolled=None))

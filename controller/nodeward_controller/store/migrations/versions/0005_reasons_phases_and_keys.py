@@ -1,4 +1,4 @@
-"""Reasons become codes, a repair stores its phase, and idempotency keys get a table of their own."""
+"""Reasons become codes, a repair stores its phase, mutes get a scope, and idempotency keys a table of their own."""
 
 import json
 from collections.abc import Iterator
@@ -22,6 +22,8 @@ _CODES_THAT_STEPS_READ = {
 
 _controllers = sa.table("controllers", sa.column("id"), sa.column("document"))
 _leases = sa.table("leases", sa.column("holder", sa.Text))
+_clusters = sa.table("cluster_intents", sa.column("cluster"), sa.column("document"))
+_sightings = sa.table("sightings", sa.column("cluster"), sa.column("node"), sa.column("document"))
 _intents = sa.table("node_intents", sa.column("cluster"), sa.column("node"), sa.column("document"))
 _operations = sa.table(
     "operations", sa.column("number"), sa.column("id"), sa.column("finished", sa.Boolean), sa.column("document")
@@ -48,9 +50,27 @@ def upgrade() -> None:
         rows = [{"key": each["id"], "document": json.dumps(_operation(each, orders, intents))} for each in batch]
         database.execute(rewrite, rows)
     for (cluster, node), intent in intents.items():
-        if intent["repair"]:
+        if intent["repair"] or intent["holds"]:
+            new = (_intent(intent) if intent["repair"] else intent) | {
+                "serials": _serials(database, cluster, node) if intent["holds"] else ""
+            }
             row = sa.update(_intents).where(_intents.c.cluster == cluster, _intents.c.node == node)
-            database.execute(row.values(document=json.dumps(_intent(intent))))
+            database.execute(row.values(document=json.dumps(new)))
+    for cluster, document in database.execute(sa.select(_clusters)).all():
+        row = sa.update(_clusters).where(_clusters.c.cluster == cluster)
+        database.execute(row.values(document=json.dumps(_cluster(json.loads(document)))))
+
+
+def _cluster(old: Json) -> Json:
+    """A trip, a spent budget and a mute used to cover fatal faults too."""
+    mutes = [each | {"scope": {"check": check}, "fatal": True} for check, each in old["mutes"].items()]
+    return old | {"mutes": mutes, "tripped_fatal": old["tripped"], "spent_fatal": old["spent"]}
+
+
+def _serials(database: sa.Connection, cluster: str, node: str) -> str:
+    document = database.scalar(sa.select(_sightings.c.document).filter_by(cluster=cluster, node=node))
+    summary = json.loads(document)["summary"] if document else None
+    return str(summary["serials"]) if summary else ""
 
 
 def _depose_running_controllers(database: sa.Connection) -> None:
@@ -103,6 +123,8 @@ def _intent(old: Json) -> Json:
         "validated_at": repair["validated_at"] or 0.0,
     }
     del repair["for_good"]
+    if old["episode"] and (repair["drained"] or repair["given_up"]):
+        old["episode"]["drain_started"] = True
     for hold in old["holds"]:
         if hold["name"] in ("auto", "repairing") and repair["given_up"] and hold["reason"].startswith(_NEEDS_PERSON):
             hold |= {"reason": hold["reason"].removeprefix(_NEEDS_PERSON), "needs_person": True}

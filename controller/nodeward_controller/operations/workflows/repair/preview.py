@@ -1,0 +1,60 @@
+"""What a repair would do to each node, if every rung failed."""
+
+from nodeward_common.api import orders
+from nodeward_common.api.orders import Rung
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.intent import Repair
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.reasons import Code, Reason
+from nodeward_controller.model.repair.ladders import RESTARTS, VALIDATION
+from nodeward_controller.operations.steps.child_drain import options_for
+from nodeward_controller.operations.workflow import Forecast
+from nodeward_controller.operations.workflows.repair.escalation import kinds_of, next_rung, offered
+
+
+class WouldRepair(Code):
+    WOULD_BEGIN_WITH = "would begin with {rung}"
+    MIGHT_GO_ON_TO = "if that does not mend it, would go on to {rungs:join=, then }"
+    MIGHT_BE_DESTROYED = "replace destroys its machine"
+    WOULD_NEED_PERSON = "would need a person, as no rung is left"
+    WOULD_ONLY_VALIDATE = "has no fault, and would be drained and validated"
+    WOULD_ONLY_MEASURE = "has no fault and offers no validation, so its checks would only be measured again"
+    IF_REJECTED = "if it fails that, would go on to {rungs:join=, then }"
+
+
+def preview(draft: Draft, operation: Operation, order: orders.Repair) -> Forecast:
+    effects, drains = {}, {}
+    for node in map(draft.cluster.node, operation.nodes):
+        effects[node.name], is_drained = _foresee(draft, node)
+        if is_drained:
+            drains[node.name] = options_for(draft.cluster.rules, node, operation.actor, order)
+    return Forecast(effects, drains)
+
+
+def _foresee(draft: Draft, node: Node) -> tuple[list[Reason], bool]:
+    """The effects, and whether one of them needs a drain."""
+    record = draft.intent(node).repair or Repair()
+    kinds = {*kinds_of(draft.cluster, node, node.verdict.faults).values(), *record.suspected}
+    if rungs := _rungs(draft, node, kinds, record):
+        effects = [WouldRepair.WOULD_BEGIN_WITH(rung=rungs[0])]
+        effects += [WouldRepair.MIGHT_GO_ON_TO(rungs=rungs[1:])] if rungs[1:] else []
+        return effects + _destroying(rungs), record.drained or any(rung not in RESTARTS for rung in rungs)
+    if kinds or node.verdict.faults:
+        return [WouldRepair.WOULD_NEED_PERSON()], False
+    if not node.can_validate:
+        return [WouldRepair.WOULD_ONLY_MEASURE()], False
+    rungs = _rungs(draft, node, {VALIDATION}, record)
+    if_rejected = [WouldRepair.IF_REJECTED(rungs=rungs)] if rungs else []
+    return [WouldRepair.WOULD_ONLY_VALIDATE(), *if_rejected, *_destroying(rungs)], True
+
+
+def _rungs(draft: Draft, node: Node, kinds: set[str], record: Repair) -> list[Rung]:
+    if (first := next_rung(draft.cluster, node, kinds, record)) is None:
+        return []
+    on_offer = offered(node, draft.cluster.provider)
+    return [first, *draft.cluster.rules.repair.rungs_after(first, kinds, record.attempts, on_offer)]
+
+
+def _destroying(rungs: list[Rung]) -> list[Reason]:
+    return [WouldRepair.MIGHT_BE_DESTROYED()] if Rung.REPLACE in rungs else []
