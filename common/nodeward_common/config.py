@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_core import ErrorDetails
 
 from nodeward_common.durations import parse_duration
+from nodeward_common.masking import mask
 from nodeward_common.text import did_you_mean
 
 CLUSTER_PLACEHOLDER = "{cluster}"
@@ -133,7 +134,8 @@ def _cause(detail: ErrorDetails, model: type[BaseModel]) -> str:
             return detail["msg"].removeprefix("Value error, ")
     cause = re.sub(r"^(Input|String) should", "must", detail["msg"])
     given = detail["input"]
-    return f"{cause}, not {given!r}" if isinstance(given, str | int | float) and len(str(given)) < 80 else cause
+    is_short = isinstance(given, str | int | float) and len(str(given)) < 80
+    return f"{cause}, not {mask(repr(given))}" if is_short else cause  # it may be a command line
 
 
 def _keys_at(model: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:

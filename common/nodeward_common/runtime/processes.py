@@ -171,6 +171,7 @@ class _Capture:
         self._pipe = pipe
         self._limit = limit
         self._kept = bytearray()
+        self._is_cut = False
         self._loop = asyncio.get_running_loop()
         os.set_blocking(pipe.fileno(), False)
         self._loop.add_reader(pipe, self._read)
@@ -179,11 +180,14 @@ class _Capture:
         self._read()
         self._loop.remove_reader(self._pipe)
         self._pipe.close()
-        return self._kept.decode(errors="replace")
+        text = self._kept.decode(errors="replace")
+        # The word that was cut goes whole, as half of a credential could not be recognised and masked.
+        return "".join(text.rsplit(maxsplit=1)[:1]) if self._is_cut else text
 
     def _read(self) -> None:
         with contextlib.suppress(BlockingIOError):
             if chunk := os.read(self._pipe.fileno(), self._CHUNK):
+                self._is_cut |= len(self._kept) + len(chunk) > self._limit
                 self._kept += chunk[: self._limit - len(self._kept)]
             else:
                 self._loop.remove_reader(self._pipe)
