@@ -9,6 +9,7 @@ from pydantic import AfterValidator
 from nodeward_agent import dcgm
 from nodeward_agent.request_queue import Result
 from nodeward_common.durations import format_duration
+from nodeward_common.masking import mask
 from nodeward_common.protocol.messages import Action, Outcome
 from nodeward_common.runtime.processes import Finished, Slot, StillRunning
 from nodeward_common.text import describe_exit
@@ -49,6 +50,6 @@ async def run(action: str, command: Sequence[str], slot: Slot, timeout: float) -
 def _read_exit(finished: Finished) -> Result:
     if finished.code == 0:
         return Outcome.SUCCEEDED, ""
-    said = (finished.stderr.strip() or finished.stdout.strip()).rpartition("\n")[2]
+    said = mask(finished.stderr.strip() or finished.stdout.strip()).rpartition("\n")[2]
     unsure = finished.code < 0 or finished.code in _NOT_RUNNABLE
     return Outcome.UNKNOWN if unsure else Outcome.FAILED, describe_exit(finished.code, said)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
+from nodeward_common.masking import mask
 from nodeward_common.protocol.messages import MAX_RECEIPTS, Outcome, Receipt, Request
 from nodeward_common.text import describe, one_line
 
@@ -65,6 +66,7 @@ class RequestQueue:
             except Exception as error:
                 log.exception("%s has crashed", request.action)
                 outcome, message = Outcome.UNKNOWN, f"the agent could not carry it out: {describe(error)}"
+            message = mask(message)
             level = logging.INFO if outcome is Outcome.SUCCEEDED else logging.WARNING
             log.log(level, "%s: %s%s", request.action, outcome, message and f": {one_line(message)}")
             self._note(entry, outcome, message)

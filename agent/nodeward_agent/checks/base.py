@@ -9,6 +9,7 @@ from pydantic import Field
 
 from nodeward_agent.checks.reasons import Reason
 from nodeward_common.config import Duration, Section
+from nodeward_common.masking import mask
 from nodeward_common.protocol.health import SEVERITY, CheckResult, Finding, Status, worst
 from nodeward_common.text import one_line, some
 
@@ -46,7 +47,7 @@ class Check(ABC):
         """Let go of descriptors and children, without waiting for them."""
 
     def result(self, status: Status, message: str, code: Reason | None = None) -> CheckResult:
-        return CheckResult(name=self.name, status=status, code=code, message=one_line(message, MAX_MESSAGE))
+        return CheckResult(name=self.name, status=status, code=code, message=one_line(mask(message), MAX_MESSAGE))
 
     def result_of(self, findings: Iterable[Finding], *, healthy: str) -> CheckResult:
         """Sum up findings, the worst first. `healthy` is the message when there are none."""

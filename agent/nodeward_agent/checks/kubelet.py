@@ -11,6 +11,7 @@ from pydantic import field_validator
 
 from nodeward_agent.checks.base import CheckConfig
 from nodeward_agent.checks.daemons import BadReply, DaemonCheck, Detection, Down, process_name
+from nodeward_common.masking import mask
 from nodeward_common.runtime.threads import in_thread
 
 _MAX_REPLY = 4096
@@ -24,7 +25,7 @@ class KubeletConfig(CheckConfig):
     def _is_http(cls, url: str) -> str:
         parts = urlsplit(url)
         if parts.scheme != "http" or not parts.hostname or parts.port == 0 or not re.fullmatch(r"[!-?A-~]+", url):
-            raise ValueError(f"must look like http://127.0.0.1:10248/healthz, not {url!r}")
+            raise ValueError(f"must look like http://127.0.0.1:10248/healthz, not {mask(url)!r}")
         return url
 
 

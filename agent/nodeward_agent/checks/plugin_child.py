@@ -1,4 +1,4 @@
-"""Calls one Python check and prints `[status, message]`. It runs at every pass, so it imports next to nothing."""
+"""Calls one Python check and prints its status, then its message. It runs at every pass, so it imports little."""
 
 import json
 import os
@@ -20,10 +20,10 @@ def _call(function: str, options: str) -> tuple[str, str]:
 
 
 def main() -> None:
-    with os.fdopen(os.dup(1), "w") as verdict:
+    with os.fdopen(os.dup(1), "w", encoding="utf-8", errors="backslashreplace") as verdict:
         os.dup2(2, 1)  # what the check prints must not mix with its verdict
         status, message = _call(*sys.argv[1:])
-        json.dump([status, message[:300]], verdict)
+        verdict.write(f"{status}\n{message}")
     os._exit(0)  # without waiting for threads that the check left behind
 
 

@@ -8,10 +8,12 @@ from importlib.metadata import entry_points
 from pydantic import Field, JsonValue
 
 from nodeward_agent.checks.scripts import Program, ProgramConfig
+from nodeward_common.masking import mask
 from nodeward_common.protocol.health import CheckResult, Status
 from nodeward_common.runtime.processes import Finished, Slot
 
 GROUP = "nodeward.checks"
+_MAX_MESSAGE = 300
 
 
 class PluginConfig(ProgramConfig):
@@ -30,8 +32,8 @@ class Plugin(Program):
         super().__init__(name, [*command, json.dumps(config.options)], config, slot)
 
     def read(self, finished: Finished) -> CheckResult:
+        status, _, message = finished.stdout.partition("\n")
         try:
-            status, message = json.loads(finished.stdout)
-            return self.result(Status(status), message)
+            return self.result(Status(status), mask(message)[:_MAX_MESSAGE])
         except ValueError:
             return super().read(finished)

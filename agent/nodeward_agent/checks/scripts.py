@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 from nodeward_agent.checks.base import Check, CheckConfig, Period
 from nodeward_common.config import Name
 from nodeward_common.durations import format_duration
+from nodeward_common.masking import mask
 from nodeward_common.protocol.health import CheckResult, Status
 from nodeward_common.runtime.processes import Finished, Slot, StillRunning
 from nodeward_common.text import describe_exit
@@ -100,4 +101,4 @@ class Script(Program):
 
 
 def _first_line(output: str) -> str:
-    return output.strip().partition("\n")[0].strip()
+    return mask(output).strip().partition("\n")[0].strip()

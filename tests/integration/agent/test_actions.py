@@ -20,7 +20,7 @@ class Node:
         self.log.touch()
         scripts = {
             "reboot": "echo reboot >> ran",
-            "reset-gpu": "test -e may-reset",
+            "reset-gpu": "echo https://svc:hunter2@bmc refuses; test -e may-reset",
             "restart-slurmd": "sleep 600 & echo $! > daemon",
             "site-hang": "echo $$ > hung; exec sleep 600",
         }
@@ -93,7 +93,8 @@ def test_a_reset_lifts_the_latch_a_measure_is_fresh_and_only_a_late_command_is_k
     node.listener.wait_for("kernel", "ok", timeout=60)
     node.log.write_text(xid(0, 48))
     node.listener.wait_for("kernel", "fail")
-    assert node.do("refused", "reset-gpu").outcome == "failed"
+    refused = node.do("refused", "reset-gpu")
+    assert (refused.outcome, refused.message) == ("failed", "exit code 1: https://***@bmc refuses")
     assert (node.listener.check("kernel").status, node.report.unlatched_at) == ("fail", None)
     (node.folder / "may-reset").touch()
     assert node.do("reset", "reset-gpu").outcome == "succeeded"

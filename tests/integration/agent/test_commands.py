@@ -196,6 +196,8 @@ def echo(options):
     print("chatter")
     return options.get("status", "ok"), options.get("message", "defaults")
 def crashes(options): raise KeyError("disk")
+def leaks(options): raise OSError(["curl", "-u", "svc:hunter2"])
+def tells(options): return "fail", "." * 280 + " https://svc:hunter2@filer"
 def misreturns(options): return True
 def hangs(options): time.sleep(1000)
 """
@@ -206,7 +208,7 @@ def test_installed_python_checks_run_with_their_options_and_cannot_harm_the_agen
     (package := tmp_path / "site_checks-1.dist-info").mkdir()
     (package / "METADATA").write_text("Name: site-checks\nVersion: 1\n")
     names = {"plain": "echo", "tuned": "echo", "off": "echo", "host": "echo", "broken": "absent"}
-    names |= {name: name for name in ("crashes", "misreturns", "hangs")}
+    names |= {name: name for name in ("crashes", "leaks", "tells", "misreturns", "hangs")}
     points = "".join(f"{name} = site_checks:{function}\n" for name, function in names.items())
     (package / "entry_points.txt").write_text(f"[nodeward.checks]\n{points}")
     tables = (
@@ -222,6 +224,8 @@ def test_installed_python_checks_run_with_their_options_and_cannot_harm_the_agen
         "off": "skipped: turned off in the config",
         "host": "skipped: turned off in the config",
         "crashes": "unknown: site_checks:crashes raised KeyError: 'disk'",
+        "leaks": "unknown: site_checks:leaks raised OSError: ['curl', '-u', '***']",
+        "tells": f"fail: {'.' * 280} https://***@filer",
         "misreturns": "unknown: site_checks:misreturns must return (status, message), not True",
         "hangs": "unknown: timed out after 300ms",
     }

@@ -40,6 +40,25 @@ async def test_the_message_is_the_first_line_of_output(source, protocol, expecte
     assert await outcome(script(source, protocol)) == expected
 
 
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("echo 'https://svc:a|b@filer is away | ms=3'; exit 2", "fail: https://***@filer is away"),
+        ("echo token=abc >&2; exit 9", "unknown: exit code 9: token=***"),
+        (f"echo {'x' * 480} https://svc:hunter2hunter2@filer", f"ok: {'x' * 480} https://***@filer"),
+        (f"echo token={'x' * 4070} https://svc:hunter2hunter2@filer", "ok: token=***"),
+    ],
+    ids=["at the bar", "on standard error", "at the end of the message", "at the end of what is read"],
+)
+async def test_no_cut_leaves_half_a_credential(source, expected):
+    assert await outcome(script(source)) == expected
+
+
+async def test_a_command_line_that_is_taken_for_a_program_is_masked():
+    check = Script(ScriptConfig(name="site", command=["probe --password hunter2 -v"]), Slot())
+    assert await outcome(check) == "unknown: cannot run probe --password *** -v: No such file or directory"
+
+
 async def test_a_program_that_cannot_start_is_unknown(tmp_path):
     check = Script(ScriptConfig(name="site", command=[str(tmp_path)]), Slot())
     assert await outcome(check) == f"unknown: cannot run {tmp_path}: Permission denied"
