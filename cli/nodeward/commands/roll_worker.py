@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import deque
 from dataclasses import dataclass
 from typing import IO, Literal, Self
 
@@ -26,9 +27,11 @@ from nodeward_common.api.resources import Operation
 from nodeward_common.api.rolls import Attendance, Work, WorkDone
 from nodeward_common.config import NAME_PATTERN
 from nodeward_common.durations import format_duration
+from nodeward_common.masking import mask
 from nodeward_common.text import count, describe_exit, one_line
 
 _LONGEST_LINE = 4096
+_LINES_KEPT = 256  # enough to see where a private key began
 _TAKE_OVER_AFTER = 10.0
 
 
@@ -132,7 +135,7 @@ class _Job:
         self.work = work
         self.done: WorkDone | None = None
         self._process: subprocess.Popen[bytes] | None = None
-        self._last_line = ""
+        self._tail: deque[bytes] = deque(maxlen=_LINES_KEPT)
         threading.Thread(target=self._run, args=[command], daemon=True).start()
 
     def kill(self) -> None:
@@ -142,7 +145,7 @@ class _Job:
 
     def _run(self, command: Command) -> None:
         failure = self._outcome(command)
-        self.done = WorkDone(id=self.work.id, failure=failure and one_line(failure, 500))
+        self.done = WorkDone(id=self.work.id, failure=failure and one_line(mask(failure), 500))
 
     def _outcome(self, command: Command) -> str | None:
         if not NAME_PATTERN.fullmatch(self.work.node):  # such as one that would pass for an option
@@ -167,12 +170,15 @@ class _Job:
             self.kill()
             return f"it did not end within {format_duration(command.deadline)}, and was killed"
         relay.join(1.0)  # something that it left behind may hold the pipe open
-        return describe_exit(code, self._last_line) if code else None
+        return describe_exit(code, self._last_line()) if code else None
+
+    def _last_line(self) -> str:
+        return mask(b"".join(self._tail).decode(errors="replace")).rstrip().rpartition("\n")[2]
 
     def _relay(self, pipe: IO[bytes]) -> None:
         with pipe:
             while line := pipe.readline(_LONGEST_LINE):
                 if text := one_line(line.decode(errors="replace").rstrip()):
-                    self._last_line = text
+                    self._tail.append(line)
                     with contextlib.suppress(OSError):  # the command must not block on a terminal that has gone
                         sys.stderr.write(f"{self.work.node}| {text}\n")

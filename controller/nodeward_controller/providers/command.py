@@ -8,6 +8,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import BaseModel, Field, PlainValidator, ValidationError
 
 from nodeward_common.config import Section, explain_invalid
+from nodeward_common.masking import mask
 from nodeward_common.text import one_line, some
 from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.providers import programs
@@ -27,7 +28,7 @@ class ExecConfig(Section):
 
 def _id(value: object) -> str | int:
     if isinstance(value, bool) or not isinstance(value, str | int) or value == "":
-        raise ValueError(f"must be text or a whole number, not {one_line(json.dumps(value), 80)}")
+        raise ValueError(f"must be text or a whole number, not {one_line(mask(json.dumps(value)), 80)}")
     return value
 
 
@@ -101,5 +102,5 @@ def _parse(verb: str, output: str, shape: type[_Reply]) -> _Reply:
         if error.errors()[0]["loc"]:
             mistakes = one_line(some(explain_invalid(error, shape), 3, "; "))
             raise ProviderError(f"the provider's `{verb}` gave an unusable reply: {mistakes}") from None
-        printed = repr(one_line(output.strip(), 200)) if output.strip() else "nothing"
+        printed = repr(one_line(mask(output.strip()), 200)) if output.strip() else "nothing"
         raise ProviderError(f"the provider's `{verb}` must print one JSON object, and printed {printed}") from None

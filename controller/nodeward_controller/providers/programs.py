@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, ValidationInfo
 
 from nodeward_common.config import Duration
 from nodeward_common.durations import format_duration
+from nodeward_common.masking import mask
 from nodeward_common.runtime.processes import Slot
 from nodeward_common.text import describe, one_line
 from nodeward_controller.providers.base import ProviderError
@@ -48,5 +49,5 @@ async def run(what: str, command: Sequence[str], timeout: float, stdin: bytes = 
 
 def _last_words(output: str) -> str:
     """The cause comes at the end, after any progress report or stack trace."""
-    text = one_line(" ".join(output[-100 * _QUOTED :].split()))
+    text = one_line(" ".join(mask(output).split()))
     return text if len(text) <= _QUOTED else f"...{text[-_QUOTED:]}"

@@ -4,6 +4,7 @@ import pytest
 
 from nodeward.commands import roll_worker
 from nodeward.errors import Unreachable
+from tests.rigs.waiting import eventually
 
 
 def test_a_client_that_stands_by_lets_the_other_reclaim_its_roll_after_an_outage(monkeypatch):
@@ -27,3 +28,18 @@ def test_a_client_that_stands_by_lets_the_other_reclaim_its_roll_after_an_outage
     with pytest.raises(Unreachable):
         call(2, yours=None)
     assert [call(at, yours=True) for at in (60, 69, 71, 72)] == ["gone", "gone", "ready", "ready"]
+
+
+@pytest.mark.parametrize(
+    ("printed", "said"),
+    [
+        ("first\nhttps://svc:hunter2@repo gave 403\n\n", "https://***@repo gave 403"),
+        (f"token={'x' * 5000} is refused", "token=*** is refused"),
+        ("-----BEGIN PRIVATE KEY-----\nhunter2\n", "-----BEGIN PRIVATE KEY-----***"),
+    ],
+    ids=["url", "longer than one read", "over several lines"],
+)
+def test_the_controller_is_told_of_a_failure_without_its_credentials(printed, said):
+    command = roll_worker.Command(("sh", "-c", 'printf %s "$0"; exit 3', printed), 60)
+    job = roll_worker._Job(SimpleNamespace(id="work", node="n1"), command)
+    assert eventually(lambda: job.done).failure == f"exit code 3: {said}"

@@ -49,6 +49,9 @@ async def test_ids_go_back_as_they_came_even_after_a_restart(tmp_path):
         ("[]", "must print one JSON object, and printed '[]'"),
         ('{"machines": [', "must print one JSON object"),
         ('working... {"machines": []}', "and printed 'working..."),
+        (f"{'.' * 180} https://svc:hunter2hunter2@cloud", ". https://***@cloud'"),
+        ('{"machines": "token=abc"}', "must be a valid array, not 'token=***"),
+        ('{"machines": [{"id": {"token": "abc"}, "node": "a", "pool": "p"}]}', 'not {"token": "***"}'),
         ('{"error": "throttled"}', "machines: is required"),
         ('{"machines": null}', "machines: must be a valid array"),
         ('{"machines": [{"id": "1", "node": "a"}]}', "machines[0].pool: is required"),
@@ -70,6 +73,7 @@ async def test_a_doubtful_list_is_an_error_and_never_empty(reply, complaint):
     [
         ("""echo '{"machines": []}'; echo 'no quota' >&2; exit 3""", "`list` exited with 3: no quota"),
         (r"seq 10000 >&2; printf '\033[2Jthe cause\n' >&2; exit 1", r"10000 \x1b[2Jthe cause"),
+        (f"echo password={'x' * 50_000} is refused >&2; exit 1", "exited with 1: password=*** is refused"),
         ("exit 2", "exited with 2, and printed nothing"),
         ("kill -9 $$", "ended by signal 9"),
     ],
@@ -79,6 +83,11 @@ async def test_a_failure_quotes_the_last_words_of_the_program(source, ending):
         await shell(source).machines("train")
     assert str(error.value).endswith(ending)
     assert len(str(error.value)) < 500
+
+
+async def test_a_reply_is_read_as_it_was_printed_though_it_looks_like_a_credential():
+    provider = shell("""echo '{"id": "svc:vm@zone", "token": 1}'""")
+    assert await provider.create("train", "gpu", "n1", "small") == "svc:vm@zone"
 
 
 async def test_a_program_is_looked_for_beside_the_config(tmp_path):
