@@ -11,10 +11,10 @@ from typer import Option
 
 from nodeward.api.client import Client
 from nodeward.arguments.options import ClusterName, Json, NodeName, seconds
-from nodeward.commands.explain import check_rows
+from nodeward.commands.hardware_history import Entry, Hardware
 from nodeward.terminal import output
 from nodeward.terminal.exits import Exit, Stop
-from nodeward_common.api.resources import AgentState, Event, Node
+from nodeward_common.api.resources import AgentState
 from nodeward_common.durations import format_duration
 from nodeward_common.protocol.health import Finding, Gpu, Record, Status
 
@@ -32,8 +32,8 @@ _FROM_THE_NODE = (
 class Evidence(Record):
     cluster: str
     collected_at: datetime
-    node: Node
-    events: list[Event]
+    node: Hardware
+    events: list[Entry]
     """Oldest first."""
 
 
@@ -45,10 +45,10 @@ def evidence(
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:
-    """Write what a vendor wants for an RMA: serials, faults, counters and history."""
+    """Write what a vendor wants for an RMA: serials, faults, counters and the hardware's history."""
     client = Client(cluster=cluster)
-    found = client.node(node)
-    events = list(client.events(node=node, since=since))[::-1]
+    found = Hardware.of(client.node(node))
+    events = [entry for event in client.events(node=node, since=since) if (entry := Entry.of(event))][::-1]
     collected = Evidence(cluster=client.cluster_name(), collected_at=datetime.now(UTC), node=found, events=events)
     write = output.as_json if as_json else _show
     if file is None:
@@ -73,7 +73,8 @@ def _show(collected: Evidence) -> None:
         output.heading(f"Fault {number}: {fault.message}")
         output.table((), [(name, value) for name, value in _fault(fault, node) if value is not None], indent=2)
     output.heading("Checks")
-    output.table((), list(check_rows(node)) or [("none: no agent has reported",)], indent=2)
+    checks = [(check.name, output.state(check.status), check.message) for check in node.checks]
+    output.table((), checks or [("none: no agent has reported",)], indent=2)
     if node.gpus:
         output.heading("GPUs")
         columns = ["INDEX", "PCI", "SERIAL", "UUID", "DRIVER", "VBIOS", "MODEL"]
@@ -83,7 +84,7 @@ def _show(collected: Evidence) -> None:
         rows = ([name, *(_reading(gpu, name) for gpu in node.gpus)] for name in names)
         output.table(["GPU", *(str(gpu.index) for gpu in node.gpus)], rows, indent=2)
     output.heading("History")
-    history = [(_utc(each.time), each.actor, each.message) for each in collected.events]
+    history = [(_utc(each.time), each.message) for each in collected.events]
     output.table((), history or [("nothing is on record",)], indent=2)
     output.heading("Not in here: a vendor may also ask for these, run on the node")
     output.table((), _FROM_THE_NODE, indent=2)
@@ -98,8 +99,6 @@ def _machine(collected: Evidence) -> Iterator[tuple[str, output.Cell]]:
     yield "provider's id", node.machine_id
     yield from ((name.replace("_", " "), value) for name, value in node.identity.items())
     yield "boot id", node.boot_id
-    yield "status", f"{node.status}: {node.status_message}"
-    yield "confirmed faults", f"{node.recent_faults} in seven days"
     yield "agent", agent.version and f"Nodeward {agent.version}"
     if agent.state in (AgentState.SILENT, AgentState.UNHEARD):
         age = (
@@ -110,7 +109,7 @@ def _machine(collected: Evidence) -> Iterator[tuple[str, output.Cell]]:
         yield "caution", f"what follows is from the agent's last report; it is {agent.state}{age}"
 
 
-def _fault(fault: Finding, node: Node) -> Iterator[tuple[str, output.Cell]]:
+def _fault(fault: Finding, node: Hardware) -> Iterator[tuple[str, output.Cell]]:
     # Never by index: the others are renumbered when a GPU falls off the bus, and the wrong card would be sent back.
     gpu = next((each for each in node.gpus if each.uuid and each.uuid == fault.gpu_uuid), Gpu(index=-1))
     yield "kind", fault.kind if fault.code is None else f"{fault.kind} {fault.code}"

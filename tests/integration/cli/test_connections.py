@@ -149,7 +149,7 @@ def test_evidence_names_the_card_that_failed_and_never_overwrites(shell, mosquit
     )
     assert re.search(rf"{nvml.serial(3)} +{nvml.uuid(3)} +570.86.15 +96.00.74.00.01", text)
     assert re.search(r"nvlinks_up( +18){4}\n", text)
-    assert re.search(r"UTC +nodeward +n1 fails kernel", text)
+    assert re.search(r"UTC +n1 fails kernel", text)
 
     assert "File exists" in shell.run("evidence", *where, "-o", file, exits=2).stderr
     assert file.read_text() == text

@@ -1,0 +1,83 @@
+"""What of a node and its events may go to a vendor. Only what is named here passes, so nothing new can slip out."""
+
+import re
+from datetime import datetime
+from typing import Self
+
+from nodeward_common.api.orders import Rung
+from nodeward_common.api.resources import Agent, Check, Event, Node
+from nodeward_common.masking import mask
+from nodeward_common.protocol.health import Gpu, Record
+
+_CHECKS = ("gpu", "kernel", "infiniband")
+_REMEDIES = (Rung.RESET_GPU, Rung.REBOOT, Rung.POWER_CYCLE, Rung.REPLACE)
+_FINDINGS_ABOUT_PROGRAMS = ("oom", "hung_task", "soft_lockup", "amdgpu_page_fault", "driver_mismatch")
+_PROGRAM_IN_XID = re.compile(r"(?<=, name=)[^,]*")
+
+# An event's own message may quote a person, a site's check or a site's command, so these stand in for it.
+_STEPS = {
+    "repair.attempt": "trying {}",
+    "repair.failed": "{} did not mend it",
+    "repair.worked": "it passes its checks after {}",
+}
+_MILESTONES = {
+    "repair.validated": "it has passed validation",
+    "repair.rejected": "it has failed validation",
+    "machine.joined": "a new machine has joined under this name",
+    "machine.gone": "the provider no longer lists the machine",
+    "node.succeeded": "another machine has taken this name",
+}
+
+
+class Hardware(Record):
+    name: str
+    pool: str
+    rack: str | None
+    machine_id: str | None
+    identity: dict[str, str]
+    boot_id: str | None
+    agent: Agent
+    checks: list[Check]
+    gpus: list[Gpu]
+
+    @classmethod
+    def of(cls, node: Node) -> Self:
+        checks = [_cleaned(check) for check in node.checks if check.name in _CHECKS]
+        return cls.model_validate(dict(node, checks=checks))
+
+
+class Entry(Record):
+    time: datetime
+    kind: str
+    message: str
+
+    @classmethod
+    def of(cls, event: Event) -> Self | None:
+        """None unless its kind and its fields show that it is about the hardware."""
+        message = _retold(event)
+        return cls(time=event.time, kind=event.kind, message=mask(message)) if message else None
+
+
+def _cleaned(check: Check) -> Check:
+    """A finding quotes the kernel's line, which may name a user's program."""
+    findings = [
+        finding.model_copy(update={"message": _PROGRAM_IN_XID.sub("***", mask(finding.message))})
+        for finding in check.findings
+        if finding.kind not in _FINDINGS_ABOUT_PROGRAMS
+    ]
+    return check.model_copy(update={"message": mask(check.message), "findings": findings})
+
+
+def _retold(event: Event) -> str | None:
+    match event.kind, event.data:
+        case "check.failed" | "check.recovered", {"check": check} if check in _CHECKS:
+            return event.message
+        case "gpu.replaced", _:
+            return event.message
+        case "fault.confirmed", {"checks": list(checks)} if ours := [name for name in _CHECKS if name in checks]:
+            return f"a fault is confirmed: {', '.join(ours)}"
+        case "write.requested", {"action": action} if action in _REMEDIES:
+            return f"its agent was asked to run {action}"
+        case kind, {"rung": rung} if kind in _STEPS and rung in _REMEDIES:
+            return _STEPS[kind].format(rung)
+    return _MILESTONES.get(event.kind)
