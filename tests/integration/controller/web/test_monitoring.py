@@ -3,9 +3,7 @@
 import json
 import re
 import subprocess
-import threading
 from collections import defaultdict
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import yaml
@@ -21,43 +19,17 @@ from tests.rigs.fleet import Fleet
 from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.tools import need
 from tests.rigs.waiting import eventually
+from tests.rigs.webhooks import receiving
 
 MONITORING = REPOSITORY / "deploy/monitoring"
 RACK = [f"a{number}" for number in range(1, 9)]
 SECRET = "T0-hook-secret"
 
 
-class Receiver(ThreadingHTTPServer):
-    """`flaky` refuses each message once, `gone` for good, and `hung` never answers."""
-
-    def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.tries = defaultdict(list)
-        self.ending = threading.Event()
-
-
-class _Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        hook, body = self.path.split("/")[1], json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        repeated = body in self.server.tries[hook]
-        self.server.tries[hook].append(body)
-        if hook == "hung":
-            self.server.ending.wait()
-            return
-        self.send_response({"gone": 404, "flaky": 200 if repeated else 503}.get(hook, 200))
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture(scope="module")
 def receiver():
-    with Receiver() as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with receiving() as server:
         yield server
-        server.ending.set()
-        server.shutdown()
 
 
 @pytest.fixture(scope="module")
