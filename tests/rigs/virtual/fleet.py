@@ -8,7 +8,8 @@ from nodeward_agent.request_queue import RequestQueue
 from nodeward_common.api import orders
 from nodeward_common.protocol.health import CheckResult, Finding, Gpu, Status
 from nodeward_common.protocol.messages import Outcome, Request
-from nodeward_controller.model.drain.workloads import Fate, WorkloadCause
+from nodeward_controller.model.drain.workloads import Fate, Workload, WorkloadCause
+from nodeward_controller.model.reasons import Reason
 from nodeward_controller.operations import controls
 from nodeward_controller.operations.workflows import cordon, uncordon
 from nodeward_controller.operations.workflows.repair import workflow as repair
@@ -149,6 +150,18 @@ class VirtualFleet(VirtualController):
             pod.workload, fate=Fate.WAIT, why=WorkloadCause.TERMINATING(), patience=grace, grace=grace
         )
 
+    def add_workload(self, node: str, name: str, fate: Fate, why: Reason, kind: str = "pod") -> None:
+        pods = self.scheduler()._nodes[node].pods
+        pods.append(replace(pods[0], workload=Workload(name, kind, name, fate, why), gone_at=None))
+
+    def add_job(self, node: str, name: str = "41") -> None:
+        self.add_workload(
+            node, name, Fate.WAIT, WorkloadCause.SLURM_JOB(name="train", user="eve", state="RUNNING"), "job"
+        )
+
+    def swap_gpu(self, node: str = "n0") -> None:
+        self.agents[node].gpu = self.agents[node].gpu.model_copy(update={"serial": "222"})
+
     def cut_power(self, node: str) -> None:
         self.agents[node].running = False
         self.scheduler().set_ready(node, ready=False)
@@ -176,6 +189,13 @@ class VirtualFleet(VirtualController):
 
     async def release(self, node: str = "n0", name: str = orders.MANUAL_HOLD, **order):
         return await self.command(uncordon.submit, orders.Uncordon(nodes=[node], hold=name, **order))
+
+    async def mute(self, check: str, duration: float = 3600, **scope) -> None:
+        order = orders.MuteCheck(duration=duration, **scope)
+        await self.manager.editor.edit(lambda draft: controls.mute(draft, check, order, "bob"))
+
+    async def unmute(self, check: str, **scope) -> None:
+        await self.manager.editor.edit(lambda draft: controls.unmute(draft, check, orders.UnmuteCheck(**scope), "bob"))
 
     async def trip(self) -> None:
         def trip(draft):

@@ -1,0 +1,121 @@
+"""A preview names all that an order would do, and with its digest the order does that or nothing."""
+
+import asyncio
+
+import pytest
+
+from nodeward_common.api import orders
+from nodeward_controller.model.drain.workloads import Fate, WorkloadCause
+from nodeward_controller.model.errors import Refused
+from nodeward_controller.operations.workflows import cordon, drain
+from tests.rigs.causes import has, refused
+from tests.rigs.virtual.controller import VirtualController, document, gpu
+from tests.rigs.virtual.fleet import VirtualFleet
+
+pytestmark = pytest.mark.looptime
+
+(OURS,) = gpu(1)
+ORDERS = {
+    "drain": lambda fleet, **order: fleet.command(drain.submit, orders.Drain(nodes=[OURS], **order)),
+    "repair": lambda fleet, **order: fleet.repair(OURS, **order),
+    "roll": lambda fleet, **order: fleet.roll(**order),
+    "replace": lambda fleet, **order: fleet.replace(OURS, **order),
+    "scale": lambda fleet, **order: fleet.scale("gpu", 0, **order),
+    "pool delete": lambda fleet, **order: fleet.delete_pool("gpu", **order),
+    "apply": lambda fleet, **order: fleet.apply(document(gpu=0), **order),
+}
+
+
+@pytest.mark.parametrize("order", ORDERS.values(), ids=ORDERS)
+async def test_each_order_names_its_workloads_and_is_refused_once_it_would_evict_another(order):
+    async with VirtualFleet(0) as fleet:
+        await fleet.machine_of_ours()
+        fleet.add_job(OURS)
+        preview = await order(fleet, dry_run=True)
+        (node,) = preview.nodes
+        assert {each.name: each.action for each in node.workloads} == {
+            pod.workload.name: "wait" if pod.workload.kind == "job" else "evict" for pod in fleet.pods(OURS)
+        }
+        fleet.add_workload(OURS, "late", Fate.EVICT, WorkloadCause.REPLACEABLE(owner="Job"))
+        with refused("do_something_else"):
+            await order(fleet, if_digest=preview.digest)
+        assert (fleet.holds(OURS), fleet.manager.cluster.operations, fleet.pool("gpu").node_count) == ([], {}, 1)
+
+
+@pytest.mark.parametrize("order", ORDERS.values(), ids=ORDERS)
+async def test_a_digest_outlasts_time_a_restart_and_what_loses_nothing(order):
+    async with VirtualFleet(0, mode="observe") as fleet:
+        await fleet.machine_of_ours()
+        preview = await order(fleet, dry_run=True)
+        fleet.crash()
+        await fleet.wait(600)
+        fleet.add_job(OURS)
+        fleet.add_workload(OURS, "done", Fate.EVICT, WorkloadCause.POD_FINISHED())
+        fleet.scheduler().change(OURS, labels={"team": "vision"})
+        accepted = await order(fleet, if_digest=preview.digest, reason="typed after the dry run")
+        assert accepted.kind == preview.kind
+
+
+async def test_a_scale_destroys_no_machine_but_those_that_its_dry_run_showed():
+    async with VirtualFleet(0, mode="observe") as fleet:
+        await fleet.succeeds(fleet.add_pool("gpu", 3))
+        shrinking, growing = [await fleet.scale("gpu", count, dry_run=True) for count in (2, 4)]
+        assert [each.node for each in shrinking.nodes] == gpu(3)
+        fleet.agents[OURS].break_down("kubelet")
+        await fleet.wait(1)
+        with refused("do_something_else"):
+            await fleet.scale("gpu", 2, if_digest=shrinking.digest)
+        await fleet.succeeds(fleet.scale("gpu", 6))
+        with refused("do_something_else"):
+            await fleet.scale("gpu", 4, if_digest=growing.digest)
+        assert fleet.nodes == gpu(1, 2, 3, 4, 5, 6)
+
+
+async def test_a_preview_says_whose_hold_would_change_and_why_it_was_placed():
+    async with VirtualFleet(0) as fleet:
+        await fleet.machine_of_ours()
+        await fleet.hold(OURS, reason="RMA 7", expires_in=3600)
+        theirs = {"hold": "manual", "actor": "bob", "reason": "RMA 7"}
+        overwrite = await fleet.command(cordon.submit, orders.Cordon(nodes=[OURS], dry_run=True), "alice")
+        assert has(overwrite.nodes[0].cause, "replace_hold", **theirs, expiring="which expires")
+        assert has((await fleet.release(OURS, dry_run=True)).nodes[0].cause, "release_hold", **theirs)
+        assert has((await fleet.replace(OURS, dry_run=True)).nodes[0].cause, "hold_would_go", **theirs)
+
+
+async def test_a_hold_that_is_placed_in_the_same_moment_as_the_order_makes_its_digest_stale():
+    async with VirtualFleet(1) as fleet:
+        order = orders.Cordon(nodes=["n0"], if_digest=(await fleet.hold(dry_run=True)).digest)
+        both = fleet.hold(reason="RMA 7"), fleet.command(cordon.submit, order, "alice")
+        _, second = await asyncio.gather(*both, return_exceptions=True)
+        assert (type(second), fleet.node("n0").holds[0].actor) == (Refused, "bob")
+
+
+async def test_the_release_of_a_node_that_still_fails_shows_the_repair_that_would_begin():
+    async with VirtualFleet(1) as fleet:
+        fleet.scheduler().guarded.add("n0")
+        fleet.agents["n0"].break_down("kernel", xid=79)
+        await fleet.stands("draining")
+        (node,) = (await fleet.release(name="auto", dry_run=True)).nodes
+        assert has(node.cause, "release_hold", hold="auto", actor="automation")
+        assert has(node.cause, "cancel", kind="repair")
+        assert has(node.cause, "place_hold", hold="auto")
+        assert has(node.cause, "would_begin_with", rung="reboot")
+        assert [each.action for each in node.workloads] == ["evict"] * 3
+
+
+async def test_a_repairs_preview_has_every_rung_that_it_may_come_to():
+    async with VirtualFleet(0, mode="observe") as fleet:
+        await fleet.machine_of_ours()
+        fleet.agents[OURS].break_down("kubelet")
+        await fleet.wait(1)
+        (node,) = (await fleet.repair(OURS, dry_run=True)).nodes
+        assert has(node.cause, "would_begin_with", rung="restart-kubelet")
+        assert has(node.cause, "might_go_on_to", rungs=["reboot", "replace"])
+        assert (has(node.cause, "might_be_destroyed"), len(node.workloads)) == (True, 3)
+
+
+async def test_the_deletion_of_a_cluster_names_the_work_that_would_be_lost():
+    async with VirtualController() as fleet:
+        await fleet.succeeds(fleet.apply(document(gpu=1)))
+        (node,) = (await fleet.delete(destroy_workloads=True, dry_run=True)).nodes
+        assert [each.cause.code for each in node.workloads] == ["lost_with_machine"] * 3
