@@ -18,6 +18,7 @@ from tests.rigs.site import Agent, Site, apply_rbac, cluster_table
 from tests.rigs.slurm import Slurm
 from tests.rigs.slurm_commands import SlurmCommands
 from tests.rigs.tools import SEARCH_PATH
+from tests.rigs.webhooks import receiving
 
 
 @pytest.hookimpl(wrapper=True)
@@ -110,10 +111,10 @@ def start_controller(request, sandbox, broker, tmp_path):
         defaults["slurm"] = {"conf": request.getfixturevalue("slurm").conf, "poll_interval": "300ms"}
         slurm_env = request.getfixturevalue("slurm_commands").env
 
-    def start(*, ready=True, broker_url=broker.url, env=None, **tables):
+    def start(*, ready=True, broker_url=broker.url, env=None, top="", **tables):
         env = slurm_env | (env or {})
         merged = {name: defaults.get(name, {}) | tables.get(name, {}) for name in defaults | tables}
-        controller = started.enter_context(Site(tmp_path, broker_url, cluster_table(**merged), env))
+        controller = started.enter_context(Site(tmp_path, broker_url, top + cluster_table(**merged), env))
         if ready:
             controller.wait_until_ready()
         return controller
@@ -128,6 +129,12 @@ def start_agent(broker, launch, tmp_path):
         return Agent(node, tmp_path, broker_url, launch, checks, env)
 
     return start
+
+
+@pytest.fixture
+def receiver():
+    with receiving() as server:
+        yield server
 
 
 @pytest.fixture

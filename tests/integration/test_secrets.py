@@ -8,13 +8,6 @@ from tests.rigs import nvml
 from tests.rigs.agents import NODE, agent_daemon, script_table, write_config
 from tests.rigs.controller import CLUSTER, Controller
 from tests.rigs.waiting import eventually
-from tests.rigs.webhooks import receiving
-
-
-@pytest.fixture
-def receiver():
-    with receiving() as server:
-        yield server
 
 
 @pytest.fixture

@@ -11,14 +11,16 @@ from pathlib import Path
 from tests.rigs.agents import agent_command
 from tests.rigs.cluster import Cluster
 from tests.rigs.controller import CLUSTER
+from tests.rigs.nvml import Nvml
 from tests.rigs.waiting import eventually
 
 XID_79 = "NVRM: Xid (PCI:0000:18:00): 79, pid=1, name=train, GPU has fallen off the bus.\n"
-_PASSED = {"DCGM Diagnostic": {"test_categories": [{"tests": [{"name": "memory", "results": [{"status": "Pass"}]}]}]}}
 
 
 class Machine:
-    def __init__(self, cluster: Cluster, name: str, folder: Path, broker_url: str, launch) -> None:
+    def __init__(
+        self, cluster: Cluster, name: str, folder: Path, broker_url: str, launch, *, gpus: int = 0, scripts: str = ""
+    ) -> None:
         self.name = name
         self.restarts_help = True
         self.work_at: dict[str, int] = {}
@@ -28,20 +30,27 @@ class Machine:
         self._asked, self._boot_id, self._log = (folder / f"{name}.{end}" for end in ("asked", "boot_id", "kern.log"))
         self._asked.touch()
         self._begin_boot()
-        (folder / "diag.json").write_text(json.dumps(_PASSED))
+        self._diag = folder / f"{name}.diag.json"
+        self.set_validation(passes=True)
+        self.nvml = Nvml(folder / name, gpus) if gpus else None
         text = f'cluster = "{CLUSTER}"\nnode = "{name}"\nstate_dir = "{name}.state"\nheartbeat = "2s"\n'
         text += f'boot_id_file = "{self._boot_id}"\n[broker]\nurl = "{broker_url}"\n{cluster.agent_checks(name)}'
-        text += "".join(f"[checks.{check}]\nenabled = false\n" for check in ("gpu", "infiniband", "host"))
+        text += "".join(f"[checks.{check}]\nenabled = false\n" for check in ("infiniband", "host"))
+        text += "[checks.gpu]\n" + ('sysfs = "no-sysfs"\ninterval = "1s"\n' if gpus else "enabled = false\n") + scripts
         text += f'[checks.kernel]\nsource = "{self._log}"\n[actions]\n'
-        for action in ("restart-kubelet", "reset-gpu", "reboot", "validate"):
-            script = f"echo {action} >> {self._asked}" + f"; cat {folder}/diag.json" * (action == "validate")
+        for action in ("restart-kubelet", "reset-gpu", "reboot", "validate", "site-upgrade"):
+            script = f"echo {action} >> {self._asked}" + f"; cat {self._diag}" * (action == "validate")
             text += f"{action} = {json.dumps(['sh', '-c', script])}\n"
         (config := folder / f"{name}.toml").write_text(text)
-        self.agent = launch(f"agent-{name}", agent_command("run", config))
+        self.agent = launch(f"agent-{name}", agent_command("run", config), self.nvml and self.nvml.env)
 
     @property
     def actions(self) -> list[str]:
         return self._asked.read_text().split()
+
+    def set_validation(self, *, passes: bool) -> None:
+        test = {"name": "memory", "results": [{"status": "Pass" if passes else "Fail"}]}
+        self._diag.write_text(json.dumps({"DCGM Diagnostic": {"test_categories": [{"tests": [test]}]}}))
 
     def log(self, line: str) -> None:
         with self._log.open("a") as log:

@@ -56,7 +56,7 @@ def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
     seen = _Evidence(node, facts, now)
     status, cause = seen.status()
     contested = bool(node.intent.holds) and len(node.recent_lifts(now)) >= CONTESTED_LIFTS
-    causes = [cause]
+    causes = [cause, *(seen.muted_failures() if status is NodeStatus.CORDONED else ())]
     if seen.conflict:
         causes.append(NodeCause.NAME_SHARED())
     if contested:
@@ -111,6 +111,11 @@ def _pool(node: Node, facts: ClusterFacts) -> str:
         return node.verdict.pool if node.joined else DEFAULT_POOL
     listed = (node.listings[name].pool for name in facts.schedulers if name in node.listings)
     return next(filter(None, listed), DEFAULT_POOL)
+
+
+def _notable(check: Check) -> Reason:
+    code = NodeCause.MUTED_CHECK if check.muted else NodeCause.CHECK_NOTABLE
+    return code(status=check.status, check=check.name, detail=check.message)
 
 
 class _Evidence:
@@ -194,14 +199,13 @@ class _Evidence:
                 return NodeCause.ONLY_AGENT_SILENT(silence=self._silence())
             case AgentState.UNHEARD:
                 return NodeCause.AGENT_UNHEARD()
-        notable = [
-            (NodeCause.MUTED_CHECK if check.muted else NodeCause.CHECK_NOTABLE)(
-                status=check.status, check=check.name, detail=check.message
-            )
-            for check in sorted(self.checks, key=lambda check: check.status is not Status.FAIL)
-            if check.status not in (Status.OK, Status.SKIPPED)
+        notable = self.muted_failures() + [
+            _notable(check) for check in self.checks if check.status in (Status.WARN, Status.UNKNOWN)
         ]
         return several(notable) if notable else _HEALTHY
+
+    def muted_failures(self) -> list[Reason]:
+        return [_notable(check) for check in self.checks if check.muted and check.status is Status.FAIL]
 
     def faults(self) -> tuple[Check, ...]:
         if not self.facts.feed.alive or self.dormant:

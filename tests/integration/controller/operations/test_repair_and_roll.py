@@ -121,7 +121,7 @@ def test_a_pod_that_stays_terminating_lets_the_reboot_run_but_not_the_validation
 def test_a_node_that_keeps_failing_ends_with_a_person(cluster, machine, slurm_commands, start_controller):
     quick = {"settle": "500ms"}
     controller = start_controller(
-        automation=REPAIR | {"repair": {"rungs": {"restart-kubelet": quick, "reboot": quick}}}
+        automation=REPAIR | {"evict_after": "1s", "repair": {"rungs": {"restart-kubelet": quick, "reboot": quick}}}
     )
     controller.node_shows("n1", health="ok")
     machine.restarts_help = False
