@@ -95,7 +95,9 @@ class Wiring:
         slurm, pods = config.slurm, config.slurm.pods if config.slurm else None
         if api and config.kubernetes:
             slurm_pods = SlurmPods(Selector.parse(pods.selector), pods.namespace, pods.job_schedulers) if pods else None
-            kubernetes = KubernetesScheduler(api, config.kubernetes, slurm_pods or SlurmPods(), self._clock)
+            kubernetes = KubernetesScheduler(
+                api, config.kubernetes, slurm_pods or SlurmPods(jobs_are_seen=bool(slurm)), self._clock
+            )
             schedulers.append(kubernetes)
         if slurm:
             client = connect(slurm)

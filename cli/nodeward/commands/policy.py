@@ -64,7 +64,7 @@ def _show(outcome: "Outcome", reset_after: float) -> None:
             outcome.fatal_left_open,
             "for some time, as a budget was spent" if outcome.fatal_left_open else "",
         ),
-        ("drains", outcome.drains, ""),
+        ("drains", outcome.drains, "" if outcome.drains else "they need the mode `drain` or `repair`"),
         ("trips", outcome.trips, f"each reset after {format_duration(reset_after)}" if outcome.trips else ""),
         ("relapses caught in probation", outcome.relapses_caught, ""),
         ("most nodes held at once", outcome.most_held, ""),

@@ -37,7 +37,8 @@ _METRICS = {
     "automation_tripped": ("1 until a person resets it.", "cluster"),
     "automation_waiting_nodes": ("Failing nodes that a budget holds back.", "cluster"),
     "automation_new_holds": ("Automatic holds placed within the budget's window.", "cluster"),
-    "automation_new_holds_limit": ("One more than this trips automation.", "cluster"),
+    "automation_new_fatal_holds": ("The same for fatal faults, which are counted apart.", "cluster"),
+    "automation_new_holds_limit": ("One more of either than this trips automation.", "cluster"),
     "automation_held_nodes": ("Nodes held automatically.", "cluster", "pool"),
     "automation_held_nodes_limit": ("The most that may be held automatically.", "cluster", "pool"),
     "operations": ("Operations under way, without their children.", "cluster", "state"),
@@ -121,6 +122,7 @@ def _of_automation(manager: ClusterManager) -> Iterator[Reading]:
     yield "automation_tripped", automation.tripped
     yield "automation_waiting_nodes", len(automation.waiting)
     yield "automation_new_holds", automation.new_holds
+    yield "automation_new_fatal_holds", automation.new_fatal_holds
     yield "automation_new_holds_limit", automation.new_holds_limit
     for budget in automation.pools:
         yield "automation_held_nodes", budget.held, budget.pool

@@ -100,6 +100,8 @@ class SlurmPods:
     slurmd: Selector | None = None
     namespace: str | None = None
     job_schedulers: tuple[str, ...] = ()
+    jobs_are_seen: bool = True
+    """The cluster's Slurm is configured. If not, a node with slurmd on it is never known to be empty."""
 
     def is_slurmd(self, pod: Pod) -> bool:
         return self.slurmd is not None and self.namespace in (None, pod.namespace) and self.slurmd.matches(pod.labels)
@@ -141,7 +143,7 @@ def as_workload(
 def _why_it_stays(pod: Pod, options: DrainOptions, slurm: SlurmPods) -> Reason | None:
     if pod.mirror:
         return WorkloadCause.MIRROR_POD()
-    if pod.controller == "DaemonSet" and not pod.finished:
+    if pod.controller == "DaemonSet" and not pod.finished and (slurm.jobs_are_seen or not pod.runs_slurmd):
         return WorkloadCause.DAEMONSET_POD()
     if slurm.is_slurmd(pod):
         return WorkloadCause.SLURMD_POD()

@@ -35,9 +35,13 @@ def test_real_machines_are_built_scaled_and_deleted(tmp_path, broker, sandbox, k
         lab.wait_until_ready("train")
         assert listed() == [gpu(1, 2), gpu(1, 2)]
 
+        stale = lab.post(f"{POOL}/scale", count=1, dry_run=True)["digest"]
         kubernetes.run_deployment("guarded", node="train-gpu-2")
         kubernetes.add_pdb("guarded")
         job = slurm.run_job("train-gpu-1")
+        assert lab.request("POST", f"{POOL}/scale", {"count": 1, "if_digest": stale})[0] == 409
+        (victim,) = lab.post(f"{POOL}/scale", count=1, dry_run=True)["nodes"]
+        assert (victim["node"], [each["action"] for each in victim["workloads"]]) == ("train-gpu-2", ["blocked"])
         blocked = lab.cli("pool", "scale", "gpu", "--to", "1")
         assert blocked.returncode == 1, blocked.stderr
         pool = lab.shows(POOL, quoting="pod default/guarded-", status="running", node_count=2, actual_node_count=2)

@@ -272,3 +272,15 @@ def test_an_order_with_a_digest_evicts_what_its_dry_run_named_or_nothing(kuberne
     kubernetes.kubectl("label", "pod", late["metadata"]["name"], "team=vision")
     controller.do("drain", "n1", if_digest=fresh)
     assert pod_names(kubernetes, "n1") == set()
+
+
+def test_a_node_with_slurmd_in_a_daemonset_is_not_called_empty_while_its_jobs_cannot_be_seen(
+    kubernetes, start_controller
+):
+    daemon_set = manifests.daemon_set("workers")
+    daemon_set["spec"]["template"]["spec"]["containers"][0]["name"] = "slurmd"
+    kubernetes.create(daemon_set)
+    kubernetes.wait_for_pods("workers", 3)
+    controller = start_controller()
+    controller.operation_shows(controller.order("drain", "n1"), "undeclared_slurmd_pod", state="blocked")
+    assert evictions(kubernetes) == []
