@@ -19,7 +19,15 @@ from tests.rigs.site import Agent, Site, apply_rbac, cluster_table
 MAX_HELD = 1
 
 # Probation grows fourfold with each fault, so any but none would soon hold a node for the rest of the run.
-_AUTOMATION = {"mode": "drain", "confirm_after": "1s", "probation": "0s", "max_held": MAX_HELD, "max_new": len(NODES)}
+_AUTOMATION = {
+    "mode": "drain",
+    "confirm_after": "1s",
+    "probation": "0s",
+    "max_held": MAX_HELD,
+    "max_new": len(NODES),
+    "evict_after": "1s",
+    "checks": {"probe": {"mode": "drain"}},
+}
 _NOTE_TAKEOVERS = """
 CREATE TABLE takeovers (time timestamptz DEFAULT clock_timestamp(), client inet DEFAULT inet_client_addr());
 CREATE FUNCTION note_takeover() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER

@@ -27,7 +27,9 @@ def test_an_outage_harms_no_node_stops_no_drain_and_hides_no_fault(
         relay = request.getfixturevalue("relay")
         begin, end, url = relay.cut, relay.mend, f"mqtt://127.0.0.1:{relay.port}"
     agents = {node: start_agent(node, broker_url=url) for node in ("n1", "n2")}
-    controller = start_controller(broker_url=url, automation={"mode": "drain", "confirm_after": "0s"})
+    controller = start_controller(
+        broker_url=url, automation={"mode": "drain", "confirm_after": "0s", "evict_after": "0s"}
+    )
     kubernetes.run_deployment("web", 1, "n3")
     eventually(lambda: all("NodewardHealthy" in kubernetes.conditions(node) for node in agents))
     eventually(lambda: {call.name for call in kubernetes.audit.writes()} == agents.keys())

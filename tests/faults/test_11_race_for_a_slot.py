@@ -19,18 +19,21 @@ def ever_cordoned(kubernetes):
 
 
 @pytest.mark.parametrize(
-    ("further", "budget"),
-    [pytest.param(47, {"max_held": 1}, id="fifty for one slot"), pytest.param(0, {}, id="a tenth of three")],
+    ("further", "budget", "fatal"),
+    [
+        pytest.param(47, {"max_held": 1, "max_held_fatal": 1}, True, id="fifty for one slot"),
+        pytest.param(0, {"confirm_after": "0s"}, False, id="a tenth of three"),
+    ],
 )
 def test_exactly_one_fault_gets_the_slot_and_the_others_say_that_they_wait(
-    kubernetes, broker, start_controller, further, budget
+    kubernetes, broker, start_controller, further, budget, fatal
 ):
     names = [*kubernetes.workers, *register(kubernetes, [f"gpu{number}" for number in range(further)])]
     controller = start_controller(ready=False, automation={"mode": "cordon"} | budget)
     with Fleet(broker.url, names) as fleet:
         for name in names:
             controller.node_shows(name, health="ok")
-        fleet.fail(*names, fatal=True)
+        fleet.fail(*names, fatal=fatal)
 
         eventually(lambda: len(controller.get(AUTOMATION)["waiting"]) == len(names) - 1)
         (winner,) = set(names) - set(controller.get(AUTOMATION)["waiting"])

@@ -50,7 +50,7 @@ async def ending(begin, crash_in):
         (reset_then_reboot, ["reset-gpu", "reboot", "validate"]),
         pytest.param(power_cycle, ["power-cycle", "validate"], marks=pytest.mark.slow),
         pytest.param(replacement, [], marks=pytest.mark.slow),
-        (roll, ["reboot"]),
+        (roll, ["reboot", "validate"]),
     ],
 )
 async def test_a_crash_at_any_outside_call_changes_nothing(begin, actions):

@@ -32,7 +32,7 @@ def test_observe_writes_nothing_unasked_and_cordon_holds_a_node_until_it_has_pas
 
     assert controller.cli("automation", "set-mode", "cordon", user="root").returncode == 0
     eventually(lambda: kubernetes.cordoned("n1") and "DRAIN" in slurm.state("n1"))
-    assert slurm.reason("n1") == "nodeward: probe: broken [auto]"
+    assert slurm.reason("n1") == "nodeward: probe: the check fails [auto]"
     assert holds_annotation(kubernetes, "n1")["holds"][0]["actor"] == "automation"
     eventually(lambda: verdict(kubernetes, "n1") == "False")
     conditions = kubernetes.conditions("n1")
@@ -53,7 +53,7 @@ def test_an_automatic_drain_takes_emptydir_pods_blocks_on_unmanaged_ones_and_end
     kubernetes, slurm = cluster.kubernetes, cluster.slurm
     agent = start_agent("n1")
     kubernetes.create(manifests.pod("bare", "n1"))
-    controller = start_controller(automation=QUICK | {"mode": "drain"})
+    controller = start_controller(automation=QUICK | {"checks": {"probe": {"mode": "drain"}}})
     kubernetes.run_deployment("train", 1, "n1", volumes=[{"name": "shm", "emptyDir": {}}])
     job = slurm.run_job("n1")
 

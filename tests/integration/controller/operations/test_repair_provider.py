@@ -26,7 +26,11 @@ def build(tmp_path, broker, sandbox, slurm):
     def build(repair, kubernetes=None, probation="1s"):
         settings = f"""reboot = true
             slurm = {{conf = "{slurm.conf}", poll_interval = "300ms"}}
-            automation = {{mode = "repair", confirm_after = "1s", probation = "{probation}", repair = {{{repair}}}}}
+            automation.mode = "repair"
+            automation.confirm_after = "1s"
+            automation.evict_after = "1s"
+            automation.probation = "{probation}"
+            automation.repair = {{{repair}}}
         """
         if kubernetes:
             apply_rbac(kubernetes)
