@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from nodeward_common.api.resources import Operation
+    from nodeward_common.api.resources import Cause, Operation
 
 
 class NodewardError(Exception):
@@ -24,6 +24,10 @@ class Denied(NodewardError):
 
 class Refused(NodewardError):
     """A guard says no. Nothing was changed."""
+
+    def __init__(self, message: str = "", cause: "Cause | None" = None) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 class Unreachable(NodewardError):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypedDict, TypeVar, Unpack
 
 from nodeward.api.transport import Resource, path
 from nodeward.errors import Invalid
@@ -15,6 +15,15 @@ Nodes = str | Node | Iterable[str | Node]
 """Each text is a name or a hostlist."""
 Duration = float | str | timedelta
 """Seconds, or text such as `1h30m`."""
+
+
+class Evictions(TypedDict, total=False):
+    """What planned work may do that it otherwise does not."""
+
+    force: bool
+    delete_emptydir_data: bool
+    evict_jobs: bool
+    requeue: bool
 
 
 def node_names(nodes: Nodes) -> list[str]:
@@ -39,7 +48,8 @@ class Sender(Protocol):
 class Changes(Generic[Outcome]):
     """Each call returns as soon as the controller has stored the order.
 
-    One that is made again with the same `key` returns the operation that it began the first time.
+    One that is made again with the same `key` returns the operation that it began the first time. One with a dry
+    run's digest as `if_digest` is refused if it would now do something else.
     """
 
     def __init__(self, client: Sender, outcome: type[Outcome]) -> None:
@@ -54,15 +64,33 @@ class Changes(Generic[Outcome]):
         hold: str | None = None,
         expires_in: Duration | None = None,
         key: str | None = None,
+        if_digest: str | None = None,
     ) -> Outcome:
         """Keep new work off nodes, under the hold `manual` or the one named."""
-        return self.order("cordon", nodes, key, reason=reason, hold=hold, expires_in=expires_in)
+        return self.order("cordon", nodes, key, if_digest, reason=reason, hold=hold, expires_in=expires_in)
 
     def uncordon(
-        self, nodes: Nodes, *, reason: str = "", hold: str | None = None, external: bool = False, key: str | None = None
+        self,
+        nodes: Nodes,
+        *,
+        reason: str = "",
+        hold: str | None = None,
+        external: bool = False,
+        skip_validation: bool = False,
+        key: str | None = None,
+        if_digest: str | None = None,
     ) -> Outcome:
         """Release a hold, and cancel its drain. The finished operation's `still_held` names what else holds them."""
-        return self.order("uncordon", nodes, key, reason=reason, hold=hold, external=external)
+        return self.order(
+            "uncordon",
+            nodes,
+            key,
+            if_digest,
+            reason=reason,
+            hold=hold,
+            external=external,
+            skip_validation=skip_validation,
+        )
 
     def drain(
         self,
@@ -79,12 +107,14 @@ class Changes(Generic[Outcome]):
         requeue: bool = False,
         deadline: Duration | None = None,
         key: str | None = None,
+        if_digest: str | None = None,
     ) -> Outcome:
         """Cordon nodes, evict their pods and let their jobs finish."""
         return self.order(
             "drain",
             nodes,
             key,
+            if_digest,
             reason=reason,
             hold=hold,
             expires_in=expires_in,
@@ -97,31 +127,67 @@ class Changes(Generic[Outcome]):
             deadline=deadline,
         )
 
-    def adopt(self, nodes: Nodes, *, reason: str = "", hold: str | None = None, key: str | None = None) -> Outcome:
+    def adopt(
+        self,
+        nodes: Nodes,
+        *,
+        reason: str = "",
+        hold: str | None = None,
+        key: str | None = None,
+        if_digest: str | None = None,
+    ) -> Outcome:
         """Make an automatic hold the caller's."""
-        return self.order("adopt", nodes, key, reason=reason, hold=hold)
+        return self.order("adopt", nodes, key, if_digest, reason=reason, hold=hold)
 
-    def clear(self, nodes: Nodes, *, reason: str = "", key: str | None = None) -> Outcome:
+    def clear(self, nodes: Nodes, *, reason: str = "", key: str | None = None, if_digest: str | None = None) -> Outcome:
         """Have agents forget their latched faults."""
-        return self.order("clear", nodes, key, reason=reason)
+        return self.order("clear", nodes, key, if_digest, reason=reason)
 
-    def repair(self, nodes: Nodes, *, rung: str | None = None, reason: str = "", key: str | None = None) -> Outcome:
+    def repair(
+        self,
+        nodes: Nodes,
+        *,
+        rung: str | None = None,
+        reason: str = "",
+        key: str | None = None,
+        if_digest: str | None = None,
+        **evictions: Unpack[Evictions],
+    ) -> Outcome:
         """Mend nodes rung by rung, validate them, and return them after probation."""
-        return self.order("repair", nodes, key, rung=rung, reason=reason)
+        return self.order("repair", nodes, key, if_digest, rung=rung, reason=reason, **evictions)
 
-    def forget(self, nodes: Nodes, *, reason: str = "", key: str | None = None) -> Outcome:
+    def forget(
+        self, nodes: Nodes, *, reason: str = "", key: str | None = None, if_digest: str | None = None
+    ) -> Outcome:
         """Drop the records of nodes that are gone."""
-        return self.order("forget", nodes, key, reason=reason)
+        return self.order("forget", nodes, key, if_digest, reason=reason)
 
-    def replace(self, node: str, *, reason: str = "", key: str | None = None) -> Outcome:
+    def replace(
+        self,
+        node: str,
+        *,
+        reason: str = "",
+        key: str | None = None,
+        if_digest: str | None = None,
+        **evictions: Unpack[Evictions],
+    ) -> Outcome:
         """Drain a node, have a new machine made, and then destroy the old one."""
-        return self._send(self._client.within("nodes", node, "replace"), key, reason=reason)
+        return self._send(self._client.within("nodes", node, "replace"), key, if_digest, reason=reason, **evictions)
 
     def apply(
-        self, document: Mapping[str, object], *, allow_deletion: bool = False, reason: str = "", key: str | None = None
+        self,
+        document: Mapping[str, object],
+        *,
+        allow_deletion: bool = False,
+        reason: str = "",
+        key: str | None = None,
+        if_digest: str | None = None,
+        **evictions: Unpack[Evictions],
     ) -> Outcome:
         """Create the cluster that a document declares, or bring it in line. Dropping a pool takes `allow_deletion`."""
-        return self._send("/apply", key, document=dict(document), allow_deletion=allow_deletion, reason=reason)
+        return self._send(
+            "/apply", key, if_digest, document=dict(document), allow_deletion=allow_deletion, reason=reason, **evictions
+        )
 
     def add_pool(
         self,
@@ -133,29 +199,58 @@ class Changes(Generic[Outcome]):
         max_count: int | None = None,
         reason: str = "",
         key: str | None = None,
+        if_digest: str | None = None,
     ) -> Outcome:
         """Add a pool of new machines."""
         counts = {"count": count, "min_count": min_count, "max_count": max_count}
         where = self._client.within("pools")
-        return self._send(where, key, name=name, instance_type=instance_type, reason=reason, **counts)
+        return self._send(where, key, if_digest, name=name, instance_type=instance_type, reason=reason, **counts)
 
-    def scale_pool(self, name: str, count: int, *, reason: str = "", key: str | None = None) -> Outcome:
+    def scale_pool(
+        self,
+        name: str,
+        count: int,
+        *,
+        reason: str = "",
+        key: str | None = None,
+        if_digest: str | None = None,
+        **evictions: Unpack[Evictions],
+    ) -> Outcome:
         """Change a pool's count."""
-        return self._send(self._client.within("pools", name, "scale"), key, count=count, reason=reason)
+        return self._send(
+            self._client.within("pools", name, "scale"), key, if_digest, count=count, reason=reason, **evictions
+        )
 
-    def delete_pool(self, name: str, *, reason: str = "", key: str | None = None) -> Outcome:
+    def delete_pool(
+        self,
+        name: str,
+        *,
+        reason: str = "",
+        key: str | None = None,
+        if_digest: str | None = None,
+        **evictions: Unpack[Evictions],
+    ) -> Outcome:
         """Drain and destroy all of a pool's machines."""
-        return self._send(self._client.within("pools", name, "delete"), key, reason=reason)
+        return self._send(self._client.within("pools", name, "delete"), key, if_digest, reason=reason, **evictions)
 
     def delete_cluster(
-        self, name: str, *, destroy_workloads: bool = False, reason: str = "", key: str | None = None
+        self,
+        name: str,
+        *,
+        destroy_workloads: bool = False,
+        reason: str = "",
+        key: str | None = None,
+        if_digest: str | None = None,
     ) -> Outcome:
         """Destroy all of a cluster's machines. The name is always spelt out."""
-        return self._send(path("clusters", name, "delete"), key, destroy_workloads=destroy_workloads, reason=reason)
+        return self._send(
+            path("clusters", name, "delete"), key, if_digest, destroy_workloads=destroy_workloads, reason=reason
+        )
 
-    def order(self, verb: str, nodes: Nodes, key: str | None, /, **options: object) -> Outcome:
+    def order(self, verb: str, nodes: Nodes, key: str | None, if_digest: str | None, /, **options: object) -> Outcome:
         """Internal: any order about nodes."""
-        return self._send(self._client.within(verb), key, nodes=node_names(nodes), **options)
+        return self._send(self._client.within(verb), key, if_digest, nodes=node_names(nodes), **options)
 
-    def _send(self, where: str, key: str | None, /, **order: object) -> Outcome:
-        return self._client.post(self._outcome, where, key, dry_run=self._outcome is Preview, **order)
+    def _send(self, where: str, key: str | None, if_digest: str | None, /, **order: object) -> Outcome:
+        dry_run = self._outcome is Preview
+        return self._client.post(self._outcome, where, key, dry_run=dry_run, if_digest=if_digest, **order)

@@ -212,12 +212,33 @@ class Client(Transport, Changes[Operation]):
         """Let automation go on after a trip."""
         return self.post(Automation, self.within("automation", "reset"), reason=reason)
 
-    def mute_check(self, name: str, duration: Duration, *, reason: str = "") -> Automation:
-        """Disregard a check on every node, for a time."""
-        return self.post(Automation, self.within("checks", name, "mute"), duration=duration, reason=reason)
+    def mute_check(
+        self,
+        name: str,
+        duration: Duration,
+        *,
+        nodes: Nodes | None = None,
+        pool: str | None = None,
+        code: int | None = None,
+        fatal: bool = False,
+        reason: str = "",
+    ) -> Automation:
+        """Disregard a check for a time, where all that is given matches. Only `fatal` covers fatal findings."""
+        where, scope = self.within("checks", name, "mute"), _mute_scope(nodes, pool, code)
+        return self.post(Automation, where, duration=duration, fatal=fatal, reason=reason, **scope)
 
-    def unmute_check(self, name: str, *, reason: str = "") -> Automation:
-        return self.post(Automation, self.within("checks", name, "unmute"), reason=reason)
+    def unmute_check(
+        self,
+        name: str,
+        *,
+        nodes: Nodes | None = None,
+        pool: str | None = None,
+        code: int | None = None,
+        reason: str = "",
+    ) -> Automation:
+        """Lift the mute that has just this scope. With none given, lift every mute of the check."""
+        where, scope = self.within("checks", name, "unmute"), _mute_scope(nodes, pool, code)
+        return self.post(Automation, where, reason=reason, **scope)
 
     def whoami(self) -> Identity:
         return self.get(Identity, "/whoami")
@@ -262,6 +283,10 @@ class Client(Transport, Changes[Operation]):
 
 def _id_of(operation: Operation | str) -> str:
     return operation if isinstance(operation, str) else operation.id
+
+
+def _mute_scope(nodes: Nodes | None, pool: str | None, code: int | None) -> dict[str, object]:
+    return {"nodes": None if nodes is None else node_names(nodes), "pool": pool, "code": code}
 
 
 def _seconds(duration: Duration) -> float:

@@ -38,7 +38,6 @@ _ERRORS: Mapping[int, type[Exception]] = {
     HTTPStatus.REQUEST_ENTITY_TOO_LARGE: Invalid,
     HTTPStatus.NOT_FOUND: NotFound,
     HTTPStatus.FORBIDDEN: Denied,
-    HTTPStatus.CONFLICT: Refused,
     HTTPStatus.TOO_MANY_REQUESTS: _TryAnother,
     HTTPStatus.SERVICE_UNAVAILABLE: _TryAnother,
     HTTPStatus.GATEWAY_TIMEOUT: Unreachable,
@@ -174,11 +173,13 @@ class Transport:
 
     def _refusal(self, address: SplitResult, method: str, status: int, complaint: bytes) -> Exception:
         try:
-            detail = Problem.model_validate_json(complaint).detail
+            problem = Problem.model_validate_json(complaint)
         except ValidationError:  # from a proxy, which may have passed the request on
             cause = f"it does not answer as a Nodeward controller (HTTP {status}: {complaint[:80]!r})"
             return _TryAnother(cause) if method == "GET" else self._lost(address, method, NodewardError(cause))
-        return _ERRORS.get(status, NodewardError)(detail)
+        if status == HTTPStatus.CONFLICT:
+            return Refused(problem.detail, problem.cause)
+        return _ERRORS.get(status, NodewardError)(problem.detail)
 
     def _lost(self, address: SplitResult, method: str, error: Exception) -> Unreachable:
         self._serving = None

@@ -7,7 +7,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from nodeward.arguments.options import ClusterName, DryRun, Json, Labels, Nodes, NoWait, PoolName, Timeout, Yes
+from nodeward.arguments.options import (
+    ClusterName,
+    DeleteEmptyDirData,
+    DryRun,
+    EvictJobs,
+    Force,
+    IfDigest,
+    Json,
+    Labels,
+    Nodes,
+    NoWait,
+    PoolName,
+    Requeue,
+    Timeout,
+    Yes,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,16 +40,27 @@ class Manner:
     """How a command goes about its change."""
 
     dry_run: DryRun = False
+    if_digest: IfDigest = None
     yes: Yes = False
     timeout: Timeout = None
     no_wait: NoWait = False
     as_json: Json = False
 
 
+@dataclass(frozen=True, slots=True)
+class Evictions:
+    """What planned work may do that it otherwise does not."""
+
+    force: Force = False
+    delete_emptydir_data: DeleteEmptyDirData = False
+    evict_jobs: EvictJobs = False
+    requeue: Requeue = False
+
+
 def bundled(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of each bundle in place of the parameter that takes it."""
     declared = inspect.signature(command).parameters.values()
-    bundles = {each.name: each.annotation for each in declared if each.annotation in (Target, Manner)}
+    bundles = {each.name: each.annotation for each in declared if each.annotation in (Target, Manner, Evictions)}
 
     @functools.wraps(command)
     def gather(**given: Any) -> None:

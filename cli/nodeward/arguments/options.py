@@ -61,6 +61,10 @@ Labels = Annotated[str | None, Option("-l", "--selector", metavar="LABELS", help
 Reason = Annotated[str, Option("--reason", metavar="TEXT", help="Why, for whoever looks next.")]
 HoldName = Annotated[str | None, Option("--hold", metavar="NAME", help="The hold, if not `manual`.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show what would happen, and change nothing.")]
+IfDigest = Annotated[
+    str | None,
+    Option("--if-digest", metavar="DIGEST", help="Do what the dry run with this digest showed, or nothing."),
+]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before a deletion, or an action on over 10 nodes.")]
 NoWait = Annotated[bool, Option("--no-wait", help="Exit once the request is accepted.")]
 Timeout = Annotated[
@@ -70,5 +74,7 @@ ExpiresIn = Annotated[
     float | None, Option("--expires-in", parser=seconds, metavar="4h", help="Release the hold after this long.")
 ]
 Force = Annotated[bool, Option("--force", help="Also evict pods that nothing will recreate.")]
+DeleteEmptyDirData = Annotated[bool, Option("--delete-emptydir-data", help="Also evict pods with emptyDir data.")]
+EvictJobs = Annotated[bool, Option("--evict-jobs", help="Also evict the pods of Jobs, and do not let them finish.")]
 WaitForJobs = Annotated[bool, Option("--wait-for-jobs", help="Let the pods of Jobs finish.")]
 Requeue = Annotated[bool, Option("--requeue", help="Requeue the Slurm jobs that can be.")]

@@ -1,8 +1,9 @@
 """What every command that changes something does: confirm, send, and follow or preview."""
 
+import contextlib
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import typer
 
@@ -10,18 +11,32 @@ from nodeward.api.changes import Changes, node_names
 from nodeward.api.client import Client
 from nodeward.arguments.bundles import Manner, Target
 from nodeward.arguments.options import aimed, read_nodes
+from nodeward.errors import NodewardError, Refused
 from nodeward.terminal import output
 from nodeward.terminal.exits import Exit, Stop
+from nodeward.terminal.previews import at_stake, show_preview
 from nodeward.terminal.progress import follow
 from nodeward_common import hostlist
-from nodeward_common.api.resources import Operation, Preview, Workload
-from nodeward_common.durations import format_duration
+from nodeward_common.api.resources import Operation, Preview
 from nodeward_common.text import count, one_line
 
 ASK_ABOVE = 10
+_OUTDATED = "do_something_else"
 
-NodeChange = Callable[[Changes[Any], list[str]], Any]
-"""Given the client or its dry run, and the nodes' names, it makes the call."""
+
+class Change(Protocol):
+    """Given the client or its dry run, it makes the call."""
+
+    def __call__(self, changes: Changes[Any], /, *, if_digest: str | None) -> Any: ...
+
+
+class NodeChange(Protocol):
+    def __call__(self, changes: Changes[Any], nodes: list[str], /, *, if_digest: str | None) -> Any: ...
+
+
+class Question(NamedTuple):
+    action: Callable[[Preview], str]
+    is_needed: Callable[[Preview], bool] = lambda _preview: True
 
 
 def act(verb: str, target: Target, manner: Manner, change: NodeChange) -> Operation | None:
@@ -34,14 +49,79 @@ def act(verb: str, target: Target, manner: Manner, change: NodeChange) -> Operat
 def begin(client: Client, verb: str, target: Target, manner: Manner, change: NodeChange) -> Operation | None:
     """None for a dry run."""
     names = _names(client, target)
+
+    def on_nodes(changes: Changes[Any], /, *, if_digest: str | None) -> Any:
+        return change(changes, names, if_digest=if_digest)
+
+    def action(preview: Preview) -> str:
+        return f"{verb} {count(len(preview.nodes), 'node')} of {client.cluster_name()} ({nodes_of(preview)})"
+
+    return submit(client, manner, on_nodes, Question(action) if len(names) > ASK_ABOVE and not manner.yes else None)
+
+
+def submit(client: Client, manner: Manner, change: Change, question: Question | None) -> Operation | None:
+    """None for a dry run. With a `question`, the order's dry run is shown first."""
     if manner.dry_run:
-        show_preview(change(client.dry_run, names), as_json=manner.as_json)
+        _show_dry_run(change(client.dry_run, if_digest=None), as_json=manner.as_json)
         return None
-    if len(names) > ASK_ABOVE:
-        which = one_line(hostlist.compress(names), 200)
-        confirm(f"{verb} {count(len(names), 'node')} of {client.cluster_name()} ({which})", yes=manner.yes)
-    operation: Operation = change(client, names)
+    # Whoever gives a digest has seen the dry run, and agreed to it.
+    if question and manner.if_digest is None and (preview := _rehearse(client, change, yes=manner.yes)):
+        if question.is_needed(preview) and not manner.yes:
+            return _ask_and_send(client, change, question, preview)
+        if not manner.as_json:
+            _show_aside(preview)
+    operation: Operation = change(client, if_digest=manner.if_digest)
     return operation
+
+
+def _rehearse(client: Client, change: Change, *, yes: bool) -> Preview | None:
+    """A dry run fails if a scheduler cannot be read. The order itself would wait for that."""
+    try:
+        preview: Preview = change(client.dry_run, if_digest=None)
+    except NodewardError as error:
+        if type(error) is not NodewardError:
+            raise
+        if yes:
+            return None
+        raise Stop(Exit.FAILED, f"{error}\nto go ahead without a dry run, add --yes") from None
+    return preview
+
+
+def _ask_and_send(client: Client, change: Change, question: Question, preview: Preview) -> Operation:
+    """A yes holds only for what was shown, so the question comes again even if less is at stake by then."""
+    while True:
+        _show_aside(preview)
+        stakes = ", ".join(at_stake(preview))
+        confirm(question.action(preview) + (f", with {stakes}" if stakes else ""), yes=False)
+        try:
+            operation: Operation = change(client, if_digest=preview.digest)
+        except Refused as refusal:
+            if not (refusal.cause and refusal.cause.code == _OUTDATED):
+                raise
+            output.note(f"\n{refusal}:")
+            preview = change(client.dry_run, if_digest=None)
+        else:
+            return operation
+
+
+def _show_aside(preview: Preview) -> None:
+    with contextlib.redirect_stdout(sys.stderr):  # standard output is for the outcome
+        show_preview(preview)
+
+
+def _show_dry_run(preview: Preview, *, as_json: bool) -> None:
+    if as_json:
+        output.as_json(preview)
+        return
+    show_preview(preview)
+    if preview.digest:  # an order that its idempotency key has begun already has none
+        output.line(f"digest: {preview.digest}")
+    output.note("dry run: nothing was changed")
+
+
+def nodes_of(preview: Preview) -> str:
+    """Short enough for a question, above which they are all listed."""
+    return one_line(hostlist.compress(each.node for each in preview.nodes), 200)
 
 
 def _names(client: Client, target: Target) -> list[str]:
@@ -65,17 +145,6 @@ def see_through(client: Client, operation: Operation, manner: Manner) -> Operati
     return None
 
 
-def show_workloads(workloads: list[Workload]) -> None:
-    def why(workload: Workload) -> str:
-        if workload.time_limit_seconds is None:
-            return workload.reason + (", with no time limit" if workload.kind == "job" else "")
-        until = f", until {output.when(workload.ends_at)}" if workload.ends_at else ""
-        return f"{workload.reason}, with a time limit of {format_duration(workload.time_limit_seconds)}{until}"
-
-    rows = [(output.state(each.action), each.kind, each.name, why(each)) for each in workloads]
-    output.table((), rows, indent=2)
-
-
 def confirm(action: str, *, yes: bool) -> None:
     if yes:
         return
@@ -88,17 +157,3 @@ def confirm(action: str, *, yes: bool) -> None:
         output.note("")  # Ctrl-C leaves the cursor on the question's line
     if not agreed:
         raise Stop(Exit.REFUSED, "nothing was done")
-
-
-def show_preview(preview: Preview, *, as_json: bool) -> None:
-    if as_json:
-        output.as_json(preview)
-        return
-    for change in preview.changes:
-        output.line(change)
-    if not (preview.changes or preview.nodes):
-        output.line("nothing needs to change")
-    for node in preview.nodes:
-        output.line(f"{node.node}: {node.message}")
-        show_workloads(node.workloads)
-    output.note("dry run: nothing was changed")

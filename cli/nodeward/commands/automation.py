@@ -1,10 +1,12 @@
 """`automation` and `check`: steering what the controller does unasked."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from nodeward.api.changes import Changes
 from nodeward.api.client import Client
 from nodeward.arguments.bundles import Manner, Target, bundled
 from nodeward.arguments.options import ClusterName, Json, Reason, seconds
@@ -70,7 +72,7 @@ def unmute(
 @bundled
 def clear(*, target: Target, reason: Reason = "", manner: Manner) -> None:
     """Have agents forget their latched faults, such as a fatal Xid."""
-    act("clear", target, manner, lambda it, names: it.clear(names, reason=reason))
+    act("clear", target, manner, partial(Changes.clear, reason=reason))
 
 
 def _show(state: Automation, *, as_json: bool) -> None:

@@ -6,9 +6,9 @@ import typer
 
 from nodeward.api.client import Client
 from nodeward.arguments.options import ClusterName, Json, NodeName, Watch, aimed
-from nodeward.arguments.submit import show_workloads
 from nodeward.errors import NodewardError
 from nodeward.terminal import output
+from nodeward.terminal.previews import by_urgency, show_workloads
 from nodeward.terminal.watch import present
 from nodeward_common import hostlist
 from nodeward_common.api.resources import Agent, AgentState, Hold, Node, NodeStatus, SchedulerView
@@ -20,7 +20,6 @@ app = typer.Typer()
 
 _LATEST_EVENTS = 10
 _MOST_WORKLOADS = 15
-_MOST_URGENT_FIRST = ("blocked", "wait", "evict", "stay")
 
 
 @app.command()
@@ -68,11 +67,10 @@ def _show_workloads(client: Client, node: Node, cluster: str | None) -> None:
         output.paragraph(f"not known, as {' and '.join(away)} cannot be reached", indent=2)
         return
     try:
-        workloads = client.workloads(node.name)
+        workloads = by_urgency(client.workloads(node.name))
     except NodewardError as error:  # the rest of the story matters most when a scheduler is in trouble
         output.paragraph(f"not known: {error}", indent=2)
         return
-    workloads.sort(key=lambda each: _MOST_URGENT_FIRST.index(each.action))
     show_workloads(workloads[:_MOST_WORKLOADS])
     if not workloads:
         output.line("  nothing")

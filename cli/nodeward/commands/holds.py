@@ -1,15 +1,18 @@
 """Commands about holds: cordon, uncordon, drain and holds."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 from typer import Option
 
+from nodeward.api.changes import Changes
 from nodeward.api.client import Client
 from nodeward.arguments.bundles import Manner, Target, bundled
 from nodeward.arguments.options import (
     ClusterName,
     Csv,
+    DeleteEmptyDirData,
     ExpiresIn,
     Force,
     HoldName,
@@ -39,7 +42,7 @@ def cordon(
     *, target: Target, reason: Reason = "", hold: HoldName = None, expires_in: ExpiresIn = None, manner: Manner
 ) -> None:
     """Keep new work off nodes."""
-    act("cordon", target, manner, lambda it, names: it.cordon(names, reason=reason, hold=hold, expires_in=expires_in))
+    act("cordon", target, manner, partial(Changes.cordon, reason=reason, hold=hold, expires_in=expires_in))
 
 
 @app.command()
@@ -50,12 +53,12 @@ def uncordon(
     reason: Reason = "",
     hold: HoldName = None,
     external: Annotated[bool, Option("--external", help="Also lift a cordon made outside Nodeward.")] = False,
+    no_validate: Annotated[bool, Option("--no-validate", help="Do not validate a node whose GPUs changed.")] = False,
     manner: Manner,
 ) -> None:
     """Release a hold, and cancel its drain."""
-    operation = act(
-        "uncordon", target, manner, lambda it, names: it.uncordon(names, reason=reason, hold=hold, external=external)
-    )
+    release = partial(Changes.uncordon, reason=reason, hold=hold, external=external, skip_validation=no_validate)
+    operation = act("uncordon", target, manner, release)
     if not operation or not operation.still_held:
         return
     if len(operation.nodes) > 1:
@@ -74,7 +77,7 @@ def drain(
     hold: HoldName = None,
     expires_in: ExpiresIn = None,
     force: Force = False,
-    delete_emptydir_data: Annotated[bool, Option("--delete-emptydir-data", help="Also those with emptyDir.")] = False,
+    delete_emptydir_data: DeleteEmptyDirData = False,
     grace_period: Annotated[float | None, Option(parser=seconds, metavar="30s", help="Instead of each pod's.")] = None,
     pod_selector: Annotated[str | None, Option(metavar="LABELS", help="Evict only pods with these labels.")] = None,
     wait_for_jobs: WaitForJobs = False,
@@ -87,8 +90,8 @@ def drain(
         "drain",
         target,
         manner,
-        lambda it, names: it.drain(
-            names,
+        partial(
+            Changes.drain,
             reason=reason,
             hold=hold,
             expires_in=expires_in,
@@ -148,4 +151,4 @@ def _export(page: Page[Hold]) -> None:
 @bundled
 def adopt(*, target: Target, reason: Reason = "", hold: HoldName = None, manner: Manner) -> None:
     """Make an automatic hold yours, for an RMA say, which frees its slot in the budget."""
-    act("adopt", target, manner, lambda it, names: it.adopt(names, reason=reason, hold=hold))
+    act("adopt", target, manner, partial(Changes.adopt, reason=reason, hold=hold))

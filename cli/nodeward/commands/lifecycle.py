@@ -1,6 +1,7 @@
 """Commands that make, size and delete clusters and pools."""
 
-from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,13 +11,12 @@ from typer import Argument, Option
 from nodeward.api.changes import Changes
 from nodeward.api.client import Client
 from nodeward.arguments import completion
-from nodeward.arguments.bundles import Manner, Target, bundled
+from nodeward.arguments.bundles import Evictions, Manner, Target, bundled
 from nodeward.arguments.options import ClusterName, Json, NodeName, Reason
-from nodeward.arguments.submit import ASK_ABOVE, act, confirm, see_through, show_preview
+from nodeward.arguments.submit import ASK_ABOVE, Change, Question, act, nodes_of, see_through, submit
 from nodeward.terminal import output
-from nodeward_common import hostlist
 from nodeward_common.api.resources import Page, Preview
-from nodeward_common.text import count, one_line
+from nodeward_common.text import count
 
 app = typer.Typer()
 pool_app = typer.Typer(name="pool", help="Add, scale and delete pools.", no_args_is_help=True)
@@ -33,6 +33,7 @@ Key = Annotated[
 def apply(
     *,
     file: Annotated[Path, Option("-f", "--file", metavar="FILE", help="YAML or JSON; - is standard input.")],
+    evictions: Evictions,
     reason: Reason = "",
     key: Key = None,
     cluster: ClusterName = None,
@@ -44,12 +45,15 @@ def apply(
     document = read_document(file)
     if cluster not in (None, document.name):
         raise typer.BadParameter(f"{file} declares the cluster {document.name}", param_hint="--cluster")
-    client = Client()
     declared = document.model_dump(mode="json")
-    preview = client.dry_run.apply(declared, reason=reason, key=key)
-    if _agreed(preview, manner):
-        operation = client.apply(declared, allow_deletion=bool(preview.deletes_pools), reason=reason, key=key)
-        see_through(client, operation, manner)
+
+    def change(changes: Changes[Any], /, *, if_digest: str | None) -> Any:
+        agreed = manner.yes or if_digest is not None
+        return changes.apply(
+            declared, allow_deletion=agreed, reason=reason, key=key, if_digest=if_digest, **asdict(evictions)
+        )
+
+    _reshape(None, manner, change)
 
 
 @pool_app.command()
@@ -70,8 +74,9 @@ def add(
     _reshape(
         cluster,
         manner,
-        lambda it: it.add_pool(
-            pool,
+        partial(
+            Changes.add_pool,
+            name=pool,
             instance_type=instance_type,
             count=size,
             min_count=min_count,
@@ -88,22 +93,31 @@ def scale(
     *,
     pool: Pool,
     size: Annotated[int, Option("--to", metavar="N", min=0)],
+    evictions: Evictions,
     reason: Reason = "",
     key: Key = None,
     cluster: ClusterName = None,
     manner: Manner,
 ) -> None:
     """Change a pool's count. Broken nodes go first, then idle ones, then the newest."""
-    _reshape(cluster, manner, lambda it: it.scale_pool(pool, size, reason=reason, key=key))
+    _reshape(
+        cluster, manner, partial(Changes.scale_pool, name=pool, count=size, reason=reason, key=key, **asdict(evictions))
+    )
 
 
 @pool_app.command("delete")
 @bundled
 def delete_pool(
-    *, pool: Pool, reason: Reason = "", key: Key = None, cluster: ClusterName = None, manner: Manner
+    *,
+    pool: Pool,
+    evictions: Evictions,
+    reason: Reason = "",
+    key: Key = None,
+    cluster: ClusterName = None,
+    manner: Manner,
 ) -> None:
     """Drain and destroy all of a pool's machines."""
-    _reshape(cluster, manner, lambda it: it.delete_pool(pool, reason=reason, key=key))
+    _reshape(cluster, manner, partial(Changes.delete_pool, name=pool, reason=reason, key=key, **asdict(evictions)))
 
 
 @cluster_app.command("delete")
@@ -121,24 +135,32 @@ def delete_cluster(
     if cluster not in (None, name):
         raise typer.BadParameter(f"the cluster to delete is {name}", param_hint="--cluster")
     _reshape(
-        name, manner, lambda it: it.delete_cluster(name, destroy_workloads=destroy_workloads, reason=reason, key=key)
+        name,
+        manner,
+        partial(Changes.delete_cluster, name=name, destroy_workloads=destroy_workloads, reason=reason, key=key),
     )
 
 
 @app.command()
 @bundled
 def replace(
-    *, node: NodeName, reason: Reason = "", key: Key = None, cluster: ClusterName = None, manner: Manner
+    *,
+    node: NodeName,
+    evictions: Evictions,
+    reason: Reason = "",
+    key: Key = None,
+    cluster: ClusterName = None,
+    manner: Manner,
 ) -> None:
     """Drain a node, have a new machine made, and then destroy the old one."""
-    _reshape(cluster, manner, lambda it: it.replace(node, reason=reason, key=key))
+    _reshape(cluster, manner, partial(Changes.replace, node=node, reason=reason, key=key, **asdict(evictions)))
 
 
 @app.command()
 @bundled
 def forget(*, target: Target, reason: Reason = "", manner: Manner) -> None:
     """Drop the records of nodes that are gone. No machine is touched."""
-    act("forget", target, manner, lambda it, names: it.forget(names, reason=reason))
+    act("forget", target, manner, partial(Changes.forget, reason=reason))
 
 
 @app.command()
@@ -153,24 +175,17 @@ def billing(cluster: ClusterName = None, as_json: Json = False) -> None:
     output.table(["POOL", "STATUS", "BILLABLE", "NODE-HOURS"], [*rows, total])
 
 
-def _reshape(cluster: str | None, manner: Manner, change: Callable[[Changes[Any]], Any]) -> None:
-    """`change` is called twice: for the preview, and then for the real thing."""
+def _reshape(cluster: str | None, manner: Manner, change: Change) -> None:
     client = Client(cluster=cluster)
-    if _agreed(change(client.dry_run), manner):
-        see_through(client, change(client), manner)
+    if operation := submit(client, manner, change, Question(_action, _is_grave)):
+        see_through(client, operation, manner)
 
 
-def _agreed(preview: Preview, manner: Manner) -> bool:
-    """Show what will change, and have any deletion confirmed. False for a dry run."""
-    if manner.dry_run:
-        show_preview(preview, as_json=manner.as_json)
-        return False
-    for change in () if manner.as_json else preview.changes:
-        output.note(change)
-    names = one_line(hostlist.compress(each.node for each in preview.nodes), 200)
-    if preview.deletes_pools or (preview.kind == "delete" and preview.changes) or len(preview.nodes) > ASK_ABOVE:
-        victims = f", destroying {count(len(preview.nodes), 'machine')} ({names})" if preview.nodes else ""
-        confirm(" and ".join(preview.changes) + victims, yes=manner.yes)
-    if names and not manner.as_json:
-        output.note(f"to be destroyed: {names}")
-    return True
+def _is_grave(preview: Preview) -> bool:
+    deletes_cluster = preview.kind == "delete" and bool(preview.changes)
+    return deletes_cluster or bool(preview.deletes_pools) or len(preview.nodes) > ASK_ABOVE
+
+
+def _action(preview: Preview) -> str:
+    victims = f", destroying {count(len(preview.nodes), 'machine')} ({nodes_of(preview)})" if preview.nodes else ""
+    return (" and ".join(preview.changes) or "go ahead") + victims

@@ -1,13 +1,16 @@
 """`repair` and `roll`: work on nodes that are taken out of service for it."""
 
-from typing import Annotated, get_args
+from dataclasses import asdict
+from functools import partial
+from typing import Annotated, Any, get_args
 
 import typer
 from typer import Option
 
+from nodeward.api.changes import Changes
 from nodeward.api.client import Client
-from nodeward.arguments.bundles import Manner, Target, bundled
-from nodeward.arguments.options import Force, Reason, Requeue, WaitForJobs, seconds
+from nodeward.arguments.bundles import Evictions, Manner, Target, bundled
+from nodeward.arguments.options import Reason, seconds
 from nodeward.arguments.submit import act, begin, see_through
 from nodeward.terminal.exits import Exit, Stop
 from nodeward_common.api.orders import Expectation, Rung
@@ -22,11 +25,12 @@ def repair(
     *,
     target: Target,
     rung: Annotated[Rung | None, Option(help="Begin with this one, whatever the checks say.")] = None,
+    evictions: Evictions,
     reason: Reason = "",
     manner: Manner,
 ) -> None:
     """Mend nodes rung by rung, validate them, and return them after probation."""
-    act("repair", target, manner, lambda it, names: it.repair(names, rung=rung, reason=reason))
+    act("repair", target, manner, partial(Changes.repair, rung=rung, reason=reason, **asdict(evictions)))
 
 
 @app.command()
@@ -51,9 +55,12 @@ def roll(
     settle: Annotated[
         float, Option(parser=seconds, metavar="5m", show_default="5m", help="How long a check may fail after the work.")
     ] = 300.0,
-    force: Force = False,
-    requeue: Requeue = False,
-    wait_for_jobs: WaitForJobs = False,
+    skip_if_met: Annotated[bool, Option("--skip-if-met", help="Pass over nodes that already meet --expect.")] = False,
+    no_validate: Annotated[bool, Option("--no-validate", help="Return nodes without running `validate`.")] = False,
+    evictions: Evictions,
+    wait_for_jobs: Annotated[
+        bool, Option("--wait-for-jobs", help="Let the pods of Jobs finish, which is the default.")
+    ] = False,
     ignore_windows: Annotated[bool, Option("--ignore-windows", help="Do not wait for a maintenance window.")] = False,
     restart: Annotated[bool, Option("--restart", help="Do again the nodes that a stopped roll has done.")] = False,
     reason: Reason = "",
@@ -66,6 +73,11 @@ def roll(
         raise Stop(Exit.BAD_INPUT, "give either --exec COMMAND or --action NAME")
     if command is not None and manner.no_wait:
         raise Stop(Exit.BAD_INPUT, "--exec runs its command here, so it cannot go with --no-wait")
+    if wait_for_jobs and evictions.evict_jobs:
+        raise Stop(Exit.BAD_INPUT, "--wait-for-jobs and --evict-jobs do not go together; choose one")
+    expected = dict(map(_expectation, expect or ()))
+    if skip_if_met and not expected.keys() - {"boot"}:
+        raise Stop(Exit.BAD_INPUT, "--skip-if-met needs an --expect other than boot=new")
     work = None if command is None else Command.parse(command, deadline)
     order = {
         "reason": reason,
@@ -74,17 +86,22 @@ def roll(
         "max_unavailable": _node_limit(max_unavailable),
         "canary": canary,
         "max_failures": max_failures,
-        "expect": dict(map(_expectation, expect or ())),
+        "expect": expected,
         "deadline": deadline,
         "settle": settle,
-        "force": force,
-        "requeue": requeue,
+        "skip_if_met": skip_if_met,
+        "skip_validation": no_validate,
+        **asdict(evictions),
         "wait_for_jobs": wait_for_jobs,
         "ignore_windows": ignore_windows,
         "restart": restart,
     }
+
+    def change(changes: Changes[Any], nodes: list[str], /, *, if_digest: str | None) -> Any:
+        return changes.order("roll", nodes, None, if_digest, **order)
+
     client = Client(cluster=target.cluster)
-    operation = begin(client, "roll", target, manner, lambda it, names: it.order("roll", names, None, **order))
+    operation = begin(client, "roll", target, manner, change)
     if operation and work:
         attend(client, operation, work, manner.timeout, as_json=manner.as_json)
     elif operation:

@@ -9,8 +9,8 @@ from typer import Argument, Option
 from nodeward.api.client import Client
 from nodeward.arguments import completion
 from nodeward.arguments.options import ClusterName, Json, Reason, Timeout, Watch
-from nodeward.arguments.submit import show_workloads
 from nodeward.terminal import output
+from nodeward.terminal.previews import show_workloads
 from nodeward.terminal.progress import follow
 from nodeward.terminal.watch import present
 from nodeward_common import hostlist
