@@ -37,6 +37,7 @@ _HEARTBEAT = 2.0
 _AUTOMATION = {
     "mode": "repair",
     "confirm_after": "5s",
+    "evict_after": "20s",  # a restart of the kubelet has ended by then
     "probation": "15s",
     "max_new": 8,
     "max_held": "25%",

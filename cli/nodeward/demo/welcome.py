@@ -12,7 +12,7 @@ The Nodeward demo is running on {url}. Ctrl-C ends it, and it keeps no data.
   Dashboard  {dashboard}
   Real       the controller, the MQTT broker and protocol, and an agent that checks this machine ({host})
   Simulated  the machines gpu[01-16] and cpu[01-08], their repairs, their provider, and the scheduler with its pods
-  Sped up    heartbeats every 2s; automation repairs after 5s of failure, and probation is 15s
+  Sped up    heartbeats every 2s; a fault counts after 5s, a dead node is drained after 20s, and probation is 15s
 
 Try, in another terminal:
 {set_up}

@@ -24,15 +24,16 @@ def test_the_demos_link_signs_in_an_xid_is_mended_and_a_bad_cable_needs_a_person
         )
         url, _, token = where["dashboard"].partition("/#token=")
         client = Client(url, token=token)
-        for node, fault in (("gpu09", "cable"), ("gpu07", "xid")):
+        for node, fault in (("gpu09", "cable"), ("gpu07", "xid"), ("cpu01", "kubelet"), ("cpu02", "power")):
             subprocess.run([*demo, "fault", node, fault], env=os.environ | env, check=True)
 
         def story(node):
             return sorted(client.events(node=node, limit=1000), key=lambda event: event.id)
 
-        eventually(
-            lambda: any(has(each.data.get("why"), "recovered", rungs=["reboot"]) for each in story("gpu07")), 180
-        )
+        def recovered(node, rung):
+            return any(has(each.data.get("why"), "recovered", rungs=[rung]) for each in story(node))
+
+        eventually(lambda: recovered("gpu07", "reboot"), 180)
         eventually(lambda: next(client.events(node="gpu07", kind="node.status")).data["status"] == "running")
         statuses = [each for each in story("gpu07") if each.kind == "node.status"][-3:]
         assert [each.data["status"] for each in statuses] == ["not_ready", "cordoned", "running"]
@@ -40,3 +41,7 @@ def test_the_demos_link_signs_in_an_xid_is_mended_and_a_bad_cable_needs_a_person
         assert "repair.validated" in [each.kind for each in story("gpu07")]
         eventually(lambda: client.node("gpu09").next_step == "mend it, then: nodeward repair gpu09", 120)
         assert client.report().total.needed_person == 1
+
+        for node, rung, evictions in (("cpu01", "restart-kubelet", 0), ("cpu02", "power-cycle", 3)):
+            eventually(lambda node=node, rung=rung: recovered(node, rung), 120)
+            assert [each.kind for each in story(node)].count("write.evicted") == evictions
