@@ -9,9 +9,9 @@ from typer import Argument, Option
 from nodeward.api.changes import Changes
 from nodeward.api.client import Client
 from nodeward.arguments.bundles import Manner, Target, bundled
-from nodeward.arguments.options import ClusterName, Json, Reason, seconds
+from nodeward.arguments.options import ClusterName, Json, Nodes, PoolName, Reason, read_nodes, seconds
 from nodeward.arguments.submit import act
-from nodeward.terminal import output
+from nodeward.terminal import mutes, output
 from nodeward_common import hostlist
 from nodeward_common.api.resources import Automation
 from nodeward_common.durations import format_duration
@@ -20,6 +20,7 @@ automation = typer.Typer(name="automation", help="Show and steer automation.", n
 check = typer.Typer(name="check", help="Mute a bad check, or clear latched faults.", no_args_is_help=True)
 
 CheckName = Annotated[str, Argument(metavar="CHECK")]
+Code = Annotated[int | None, Option(min=0, metavar="N", help="Only findings with this code, such as an Xid.")]
 
 
 @automation.command()
@@ -49,23 +50,36 @@ def set_mode(
 def mute(
     name: CheckName,
     duration: Annotated[float, Option("--for", parser=seconds, metavar="2h", help="How long.")],
+    nodes: Nodes = None,
+    pool: PoolName = None,
+    code: Code = None,
+    fatal: Annotated[bool, Option("--fatal", help="Also disregard its fatal findings.")] = False,
     reason: Reason = "",
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:
-    """Disregard a check on every node, for a time."""
-    _show(Client(cluster=cluster).mute_check(name, duration, reason=reason), as_json=as_json)
+    """Disregard a check for a time: everywhere, or on some nodes, in a pool or for one code."""
+    state = Client(cluster=cluster).mute_check(
+        name, duration, nodes=read_nodes(nodes), pool=pool, code=code, fatal=fatal, reason=reason
+    )
+    _show(state, as_json=as_json)
+    if not fatal:
+        output.note("this mute spares fatal findings, which still count; to cover them too, add --fatal")
 
 
 @check.command()
 def unmute(
     name: CheckName,
+    nodes: Nodes = None,
+    pool: PoolName = None,
+    code: Code = None,
     reason: Reason = "",
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:
-    """Heed a muted check again."""
-    _show(Client(cluster=cluster).unmute_check(name, reason=reason), as_json=as_json)
+    """Lift every mute of a check, or the one with just these nodes, pool and code."""
+    state = Client(cluster=cluster).unmute_check(name, nodes=read_nodes(nodes), pool=pool, code=code, reason=reason)
+    _show(state, as_json=as_json)
 
 
 @check.command()
@@ -80,16 +94,16 @@ def _show(state: Automation, *, as_json: bool) -> None:
         output.as_json(state)
         return
     configured = "" if state.mode is state.configured_mode else f" (the config says {state.configured_mode})"
+    budget = f"of {state.new_holds_limit} in {format_duration(state.window_seconds)}"
     facts = [
         ("state", state.message),
         ("mode", f"{state.mode}{configured}"),
-        ("new holds", f"{state.new_holds} of {state.new_holds_limit} in {format_duration(state.window_seconds)}"),
+        ("new holds", f"{state.new_holds} {budget}"),
+        ("new fatal holds", f"{state.new_fatal_holds} {budget}"),
     ]
     if state.waiting:
         facts.append(("waiting", hostlist.compress(state.waiting)))
-    for each in state.mutes:
-        why = f": {each.reason}" if each.reason else ""
-        facts.append(("muted", f"{each.check}, by {each.actor} for {format_duration(each.expires_in_seconds)}{why}"))
-    output.table((), facts)
+    output.table((), [*facts, *mutes.rows(state.mutes)])
     output.line()
-    output.table(["POOL", "MODE", "HELD", "LIMIT"], ((x.pool, x.mode, x.held, x.limit) for x in state.pools))
+    rows = ((each.pool, each.mode, each.held, each.limit, each.fatal_limit) for each in state.pools)
+    output.table(["POOL", "MODE", "HELD", "LIMIT", "FATAL-LIMIT"], rows)

@@ -7,7 +7,7 @@ import typer
 from nodeward.api.client import Client
 from nodeward.arguments.options import ClusterName, Json, NodeName, Watch, aimed
 from nodeward.errors import NodewardError
-from nodeward.terminal import output
+from nodeward.terminal import mutes, output
 from nodeward.terminal.previews import by_urgency, show_workloads
 from nodeward.terminal.watch import present
 from nodeward_common import hostlist
@@ -84,6 +84,8 @@ def _next_steps(client: Client, node: Node) -> Iterator[str]:
             yield f"its {operation.kind} is {operation.state}: nodeward op show {operation.id}"
     if node.next_step:
         yield node.next_step
+    if hidden := mutes.hidden_checks(node):
+        yield f"see who muted {' and '.join(hidden)}, and for how long: nodeward automation status"
     if any(check.fatal for check in node.checks):
         yield f"for an RMA: nodeward evidence {node.name}"
 
@@ -92,7 +94,7 @@ def _facts(node: Node) -> Iterator[tuple[str, output.Cell]]:
     yield "pool", node.pool
     if node.rack:
         yield "rack", node.rack
-    yield "health", output.state(node.health)
+    yield "health", mutes.health(node)
     yield "schedulable", "yes" if node.schedulable else "no"
     yield "agent", _agent(node.agent)
     for scheduler in node.schedulers:
@@ -102,6 +104,8 @@ def _facts(node: Node) -> Iterator[tuple[str, output.Cell]]:
         yield "GPUs", f"{len(node.gpus)} {models}"
     for hold in node.holds:
         yield "hold", _hold(hold)
+        if hold.overdue:
+            yield "", f"it is past its expiry, and stays as {hold.overdue}"
     if node.automation:
         yield "automation", node.automation
     if node.recent_faults:
@@ -131,6 +135,7 @@ def _scheduler(view: SchedulerView) -> str:
 
 
 def _hold(hold: Hold) -> str:
-    left = "" if hold.expires_in_seconds is None else f", expires in {format_duration(hold.expires_in_seconds)}"
+    seconds = hold.expires_in_seconds
+    left = "" if seconds is None or hold.overdue else f", expires in {format_duration(seconds)}"
     why = f": {hold.reason}" if hold.reason else ""
     return f"{hold.name}, by {hold.actor} {format_duration(hold.age_seconds)} ago{left}{why}"

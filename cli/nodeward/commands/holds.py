@@ -133,17 +133,33 @@ def _show(page: Page[Hold]) -> None:
             hold.name,
             hold.actor,
             format_duration(hold.age_seconds),
-            None if hold.expires_in_seconds is None else format_duration(hold.expires_in_seconds),
+            _expiry(hold),
             f"{hold.idle_gpu_hours:.1f}",
-            hold.reason,
+            f"{hold.reason} (it stays as {hold.overdue})".lstrip() if hold.overdue else hold.reason,
         )
         for hold in page.items
     )
     output.table(["NODE", "HOLD", "ACTOR", "AGE", "EXPIRES", "GPU-HOURS", "REASON"], rows)
 
 
+def _expiry(hold: Hold) -> output.Cell:
+    if hold.overdue:
+        return output.state("overdue")
+    return None if hold.expires_in_seconds is None else format_duration(hold.expires_in_seconds)
+
+
 def _export(page: Page[Hold]) -> None:
-    fields = ("node", "name", "actor", "automatic", "since", "expires_in_seconds", "idle_gpu_hours", "reason")
+    fields = (
+        "node",
+        "name",
+        "actor",
+        "automatic",
+        "since",
+        "expires_in_seconds",
+        "idle_gpu_hours",
+        "reason",
+        "overdue",
+    )
     output.as_csv(fields, ([getattr(hold, field) for field in fields] for hold in page.items))
 
 

@@ -8,11 +8,11 @@ from typer import Option
 
 from nodeward.api.client import Client
 from nodeward.arguments.options import ClusterName, Json, Watch, aimed, one_format
-from nodeward.terminal import output
+from nodeward.terminal import mutes, output
 from nodeward.terminal.watch import present
 from nodeward_common import hostlist
 from nodeward_common.api.resources import Page, ProblemGroup
-from nodeward_common.text import count, some
+from nodeward_common.text import count, one_line, some
 
 app = typer.Typer()
 
@@ -30,11 +30,15 @@ def problems(
 
     def draw(page: Page[ProblemGroup]) -> None:
         names = [name for group in page.items for name in group.nodes]
-        impaired = [source for source in client.cluster().sources if source.problem]
+        state = client.cluster()
+        impaired = [source for source in state.sources if source.problem]
         for source in impaired:
             output.note(f"this may be out of date: {source.name}: {source.problem}; see `nodeward doctor`")
+        for mute in state.mutes:
+            output.note(one_line(f"muted, and so left out: {mutes.describe(mute)}"))
         if not names:
-            output.note("no node is known to have a problem" if impaired else "no node has a problem")
+            verdict = "no node is known to have a problem" if impaired else "no node has a problem"
+            output.note(f"apart from what is muted, {verdict}" if state.mutes else verdict)
         elif as_hostlist:
             output.line(hostlist.compress(names))
         else:

@@ -21,7 +21,7 @@ from nodeward.arguments.options import (
     one_format,
     read_nodes,
 )
-from nodeward.terminal import output
+from nodeward.terminal import mutes, output
 from nodeward.terminal.exits import Exit, Stop
 from nodeward.terminal.progress import poll
 from nodeward.terminal.watch import present
@@ -126,7 +126,7 @@ def wait(
 
 def _summary(node: Node, *, lemons: bool = False) -> tuple[output.Cell, ...]:
     marks = node.recent_faults if lemons else ",".join(hold.name for hold in node.holds) or None
-    return node.pool, output.state(node.status), output.state(node.health), marks, node.status_message
+    return node.pool, output.state(node.status), mutes.health(node), marks, node.status_message
 
 
 def _show_groups(found: Iterable[Node]) -> None:
@@ -151,6 +151,7 @@ def _show_cluster(cluster: Cluster, pools: Iterable[Pool]) -> None:
     facts = {"scheduler": schedulers, "automation": cluster.automation_mode}
     facts |= {name: value for name, value in (("provider", cluster.provider), ("SUNK", cluster.sunk_mode)) if value}
     output.paragraph("; ".join([billable, *(f"{name}: {value}" for name, value in facts.items())]), indent=2)
+    output.table((), mutes.rows(cluster.mutes), indent=2)
     output.line()
     shown = _statuses_to_show(cluster.counts)
     rows: list[list[output.Cell]] = [

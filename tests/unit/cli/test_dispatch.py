@@ -23,8 +23,9 @@ def test_every_command_with_a_dry_run_heeds_the_options_of_a_change():
         name: {flag for option in command.params if option.expose_value for flag in option.opts}
         for name, command in RUNNABLE.items()
     }
+    of_a_change = {"--yes", "--timeout", "--no-wait", "--if-digest"}
     changes = {name: flags for name, flags in heeded.items() if "--dry-run" in flags}
-    assert [name for name, flags in changes.items() if not flags >= {"--yes", "--timeout", "--no-wait"}] == []
+    assert [name for name, flags in changes.items() if not flags >= of_a_change] == []
     assert [name for name, flags in changes.items() if "nodes" in flags and not flags >= {"--pool", "-l"}] == []
     assert {"forget", "drain", "pool scale"} <= changes.keys()
 

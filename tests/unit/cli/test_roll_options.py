@@ -20,6 +20,8 @@ from nodeward.terminal.exits import Exit
         (["--action", "reboot", "--max-unavailable", "0"], "must be a number from 1"),
         (["--action", "reboot", "--max-unavailable", "150%"], "must be a number from 1"),
         (["--action", "reboot", "--expect", "driver=580"], "KEY is one of gpu.driver"),
+        (["--action", "reboot", "--wait-for-jobs", "--evict-jobs"], "do not go together"),
+        (["--action", "reboot", "--expect", "boot=new", "--skip-if-met"], "needs an --expect other than boot"),
     ],
 )
 def test_a_mistake_is_bad_input(options, complaint):
