@@ -189,9 +189,11 @@ def test_a_node_is_read_drained_and_released_and_a_blocked_drain_names_its_pod(v
     expect(tab.panel("Dry run")).to_contain_text("3 evictions")
     expect(tab.panel("Dry run").get_by_role("listitem").first).to_contain_text("blocks a drain")
     page.get_by_label("Evict pods that nothing will recreate").check()
-    with page.expect_request(lambda sent: sent.method == "POST" and "dry_run" not in sent.post_data) as order:
+    sent = {"nodes": [STUBBORN], "force": True, "delete_emptydir_data": False}
+    digest = controller.post("clusters/prod/drain", user="alice", dry_run=True, **sent)["digest"]
+    with page.expect_request(lambda it: it.method == "POST" and "dry_run" not in it.post_data) as order:
         tab.button("Drain").click()
-    assert order.value.post_data_json == {"nodes": [STUBBORN], "force": True, "delete_emptydir_data": False}
+    assert order.value.post_data_json == sent | {"if_digest": digest}
     expect(tab.panel("Under way")).to_contain_text(re.compile("blocked · alice.*3 of 4.*train/checkpoint-0"))
     expect(tab.panel("Timeline")).to_contain_text("evicted pod")
 
@@ -202,7 +204,7 @@ def test_a_node_is_read_drained_and_released_and_a_blocked_drain_names_its_pod(v
 
     controller.do("cordon", STUBBORN, hold="rma")
     tab.button("Uncordon").click()
-    expect(tab.panel("Dry run")).to_contain_text("the hold rma would stay")
+    expect(tab.panel("Dry run")).to_contain_text("the hold rma by alice would stay")
     tab.button("Uncordon").click()
     expect(page.get_by_role("log")).to_contain_text(re.compile(f"{STUBBORN} is still held by .*rma"))
     tab.button("Release rma").click()

@@ -1,13 +1,16 @@
 // Confirming an order. The dialog shows the controller's dry run, and only what was shown can be confirmed.
 
 import { post, Unreachable } from "../core/api.js";
+import { hasCode } from "../core/causes.js";
 import { h, render } from "../core/dom.js";
 import { refresh } from "../core/live.js";
-import { complaint } from "../parts/widgets.js";
-import { previewView } from "./preview.js";
+import { complaint, icon } from "../parts/widgets.js";
+import { destroyed, previewView } from "./preview.js";
 import { track } from "./toasts.js";
 
 const TYPING_PAUSE_MS = 250;
+const DOUBLE_CLICK_MS = 600;
+const OUTDATED = "Nothing was done, as things changed after the dry run. Read the new one, and confirm again.";
 const REASON = {
   name: "reason",
   label: "Reason",
@@ -18,7 +21,8 @@ const REASON = {
 
 /**
  * `order` has `title`, `about`, `verb`, `resource`, and may have `body`, `fields` (each an input's attributes, with a
- * `label`), `dangerous`, `phrase` (to be typed first), and `hasDryRun: false`.
+ * `label`), `dangerous`, `phrase` (to be typed first), and `hasDryRun: false`. A field with `matters`, a test of a
+ * dry run, is offered from the first one that passes it.
  */
 export function confirm(order) {
   new Confirmation({ fields: [], hasDryRun: true, ...order }).open();
@@ -29,6 +33,8 @@ class Confirmation {
   #values;
   #typed = "";
   #dryRun = {};
+  #offered = new Set();
+  #outdated = false;
   #timer;
   #failure;
   #sending = false;
@@ -40,6 +46,11 @@ class Confirmation {
   }
 
   open() {
+    this.#rehearse(0);
+    this.#show();
+  }
+
+  #show() {
     const close = () => this.#dialog.close();
     addEventListener("hashchange", close);
     this.#dialog.ariaLabel = this.order.title;
@@ -49,12 +60,7 @@ class Confirmation {
       this.#dialog.remove();
     };
     document.body.append(this.#dialog);
-    this.#rehearse(0);
     this.#dialog.showModal();
-  }
-
-  get #body() {
-    return { ...this.order.body, ...this.#values };
   }
 
   get #canSend() {
@@ -62,16 +68,20 @@ class Confirmation {
     return (!hasDryRun || this.#dryRun.data) && this.#typed === phrase && !this.#sending;
   }
 
+  /** What is sent later is this dry run's own `body`, so the two cannot differ. */
   #rehearse(delay) {
-    const dryRun = (this.#dryRun = {});
+    const former = this.#dryRun.data ?? this.#dryRun.former;
+    const dryRun = (this.#dryRun = { body: { ...this.order.body, ...this.#values }, former });
     clearTimeout(this.#timer);
     this.#draw();
     if (!this.order.hasDryRun) return;
     this.#timer = setTimeout(async () => {
-      await post(this.order.resource, { ...this.#body, dry_run: true }).then(
+      await post(this.order.resource, { ...dryRun.body, dry_run: true }).then(
         (data) => (dryRun.data = data),
         (error) => (dryRun.error = error),
       );
+      const { data } = this.#dryRun;
+      for (const field of this.order.fields) if (data && field.matters?.(data)) this.#offered.add(field);
       this.#draw();
     }, delay);
   }
@@ -79,32 +89,45 @@ class Confirmation {
   #change(field, input) {
     this.#values[field.name] = { checkbox: input.checked, number: input.valueAsNumber }[field.type] ?? input.value;
     this.#key = this.#failure = undefined;
-    if (field !== REASON) this.#rehearse(TYPING_PAUSE_MS);
+    this.#rehearse(TYPING_PAUSE_MS);
   }
 
   async #send(event) {
     event.preventDefault();
     if (!this.#canSend) return;
+    const { body, data } = this.#dryRun;
     this.#key ??= crypto.getRandomValues(new Uint32Array(4)).join("-");
-    [this.#sending, this.#failure] = [true, undefined];
+    [this.#sending, this.#failure, this.#outdated] = [true, undefined, false];
     this.#draw();
     try {
-      const answer = await post(this.order.resource, this.#body, this.#key);
+      const answer = await post(this.order.resource, { ...body, if_digest: data?.digest }, this.#key);
       if (answer.id) track(answer);
       refresh();
       this.#dialog.close();
     } catch (error) {
+      this.#sending = false;
+      if (hasCode(error.cause, "do_something_else")) return this.#askAgain();
       const doubt = " The order may have arrived. Sending it again from here will not repeat it.";
-      [this.#sending, this.#failure] = [false, error.message + (error instanceof Unreachable ? doubt : "")];
+      this.#failure = error.message + (error instanceof Unreachable ? doubt : "");
       this.#draw();
     }
   }
 
+  /** Nothing that was meant for the old dry run may confirm the new one: no phrase, second click or held Enter. */
+  #askAgain() {
+    [this.#outdated, this.#typed, this.#dryRun] = [true, "", {}];
+    this.#rehearse(DOUBLE_CLICK_MS);
+    if (!this.#dialog.open) this.#show();
+    this.#dialog.querySelector(".notice").focus();
+  }
+
   #draw() {
     const { title, about, verb, fields, dangerous, phrase, hasDryRun } = this.order;
-    const { entries = [], options = [] } = Object.groupBy(fields, ({ type }) =>
+    const shown = fields.filter((field) => !field.matters || this.#offered.has(field));
+    const { entries = [], options = [] } = Object.groupBy(shown, ({ type }) =>
       type === "checkbox" ? "options" : "entries",
     );
+    const isGrave = dangerous || (this.#dryRun.data && destroyed(this.#dryRun.data) > 0);
     const type = (event) => {
       this.#typed = event.target.value;
       this.#draw();
@@ -115,22 +138,30 @@ class Confirmation {
       h("h2", title),
       h("p.muted", about),
       [...entries, REASON, ...options].map((field) => this.#field(field)),
+      this.#outdated && h("p.notice", { role: "alert", tabindex: -1 }, icon("warn"), OUTDATED),
       hasDryRun && previewView(this.#dryRun, () => this.#rehearse(0)),
-      phrase && h("label.field", h("span", "Type ", h("code", phrase), " to confirm"), h("input", { oninput: type })),
+      phrase &&
+        h(
+          "label.field",
+          h("span", "Type ", h("code", phrase), " to confirm"),
+          h("input", { value: this.#typed, oninput: type }),
+        ),
       this.#failure && complaint(this.#failure),
       h(
         "footer",
         h("button.button", { type: "button", onclick: () => this.#dialog.close() }, "Back"),
-        h("button.button", { class: dangerous ? "danger" : "primary", disabled: !this.#canSend }, verb),
+        h("button.button", { class: isGrave ? "danger" : "primary", disabled: !this.#canSend }, verb),
       ),
     );
     render(this.#dialog, form);
   }
 
   #field(field) {
-    const { label, value, ...attributes } = field;
+    const { label, value, matters, ...attributes } = field;
     const oninput = (event) => this.#change(field, event.target);
     const input = h("input", { ...attributes, defaultValue: value, autocomplete: "off", oninput });
-    return field.type === "checkbox" ? h("label.check", input, label) : h("label.field", h("span", label), input);
+    const key = field.name; // or an option that is offered later would take over another's tick
+    if (field.type === "checkbox") return h("label.check", { key }, input, label);
+    return h("label.field", { key }, h("span", label), input);
   }
 }

@@ -1,6 +1,7 @@
 // Every order that the dashboard can give, as a button that shows only to a role that may give it.
 
 import { path } from "../core/api.js";
+import { hasCode } from "../core/causes.js";
 import { h } from "../core/dom.js";
 import { count } from "../core/format.js";
 import { compress } from "../core/hostlist.js";
@@ -8,7 +9,21 @@ import { read } from "../core/live.js";
 import { may } from "../core/session.js";
 import { confirm } from "./dialog.js";
 
-const option = (name, label) => ({ name, label, type: "checkbox" });
+const option = (name, label, matters) => ({ name, label, matters, type: "checkbox" });
+
+const someNode = (code) => (preview) => preview.nodes.some((node) => hasCode(node.cause, code));
+const someWorkload = (code) => (preview) =>
+  preview.nodes.some((node) => node.workloads.some((workload) => hasCode(workload.cause, code)));
+
+const FORCE = option("force", "Evict pods that nothing will recreate");
+const DELETE_EMPTYDIR = option("delete_emptydir_data", "Evict pods that keep data in an emptyDir");
+const EVICTIONS = [
+  { ...FORCE, matters: someWorkload("needs_force") },
+  { ...DELETE_EMPTYDIR, matters: someWorkload("needs_delete_emptydir") },
+  option("evict_jobs", "Evict the pods of Jobs, and do not let them finish", someWorkload("job_pod")),
+  option("requeue", "Requeue the Slurm jobs that can be", someWorkload("slurm_job")),
+];
+const SKIP_VALIDATION = option("skip_validation", "Release without validating", someNode("would_validate_first"));
 
 const NODE_ORDERS = {
   cordon: { verb: "Cordon", about: "Keeps new work away. What is running goes on." },
@@ -16,20 +31,18 @@ const NODE_ORDERS = {
     verb: "Drain",
     about: "Cordons, evicts pods and waits for jobs. It respects disruption budgets.",
     dangerous: true,
-    fields: [
-      option("force", "Evict pods that nothing will recreate"),
-      option("delete_emptydir_data", "Evict pods that keep data in an emptyDir"),
-    ],
+    fields: [FORCE, DELETE_EMPTYDIR],
   },
   uncordon: {
     verb: "Uncordon",
     about: "Releases the hold manual and cancels its drain. Other holds stay.",
-    fields: [option("external", "Also lift a cordon made outside Nodeward")],
+    fields: [option("external", "Also lift a cordon made outside Nodeward"), SKIP_VALIDATION],
   },
   repair: {
     verb: "Repair",
     about: "Climbs the repair ladder for the fault, validates the node and returns it. This can reboot the machine.",
     dangerous: true,
+    fields: EVICTIONS,
   },
 };
 
@@ -59,6 +72,7 @@ export function releaseButton(cluster, hold) {
     verb: "Release",
     resource: path`clusters/${cluster.name}/nodes/${hold.node}/uncordon`,
     body: { hold: hold.name },
+    fields: [SKIP_VALIDATION],
   };
   return button("Release", () => order, { name: `Release ${hold.name}` });
 }
@@ -71,6 +85,7 @@ export function replaceButton(cluster, node) {
     dangerous: true,
     phrase: node.name,
     resource: path`clusters/${cluster.name}/nodes/${node.name}/replace`,
+    fields: EVICTIONS,
   };
   return node.machine_id && button("Replace", () => order);
 }
@@ -79,10 +94,10 @@ export function scaleButton(cluster, pool) {
   const limits = { min: pool.min_count ?? 0, max: pool.max_count, required: true };
   const order = {
     title: `Scale pool ${pool.name}`,
-    about: `It has ${count(pool.actual_node_count, "node")}. Those that leave are drained, then destroyed.`,
+    about: "Nodes that leave are drained, then destroyed.",
     verb: "Scale",
     resource: path`clusters/${cluster.name}/pools/${pool.name}/scale`,
-    fields: [{ name: "count", label: "Nodes", type: "number", value: pool.node_count, ...limits }],
+    fields: [{ name: "count", label: "Nodes", type: "number", value: pool.node_count, ...limits }, ...EVICTIONS],
   };
   return ["nodeward", "sunk"].includes(pool.managed_by) && button("Scale", () => order, { name: `Scale ${pool.name}` });
 }

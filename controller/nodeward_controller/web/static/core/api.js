@@ -7,8 +7,8 @@ const WRITE_PATIENCE_MS = 60_000;
 
 /** The controller answered, and said no. */
 class Refusal extends Error {
-  constructor(status, detail) {
-    super(detail);
+  constructor(status, detail, cause) {
+    super(detail, { cause });
     this.status = status;
   }
 }
@@ -52,7 +52,8 @@ export async function request(resource, { headers, ...options }) {
     if (response.status >= 500) unreachable();
     throw new Refusal(response.status, `The request was refused with HTTP ${response.status}.`);
   }
-  throw new Refusal(response.status, (await json(response)).detail);
+  const { detail, cause } = await json(response);
+  throw new Refusal(response.status, detail, cause);
 }
 
 const json = async (response) => (await response).json().catch(unreachable);

@@ -4,7 +4,7 @@ import { h, render } from "../core/dom.js";
 import { count, words } from "../core/format.js";
 import { nodeHref } from "../core/route.js";
 import { theme } from "../core/theme.js";
-import { stateOf } from "../parts/looks.js";
+import { healthOf, stateOf } from "../parts/looks.js";
 import { icon } from "../parts/widgets.js";
 import { arrange, cellAt, neighbour } from "./layout.js";
 import { paint } from "./paint.js";
@@ -128,7 +128,7 @@ export class FleetMap {
 function card(node) {
   const notes = [
     words(node.status),
-    node.health !== "ok" && `health ${node.health}`,
+    healthOf(node) !== "ok" && `health ${healthOf(node)}`,
     node.held && "held",
     node.agent !== "reporting" && (node.agent === "none" ? "no agent" : `agent ${node.agent}`),
   ];

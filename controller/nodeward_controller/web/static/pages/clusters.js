@@ -3,6 +3,7 @@
 import { h } from "../core/dom.js";
 import { count, number, sentence, sum, words } from "../core/format.js";
 import { href } from "../core/route.js";
+import { mutedChecks } from "../parts/mutes.js";
 import { readiness } from "../parts/summary.js";
 import { advice, complaint, prose, statusBar } from "../parts/widgets.js";
 
@@ -18,7 +19,7 @@ export function clustersPage(clusters, missing) {
 }
 
 function card(cluster) {
-  const { name, counts, ready, ready_blockers: blockers, status_message: message } = cluster;
+  const { name, counts, ready, ready_blockers: blockers, status_message: message, mutes } = cluster;
   const present = Object.entries(counts).filter(([, nodes]) => nodes);
   const parts = present.map(([status, nodes]) => `${number(nodes)} ${words(status)}`);
   return h(
@@ -32,5 +33,6 @@ function card(cluster) {
       parts.length > 0 && h("span.muted", ` · ${parts.join(" · ")}`),
     ),
     (ready ? [message] : blockers).map((line) => h("p.muted", prose(sentence(line)))),
+    mutes.length > 0 && h("p.caution", `Muted: ${mutedChecks(mutes)}`),
   );
 }

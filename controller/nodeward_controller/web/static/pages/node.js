@@ -7,7 +7,8 @@ import { count, duration, number, sentence, words } from "../core/format.js";
 import { read } from "../core/live.js";
 import { href } from "../core/route.js";
 import { eventList } from "../parts/events.js";
-import { lookOf, stateOf } from "../parts/looks.js";
+import { healthOf, lookOf, stateOf } from "../parts/looks.js";
+import { mutesPanel } from "../parts/mutes.js";
 import { operationList } from "../parts/operation-list.js";
 import { advice, badge, empty, facts, icon, loaded, panel, prose, table, tag } from "../parts/widgets.js";
 import { workloadList } from "../parts/workloads.js";
@@ -22,7 +23,7 @@ export function nodePage(cluster, { node: name = "" }) {
     h(
       ".columns",
       h(".column", underWay(cluster, node), checks(node), gpus(node), timeline(cluster, node)),
-      h(".column.side", holds(cluster, node), about(node), workloads(own)),
+      h(".column.side", holds(cluster, node), mutes(cluster, node), about(node), workloads(own)),
     ),
   ];
   return [back, loaded(read(own), view)];
@@ -46,7 +47,7 @@ function heading(cluster, node) {
           ".badges",
           h("h1.name", node.name),
           badge(node.status),
-          badge(node.health, `health ${node.health}`),
+          badge(healthOf(node), `health ${healthOf(node)}`),
           tag(node.schedulable ? "schedulable" : "unschedulable"),
         ),
         h(".buttons", nodeButtons(cluster, [node.name], orders), replaceButton(cluster, node)),
@@ -143,13 +144,14 @@ function holds(cluster, node) {
   const ours = (hold) => {
     const notes = [
       `${hold.actor}, ${duration(hold.age_seconds)} ago`,
-      hold.expires_in_seconds !== null && `expires in ${duration(hold.expires_in_seconds)}`,
+      hold.expires_in_seconds !== null && !hold.overdue && `expires in ${duration(hold.expires_in_seconds)}`,
       hold.idle_gpu_hours >= 0.1 && `${number(hold.idle_gpu_hours, 1)} idle GPU-hours`,
     ];
     const text = h(
       ".grow",
       h("strong", hold.name),
       h("p", hold.reason),
+      hold.overdue && h("p.caution", prose(`It is past its expiry, and stays as ${hold.overdue}.`)),
       h("p.muted.small", notes.filter(Boolean).join(" · ")),
     );
     return h("li", { key: hold.name }, icon("cordoned"), text, releaseButton(cluster, hold));
@@ -158,6 +160,11 @@ function holds(cluster, node) {
     h("li", icon("cordoned"), h(".grow", h("strong", `In ${each.name}`), h("p", each.outside_cordon)));
   const rows = [...node.holds.map(ours), ...outside.map(theirs)];
   return panel("Holds", {}, rows.length ? h("ul.rows", rows) : empty("Nothing holds this node."));
+}
+
+function mutes(cluster, node) {
+  const muted = node.checks.filter((check) => check.muted).map((check) => check.name);
+  return mutesPanel(cluster.mutes.filter((mute) => muted.includes(mute.check)));
 }
 
 function about({ pool, rack, agent, schedulers, gpu_count: gpuCount, recent_faults: faults, machine_id: machine }) {

@@ -8,11 +8,11 @@ import { compress, matcher, naturally } from "../core/hostlist.js";
 import { read } from "../core/live.js";
 import { amend, href } from "../core/route.js";
 import { fleetPanel, readFleet } from "../parts/fleet.js";
-import { NODE_STATUSES, stateOf } from "../parts/looks.js";
+import { healthOf, NODE_STATUSES, stateOf } from "../parts/looks.js";
 import { badge, copyButton, empty, loaded, nodeLink, panel, prose, table, tag } from "../parts/widgets.js";
 
 const PAGE = 50;
-const URGENCY = ["not_ready", "fail", "unknown", "warn", "cordoned", "deleting", "provisioning", "running"];
+const URGENCY = ["not_ready", "fail", "unknown", "warn", "muted", "cordoned", "deleting", "provisioning", "running"];
 const FILTERS = {
   status: NODE_STATUSES,
   health: ["ok", "warn", "fail", "unknown"],
@@ -123,11 +123,13 @@ function nodeTable(cluster, nodes) {
   const columns = [
     ["Node", (node) => nodeLink(node.name), "lead"],
     ["Status", (node) => badge(node.status)],
-    ["Health", (node) => badge(node.health), "quiet"],
+    ["Health", (node) => badge(healthOf({ checks: detail(node)?.checks, ...node })), "quiet"],
     ["Pool", (node) => node.pool],
     ["Rack", (node) => node.rack],
-    ["Holds", (node) => detail(node)?.holds.map((hold) => tag(hold.name, "held"))],
+    ["Holds", (node) => detail(node)?.holds.map(holdTag)],
     ["Why", (node) => prose(detail(node)?.status_message ?? ""), "wide"],
   ];
   return table(columns, nodes, (node) => node.name);
 }
+
+const holdTag = ({ name, overdue }) => (overdue ? tag(`${name}, overdue`, "warn") : tag(name, "held"));

@@ -7,6 +7,7 @@ import { href } from "../core/route.js";
 import { availabilityPanel } from "../parts/availability.js";
 import { eventList } from "../parts/events.js";
 import { fleetPanel, readFleet } from "../parts/fleet.js";
+import { mutesPanel } from "../parts/mutes.js";
 import { operationList } from "../parts/operation-list.js";
 import { poolsPanel } from "../parts/pools.js";
 import { problemsPanel } from "../parts/problems.js";
@@ -30,7 +31,7 @@ export function overviewPage(cluster, place) {
         poolsPanel(cluster),
         activity(cluster),
       ),
-      h(".column.side", problemsPanel(cluster, place.problems === "all"), underWay(cluster)),
+      h(".column.side", problemsPanel(cluster, place.problems === "all"), mutesPanel(cluster.mutes), underWay(cluster)),
     ),
   ];
 }

@@ -10,6 +10,7 @@ export const MARKS = {
   bang: "M8 4.5v4M8 11.4v.1",
   query: "M6.1 6.2a1.9 1.9 0 1 1 2.9 1.6c-.6.4-1 .7-1 1.3M8 11.7v.1",
   arrow: "M6.7 4.8l3.2 3.2-3.2 3.2",
+  slash: "M10.6 5.4l-5.2 5.2",
   dot: "M8 7.95v.1",
 };
 
@@ -25,6 +26,7 @@ const LOOKS = {
   delete_failed: look("bad", "cross"),
   warn: look("warn", "bang"),
   warning: look("warn", "bang"),
+  muted: look("warn", "slash"),
   blocked: look("warn", "bang"),
   cordoned: look("held", "pause"),
   pending: look("busy", "plus"),
@@ -42,5 +44,12 @@ export const lookOf = (state) => LOOKS[state] ?? look("neutral", "dot");
 
 export const NODE_STATUSES = ["running", "not_ready", "cordoned", "provisioning", "deleting"];
 
+/** It does not pass, and the node's health leaves it out. */
+export const isHidden = (check) => check.muted && !["ok", "skipped"].includes(check.status);
+
+/** A node's health, but `ok` must not rest on a mute. */
+export const healthOf = (node) => (node.health === "ok" && node.checks?.some(isHidden) ? "muted" : node.health);
+
 /** A node's status, but a running node whose health is in doubt must not look like a healthy one. */
-export const stateOf = (node) => (node.status === "running" && node.health !== "ok" ? node.health : node.status);
+export const stateOf = (node) =>
+  node.status === "running" && healthOf(node) !== "ok" ? healthOf(node) : node.status;

@@ -5,6 +5,7 @@ import { h } from "../core/dom.js";
 import { count, number, sentence } from "../core/format.js";
 import { read } from "../core/live.js";
 import { amend, href, nodeHref } from "../core/route.js";
+import { mutedChecks } from "./mutes.js";
 import { advice, empty, icon, loaded, panel, tag, when } from "./widgets.js";
 
 const AT_FIRST = 6;
@@ -12,10 +13,8 @@ const NOT_CHECKS = ["agent", "scheduler", "unreachable"];
 
 export function problemsPanel(cluster, showAll) {
   const reading = read(path`clusters/${cluster.name}/problems`);
-  const doubtful = cluster.sources.some((source) => source.problem);
   const view = ({ items }) => {
-    if (!items.length)
-      return empty(doubtful ? "None is known, but the monitoring is impaired." : "No node is failing.");
+    if (!items.length) return empty(allClear(cluster));
     const toggle = () => amend({ problems: showAll ? undefined : "all" });
     const sorted = items.toSorted((a, b) => urgency(b) - urgency(a)); // stable, so the larger of equals is first
     return [
@@ -29,6 +28,11 @@ export function problemsPanel(cluster, showAll) {
   };
   const nodes = reading.data?.items.flatMap((group) => group.nodes).length;
   return panel("Problems", { aside: nodes > 0 && h("span.muted.small", count(nodes, "node")) }, loaded(reading, view));
+}
+
+function allClear({ sources, mutes }) {
+  if (sources.some((source) => source.problem)) return "None is known, but the monitoring is impaired.";
+  return mutes.length ? `None, apart from what is muted: ${mutedChecks(mutes)}.` : "No node is failing.";
 }
 
 /** Broken nodes that work can still land on come first, and trouble with an agent alone comes last. */

@@ -6,7 +6,8 @@ import { h } from "../core/dom.js";
 import { count, number, sentence, sum, words } from "../core/format.js";
 import { read } from "../core/live.js";
 import { href } from "../core/route.js";
-import { lookOf, NODE_STATUSES } from "./looks.js";
+import { healthOf, lookOf, NODE_STATUSES } from "./looks.js";
+import { mutedChecks } from "./mutes.js";
 import { badge, icon, prose, tag } from "./widgets.js";
 
 const PHASES = {
@@ -49,11 +50,13 @@ function verdict({ status, counts, sources }, nodes) {
   const total = sum(Object.values(counts));
   const broken = sources.filter((source) => source.problem).map((source) => source.name);
   const silent = nodes.filter((node) => node.agent === "silent").length;
+  const muted = nodes.filter((node) => healthOf(node) === "muted").length;
   const share = (some) => `${number(some)} of ${count(total, "node")} ${some === 1 ? "is" : "are"}`;
   if (PHASES[status]) return [status, PHASES[status]];
   if (broken.length) return ["warn", `Monitoring is impaired: ${broken.join(", ")}`];
   if (counts.not_ready) return ["fail", `${share(counts.not_ready)} not ready`];
   if (silent) return ["warn", `${count(silent, "agent")} ${silent === 1 ? "is" : "are"} silent`];
+  if (muted) return ["warn", `${count(muted, "node")} ${muted === 1 ? "has" : "have"} a muted finding`];
   if (!total) return ["unknown", "There are no nodes yet"];
   const state = nodes.length && nodes.every((node) => node.health === "unknown") ? "unknown" : status;
   if (counts.running < total) return [state, `${share(counts.running)} running`];
@@ -94,7 +97,7 @@ function automationLine({ mode, tripped, waiting, mutes }) {
     `${mode} mode`,
     tripped && "tripped",
     waiting.length && `${number(waiting.length)} waiting for budget`,
-    mutes.length && `muted: ${mutes.map((mute) => mute.check).join(", ")}`,
+    mutes.length && `muted: ${mutedChecks(mutes)}`,
   ].filter(Boolean);
   const state = notes.length > 1 ? "warn" : mode === "observe" ? "skipped" : "ok";
   return line(state, "Automation", notes.join(" · "));

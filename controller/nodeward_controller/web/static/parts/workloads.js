@@ -12,18 +12,21 @@ const ACTIONS = {
   stay: ["stays", "idle"],
 };
 
-export function workloadList(workloads, { most = Infinity, withNodes = false } = {}) {
+const PLANNED = { ...ACTIONS, evict: ["would be evicted", "bad"] };
+
+/** With `planned`, the drain is one that is about to be ordered. */
+export function workloadList(workloads, { most = Infinity, withNodes = false, planned = false } = {}) {
   if (!workloads.length) return null;
   const rank = (workload) => Object.keys(ACTIONS).indexOf(workload.action);
   const shown = workloads.toSorted((a, b) => rank(a) - rank(b)).slice(0, most);
   return h(
     "ul.workloads",
-    shown.map((workload) => item(workload, withNodes)),
+    shown.map((workload) => item(workload, withNodes, planned ? PLANNED : ACTIONS)),
     workloads.length > most && h("li.muted", `and ${number(workloads.length - most)} more`),
   );
 }
 
-function item({ node, kind, name, action, reason, disruption_budgets: budgets, ends_at: end }, withNode) {
+function item({ node, kind, name, action, reason, disruption_budgets: budgets, ends_at: end }, withNode, labels) {
   const notes = [
     withNode ? `${kind} on ${node}` : kind,
     reason,
@@ -33,6 +36,6 @@ function item({ node, kind, name, action, reason, disruption_budgets: budgets, e
   return h(
     "li",
     h(".grow", h("span.name", name), h("p.muted", prose(notes.filter(Boolean).join(" · ")))),
-    tag(...(ACTIONS[action] ?? [action])),
+    tag(...(labels[action] ?? [action])),
   );
 }
