@@ -66,8 +66,8 @@ def submit(client: Client, manner: Manner, change: Change, question: Question | 
         return None
     # Whoever gives a digest has seen the dry run, and agreed to it.
     if question and manner.if_digest is None and (preview := _rehearse(client, change, yes=manner.yes)):
-        if question.is_needed(preview) and not manner.yes:
-            return _ask_and_send(client, change, question, preview)
+        if not manner.yes:
+            return _ask_and_send(client, change, question, preview, quiet=manner.as_json)
         if not manner.as_json:
             _show_aside(preview)
     operation: Operation = change(client, if_digest=manner.if_digest)
@@ -75,7 +75,7 @@ def submit(client: Client, manner: Manner, change: Change, question: Question | 
 
 
 def _rehearse(client: Client, change: Change, *, yes: bool) -> Preview | None:
-    """A dry run fails if a scheduler cannot be read. The order itself would wait for that."""
+    """A drain's dry run fails if a scheduler cannot be read. The order itself would wait for that."""
     try:
         preview: Preview = change(client.dry_run, if_digest=None)
     except NodewardError as error:
@@ -87,12 +87,18 @@ def _rehearse(client: Client, change: Change, *, yes: bool) -> Preview | None:
     return preview
 
 
-def _ask_and_send(client: Client, change: Change, question: Question, preview: Preview) -> Operation:
-    """A yes holds only for what was shown, so the question comes again even if less is at stake by then."""
+def _ask_and_send(client: Client, change: Change, question: Question, preview: Preview, *, quiet: bool) -> Operation:
+    """A yes holds only for what was shown, so the question comes again even if less is at stake by then.
+
+    An order that needed no question is held to its dry run too, or it might come to need one unasked.
+    """
+    asks = False
     while True:
-        _show_aside(preview)
+        asks = asks or question.is_needed(preview)
+        if asks or not quiet:
+            _show_aside(preview)
         stakes = ", ".join(at_stake(preview))
-        confirm(question.action(preview) + (f", with {stakes}" if stakes else ""), yes=False)
+        confirm(question.action(preview) + (f", with {stakes}" if stakes else ""), yes=not asks)
         try:
             operation: Operation = change(client, if_digest=preview.digest)
         except Refused as refusal:

@@ -245,6 +245,8 @@ class Node(Record):
 class FleetMap(Record):
     nodes: list[tuple[str, str, NodeStatus, Status, bool, str | None, AgentState]]
     """In order of name, each as: name, pool, status, health, whether it is held, rack, its agent's state."""
+    muted: list[str] = []
+    """The nodes on which a mute hides a result that is not `ok`."""
 
 
 class ProblemGroup(Record):

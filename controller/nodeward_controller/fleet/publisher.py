@@ -68,7 +68,7 @@ class Publisher:
             return None
         if self._gate.refusal(node, self._request):
             return None
-        muted = sorted(check.name for check in verdict.checks if check.muted and check.status is Status.FAIL)
+        muted = sorted(check.name for check in verdict.hidden if check.status is Status.FAIL)
         return self._recorder.verdict_notice(node.name, sorted(fault.name for fault in verdict.faults), muted)
 
     def _note_action(self, node: Node, write: Write, request: Request) -> None:

@@ -15,11 +15,12 @@ from nodeward_controller.model.drain.workloads import Fate, Workload, WorkloadCa
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import AUTOMATION, Hold, NodeIntent
 from nodeward_controller.model.operations import Operation
-from nodeward_controller.model.reasons import Code, Reason, several
+from nodeward_controller.model.reasons import Code, Reason, quoted, several
 from nodeward_controller.operations.workflow import Forecast, Workflow
 from nodeward_controller.schedulers.base import SchedulerError
 
-Workloads = Mapping[str, Sequence[Workload]]
+Workloads = Mapping[str, Sequence[Workload] | Reason]
+"""By node, what runs there, or why that cannot be seen."""
 
 
 class Would(Code):
@@ -31,6 +32,7 @@ class Would(Code):
     BEGIN = "automation would begin a {kind}"
     CANCEL = "would cancel {kind} {operation} of {actor}"
     EVICT_NOTHING = "would evict nothing, as a pod needs a flag"
+    WORKLOADS_UNKNOWN = "what runs there cannot be seen: {why}"
     DO_SOMETHING_ELSE = "nothing was done, as the order would now do something other than its dry run showed"
 
 
@@ -59,25 +61,18 @@ class DryRun:
                 self._drains |= its.drains
 
     async def read_workloads(self) -> Workloads:
-        found: dict[str, list[Workload]] = {}
+        found: dict[str, Sequence[Workload] | Reason] = {}
         for options in set(self._drains.values()):
             found |= await self._read([name for name, its in self._drains.items() if its == options], options)
-        try:
-            doomed = await self._read(list(self._forecast.kills), DrainOptions())
-        except SchedulerError:  # a cluster that is past answering must still be deletable
-            doomed = {}
-        why = WorkloadCause.LOST_WITH_MACHINE()
-        for name, workloads in doomed.items():
-            work = (each for each in workloads if each.is_work)
-            found[name] = [Workload(each.id, each.kind, each.name, Fate.EVICT, why) for each in work]
-        return found
+        doomed = await self._read(list(self._forecast.kills), DrainOptions())
+        return found | {name: each if isinstance(each, Reason) else _as_lost(each) for name, each in doomed.items()}
 
     def describe(self, workloads: Workloads) -> Preview:
         nodes, spent = [], Counter[str]()
         for name, effects in self._effects.items():
-            found = workloads.get(name, [])
+            found, unseen = _split(workloads.get(name, ()))
             halts = name in self._forecast.drains and any(workload.fate is Fate.NEEDS_FLAG for workload in found)
-            causes = [*effects, *([Would.EVICT_NOTHING()] if halts else [])] or [Would.KEEP_HOLDS()]
+            causes = [*effects, *unseen, *([Would.EVICT_NOTHING()] if halts else [])] or [Would.KEEP_HOLDS()]
             cause, foreseen = several(causes, len(causes)), foresee(name, found, spent)
             nodes.append(NodePreview(node=name, message=str(cause), cause=cause.as_cause(), workloads=foreseen))
         return Preview(
@@ -92,17 +87,32 @@ class DryRun:
         if digest != self._digest(workloads):
             raise Refused(Would.DO_SOMETHING_ELSE())
 
-    async def _read(self, names: list[str], options: DrainOptions) -> dict[str, list[Workload]]:
-        found = await workloads_on(self._cluster, list(map(self._cluster.record_of, names)), options)
+    async def _read(self, names: list[str], options: DrainOptions) -> Workloads:
+        try:
+            found = await workloads_on(self._cluster, list(map(self._cluster.record_of, names)), options)
+        except SchedulerError as error:
+            if not self._forecast.effects:  # so there would be nothing left to show
+                raise
+            return dict.fromkeys(names, Would.WORKLOADS_UNKNOWN(why=quoted(error)))
         return dict(zip(names, found, strict=True))
 
     def _digest(self, workloads: Workloads) -> str:
         nodes = {
-            name: [list(map(_gist, effects)), sorted(_at_stake(workloads.get(name, ())))]
+            name: [list(map(_gist, [*effects, *unseen])), sorted(_at_stake(found))]
             for name, effects in self._effects.items()
+            for found, unseen in [_split(workloads.get(name, ()))]
         }
         promise = [self._cluster.name, self._kind, nodes, list(map(_gist, self._forecast.changes))]
         return hashlib.sha256(json.dumps(promise, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _split(read: Sequence[Workload] | Reason) -> tuple[Sequence[Workload], list[Reason]]:
+    return ((), [read]) if isinstance(read, Reason) else (read, [])
+
+
+def _as_lost(workloads: Sequence[Workload]) -> list[Workload]:
+    why = WorkloadCause.LOST_WITH_MACHINE()
+    return [Workload(each.id, each.kind, each.name, Fate.EVICT, why) for each in workloads if each.is_work]
 
 
 def _is_a_step(operation: Operation, draft: Draft) -> bool:

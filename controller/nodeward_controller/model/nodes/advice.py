@@ -53,6 +53,10 @@ def _what_has_it_in_hand(node: Node, name: str) -> str | None:
     owned, repair = node.intent.owned, node.intent.repair
     if owned and owned.stage is not Stage.JOINED:
         return f"follow it with: nodeward op wait {owned.operation}"
+    if node.intent.held_automatically and (overdue := next((it for it in node.intent.holds if it.overdue), None)):
+        return (
+            f"automation waits for a hold that is past its expiry; to end that: {release_command(name, overdue.name)}"
+        )
     if not (repair and repair.operation and (node.intent.held_automatically or node.intent.hold(REPAIR_HOLD))):
         return None
     if repair.phase.needs_person:

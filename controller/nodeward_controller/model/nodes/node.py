@@ -90,6 +90,11 @@ class Verdict:
         """As last heard, which for `faults` is not enough. Muted checks are left out."""
         return [check for check in self.checks if check.status is Status.FAIL and not check.muted]
 
+    @property
+    def hidden(self) -> list[Check]:
+        """What would count, but for a mute."""
+        return [check for check in self.checks if check.muted and check.status not in (Status.OK, Status.SKIPPED)]
+
 
 @dataclass(slots=True, eq=False)
 class Node:

@@ -43,7 +43,10 @@ async def get_map(call: Call[Nothing]) -> FleetMap:
             (name, verdict.pool, verdict.status, verdict.health, bool(node.intent.holds), racks.of(node), verdict.agent)
             for name, node in sorted(nodes.items())
             for verdict in [node.verdict]
-        ]
+        ],
+        muted=sorted(name for name, node in nodes.items() if node.verdict.hidden)
+        if call.manager.cluster.intent.mutes
+        else [],
     )
 
 

@@ -30,6 +30,7 @@ def build(tmp_path, broker, sandbox, slurm):
             automation.confirm_after = "1s"
             automation.evict_after = "1s"
             automation.probation = "{probation}"
+            automation.checks.hardware.mode = "repair"
             automation.repair = {{{repair}}}
         """
         if kubernetes:

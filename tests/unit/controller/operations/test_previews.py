@@ -8,6 +8,7 @@ from nodeward_common.api import orders
 from nodeward_controller.model.drain.workloads import Fate, WorkloadCause
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.operations.workflows import cordon, drain
+from nodeward_controller.schedulers.base import SchedulerError
 from tests.rigs.causes import has, refused
 from tests.rigs.virtual.controller import VirtualController, document, gpu
 from tests.rigs.virtual.fleet import VirtualFleet
@@ -54,6 +55,22 @@ async def test_a_digest_outlasts_time_a_restart_and_what_loses_nothing(order):
         fleet.scheduler().change(OURS, labels={"team": "vision"})
         accepted = await order(fleet, if_digest=preview.digest, reason="typed after the dry run")
         assert accepted.kind == preview.kind
+
+
+async def test_a_preview_says_that_it_cannot_see_the_workloads_and_its_digest_covers_no_eviction(monkeypatch):
+    async def refuse(*_):
+        raise SchedulerError("503")
+
+    async with VirtualFleet(0) as fleet:
+        await fleet.machine_of_ours()
+        with monkeypatch.context() as patch:
+            patch.setattr(fleet.scheduler(), "workloads", refuse)
+            preview = await fleet.replace(OURS, dry_run=True)
+            with pytest.raises(SchedulerError):
+                await ORDERS["drain"](fleet, dry_run=True)
+        assert has(preview.nodes[0].cause, "workloads_unknown")
+        with refused("do_something_else"):
+            await fleet.replace(OURS, if_digest=preview.digest)
 
 
 async def test_a_scale_destroys_no_machine_but_those_that_its_dry_run_showed():

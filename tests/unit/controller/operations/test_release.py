@@ -53,6 +53,16 @@ async def test_a_hold_expires_on_time_under_a_muted_failure_and_on_a_node_that_n
         assert (fleet.most_closed, fleet.scheduler().closed()) == (2, set())
 
 
+async def test_a_repair_that_waits_for_an_overdue_hold_advises_its_release():
+    async with VirtualFleet(1) as fleet:
+        await fleet.hold(name="flash", expires_in=5)
+        fleet.agents["n0"].break_down("kernel", "reboot", xid=79)
+        await fleet.wait(30)
+        assert (fleet.done, fleet.node("n0").next_step.endswith("nodeward uncordon n0 --hold flash")) == ([], True)
+        await fleet.release(name="flash")
+        await fleet.goes_out_and_returns()
+
+
 async def swap_under_a_hold(fleet, **order):
     fleet.scheduler().empty("n0")
     await fleet.hold(name="rma", **order)

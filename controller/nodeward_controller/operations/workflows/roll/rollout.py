@@ -47,7 +47,7 @@ class RollCause(Code):
     SKIPPED = "{number} skipped ({groups:clauses})"
     SKIPPED_FOR = "{nodes:hostlist}: {why}"
     ROLLED = "{done} of {total:count=node} done{skipped:after=; }"
-    ROLL_INCOMPLETE = "{summary}; run it again to take just those"
+    ROLL_INCOMPLETE = "{summary}; once they can be taken, run it again for just those"
     ROLL_FAILED = "{summary}; {number} failed ({why}); run it again to resume"
     ROLL_STOPPED = "stopped, as {why}; {outcome}"
 

@@ -123,7 +123,7 @@ function nodeTable(cluster, nodes) {
   const columns = [
     ["Node", (node) => nodeLink(node.name), "lead"],
     ["Status", (node) => badge(node.status)],
-    ["Health", (node) => badge(healthOf({ checks: detail(node)?.checks, ...node })), "quiet"],
+    ["Health", (node) => badge(healthOf(node)), "quiet"],
     ["Pool", (node) => node.pool],
     ["Rack", (node) => node.rack],
     ["Holds", (node) => detail(node)?.holds.map(holdTag)],

@@ -45,10 +45,11 @@ export const lookOf = (state) => LOOKS[state] ?? look("neutral", "dot");
 export const NODE_STATUSES = ["running", "not_ready", "cordoned", "provisioning", "deleting"];
 
 /** It does not pass, and the node's health leaves it out. */
-export const isHidden = (check) => check.muted && !["ok", "skipped"].includes(check.status);
+const isHidden = (check) => check.muted && !["ok", "skipped"].includes(check.status);
 
 /** A node's health, but `ok` must not rest on a mute. */
-export const healthOf = (node) => (node.health === "ok" && node.checks?.some(isHidden) ? "muted" : node.health);
+export const healthOf = (node) =>
+  node.health === "ok" && (node.muted ?? node.checks.some(isHidden)) ? "muted" : node.health;
 
 /** A node's status, but a running node whose health is in doubt must not look like a healthy one. */
 export const stateOf = (node) =>
