@@ -196,7 +196,7 @@ class TestInPlace:
         assert site.controller.wait_for(site.under_way("roll"))["progress"] == {"done": 3, "total": 3}
         work = {node: [each for each in site.agents[node].asked if each != "measure"] for node in ("n6", "n7", "n8")}
         assert work == {"n6": [], "n7": ["validate"], "n8": ["site-upgrade", "validate"]}
-        assert [site.agents[node].asked[-2] for node in ("n7", "n8")] == ["measure", "measure"]
+        assert [site.agents[node].asked[-3:] for node in ("n7", "n8")] == [["measure", "validate", "measure"]] * 2
         assert [site.slurm_updates(node) for node in work] == [[], ["UNDRAIN"], ["DRAIN", "UNDRAIN"]]
 
     def test_a_released_agent_is_cleared_by_its_receipt_and_its_automatic_hold_ends(self, site):

@@ -106,4 +106,5 @@ class ClusterManager:
         return await self.editor.edit(accept)
 
     def _dry_run(self, operation: Operation, draft: Draft) -> previews.DryRun:
-        return previews.DryRun(draft, operation, self._workflows)
+        workflow = self._workflows[operation.kind]
+        return previews.DryRun(draft, operation, workflow.preview(draft, operation, workflow.params_of(operation)))

@@ -213,6 +213,8 @@ def _not_seen_healthy(it: _Question) -> Reason | None:
         return Doubt.AGENT_NOT_REPORTING()
     if failing := verdict.failing:
         return Doubt.CHECK_FAILING(check=failing[0].name)
+    if not agent and (problem := it.node.scheduler_problem):
+        return problem
     unknown = (check.name for check in verdict.checks if check.status is Status.UNKNOWN and not check.muted)
     return next((Doubt.CHECK_UNKNOWN(check=name) for name in unknown), None)
 

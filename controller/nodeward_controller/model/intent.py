@@ -74,6 +74,8 @@ class Episode:
     noted: bool = False
     """What automation would have done, or waits to do, is in the feed."""
     drain_started: bool = False
+    drained_for: tuple[str, ...] = ()
+    """The checks that have failed for long enough to evict. They need not do so again, as after a restart."""
 
     @property
     def fatal(self) -> bool:
@@ -116,7 +118,7 @@ class Repair:
     """Kinds of fault that only the validation shows."""
     suspicion: Reason | None = None
     drained: bool = False
-    """Work was taken off it, or will be, so it is validated before it returns."""
+    """Work was taken off it, or its fault was fatal, so it is validated before it returns."""
     validation: ActionRequest | None = None
     validated_at: float = 0.0
     given_up: Reason | None = None

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import NodePreview, Preview
@@ -13,10 +12,10 @@ from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.drain.drain_state import foresee
 from nodeward_controller.model.drain.workloads import Fate, Workload, WorkloadCause
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.intent import AUTOMATION, Hold, NodeIntent
+from nodeward_controller.model.intent import Hold, NodeIntent
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code, Reason, quoted, several
-from nodeward_controller.operations.workflow import Forecast, Workflow
+from nodeward_controller.operations.workflow import Forecast
 from nodeward_controller.schedulers.base import SchedulerError
 
 Workloads = Mapping[str, Sequence[Workload] | Reason]
@@ -29,7 +28,6 @@ class Would(Code):
     REPLACE_HOLD = "would replace the hold {hold} by {actor}{expiring:after=, }{reason:after=: }"
     PLACED_BY = " by {actor}{reason:after=: }"
     KEEP_HOLDS = "its holds would not change"
-    BEGIN = "automation would begin a {kind}"
     CANCEL = "would cancel {kind} {operation} of {actor}"
     EVICT_NOTHING = "would evict nothing, as a pod needs a flag"
     WORKLOADS_UNKNOWN = "what runs there cannot be seen: {why}"
@@ -37,33 +35,24 @@ class Would(Code):
 
 
 class DryRun:
-    """What a command has drafted, and what the operations that it has begun would go on to do."""
+    """What a command has drafted, and what its operation would go on to do."""
 
-    def __init__(self, draft: Draft, operation: Operation, workflows: Mapping[str, Workflow[Any]]) -> None:
-        def forecast(each: Operation) -> Forecast:
-            workflow = workflows[each.kind]
-            return workflow.preview(draft, each, workflow.params_of(each))
-
+    def __init__(self, draft: Draft, operation: Operation, forecast: Forecast) -> None:
         self._cluster, self._kind = draft.cluster, operation.kind
-        self._forecast = own = forecast(operation)
-        self._drains = dict(own.drains)
+        self._forecast = forecast
         self._effects: defaultdict[str, list[Reason]] = defaultdict(list)
-        for node in map(draft.cluster.record_of, dict.fromkeys([*operation.nodes, *own.effects])):
+        for node in map(draft.cluster.record_of, dict.fromkeys([*operation.nodes, *forecast.effects])):
             self._effects[node.name] += _changes_to_holds(draft.intent_before(node), draft.intent(node))
-            self._effects[node.name] += own.effects.get(node.name, ())
+            self._effects[node.name] += forecast.effects.get(node.name, ())
         for each in draft.changes.operations.values():
             known = draft.cluster.operations.get(each.id)
             if known and each.finished and len(each.nodes) == 1 and not _is_a_step(known, draft):
                 self._effects[each.subject].append(Would.CANCEL(kind=each.kind, operation=each.id, actor=each.actor))
-            elif not known and each.actor == AUTOMATION:  # as when the hold of a node that still fails is released
-                its = forecast(each)
-                self._effects[each.subject] += [Would.BEGIN(kind=each.kind), *its.effects.get(each.subject, ())]
-                self._drains |= its.drains
 
     async def read_workloads(self) -> Workloads:
         found: dict[str, Sequence[Workload] | Reason] = {}
-        for options in set(self._drains.values()):
-            found |= await self._read([name for name, its in self._drains.items() if its == options], options)
+        for options in set(self._forecast.drains.values()):
+            found |= await self._read([name for name, its in self._forecast.drains.items() if its == options], options)
         doomed = await self._read(list(self._forecast.kills), DrainOptions())
         return found | {name: each if isinstance(each, Reason) else _as_lost(each) for name, each in doomed.items()}
 
@@ -71,7 +60,7 @@ class DryRun:
         nodes, spent = [], Counter[str]()
         for name, effects in self._effects.items():
             found, unseen = _split(workloads.get(name, ()))
-            halts = name in self._forecast.drains and any(workload.fate is Fate.NEEDS_FLAG for workload in found)
+            halts = not self._forecast.by_automation and any(workload.fate is Fate.NEEDS_FLAG for workload in found)
             causes = [*effects, *unseen, *([Would.EVICT_NOTHING()] if halts else [])] or [Would.KEEP_HOLDS()]
             cause, foreseen = several(causes, len(causes)), foresee(name, found, spent)
             nodes.append(NodePreview(node=name, message=str(cause), cause=cause.as_cause(), workloads=foreseen))

@@ -33,6 +33,8 @@ class Forecast:
     effects: Mapping[str, Sequence[Reason]] = field(default_factory=dict)
     """By node. A reason within one only explains it, and is no part of the preview's digest."""
     drains: Mapping[str, DrainOptions] = field(default_factory=dict)
+    by_automation: bool = False
+    """The drains would be automation's, which evict what they may although a pod needs a flag."""
     kills: Collection[str] = ()
     """The nodes whose work it destroys without a drain."""
     changes: Sequence[Reason] = ()

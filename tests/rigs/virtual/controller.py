@@ -225,6 +225,13 @@ class VirtualController:
         rows = await self.store.events(before=None, limit=1000, kind=kind)
         return [{"node": event.node, **event.data} for _, event in reversed(rows)]
 
+    async def until_event(self, kind: str, timeout: float = 300) -> list[dict]:
+        async def recorded():
+            await self.wait(0.2)
+            return await self.events(kind)
+
+        return await eventually_async(recorded, timeout)
+
     async def outcome(self, operation, timeout: float = 300):
         async def finished():
             await self.wait(0.2)

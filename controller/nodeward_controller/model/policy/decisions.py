@@ -115,10 +115,6 @@ def urgency(node: Node) -> tuple[bool, bool, bool, float, str]:
     return not node.intent.held_automatically, node.intent.awaits_slot, not fatal, waiting_since, node.name
 
 
-def with_drain_started(intent: NodeIntent, *, started: bool = True) -> NodeIntent:
-    return replace(intent, episode=intent.episode and replace(intent.episode, drain_started=started))
-
-
 class _Review:
     def __init__(self, given: PolicyInput, facts: GateFacts) -> None:
         self._given = given
@@ -142,6 +138,7 @@ class _Review:
             return Standing.LEFT_ALONE(why=refusal)
         if needs_person := self._needs_person():
             if self._decision.intent.episode and (confirmed := self._confirmed()):
+                self._open_episode(confirmed)
                 self._drain(confirmed)
             return needs_person
         if confirmed := self._confirmed():
@@ -162,8 +159,10 @@ class _Review:
             return None  # no rung has failed on it, and the trouble has passed
         why = repair.given_up or Standing.REPAIR_STOPPED(operation=repair.operation)
         standing = RepairRecord.NEEDS_PERSON(node=name, why=why)
-        if not repair.phase.needs_person:
-            self._decision.intent = with_drain_started(repairs.give_up(intent, why, for_good=True))  # they said stop
+        if not repair.phase.needs_person:  # someone has cancelled it, so no drain follows either
+            self._decision.intent = responses.with_drain_started(
+                repairs.give_up(intent, why, for_good=True), started=True
+            )
             self._decision.events.append(EventKind.REPAIR_NEEDS_PERSON(node=name, why=standing))
         return standing
 
@@ -209,7 +208,8 @@ class _Review:
             tried = repairs.remembered(decision.intent.repair, rules.repair.relapse_within, self._now)
             hold = Hold(AUTOMATIC_HOLD, public_summary_of(faults), AUTOMATION, self._facts.now, automatic=True)
             hold = replace(hold, awaits_slot=budgets.no_slot(usage, rules) is not None)
-            decision.intent = with_drain_started(replace(decision.intent, repair=tried), started=False).place(hold)
+            episode = decision.intent.episode and replace(decision.intent.episode, drain_started=False, drained_for=())
+            decision.intent = replace(decision.intent, repair=tried, episode=episode).place(hold)
             decision.events.append(EventKind.HOLD_PLACED(node=name, hold=hold.name, reason=hold.reason))
         return refusal
 
@@ -239,9 +239,9 @@ class _Review:
     def _drain(self, faults: list[Check]) -> Reason:
         decision, refusal, episode = self._decision, self._ask(Verb.EVICT, faults), self._decision.intent.episode
         assert episode
-        if not episode.drain_started:
-            decision.start_drain = refusal is None
-            self._update_episode(replace(episode, drain_started=refusal is None))
+        if not (episode.drain_started or refusal):
+            decision.start_drain, facts = True, self._facts
+            decision.intent = responses.begin_drain(self._node, decision.intent, facts.rules, facts.set_mode, self._now)
         if refusal and refusal.is_a(Refusal.TOO_SOON):
             delays = (
                 responses.delay(each, self._node, decision.intent, self._facts.rules, self._now) for each in faults
@@ -251,8 +251,15 @@ class _Review:
 
     def _recover(self, episode: Episode) -> Reason | None:
         node, held = self._node, self._given.intent.held_automatically
+        to_validate = self._given.intent.awaits_slot and node.can_validate and not self._ask(Verb.VALIDATE)
+        if to_validate and (refusal := self._take_slot()):
+            return Standing.WAITING_FOR_SLOT(why=refusal)
         if held and (repair := self._begin_repair()):
             return repair
+        return self._serve_probation(episode)
+
+    def _serve_probation(self, episode: Episode) -> Reason | None:
+        node, held = self._node, self._given.intent.held_automatically
         if node.watch.healthy_since is None:
             return Standing.BEFORE_PROBATION(why=node.verdict.doubt)
         if episode.latched_in is not None:

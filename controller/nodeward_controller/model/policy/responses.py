@@ -1,7 +1,7 @@
 """Which faults are worth evicting for, and after how long. docs/automation.md has the table."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nodeward_common.api.resources import Mode
 from nodeward_controller.model.intent import NodeIntent
@@ -58,7 +58,19 @@ def stays_empty(intent: NodeIntent) -> bool:
     return bool(repair.suspected) or any(each.rung not in RESTARTS for each in own)
 
 
+def begin_drain(node: Node, intent: NodeIntent, rules: Rules, set_mode: Mode | None, now: float) -> NodeIntent:
+    """Note in its episode that a drain begins, and for which faults."""
+    if (episode := intent.episode) is None:
+        return intent
+    due = (each.check for each in evicting_faults(node, intent, rules, set_mode, now) if not each.left)
+    drained_for = tuple(sorted({*episode.drained_for, *due}))
+    return replace(intent, episode=replace(episode, drain_started=True, drained_for=drained_for))
+
+
+def with_drain_started(intent: NodeIntent, *, started: bool) -> NodeIntent:
+    """The policy begins a drain only while none has been started."""
+    return replace(intent, episode=intent.episode and replace(intent.episode, drain_started=started))
+
+
 def _was_drained_for(fault: Check, intent: NodeIntent) -> bool:
-    """It has lasted long enough once. What is only seen starts afresh with the controller, and must not undo that."""
-    episode = intent.episode
-    return episode is not None and episode.drain_started and fault.name in episode.checks
+    return intent.episode is not None and fault.name in intent.episode.drained_for

@@ -46,7 +46,7 @@ def handed_on(repair: Repair | None, now: float) -> Repair | None:
 def begin(intent: NodeIntent, operation: str) -> NodeIntent:
     """It goes on from where the one before stopped, even in the middle of an attempt."""
     repair = move(intent.repair or Repair(), Trigger.BEGIN)
-    drained = repair.drained or bool(intent.episode and intent.episode.drain_started)
+    drained = repair.drained or bool(intent.episode and (intent.episode.drain_started or intent.episode.fatal))
     # No earlier validation counts, as a person may have had their hands in it since.
     repair = replace(repair, operation=operation, drained=drained, given_up=None, validation=None)
     return replace(intent, repair=repair, holds=_holds(intent, needs_person=False))

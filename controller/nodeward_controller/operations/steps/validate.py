@@ -11,11 +11,15 @@ from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.operations.context import Context, Failed
 from nodeward_controller.operations.steps.agent_requests import Answer, Asking, Withheld, address, ask_agent
 from nodeward_controller.operations.steps.child_drain import ChildDrain
+from nodeward_controller.operations.steps.health import wait_for_health
+
+_TIME_TO_SETTLE = 60.0
 
 
 class Validating(Code):
     COULD_NOT_VALIDATE = "it could not be validated: {why}"
     FAILED_VALIDATION = "it has failed validation: {why}"
+    UNHEALTHY_AFTER_VALIDATION = "it is not healthy after its validation: {why}"
     WOULD_BE_VALIDATED = "would be validated"
 
 
@@ -30,6 +34,8 @@ async def validate(ctx: Context, hold: str) -> None:
     if answer.outcome is Outcome.FAILED:
         ctx.cluster.record(EventKind.REPAIR_REJECTED(node=ctx.node.name, why=why), ctx.actor)
         raise Failed(Validating.FAILED_VALIDATION(why=why))
+    if trouble := await wait_for_health(ctx, ctx.clock.now() + _TIME_TO_SETTLE, _TIME_TO_SETTLE):  # load finds faults
+        raise Failed(Validating.UNHEALTHY_AFTER_VALIDATION(why=trouble))
     await ctx.edit(lambda draft: note_passed(draft, ctx, answer.said))
 
 

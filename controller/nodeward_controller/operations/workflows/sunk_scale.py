@@ -22,7 +22,7 @@ _DEADLINE = 120.0
 
 
 class SunkScaling(Code):
-    WOULD_SET_COUNT = "set the count of {pool} in the SunkCluster to {count}"
+    WOULD_SET_COUNT = "set the count of {pool} in the SunkCluster to {count}; SUNK chooses and drains any nodes that go"
     COUNT_SET = "the SunkCluster now asks for {count:count=node} in {pool}; `nodeward wait --ready` waits for them"
 
 

@@ -7,14 +7,17 @@ from nodeward_common.api import orders
 from nodeward_common.text import some
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
+from nodeward_controller.model.claims import ClaimKind, claims_on
+from nodeward_controller.model.drain.workloads import Fate, WorkloadCause
 from nodeward_controller.model.errors import NotFound, Refused
 from nodeward_controller.model.gate import Request, Verb
-from nodeward_controller.model.intent import AUTOMATIC_HOLD, AUTOMATION, REMOVAL_HOLD, TEARDOWN_HOLD
+from nodeward_controller.model.intent import AUTOMATIC_HOLD, REMOVAL_HOLD, TEARDOWN_HOLD
 from nodeward_controller.model.nodes.advice import release_command
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.operations import node_orders, records
+from nodeward_controller.operations.automation_preview import foresee_automation
 from nodeward_controller.operations.context import Context, Failed, OperationContext
 from nodeward_controller.operations.review import review
 from nodeward_controller.operations.steps.schedulers import HOLDING_DEADLINE, confirm_release, pause_after
@@ -28,6 +31,7 @@ class Release(Code):
     HOLD_OF_AN_OPERATION = "the hold {hold} belongs to an operation; see `nodeward op list`, and cancel that instead"
     HOLD_OF_A_REPLACEMENT = "{node} is being replaced; to keep it, first run `nodeward op cancel {operation}`"
     ITS_HOLD_RELEASED = "{actor} released its hold"
+    REPAIR_VALIDATES = "operation {operation} is yet to validate it"
     TOO_BUSY_TO_VALIDATE = "it must be drained to be validated, and still runs {workloads:list}"
     STAYS_HELD = (
         "{node} stays held, as its GPUs have changed and {why}; to release it all the same, run "
@@ -36,7 +40,6 @@ class Release(Code):
     WOULD_VALIDATE_FIRST = (
         "its GPUs have changed, so the hold {hold} by {actor} would go only after a validation{reason:after=: }"
     )
-    WOULD_BE_HELD_AGAIN = "it still fails {checks:list}, so automation would hold it again"
     HOLD_WOULD_STAY = "the hold {hold} by {actor} would stay{reason:after=: }"
     CORDON_WOULD_STAY = "{cordon} would stay"
     CORDON_WOULD_BE_LIFTED = "{cordon} would be lifted"
@@ -48,6 +51,8 @@ def submit(draft: Draft, order: orders.Uncordon, actor: str) -> Operation:
     if not held and order.hold != orders.MANUAL_HOLD:
         raise NotFound(f"there is no hold {order.hold} on {some(node.name for node in nodes)}")
     _require_releasable(draft, held, order.hold)
+    if not order.skip_validation:
+        _require_no_repair_of_new_gpus(draft, nodes, order.hold, actor)
     records.cancel_for_hold(draft, held, order.hold, Release.ITS_HOLD_RELEASED(actor=actor))
     return begin(draft, nodes, order, actor)
 
@@ -90,6 +95,16 @@ def _require_releasable(draft: Draft, nodes: Collection[str], hold: str) -> None
             raise Refused(Release.HOLD_OF_A_REPLACEMENT(node=each.subject, operation=each.id))
 
 
+def _require_no_repair_of_new_gpus(draft: Draft, nodes: Sequence[Node], hold: str, actor: str) -> None:
+    """It validates them itself."""
+    for node in nodes:
+        record = draft.intent(node).repair
+        repair = draft.unfinished(record.operation or "") if record else None
+        if repair and repair.hold == hold and draft.refusal(node, Request(Verb.RELEASE, actor)):
+            why, command = Release.REPAIR_VALIDATES(operation=repair.id), release_command(node.name, hold)
+            raise Refused(Release.STAYS_HELD(node=node.name, why=why, command=command))
+
+
 async def _validate(ctx: OperationContext[orders.Uncordon]) -> None:
     """For a node whose GPUs have changed under the hold. Nobody expects an uncordon to evict, so it must be idle."""
     if not (ctx.operation.releases and (hold := ctx.operation.hold)):
@@ -115,7 +130,9 @@ async def _require_idle(ctx: Context) -> None:
         except SchedulerError as error:
             await pause_after(ctx, error)
             continue
-        if work := [str(each) for each in found if each.is_work]:
+        if work := [
+            str(each) for each in found if each.fate is not Fate.STAY and not each.why.is_a(WorkloadCause.POD_FINISHED)
+        ]:
             raise Failed(Release.TOO_BUSY_TO_VALIDATE(workloads=work))
         return
 
@@ -140,7 +157,17 @@ async def _name_outside_cordons(ctx: OperationContext[orders.Uncordon]) -> None:
 
 
 def _preview(draft: Draft, operation: Operation, order: orders.Uncordon) -> Forecast:
-    return Forecast({name: list(_effects(draft, draft.cluster.node(name), order)) for name in operation.nodes})
+    effects, drains = {}, {}
+    for node in map(draft.cluster.node, operation.nodes):
+        effects[node.name] = list(_effects(draft, node, order))
+        claims = claims_on(node, draft.intent(node))
+        lifted = [each.key for each in claims if order.external and each.kind is ClaimKind.CORDON]
+        if lifted or draft.intent(node).holds != draft.intent_before(node).holds:
+            more, options = foresee_automation(draft, node, lifted)
+            effects[node.name] += more
+            if options:
+                drains[node.name] = options
+    return Forecast(effects, drains, by_automation=True)
 
 
 def _effects(draft: Draft, node: Node, order: orders.Uncordon) -> Iterator[Reason]:
@@ -149,9 +176,6 @@ def _effects(draft: Draft, node: Node, order: orders.Uncordon) -> Iterator[Reaso
         if hold == before.hold(hold.name):
             code = Release.WOULD_VALIDATE_FIRST if hold.name == order.hold else Release.HOLD_WOULD_STAY
             yield code(hold=hold.name, actor=hold.actor, reason=hold.text)
-    checks = sorted(fault.name for fault in node.verdict.faults)
-    if checks and before.holds and not (after.holds or draft.refusal(node, Request(Verb.HOLD, AUTOMATION, checks))):
-        yield Release.WOULD_BE_HELD_AGAIN(checks=checks)
     for cordon in node.outside_cordons.values():
         yield (Release.CORDON_WOULD_BE_LIFTED if order.external else Release.CORDON_WOULD_STAY)(cordon=cordon)
 

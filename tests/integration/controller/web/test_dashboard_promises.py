@@ -241,6 +241,6 @@ def test_releasing_the_automatic_hold_of_a_failing_node_shows_the_reboot_that_fo
     demo.fault("gpu14", "xid")  # its Slurm job keeps the repair from getting to the reboot
     demo.alice.cancel(eventually(lambda: next((each for each in repairs() if each.kind == "repair"), None), 60))
     open_order(tab, "gpu14", "Release auto")
-    shows(tab, "would release the hold auto", "automation would begin a repair", "would begin with reboot")
+    shows(tab, "would release the hold auto", "automation would repair it", "would begin with reboot")
     tab.button("Release").click()
     eventually(lambda: "repair" in [each.kind for each in repairs()], 60)

@@ -136,3 +136,37 @@ async def test_the_deletion_of_a_cluster_names_the_work_that_would_be_lost():
         await fleet.succeeds(fleet.apply(document(gpu=1)))
         (node,) = (await fleet.delete(destroy_workloads=True, dry_run=True)).nodes
         assert [each.cause.code for each in node.workloads] == ["lost_with_machine"] * 3
+
+
+async def test_a_rung_that_was_asked_for_shows_where_a_failed_validation_would_lead():
+    async with VirtualFleet(0, mode="observe") as fleet:
+        await fleet.machine_of_ours()
+        (node,) = (await fleet.repair(OURS, rung="reboot", dry_run=True)).nodes
+        assert has(node.cause, "if_rejected", rungs=["reset-gpu", "reboot", "replace"])
+        assert has(node.cause, "might_be_destroyed")
+
+
+@pytest.mark.parametrize(("mode", "effect"), [("drain", "would_be_drained"), ("repair", "would_be_repaired")])
+@pytest.mark.parametrize("external", [False, True])
+@pytest.mark.parametrize("xid", [79, None])
+async def test_the_end_of_a_claim_shows_what_automation_would_go_on_to_do(xid, external, mode, effect):
+    async with VirtualFleet(1, mode=mode) as fleet:
+        if external:
+            fleet.scheduler().change("n0", closed=True, outside_cordon="cordoned by someone")
+        else:
+            await fleet.hold()
+        fleet.agents["n0"].break_down("kernel", xid=xid)
+        await fleet.wait(30)
+        (node,) = (await fleet.release(external=external, dry_run=True)).nodes
+        assert (has(node.cause, effect), [each.action for each in node.workloads]) == (True, ["evict"] * 3)
+
+
+@pytest.mark.parametrize(("budget", "why"), [({"max_new": 2}, "tripped"), ({"max_held": "10%"}, "pool_full_for_fatal")])
+async def test_a_release_says_that_a_failing_node_would_take_work_if_the_budget_is_spent(budget, why):
+    async with VirtualFleet(4, mode="cordon", **budget) as fleet:
+        await fleet.hold()
+        for node in ("n1", "n2", "n3", "n0"):
+            fleet.agents[node].break_down("kernel", xid=79)
+            await fleet.wait(2)
+        (node,) = (await fleet.release(dry_run=True)).nodes
+        assert (has(node.cause, "would_be_open", checks=["kernel"]), has(node.cause, why)) == (True, True)

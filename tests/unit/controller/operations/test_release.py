@@ -1,10 +1,12 @@
 """A hold that expires opens only a node that is seen to be healthy, and a node with new GPUs is validated first."""
 
+from dataclasses import replace
+
 import pytest
 
 from nodeward_common.protocol.health import CheckResult, Status
 from nodeward_common.protocol.messages import Outcome
-from tests.rigs.causes import has
+from tests.rigs.causes import has, refused
 from tests.rigs.virtual.fleet import VirtualFleet
 
 pytestmark = pytest.mark.looptime
@@ -91,14 +93,17 @@ async def test_a_node_that_fails_that_validation_stays_held_unless_a_person_insi
     async with VirtualFleet(1, mode="observe") as fleet:
         fleet.agents["n0"].outcomes["validate"] = [Outcome.FAILED]
         await swap_under_a_hold(fleet)
-        refused = await fleet.outcome(await fleet.release(name="rma"))
-        assert (refused.state, has(refused.cause, "failed_validation"), fleet.holds()) == ("failed", True, ["rma"])
+        failed = await fleet.outcome(await fleet.release(name="rma"))
+        assert (failed.state, has(failed.cause, "failed_validation"), fleet.holds()) == ("failed", True, ["rma"])
         await fleet.succeeds(fleet.release(name="rma", skip_validation=True))
         assert (fleet.actions(), fleet.scheduler().closed()) == (["validate"], set())
 
 
-async def test_an_uncordon_evicts_nothing_for_that_validation():
+@pytest.mark.parametrize("of_the_system", [False, True])
+async def test_an_uncordon_evicts_nothing_for_that_validation(of_the_system):
     async with VirtualFleet(1, mode="observe") as fleet:
+        for pod in fleet.pods("n0"):
+            pod.workload = replace(pod.workload, incidental=of_the_system)
         await fleet.hold()
         fleet.swap_gpu()
         await fleet.wait(1)
@@ -159,3 +164,57 @@ async def test_gpus_that_change_during_a_repairs_probation_are_validated_again()
         fleet.swap_gpu()
         await fleet.goes_out_and_returns()
         assert fleet.actions() == ["reset-gpu", "validate", "validate"]
+
+
+async def test_a_node_that_never_had_an_agent_keeps_its_expired_hold_while_its_scheduler_has_it_down():
+    async with VirtualFleet(0, mode="observe") as fleet:
+        fleet.bear("bare", "gpu")
+        fleet.cut_power("bare")
+        await fleet.wait(1)
+        await fleet.hold("bare", expires_in=5)
+        await fleet.wait(20)
+        assert fleet.scheduler().closed() == {"bare"}
+
+
+@pytest.mark.parametrize("by_a_roll", [False, True])
+async def test_a_node_that_loses_a_gpu_under_its_validation_stays_held(by_a_roll):
+    async with VirtualFleet(1, mode="observe") as fleet:
+        await (fleet.roll() if by_a_roll else swap_under_a_hold(fleet, expires_in=10))
+        await fleet.until(lambda: "validate" in fleet.actions())
+        fleet.agents["n0"].break_down("kernel", xid=79)
+        failure, *_ = await fleet.until_event("operation.failed")
+        assert (has(failure["why"], "unhealthy_after_validation"), fleet.scheduler().closed()) == (True, {"n0"})
+
+
+async def test_a_persons_repair_that_takes_over_a_hold_remembers_that_the_gpus_were_swapped():
+    async with VirtualFleet(1, mode="cordon") as fleet:
+        fleet.agents["n0"].break_down("kubelet", "restart-kubelet")
+        await fleet.until(fleet.holds)
+        fleet.swap_gpu()
+        await fleet.wait(1)
+        await fleet.succeeds(fleet.repair("n0"))
+        assert fleet.actions() == ["restart-kubelet", "validate"]
+
+
+async def test_a_roll_does_not_give_back_untouched_a_node_whose_new_gpus_it_was_left_with():
+    async with VirtualFleet(1, mode="observe") as fleet:
+        fleet.scheduler().guarded.add("n0")
+        await fleet.hold(name="rma")
+        fleet.swap_gpu()
+        roll = await fleet.roll()
+        await fleet.until(lambda: "rolling" in fleet.holds())
+        await fleet.release(name="rma")
+        assert ((await fleet.outcome(roll)).state, fleet.holds()) == ("failed", ["rolling"])
+
+
+async def test_a_repair_that_cannot_validate_new_gpus_without_evicting_says_so_and_keeps_its_hold():
+    async with VirtualFleet(1) as fleet:
+        fleet.agents["n0"].break_down("filer")
+        await fleet.until(fleet.holds)
+        fleet.swap_gpu()
+        fleet.agents["n0"].heal()
+        (told,) = await fleet.until_event("operation.blocked")
+        assert (has(told["why"], "action_is_next", action="validation"), len(fleet.pods("n0"))) == (True, 3)
+        with refused("repair_validates"):
+            await fleet.release(name="auto")
+        await fleet.succeeds(fleet.release(name="auto", skip_validation=True))

@@ -220,3 +220,94 @@ async def test_a_hold_names_a_sites_check_and_not_what_it_printed(by_hand):
             await fleet.repair("n0")
         (hold,) = await fleet.until(lambda: fleet.node("n0").holds)
         assert sorted(hold.reason.split("; ")) == ["filer: the check fails", "gpu: broken"]
+
+
+async def test_a_short_kubelet_fault_does_not_resume_the_drain_of_a_fault_that_has_passed():
+    async with VirtualFleet(1, mode="drain", evict_after=300, probation=600) as fleet:
+        fleet.scheduler().guarded.add("n0")
+        fleet.agents["n0"].break_down("gpu")
+        await fleet.until(lambda: drain_of(fleet))
+        fleet.agents["n0"].heal()
+        fleet.agents["n0"].break_down("kubelet")
+        await fleet.wait(1)
+        fleet.scheduler().guarded.clear()
+        await fleet.wait(290)
+        assert len(fleet.pods("n0")) == 3
+        await fleet.until(lambda: not fleet.pods("n0"), 30)
+
+
+async def test_a_blip_during_a_persons_repair_evicts_nothing():
+    async with VirtualFleet(1, mode="observe", evict_after=300, probation=600) as fleet:
+        agent = fleet.agents["n0"]
+        agent.offers = ("reboot",)
+        await fleet.wait(1)
+        await fleet.repair("n0")
+        await fleet.wait(100)
+        agent.break_down("kubelet")
+        await fleet.wait(60)
+        assert (len(fleet.pods("n0")), fleet.done) == (3, [])
+
+
+async def test_a_fatal_fault_on_a_node_that_needs_a_person_is_latched_and_drains_despite_the_other_trip():
+    async with VirtualFleet(2, evict_after=300, max_new=1) as fleet:
+        agent = fleet.agents["n0"]
+        agent.offers = ()
+        agent.break_down("kubelet")
+        await fleet.stands("needs_person")
+        fleet.agents["n1"].break_down("filer")
+        await fleet.stands("tripped", "n1")
+        agent.break_down("kernel", xid=79)
+        await fleet.until(lambda: not fleet.pods("n0"), 30)
+        agent.heal()
+        await fleet.stands("still_latched")
+
+
+async def test_a_repair_that_is_left_with_a_sites_check_ends_and_a_later_fault_gets_its_rung():
+    async with VirtualFleet(1, evict_after=300) as fleet:
+        agent = fleet.agents["n0"]
+        for check in ("filer", "kubelet"):
+            agent.break_down(check)
+        await fleet.until(fleet.actions)
+        agent.heal()
+        agent.break_down("filer")
+        await fleet.stands("held_undrained")
+        agent.break_down("kernel", "reboot", xid=79)
+        await fleet.goes_out_and_returns()
+        assert (fleet.actions()[1:], await fleet.events("repair.needs_person")) == (["reboot", "validate"], [])
+
+
+async def test_a_drain_goes_on_when_the_mode_is_lowered_from_repair_to_drain():
+    async with VirtualFleet(1) as fleet:
+        fleet.scheduler().guarded.add("n0")
+        fleet.agents["n0"].break_down("gpu")
+        await fleet.stands("draining")
+        await fleet.set_mode("drain")
+        await fleet.stands("held")
+        fleet.scheduler().guarded.clear()
+        await fleet.until(lambda: not fleet.pods("n0"), 30)
+
+
+async def test_a_fault_that_flaps_and_never_lasts_is_told_in_the_end_and_still_evicts_nothing():
+    async with VirtualFleet(1, evict_after=100, probation=600) as fleet:
+        fleet.agents["n0"].offers = ("reboot",)
+        for _ in range(3):
+            fleet.agents["n0"].break_down("kubelet")
+            await fleet.wait(80)
+            fleet.agents["n0"].heal()
+            await fleet.wait(3)
+        (told,) = await fleet.events("operation.blocked")
+        assert (has(told["why"], "too_soon"), len(fleet.pods("n0"))) == (True, 3)
+
+
+async def test_a_node_that_was_only_closed_and_is_rebooted_by_hand_waits_for_a_slot_to_be_validated():
+    async with VirtualFleet(12, max_held=1) as fleet:
+        fleet.agents["n0"].break_down("filer")
+        await fleet.until(fleet.holds)
+        fleet.agents["n1"].break_down("kernel", xid=79)
+        await fleet.stands("waiting_for_slot", "n1")
+        fleet.scheduler().empty("n1")
+        fleet.agents["n1"].reboot()
+        await fleet.wait(100)
+        fleet.agents["n0"].heal()
+        await fleet.goes_out_and_returns("n1")
+        assert fleet.done == [("n1", "validate", 0)]

@@ -11,7 +11,7 @@ from nodeward_controller.model.gate import SPARES_WORK, Refusal, Request, Verb
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import AUTOMATION, REPAIR_HOLD, Repair
 from nodeward_controller.model.nodes.observations import Check
-from nodeward_controller.model.policy.decisions import with_drain_started
+from nodeward_controller.model.policy import responses
 from nodeward_controller.model.reasons import Code, Reason, several
 from nodeward_controller.model.repair import repairs
 from nodeward_controller.model.repair.repairs import RepairRecord
@@ -36,6 +36,7 @@ class RepairContext:
         self.automatic = ctx.actor == AUTOMATION
         self.drain = ChildDrain(ctx, self.node, self.hold)
         self._stalled_since: dict[str, float] = {}
+        self._spared_for = 0.0
 
     @property
     def record(self) -> Repair:
@@ -60,11 +61,18 @@ class RepairContext:
             obstacles = self.ctx.reconciler.obstacles(self.node)
             await self.stall(step, several(obstacles or [refusal]), self.rules.blocked_drain_deadline)
         elif refusal.is_a(*SPARES_WORK):
-            self.ctx.report(Asking.ACTION_IS_NEXT(action=step, why=refusal))
-            await self.ctx.pause()
+            await self._spare_work(step, refusal)
         else:
             await self.wait(Asking.ACTION_IS_NEXT(action=step, why=refusal), blocked=True)
         return False
+
+    async def _spare_work(self, step: str, why: Reason) -> None:
+        """Nothing is wrong with that, but a fault that flaps, or a pod that never ends, would make it last for ever."""
+        evict_after, began = why.fields.get("evict_after"), self.ctx.clock.now()
+        patience = self.rules.blocked_drain_deadline + (evict_after if isinstance(evict_after, float) else 0.0)
+        self.ctx.report(Asking.ACTION_IS_NEXT(action=step, why=why), blocked=self._spared_for >= patience)
+        await self.ctx.pause()
+        self._spared_for += self.ctx.clock.now() - began
 
     async def wait(self, cause: Reason, *, blocked: bool = False) -> None:
         """For what ends by itself, or is someone's choice. No deadline runs meanwhile."""
@@ -96,17 +104,24 @@ class RepairContext:
         await self.ctx.edit(lambda draft: self.give_up_in(draft, why, for_good=for_good, then_drain=then_drain))
 
     def give_up_in(self, draft: Draft, why: Reason, *, for_good: bool, then_drain: bool) -> None:
-        node, latest = self.node, self.drain.operation
+        node = self.node
         draft.set_intent(node, repairs.give_up(draft.intent(node), why, for_good=for_good))
         needs_person = RepairRecord.NEEDS_PERSON(node=node.name, why=why)
         draft.record(EventKind.REPAIR_NEEDS_PERSON(node=node.name, why=needs_person), self.ctx.actor)
-        if then_drain and self.automatic and not (latest and latest.state is OperationState.SUCCEEDED):
-            # Its own drain ends with it. The policy begins another, if and when the fault calls for one.
-            draft.set_intent(node, with_drain_started(draft.intent(node), started=False))
+        if then_drain:
+            self.leave_drain_to_policy(draft)
+
+    def leave_drain_to_policy(self, draft: Draft) -> None:
+        """Its own drain ends with it. The policy begins another, if and when a fault calls for one."""
+        if self.automatic and not ((latest := self.drain.operation) and latest.state is OperationState.SUCCEEDED):
+            draft.set_intent(self.node, responses.with_drain_started(draft.intent(self.node), started=False))
 
     def note_drain(self, draft: Draft) -> None:
         self.change_in(draft, lambda record: replace(record, drained=True))
-        draft.set_intent(self.node, with_drain_started(draft.intent(self.node)))
+        node, facts = self.node, draft.gate_facts
+        draft.set_intent(
+            node, responses.begin_drain(node, draft.intent(node), facts.rules, facts.set_mode, facts.now.clock)
+        )
 
     async def change(self, change: Callable[[Repair], Repair], event: Reason | None = None) -> None:
         await self.ctx.edit(lambda draft: self.change_in(draft, change, event))

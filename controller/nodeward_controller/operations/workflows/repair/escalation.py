@@ -1,6 +1,7 @@
 """Up the ladder: choosing a repair's next rung, waiting until it may run, and seeing whether it worked."""
 
 import asyncio
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from nodeward_controller.model.intent import Attempt, Repair, Stage
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import Check
 from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.policy import responses
 from nodeward_controller.model.policy.decisions import time_to_confirm
 from nodeward_controller.model.reasons import Code, Reason, quoted, several
 from nodeward_controller.model.repair import ladders, repairs
@@ -84,14 +86,28 @@ class Escalation:
         record = self._repair.record
         return bool(self._confirmed() or record.first_rung or (record.suspected and self._node.agent))
 
+    def has_no_ladder(self) -> bool:
+        """All that is left fails a check for which no rung is known."""
+        record, faults = self._repair.record, self._confirmed()
+        return bool(faults) and not (kinds_of(self._ctx.cluster, self._node, faults) or record.suspected)
+
     def _confirmed(self) -> list[Check]:
-        ctx, now, attempts = self._ctx, self._ctx.clock.now(), self._repair.record.attempts
-        if not self._repair.automatic and all(
-            (each.ended_at or now) < ctx.operation.accepted.clock for each in attempts
-        ):
-            return list(self._node.verdict.faults)  # a person has confirmed them
+        ctx, node, now, attempts = self._ctx, self._node, self._ctx.clock.now(), self._repair.record.attempts
         since = max((each.ended_at or 0.0 for each in attempts if not each.failure), default=0.0)
-        return [fault for fault, left in time_to_confirm(self._node, ctx.cluster.rules, since, now).items() if not left]
+        confirmed = [fault for fault, left in time_to_confirm(node, ctx.cluster.rules, since, now).items() if not left]
+        if self._repair.automatic:
+            return confirmed
+        ordered_at = ctx.operation.accepted.clock
+        untried = all((each.ended_at or now) < ordered_at for each in attempts)
+
+        def is_meant(fault: Check) -> bool:
+            """A person has confirmed the faults that they saw. One that came later has to last, as for automation."""
+            if node.watch.failing_for(fault.name, now) >= now - ordered_at:
+                return untried or fault in confirmed
+            waits = 0 < responses.delay(fault, node, node.intent, ctx.cluster.rules, now).left < math.inf
+            return fault in confirmed and not (waits and untried)
+
+        return list(filter(is_meant, node.verdict.faults))
 
     async def prepare(self) -> None:
         """Choose the rung, wait until it may run, and store the attempt."""

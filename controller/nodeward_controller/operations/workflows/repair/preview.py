@@ -1,5 +1,7 @@
 """What a repair would do to each node, if every rung failed."""
 
+from dataclasses import replace
+
 from nodeward_common.api import orders
 from nodeward_common.api.orders import Rung
 from nodeward_controller.fleet.editor import Draft
@@ -20,33 +22,35 @@ class WouldRepair(Code):
     WOULD_NEED_PERSON = "would need a person, as no rung is left"
     WOULD_ONLY_VALIDATE = "has no fault, and would be drained and validated"
     WOULD_ONLY_MEASURE = "has no fault and offers no validation, so its checks would only be measured again"
-    IF_REJECTED = "if it fails that, would go on to {rungs:join=, then }"
+    IF_REJECTED = "if it fails validation, would go on to {rungs:join=, then }"
 
 
 def preview(draft: Draft, operation: Operation, order: orders.Repair) -> Forecast:
     effects, drains = {}, {}
     for node in map(draft.cluster.node, operation.nodes):
-        effects[node.name], is_drained = _foresee(draft, node)
+        effects[node.name], is_drained = foresee_repair(draft, node)
         if is_drained:
             drains[node.name] = options_for(draft.cluster.rules, node, operation.actor, order)
     return Forecast(effects, drains)
 
 
-def _foresee(draft: Draft, node: Node) -> tuple[list[Reason], bool]:
+def foresee_repair(draft: Draft, node: Node) -> tuple[list[Reason], bool]:
     """The effects, and whether one of them needs a drain."""
     record = draft.intent(node).repair or Repair()
     kinds = {*kinds_of(draft.cluster, node, node.verdict.faults).values(), *record.suspected}
-    if rungs := _rungs(draft, node, kinds, record):
-        effects = [WouldRepair.WOULD_BEGIN_WITH(rung=rungs[0])]
-        effects += [WouldRepair.MIGHT_GO_ON_TO(rungs=rungs[1:])] if rungs[1:] else []
-        return effects + _destroying(rungs), record.drained or any(rung not in RESTARTS for rung in rungs)
-    if kinds or node.verdict.faults:
+    if not (rungs := _rungs(draft, node, kinds, record)) and (kinds or node.verdict.faults):
         return [WouldRepair.WOULD_NEED_PERSON()], False
-    if not node.can_validate:
+    if not (rungs or node.can_validate):
         return [WouldRepair.WOULD_ONLY_MEASURE()], False
-    rungs = _rungs(draft, node, {VALIDATION}, record)
-    if_rejected = [WouldRepair.IF_REJECTED(rungs=rungs)] if rungs else []
-    return [WouldRepair.WOULD_ONLY_VALIDATE(), *if_rejected, *_destroying(rungs)], True
+    is_drained = not rungs or record.drained or any(rung not in RESTARTS for rung in rungs)
+    effects = [WouldRepair.WOULD_BEGIN_WITH(rung=rungs[0]) if rungs else WouldRepair.WOULD_ONLY_VALIDATE()]
+    if rungs[1:]:
+        effects.append(WouldRepair.MIGHT_GO_ON_TO(rungs=rungs[1:]))
+    on_no_ladder = not kinds and is_drained and node.can_validate  # so a failed validation begins its own
+    if on_no_ladder and (later := _rungs(draft, node, {VALIDATION}, replace(record, first_rung=None))):
+        effects.append(WouldRepair.IF_REJECTED(rungs=later))
+        rungs += later
+    return effects + [WouldRepair.MIGHT_BE_DESTROYED()] * (Rung.REPLACE in rungs), is_drained
 
 
 def _rungs(draft: Draft, node: Node, kinds: set[str], record: Repair) -> list[Rung]:
@@ -54,7 +58,3 @@ def _rungs(draft: Draft, node: Node, kinds: set[str], record: Repair) -> list[Ru
         return []
     on_offer = offered(node, draft.cluster.provider)
     return [first, *draft.cluster.rules.repair.rungs_after(first, kinds, record.attempts, on_offer)]
-
-
-def _destroying(rungs: list[Rung]) -> list[Reason]:
-    return [WouldRepair.MIGHT_BE_DESTROYED()] if Rung.REPLACE in rungs else []

@@ -41,6 +41,7 @@ class RepairCause(Code):
     RUNG_NOT_OFFERED = "{node} does not offer {rung}; it offers {offered:list=7}"
     BEING_REPLACED = "{node} is being replaced; see `nodeward op wait {operation}`"
     TAKEN_OVER = "{actor} took the repair over"
+    NO_LADDER = "what still fails has no ladder, so the node stays held until that passes"
     IN_DOUBT = "for {patience:duration}, {why}"
     REPAIR_GIVEN_UP = "{node} {why}"
     RECOVERED = "recovered after {rungs:join=, then }; {released}"
@@ -106,9 +107,10 @@ def _hold(draft: Draft, node: Node, order: orders.Repair, actor: str) -> None:
     elif not (automatic or intent.hold(REPAIR_HOLD)):
         record = repairs.remembered(record, rules.relapse_within, draft.now.clock) or Repair()
     record = replace(record, first_rung=order.rung, drained=record.drained or not (node.verdict.faults or order.rung))
-    draft.set_intent(node, replace(intent.release(AUTOMATIC_HOLD, actor) if automatic else intent, repair=record))
     reason = order.reason or public_summary_of(node.verdict.faults) or "being validated"
     draft.place(node, Hold(REPAIR_HOLD, reason, actor, automatic.placed if automatic else draft.now, adopted=True))
+    intent = draft.intent(node)
+    draft.set_intent(node, replace(intent.release(AUTOMATIC_HOLD, actor) if automatic else intent, repair=record))
 
 
 async def _mend(ctx: OperationContext[orders.Repair]) -> Done | None:
@@ -150,7 +152,8 @@ class _Repairer:
             self._doubted_since = None
             return await repair.change(lambda record: repairs.move(record, trigger))
         if phase is RepairPhase.PREPARING:
-            return await self._escalation.prepare()
+            no_ladder = repair.automatic and self._escalation.has_no_ladder()
+            return await (self._stand_down(RepairCause.NO_LADDER()) if no_ladder else self._escalation.prepare())
         if node.verdict.doubt:
             return await self._wait_out(node.verdict.doubt)
         self._doubted_since = None
@@ -182,6 +185,7 @@ class _Repairer:
 
         def stand_down(draft: Draft) -> None:
             repair.change_in(draft, repairs.stand_down)
+            repair.leave_drain_to_policy(draft)
             records.cancel(draft, why, lambda each: each.id == self._ctx.id)
 
         return await self._ctx.edit(stand_down)

@@ -43,7 +43,8 @@ def request_for(order: orders.Roll, actor: str) -> Request:
 
 
 def release_if_untouched(draft: Draft, node: Node, actor: str) -> None:
-    if (rolled := draft.intent(node).rolled) is None or rolled.done:
+    rolled, refusal = draft.intent(node).rolled, draft.refusal(node, Request(Verb.RELEASE, actor))
+    if (rolled is None or rolled.done) and refusal != Refusal.GPUS_UNVALIDATED():
         draft.release(node, ROLL_HOLD, actor, RollNode.NO_WORK_BEGUN())
 
 
