@@ -42,6 +42,15 @@ class AgentState(StrEnum):
     SILENT = "silent"
 
 
+class ClaimKind(StrEnum):
+    HOLD = "hold"  # a person's, which a node lists under `holds`
+    CORDON = "cordon"
+    RESERVATION = "reservation"
+    REBOOT = "reboot"
+    REMOVAL = "removal"
+    MAINTENANCE = "maintenance"
+
+
 class OperationState(StrEnum):
     RUNNING = "running"
     BLOCKED = "blocked"

@@ -10,9 +10,10 @@ from enum import IntEnum, StrEnum, auto
 
 from nodeward_common.api.resources import AgentState, Mode
 from nodeward_common.protocol.health import Status
-from nodeward_controller.model.claims import Claim, claims_on
+from nodeward_controller.model.claims import claims_on
 from nodeward_controller.model.intent import AUTOMATION, ClusterIntent, Moment, NodeIntent, Phase, Stage
 from nodeward_controller.model.nodes.node import CONFLICT, IN_TRANSIT, Doubt, Node
+from nodeward_controller.model.nodes.observations import Claim
 from nodeward_controller.model.policy import responses
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.policy.windows import next_opening

@@ -16,11 +16,12 @@ import sqlalchemy
 
 from nodeward.demo.scheduler import SimulatedScheduler
 from nodeward_common.api import orders
+from nodeward_common.api.resources import ClaimKind
 from nodeward_controller.clock import Clock
 from nodeward_controller.config import ControllerConfig
 from nodeward_controller.manager.cluster_registry import ClusterRegistry
 from nodeward_controller.model.clusters.machines import Machine
-from nodeward_controller.model.nodes.observations import FeedState, Listing
+from nodeward_controller.model.nodes.observations import Claim, FeedState, Listing
 from nodeward_controller.model.nodes.presence import Heard, Presence
 from nodeward_controller.operations import controls, pool_orders
 from nodeward_controller.operations.workflows import delete, pool_add, pool_delete, scale
@@ -106,6 +107,13 @@ class _Scheduler(SimulatedScheduler):
 
     def change(self, node: str, **listing) -> None:
         self._show(node, replace(self._nodes[node].listing, **listing))
+
+    def claim(self, node: str, kind: str | None = "cordon", *, away: bool = False) -> None:
+        """As someone else would. With no `kind`, they withdraw it."""
+        cordon = "cordoned by someone else" if kind == "cordon" else None
+        claims = (Claim(ClaimKind(kind), self.name, "someone", cordon or f"their {kind}", away),) if kind else ()
+        closed = bool(cordon or self._nodes[node].listing.marks)
+        self.change(node, closed=closed, outside_cordon=cordon, claims=claims)
 
     def plan(self, node, desired):
         async def refuse() -> None:

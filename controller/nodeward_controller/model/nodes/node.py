@@ -11,7 +11,7 @@ from nodeward_common.protocol.messages import Action, Report
 from nodeward_controller.model.intent import NodeIntent, Stage
 from nodeward_controller.model.nodes.faults import FaultWatch
 from nodeward_controller.model.nodes.mutes import Mute
-from nodeward_controller.model.nodes.observations import Check, FeedState, Listing
+from nodeward_controller.model.nodes.observations import Check, Claim, FeedState, Listing
 from nodeward_controller.model.nodes.presence import AgentRun, Presence, swapped_gpus, unpack
 from nodeward_controller.model.reasons import Code, Reason
 
@@ -156,6 +156,11 @@ class Node:
     @property
     def outside_cordons(self) -> dict[str, str]:
         return {name: each.outside_cordon for name, each in sorted(self.listings.items()) if each.outside_cordon}
+
+    @property
+    def claims(self) -> list[Claim]:
+        """Those that its schedulers show."""
+        return [claim for _, listing in sorted(self.listings.items()) for claim in listing.claims]
 
     @property
     def holders(self) -> list[str]:

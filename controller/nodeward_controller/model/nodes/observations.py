@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from nodeward_common.api.resources import ClaimKind
 from nodeward_common.protocol.health import BUILT_IN_CHECKS, Status
 from nodeward_common.text import one_line, some
 
@@ -41,6 +42,25 @@ class Mark:
 
 
 @dataclass(frozen=True, slots=True)
+class Claim:
+    """Someone else's stake in a node."""
+
+    kind: ClaimKind
+    name: str
+    """Of the hold, or of the scheduler that shows the claim."""
+    by: str | None
+    detail: str
+    away: bool = False
+    """The machine is meant to go down, so nothing that it does or fails to do is a fault."""
+    covers_faults: bool = False
+    """Whoever made it has taken even the node's fatal faults in hand."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+
+@dataclass(frozen=True, slots=True)
 class Listing:
     """One scheduler's word on one node."""
 
@@ -54,8 +74,8 @@ class Listing:
     """Cordoned or drained, by anyone."""
     marks: tuple[Mark, ...] = ()
     outside_cordon: str | None = None
-    closed_by_scheduler: bool = False
-    """The outside cordon is the scheduler's own doing, and so nobody's claim."""
+    """What closes it that is not ours. A claim goes with it, unless it is the scheduler's own doing."""
+    claims: tuple[Claim, ...] = ()
     dormant: bool = False
     """Powered down, or not there yet, on purpose."""
     ignored: bool = False

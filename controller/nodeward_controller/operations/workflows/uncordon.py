@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from nodeward_common.api import orders
+from nodeward_common.api.resources import ClaimKind
 from nodeward_common.text import some
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
-from nodeward_controller.model.claims import ClaimKind, claims_on
+from nodeward_controller.model.claims import claims_on
 from nodeward_controller.model.drain.workloads import Fate, WorkloadCause
 from nodeward_controller.model.errors import NotFound, Refused
 from nodeward_controller.model.gate import Request, Verb

@@ -10,11 +10,12 @@ from typing import Self
 
 from pydantic import ValidationError
 
+from nodeward_common.api.resources import ClaimKind
 from nodeward_common.protocol.health import Record
 from nodeward_common.text import one_line
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.intent import Hold
-from nodeward_controller.model.nodes.observations import IDENTIFIERS, Listing, Mark
+from nodeward_controller.model.nodes.observations import IDENTIFIERS, Claim, Listing, Mark
 from nodeward_controller.schedulers.kubernetes.api import Json
 
 HOLDS_ANNOTATION = "nodeward/holds"
@@ -117,6 +118,9 @@ class KubeNode:
             closed=self.closed,
             marks=tuple(Mark(hold.name, hold.reason, hold.actor) for hold in (ours.holds if ours else ())),
             outside_cordon="cordoned in Kubernetes by someone else" if self.cordoned_by_others else None,
+            claims=(Claim(ClaimKind.CORDON, "kubernetes", None, "cordoned in Kubernetes by someone else"),)
+            if self.cordoned_by_others
+            else (),
             ignored=self.ignored,
             pool=next(filter(None, pools), None),
             labels=self.labels,

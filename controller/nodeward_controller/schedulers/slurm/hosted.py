@@ -8,6 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
+from nodeward_common.api.resources import ClaimKind
 from nodeward_common.protocol.health import SEVERITY, Status
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.desired_state import DesiredState
@@ -104,10 +105,12 @@ class HostedSlurmScheduler(SlurmReader):
             return Listing(checks=(_health(slurmd, unresponsive=False),))
         unresponsive = self._is_unresponsive(slurmd.node)
         listing = states.listing(slurmd.node, unresponsive=unresponsive)
-        if self._drained_by_operator(slurmd.node) and self._kubernetes.is_closed(machine):
-            listing = replace(listing, outside_cordon=None)  # only the echo of the cordon in Kubernetes
-        elif self._drained_by_operator(slurmd.node):
-            listing = replace(listing, closed_by_scheduler=True)
+        if self._drained_by_operator(slurmd.node):
+            listing = replace(
+                listing, claims=tuple(each for each in listing.claims if each.kind is not ClaimKind.CORDON)
+            )
+            if self._kubernetes.is_closed(machine):
+                listing = replace(listing, outside_cordon=None)  # only the echo of the cordon in Kubernetes
         return replace(listing, marks=(), ours_to_resume=False, checks=(_health(slurmd, unresponsive=unresponsive),))
 
     def _drained_by_operator(self, node: SlurmNode) -> bool:
@@ -135,7 +138,7 @@ def _merge(one: Listing, other: Listing) -> Listing:
         down=one.down or other.down,
         closed=one.closed or other.closed,
         outside_cordon=one.outside_cordon or other.outside_cordon,
-        closed_by_scheduler=all(each.closed_by_scheduler for each in (one, other) if each.outside_cordon),
+        claims=one.claims + other.claims,
         gpus=one.gpus + other.gpus,
         checks=(max(*one.checks, *other.checks, key=lambda check: SEVERITY[check.status]),),
     )

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from nodeward_common.api.orders import MANUAL_HOLD
+from nodeward_common.api.resources import ClaimKind
 from nodeward_common.text import one_line
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.drain.workloads import Fate, Workload, WorkloadCause
 from nodeward_controller.model.intent import Hold
-from nodeward_controller.model.nodes.observations import Listing, Mark
+from nodeward_controller.model.nodes.observations import Claim, Listing, Mark
 from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmJob, SlurmNode
 
 PREFIX = "nodeward: "
@@ -56,14 +57,17 @@ def listing(node: SlurmNode, *, unresponsive: bool) -> Listing:
     """`unresponsive` is a NOT_RESPONDING that has lasted: Slurm shows a passing one after every UNDRAIN."""
     dormant = node.base == "FUTURE" or bool(node.flags & _DORMANT)
     theirs = is_closed(node) and not is_ours(node)
+    cordon = f"drained in Slurm by someone else ({quoted(node)})"
     return Listing(
         problem=None if dormant else _problem(node, unresponsive),
         down=node.base == "DOWN" and not dormant,
         ours_to_resume=_can_resume(node),
         closed=is_closed(node),
         marks=_marks(node.reason) if is_ours(node) and is_closed(node) else (),
-        outside_cordon=f"drained in Slurm by someone else ({quoted(node)})" if theirs else None,
-        closed_by_scheduler=theirs and bool(_SET_BY_SLURM.match(node.reason)),
+        outside_cordon=cordon if theirs else None,
+        claims=(Claim(ClaimKind.CORDON, "slurm", None, cordon),)
+        if theirs and not _SET_BY_SLURM.match(node.reason)
+        else (),
         dormant=dormant,
         pool=next(iter(node.partitions), None),
         gpus=node.gpus,

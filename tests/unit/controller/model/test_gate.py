@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 
 import pytest
 
+from nodeward_common.api.resources import ClaimKind
 from nodeward_common.protocol.health import Status
 from nodeward_controller.model.gate import Drained, DrainState, GateFacts, Request, Verb, ask
 from nodeward_controller.model.intent import ClusterIntent, Hold, Moment, NodeIntent, Ownership, Stage
 from nodeward_controller.model.nodes.node import Node, Succession, Verdict
-from nodeward_controller.model.nodes.observations import Check, Listing
+from nodeward_controller.model.nodes.observations import Check, Claim, Listing
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.client import SlurmNode
@@ -53,7 +54,11 @@ def test_the_manual_has_each_rule(verb):
     assert ROWS[verb][:6] == [
         "" if least_mode == "observe" else least_mode,
         who_is_stopped(verb, "tripped", tripped="too many"),
-        who_is_stopped(verb, "claimed", node={"listings": {"slurm": Listing(outside_cordon="theirs")}}),
+        who_is_stopped(
+            verb,
+            "claimed",
+            node={"listings": {"slurm": Listing(claims=(Claim(ClaimKind.CORDON, "slurm", None, "theirs"),))}},
+        ),
         who_is_stopped(verb, "twins", node={"verdict": Verdict(conflict=True, faults=(LOST_GPU,))}),
         who_is_stopped(verb, "window_closed", maintenance_windows=NIGHT),
         "" if least_drain is Drained.OPEN else least_drain.name.lower(),

@@ -48,7 +48,7 @@ class Situation:
         if "hold" in self.obstacles:
             await fleet.succeeds(fleet.hold(self.node))
         if "cordon" in self.obstacles:
-            fleet.scheduler().change(self.node, outside_cordon="cordoned by someone else")
+            fleet.scheduler().claim(self.node)
         if "twins" in self.obstacles:
             fleet.start_twin(self.node)
             await fleet.until(lambda: fleet.node(self.node).agent.conflict)

@@ -19,7 +19,7 @@ async def stop_automation(fleet, how):
     """Returns what ends it, and the refusal's code."""
 
     async def lift():
-        fleet.scheduler().change("n0", outside_cordon=None)
+        fleet.scheduler().claim("n0", None)
 
     async def stop_twin():
         del fleet.twins["n0"]
@@ -29,7 +29,7 @@ async def stop_automation(fleet, how):
             await fleet.hold()
             return fleet.release, "claimed"
         case "outside cordon":
-            fleet.scheduler().change("n0", outside_cordon="cordoned by someone else")
+            fleet.scheduler().claim("n0")
             return lift, "claimed"
         case "trip":
             await fleet.trip()

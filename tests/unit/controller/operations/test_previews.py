@@ -152,7 +152,7 @@ async def test_a_rung_that_was_asked_for_shows_where_a_failed_validation_would_l
 async def test_the_end_of_a_claim_shows_what_automation_would_go_on_to_do(xid, external, mode, effect):
     async with VirtualFleet(1, mode=mode) as fleet:
         if external:
-            fleet.scheduler().change("n0", closed=True, outside_cordon="cordoned by someone")
+            fleet.scheduler().claim("n0")
         else:
             await fleet.hold()
         fleet.agents["n0"].break_down("kernel", xid=xid)
