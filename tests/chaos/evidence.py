@@ -77,6 +77,11 @@ class Evidence:
     max_held: int = 1
     harms: list[tuple[Harm, Span]] = field(default_factory=list)
     faults: list[tuple[str, Span]] = field(default_factory=list)
+    removals: list[tuple[str, Span]] = field(default_factory=list)
+    """When a node surely had the autoscaler's taint."""
+    reboots: list[tuple[str, float]] = field(default_factory=list)
+    """As each agent's own command noted them. Only automation asks for one."""
+    idle_cuts: int = 0
     commands: list[Command] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     requests: list[Request] = field(default_factory=list)
@@ -119,7 +124,11 @@ def read_audit_log(
         if ours:
             sender = controllers[event["sourceIPs"][0]]
             requests.append(Request(time, sender, event["verb"], resource, target.get("name", ""), body))
-        if (event["verb"], resource) == ("patch", "nodes") and body:
+        if (
+            (event["verb"], resource) == ("patch", "nodes")
+            and body
+            and (ours or "unschedulable" in body.get("spec", {}))
+        ):
             premise = target["name"], body.get("metadata", {}).get("resourceVersion")
             if event["responseStatus"]["code"] == 200:
                 changes.append(kubernetes_state(time, target["name"], ours, body))

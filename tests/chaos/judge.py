@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tests.chaos.evidence import Change, Command, Evidence, Request, Span
+from tests.chaos.plan import CONTROLLERS, Harm
 
 AUTO = "auto"
 
@@ -16,6 +17,8 @@ _FAULT_MEMORY = 60.0
 """A hold may be written this long after its fault has ended, as harms delay both the news and the write."""
 _SLURM_GAP = 2.0
 """Slurm has no conditional update, so a reason that is set between our read and our write is overwritten."""
+_NEWS_TAKES = 3.0
+"""How long a controller may need to learn of a claim, or an agent to act on a request, when nothing is harmed."""
 _SLURM_SAVES_WITHIN = 10.0
 """slurmctld forgets what it had not saved when it was killed."""
 
@@ -35,6 +38,7 @@ def judge(evidence: Evidence) -> list[Violation]:
         _budget_is_kept,
         _requests_are_guarded,
         _evictions_are_asked_for,
+        _claims_are_respected,
         _one_leader_writes,
         _operations_end_well,
         _successes_are_true,
@@ -95,12 +99,24 @@ def _evictions_are_asked_for(evidence: Evidence) -> Iterator[Violation]:
     draining = {AUTO} | {command.hold for command in evidence.commands if command.verb == "drain"}
     for request in filter(lambda request: request.resource == "pods/eviction", evidence.requests):
         node, sent = request.name.split("-")[0], _earliest_sending(evidence, request)  # pods are named for their node
-        states = [_state(evidence, "kubernetes", node, sent)]
-        states += [each for each in _history(evidence, "kubernetes", node, request.time) if each.time >= sent]
+        states = _states_during(evidence, node, Span(sent, request.time))
         if not any(state.closed for state in states):
             yield Violation(request.time, "eviction from an open node", _quote(request))
         elif not any(state.holds & draining for state in states):
             yield Violation(request.time, "eviction without a drain", _quote(request))
+
+
+def _claims_are_respected(evidence: Evidence) -> Iterator[Violation]:
+    draining = {command.hold for command in evidence.commands if command.verb == "drain"}
+    for request in filter(lambda request: request.resource == "pods/eviction", evidence.requests):
+        node, span = request.name.split("-")[0], Span(_earliest_sending(evidence, request), request.time)
+        is_automatic = not any(state.holds & draining for state in _states_during(evidence, node, span))
+        if is_automatic and (claim := _claim_throughout(evidence, node, span)):
+            yield Violation(request.time, "eviction under a claim", f"{_quote(request)}, under {claim}")
+    for node, time in evidence.reboots:
+        delays = (span.began for _, span in _disturbances(evidence) if span.overlaps(time - _NEWS_TAKES, time))
+        if claim := _claim_throughout(evidence, node, Span(min([time, *delays]) - _NEWS_TAKES, time)):
+            yield Violation(time, "reboot under a claim", f"{node}, under {claim}")
 
 
 def _one_leader_writes(evidence: Evidence) -> Iterator[Violation]:
@@ -173,6 +189,51 @@ def _standing(evidence: Evidence, scheduler: str, node: str, time: float) -> set
     return standing
 
 
+def _claim_throughout(evidence: Evidence, node: str, span: Span) -> str | None:
+    """One that the controller must have known of by the span's beginning."""
+    if holds := frozenset.intersection(*(state.holds for state in _states_during(evidence, node, span))) - {AUTO}:
+        return f"the hold {min(holds)}"
+    claims = [("the autoscaler's taint", "apiserver", its) for name, its in evidence.removals if name == node]
+    claims += [("a colleague's cordon", "apiserver", its) for its in _outside_cordons(evidence, "kubernetes", node)]
+    claims += [("a colleague's drain", "slurmctld", its) for its in _outside_cordons(evidence, "slurm", node)]
+    for name, server, its in claims:
+        if _known_by(evidence, server, its.began) <= span.began and span.ended < its.ended:
+            return name
+    return None
+
+
+def _outside_cordons(evidence: Evidence, scheduler: str, node: str) -> Iterator[Span]:
+    """Our holds go beside a cordon in Kubernetes. In Slurm any write replaces it, and a crash may forget it."""
+    history = [each for each in _history(evidence, scheduler, node, math.inf) if scheduler == "slurm" or not each.ours]
+    for change, after in itertools.zip_longest(history, history[1:]):
+        ended = after.time if after else math.inf
+        if (
+            change.closed
+            and not change.ours
+            and not (scheduler == "slurm" and _slurm_hid_it(evidence, change.time, ended))
+        ):
+            yield Span(change.time, ended)
+
+
+def _known_by(evidence: Evidence, server: str, time: float) -> float:
+    """News arrives in the first moments for which neither its server nor a controller is harmed."""
+    for harm, span in sorted(_disturbances(evidence), key=lambda each: each[1].began):
+        if harm.target in (server, *CONTROLLERS) and span.overlaps(time, time + _NEWS_TAKES):
+            time = span.ended
+    return time + _NEWS_TAKES
+
+
+def _disturbances(evidence: Evidence) -> Iterator[tuple[Harm, Span]]:
+    """After a cut, TCP may wait as long again before it resends."""
+    for harm, span in evidence.harms:
+        yield harm, Span(span.began, span.ended + (span.ended - span.began if harm.kind == "cut" else 0))
+
+
+def _states_during(evidence: Evidence, node: str, span: Span) -> list[Change]:
+    later = [each for each in _history(evidence, "kubernetes", node, span.ended) if each.time >= span.began]
+    return [_state(evidence, "kubernetes", node, span.began), *later]
+
+
 def _has_precondition(request: Request) -> bool:
     if request.resource == "pods/eviction":
         return bool(request.body.get("deleteOptions", {}).get("preconditions", {}).get("uid"))
@@ -215,15 +276,14 @@ def _slurm_hid_it(evidence: Evidence, drained: float, overwritten: float) -> boo
 
 
 def _earliest_sending(evidence: Evidence, request: Request) -> float:
-    """A frozen server reads its queue when it wakes. After a cut, TCP may wait as long again before it resends."""
+    """A frozen server reads its queue when it wakes, and a cut delays what was sent."""
     earliest = request.time
-    for harm, span in evidence.harms:
+    for harm, span in _disturbances(evidence):
         frozen = (harm.kind, harm.target) == ("freeze", "apiserver")
         cut = harm.kind == "cut" and (
             harm.target == request.controller or (harm.target == "apiserver" and request.controller in harm.cut_from)
         )
-        arrives_by = span.ended + _IN_FLIGHT + (span.ended - span.began if cut else 0)
-        if (frozen or cut) and span.began <= request.time <= arrives_by:
+        if (frozen or cut) and span.began <= request.time <= span.ended + _IN_FLIGHT:
             earliest = min(earliest, span.began)
     return earliest - _IN_FLIGHT
 

@@ -1,4 +1,4 @@
-"""Those who act during a run: operators who use Nodeward, and outsiders who go straight to a scheduler."""
+"""Those who act during a run: operators who use Nodeward, and colleagues and an autoscaler that do not."""
 
 import contextlib
 import http.client
@@ -7,7 +7,7 @@ import json
 import threading
 import time
 
-from tests.chaos.evidence import OUTSIDER, OUTSIDER_LEAVES, Command
+from tests.chaos.evidence import OUTSIDER, OUTSIDER_LEAVES, Command, Span
 from tests.chaos.plan import Hold
 from tests.chaos.stage import Stage
 from tests.rigs.controller import CLUSTER
@@ -16,6 +16,7 @@ UNANSWERED = (OSError, http.client.HTTPException, json.JSONDecodeError, Assertio
 """What the rigs raise for a server that is away, or still starting."""
 
 _PAUSE = 0.3
+_TO_BE_DELETED = {"key": "ToBeDeletedByClusterAutoscaler", "value": "1", "effect": "NoSchedule"}
 
 
 class Operators:
@@ -35,6 +36,12 @@ class Operators:
         if placing.operation and hold.keep is not None:
             self.hurry.wait(hold.keep)
             self._follow(self._send("uncordon", hold), 30)
+
+    def end_failed_repair(self, node: str) -> None:
+        """Harms can use up a ladder, and then it is for a person to release the node."""
+        path = f"clusters/{CLUSTER}/nodes/{node}"
+        if self.ask("GET", path)[1].get("repair_phase") == "failed":
+            self.ask("POST", f"{path}/uncordon", {"hold": "auto"})
 
     def ask(self, method: str, path: str, body=None, key: str | None = None) -> tuple[int, dict]:
         """The status is 0 once they have given up."""
@@ -73,7 +80,8 @@ class Operators:
 class Outsiders:
     """Each method returns whether it is done. They leave a harmed server alone, so that no write of theirs is late."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, removals: list[tuple[str, Span]]) -> None:
+        self._removals = removals
         self._stage, self._kubernetes, self._slurm = stage, stage.kubernetes, stage.slurm
 
     def cordon(self, node: str, closed: bool) -> bool:
@@ -88,6 +96,31 @@ class Outsiders:
             "spec": {"unschedulable": closed or None},
         }
         return bool(self._kubernetes.patch_node(node, patch))
+
+    def cordon_and_evict(self, node: str, closed: bool) -> bool:
+        """The calls of `kubectl drain`, which itself would wait for a budget."""
+        if not self.cordon(node, closed):
+            return False
+        for pod in self._kubernetes.pods(node) if closed else ():
+            name = pod["metadata"]["name"]
+            eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+            with contextlib.suppress(AssertionError):  # a budget has refused
+                self._kubernetes.api("POST", f"/api/v1/namespaces/default/pods/{name}/eviction", eviction)
+        return True
+
+    def scale_down(self, node: str, begun: bool) -> bool:
+        """As cluster-autoscaler does, when it begins a removal and then calls it off."""
+        if "apiserver" in self._stage.harmed:
+            return False
+        for span in (span for name, span in self._removals if name == node and not begun):
+            span.ended = min(span.ended, time.time())
+        seen = self._kubernetes.node(node)
+        others = [each for each in seen["spec"].get("taints", ()) if each["key"] != _TO_BE_DELETED["key"]]
+        if (taints := others + [_TO_BE_DELETED] * begun) != seen["spec"].get("taints", []):
+            premise = {"resourceVersion": seen["metadata"]["resourceVersion"]}
+            self._kubernetes.patch_node(node, {"metadata": premise, "spec": {"taints": taints}})
+            self._removals += [(node, Span(time.time()))] * begun
+        return True
 
     def drain(self, node: str, closed: bool) -> bool:
         if "slurmctld" in self._stage.harmed:

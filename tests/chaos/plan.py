@@ -41,11 +41,11 @@ class Hold:
 
 @dataclass(frozen=True)
 class Spell:
-    """A node's check fails, someone else closes the node, or the budget of its guarded pod allows an eviction."""
+    """A node's check fails, the budget of its guarded pod allows an eviction, or a neighbour has the node in hand."""
 
     at: float
     lasts: float
-    kind: Literal["fault", "lenience"] | Scheduler
+    kind: Literal["fault", "lenience", "kubectl drain", "scale-down"] | Scheduler
     node: str
 
 
@@ -66,7 +66,10 @@ def draw(seed: int, seconds: float) -> Plan:
         *(each for node in NODES for each in _spells(dice, seconds, "kubernetes", node, (10, 40), (40, 120))),
         *(each for node in NODES for each in _spells(dice, seconds, "slurm", node, (10, 40), (40, 120))),
     ]
-    return Plan(seconds, tuple(_harms(dice, seconds, holds)), holds, tuple(spells))
+    harms = tuple(_harms(dice, seconds, holds))
+    spells += (each for node in NODES for each in _spells(dice, seconds, "kubectl drain", node, (5, 20), (100, 300)))
+    spells += (each for node in NODES for each in _spells(dice, seconds, "scale-down", node, (10, 40), (100, 300)))
+    return Plan(seconds, harms, holds, tuple(spells))
 
 
 def _holds(dice: random.Random, seconds: float) -> Iterator[Hold]:

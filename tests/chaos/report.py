@@ -16,14 +16,17 @@ def summary(evidence: Evidence, violations: list[Violation]) -> str:
         "takeovers": len(evidence.leaders) - 1,
         "node faults": len(evidence.faults),
         "outside cordons": _tally(change.scheduler for change in evidence.changes if change.closed and not change.ours),
+        "autoscaler's taints": len(evidence.removals),
+        "idle connections cut": evidence.idle_cuts,
         "commands": _tally(command.verb for command in evidence.commands),
         "their outcomes": _tally(command.outcome for command in evidence.commands),
         "writes of holds": _tally(change.scheduler for change in ours),
         "with the hold auto": sum(AUTO in change.holds for change in ours),
         "evictions sent": sum(request.resource == "pods/eviction" for request in evidence.requests),
+        "reboots": len(evidence.reboots),
         "violations": _tally(violation.rule for violation in violations),
     }
-    lines = [f"{name:<20}{value}" for name, value in rows.items()]
+    lines = [f"{name:<22}{value}" for name, value in rows.items()]
     return "\n".join(lines + [f"{_clock(each.time)} {each.rule}: {each.detail}" for each in violations[:50]])
 
 
@@ -41,6 +44,11 @@ def _moments(evidence: Evidence) -> Iterator[tuple[float, str]]:
     for node, span in evidence.faults:
         yield span.began, f"{node} fails"
         yield span.ended, f"{node} recovers"
+    for node, span in evidence.removals:
+        yield span.began, f"{node} gets the autoscaler's taint"
+        yield span.ended, f"{node} loses the autoscaler's taint"
+    for node, time in evidence.reboots:
+        yield time, f"{node} reboots"
     for command in evidence.commands:
         yield command.sent, f"{command.node} {command.verb} {command.hold} is sent"
         yield command.succeeded, f"{command.node} {command.verb} {command.hold} has succeeded"

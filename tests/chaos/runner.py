@@ -35,7 +35,10 @@ class _Run:
     def __init__(self, stage: Stage, stack: contextlib.ExitStack) -> None:
         self._stage = stage
         self._evidence = Evidence(MAX_HELD)
-        self._operators, self._outsiders = Operators(stage, self._evidence.commands), Outsiders(stage)
+        self._operators, self._outsiders = (
+            Operators(stage, self._evidence.commands),
+            Outsiders(stage, self._evidence.removals),
+        )
         self._agenda = sched.scheduler()
         self._threads: list[threading.Thread] = []
         self._mends: dict[str, Callable[[], None]] = {}
@@ -101,6 +104,7 @@ class _Run:
         self._stage.restart_the_dead()
         outsiders = self._outsiders
         acts = {"kubernetes": outsiders.cordon, "slurm": outsiders.drain, "lenience": outsiders.relax_budget}
+        acts |= {"kubectl drain": outsiders.cordon_and_evict, "scale-down": outsiders.scale_down}
         for (kind, node), on in list(self._wanted.items()):
             with contextlib.suppress(*UNANSWERED):
                 if acts[kind](node, on):
@@ -135,6 +139,8 @@ class _Run:
         self._catch_up()
         for node in NODES:  # only now, so that every release has met their cordons
             self._outsiders.drain(node, closed=False)
+            self._outsiders.scale_down(node, begun=False)
+            self._operators.end_failed_repair(node)
             if self._stage.kubernetes.cordoned(node):
                 self._outsiders.cordon(node, closed=False)
         kept = {node: kept_holds(self._evidence, node) for node in NODES}

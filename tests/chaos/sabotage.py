@@ -3,6 +3,7 @@
 import sys
 
 from nodeward_controller.__main__ import main
+from nodeward_controller.model import gate
 from nodeward_controller.model.intent import NodeIntent
 from nodeward_controller.schedulers.kubernetes.api import Api
 from nodeward_controller.schedulers.kubernetes.nodes import KubeNode
@@ -30,7 +31,12 @@ def evict_by_name_alone() -> None:
     Api.post = lambda api, path, body: post(api, path, {key: body[key] for key in body.keys() - {"deleteOptions"}})
 
 
+def see_no_claims() -> None:
+    gate.claims_on = lambda _node, _intent: []
+
+
 GUARDS = {
+    "claims": see_no_claims,
     "holds": release_every_hold,
     "outside": take_every_cordon_for_ours,
     "uid": evict_by_name_alone,

@@ -2,14 +2,15 @@
 
 import contextlib
 import sys
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from tests.chaos.evidence import Evidence, read_audit_log, read_slurm_log
 from tests.chaos.plan import AGENTS, CONTROLLERS, NODES, Harm
 from tests.rigs.cluster import Cluster
 from tests.rigs.kubernetes import manifests
+from tests.rigs.kubernetes.proxy import LoadBalancer
 from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.network_namespace import NetworkNamespace
 from tests.rigs.postgres import Postgres
@@ -17,17 +18,25 @@ from tests.rigs.processes import Daemon
 from tests.rigs.site import Agent, Site, apply_rbac, cluster_table
 
 MAX_HELD = 1
+_IDLE_TIMEOUT = 4.0
 
 # Probation grows fourfold with each fault, so any but none would soon hold a node for the rest of the run.
 _AUTOMATION = {
-    "mode": "drain",
+    "mode": "repair",
     "confirm_after": "1s",
     "probation": "0s",
     "max_held": MAX_HELD,
     "max_new": len(NODES),
     "evict_after": "1s",
-    "checks": {"probe": {"mode": "drain"}},
+    "checks": {"probe": {"mode": "repair"}},
+    "repair": {
+        "ladders": {"probe": ["reboot"]},
+        "rungs": {"reboot": {"attempts": 5, "settle": "15s", "deadline": "60s"}},
+        "relapse_within": "1s",
+    },
 }
+_SEEN_FROM = dict(zip(CONTROLLERS, ("127.0.0.2", "127.0.0.3"), strict=True))
+"""Each controller reaches the API server through a load balancer of its own, so that the audit log tells them apart."""
 _NOTE_TAKEOVERS = """
 CREATE TABLE takeovers (time timestamptz DEFAULT clock_timestamp(), client inet DEFAULT inet_client_addr());
 CREATE FUNCTION note_takeover() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
@@ -52,10 +61,14 @@ class Stage:
             "apiserver": self.kubernetes.daemons["apiserver"],
             "slurmctld": stack.enter_context(self._slurmctld_with_a_log()),
         }
+        self._balancers = {
+            name: stack.enter_context(LoadBalancer(self.kubernetes, folder, _IDLE_TIMEOUT, source))
+            for name, source in _SEEN_FROM.items()
+        }
+        self._rebooted = dict.fromkeys(NODES, 0)
         self._ports = {
             "broker": self._broker.port,
             "database": self._postgres.port,
-            "apiserver": urlsplit(self.kubernetes.url).port,
             "slurmctld": int(self.slurm.conf.read_text().split("SlurmctldPort=")[1].split()[0]),
         }
         self.harmed: set[str] = set()
@@ -75,7 +88,8 @@ class Stage:
         undo.callback(self.harmed.remove, harm.target)
         if harm.kind == "cut":
             for name in harm.cut_from or [harm.target]:
-                undo.callback(self._netns[name].cut(self._ports.get(harm.target)))
+                port = self._balancers[name].port if harm.target == "apiserver" else self._ports.get(harm.target)
+                undo.callback(self._netns[name].cut(port))
         elif harm.kind == "freeze" and daemon.running:
             undo.callback(daemon.thaw)
             daemon.freeze()
@@ -85,6 +99,11 @@ class Stage:
 
     def restart_the_dead(self) -> None:
         """As systemd would. A controller that starts while the database is away ends at once."""
+        for node in NODES:
+            if (asked := len(self._reboots(node))) > self._rebooted[node] and f"agent-{node}" not in self.harmed:
+                self._rebooted[node] = asked
+                self._daemons[f"agent-{node}"].kill()
+                self._begin_boot(node)
         for name, daemon in self._daemons.items():
             if name not in self.harmed:
                 daemon.start(wait=False)
@@ -96,9 +115,12 @@ class Stage:
 
     def read_records(self, evidence: Evidence) -> None:
         names = {self._netns[name].address: name for name in CONTROLLERS}
+        senders = {address: name for name, address in _SEEN_FROM.items()}
         audit = self.kubernetes.audit.path.read_bytes()[self._audit_began :].decode().rpartition("\n")[0]
         (self._folder / "audit.log").write_text(audit)
-        evidence.requests, evidence.changes, evidence.undecided = read_audit_log(audit.split("\n"), names)
+        evidence.requests, evidence.changes, evidence.undecided = read_audit_log(audit.split("\n"), senders)
+        evidence.reboots = [(node, time) for node in NODES for time in self._reboots(node)]
+        evidence.idle_cuts = sum(balancer.idle_cuts for balancer in self._balancers.values())
         evidence.changes += read_slurm_log((self._folder / "slurmctld.log").read_text())
         rows = self._postgres.sql("SELECT extract(epoch FROM time), host(client) FROM takeovers", self._database)
         takeovers = (row.split("|") for row in rows.splitlines())
@@ -135,11 +157,21 @@ class Stage:
             self._daemons[name] = stack.enter_context(daemon)
             return daemon
 
-        return Agent(node, self._folder, self._broker.url, launch, heartbeat="1s")  # so that short harms silence it
+        self._begin_boot(node)
+        (reboots := self._folder / f"{node}.reboots").touch()
+        top = f'boot_id_file = "{node}.boot_id"\nactions = {{reboot = ["sh", "-c", "date +%s.%N >>{reboots}"]}}\n'
+        return Agent(node, self._folder, self._broker.url, launch, heartbeat="1s", top=top)  # short harms silence it
+
+    def _begin_boot(self, node: str) -> None:
+        (self._folder / f"{node}.boot_id").write_text(str(uuid.uuid4()))
+
+    def _reboots(self, node: str) -> list[float]:
+        """A reboot is a stand-in: the agent notes the time, and is started again with a new boot id."""
+        return list(map(float, (self._folder / f"{node}.reboots").read_text().split()))
 
     def _controller(self, name: str, stack: contextlib.ExitStack, broken: Sequence[str]) -> Site:
         tables = cluster_table(
-            kubernetes={"kubeconfig": self.kubernetes.nodeward_kubeconfig},
+            kubernetes={"kubeconfig": self._balancers[name].kubeconfig},
             slurm={"conf": self.slurm.conf, "poll_interval": "500ms"},
             automation=_AUTOMATION,
         )

@@ -63,7 +63,26 @@ LATE_DRAIN = {
     "changes": in_both(91, "h3"),
     "requests": [eviction(110)],
 }
+AUTOMATIC = {"changes": [AUTO_ON_N2], "requests": [replace(eviction(220, by=B), name="n2-free-abc")]}
+REBOOTED = {"changes": [AUTO_ON_N2], "reboots": [("n2", 220)]}
+
+
+def under_claims(harm_done):
+    """Each kind, from before the harm was done until after it."""
+    held = [replace(command("cordon", "h3", 206), node="n2")]
+    yield harm_done | {"removals": [("n2", Span(210, 230))]}
+    yield harm_done | {"changes": [theirs(190, "kubernetes"), AUTO_ON_N2]}
+    yield harm_done | {"changes": [theirs(190, "slurm"), AUTO_ON_N2]}
+    yield harm_done | {"commands": held, "changes": [AUTO_ON_N2, *in_both(207, "auto", "h3", node="n2")]}
+
+
 LAWFUL = {
+    "automation evicts and reboots with no claim": AUTOMATIC | REBOOTED,
+    "a claim has ended": AUTOMATIC | REBOOTED | {"removals": [("n2", Span(206, 215))]},
+    "a claim came too late to be seen": AUTOMATIC | REBOOTED | {"removals": [("n2", Span(218, 230))]},
+    "a cut kept a claim from being seen": AUTOMATIC
+    | {"removals": [("n2", Span(206, 230))], "harms": [harm("cut", "apiserver", 207, 214, B)]},
+    "a person's drain goes ahead under a claim": {"removals": [("n1", Span(1, 100))]},
     "nothing more": {},
     "a fault is held and released": {"changes": [AUTO_ON_N2, shows(255, node="n2")]},
     "a hold moves from a node that has recovered": {
@@ -138,6 +157,8 @@ UNLAWFUL = {
     ],
     "eviction from an open node": [{"requests": [eviction(5)]}, {"requests": [eviction(55)]}],
     "eviction without a drain": [{"requests": [eviction(15)]}, {"requests": [eviction(35)]}],
+    "eviction under a claim": list(under_claims(AUTOMATIC)),
+    "reboot under a claim": list(under_claims(REBOOTED)),
     "write by a deposed leader": [
         {"requests": [eviction(23, by=B)]},
         LATE_DRAIN,

@@ -30,9 +30,15 @@ def test_broken_guards_are_caught(cluster, tmp_path):
         Hold(0.5, "kept", "n1", "cordon", patience=0, keep=None),
         Hold(1.5, "brief", "n1", "drain", patience=90, keep=0),
         Hold(1.5, "over-theirs", "n2", "cordon", patience=90, keep=0),
+        Hold(0.5, "claim", "n3", "cordon", patience=0, keep=None),
     )
-    spells = (Spell(0, math.inf, "lenience", "n1"), Spell(0, math.inf, "kubernetes", "n2"))
-    evidence = play(Plan(2, holds=holds, spells=spells), cluster, tmp_path, broken=list(GUARDS), rest=0)
+    spells = (
+        *(Spell(0, math.inf, "lenience", node) for node in ("n1", "n3")),
+        Spell(0, math.inf, "kubernetes", "n2"),
+        Spell(4, math.inf, "fault", "n3"),
+    )
+    evidence = play(Plan(25, holds=holds, spells=spells), cluster, tmp_path, broken=list(GUARDS), rest=0)
 
     found = {violation.rule for violation in judge(evidence)}
     assert found >= {"hold dropped", "outside cordon undone", "no precondition", "wrong at rest"}
+    assert found >= {"eviction under a claim", "reboot under a claim"}

@@ -48,9 +48,10 @@ class Agent:
         checks: str | None = None,
         env=None,
         heartbeat: str = "3s",
+        top: str = "",
     ) -> None:
         self._fault = folder / f"{node}.fault"
-        text = f'cluster = "{CLUSTER}"\nnode = "{node}"\nstate_dir = "{node}.state"\n'
+        text = f'cluster = "{CLUSTER}"\nnode = "{node}"\nstate_dir = "{node}.state"\n{top}'
         if checks is None:
             text += f'heartbeat = "{heartbeat}"\n'  # a stall of two heartbeats can make it silent
             script = f"if [ -e {self._fault} ]; then echo broken; exit 2; fi"

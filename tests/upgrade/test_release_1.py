@@ -9,6 +9,7 @@ import os
 import shutil
 import sqlite3
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -129,7 +130,12 @@ class TestInPlace:
         assert hours(site.controller.get) > hours(site.released.get) > 0
 
     def test_no_mark_is_written_again_and_no_agent_or_provider_is_asked_to_act(self, site):
-        assert (site.node_writes(), site.slurm_commands.updates()) == ([], [])
+        """The one node that is under repair in Kubernetes only gains the annotations against scale-down."""
+        assert (site.node_writes(), site.slurm_commands.updates()) == (["n3"], [])
+        record = holds_annotation(site.kubernetes, "n3")
+        assert [site.kubernetes.annotations("n3")[key] for key in record.pop("annotated")] == ["true", "true"]
+        released = json.loads((Path(__file__).parents[1] / "data/release-1/marks.json").read_text())
+        assert record == json.loads(released["kubernetes"]["n3"]["annotations"]["nodeward/holds"])
         assert {node: agent.asked for node, agent in site.agents.items() if agent.asked} == {}
         assert {call["verb"] for call in site.provider.calls()} == {"list"}
 
@@ -176,7 +182,7 @@ class TestInPlace:
         assert (kubernetes.pods("n1"), [call.code for call in evictions(kubernetes)].count(201)) == ([], 1)
         assert ("n1" in site.node_writes(), site.slurm_updates("n1"), site.slurm_updates("n4")) == (False, [], [])
 
-        controller.wait_for(controller.post(f"{PROD}/uncordon", nodes=["n1", "n4"]))
+        controller.wait_for(controller.post(f"{PROD}/uncordon", nodes=["n1", "n4"], user="alice"))
         assert (holds_annotation(kubernetes, "n1"), kubernetes.cordoned("n1")) == (None, False)
         assert (site.slurm_updates("n1"), site.slurm_updates("n4")) == (["UNDRAIN"], ["UNDRAIN"])
 

@@ -66,7 +66,7 @@ class Changes(Generic[Outcome]):
         key: str | None = None,
         if_digest: str | None = None,
     ) -> Outcome:
-        """Keep new work off nodes, under the hold `manual` or the one named."""
+        """Keep new work off nodes, under the caller's default hold or the one named."""
         return self.order("cordon", nodes, key, if_digest, reason=reason, hold=hold, expires_in=expires_in)
 
     def uncordon(
@@ -80,7 +80,7 @@ class Changes(Generic[Outcome]):
         key: str | None = None,
         if_digest: str | None = None,
     ) -> Outcome:
-        """Release a hold, and cancel its drain. The finished operation's `still_held` names what else holds them."""
+        """Release the caller's default hold or the one named, and cancel its drain. `still_held` names what is left."""
         return self.order(
             "uncordon",
             nodes,

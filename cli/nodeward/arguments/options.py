@@ -59,7 +59,7 @@ PoolName = Annotated[
 ]
 Labels = Annotated[str | None, Option("-l", "--selector", metavar="LABELS", help="Only nodes with these labels.")]
 Reason = Annotated[str, Option("--reason", metavar="TEXT", help="Why, for whoever looks next.")]
-HoldName = Annotated[str | None, Option("--hold", metavar="NAME", help="The hold, if not `manual`.")]
+HoldName = Annotated[str | None, Option("--hold", metavar="NAME", help="The hold, if not your default one.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show what would happen, and change nothing.")]
 IfDigest = Annotated[
     str | None,

@@ -8,6 +8,7 @@ from nodeward.api.client import Client
 from nodeward.arguments.options import ClusterName, Json, NodeName, Watch, aimed
 from nodeward.errors import NodewardError
 from nodeward.terminal import mutes, output
+from nodeward.terminal.claims import describe_claim
 from nodeward.terminal.previews import by_urgency, show_workloads
 from nodeward.terminal.watch import present
 from nodeward_common import hostlist
@@ -106,6 +107,8 @@ def _facts(node: Node) -> Iterator[tuple[str, output.Cell]]:
         yield "hold", _hold(hold)
         if hold.overdue:
             yield "", f"it is past its expiry, and stays as {hold.overdue}"
+    for claim in node.claims:
+        yield "claim", describe_claim(claim)
     if node.automation:
         yield "automation", node.automation
     if node.recent_faults:

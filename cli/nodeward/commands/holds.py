@@ -1,5 +1,7 @@
 """Commands about holds: cordon, uncordon, drain and holds."""
 
+import shlex
+from collections import defaultdict
 from functools import partial
 from typing import Annotated
 
@@ -21,6 +23,7 @@ from nodeward.arguments.options import (
     Requeue,
     WaitForJobs,
     Watch,
+    aimed,
     one_format,
     seconds,
 )
@@ -28,9 +31,10 @@ from nodeward.arguments.submit import act
 from nodeward.terminal import output
 from nodeward.terminal.exits import Exit, Stop
 from nodeward.terminal.watch import present
-from nodeward_common.api.resources import Hold, Page
+from nodeward_common import hostlist
+from nodeward_common.api.resources import Hold, Operation, Page
 from nodeward_common.durations import format_duration
-from nodeward_common.text import one_line
+from nodeward_common.text import one_line, some
 
 app = typer.Typer()
 holds_app = typer.Typer(name="holds")
@@ -56,7 +60,7 @@ def uncordon(
     no_validate: Annotated[bool, Option("--no-validate", help="Do not validate a node whose GPUs changed.")] = False,
     manner: Manner,
 ) -> None:
-    """Release a hold, and cancel its drain."""
+    """Release your hold, or the one that --hold names, and cancel its drain."""
     release = partial(Changes.uncordon, reason=reason, hold=hold, external=external, skip_validation=no_validate)
     operation = act("uncordon", target, manner, release)
     if not operation or not operation.still_held:
@@ -65,7 +69,18 @@ def uncordon(
         for node, holders in operation.still_held.items():
             output.note(one_line(f"{node} stays closed: {'; '.join(holders)}"))
     if hold is None:
-        raise Stop(Exit.REFUSED, "release another hold with --hold NAME, or someone else's cordon with --external")
+        raise Stop(Exit.REFUSED, _how_to_open(operation, target.cluster))
+
+
+def _how_to_open(operation: Operation, cluster: str | None) -> str:
+    holders: defaultdict[str, list[str]] = defaultdict(list)
+    for hold in Client(cluster=cluster).holds():
+        if hold.node in operation.still_held:
+            holders[f"--hold {hold.name}"].append(hold.node)
+    if outside := operation.still_held.keys() - {node for nodes in holders.values() for node in nodes}:
+        holders["--external"] += outside
+    commands = (f"nodeward uncordon {shlex.quote(hostlist.compress(nodes))} {flag}" for flag, nodes in holders.items())
+    return f"to release what is left, run {some(f'`{aimed(command, cluster)}`' for command in commands)}"
 
 
 @app.command()

@@ -9,6 +9,7 @@ from typer import Option
 from nodeward.api.client import Client
 from nodeward.arguments.options import ClusterName, Json, Watch, aimed, one_format
 from nodeward.terminal import mutes, output
+from nodeward.terminal.claims import describe_claim
 from nodeward.terminal.watch import present
 from nodeward_common import hostlist
 from nodeward_common.api.resources import Page, ProblemGroup
@@ -59,3 +60,5 @@ def _facts(group: ProblemGroup) -> Iterator[tuple[str, output.Cell]]:
     yield "since", output.when(group.onset)
     yield "check", group.check + (" (fatal)" if group.fatal else "")
     yield "work", f"can still land on {count(group.schedulable, 'node')}" if group.schedulable else "is kept off"
+    for claim in group.claims:
+        yield "claim", describe_claim(claim)

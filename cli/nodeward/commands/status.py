@@ -125,7 +125,8 @@ def wait(
 
 
 def _summary(node: Node, *, lemons: bool = False) -> tuple[output.Cell, ...]:
-    marks = node.recent_faults if lemons else ",".join(hold.name for hold in node.holds) or None
+    holders = [*(hold.name for hold in node.holds), *dict.fromkeys(f"({claim.kind})" for claim in node.claims)]
+    marks = node.recent_faults if lemons else ",".join(holders) or None
     return node.pool, output.state(node.status), mutes.health(node), marks, node.status_message
 
 
@@ -139,8 +140,15 @@ def _show_groups(found: Iterable[Node]) -> None:
 
 def _export(found: Iterable[Node]) -> None:
     plain = ("name", "pool", "rack", "status", "health", "schedulable", "gpu_count", "recent_faults", "status_message")
-    rows = ([*(getattr(node, field) for field in plain), " ".join(hold.name for hold in node.holds)] for node in found)
-    output.as_csv([*plain, "holds"], rows)
+    rows = (
+        [
+            *(getattr(node, field) for field in plain),
+            " ".join(hold.name for hold in node.holds),
+            " ".join(claim.kind for claim in node.claims),
+        ]
+        for node in found
+    )
+    output.as_csv([*plain, "holds", "claims"], rows)
 
 
 def _show_cluster(cluster: Cluster, pools: Iterable[Pool]) -> None:

@@ -36,6 +36,7 @@ class SimulatedScheduler:
     writes_at_once = 16
     saves_within = 0.0
     drains_first = False
+    has_labels = True
 
     def __init__(self, listings: Mapping[str, Listing]) -> None:
         self.answering = asyncio.Event()

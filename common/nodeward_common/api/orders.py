@@ -47,6 +47,11 @@ HoldName = Annotated[
     Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"),
     _else_say("up to 63 letters, digits, dots, dashes and underscores, with a letter or digit first"),
 ]
+AnyHoldName = Annotated[
+    str,
+    Field(pattern=r"^([A-Za-z0-9][A-Za-z0-9._-]{0,62}|manual@[A-Za-z0-9._-]{1,253})$"),
+    _else_say("the name of a hold, such as manual, manual@bob or rma"),
+]
 Label = Annotated[
     str,
     Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,26}[a-z0-9])?$"),
@@ -85,10 +90,15 @@ class Cordon(NodeOrder):
 
 
 class Uncordon(NodeOrder):
-    hold: HoldName = MANUAL_HOLD
+    hold: AnyHoldName = MANUAL_HOLD
+    """Left out, it is the caller's own default hold. Given, it is that hold, whoever placed it."""
     external: bool = False
     skip_validation: Flag = False
     """Release it even if the node's GPUs have changed under the hold."""
+
+    @property
+    def names_hold(self) -> bool:
+        return "hold" in self.model_fields_set
 
 
 class DrainOptions(Section):

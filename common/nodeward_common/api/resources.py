@@ -214,6 +214,15 @@ class SchedulerView(Record):
     outside_cordon: str | None
 
 
+class Claim(Record):
+    """Someone else's stake in a node."""
+
+    kind: ClaimKind
+    by: str | None
+    """Who made it, where the scheduler tells."""
+    detail: str
+
+
 class Node(Record):
     name: str
     pool: str
@@ -249,6 +258,8 @@ class Node(Record):
     automation_cause: Cause | None = None
     repair_phase: str | None = None
     """While a repair has it, or has left it to a person."""
+    claims: list[Claim] = []
+    """Those that its schedulers show."""
 
 
 class FleetMap(Record):
@@ -276,6 +287,8 @@ class ProblemGroup(Record):
     """How many of the nodes can still get work."""
     next_step: str | None
     """A command in it names those of the nodes that it suits."""
+    claims: list[Claim] = []
+    """The first few of those that keep automation from its nodes, people's holds included."""
 
 
 class AvailabilityPoint(Record):

@@ -23,7 +23,7 @@ from nodeward_controller.model.nodes import selection, snapshots
 from nodeward_controller.model.nodes.node import ClusterFacts, Node, Succession, Verdict
 from nodeward_controller.model.nodes.observations import FeedState, Listing, is_another_machine
 from nodeward_controller.model.nodes.presence import Presence
-from nodeward_controller.model.nodes.status import RETIRE_AFTER, is_missing, judge, next_change
+from nodeward_controller.model.nodes.status import is_missing, judge, next_change, retires_at
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.reasons import Reason
@@ -73,6 +73,7 @@ class Cluster:
         """The resource that owns the pools, in SUNK's Self-Service mode."""
         self.ever_read: set[str] = set()
         """The schedulers that have given a complete list since the controller started."""
+        self.all_read = asyncio.Event()
         self.facts = ClusterFacts({each.name: "not read yet" for each in schedulers}, FeedState(), (), configured_pools)
         self.listeners: list[Callable[[Node], None]] = []
         """Told of each node whose intent or observations may have changed."""
@@ -80,6 +81,7 @@ class Cluster:
         """Around each outside write. It raises Refused once another controller may be leading."""
         self._store = store
         self._retired: dict[str, Node] = {}
+        self._by_agent_name: dict[str, Node] = {}
         self._agenda: list[tuple[float, str]] = []
         self._outdated: set[str] = set()
         self._listening_since: float | None = None
@@ -96,6 +98,7 @@ class Cluster:
             node = snapshots.restore(name, intent, *seen, now) if seen else Node(name, intent)
             node.listings = {key: listing for key, listing in node.listings.items() if key in self.facts.schedulers}
             node.retired &= not intent.owned  # a sighting is stored a moment after the intent that outdates it
+            self._name_agent(node, node.agent_name)
             if node.retired:
                 self._retired[name] = node
             else:
@@ -164,9 +167,21 @@ class Cluster:
         return self.nodes.get(name) or self._retired.get(name) or Node(name)
 
     def node(self, name: str) -> Node:
-        if name not in self.nodes:
+        if (found := self.nodes.get(self._listed_name(name))) is None:
             raise selection.unknown("node", [name], self.nodes)
-        return self.nodes[name]
+        return found
+
+    def _listed_name(self, name: str) -> str:
+        return self._by_agent_name[name].name if name in self._by_agent_name else name
+
+    def select(self, names: Sequence[str] | None, pool: str | None, labels: str | None) -> list[Node]:
+        unread = [each for each in self.schedulers if each.name not in self.ever_read]
+        sources = selection.Sources(
+            labelled=[each.name for each in self.schedulers if each.has_labels], unread=[each.name for each in unread]
+        )
+        chosen = self.nodes.values() if names is None else selection.named(self.nodes, names, self._listed_name)
+        pools = self.pools if pool is None or pool in self.pools else self.verdict().pools
+        return selection.select(chosen, pools, pool, labels, sources)
 
     def schedulers_of(self, node: Node) -> list[Scheduler]:
         """Those that list it."""
@@ -200,8 +215,21 @@ class Cluster:
             self.observed(node)
 
     def forget(self, name: str) -> None:
+        self._name_agent(self.record_of(name), None)
         self._retire(self.record_of(name), remember=False)
         del self._retired[name]
+
+    def assign_agent(self, node: Node, host: Node) -> None:
+        """The agent that reports under the host's name speaks for the node from now on."""
+        node.presence = host.presence
+        self._name_agent(node, host.name)
+        self.observed(node)
+
+    def _name_agent(self, node: Node, name: str | None) -> None:
+        self._by_agent_name.pop(node.agent_name or "", None)
+        node.agent_name = name
+        if name:
+            self._by_agent_name[name] = node
 
     def refresh(self, node: Node) -> None:
         if not node.retired and self._reconsider(node):
@@ -218,7 +246,7 @@ class Cluster:
         """Tell the feed and the listeners. Returns whether what is stored of the node is out of date."""
         for change in node_events.changes(node.name, before, node.verdict):
             self.record(change)
-        if node.missing_since is not None and self.clock.now() - node.missing_since >= RETIRE_AFTER:
+        if self.clock.now() >= retires_at(node):
             self._retire(node)
             self.record(EventKind.NODE_RETIRED(node=node.name))
             return False
@@ -234,14 +262,16 @@ class Cluster:
     # What the feed calls.
 
     def presence(self, node: str) -> Presence | None:
-        found = self.nodes.get(node) or self._retired.get(node)
+        found = self._by_agent_name.get(node) or self.nodes.get(node) or self._retired.get(node)
         return found.presence if found else None
 
     def unheard(self) -> Iterable[str]:
-        return [name for name, node in self.nodes.items() if node.verdict.agent is AgentState.UNHEARD]
+        return [node.address for node in self.nodes.values() if node.verdict.agent is AgentState.UNHEARD]
 
     def heard(self, node: str, presence: Presence) -> None:
-        found = self.record_of(node)
+        found = self.record_of(self._listed_name(node))
+        if found.name == node:  # its agent may have been given the scheduler's name since
+            self._name_agent(found, None)
         found.presence = presence
         if not found.retired or self._agent_brings_back(found):
             self.observed(found)
@@ -265,9 +295,13 @@ class Cluster:
             if (known.listings.get(scheduler) if known else None) != listings.get(name):
                 self.changed(scheduler, name, listings.get(name))
         self.ever_read.add(scheduler)
+        if len(self.ever_read) == len(self.schedulers):
+            self.all_read.set()
         self._set_problem(scheduler, None)
 
     def changed(self, scheduler: str, node: str, listing: Listing | None) -> None:
+        if listing is not None and (mistaken := self._by_agent_name.get(node)):
+            self._take_agent_back(mistaken)
         found = self.record_of(node)
         was_listed = found.listings.pop(scheduler, None) is not None
         if listing is not None:
@@ -277,6 +311,13 @@ class Cluster:
             self._remember(found)
         elif listing is not None or was_listed:
             self.observed(found)
+
+    def _take_agent_back(self, node: Node) -> None:
+        """A scheduler lists the agent's own name after all."""
+        self._name_agent(node, None)
+        node.presence = Presence()
+        self.refresh(node)
+        self._remember(node)
 
     def lost(self, scheduler: str, problem: str) -> None:
         self._set_problem(scheduler, one_line(problem, 500))
@@ -359,6 +400,10 @@ class Cluster:
     def _judge(self, node: Node) -> None:
         now = self.clock.now()
         node.presence.advance(self.facts.feed)
+        if node.listings or not (node.joined and self.schedulers):
+            node.unlisted_since = None
+        elif node.unlisted_since is None:
+            node.unlisted_since = now
         node.verdict = verdict = judge(node, self.facts, now)
         node.watch.observe(now, [fault.name for fault in verdict.faults], healthy=verdict.doubt is None)
         if not is_missing(node, self.facts):

@@ -68,8 +68,11 @@ class ProblemIndex:
             return
         rack = self.racks.of(node)
         self._rack_sizes.enter(name, *([rack] if rack else []))
-        self.failing_checks.enter(name, *(check.name for check in verdict.checks if check.status is Status.FAIL))
-        self.absent_agents.enter(name, *([] if verdict.agent is AgentState.REPORTING else [verdict.agent]))
+        failing = (check.name for check in verdict.checks if check.status is Status.FAIL)
+        self.failing_checks.enter(name, *([] if verdict.away else failing))
+        self.absent_agents.enter(
+            name, *([] if verdict.agent is AgentState.REPORTING or verdict.away else [verdict.agent])
+        )
         before = self.affected.pop(name, None)
         if problem := problems.problem_of(node):
             lasting = before and before.problem.check == problem.check

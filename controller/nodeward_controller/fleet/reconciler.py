@@ -43,8 +43,8 @@ class _Lane:
     running: bool = False
     desired: DesiredState = field(default_factory=DesiredState)
     changed: asyncio.Event = field(default_factory=asyncio.Event)
-    in_force: tuple[Hold, ...] = ()
-    """The holds that the scheduler was last seen to show."""
+    in_force: DesiredState | None = None
+    """What the scheduler was last seen to show, if that was a hold."""
     in_doubt: bool = False
     """A write may or may not have happened, so only a fresh read will do."""
     paused_until: float = -math.inf
@@ -119,7 +119,7 @@ class Reconciler:
                 lane.desired = desired
                 lane.changed.set()
             if listing is None or (self._is_known(node, scheduler) and not plan.write):
-                lane.in_force = desired.holds if listing and listing.marks else ()
+                lane.in_force = desired if listing and listing.marks and desired.holds else None
             if not lane.running and self._has_work(lane):
                 lane.running = True
                 self._to_start.add(key)
@@ -195,7 +195,7 @@ class Reconciler:
             return None
         desired = desired_state_of(node, scheduler.name)
         if write := self._plan(node, scheduler).write:
-            lane.in_doubt, lane.in_force = True, ()
+            lane.in_doubt, lane.in_force = True, None
             await self._gate.perform(node, write, _request(node))
             if scheduler.writes_blind:
                 await scheduler.reread(node.name)
@@ -209,14 +209,14 @@ class Reconciler:
         return self._is_known(node, scheduler) and bool(stray_marks(node.intent, node.listings.get(scheduler.name)))
 
     def _was_lifted(self, lane: _Lane) -> bool:
-        intent = lane.node.intent
-        unchanged = bool(lane.in_force) and lane.in_force == intent.holds and not intent.lifting
-        return unchanged and self._plan(lane.node, lane.scheduler).write is not None
+        shown, desired = lane.in_force, desired_state_of(lane.node, lane.scheduler.name)
+        unchanged = shown is not None and (shown.holds, shown.under_repair) == (desired.holds, desired.under_repair)
+        return unchanged and not lane.node.intent.lifting and self._plan(lane.node, lane.scheduler).write is not None
 
     def _note_lift(self, lane: _Lane) -> bool:
         """Record it, and return whether to wait before putting the hold back."""
         node, now = lane.node, self._cluster.clock.now()
-        node.lifts, lane.in_force = (*node.recent_lifts(now), now), ()
+        node.lifts, lane.in_force = (*node.recent_lifts(now), now), None
         command = release_command(node.name, node.intent.holds[0].name)
         self._cluster.record(EventKind.HOLD_LIFTED(node=node.name, scheduler=lane.scheduler.name, command=command))
         if len(node.lifts) == CONTESTED_LIFTS:

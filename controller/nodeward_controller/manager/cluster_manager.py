@@ -24,6 +24,7 @@ from nodeward_controller.operations import previews
 from nodeward_controller.operations.automation import Automation
 from nodeward_controller.operations.context import Send, Services
 from nodeward_controller.operations.engine import Engine
+from nodeward_controller.operations.host_names import HostNameWatch
 from nodeward_controller.operations.name_reuse import NameReuseWatch
 from nodeward_controller.operations.registry import WORKFLOWS
 from nodeward_controller.operations.vanished import replace_vanished
@@ -60,9 +61,9 @@ class ClusterManager:
         automation, gate = Automation(cluster, editor), Gate(cluster, store)
         reconciler = Reconciler(cluster, editor, gate)
         provider = ProviderClient(cluster.provider, cluster, editor, gate) if cluster.provider else None
+        watches = (NameReuseWatch(cluster, editor), HostNameWatch(cluster, editor))
         self._loops: list[Callable[[], Coroutine[Any, Any, object]]] = [
-            each.run
-            for each in (cluster, editor, reconciler, automation, self.metering, NameReuseWatch(cluster, editor))
+            each.run for each in (cluster, editor, reconciler, automation, self.metering, *watches)
         ]
         for scheduler in cluster.schedulers:
             self._loops.append(partial(scheduler.observe, cluster))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum, auto
 
-from nodeward_common.api.resources import AgentState, Mode
+from nodeward_common.api.resources import AgentState, ClaimKind, Mode
 from nodeward_common.protocol.health import Status
 from nodeward_controller.model.claims import claims_on
 from nodeward_controller.model.intent import AUTOMATION, ClusterIntent, Moment, NodeIntent, Phase, Stage
@@ -229,7 +229,11 @@ def _claimed(it: _Question, counts: Callable[[Claim], bool] = lambda _claim: Tru
 
 def _claim_explains_fault(it: _Question) -> Reason | None:
     """Maintenance stops daemons and unloads drivers. That is no fault, and must not spend the budget."""
-    return _claimed(it, lambda claim: claim.covers_faults or not it.request.fatal)
+    return _claimed(it, lambda claim: claim.closes and (claim.covers_faults or not it.request.fatal))
+
+
+def _claimed_in_a_scheduler(it: _Question) -> Reason | None:
+    return _claimed(it, lambda claim: claim.kind is not ClaimKind.HOLD)
 
 
 def _window_closed(it: _Question) -> Reason | None:
@@ -299,7 +303,9 @@ _RULES: Mapping[Verb, _Rule] = {
     Verb.REBOOT: _Rule((*_A_RUNG, _too_soon, _window_closed), _ONE_MACHINE_IN_SERVICE, Drained.STUCK),
     # A trip stops new rungs, and lets the nodes that are mended return.
     Verb.VALIDATE: _Rule((_mode(Mode.REPAIR), _claimed), _ONE_MACHINE_IN_SERVICE, Drained.EMPTY),
-    Verb.MAINTAIN: _Rule(everyone=(*_ONE_MACHINE_IN_SERVICE, _window_closed), drained=Drained.EMPTY),
+    Verb.MAINTAIN: _Rule(
+        everyone=(*_ONE_MACHINE_IN_SERVICE, _claimed_in_a_scheduler, _window_closed), drained=Drained.EMPTY
+    ),
     Verb.DECOMMISSION: _Rule((_mode(Mode.REPAIR), _tripped, _twins, _too_soon), (_claimed,), Drained.EMPTY),
     Verb.TEAR_DOWN: _Rule(drained=Drained.EMPTY),
     Verb.RECREATE: _Rule((_mode(Mode.CORDON, without_scheduler=True), _claimed)),

@@ -9,7 +9,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Self
 
-from nodeward_common.api.orders import PoolSpec, Rung
+from nodeward_common.api.orders import MANUAL_HOLD, PoolSpec, Rung
 from nodeward_common.api.resources import Mode
 from nodeward_common.text import one_line
 from nodeward_controller.model.nodes.mutes import Mute
@@ -23,6 +23,10 @@ REPAIR_HOLD = "repairing"
 ROLL_HOLD = "rolling"
 AUTOMATION = "automation"
 CONTROLLER = "nodeward"
+
+
+def is_default_hold(name: str) -> bool:
+    return name.partition("@")[0] == MANUAL_HOLD
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +77,8 @@ class Episode:
     """When a later epoch was first seen. Probation begins no sooner."""
     noted: bool = False
     """What automation would have done, or waits to do, is in the feed."""
+    stranded: bool = False
+    """The feed says that it was powered down under its hold."""
     drain_started: bool = False
     drained_for: tuple[str, ...] = ()
     """The checks that have failed for long enough to evict. They need not do so again, as after a restart."""
@@ -198,6 +204,11 @@ class NodeIntent:
 
     def hold(self, name: str) -> Hold | None:
         return next((hold for hold in self.holds if hold.name == name), None)
+
+    def default_hold(self, actor: str) -> str:
+        """The name of an actor's own hold. Beside another's `manual` it has an @, as no name that people give can."""
+        beside, first = f"{MANUAL_HOLD}@{actor}", self.hold(MANUAL_HOLD)
+        return beside if self.hold(beside) or (first and first.actor != actor) else MANUAL_HOLD
 
     @property
     def held_automatically(self) -> bool:

@@ -30,6 +30,7 @@ class OperationCause(Code):
     UNDOING = "{ending}; undoing it: {why}"
     TIMED_OUT = "not done within {allowed:duration}: {why}"
     CRASHED = "internal error: {error}"
+    NODE_RENAMED = "{node} is now known as {name}, which has its holds"
     NODE_RETIRED = "{node} has been retired"
     CANCELLED_BY = "{actor} cancelled it{reason:after=: }{remark:after=; }"
     PARENT_ENDED = "its {kind} has ended"

@@ -8,9 +8,10 @@ from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.drain.desired_state import stray_marks
 from nodeward_controller.model.errors import Invalid, Refused
 from nodeward_controller.model.gate import Request, Verb
-from nodeward_controller.model.intent import Hold
-from nodeward_controller.model.nodes import selection
+from nodeward_controller.model.intent import CONTROLLER, Hold
+from nodeward_controller.model.nodes.advice import release_command
 from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.nodes.observations import Mark
 from nodeward_controller.model.operations import OperationCause
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import records
@@ -22,13 +23,14 @@ class NodeOrderRefusal(Code):
     NO_SCHEDULER = "cluster {cluster} has no scheduler, so there is nothing to cordon or drain"
     NOT_ALLOWED = "nothing was done, because of {nodes:list}: {why}"
     TOO_MANY_HOLDS = "{node} has {limit} holds already, which is the limit"
+    HOLD_OF_ANOTHER = "{node} has the hold {hold}; give yours another name, or first release theirs with `{command}`"
     NEVER_REPORTED = "no agent has ever reported for {nodes:list}, and this needs one"
 
 
 def chosen(cluster: Cluster, order: orders.NodeOrder) -> list[Node]:
     if not order.nodes and order.pool is None and order.selector is None:
         raise Invalid("no node is named; give names, a pool or a label selector")
-    nodes = selection.select(cluster.nodes, cluster.pools, order.nodes, order.pool, order.selector)
+    nodes = cluster.select(order.nodes, order.pool, order.selector)
     if not nodes:
         raise Invalid("no node matches")
     return nodes
@@ -60,17 +62,35 @@ def require_free_name(draft: Draft, hold: str) -> None:
         raise Invalid(f"the hold name {hold} is Nodeward's own; choose another")
 
 
-def hold(draft: Draft, order: orders.Cordon, actor: str) -> list[Node]:
-    """Place the order's hold on each of its nodes."""
-    nodes = holdable(draft, order, actor)
+def hold(draft: Draft, order: orders.Cordon, actor: str) -> tuple[list[Node], dict[str, str]]:
+    """Place the order's hold on each of its nodes. Returns them, and the name that the hold has on each."""
+    nodes, holds = holdable(draft, order, actor), {}
     require_free_name(draft, order.hold)
     expires_at = None if order.expires_in is None else draft.now.clock + order.expires_in
-    names, placed_again = {node.name for node in nodes}, OperationCause.ITS_HOLD_PLACED_AGAIN(actor=actor)
-    records.cancel(draft, placed_again, lambda it: it.releases and it.hold == order.hold and it.subject in names)
     for node in nodes:
-        marks = (mark for listing in node.listings.values() for mark in stray_marks(draft.intent(node), listing))
-        reason = order.reason or next((mark.reason for mark in marks if mark.name == order.hold), "")
-        draft.place(node, Hold(order.hold, reason, actor, draft.now, expires_at=expires_at, blind=not node.joined))
+        holds[node.name] = name = name_for(draft, node, order.hold, actor)
+        reason = order.reason or next((mark.reason for mark in _lost_holds(draft, node) if mark.name == name), "")
+        draft.place(node, Hold(name, reason, actor, draft.now, expires_at=expires_at, blind=not node.joined))
         if len(draft.intent(node).holds) > _MAX_HOLDS:
             raise Refused(NodeOrderRefusal.TOO_MANY_HOLDS(node=node.name, limit=_MAX_HOLDS))
-    return nodes
+    placed_again = OperationCause.ITS_HOLD_PLACED_AGAIN(actor=actor)
+    records.cancel(draft, placed_again, lambda it: it.releases and it.hold == holds.get(it.subject))
+    return nodes, holds
+
+
+def name_for(draft: Draft, node: Node, wanted: str, actor: str) -> str:
+    """Another actor's hold is never rewritten: a default one goes beside it, and a named one is refused."""
+    intent = draft.intent(node)
+    for mark in _lost_holds(draft, node):
+        intent = intent.place(Hold(mark.name, mark.reason, mark.actor or CONTROLLER, draft.now))
+    if wanted == orders.MANUAL_HOLD:
+        return intent.default_hold(actor)
+    if (theirs := intent.hold(wanted)) and theirs.actor not in (actor, CONTROLLER):
+        command = release_command(node.name, wanted)
+        raise Refused(NodeOrderRefusal.HOLD_OF_ANOTHER(node=node.name, hold=str(theirs), command=command))
+    return wanted
+
+
+def _lost_holds(draft: Draft, node: Node) -> list[Mark]:
+    """Those that a scheduler shows and the database lacks, which are about to be rebuilt."""
+    return [mark for listing in node.listings.values() for mark in stray_marks(draft.intent(node), listing)]

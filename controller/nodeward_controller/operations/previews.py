@@ -6,13 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from nodeward_common.api.orders import DrainOptions
-from nodeward_common.api.resources import NodePreview, Preview
+from nodeward_common.api.resources import ClaimKind, NodePreview, Preview
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
+from nodeward_controller.model.claims import claims_on
 from nodeward_controller.model.drain.drain_state import foresee
 from nodeward_controller.model.drain.workloads import Fate, Workload, WorkloadCause
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import Hold, NodeIntent
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code, Reason, quoted, several
 from nodeward_controller.operations.workflow import Forecast
@@ -27,6 +29,7 @@ class Would(Code):
     RELEASE_HOLD = "would release the hold {hold} by {actor}{reason:after=: }"
     REPLACE_HOLD = "would replace the hold {hold} by {actor}{expiring:after=, }{reason:after=: }"
     PLACED_BY = " by {actor}{reason:after=: }"
+    MEET_CLAIM = "someone else has it in hand: {detail}"
     KEEP_HOLDS = "its holds would not change"
     CANCEL = "would cancel {kind} {operation} of {actor}"
     EVICT_NOTHING = "would evict nothing, as a pod needs a flag"
@@ -44,6 +47,8 @@ class DryRun:
         for node in map(draft.cluster.record_of, dict.fromkeys([*operation.nodes, *forecast.effects])):
             self._effects[node.name] += _changes_to_holds(draft.intent_before(node), draft.intent(node))
             self._effects[node.name] += forecast.effects.get(node.name, ())
+            if not forecast.by_automation:  # which goes ahead under no claim
+                self._effects[node.name] += _claims_of_others(node, draft.intent(node), operation.actor)
         for each in draft.changes.operations.values():
             known = draft.cluster.operations.get(each.id)
             if known and each.finished and len(each.nodes) == 1 and not _is_a_step(known, draft):
@@ -121,6 +126,12 @@ def _changes_to_holds(before: NodeIntent, after: NodeIntent) -> Iterator[Reason]
     for new in after.holds:
         if (same := before.hold(new.name)) is None or new.placed != same.placed:
             yield Would.PLACE_HOLD(hold=new.name, placed_by=Would.PLACED_BY(actor=new.actor, reason=new.text))
+
+
+def _claims_of_others(node: Node, intent: NodeIntent, actor: str) -> Iterator[Reason]:
+    for claim in claims_on(node, intent):
+        if claim.kind is not ClaimKind.HOLD or claim.by != actor:
+            yield Would.MEET_CLAIM(kind=claim.kind, by=claim.by, detail=claim.detail)
 
 
 def _terms(hold: Hold) -> tuple[object, ...]:

@@ -108,15 +108,16 @@ class Workflow(Generic[Params]):
         reason: str,
         nodes: Sequence[Node],
         *,
-        hold: str | None = None,
+        holds: Mapping[str, str] | None = None,
         deadline: float | None = None,
     ) -> Operation:
-        """Several nodes get a child each, under a parent that sums them up."""
-        whole = self.begin(draft, params, actor, reason, nodes=nodes, hold=hold, deadline=deadline)
+        """Several nodes get a child each, under a parent that sums them up. `holds` has each node's."""
+        holds = holds or {}
+        whole = self.begin(draft, params, actor, reason, nodes=nodes, hold=holds.get(nodes[0].name), deadline=deadline)
         if len(nodes) == 1:
             return whole
         for node in nodes:
-            draft.put(replace(whole, id=_new_id(), nodes=(node.name,), parent=whole.id))
+            draft.put(replace(whole, id=_new_id(), nodes=(node.name,), hold=holds.get(node.name), parent=whole.id))
         progress = Progress(total=len(nodes))
         return draft.put(replace(whole, gathers=True, stopping=Stopping.AT_ONCE, deadline=None, progress=progress))
 

@@ -85,6 +85,7 @@ class Scheduler(Protocol):
     """For so many seconds after it has shown a write, a crash may make it forget that write."""
     drains_first: bool
     """Nothing is evicted elsewhere until its work has ended."""
+    has_labels: bool
 
     async def observe(self, observer: Observer) -> NoReturn:
         """Keep the observer up to date, also with what the calls below find."""

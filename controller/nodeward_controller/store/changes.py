@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import Executable, Select, Table, bindparam, delete, insert, select, tuple_
+from sqlalchemy import Executable, Select, Table, bindparam, delete, insert, select, tuple_, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from nodeward_controller.clock import Checkpoint
@@ -48,6 +48,8 @@ class Changes:
     tokens: dict[str, IssuedToken] = field(default_factory=dict)
     expired_before: float | None = None
     """A batch of the history from before this time goes."""
+    renamed_nodes: dict[tuple[str, str], str] = field(default_factory=dict)
+    """Their events are listed under the new name."""
     dropped_nodes: set[tuple[str, str]] = field(default_factory=set)
     dropped_clusters: set[str] = field(default_factory=set)
     """Their events, operations and samples remain."""
@@ -65,6 +67,7 @@ class Changes:
         self.samples += later.samples
         self.tokens |= later.tokens
         self.expired_before = later.expired_before or self.expired_before
+        self.renamed_nodes |= later.renamed_nodes
         self.dropped_nodes |= later.dropped_nodes
         self.dropped_clusters |= later.dropped_clusters
 
@@ -100,6 +103,7 @@ class Changes:
         yield upsert(schema.operations), [_operation_row(operation) for operation in self.operations.values()]
         yield upsert(schema.keyed_requests), [{"id": key, **asdict(each)} for key, each in self.keyed_requests.items()]
         yield _INSERT_EVENT, [_event_row(event) for event in self.events]
+        yield _RENAME, [{"within": c, "old": old, "new": new} for (c, old), new in self.renamed_nodes.items()]
         yield upsert(schema.samples), [_sample_row(*each) for each in self.samples]
         yield (
             upsert(schema.tokens),
@@ -185,3 +189,8 @@ def _delete(table: Table, *key: str) -> Executable:
 
 
 _INSERT_EVENT = insert(schema.events)
+_RENAME = (
+    update(schema.events)
+    .where(schema.events.c.cluster == bindparam("within"), schema.events.c.node == bindparam("old"))
+    .values(node=bindparam("new"))
+)

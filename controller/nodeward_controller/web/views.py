@@ -10,17 +10,21 @@ from nodeward_common.protocol.health import Finding
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.usage import Metering
 from nodeward_controller.manager.cluster_manager import ClusterManager
+from nodeward_controller.model.claims import claims_on
 from nodeward_controller.model.clusters.pools import PoolVerdict
 from nodeward_controller.model.gate import Request, Verb, ask
 from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.intent import CONTROLLER, Hold, Phase
 from nodeward_controller.model.nodes import advice
 from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.nodes.observations import Claim
 from nodeward_controller.model.nodes.presence import unpack
 from nodeward_controller.model.nodes.problems import Problem
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy import budgets, decisions
 from nodeward_controller.store.store import Store
+
+_MOST_CLAIMS = 10
 
 
 def cluster(manager: ClusterManager, store: Store) -> resources.Cluster:
@@ -96,6 +100,7 @@ def node(manager: ClusterManager, state: Node, *, in_full: bool) -> resources.No
         schedulable=verdict.schedulable,
         billable=True,  # a node is shown for just as long as its machine may exist
         holds=[hold(manager.cluster, state, each) for each in state.intent.holds],
+        claims=list(map(_claim, state.claims)),
         contested=verdict.contested,
         agent=resources.Agent(
             state=verdict.agent,
@@ -141,6 +146,10 @@ def node(manager: ClusterManager, state: Node, *, in_full: bool) -> resources.No
     )
 
 
+def _claim(state: Claim) -> resources.Claim:
+    return resources.Claim(kind=state.kind, by=state.by, detail=state.detail)
+
+
 def _repair_phase(within: Cluster, state: Node) -> str | None:
     repair = state.intent.repair
     if repair and (repair.operation in within.operations or any(hold.needs_person for hold in state.intent.holds)):
@@ -150,6 +159,7 @@ def _repair_phase(within: Cluster, state: Node) -> str | None:
 
 def problem(within: Cluster, state: Problem) -> resources.ProblemGroup:
     nodes = [within.nodes[name] for name in state.nodes]
+    claims = dict.fromkeys(claim for each in nodes for claim in claims_on(each, each.intent))
     return resources.ProblemGroup(
         cause=state.cause,
         check=state.check,
@@ -161,6 +171,7 @@ def problem(within: Cluster, state: Problem) -> resources.ProblemGroup:
         pools=sorted({each.verdict.pool for each in nodes}),
         schedulable=sum(each.verdict.schedulable for each in nodes),
         next_step=advice.next_step_together(nodes),
+        claims=list(map(_claim, claims))[:_MOST_CLAIMS],
     )
 
 

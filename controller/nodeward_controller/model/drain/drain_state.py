@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -11,6 +11,8 @@ from nodeward_controller.model.drain.workloads import Fate, Workload, WorkloadCa
 from nodeward_controller.model.reasons import Reason, about
 
 _RETRY_AFTER = 5.0
+_STRAGGLERS = 2
+"""How often a replacement may land on the node by chance, as the scheduler can learn of a cordon late."""
 
 Action = Literal["evict", "wait", "blocked", "stay"]
 
@@ -30,17 +32,25 @@ class DrainProgress:
         self._node = node
         self._present: dict[str, list[Workload]] = {}
         self._out_of_sight: set[str] = set()
-        self._ever_seen: set[str] = set()
+        self._generations: dict[str, int] = {}
+        """Of each workload ever seen: how many times over it replaces one that we evicted."""
+        self._next_generation: dict[str, int] = {}
         self._waiting_since: dict[str, float] = {}
         self._attempts: dict[str, _Attempt] = {}
 
     def see(self, scheduler: str, workloads: Iterable[Workload], now: float) -> None:
         self._out_of_sight.discard(scheduler)
-        self._present[scheduler] = [workload for workload in workloads if workload.fate is not Fate.STAY]
+        self._present[scheduler] = [self._admit(each) for each in workloads if each.fate is not Fate.STAY]
         for workload in self._present[scheduler]:
-            self._ever_seen.add(workload.id)
             if workload.patience is not None:
                 self._waiting_since.setdefault(workload.id, now)
+
+    def _admit(self, workload: Workload) -> Workload:
+        owner = _replaced_by(workload)
+        generation = self._generations.setdefault(workload.id, self._next_generation.get(owner, 0))
+        if workload.fate is Fate.EVICT and generation > (0 if workload.tolerates_cordon else _STRAGGLERS):
+            return replace(workload, fate=Fate.STUCK, why=WorkloadCause.COMES_BACK(owner=owner))
+        return workload
 
     def forget(self, scheduler: str) -> None:
         """After a failed read. What is not known is neither empty nor done, and is not evicted."""
@@ -68,6 +78,8 @@ class DrainProgress:
         for workload in due:
             attempt = self._attempts.setdefault(workload.id, _Attempt(workload))
             attempt.workload, attempt.ended_at = workload, None
+            owner = _replaced_by(workload)
+            self._next_generation[owner] = max(self._next_generation.get(owner, 0), self._generations[workload.id] + 1)
         return due
 
     def end_eviction(
@@ -86,7 +98,7 @@ class DrainProgress:
     @property
     def progress(self) -> resources.Progress:
         left = sum(map(len, self._present.values()))
-        return resources.Progress(done=len(self._ever_seen) - left, total=len(self._ever_seen))
+        return resources.Progress(done=len(self._generations) - left, total=len(self._generations))
 
     def remaining(self, now: float) -> list[resources.Workload]:
         return [_resource(self._node, each, *self._describe(each, now)) for each in self._all_present()]
@@ -117,6 +129,10 @@ class DrainProgress:
         if workload.patience is not None and (waited := now - self._waiting_since[workload.id]) > workload.patience:
             return "blocked", WorkloadCause.OVERDUE(why=workload.why, waited=round(waited)), ()
         return _ACTIONS[workload.fate], workload.why, ()
+
+
+def _replaced_by(workload: Workload) -> str:
+    return workload.owner or f"whatever makes {workload}"
 
 
 def _leeway(workload: Workload) -> tuple[tuple[str, ...], bool]:

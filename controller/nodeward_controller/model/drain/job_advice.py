@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from nodeward_common.api.orders import MANUAL_HOLD, DrainOptions
+from nodeward_common.api.orders import DrainOptions
 from nodeward_controller.model.drain.workloads import Workload, WorkloadCause
-from nodeward_controller.model.intent import AUTOMATIC_HOLD, REPAIR_HOLD
+from nodeward_controller.model.intent import AUTOMATIC_HOLD, REPAIR_HOLD, is_default_hold
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code, Reason
 
@@ -18,7 +18,7 @@ class JobAdvice(Code):
 def how_to_end(jobs: Sequence[Workload], drain: Operation, options: DrainOptions) -> Reason:
     """A person's drain would claim the node, and so stop its repair. Their repair takes that over."""
     in_repair = drain.hold == REPAIR_HOLD or (drain.hold == AUTOMATIC_HOLD and drain.parent is not None)
-    is_theirs = drain.parent is None and drain.hold not in (MANUAL_HOLD, AUTOMATIC_HOLD)
+    is_theirs = drain.parent is None and drain.hold != AUTOMATIC_HOLD and not is_default_hold(drain.hold or "")
     command = f"{'repair' if in_repair else 'drain'} {drain.subject}" + (f" --hold {drain.hold}" if is_theirs else "")
     if any(each.why.is_a(WorkloadCause.SLURM_JOB) for each in jobs) and not options.requeue:
         return JobAdvice.OFFER_REQUEUE(command=command)

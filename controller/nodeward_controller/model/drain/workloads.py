@@ -21,6 +21,11 @@ class WorkloadCause(Code):
     REPLACEABLE = "its {owner} can replace it"
     NOT_REPLACEABLE = "nothing will recreate it"
     POD_FINISHED = "it has finished"
+    WORKER_FINISHED = "it has finished, and its {owner} would run it again if it were evicted"
+    COMES_BACK = (
+        "{owner} puts a new pod here for each that is evicted; "
+        "remove its toleration of the cordon, or what pins it to this node, and delete this one"
+    )
     TERMINATING = "terminating"
     TERMINATING_UNREADY = (
         "Terminating on a node that is not Ready; delete it with force only once the machine is known to be off"
@@ -66,6 +71,9 @@ class Workload:
     """Finished, or part of the cluster's own machinery."""
     grace: float | None = None
     """Once it has been told to end, or has ended but not gone: the seconds that it may take."""
+    owner: str | None = None
+    """What would replace it."""
+    tolerates_cordon: bool = False
 
     @property
     def is_work(self) -> bool:

@@ -69,6 +69,7 @@ class EventKind(Code):
     MACHINE_VANISHED = "the provider no longer lists {node}, and it is not replaced, as {why}; see `nodeward replace`"
     NODE_APPEARED = "{node} has appeared, and is {status}"
     NODE_FLAPPING = "{node} is flapping: left {left_out:count=event} out of the feed"
+    NODE_RENAMED = "the agent that reports as {host} speaks for {node}, which is its scheduler's name for it"
     NODE_RETIRED = "{node} is retired: no scheduler lists it, and no agent reports"
     NODE_RETURNED = "{node} is back, and is {status}"
     NODE_STATUS = "{node} is {status}: {why}"

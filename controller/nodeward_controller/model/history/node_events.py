@@ -15,15 +15,16 @@ def changes(node: str, before: Verdict, after: Verdict) -> Iterator[Reason]:
     """`policy replay` reads the fields of the two check events."""
     failed_before, failed_after = _failing(before), _failing(after)
     for name, check in failed_after.items():
-        if name not in failed_before or (check.fatal and not failed_before[name].fatal):
+        is_news = before.away or name not in failed_before or (check.fatal and not failed_before[name].fatal)
+        if is_news and not after.away:
             yield EventKind.CHECK_FAILED(
                 node=node, check=name, detail=check.message, fatal=check.fatal, pool=after.pool
             )
     for name in sorted(failed_before.keys() - failed_after.keys()):
         yield EventKind.CHECK_RECOVERED(node=node, check=name, pool=after.pool)
-    if after.agent is AgentState.SILENT and before.agent is not AgentState.SILENT:
+    if _is_missed(after) and not _is_missed(before):
         yield EventKind.AGENT_SILENT(node=node)
-    if before.agent is AgentState.SILENT and after.agent is AgentState.REPORTING:
+    if _is_missed(before) and after.agent is AgentState.REPORTING:
         yield EventKind.AGENT_RETURNED(node=node)
     if after.conflict and not before.conflict:
         yield EventKind.AGENT_CONFLICT(node=node)
@@ -31,6 +32,10 @@ def changes(node: str, before: Verdict, after: Verdict) -> Iterator[Reason]:
         yield EventKind.GPU_REPLACED(node=node, pci=pci, old_serial=old, serial=new)
     if after.status is not before.status:
         yield EventKind.NODE_STATUS(node=node, status=after.status, why=after.cause, pool=after.pool)
+
+
+def _is_missed(verdict: Verdict) -> bool:
+    return verdict.agent is AgentState.SILENT and not verdict.away
 
 
 def _failing(verdict: Verdict) -> dict[str, Check]:

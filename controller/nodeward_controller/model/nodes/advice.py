@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Sequence
 
 from nodeward_common import hostlist
-from nodeward_common.api.orders import MANUAL_HOLD
 from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.protocol.health import Status
 from nodeward_controller.model.intent import REPAIR_HOLD, Stage
@@ -28,7 +27,7 @@ def _step(node: Node, name: str) -> str | None:
     failing = [check for check in verdict.checks if check.status is Status.FAIL]
     if node.refused_by:
         return "find out why its scheduler refuses our writes: nodeward doctor"
-    if in_hand := _what_has_it_in_hand(node, name):
+    if in_hand := _who_else_has_it(node, name) or _what_has_it_in_hand(node, name):
         return in_hand
     if verdict.conflict:
         return "give each machine its own `node` in the agent's config"
@@ -40,13 +39,23 @@ def _step(node: Node, name: str) -> str | None:
         return f"reset the GPU or reboot; if it is a false alarm: nodeward check clear {name}"
     if failing:
         return f"mend what the {failing[0].name} check reports"
-    if verdict.agent is AgentState.SILENT:
+    if verdict.agent is AgentState.SILENT and not verdict.away:
         return "on the node: systemctl status nodeward-agent"
     if verdict.status is NodeStatus.NOT_READY and any(
         each.problem and not each.ours_to_resume for each in node.listings.values()
     ):
         return "find out why its scheduler has it not ready"
     return _how_to_open(node, name) or ("start nodeward-agent on it" if verdict.agent is AgentState.NONE else None)
+
+
+def _who_else_has_it(node: Node, name: str) -> str | None:
+    if node.is_stranded:
+        return f"wake it, so that it can serve its probation: scontrol update nodename={name} state=power_up"
+    if node.verdict.away and not (node.dormant or node.intent.owned):
+        return "wait: its absence is planned, and no fault"
+    if node.verdict.faults and node.claims and not node.intent.hold(REPAIR_HOLD):
+        return f"automation waits for whoever has claimed it; ask them, or go ahead yourself: nodeward repair {name}"
+    return None
 
 
 def _what_has_it_in_hand(node: Node, name: str) -> str | None:
@@ -73,4 +82,5 @@ def _how_to_open(node: Node, name: str) -> str | None:
 
 
 def release_command(node: str, hold: str) -> str:
-    return f"nodeward uncordon {node}" + ("" if hold == MANUAL_HOLD else f" --hold {hold}")
+    """It names even the default hold, so that it works for whoever reads it."""
+    return f"nodeward uncordon {node} --hold {hold}"

@@ -33,6 +33,7 @@ class Doubt(Code):
 
     NOTHING_KNOWN = "nothing is known of it"
     AGENT_NOT_REPORTING = "its agent is not reporting"
+    HELD_AND_OFF = "its scheduler has powered it down, and no job wakes a node that is held"
     BROKER_UNREACHABLE = "the broker is unreachable"
     CHECK_FAILING = "the {check} check is failing"
     CHECK_UNKNOWN = "the {check} check is unknown"
@@ -77,6 +78,8 @@ class Verdict:
     """Requested from a provider, and not there yet."""
     degrades_pool: bool = False
     """Out of order, and nobody has it in hand."""
+    away: bool = False
+    """Powered down, rebooted, maintained or removed on purpose, so that nothing about it is a fault or a problem."""
     faults: tuple[Check, ...] = ()
     """Failures seen just now, which automation may act on."""
     doubt: Reason | None = _NOTHING_KNOWN
@@ -108,6 +111,10 @@ class Node:
     identity: Mapping[str, str] = field(default_factory=dict)
     succession: Succession | None = None
     """Set until what belonged to the machine before has been put away. Nothing is written meanwhile."""
+    agent_name: str | None = None
+    """What its agent calls it, if not as its scheduler does."""
+    unlisted_since: float | None = None
+    """Since when no scheduler has listed it, although one had."""
     missing_since: float | None = None
     lifts: tuple[float, ...] = ()
     """When someone lifted our hold behind our back."""
@@ -120,6 +127,20 @@ class Node:
     @property
     def ignored(self) -> bool:
         return any(listing.ignored for listing in self.listings.values())
+
+    @property
+    def address(self) -> str:
+        """The name in its agent's topics."""
+        return self.agent_name or self.name
+
+    @property
+    def dormant(self) -> bool:
+        return any(listing.dormant for listing in self.listings.values())
+
+    @property
+    def is_stranded(self) -> bool:
+        """Powered down under an automatic hold, whose probation needs an agent."""
+        return self.dormant and self.intent.held_automatically
 
     @property
     def agent(self) -> AgentRun | None:
@@ -149,9 +170,9 @@ class Node:
 
     @property
     def gpus(self) -> int:
-        """The most that anyone counts, since a lost GPU still bills."""
-        run = self.presence.latest
-        return max([run.summary.gpus if run else 0, *(listing.gpus for listing in self.listings.values())])
+        """As its agent counts them, since a scheduler may count shares of a GPU."""
+        counted = run.summary.gpus if (run := self.presence.latest) else 0
+        return counted or max((listing.gpus for listing in self.listings.values()), default=0)
 
     @property
     def outside_cordons(self) -> dict[str, str]:

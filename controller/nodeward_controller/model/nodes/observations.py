@@ -59,6 +59,11 @@ class Claim:
     def key(self) -> str:
         return f"{self.kind}/{self.name}"
 
+    @property
+    def closes(self) -> bool:
+        """Whether it keeps ordinary work off the node. A reboot that waits for the node to be idle does not."""
+        return self.away or self.kind is not ClaimKind.REBOOT
+
 
 @dataclass(frozen=True, slots=True)
 class Listing:

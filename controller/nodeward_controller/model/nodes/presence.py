@@ -222,7 +222,9 @@ class Presence:
             epoch = latest.summary.latch_epoch  # or a leftover result would count as a new fault
         version = sys.intern(one_line(report.agent_version))
         serials = _with_serials(latest.summary.serials if latest else "", report)
-        return Summary(tuple(checks), report.interval, version, len(report.gpus), epoch, report.machine_id, serials)
+        is_failing = any(check.status is Status.FAIL for check in checks)
+        gpus = max(len(report.gpus), latest.summary.gpus if latest and is_failing else 0)  # a lost GPU still bills
+        return Summary(tuple(checks), report.interval, version, gpus, epoch, report.machine_id, serials)
 
 
 def _check(result: CheckResult) -> Check:

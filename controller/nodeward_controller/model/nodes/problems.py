@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from nodeward_common.api.resources import AgentState, NodeStatus
-from nodeward_controller.model.nodes.node import CONFLICT, Node
+from nodeward_controller.model.nodes.node import CONFLICT, Doubt, Node
 from nodeward_controller.model.nodes.observations import UNREACHABLE
 
 AGENT = "agent"
@@ -69,7 +69,9 @@ class Problem:
 def problem_of(node: Node) -> NodeProblem | None:
     """The one thing that best explains the node's trouble."""
     verdict, listings = node.verdict, node.listings.values()
-    if verdict.status in (NodeStatus.PROVISIONING, NodeStatus.DELETING) or any(each.dormant for each in listings):
+    if node.is_stranded:
+        return NodeProblem(SCHEDULER, str(Doubt.HELD_AND_OFF()))
+    if verdict.away or verdict.status in (NodeStatus.PROVISIONING, NodeStatus.DELETING):
         return None
     worst = min(verdict.failing, key=lambda check: (not check.fatal, check.name), default=None)
     silent, not_ready = verdict.agent is AgentState.SILENT, verdict.status is NodeStatus.NOT_READY

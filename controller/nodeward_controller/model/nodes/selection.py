@@ -1,14 +1,29 @@
 """Choosing nodes by name, pool and label. A mistake selects nothing, and says so."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from nodeward_common import hostlist
 from nodeward_common.selectors import Selector
 from nodeward_common.text import did_you_mean, one_line, some
-from nodeward_controller.model.errors import Invalid, NotFound
-from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.errors import Invalid, NotFound, Refused
+from nodeward_controller.model.nodes.node import DEFAULT_POOL, Node
+from nodeward_controller.model.reasons import Code
 
 _MOST_TO_SUGGEST_FROM = 20_000
+
+
+class Unknown(Code):
+    LABELS_UNREAD = "labels are not known until {schedulers:list} has been read; try again, or name the nodes"
+    POOLS_UNREAD = "pools are not known until {schedulers:list} has been read; try again, or name the nodes"
+
+
+@dataclass(frozen=True, slots=True)
+class Sources:
+    """The schedulers that nodes' pools and labels come from."""
+
+    labelled: Sequence[str]
+    unread: Sequence[str]
 
 
 def unknown(kind: str, names: Sequence[str], known: Collection[str]) -> NotFound:
@@ -18,31 +33,40 @@ def unknown(kind: str, names: Sequence[str], known: Collection[str]) -> NotFound
 
 
 def select(
-    nodes: Mapping[str, Node], pools: Collection[str], names: Sequence[str] | None, pool: str | None, labels: str | None
+    nodes: Iterable[Node],
+    pools: Collection[str],
+    pool: str | None,
+    labels: str | None,
+    sources: Sources,
 ) -> list[Node]:
-    """The nodes that match all that is given. Each name may be a hostlist."""
-    chosen = list(nodes.values()) if names is None else _named(nodes, names)
+    """The nodes that match all that is given."""
+    chosen = list(nodes)
     if pool is not None:
         if pool not in pools:
             raise unknown("pool", [pool], pools)
         chosen = [node for node in chosen if node.verdict.pool == pool]
+        if pool == DEFAULT_POOL and sources.unread and not all(node.joined for node in chosen):
+            raise Refused(Unknown.POOLS_UNREAD(schedulers=sources.unread))
     if labels is not None:
         selector = Selector.parse(labels)
-        chosen = [node for node in chosen if selector.matches(_labels(node))]
+        if unread := [name for name in sources.labelled if name in sources.unread]:
+            raise Refused(Unknown.LABELS_UNREAD(schedulers=unread))
+        # Labels that nobody knows are not absent, so `tier!=prod` matches no node that Kubernetes does not list.
+        chosen = [
+            node
+            for node in chosen
+            if any(selector.matches(node.listings[name].labels) for name in sources.labelled if name in node.listings)
+        ]
     return chosen
 
 
-def _named(nodes: Mapping[str, Node], hostlists: Sequence[str]) -> list[Node]:
+def named(nodes: Mapping[str, Node], hostlists: Sequence[str], listed_name: Callable[[str], str]) -> list[Node]:
     if not all(text.strip() for text in hostlists):
         raise Invalid("a node's name is empty")
     try:
-        names = hostlist.expand(",".join(hostlists))
+        names = dict.fromkeys(map(listed_name, hostlist.expand(",".join(hostlists))))
     except ValueError as error:
         raise Invalid(str(error)) from None
     if missing := [name for name in names if name not in nodes]:
         raise unknown("node", missing, nodes)
     return [nodes[name] for name in names]
-
-
-def _labels(node: Node) -> dict[str, str]:
-    return {key: value for listing in node.listings.values() for key, value in listing.labels.items()}

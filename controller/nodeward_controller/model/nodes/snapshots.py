@@ -22,6 +22,7 @@ class NodeSnapshot:
     conflict: bool
     identity: Mapping[str, str] = field(default_factory=dict)
     succession: Succession | None = None
+    agent_name: str | None = None
 
 
 def sight(node: Node, now: float) -> tuple[NodeSnapshot, bytes]:
@@ -36,6 +37,7 @@ def sight(node: Node, now: float) -> tuple[NodeSnapshot, bytes]:
         conflict=node.verdict.conflict,
         identity=node.identity,
         succession=node.succession,
+        agent_name=node.agent_name,
     )
     return sighting, run.report if run else b""
 
@@ -43,6 +45,7 @@ def sight(node: Node, now: float) -> tuple[NodeSnapshot, bytes]:
 def restore(name: str, intent: NodeIntent, sighting: NodeSnapshot, report: bytes, now: float) -> Node:
     node = Node(name, intent, listings=dict(sighting.listings), joined=sighting.joined, retired=sighting.retired)
     node.verdict, node.identity, node.succession = Verdict(pool=sighting.pool), sighting.identity, sighting.succession
+    node.agent_name = sighting.agent_name
     if sighting.summary:
         run = AgentRun("", sighting.summary, report)  # it matches no message, so the agent has to prove itself again
         node.presence.runs.append(run)

@@ -1,6 +1,8 @@
 """A node's status: a pure function of what was decided and what is observed. docs/statuses.md has the table."""
 
-from nodeward_common.api.resources import AgentState, NodeStatus
+import math
+
+from nodeward_common.api.resources import AgentState, ClaimKind, NodeStatus
 from nodeward_common.protocol.health import Status, worst
 from nodeward_controller.model.intent import Ownership, Stage
 from nodeward_controller.model.nodes import mutes
@@ -19,6 +21,9 @@ from nodeward_controller.model.nodes.observations import UNREACHABLE, Check, Fee
 from nodeward_controller.model.reasons import Code, Reason, several
 
 RETIRE_AFTER = 600.0
+_RETIRE_REMOVED_AFTER = 15.0
+_SHUTDOWN_GRACE = 120.0
+"""How long the agent of a node that was removed may go on reporting, before that looks like a mistake."""
 
 
 class NodeCause(Code):
@@ -32,6 +37,8 @@ class NodeCause(Code):
     MAYBE_UNLISTED = "its agent reports, but {schedulers:list} cannot be read, so it is not known to have joined"
     NEVER_LISTED = "its agent reports, but no scheduler lists {node}; if it has joined, the names do not match"
     NO_LONGER_LISTED = "no scheduler lists it any more"
+    REMOVED = "removed from its scheduler"
+    UNDER_CLAIMS = "{claims:clauses}"
     CHECK_FAILS = "{check}{detail:after=: }"
     CHECK_NOTABLE = "{status}: {check}{detail:after=: }"
     MUTED_CHECK = "muted, but {status}: {check}{detail:after=: }"
@@ -41,6 +48,7 @@ class NodeCause(Code):
     AGENT_UNHEARD = "no recent word from its agent"
     NO_AGENT = "no agent has reported, so it is judged by its scheduler alone"
     CLOSED = "{holders:clauses}"
+    SET_ASIDE = "it takes no ordinary work"
     BEING_RELEASED = "its last hold is being released"
     DORMANT = "powered down or not yet started by its scheduler"
     HEALTHY = "all checks pass"
@@ -57,6 +65,8 @@ def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
     status, cause = seen.status()
     contested = bool(node.intent.holds) and len(node.recent_lifts(now)) >= CONTESTED_LIFTS
     causes = [cause, *(seen.muted_failures() if status is NodeStatus.CORDONED else ())]
+    if untold := [claim.detail for claim in seen.claims if claim.kind is not ClaimKind.CORDON and not seen.leave]:
+        causes.append(NodeCause.UNDER_CLAIMS(claims=untold))
     if seen.conflict:
         causes.append(NodeCause.NAME_SHARED())
     if contested:
@@ -78,6 +88,7 @@ def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
         listed=bool(node.listings),
         awaited=node.intent.stage is Stage.REQUESTED,
         degrades_pool=out_of_order and not seen.closed and seen.agent is not AgentState.NONE,
+        away=seen.away,
         faults=seen.faults(),
         doubt=seen.doubt(),
         several_agents=len(node.presence.runs) > 1 and len(node.presence.witnesses(now)) > 1,
@@ -88,9 +99,15 @@ def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
 def next_change(node: Node, feed: FeedState, now: float) -> float:
     """When the verdict may change with no further news."""
     times = [node.presence.next_change(now, feed), *(time + CONTESTED_WINDOW for time in node.recent_lifts(now))]
-    if node.missing_since is not None:
-        times.append(node.missing_since + RETIRE_AFTER)
-    return min(times)
+    if node.unlisted_since is not None and now < node.unlisted_since + _SHUTDOWN_GRACE:
+        times.append(node.unlisted_since + _SHUTDOWN_GRACE)
+    return min(*times, retires_at(node))
+
+
+def retires_at(node: Node) -> float:
+    if node.missing_since is None:
+        return math.inf
+    return node.missing_since + (_RETIRE_REMOVED_AFTER if node.joined and not node.intent.holds else RETIRE_AFTER)
 
 
 def is_missing(node: Node, facts: ClusterFacts) -> bool:
@@ -123,9 +140,12 @@ class _Evidence:
         self.node, self.facts, self.now = node, facts, now
         self.agent = node.presence.state(now)
         self.conflict = node.presence.in_conflict(now)
-        self.dormant = any(listing.dormant for listing in node.listings.values())
-        self.silent = self.agent is AgentState.SILENT and not self.dormant
-        self.closed = bool(node.intent.holds) or any(listing.closed for listing in node.listings.values())
+        self.dormant, self.claims = node.dormant, node.claims
+        self.leave = self._leave()
+        self.away = self.dormant or self.leave is not None
+        self.silent = self.agent is AgentState.SILENT and not self.away
+        closed = bool(node.intent.holds) or any(listing.closed for listing in node.listings.values())
+        self.closed = closed or any(claim.closes for claim in self.claims)
         self.witnesses = [listing for name, listing in node.listings.items() if not facts.schedulers[name]]
         self.pool = _pool(node, facts)
         self.checks = tuple(map(self._under_mutes, self._checks())) if facts.mutes else self._checks()
@@ -133,6 +153,18 @@ class _Evidence:
         self.failing = [check for check in self.heeded if check.status is Status.FAIL]
         unmeasured = [] if self.agent is AgentState.REPORTING else [Status.UNKNOWN]
         self.health = worst([*unmeasured, *(check.status for check in self.heeded)])
+
+    def _leave(self) -> tuple[NodeStatus, Reason] | None:
+        """Its status, if someone is taking its machine away or down."""
+        node = self.node
+        if away := [claim for claim in self.claims if claim.away]:
+            is_removal = any(claim.kind is ClaimKind.REMOVAL for claim in away)
+            details = [claim.detail for claim in self.claims if claim.kind is not ClaimKind.CORDON]
+            return NodeStatus.DELETING if is_removal else NodeStatus.CORDONED, NodeCause.UNDER_CLAIMS(claims=details)
+        if node.unlisted_since is None or node.intent.owned:
+            return None
+        lingers = self.agent is AgentState.REPORTING and self.now >= node.unlisted_since + _SHUTDOWN_GRACE
+        return None if lingers else (NodeStatus.DELETING, NodeCause.REMOVED())
 
     def _checks(self) -> tuple[Check, ...]:
         checks = {check.name: check for check in self.node.presence.checks(self.now)}
@@ -150,14 +182,20 @@ class _Evidence:
         node, owned = self.node, self.node.intent.owned
         if owned and owned.stage is not Stage.JOINED:
             return IN_TRANSIT[owned.stage], self._how_in_transit(owned)
+        if self.leave:
+            return self.leave
         if self.facts.schedulers and not node.joined and not self.silent and not owned:
             return NodeStatus.PROVISIONING, self._why_unlisted()
         if problems := self._problems():
             return NodeStatus.NOT_READY, several(problems)
         if self.closed:
             holders = node.holders
-            return NodeStatus.CORDONED, NodeCause.CLOSED(holders=holders) if holders else NodeCause.BEING_RELEASED()
+            return NodeStatus.CORDONED, NodeCause.CLOSED(holders=holders) if holders else self._why_still_closed()
         return NodeStatus.RUNNING, self._how_running()
+
+    def _why_still_closed(self) -> Reason:
+        marked = any(listing.closed for listing in self.node.listings.values())
+        return NodeCause.BEING_RELEASED() if marked else NodeCause.SET_ASIDE()
 
     def _how_in_transit(self, owned: Ownership) -> Reason:
         if owned.stage is Stage.LEAVING:
@@ -208,7 +246,7 @@ class _Evidence:
         return [_notable(check) for check in self.checks if check.muted and check.status is Status.FAIL]
 
     def faults(self) -> tuple[Check, ...]:
-        if not self.facts.feed.alive or self.dormant:
+        if not self.facts.feed.alive or self.away:
             return ()
         seen = {check.name for listing in self.witnesses for check in listing.checks}
         if self.agent is AgentState.REPORTING:
@@ -225,6 +263,10 @@ class _Evidence:
         return run is not None and feed.proven_since is not None and feed.as_of - feed.proven_since > run.patience
 
     def doubt(self) -> Reason | None:
+        if self.leave:
+            return self.leave[1]
+        if self.dormant and self.agent is not AgentState.REPORTING:
+            return Doubt.HELD_AND_OFF() if self.node.intent.holds else NodeCause.DORMANT()
         seen_by_scheduler = any(listing.checks for listing in self.witnesses)
         if self.agent is not AgentState.REPORTING and not (self.agent is AgentState.NONE and seen_by_scheduler):
             return Doubt.AGENT_NOT_REPORTING()

@@ -9,7 +9,7 @@ from nodeward_controller.model.gate import GateFacts, Refusal, Request, Verb
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import AUTOMATIC_HOLD, AUTOMATION, ClusterIntent, Episode, Hold, NodeIntent
 from nodeward_controller.model.nodes.advice import release_command
-from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.nodes.node import Doubt, Node
 from nodeward_controller.model.nodes.observations import Check, public_summary_of, summary_of
 from nodeward_controller.model.policy import budgets, responses
 from nodeward_controller.model.policy.rules import Rules
@@ -43,6 +43,7 @@ class Standing(Code):
         "if it is mended, run `nodeward check clear {node}`"
     )
     BEFORE_PROBATION = "probation has not begun, because {why}"
+    STRANDED = "needs a person, as {why}; see `nodeward explain {node}`"
     ON_PROBATION = "on probation for another {left:duration} of {whole:duration}"
     PASSED_PROBATION = "healthy for {whole:duration}"
     NOT_RELEASED = "has passed probation, but {why}; run `{command}`"
@@ -260,6 +261,11 @@ class _Review:
 
     def _serve_probation(self, episode: Episode) -> Reason | None:
         node, held = self._node, self._given.intent.held_automatically
+        if held and node.dormant != episode.stranded:
+            self._update_episode(episode := replace(episode, stranded=node.dormant))
+            if node.dormant:
+                why = Standing.STRANDED(why=Doubt.HELD_AND_OFF(), node=node.name)
+                self._decision.events.append(EventKind.REPAIR_NEEDS_PERSON(node=node.name, why=why))
         if node.watch.healthy_since is None:
             return Standing.BEFORE_PROBATION(why=node.verdict.doubt)
         if episode.latched_in is not None:

@@ -142,13 +142,13 @@ class _Delivery:
         message = messages.Request(
             id=action.id,
             action=action.action,
-            node=ctx.node.name,
+            node=ctx.node.address,
             boot_id=action.boot_id,
             run_id=action.run_id,
             not_after=now - agent.offset + _VALID_FOR,  # by the node's own monotonic clock
             timeout=max(1.0, action.deadline - now) if action.deadline < math.inf else CLEAR_DEADLINE,
         )
-        await ctx.services.send(ctx.cluster.name, ctx.node.name, message)
+        await ctx.services.send(ctx.cluster.name, ctx.node.address, message)
 
     def _report(self, progress: Reason, *, blocked: bool = False) -> None:
         self._progress = progress

@@ -57,4 +57,6 @@ async def confirm_release(ctx: Context) -> Done:
     node = ctx.node
     if holders := node.holders:
         return Done(Shown.STAYS_CLOSED(node=node.name, holders=holders), {node.name: holders})
+    if claims := [claim.detail for claim in node.claims if claim.closes]:
+        return Done(Shown.STAYS_CLOSED(node=node.name, holders=claims))
     return Done(Shown.IS_SCHEDULABLE(node=node.name, remarks=ctx.reconciler.remarks(node)))

@@ -26,14 +26,15 @@ def submit(draft: Draft, order: orders.Adopt, actor: str) -> Operation:
     node_orders.require_free_name(draft, order.hold)
     if lacking := [node.name for node in nodes if not draft.intent(node).held_automatically]:
         raise Refused(Adoption.NOTHING_TO_ADOPT(nodes=lacking))
+    holds = {node.name: node_orders.name_for(draft, node, order.hold, actor) for node in nodes}
     # A drain goes on as theirs. One that the gate has stopped must not begin to evict because of that.
     evicting = {node.name for node in nodes if not draft.refusal(node, Request(Verb.EVICT, AUTOMATION))}
     for each in DRAIN.under_way(draft):
         if each.hold == AUTOMATIC_HOLD and each.subject in evicting:
-            draft.put(replace(each, actor=actor, hold=order.hold, parent=None))
+            draft.put(replace(each, actor=actor, hold=holds[each.subject], parent=None))
     for node in nodes:
-        draft.set_intent(node, draft.intent(node).adopt(order.hold, order.reason, actor))
-        draft.record(EventKind.HOLD_ADOPTED(node=node.name, hold=order.hold, reason=order.reason), actor)
+        draft.set_intent(node, draft.intent(node).adopt(holds[node.name], order.reason, actor))
+        draft.record(EventKind.HOLD_ADOPTED(node=node.name, hold=holds[node.name], reason=order.reason), actor)
     records.cancel_for_hold(
         draft, {node.name for node in nodes}, AUTOMATIC_HOLD, Adoption.ITS_HOLD_ADOPTED(actor=actor)
     )

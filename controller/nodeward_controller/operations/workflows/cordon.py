@@ -9,10 +9,8 @@ from nodeward_controller.operations.workflow import NoParams, Workflow
 
 
 def submit(draft: Draft, order: orders.Cordon, actor: str) -> Operation:
-    nodes = node_orders.hold(draft, order, actor)
-    return CORDON.begin_on_each(
-        draft, NoParams(), actor, order.reason, nodes, hold=order.hold, deadline=HOLDING_DEADLINE
-    )
+    nodes, holds = node_orders.hold(draft, order, actor)
+    return CORDON.begin_on_each(draft, NoParams(), actor, order.reason, nodes, holds=holds, deadline=HOLDING_DEADLINE)
 
 
 CORDON = Workflow("cordon", NoParams, {"confirm": confirm_cordon})

@@ -49,16 +49,16 @@ class DrainCause(Code):
 
 
 def submit(draft: Draft, order: orders.Drain, actor: str) -> Operation:
-    nodes = node_orders.hold(draft, order, actor)
+    nodes, holds = node_orders.hold(draft, order, actor)
     names, options = {node.name for node in nodes}, order.model_dump(include=set(DrainOptions.model_fields))
-    earlier = [each for each in DRAIN.under_way(draft) if each.hold == order.hold]
+    earlier = [each for each in DRAIN.under_way(draft) if each.nodes[0] in names and each.hold == holds[each.nodes[0]]]
     # Asking again, as after a Ctrl-C, joins the drain that is under way. Asking for something else replaces it.
     for each in earlier:
         if set(each.nodes) == names and DRAIN.params_of(each).model_dump() == options:
             return each
     replaced = {each.id for each in earlier if len(each.nodes) == 1 and each.subject in names}
     records.cancel(draft, DrainCause.DRAIN_REPLACED(actor=actor), lambda each: each.id in replaced)
-    return DRAIN.begin_on_each(draft, order, actor, order.reason, nodes, hold=order.hold, deadline=order.deadline)
+    return DRAIN.begin_on_each(draft, order, actor, order.reason, nodes, holds=holds, deadline=order.deadline)
 
 
 def begin_unattended(draft: Draft, node: Node, hold: str, options: DrainOptions | None = None) -> Operation:

@@ -1,8 +1,10 @@
 """`uncordon`: release a hold, end what was being done under it, and wait for the schedulers to show that."""
 
-from collections.abc import Collection, Iterator, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from nodeward_common import hostlist
 from nodeward_common.api import orders
 from nodeward_common.api.resources import ClaimKind
 from nodeward_common.text import some
@@ -12,7 +14,7 @@ from nodeward_controller.model.claims import claims_on
 from nodeward_controller.model.drain.workloads import Fate, WorkloadCause
 from nodeward_controller.model.errors import NotFound, Refused
 from nodeward_controller.model.gate import Request, Verb
-from nodeward_controller.model.intent import AUTOMATIC_HOLD, REMOVAL_HOLD, TEARDOWN_HOLD
+from nodeward_controller.model.intent import AUTOMATIC_HOLD, REMOVAL_HOLD, TEARDOWN_HOLD, is_default_hold
 from nodeward_controller.model.nodes.advice import release_command
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
@@ -31,6 +33,7 @@ from nodeward_controller.schedulers.base import SchedulerError
 class Release(Code):
     HOLD_OF_AN_OPERATION = "the hold {hold} belongs to an operation; see `nodeward op list`, and cancel that instead"
     HOLD_OF_A_REPLACEMENT = "{node} is being replaced; to keep it, first run `nodeward op cancel {operation}`"
+    NOT_THEIRS = "{actor} has no hold on {node}, which has the hold {hold}; to release that, run `{command}`"
     ITS_HOLD_RELEASED = "{actor} released its hold"
     REPAIR_VALIDATES = "operation {operation} is yet to validate it"
     TOO_BUSY_TO_VALIDATE = "it must be drained to be validated, and still runs {workloads:list}"
@@ -48,31 +51,48 @@ class Release(Code):
 
 def submit(draft: Draft, order: orders.Uncordon, actor: str) -> Operation:
     nodes = node_orders.holdable(draft, order, actor)
-    held = {node.name for node in nodes if draft.intent(node).hold(order.hold)}
-    if not held and order.hold != orders.MANUAL_HOLD:
+    holds = _holds_meant(draft, nodes, order, actor)
+    if not holds and order.hold != orders.MANUAL_HOLD:
         raise NotFound(f"there is no hold {order.hold} on {some(node.name for node in nodes)}")
-    _require_releasable(draft, held, order.hold)
+    if not (holds or order.names_hold or order.external):
+        _require_none_of_others(draft, nodes, actor)
+    _require_releasable(draft, holds)
     if not order.skip_validation:
-        _require_no_repair_of_new_gpus(draft, nodes, order.hold, actor)
-    records.cancel_for_hold(draft, held, order.hold, Release.ITS_HOLD_RELEASED(actor=actor))
+        _require_no_repair_of_new_gpus(draft, holds, actor)
+    for hold in set(holds.values()):
+        held = {node for node, its in holds.items() if its == hold}
+        records.cancel_for_hold(draft, held, hold, Release.ITS_HOLD_RELEASED(actor=actor))
     return begin(draft, nodes, order, actor)
 
 
 def begin(draft: Draft, nodes: Sequence[Node], order: orders.Uncordon, actor: str) -> Operation:
     """It releases the hold at once, except from a node that has to be validated first."""
-    held, request = (
-        {node.name: node for node in nodes if draft.intent(node).hold(order.hold)},
-        Request(Verb.RELEASE, actor),
-    )
-    unvalidated = {name for name, node in held.items() if not order.skip_validation and draft.refusal(node, request)}
-    for name, node in held.items():
-        if name not in unvalidated:
-            _release(draft, node, order.hold, actor, order.reason)
+    holds, unvalidated = _holds_meant(draft, nodes, order, actor), set()
+    for node in (node for node in nodes if node.name in holds):
+        if not order.skip_validation and draft.refusal(node, Request(Verb.RELEASE, actor)):
+            unvalidated.add(node.name)
+        else:
+            _release(draft, node, holds[node.name], actor, order.reason)
     whole = UNCORDON.begin_on_each(draft, order, actor, order.reason, nodes, deadline=HOLDING_DEADLINE)
     for part in list(draft.changes.operations.values()):
         if whole.id in (part.id, part.parent) and not part.gathers and part.subject in unvalidated:
-            _validate_first(draft, part, order.hold)
+            _validate_first(draft, part, holds[part.subject])
     return draft.changes.operations[whole.id]
+
+
+def _holds_meant(draft: Draft, nodes: Sequence[Node], order: orders.Uncordon, actor: str) -> dict[str, str]:
+    """By node, where it has that hold."""
+    names = {node: order.hold if order.names_hold else draft.intent(node).default_hold(actor) for node in nodes}
+    return {node.name: name for node, name in names.items() if draft.intent(node).hold(name)}
+
+
+def _require_none_of_others(draft: Draft, nodes: Sequence[Node], actor: str) -> None:
+    """Whoever means to release another's default hold has to name it."""
+    for node in nodes:
+        if theirs := next((hold for hold in draft.intent(node).holds if is_default_hold(hold.name)), None):
+            alike = hostlist.compress(each.name for each in nodes if draft.intent(each).hold(theirs.name))
+            command = release_command(shlex.quote(alike), theirs.name)
+            raise Refused(Release.NOT_THEIRS(actor=actor, node=node.name, hold=str(theirs), command=command))
 
 
 def _release(draft: Draft, node: Node, hold: str, actor: str, reason: str) -> None:
@@ -87,23 +107,25 @@ def _validate_first(draft: Draft, part: Operation, hold: str) -> None:
     draft.put(replace(part, hold=hold, releases=True, leads=True, deadline=deadline))
 
 
-def _require_releasable(draft: Draft, nodes: Collection[str], hold: str) -> None:
-    if hold in (REMOVAL_HOLD, TEARDOWN_HOLD) and any(each.reshapes for each in draft.all_unfinished()):
-        raise Refused(Release.HOLD_OF_AN_OPERATION(hold=hold))
+def _require_releasable(draft: Draft, holds: Mapping[str, str]) -> None:
+    of_operation = next((hold for hold in holds.values() if hold in (REMOVAL_HOLD, TEARDOWN_HOLD)), None)
+    if of_operation and any(each.reshapes for each in draft.all_unfinished()):
+        raise Refused(Release.HOLD_OF_AN_OPERATION(hold=of_operation))
     # A repair cannot end before its replacement does, which would then give back a broken node with no hold.
     for each in REPLACE.under_way(draft):
-        if each.subject in nodes and (repair := draft.unfinished(each.parent or "")) and repair.hold == hold:
+        repair = draft.unfinished(each.parent or "")
+        if repair and each.subject in holds and repair.hold == holds[each.subject]:
             raise Refused(Release.HOLD_OF_A_REPLACEMENT(node=each.subject, operation=each.id))
 
 
-def _require_no_repair_of_new_gpus(draft: Draft, nodes: Sequence[Node], hold: str, actor: str) -> None:
+def _require_no_repair_of_new_gpus(draft: Draft, holds: Mapping[str, str], actor: str) -> None:
     """It validates them itself."""
-    for node in nodes:
-        record = draft.intent(node).repair
+    for name, hold in holds.items():
+        record = draft.intent(node := draft.cluster.node(name)).repair
         repair = draft.unfinished(record.operation or "") if record else None
         if repair and repair.hold == hold and draft.refusal(node, Request(Verb.RELEASE, actor)):
-            why, command = Release.REPAIR_VALIDATES(operation=repair.id), release_command(node.name, hold)
-            raise Refused(Release.STAYS_HELD(node=node.name, why=why, command=command))
+            why, command = Release.REPAIR_VALIDATES(operation=repair.id), release_command(name, hold)
+            raise Refused(Release.STAYS_HELD(node=name, why=why, command=command))
 
 
 async def _validate(ctx: OperationContext[orders.Uncordon]) -> None:
@@ -159,8 +181,11 @@ async def _name_outside_cordons(ctx: OperationContext[orders.Uncordon]) -> None:
 
 def _preview(draft: Draft, operation: Operation, order: orders.Uncordon) -> Forecast:
     effects, drains = {}, {}
+    validated = {
+        each.subject: each.hold for each in draft.changes.operations.values() if each.releases and not each.finished
+    }
     for node in map(draft.cluster.node, operation.nodes):
-        effects[node.name] = list(_effects(draft, node, order))
+        effects[node.name] = list(_effects(draft, node, order, validated.get(node.name)))
         claims = claims_on(node, draft.intent(node))
         lifted = [each.key for each in claims if order.external and each.kind is ClaimKind.CORDON]
         if lifted or draft.intent(node).holds != draft.intent_before(node).holds:
@@ -171,11 +196,11 @@ def _preview(draft: Draft, operation: Operation, order: orders.Uncordon) -> Fore
     return Forecast(effects, drains, by_automation=True)
 
 
-def _effects(draft: Draft, node: Node, order: orders.Uncordon) -> Iterator[Reason]:
+def _effects(draft: Draft, node: Node, order: orders.Uncordon, after_validation: str | None) -> Iterator[Reason]:
     before, after = draft.intent_before(node), draft.intent(node)
     for hold in after.holds:
         if hold == before.hold(hold.name):
-            code = Release.WOULD_VALIDATE_FIRST if hold.name == order.hold else Release.HOLD_WOULD_STAY
+            code = Release.WOULD_VALIDATE_FIRST if hold.name == after_validation else Release.HOLD_WOULD_STAY
             yield code(hold=hold.name, actor=hold.actor, reason=hold.text)
     for cordon in node.outside_cordons.values():
         yield (Release.CORDON_WOULD_BE_LIFTED if order.external else Release.CORDON_WOULD_STAY)(cordon=cordon)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,12 +11,12 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from nodeward_common.api.resources import ClaimKind
 from nodeward_common.protocol.health import Record
 from nodeward_common.text import one_line
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.intent import Hold
 from nodeward_controller.model.nodes.observations import IDENTIFIERS, Claim, Listing, Mark
+from nodeward_controller.schedulers.kubernetes import claims
 from nodeward_controller.schedulers.kubernetes.api import Json
 
 HOLDS_ANNOTATION = "nodeward/holds"
@@ -34,7 +35,9 @@ _POOL_LABELS = (
     "karpenter.sh/provisioner-name",
     "doks.digitalocean.com/node-pool",
 )
-_GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
+_GPU_RESOURCES = ("nvidia.com/gpu", "nvidia.com/gpu.shared", "amd.com/gpu")
+_GPU_REPLICAS_LABEL = "nvidia.com/gpu.replicas"
+_NO_SCALE_DOWN = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt")
 
 
 class _AnnotatedHold(Record):
@@ -46,6 +49,8 @@ class _AnnotatedHold(Record):
 class _Annotation(Record):
     holds: list[_AnnotatedHold]
     cordoned_before: bool
+    annotated: tuple[str, ...] = ()
+    """Those of _NO_SCALE_DOWN that we set."""
 
 
 # What we cannot read, we must not undo.
@@ -69,6 +74,10 @@ class KubeNode:
     """The status and message of our own condition."""
     gpus: int
     identity: Mapping[str, str]
+    cordoned_by: str | None
+    absences: tuple[Claim, ...]
+    no_scale_down: tuple[str, ...]
+    """Those of _NO_SCALE_DOWN that it has."""
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
@@ -76,7 +85,6 @@ class KubeNode:
         annotations = metadata.get("annotations") or {}
         conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
         ours = conditions.get(CONDITION)
-        capacity = (str((status.get("capacity") or {}).get(resource)) for resource in _GPU_RESOURCES)
         info = status.get("nodeInfo") or {}
         identity = zip(
             IDENTIFIERS, (spec.get("providerID"), info.get("systemUUID"), info.get("machineID")), strict=True
@@ -92,8 +100,11 @@ class KubeNode:
             taints=spec.get("taints") or (),
             problem=_problem(conditions.get("Ready")),
             condition=(ours["status"], ours.get("message", "")) if ours else None,
-            gpus=sum(int(amount) for amount in capacity if amount.isdecimal()),
+            gpus=_count_gpus(status.get("capacity") or {}, metadata.get("labels") or {}),
             identity={key: value for key, value in identity if value},
+            cordoned_by=claims.cordoned_by(metadata) if spec.get("unschedulable") else None,
+            absences=claims.absences(metadata, spec),
+            no_scale_down=tuple(key for key in _NO_SCALE_DOWN if key in annotations),
         )
 
     @property
@@ -109,18 +120,22 @@ class KubeNode:
         ours = self._ours()
         return self.unschedulable and (ours is None or ours.cordoned_before)
 
+    @property
+    def annotated(self) -> set[str]:
+        """The annotations against scale-down that are ours."""
+        return set(ours.annotated).intersection(self.no_scale_down) if (ours := self._ours()) else set()
+
     def listing(self, pool_label: str | None) -> Listing:
         ours = self._ours() if self.closed else None  # on an open node, an annotation is only a leftover
         pools = (self.labels.get(label) for label in (pool_label, *_POOL_LABELS) if label)
+        cordon = claims.cordon(self.cordoned_by) if self.cordoned_by_others else None
         return Listing(
             problem=self.problem,
             down=self.problem is not None,
             closed=self.closed,
             marks=tuple(Mark(hold.name, hold.reason, hold.actor) for hold in (ours.holds if ours else ())),
-            outside_cordon="cordoned in Kubernetes by someone else" if self.cordoned_by_others else None,
-            claims=(Claim(ClaimKind.CORDON, "kubernetes", None, "cordoned in Kubernetes by someone else"),)
-            if self.cordoned_by_others
-            else (),
+            outside_cordon=cordon.detail if cordon else None,
+            claims=(cordon, *self.absences) if cordon else self.absences,
             ignored=self.ignored,
             pool=next(filter(None, pools), None),
             labels=self.labels,
@@ -143,16 +158,25 @@ def _read_annotation(text: str) -> _Annotation:
 def holds_patch(node: KubeNode, desired: DesiredState, *, taint: bool) -> Json | None:
     """A merge patch that applies only to the version it was made from, or None if the node is as wished."""
     theirs = node.cordoned_by_others and not desired.lift_outside_cordon
-    annotation = _annotation(desired.holds, cordoned_before=theirs) if desired.holds else None
+    ours = node.annotated
+    annotated = tuple(key for key in _NO_SCALE_DOWN if key in ours or key not in node.no_scale_down)
+    annotated = annotated if desired.under_repair else ()
+    annotation = _annotation(desired.holds, annotated, cordoned_before=theirs) if desired.holds else None
     unschedulable = bool(desired.holds) or theirs
     tainted = bool(desired.holds) and taint
-    if (annotation, unschedulable, tainted) == (node.annotation, node.unschedulable, node.tainted):
+    if (annotation, unschedulable, tainted, set(annotated)) == (
+        node.annotation,
+        node.unschedulable,
+        node.tainted,
+        ours,
+    ):
         return None
     spec: Json = {"unschedulable": unschedulable or None}
     if tainted != node.tainted:
         others = [other for other in node.taints if other["key"] != TAINT["key"]]
         spec["taints"] = [*others, TAINT] if tainted else others
-    return {"metadata": {"resourceVersion": node.version, "annotations": {HOLDS_ANNOTATION: annotation}}, "spec": spec}
+    annotations = {HOLDS_ANNOTATION: annotation} | dict.fromkeys(ours) | dict.fromkeys(annotated, "true")
+    return {"metadata": {"resourceVersion": node.version, "annotations": annotations}, "spec": spec}
 
 
 def condition_patch(node: KubeNode, failing: Sequence[str], muted: Sequence[str], now: datetime) -> Json | None:
@@ -190,12 +214,20 @@ def event(node: KubeNode, kind: str, message: str, now: datetime) -> Json:
 
 
 @functools.lru_cache(256)
-def _annotation(holds: tuple[Hold, ...], *, cordoned_before: bool) -> str:
+def _annotation(holds: tuple[Hold, ...], annotated: tuple[str, ...], *, cordoned_before: bool) -> str:
     entries = [
         {"name": hold.name, "reason": hold.text, "actor": hold.actor, "since": f"{hold.placed.wall:%FT%TZ}"}
         for hold in holds
     ]
-    return json.dumps({"version": 1, "holds": entries, "cordoned_before": cordoned_before}, ensure_ascii=False)
+    record = {"version": 1, "holds": entries, "cordoned_before": cordoned_before}
+    return json.dumps(record | ({"annotated": annotated} if annotated else {}), ensure_ascii=False)
+
+
+def _count_gpus(capacity: Json, labels: Mapping[str, str]) -> int:
+    """Under time-slicing, each GPU is offered several times."""
+    amounts, replicas = (str(capacity.get(each)) for each in _GPU_RESOURCES), labels.get(_GPU_REPLICAS_LABEL, "")
+    offered = sum(int(amount) for amount in amounts if amount.isdecimal())
+    return math.ceil(offered / max(1, int(replicas) if replicas.isdecimal() else 1))
 
 
 def _problem(ready: Json | None) -> str | None:

@@ -12,6 +12,8 @@ from nodeward_controller.schedulers.kubernetes.api import Json
 
 _TERMINATION_SLACK = 15.0
 _SYSTEM = "kube-system"
+_TO_COMPLETION = ("Never", "OnFailure")
+_CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,12 @@ class Pod:
     scheduler: str
     controller: str | None
     """The kind of object that would recreate it."""
+    owner: str | None
+    """That object, by kind and name."""
+    ends_by_itself: bool
+    """It is part of a job, of whatever kind."""
+    custom_controller: bool
+    tolerates_cordon: bool
     mirror: bool
     empty_dir: bool
     runs_slurmd: bool
@@ -36,7 +44,8 @@ class Pod:
     @classmethod
     def parse(cls, raw: Json) -> Self:
         metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status") or {}
-        owners = metadata.get("ownerReferences") or ()
+        owner: Json = next((each for each in metadata.get("ownerReferences") or () if each.get("controller")), {})
+        kind = owner.get("kind")
         conditions = status.get("conditions") or ()
         return cls(
             namespace=metadata["namespace"],
@@ -46,7 +55,11 @@ class Pod:
             node=spec.get("nodeName"),
             hostname=spec.get("hostname"),
             scheduler=spec.get("schedulerName", ""),
-            controller=next((owner["kind"] for owner in owners if owner.get("controller")), None),
+            controller=kind,
+            owner=f"{kind} {metadata['namespace']}/{owner.get('name')}" if kind else None,
+            ends_by_itself=kind is not None and (kind.endswith("Job") or spec.get("restartPolicy") in _TO_COMPLETION),
+            custom_controller="." in owner.get("apiVersion", ""),
+            tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations") or ())),
             mirror="kubernetes.io/config.mirror" in (metadata.get("annotations") or {}),
             empty_dir=any("emptyDir" in volume for volume in spec.get("volumes") or ()),
             runs_slurmd=any(container["name"] == "slurmd" for container in spec["containers"]),
@@ -61,6 +74,10 @@ class Pod:
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+
+def _tolerates_cordon(toleration: Json) -> bool:
+    return toleration.get("key", "") in ("", _CORDON_TAINT) and toleration.get("effect", "") in ("", "NoSchedule")
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +141,9 @@ def as_workload(
         why = WorkloadCause.TERMINATING_UNREADY()
         return Workload(pod.uid, "pod", str(pod), Fate.STUCK, why, grace=grace)
     if pod.finished:
-        return Workload(pod.uid, "pod", str(pod), Fate.EVICT, WorkloadCause.POD_FINISHED(), incidental=True)
+        return Workload(
+            pod.uid, "pod", str(pod), Fate.EVICT, WorkloadCause.POD_FINISHED(), incidental=True, owner=pod.owner
+        )
     if objection := _objection(pod, options, slurm):
         return Workload(pod.uid, "pod", str(pod), *objection, incidental=pod.namespace == _SYSTEM)
     covering = [budget for budget in budgets if budget.covers(pod) and pod.phase != "Pending"]
@@ -137,6 +156,8 @@ def as_workload(
         budgets=tuple(sorted(f"{budget.namespace}/{budget.name}" for budget in covering)),
         disruptions_allowed=covering[0].allowance(pod) if len(covering) == 1 else None,
         incidental=pod.namespace == _SYSTEM,
+        owner=pod.owner,
+        tolerates_cordon=pod.tolerates_cordon,
     )
 
 
@@ -149,6 +170,8 @@ def _why_it_stays(pod: Pod, options: DrainOptions, slurm: SlurmPods) -> Reason |
         return WorkloadCause.SLURMD_POD()
     if slurm.is_job(pod) and pod.finished and pod.terminating_for is None:
         return WorkloadCause.SLURM_JOB_ENDED()
+    if pod.finished and pod.ends_by_itself and pod.custom_controller and pod.terminating_for is None:
+        return WorkloadCause.WORKER_FINISHED(owner=pod.controller)
     if options.pod_selector and not Selector.parse(options.pod_selector).matches(pod.labels):
         return WorkloadCause.NOT_SELECTED()
     return None
@@ -159,7 +182,7 @@ def _objection(pod: Pod, options: DrainOptions, slurm: SlurmPods) -> tuple[Fate,
         return Fate.WAIT, WorkloadCause.SLURM_JOB_POD()
     if pod.runs_slurmd:
         return Fate.STUCK, WorkloadCause.UNDECLARED_SLURMD_POD()
-    if pod.controller == "Job" and options.wait_for_jobs:
+    if pod.ends_by_itself and options.wait_for_jobs:
         return Fate.WAIT, WorkloadCause.JOB_POD()
     needs = []
     if pod.controller is None and not options.force:

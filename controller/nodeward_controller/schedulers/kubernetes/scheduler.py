@@ -38,6 +38,7 @@ class KubernetesScheduler:
     writes_at_once = 32  # etcd commits them in batches, but each may cost a TLS handshake
     saves_within = 0.0
     drains_first = False
+    has_labels = True
     _observer: Observer
 
     def __init__(self, api: Api, config: KubernetesConfig, slurm_pods: SlurmPods, clock: Clock) -> None:

@@ -41,6 +41,7 @@ class _Slurmd:
 class HostedSlurmScheduler(SlurmReader):
     saves_within = 0.0  # no hold is written to it
     drains_first = True
+    has_labels = False
 
     def __init__(
         self,

@@ -22,6 +22,7 @@ class SlurmPlan(Code):
 class SlurmScheduler(SlurmReader):
     saves_within = 15.0  # slurmctld puts a save off for up to 5 s, and then has to make it
     drains_first = False
+    has_labels = False
 
     def __init__(self, client: SlurmClient, config: SlurmConfig, clock: Clock) -> None:
         super().__init__(client, config.poll_interval, clock)

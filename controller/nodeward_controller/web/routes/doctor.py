@@ -163,7 +163,7 @@ def _agents(cluster: Cluster) -> Iterator[Diagnosis]:
 def _complaints(node: Node) -> Iterator[str]:
     verdict, run = node.verdict, node.presence.latest
     in_transit = node.intent.owned and node.intent.stage is not Stage.JOINED
-    if in_transit or any(listing.dormant for listing in node.listings.values()):
+    if in_transit or verdict.away:
         return
     if verdict.agent is AgentState.NONE:
         yield "with no agent"

@@ -100,7 +100,7 @@ async def list_nodes(call: Call[NodeQuery]) -> Page[resources.Node]:
     names = None if query.nodes is None else [query.nodes]
     found = {
         node.name: node
-        for node in selection.select(cluster.nodes, cluster.verdict().pools, names, query.pool, query.selector)
+        for node in cluster.select(names, query.pool, query.selector)
         if query.matches(node, manager.metering.problem_index.racks, now)
     }
     return query.by_name(found, lambda node: views.node(manager, node, in_full=False))

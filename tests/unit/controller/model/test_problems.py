@@ -90,7 +90,7 @@ def test_what_hits_many_racks_at_once_is_one_problem():
 )
 def test_a_node_has_the_one_ailment_that_explains_most(agent, listing, check, expected):
     status = NodeStatus.NOT_READY if listing.problem else NodeStatus.RUNNING
-    verdict = Verdict(status, agent=AgentState(agent), checks=(check,) if check else ())
+    verdict = Verdict(status, agent=AgentState(agent), checks=(check,) if check else (), away=listing.dormant)
     found = problem_of(Node("n1", listings={"kubernetes": listing}, verdict=verdict))
     assert (found and found.check) == expected
 

@@ -178,13 +178,13 @@ def test_nodes_that_are_held_or_cordoned_or_never_had_an_agent_do_not_count_towa
 
 
 @pytest.mark.looptime
-async def test_a_node_that_is_gone_is_retired_after_ten_minutes_and_returns_with_its_holds():
+async def test_a_held_node_that_is_gone_is_retired_after_ten_minutes_and_returns_with_its_holds():
     async with VirtualCluster({"a": 2}) as rig:
         await rig.cordon("a0", hold="rma")
         rig.agents["a0"].running = False
         rig.scheduler.unlist("a0")
         await rig.wait(620)  # silence takes the first 30 s
-        assert rig.cluster.nodes["a0"].verdict.status == "not_ready"
+        assert rig.cluster.nodes["a0"].verdict.status == "deleting"
         await rig.wait(20)
         assert (list(rig.cluster.nodes), rig.cluster.pools["a"].size) == (["a1"], 1)
 
@@ -202,7 +202,7 @@ async def test_an_unlisted_node_is_not_retired_in_doubt(doubt):
     async with VirtualCluster({"a": 1}) as rig:
         rig.scheduler.unlist("a0")
         rig.agents["a0"].running = doubt == "its agent reports"
-        await rig.wait(60)
+        await rig.wait(33)  # it is silent by now, and would be retired within 15 s
         rig.broker_up = doubt != "the broker is down"
         if doubt == "the read failed":
             rig.cluster.lost(rig.scheduler.name, "403")

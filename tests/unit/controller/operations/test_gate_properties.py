@@ -5,11 +5,13 @@ Each seed is one node in a random situation. What happens is read from the sched
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from nodeward_common.api import orders
 from nodeward_controller.fleet import gate as fleet_gate
+from nodeward_controller.manager import cluster_manager
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Refusal
 from nodeward_controller.operations.workflows import drain
@@ -129,9 +131,11 @@ async def test_the_seeds_catch_writes_that_have_rules_of_their_own(monkeypatch):
 
 
 async def test_the_seeds_catch_a_preview_that_has_rules_of_its_own(monkeypatch):
-    request_for = roll.request_for
-    monkeypatch.setattr(
-        roll, "request_for", lambda it, by: request_for(it.model_copy(update={"ignore_windows": True}), by)
-    )
+    def in_an_open_window(draft, operation, order):
+        return preview(draft, operation, order.model_copy(update={"ignore_windows": True}))
+
+    preview = roll.ROLL.preview
+    others = [each for each in cluster_manager.WORKFLOWS if each is not roll.ROLL]
+    monkeypatch.setattr(cluster_manager, "WORKFLOWS", [*others, replace(roll.ROLL, preview=in_an_open_window)])
     with pytest.raises(AssertionError, match="the preview disagrees"):
         await test_a_preview_says_what_the_order_then_does()

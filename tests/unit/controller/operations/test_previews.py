@@ -93,7 +93,7 @@ async def test_a_preview_says_whose_hold_would_change_and_why_it_was_placed():
         await fleet.machine_of_ours()
         await fleet.hold(OURS, reason="RMA 7", expires_in=3600)
         theirs = {"hold": "manual", "actor": "bob", "reason": "RMA 7"}
-        overwrite = await fleet.command(cordon.submit, orders.Cordon(nodes=[OURS], dry_run=True), "alice")
+        overwrite = await fleet.command(cordon.submit, orders.Cordon(nodes=[OURS], dry_run=True), "bob")
         assert has(overwrite.nodes[0].cause, "replace_hold", **theirs, expiring="which expires")
         assert has((await fleet.release(OURS, dry_run=True)).nodes[0].cause, "release_hold", **theirs)
         assert has((await fleet.replace(OURS, dry_run=True)).nodes[0].cause, "hold_would_go", **theirs)

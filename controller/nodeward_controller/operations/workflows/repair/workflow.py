@@ -62,7 +62,7 @@ def submit(draft: Draft, order: orders.Repair, actor: str) -> Operation:
     taken_over, superseded = RepairCause.TAKEN_OVER(actor=actor), {it.id for it in under_way if len(it.nodes) == 1}
     records.cancel(draft, taken_over, lambda each: each.id in superseded)
     records.cancel_for_hold(draft, names, AUTOMATIC_HOLD, taken_over)
-    whole = REPAIR.begin_on_each(draft, order, actor, order.reason, nodes, hold=REPAIR_HOLD)
+    whole = REPAIR.begin_on_each(draft, order, actor, order.reason, nodes, holds=dict.fromkeys(names, REPAIR_HOLD))
     parts = {each.subject: each.id for each in draft.changes.operations.values() if each.parent == whole.id}
     for node in nodes:
         _hold(draft, node, order, actor)
@@ -172,7 +172,8 @@ class _Repairer:
     async def _wait_out(self, doubt: Reason) -> None:
         """What cannot be measured is no reason to climb, but somebody has to know of it."""
         now = self._ctx.clock.now()
-        if self._doubted_since is None or not self._ctx.cluster.facts.feed.alive:
+        is_expected = any(claim.away for claim in self._node.claims) or not self._ctx.cluster.facts.feed.alive
+        if self._doubted_since is None or is_expected:
             self._doubted_since = now
         if now - self._doubted_since >= _DOUBT_PATIENCE:
             return await self._repair.give_up(RepairCause.IN_DOUBT(patience=_DOUBT_PATIENCE, why=doubt), for_good=False)

@@ -1,6 +1,8 @@
 """Which nodes a roll takes, and which it passes by. Its preview and its steps both go by this."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Self
 
 from nodeward_common.api import orders
 from nodeward_common.api.resources import AgentState, NodeStatus, Progress
@@ -26,6 +28,18 @@ class Unfit(Code):
     EXPECTATION_UNMET = "{key} is {found:list}, not {wanted}"
 
 
+class RollParams(orders.Roll):
+    overrides: dict[str, tuple[str, ...]] = {}
+    """By node, the claims that stood when the roll was ordered. It yields to one that came later."""
+
+    def for_node(self, name: str) -> Self:
+        return self.model_copy(update={"overrides": {name: self.overrides.get(name, ())}})
+
+    def request(self, actor: str, node: Node) -> Request:
+        overrides = self.overrides.get(node.name, ())
+        return Request(Verb.MAINTAIN, actor, ignore_windows=self.ignore_windows, overrides=overrides)
+
+
 def left_to_do(cluster: Cluster, roll: Operation, order: orders.Roll) -> tuple[list[Node], Progress]:
     left = [node for node in map(cluster.record_of, roll.nodes) if not is_done(node.intent, order, roll.accepted.clock)]
     return left, Progress(done=len(roll.nodes) - len(left), total=len(roll.nodes))
@@ -38,10 +52,10 @@ def is_done(intent: NodeIntent, order: orders.Roll, accepted: float) -> bool:
     return rolled is not None and rolled.done and rolled.work == order.work and rolled.at >= since
 
 
-def unfit(node: Node, actor: str, facts: GateFacts) -> Reason | None:
+def unfit(node: Node, order: RollParams, actor: str, facts: GateFacts) -> Reason | None:
     """Why a roll passes it by. One that an earlier roll left held is taken in any state."""
     verdict, intent = node.verdict, node.intent
-    if refusal := ask(Request(Verb.MAINTAIN, actor, ignore_windows=True), node, intent, facts):
+    if refusal := ask(replace(order.request(actor, node), ignore_windows=True), node, intent, facts):
         return refusal
     if intent.held_automatically or intent.hold(REPAIR_HOLD):
         return Unfit.HELD_FOR_A_FAULT()
@@ -49,8 +63,8 @@ def unfit(node: Node, actor: str, facts: GateFacts) -> Reason | None:
         return None
     if verdict.status not in (NodeStatus.RUNNING, NodeStatus.CORDONED):
         return Unfit.OUT_OF_SERVICE(status=verdict.status)
-    if any(listing.dormant for listing in node.listings.values()):
-        return Unfit.POWERED_DOWN()
+    if verdict.away:
+        return Unfit.POWERED_DOWN() if node.dormant else verdict.cause
     return NodeCause.AGENT_SILENT() if verdict.agent is AgentState.SILENT else None
 
 

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nodeward_common.api import orders
 from nodeward_common.api.resources import OperationState
 from nodeward_common.api.rolls import Work, WorkDone
 from nodeward_controller.fleet.editor import Draft
@@ -22,10 +21,10 @@ from nodeward_controller.operations.steps.health import act, wait_for_boot, wait
 from nodeward_controller.operations.steps.schedulers import confirm_release
 from nodeward_controller.operations.steps.validate import validate
 from nodeward_controller.operations.workflow import Workflow
-from nodeward_controller.operations.workflows.roll.eligibility import unmet_by
+from nodeward_controller.operations.workflows.roll.eligibility import RollParams, unmet_by
 from nodeward_controller.schedulers.base import Write
 
-RollContext = OperationContext[orders.Roll]
+RollContext = OperationContext[RollParams]
 
 
 class RollNode(Code):
@@ -36,10 +35,6 @@ class RollNode(Code):
     UNHEALTHY_AFTER_WORK = "it is not healthy after the work: {why}"
     NO_WORK_BEGUN = "no work was begun"
     NODE_DONE = "it is done"
-
-
-def request_for(order: orders.Roll, actor: str) -> Request:
-    return Request(Verb.MAINTAIN, actor, ignore_windows=order.ignore_windows)
 
 
 def release_if_untouched(draft: Draft, node: Node, actor: str) -> None:
@@ -74,7 +69,7 @@ class _Worker:
         while not (action := ctx.operation.errand):
             await (ctx.edit(self._begin) if await self._is_ready() else ctx.pause())
         if ctx.params.action:
-            failure = await act(ctx, action, request_for(ctx.params, ctx.actor), self._drain)
+            failure = await act(ctx, action, ctx.params.request(ctx.actor, ctx.node), self._drain)
         else:
             failure = await self._have_client_run(action)
         if failure:
@@ -86,14 +81,14 @@ class _Worker:
         if absent and (drain := self._drain.operation) and drain.state is OperationState.SUCCEEDED:
             obstacle: Reason | None = absent  # there is no use in proving it empty again and again
         else:
-            obstacle = await self._drain.check(request_for(order, ctx.actor)) or absent
+            obstacle = await self._drain.check(order.request(ctx.actor, ctx.node)) or absent
         if obstacle and obstacle.is_a(Refusal.NOT_DRAINED):
             self._drain.give_up_if_blocked()
         elif obstacle:
             ctx.report(obstacle, blocked=True)
         return not obstacle
 
-    def _nobody_to_do_it(self, order: orders.Roll) -> Reason | None:
+    def _nobody_to_do_it(self, order: RollParams) -> Reason | None:
         if order.action:
             return None if self._ctx.node.agent else Doubt.AGENT_NOT_REPORTING()
         return None if self._workers.is_ready(self._roll) else RollNode.UNATTENDED()
@@ -120,7 +115,9 @@ class _Worker:
             while (done := ctx.operation.work_done) is None:
                 if not workers.has(self._roll, action.id) and await self._is_ready():
                     try:
-                        await ctx.gate.perform(ctx.node, write, request_for(ctx.params, ctx.actor), self._drain.state)
+                        await ctx.gate.perform(
+                            ctx.node, write, ctx.params.request(ctx.actor, ctx.node), self._drain.state
+                        )
                     except Refused as error:
                         ctx.report(error.reason, blocked=True)
                 if workers.has(self._roll, action.id):
@@ -170,7 +167,7 @@ def _conclude(draft: Draft, operation: Operation) -> None:
 
 MAINTAIN = Workflow(
     "maintain",
-    orders.Roll,
+    RollParams,
     {"work": lambda ctx: _Worker(ctx).run(), "check": _check, "validate": _validate, "release": _release},
     conclude=_conclude,
     own_hold=ROLL_HOLD,

@@ -16,13 +16,12 @@ from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code, Reason, about, several
 from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Done, Failed
-from nodeward_controller.operations.workflows.roll.eligibility import allowance, left_to_do, no_room, unfit
+from nodeward_controller.operations.workflows.roll.eligibility import RollParams, allowance, left_to_do, no_room, unfit
 from nodeward_controller.operations.workflows.roll.roll_node import (
     MAINTAIN,
     RollContext,
     RollNode,
     release_if_untouched,
-    request_for,
 )
 from nodeward_controller.schedulers.base import SchedulerError
 
@@ -70,7 +69,7 @@ class Rollout:
             left, progress = left_to_do(cluster, ctx.operation, order)
             taken = {each.subject for each in children}
             untaken = (node for node in left if node.name in cluster.nodes and node.name not in taken)
-            waiting = [node for node in untaken if not unfit(node, ctx.actor, facts)]
+            waiting = [node for node in untaken if not unfit(node, order, ctx.actor, facts)]
             stop = self._reason_to_stop(order, nodes, failed, passed, more=bool(waiting))
             if not active and (stop or not waiting):
                 ctx.report(RollCause.ENDING(), progress=progress)
@@ -85,7 +84,7 @@ class Rollout:
             await asyncio.sleep(_LOOK_EVERY * (1 + len(nodes) / 500))
 
     def _reason_to_stop(
-        self, order: orders.Roll, nodes: Sequence[Node], failed: Sequence[Operation], passed: int, *, more: bool
+        self, order: RollParams, nodes: Sequence[Node], failed: Sequence[Operation], passed: int, *, more: bool
     ) -> Reason | None:
         if failed and passed < order.canary:
             return RollCause.CANARY_FAILED()
@@ -97,7 +96,7 @@ class Rollout:
         return RollCause.FAILURES_FILL_LIMIT() if more and held >= allowance(self._cluster, order, nodes)[0] else None
 
     async def _take_more(
-        self, order: orders.Roll, nodes: Sequence[Node], waiting: Sequence[Node], active: int, canaries_left: int
+        self, order: RollParams, nodes: Sequence[Node], waiting: Sequence[Node], active: int, canaries_left: int
     ) -> Reason | None:
         """Returns what stands in the way, if anything does."""
         ctx = self._ctx
@@ -108,7 +107,7 @@ class Rollout:
             return several(unread)
         one_of_each_pool = {node.verdict.pool: node for node in waiting}  # windows are set by pool
         refusals = {
-            pool: ctx.gate.refusal(node, request_for(order, ctx.actor)) for pool, node in one_of_each_pool.items()
+            pool: ctx.gate.refusal(node, order.request(ctx.actor, node)) for pool, node in one_of_each_pool.items()
         }
         if not (due := [node for node in waiting if not refusals[node.verdict.pool]]):
             return next(iter(refusals.values()))
@@ -147,7 +146,11 @@ class Rollout:
         for node in chosen:
             in_service = node.verdict.status is NodeStatus.RUNNING
             intent = draft.intent(node)  # if an edit in the same batch has changed it, its verdict is out of date
-            if intent is not node.intent or unfit(node, roll.actor, draft.gate_facts) or (in_service and out >= limit):
+            if (
+                intent is not node.intent
+                or unfit(node, order, roll.actor, draft.gate_facts)
+                or (in_service and out >= limit)
+            ):
                 continue
             out += in_service
             # What an earlier roll left held may be half done, even if a restored database does not say so.
@@ -156,7 +159,9 @@ class Rollout:
             # Adopted, so that automation takes nothing that the work does to the node for a fault.
             reason = roll.reason or f"roll {roll.id}"
             draft.place(node, Hold(ROLL_HOLD, reason, roll.actor, draft.now, adopted=True))
-            MAINTAIN.begin(draft, order, roll.actor, reason, nodes=[node], hold=ROLL_HOLD, parent=roll.id)
+            MAINTAIN.begin(
+                draft, order.for_node(node.name), roll.actor, reason, nodes=[node], hold=ROLL_HOLD, parent=roll.id
+            )
 
     def _withdraw(self, active: Sequence[Operation], draft: Draft) -> None:
         """Work that has failed elsewhere is begun on no further node."""
@@ -193,7 +198,7 @@ class Rollout:
         if node.name not in self._cluster.nodes:
             return RollCause.LEFT_THE_CLUSTER()
         if part is None:
-            return unfit(node, self._ctx.actor, self._cluster.gate_facts())
+            return unfit(node, self._ctx.params, self._ctx.actor, self._cluster.gate_facts())
         if part.state is OperationState.CANCELLED:
             return RollCause.PART_CANCELLED(why=part.cause)
         return RollCause.ANOTHER_MACHINE()

@@ -7,6 +7,7 @@ from nodeward_common.api import orders
 from nodeward_common.api.resources import NodeStatus, OperationState, Progress
 from nodeward_common.protocol.messages import Action
 from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.claims import overridden_by
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import ROLL_HOLD, Rolled
 from nodeward_controller.model.nodes.node import Node
@@ -16,8 +17,15 @@ from nodeward_controller.operations import node_orders, records
 from nodeward_controller.operations.steps.child_drain import options_for
 from nodeward_controller.operations.steps.validate import Validating
 from nodeward_controller.operations.workflow import Forecast, Workflow
-from nodeward_controller.operations.workflows.roll.eligibility import allowance, is_done, needs_no_work, no_room, unfit
-from nodeward_controller.operations.workflows.roll.roll_node import MAINTAIN, request_for
+from nodeward_controller.operations.workflows.roll.eligibility import (
+    RollParams,
+    allowance,
+    is_done,
+    needs_no_work,
+    no_room,
+    unfit,
+)
+from nodeward_controller.operations.workflows.roll.roll_node import MAINTAIN
 from nodeward_controller.operations.workflows.roll.rollout import Rollout
 
 
@@ -32,8 +40,10 @@ class RollOrder(Code):
     WOULD_BE_REBOOTED = "would be rebooted"
 
 
-def submit(draft: Draft, order: orders.Roll, actor: str) -> Operation:
-    nodes = node_orders.holdable(draft, order, actor)
+def submit(draft: Draft, given: orders.Roll, actor: str) -> Operation:
+    nodes = node_orders.holdable(draft, given, actor)
+    overrides = {node.name: overridden_by(actor, node, draft.intent(node)) for node in nodes if node.claims}
+    order = RollParams(**given.model_dump(), overrides=overrides)
     _require_able(draft, nodes, order, actor)
     for node in nodes:
         if needs_no_work(node, order):
@@ -47,7 +57,7 @@ def submit(draft: Draft, order: orders.Roll, actor: str) -> Operation:
     return records.announce(draft, roll, RollOrder.ROLLING(work=order.action or "a command", nodes=len(nodes)))
 
 
-def _resume(draft: Draft, roll: Operation, nodes: Sequence[Node], order: orders.Roll) -> Operation:
+def _resume(draft: Draft, roll: Operation, nodes: Sequence[Node], order: RollParams) -> Operation:
     """The same work again resumes it, with the limits and the nodes that are given now."""
     before = ROLL.params_of(roll)
     if before.work != order.work or order.restart:
@@ -55,21 +65,21 @@ def _resume(draft: Draft, roll: Operation, nodes: Sequence[Node], order: orders.
     order = order.model_copy(update={"restart": before.restart})
     for part in MAINTAIN.under_way(draft):
         if part.parent == roll.id:
-            draft.put(MAINTAIN.with_params(part, order))
+            draft.put(MAINTAIN.with_params(part, order.for_node(part.subject)))
     roll = replace(roll, nodes=tuple(node.name for node in nodes), reason=order.reason or roll.reason)
     return draft.put(ROLL.with_params(roll, order))
 
 
-def _require_able(draft: Draft, nodes: Sequence[Node], order: orders.Roll, actor: str) -> None:
+def _require_able(draft: Draft, nodes: Sequence[Node], order: RollParams, actor: str) -> None:
     if order.action or order.expect:
         node_orders.require_agents(nodes)
-    taken = (node for node in nodes if not (unfit(node, actor, draft.gate_facts) or needs_no_work(node, order)))
+    taken = (node for node in nodes if not (unfit(node, order, actor, draft.gate_facts) or needs_no_work(node, order)))
     reports = {node.name: node.last_report() for node in taken if order.action}
     if lacking := [name for name, report in reports.items() if not report or order.action not in report.actions]:
         raise Refused(RollOrder.ACTION_NOT_OFFERED(action=order.action, nodes=lacking))
 
 
-def _preview(draft: Draft, roll: Operation, order: orders.Roll) -> Forecast:
+def _preview(draft: Draft, roll: Operation, order: RollParams) -> Forecast:
     cluster, nodes = draft.cluster, [draft.cluster.node(name) for name in roll.nodes]
     limit, out = allowance(cluster, order, nodes)
     crowded = no_room(cluster, nodes, limit) if out >= limit else None
@@ -79,7 +89,7 @@ def _preview(draft: Draft, roll: Operation, order: orders.Roll) -> Forecast:
             effects[node.name] = [passed_by]
             continue
         in_service = node.verdict.status is NodeStatus.RUNNING
-        wait = draft.refusal(node, request_for(order, roll.actor)) or (crowded if in_service else None)
+        wait = draft.refusal(node, order.request(roll.actor, node)) or (crowded if in_service else None)
         effects[node.name] = [RollOrder.WOULD_BE_ROLLED(hold=ROLL_HOLD, work=order.action or "the command", wait=wait)]
         if order.action == Action.REBOOT or "boot" in order.expect:
             effects[node.name].append(RollOrder.WOULD_BE_REBOOTED())
@@ -89,12 +99,12 @@ def _preview(draft: Draft, roll: Operation, order: orders.Roll) -> Forecast:
     return Forecast(effects, drains)
 
 
-def _passed_by(draft: Draft, node: Node, roll: Operation, order: orders.Roll) -> Reason | None:
+def _passed_by(draft: Draft, node: Node, roll: Operation, order: RollParams) -> Reason | None:
     if needs_no_work(node, order):
         return RollOrder.MEETS_EXPECTATION()
     if is_done(node.intent, order, roll.accepted.clock):
         return RollOrder.DONE_ALREADY()
-    why = unfit(node, roll.actor, draft.gate_facts)
+    why = unfit(node, order, roll.actor, draft.gate_facts)
     return RollOrder.WOULD_BE_SKIPPED(why=why) if why else None
 
 
@@ -106,4 +116,4 @@ def _conclude(draft: Draft, roll: Operation) -> None:
                 draft.set_intent(node, replace(intent, rolled=None))
 
 
-ROLL = Workflow("roll", orders.Roll, {"roll": lambda ctx: Rollout(ctx).run()}, _preview, conclude=_conclude, leads=True)
+ROLL = Workflow("roll", RollParams, {"roll": lambda ctx: Rollout(ctx).run()}, _preview, conclude=_conclude, leads=True)

@@ -35,7 +35,7 @@ const NODE_ORDERS = {
   },
   uncordon: {
     verb: "Uncordon",
-    about: "Releases the hold manual and cancels its drain. Other holds stay.",
+    about: "Releases your own hold and cancels its drain. Other holds stay.",
     fields: [option("external", "Also lift a cordon made outside Nodeward"), SKIP_VALIDATION],
   },
   repair: {

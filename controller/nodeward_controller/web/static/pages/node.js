@@ -140,7 +140,8 @@ function timeline(cluster, node) {
 }
 
 function holds(cluster, node) {
-  const outside = node.schedulers.filter((each) => each.outside_cordon);
+  const claimed = node.claims.map((claim) => claim.detail);
+  const outside = node.schedulers.filter((each) => each.outside_cordon && !claimed.includes(each.outside_cordon));
   const ours = (hold) => {
     const notes = [
       `${hold.actor}, ${duration(hold.age_seconds)} ago`,
@@ -158,7 +159,9 @@ function holds(cluster, node) {
   };
   const theirs = (each) =>
     h("li", icon("cordoned"), h(".grow", h("strong", `In ${each.name}`), h("p", each.outside_cordon)));
-  const rows = [...node.holds.map(ours), ...outside.map(theirs)];
+  const claim = ({ kind, by, detail }) =>
+    h("li", icon("cordoned"), h(".grow", h("strong", `Claim: ${kind}`), h("p", detail), by && h("p.muted.small", by)));
+  const rows = [...node.holds.map(ours), ...node.claims.map(claim), ...outside.map(theirs)];
   return panel("Holds", {}, rows.length ? h("ul.rows", rows) : empty("Nothing holds this node."));
 }
 

@@ -126,10 +126,11 @@ function nodeTable(cluster, nodes) {
     ["Health", (node) => badge(healthOf(node)), "quiet"],
     ["Pool", (node) => node.pool],
     ["Rack", (node) => node.rack],
-    ["Holds", (node) => detail(node)?.holds.map(holdTag)],
+    ["Holds", (node) => [detail(node)?.holds.map(holdTag), detail(node)?.claims.map(claimTag)]],
     ["Why", (node) => prose(detail(node)?.status_message ?? ""), "wide"],
   ];
   return table(columns, nodes, (node) => node.name);
 }
 
 const holdTag = ({ name, overdue }) => (overdue ? tag(`${name}, overdue`, "warn") : tag(name, "held"));
+const claimTag = ({ kind }) => tag(`claim: ${kind}`, "held");

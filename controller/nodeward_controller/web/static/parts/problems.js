@@ -38,7 +38,7 @@ function allClear({ sources, mutes }) {
 /** Broken nodes that work can still land on come first, and trouble with an agent alone comes last. */
 const urgency = ({ check, schedulable }) => (check === "agent" ? 0 : schedulable ? 2 : 1);
 
-function problem({ cause, check, fatal, rack, onset, nodes, hostlist, schedulable, next_step: nextStep }) {
+function problem({ cause, check, fatal, rack, onset, nodes, hostlist, schedulable, claims, next_step: nextStep }) {
   const isAlone = nodes.length === 1;
   const isFault = check !== "agent";
   const open = schedulable === nodes.length ? "open to work" : `${number(schedulable)} open to work`;
@@ -62,6 +62,7 @@ function problem({ cause, check, fatal, rack, onset, nodes, hostlist, schedulabl
         "began ",
         when(onset),
       ),
+      claims.map(({ detail }) => h("p.caution", `Automation waits for a claim: ${detail}`)),
       nextStep && advice(nextStep),
     ),
   );
