@@ -1,4 +1,4 @@
-"""A loopback proxy in front of the API server, for the replies that a test cannot get from the real one."""
+"""Loopback proxies in front of the API server: for replies that the real one does not give, and for idle timeouts."""
 
 import contextlib
 import http.client
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from tests.rigs.half_open import Relay
 from tests.rigs.kubernetes.rig import Kubernetes
 
 
@@ -39,6 +40,20 @@ class Reply:
 def failure(code: int, message: str, **headers: str) -> Reply:
     status = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "message": message, "code": code}
     return Reply(code, status, {name.replace("_", "-"): value for name, value in headers.items()})
+
+
+class LoadBalancer(Relay):
+    """It passes TLS through, and cuts whatever has been idle for `idle_timeout` seconds, which should be 1 or more.
+
+    The audit log shows its clients at `source`, so give each client that must be told apart a balancer of its own.
+    """
+
+    def __init__(self, kubernetes: Kubernetes, folder: Path, idle_timeout: float, source: str = "127.0.0.1") -> None:
+        super().__init__(urlsplit(kubernetes.url).port, idle_timeout=idle_timeout, source=source)
+        config = json.loads(kubernetes.nodeward_kubeconfig.read_text())
+        config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{self.port}"
+        self.kubeconfig = folder / f"balancer-{self.port}.kubeconfig"
+        self.kubeconfig.write_text(json.dumps(config))
 
 
 class ApiProxy:

@@ -51,15 +51,16 @@ class Api:
         self._config = config
         self._login: _Login | None = None
         self._logging_in = asyncio.Lock()
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=64, socket_factory=_impatient_socket)
+        self._warm = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=64, socket_factory=_impatient_socket))
+        # A new connection each time. Watches hold theirs, and must not take the warm ones that writes use.
+        self._fresh = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, force_close=True, socket_factory=_impatient_socket),
+            read_bufsize=_LONGEST_LINE,
         )
-        # Watches hold their connections, and must not take the warm ones that writes use.
-        self._watch_session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), read_bufsize=_LONGEST_LINE)
 
     async def close(self) -> None:
-        await self._session.close()
-        await self._watch_session.close()
+        await self._warm.close()
+        await self._fresh.close()
 
     async def get(self, path: str, params: Mapping[str, str] | None = None) -> Json:
         return await self._call("GET", path, params=params)
@@ -74,24 +75,24 @@ class Api:
         kind = "strategic-merge-patch" if strategic else "merge-patch"
         return await self._call("PATCH", path, json=body, headers={"Content-Type": f"application/{kind}+json"})
 
-    async def ping(self, timeout: float) -> None:
-        async with self._request(self._session, "GET", "/readyz", aiohttp.ClientTimeout(total=timeout)) as reply:
+    async def ping(self, path: str, timeout: float) -> None:
+        async with self._request(self._warm, "GET", path, aiohttp.ClientTimeout(total=timeout)) as reply:
             await reply.read()
 
-    async def watch(self, path: str, params: Mapping[str, str]) -> AsyncGenerator[tuple[str, Json], None]:
-        """Yield each event's type and object, until the server ends the watch."""
+    @contextlib.asynccontextmanager
+    async def watch(self, path: str, params: Mapping[str, str]) -> AsyncIterator[AsyncIterator[tuple[str, Json]]]:
+        """Once the server has accepted the watch, gives each event's type and object until it ends or is cut."""
         query = {**params, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
         timeout = aiohttp.ClientTimeout(total=_WATCH_SECONDS + _TIMEOUT, connect=_TIMEOUT)
-        async with self._request(self._watch_session, "GET", path, timeout, params=query) as reply:
-            async for line in reply.content:
-                event = _parse(line)
-                if event.get("type") == "ERROR":  # it comes inside a 200
-                    raise ApiError(event["object"].get("code", 500), event["object"])
-                yield event["type"], event["object"]
+        async with (
+            self._request(self._fresh, "GET", path, timeout, params=query) as reply,
+            contextlib.aclosing(_events_in(reply)) as events,
+        ):
+            yield events
 
     async def _call(self, method: str, path: str, **arguments: Any) -> Json:
         timeout = aiohttp.ClientTimeout(total=_TIMEOUT)
-        async with self._request(self._session, method, path, timeout, **arguments) as reply:
+        async with self._request(self._warm, method, path, timeout, **arguments) as reply:
             return _parse(await reply.read())
 
     @contextlib.asynccontextmanager
@@ -108,7 +109,7 @@ class Api:
             login = await self._log_in()
             options = {"headers": {**login.headers, **(headers or {})}, "timeout": timeout, **login.options}
             try:
-                async with session.request(method, login.server + path, **options, **arguments) as reply:
+                async with await self._send(session, method, login.server + path, **options, **arguments) as reply:
                     if reply.status < HTTPStatus.MULTIPLE_CHOICES:
                         yield reply
                         return
@@ -120,6 +121,20 @@ class Api:
             if error.code != HTTPStatus.UNAUTHORIZED or last_try:
                 raise error
             self._forget(login)  # it has expired: read the token again, or run its plugin again
+
+    async def _send(
+        self, session: aiohttp.ClientSession, method: str, url: str, **options: Any
+    ) -> aiohttp.ClientResponse:
+        """A load balancer may have dropped a warm connection while it was idle, which shows only when we use it.
+
+        Any request can be repeated: each write has a precondition or sets a value, but for an Event, which is a note.
+        """
+        try:
+            return await session.request(method, url, **options)
+        except aiohttp.ClientConnectionError as error:
+            if session is self._fresh or isinstance(error, aiohttp.ClientConnectorError | TimeoutError):
+                raise
+        return await self._fresh.request(method, url, **options)
 
     def _forget(self, login: _Login) -> None:
         if self._login is login:
@@ -166,6 +181,16 @@ async def _load_login(config: KubernetesConfig) -> _Login:
         headers["Authorization"] = token.strip()
     options = {"ssl": tls, "server_hostname": found.tls_server_name, "proxy": found.proxy, "allow_redirects": False}
     return _Login(str(found.host).rstrip("/"), headers, options)
+
+
+async def _events_in(reply: aiohttp.ClientResponse) -> AsyncGenerator[tuple[str, Json], None]:
+    """A cut is an ordinary end, even within an event. If the server is away, the next watch will not begin."""
+    with contextlib.suppress(aiohttp.ClientPayloadError, aiohttp.ClientConnectionError):
+        while (line := await reply.content.readline()).endswith(b"\n"):
+            event = _parse(line)
+            if event.get("type") == "ERROR":  # it comes inside a 200
+                raise ApiError(event["object"].get("code", 500), event["object"])
+            yield event["type"], event["object"]
 
 
 def _parse(body: bytes) -> Json:

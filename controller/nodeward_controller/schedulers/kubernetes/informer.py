@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from http import HTTPStatus
 from typing import Generic, NoReturn, TypeVar
 
@@ -13,6 +13,7 @@ Item = TypeVar("Item")
 
 _PAGE = "500"
 _SHORTEST_ROUND = 1.0  # a server that ends every watch at once must not set us spinning
+_MOST_FUTILE_WATCHES = 3
 
 
 class Informer(Generic[Item]):
@@ -50,8 +51,7 @@ class Informer(Generic[Item]):
                 version = await self.load()
                 changed(None)
                 with _until_expired():
-                    while True:
-                        version = await self._watch(version, changed)
+                    await self._follow(version, changed)
                 await asyncio.sleep(_SHORTEST_ROUND)
         finally:
             self.synced = False
@@ -69,20 +69,30 @@ class Informer(Generic[Item]):
         self.items.pop(key, None)
         self._versions.pop(key, None)
 
-    async def _watch(self, version: str, changed: Callable[[str | None], None]) -> str:
-        loop = asyncio.get_running_loop()
-        began = loop.time()
-        events = self._api.watch(self._path, {**self._params, "resourceVersion": version})
+    async def _follow(self, version: str, changed: Callable[[str | None], None]) -> NoReturn:
+        """Each watch resumes where the last one ended. If none lasts or brings anything, our copy is going stale."""
+        now, futile = asyncio.get_running_loop().time, 0
+        while True:
+            async with self._api.watch(self._path, {**self._params, "resourceVersion": version}) as events:
+                began, latest = now(), await self._take_in(events, changed)
+            too_soon_by = began + _SHORTEST_ROUND - now()
+            futile = futile + 1 if too_soon_by > 0 and not latest else 0
+            if futile == _MOST_FUTILE_WATCHES:
+                raise SchedulerError(f"{futile} watches of {self._path} in a row ended at once; does a proxy cut them?")
+            version = latest or version
+            await asyncio.sleep(too_soon_by)
+
+    async def _take_in(self, events: AsyncIterator[tuple[str, Json]], changed: Callable[[str], None]) -> str | None:
+        """Returns the last event's version."""
+        version = None
         with self._well_formed():
-            async with contextlib.aclosing(events):
-                async for kind, raw in events:
-                    version = raw["metadata"]["resourceVersion"]
-                    if kind == "DELETED":
-                        self.remove(_key(raw))
-                        changed(_key(raw))
-                    elif kind != "BOOKMARK" and self.update(raw):
-                        changed(_key(raw))
-        await asyncio.sleep(began + _SHORTEST_ROUND - loop.time())
+            async for kind, raw in events:
+                version = raw["metadata"]["resourceVersion"]
+                if kind == "DELETED":
+                    self.remove(_key(raw))
+                    changed(_key(raw))
+                elif kind != "BOOKMARK" and self.update(raw):
+                    changed(_key(raw))
         return version
 
     @contextlib.contextmanager

@@ -24,6 +24,7 @@ from nodeward_controller.schedulers.retry import keep_trying
 _NODES = "/api/v1/nodes"
 _BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 _PING_EVERY = 5.0
+_SHORTEST_READ = 1.0
 _REVIEW_PODS_EVERY = 1.0
 
 
@@ -152,11 +153,21 @@ class KubernetesScheduler:
             while True:  # a watch on a frozen server looks just like a watch on a quiet cluster
                 await asyncio.sleep(_PING_EVERY)
                 try:
-                    await self._api.ping(_PING_EVERY)
+                    await self._ping()
                 except ApiError as error:
                     if error.code >= HTTPStatus.INTERNAL_SERVER_ERROR:
-                        raise SchedulerError("the API server says that it is not ready") from None
+                        raise
                     await asyncio.sleep(error.retry_after)
+
+    async def _ping(self) -> None:
+        """A server that is shutting down says that it is not ready long before it stops serving, so a read decides."""
+        began = self._clock.now()
+        try:
+            await self._api.ping("/readyz", _PING_EVERY)
+        except ApiError as error:
+            if error.code < HTTPStatus.INTERNAL_SERVER_ERROR:
+                raise
+            await self._api.ping(f"{_NODES}?limit=1", max(began + _PING_EVERY - self._clock.now(), _SHORTEST_READ))
 
     async def _keep_budgets(self) -> NoReturn:
         """From the first drain on. Failing is no obstacle: budgets only explain, and the API server enforces them."""
