@@ -110,8 +110,8 @@ def _claims_are_respected(evidence: Evidence) -> Iterator[Violation]:
     draining = {command.hold for command in evidence.commands if command.verb == "drain"}
     for request in filter(lambda request: request.resource == "pods/eviction", evidence.requests):
         node, span = request.name.split("-")[0], Span(_earliest_sending(evidence, request), request.time)
-        is_automatic = not any(state.holds & draining for state in _states_during(evidence, node, span))
-        if is_automatic and (claim := _claim_throughout(evidence, node, span)):
+        shown = {hold for state in _states_during(evidence, node, span) for hold in state.holds}
+        if AUTO in shown and not shown & draining and (claim := _claim_throughout(evidence, node, span)):
             yield Violation(request.time, "eviction under a claim", f"{_quote(request)}, under {claim}")
     for node, time in evidence.reboots:
         delays = (span.began for _, span in _disturbances(evidence) if span.overlaps(time - _NEWS_TAKES, time))

@@ -433,4 +433,4 @@ def _is_steady(node: Node, now: float) -> bool:
     """Its look was only for silence, and it has been heard since."""
     verdict, runs = node.verdict, node.presence.runs
     simple = verdict.agent is AgentState.REPORTING and not (verdict.conflict or node.lifts) and len(runs) == 1
-    return simple and runs[0].is_fresh(now)
+    return simple and node.unlisted_since is None and runs[0].is_fresh(now)

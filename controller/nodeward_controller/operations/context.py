@@ -82,7 +82,9 @@ class OperationContext(Generic[Params]):
 
     @property
     def operation(self) -> Operation:
-        return self.cluster.operations[self.id]
+        if (operation := self.cluster.operations.get(self.id)) is None:
+            raise asyncio.CancelledError  # it has ended, and its cancellation has yet to reach this task of its own
+        return operation
 
     @property
     def params(self) -> Params:

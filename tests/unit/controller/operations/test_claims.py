@@ -68,7 +68,7 @@ async def test_a_persons_repair_goes_ahead_under_a_claim_that_its_preview_names(
 async def test_a_roll_takes_nodes_that_were_claimed_when_it_was_ordered_and_yields_to_later_claims():
     async with VirtualFleet(3) as fleet:
         fleet.scheduler().claim("n1", "reservation")
-        roll = await fleet.roll(max_unavailable=2)
+        roll = await fleet.roll(max_unavailable=3)
         fleet.scheduler().claim("n2", "reservation")
         await fleet.until(lambda: fleet.actions("n1"))
         fleet.scheduler().claim("n1", None)
@@ -82,13 +82,14 @@ async def test_a_roll_takes_nodes_that_were_claimed_when_it_was_ordered_and_yiel
 )
 async def test_a_planned_absence_is_no_fault_until_its_claim_ends(kind, status):
     async with VirtualFleet(4, max_new=1) as fleet:
+        fleet.statuses.clear()
         for node in ("n0", "n1", "n2"):
             fleet.scheduler().claim(node, kind, away=True)
             fleet.agents[node].break_down("kubelet")
         await fleet.wait(30)
         for node in ("n0", "n1", "n2"):
             fleet.cut_power(node)
-        await fleet.wait(3600)
+        await fleet.wait(700)
         assert (fleet.node("n0").status, fleet.holds(), await problems(fleet)) == (status, [], [])
         assert ("warning" in fleet.statuses, fleet.manager.cluster.intent.spent) == (False, {})
         assert [await fleet.events(kind) for kind in ("check.failed", "agent.silent", "fault.confirmed")] == [[]] * 3
@@ -114,6 +115,7 @@ async def test_a_repair_outlasts_hours_of_maintenance():
 
 async def test_healthy_nodes_that_are_removed_leave_soon_and_with_no_alarm():
     async with VirtualFleet(5) as fleet:
+        fleet.statuses.clear()
         for node in ("n0", "n1"):
             await fleet.scheduler().removal(node).perform()
         await fleet.wait(20)

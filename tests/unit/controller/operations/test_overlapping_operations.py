@@ -1,5 +1,6 @@
 """Where a repair, a roll, a removal and a person meet on one node."""
 
+import asyncio
 from dataclasses import replace
 from functools import partial
 
@@ -9,6 +10,7 @@ from nodeward_common.protocol.messages import Outcome
 from nodeward_controller.model.drain.workloads import Fate
 from nodeward_controller.model.nodes.observations import Listing, Mark
 from nodeward_controller.model.server import restore as restored
+from nodeward_controller.operations.workflows import drain
 from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.client import SlurmJob, SlurmNode
 from nodeward_controller.store.changes import Changes
@@ -203,3 +205,15 @@ async def test_a_cordon_with_no_reason_keeps_that_of_a_mark_that_was_not_read_ye
         scheduler.answering.set()
         assert (await fleet.outcome(order)).state == "succeeded"
         assert scheduler._nodes["n0"].listing.marks == (marks or (Mark("manual", "", "bob"),))
+
+
+async def test_a_drain_can_be_cancelled_at_any_turn_of_the_event_loop():
+    async with VirtualFleet(1) as fleet:
+        fleet.scheduler().guarded.add("n0")
+        await fleet.succeeds(fleet.hold(name="kept"))
+        for turns in range(60):
+            draining = await fleet.command(drain.submit, orders.Drain(nodes=["n0"]))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            await fleet.cancel(draining)
+            assert (await fleet.outcome(draining)).state == "cancelled"
