@@ -17,7 +17,7 @@ def test_a_claim_shows_on_the_problem_that_it_keeps_waiting_in_the_list_and_on_i
     controller = start_controller()
     with chromium() as browser, contextlib.closing(Tab(browser, controller.url)) as tab:
         tab.go(f"cluster={CLUSTER}&token=vera-token")
-        expect(tab.panel("Problems")).to_contain_text("waits for a claim: cordoned in Kubernetes by someone else")
+        expect(tab.panel("Problems")).to_contain_text("Claim: cordoned in Kubernetes by someone else")
         tab.go(f"cluster={CLUSTER}&page=nodes")
         expect(tab.page.get_by_role("row", name="n1")).to_contain_text("claim: cordon")
         tab.go(f"cluster={CLUSTER}&page=node&node=n2")

@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 
+from nodeward_common.api import orders
 from nodeward_common.protocol.messages import Outcome
 from nodeward_controller.model.drain.workloads import Fate
 from nodeward_controller.model.nodes.observations import Listing, Mark

@@ -62,7 +62,7 @@ function problem({ cause, check, fatal, rack, onset, nodes, hostlist, schedulabl
         "began ",
         when(onset),
       ),
-      claims.map(({ detail }) => h("p.caution", `Automation waits for a claim: ${detail}`)),
+      claims.map(({ detail }) => h("p.caution", `Claim: ${detail}`)),
       nextStep && advice(nextStep),
     ),
   );
