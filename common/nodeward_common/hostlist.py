@@ -41,11 +41,16 @@ def expand(text: str, limit: int = 100_000) -> list[str]:
     """
     if not {"[", "]"}.isdisjoint(_GROUP.sub("", text)):
         raise ValueError(f"{_quote(text)} has unbalanced brackets")
-    patterns = [_parse(pattern) for pattern in _PATTERN.findall(text)]
+    too_many = ValueError(f"{_quote(text)} stands for more than {limit:,} names")
+    if text.count(",") > limit:
+        raise too_many
+    patterns, size = [], 0
+    for match in _PATTERN.finditer(text):
+        patterns.append(pattern := _parse(match[0]))
+        if (size := size + math.prod(sum(map(len, group)) for group in pattern[1])) > limit:
+            raise too_many
     if not patterns:
         raise ValueError("the list of nodes is empty")
-    if sum(math.prod(sum(map(len, group)) for group in groups) for _, groups in patterns) > limit:
-        raise ValueError(f"{_quote(text)} stands for more than {limit:,} names")
     return list(dict.fromkeys(name for literals, groups in patterns for name in _names(literals, groups)))
 
 
@@ -71,6 +76,8 @@ def natural_order(name: str) -> list[str | int]:
 
 def _parse(pattern: str) -> tuple[list[str], list[list[_Span]]]:
     """The text around the bracket groups, and the groups."""
+    if "[" not in pattern and len(pattern) <= _LONGEST_NAME:
+        return [pattern], []
     pieces = _GROUP.split(pattern)
     literals = pieces[::2]
     groups = [[_parse_span(span.strip(), pattern) for span in group.split(",")] for group in pieces[1::2]]
@@ -92,8 +99,12 @@ def _parse_span(text: str, pattern: str) -> _Span:
 
 
 def _names(literals: list[str], groups: list[list[_Span]]) -> Iterator[str]:
-    for numbers in itertools.product(*map(itertools.chain.from_iterable, groups)):
-        yield "".join(literal + number for literal, number in zip(literals, (*numbers, ""), strict=True))
+    if not groups:
+        return iter(literals)
+    return (
+        "".join(literal + number for literal, number in zip(literals, (*numbers, ""), strict=True))
+        for numbers in itertools.product(*map(itertools.chain.from_iterable, groups))
+    )
 
 
 def _spans(numbers: list[str]) -> list[_Span]:

@@ -1,7 +1,12 @@
 """Keeping text from users and nodes inert, and small helpers for sentences."""
 
 import difflib
-from collections.abc import Iterable
+import itertools
+import string
+from collections.abc import Collection, Iterable, Iterator
+
+_MOST_TO_COMPARE = 100
+_LONGEST_NAME = 100
 
 
 def one_line(text: str, limit: int | None = None) -> str:
@@ -24,10 +29,23 @@ def some(items: Iterable[str], most: int = 5, separator: str = ", ") -> str:
     return shown if len(listed) <= most else f"{shown} and {len(listed) - most:,} more"
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """The end of a sentence about an unknown name, or nothing if no name is close."""
-    close = difflib.get_close_matches(name, list(known), n=1)
+def did_you_mean(name: str, known: Collection[str]) -> str:
+    """The end of a sentence about an unknown name, or nothing if no name is close.
+
+    Among many names it finds only a single typo, by look-ups, so that it takes no longer in a large fleet.
+    """
+    near = known if len(known) <= _MOST_TO_COMPARE else (each for each in _typos(name[:_LONGEST_NAME]) if each in known)
+    close = difflib.get_close_matches(name[:_LONGEST_NAME], list(itertools.islice(near, _MOST_TO_COMPARE)), n=1)
     return f"; did you mean {close[0]}?" if close else ""
+
+
+def _typos(name: str) -> Iterator[str]:
+    yield name.lower()
+    for before, after in ((name[:at], name[at:]) for at in range(len(name) + 1)):
+        yield before + after[1:]
+        yield before + after[1:2] + after[:1] + after[2:]
+        for letter in string.ascii_lowercase + string.digits + "-.":
+            yield from (before + letter + after, before + letter + after[1:])
 
 
 def describe(error: BaseException) -> str:

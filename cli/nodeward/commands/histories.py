@@ -83,7 +83,8 @@ def read_history(path: Path, size: int | None) -> History:
     # Nodes that never appear are spread over the pools as those that do.
     unseen = zip(range((size or 0) - len(pools)), itertools.cycle(list(pools.values())))
     pools |= {f"(node {number})": pool for number, pool in unseen}
-    return History(_pair_up(changes, span[0]), pools, span[1] - span[0])
+    faults, unmatched = _pair_up(changes, span[0])
+    return History(faults, pools, span[1] - span[0], unmatched)
 
 
 def _entries(path: Path) -> list[dict[str, Any]]:
@@ -153,16 +154,20 @@ def _from_events(events: list[Event]) -> tuple[list[_Change], dict[str, str], tu
     return changes, pools, (times[0], times[-1])
 
 
-def _pair_up(changes: list[_Change], origin: float) -> list[Fault]:
-    """A fault with no end lasts to the end of the history. An end with no start is from before it."""
+def _pair_up(changes: list[_Change], origin: float) -> tuple[list[Fault], int]:
+    """A fault with no end lasts to the end of the history. Also returns how many ends have no start."""
     ends: defaultdict[tuple[str, str], deque[int]] = defaultdict(deque)
     begun: list[tuple[_Change, float]] = []
+    unmatched = 0
     for change in changes:
-        still_open = ends[change.node, change.check]
+        still_open = ends[change.node, "".join(change.check.casefold().split())]
         if change.begins:
             still_open.append(len(begun))
             begun.append((change, math.inf))
         elif still_open:
             index = still_open.popleft()
             begun[index] = (begun[index][0], change.time)
-    return [Fault(each.node, each.check, each.fatal, each.time - origin, end - origin) for each, end in begun]
+        else:
+            unmatched += 1
+    faults = [Fault(each.node, each.check, each.fatal, each.time - origin, end - origin) for each, end in begun]
+    return faults, unmatched

@@ -41,6 +41,9 @@ def replay(
     if reset_after < 1:
         raise Stop(Exit.BAD_INPUT, "--reset-after must be a second or more")
     outcome = replay(histories.read_history(file, nodes), histories.read_rules(config, cluster), reset_after)
+    if outcome.unmatched_ends:
+        ends = count(outcome.unmatched_ends, "`fault_end` record")
+        output.note(f"{ends} matched no earlier fault of the same node and class; a fault with no end stays open")
     if as_json:
         print(json.dumps(dataclasses.asdict(outcome), indent=2))
     else:

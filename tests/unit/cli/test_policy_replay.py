@@ -109,3 +109,10 @@ def test_a_misspelt_table_does_not_replay_the_defaults(tmp_path):
     (config := tmp_path / "controller.toml").write_text("[clusters.prod.automaton]\nmax_new = 1")
     with pytest.raises(ConfigError, match="did you mean automation"):
         read_rules(config, None)
+
+
+def test_an_end_matches_its_start_whatever_its_case_and_spaces_and_one_that_matches_none_is_counted(outcome_of):
+    first, second, stray = fault("a", 0, 1), fault("b", 2, 3), fault("c", 0, 4)[1]
+    first[1] = first[1] | {"fault_type": {"Class": " gpu"}}
+    outcome = outcome_of([*first, *second, stray], nodes=100)
+    assert (outcome["most_held"], outcome["unmatched_ends"]) == (1, 1)

@@ -74,3 +74,9 @@ def test_names_compress_to_ranges(names, text):
 @given(st.lists(st.text("n-0189", min_size=1, max_size=4) | st.text("n019", min_size=1, max_size=40), min_size=1))
 def test_compressing_and_expanding_gives_the_same_names(names):
     assert sorted(expand(compress(names))) == sorted(set(names))
+
+
+@pytest.mark.parametrize("separator", [",", " "])
+def test_a_list_past_the_limit_is_refused_before_the_rest_of_it_is_parsed(separator):
+    with pytest.raises(ValueError, match="more than 4 names"):
+        expand(separator.join([*"abcde", "f[not-a-range]"]), limit=4)

@@ -69,3 +69,31 @@ def test_a_record_is_one_line_with_a_priority_under_journald_and_a_time_elsewher
     (line,) = (tmp_path / "log").read_text().splitlines()
     assert line.startswith(start)
     assert line.endswith("two\\n<0>lines")
+
+
+def test_a_reader_that_stalls_costs_only_lines_and_the_gap_is_named():
+    program = """
+import logging, sys
+from nodeward_common.runtime.logs import set_up_logging
+set_up_logging()
+log = logging.getLogger("nodeward")
+for number in range(40_000):
+    log.info("line %d", number)
+print("went on", flush=True)
+for line in sys.stdin:
+    log.info("after the gap")
+"""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", program], text=True, **pipes) as stalled:
+        assert stalled.stdout.readline() == "went on\n"
+        stalled.stdin.close()
+        assert stalled.wait(30) == 0
+
+    with subprocess.Popen([sys.executable, "-c", program], text=True, **pipes) as resumed:
+        assert resumed.stdout.readline() == "went on\n"
+        lines = [resumed.stderr.readline() for _ in range(15_000)]
+        print(file=resumed.stdin, flush=True)
+        while "after the gap" not in lines[-1]:
+            lines.append(resumed.stderr.readline())
+        resumed.stdin.close()
+    assert f" {40_000 - len(lines) + 2:,} lines were dropped here" in lines[-2]

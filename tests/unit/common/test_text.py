@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodeward_common.text import count, describe, one_line, some
+from nodeward_common.text import count, describe, did_you_mean, one_line, some
 from tests.rigs.fuzzing import fuzz
 
 
@@ -36,3 +36,13 @@ def test_counts_and_lists_read_as_english():
 )
 def test_an_error_always_has_words(error, cause):
     assert describe(error) == cause
+
+
+@pytest.mark.parametrize("typed", ["gke-pool-x7", "gke-pol-7", "gke-poal-7", "gke-polo-7", "GKE-POOL-7"])
+def test_among_many_names_a_typo_is_found_without_going_through_them(typed):
+    class Fleet(set):
+        def __iter__(self):
+            raise AssertionError("it went through the fleet")
+
+    fleet = Fleet(["gke-pool-7", *(f"other-{number}" for number in range(1000))])
+    assert (did_you_mean(typed, fleet), did_you_mean("nothing-alike", fleet)) == ("; did you mean gke-pool-7?", "")

@@ -10,7 +10,7 @@ from nodeward_controller.model.errors import Invalid, NotFound, Refused
 from nodeward_controller.model.nodes.node import DEFAULT_POOL, Node
 from nodeward_controller.model.reasons import Code
 
-_MOST_TO_SUGGEST_FROM = 20_000
+_MOST_SHOWN = 5
 
 
 class Unknown(Code):
@@ -27,9 +27,9 @@ class Sources:
 
 
 def unknown(kind: str, names: Sequence[str], known: Collection[str]) -> NotFound:
-    shown = [one_line(name, 100) for name in names]
-    hint = did_you_mean(shown[0], known) if len(known) <= _MOST_TO_SUGGEST_FROM else ""
-    return NotFound(f"there is no {kind} {some(map(repr, shown))}{hint}")
+    shown = [repr(one_line(name, 100)) for name in names[:_MOST_SHOWN]]
+    listed = some([*shown, *names[_MOST_SHOWN:]], _MOST_SHOWN)
+    return NotFound(f"there is no {kind} {listed}{did_you_mean(names[0], known)}")
 
 
 def select(

@@ -2,15 +2,15 @@
 
 import heapq
 import itertools
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 
 from nodeward_common.protocol.health import Status
 from nodeward_controller.model.gate import GateFacts
-from nodeward_controller.model.intent import ClusterIntent, Moment
+from nodeward_controller.model.intent import ClusterIntent, Moment, NodeIntent
 from nodeward_controller.model.nodes.node import Node, Verdict
 from nodeward_controller.model.nodes.observations import Check, Listing
 from nodeward_controller.model.policy import budgets, decisions
@@ -18,6 +18,8 @@ from nodeward_controller.model.policy.rules import Rules
 
 _SCHEDULER = "replay"
 _NO_DATE = datetime.fromtimestamp(0, UTC)
+
+_Urgency = tuple[bool, bool, bool, float, str]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,6 +37,8 @@ class History:
     pools: Mapping[str, str]
     """Of every node in the cluster, also those that never failed."""
     length: float
+    unmatched_ends: int = 0
+    """Recoveries with no fault before them: from before the history, or spelt otherwise than their fault."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +63,7 @@ class Outcome:
     node_days_held: float
     node_days_on_probation: float
     capacity_lost_percent: float
+    unmatched_ends: int
 
 
 def replay(history: History, rules: Rules, reset_after: float) -> Outcome:
@@ -72,6 +77,8 @@ class _Machine:
     pool: str
     active: list[Fault] = field(default_factory=list)
     repairs: int = 0
+    place: _Urgency | None = None
+    """In its queue, while it waits for a budget."""
 
 
 class _Replay:
@@ -85,8 +92,14 @@ class _Replay:
         self._now = 0.0
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
-        self._held: dict[str, _Machine] = {}
-        self._waiting: dict[str, _Machine] = {}
+        self._held: set[str] = set()
+        self._on_probation: set[str] = set()
+        self._held_in: Counter[str] = Counter()
+        self._awaiting_slot_in: Counter[str] = Counter()
+        self._queues: dict[str, defaultdict[tuple[bool, ...], list[_Urgency]]] = {
+            pool: defaultdict(list) for pool in self._pool_sizes
+        }
+        """By pool, a heap of the nodes that wait for the same budget. If its first must go on waiting, all must."""
         self._acted_on: set[Fault] = set()
         self._held_back: set[Fault] = set()
         self._trips = self._relapses = self._most_held = self._drains = 0
@@ -102,7 +115,7 @@ class _Replay:
         while self._agenda and self._agenda[0][0] <= history.length:
             time, _, happen = heapq.heappop(self._agenda)
             held_time += (time - self._now) * len(self._held)
-            probation_time += (time - self._now) * sum(not machine.active for machine in self._held.values())
+            probation_time += (time - self._now) * len(self._on_probation)
             self._now = time
             happen()
         return Outcome(
@@ -120,6 +133,7 @@ class _Replay:
             node_days_held=round(held_time / 86400, 2),
             node_days_on_probation=round(probation_time / 86400, 2),
             capacity_lost_percent=round(100 * held_time / (history.length * len(self._machines) or 1), 3),
+            unmatched_ends=history.unmatched_ends,
         )
 
     def _at(self, time: float, happen: Callable[[], None]) -> None:
@@ -139,18 +153,27 @@ class _Replay:
 
     def _reset(self) -> None:
         self._cluster = budgets.reset(self._cluster, self._now)
-        self._review_waiting()
+        self._review_waiting(self._queues)
 
-    def _review_waiting(self) -> None:
-        for machine in sorted(self._waiting.values(), key=lambda each: decisions.urgency(each.node)):
-            self._review(machine)
+    def _review_waiting(self, pools: Iterable[str]) -> None:
+        queues = [queue for pool in pools for queue in self._queues[pool].values()]
+        while queues := [queue for queue in queues if self._has_waiting(queue)]:
+            queue = min(queues, key=lambda each: each[0])
+            place = queue[0]
+            self._review(machine := self._machines[place[-1]])
+            if machine.place == place:
+                queues = [each for each in queues if each is not queue]
+
+    def _has_waiting(self, queue: list[_Urgency]) -> bool:
+        while queue and self._machines[queue[0][-1]].place != queue[0]:
+            heapq.heappop(queue)
+        return bool(queue)
 
     def _review(self, machine: _Machine) -> None:
         checks = tuple(Check(fault.check, Status.FAIL, fatal=fault.fatal) for fault in machine.active)
         machine.node.watch.observe(self._now, [check.name for check in checks], healthy=not checks)
-        held = [other.node.intent for other in self._held.values() if other.pool == machine.pool]
         sizes = len(self._machines), machine.pool, self._pool_sizes[machine.pool]
-        usage = budgets.BudgetUsage(*sizes, len(held), sum(intent.awaits_slot for intent in held))
+        usage = budgets.BudgetUsage(*sizes, self._held_in[machine.pool], self._awaiting_slot_in[machine.pool])
         machine.node.verdict = Verdict(pool=machine.pool, faults=checks)
         given = decisions.PolicyInput(machine.node, machine.node.intent, str(machine.repairs), usage)
         facts = GateFacts(self._cluster, self._rules, has_scheduler=True, now=Moment(self._now, _NO_DATE))
@@ -161,19 +184,32 @@ class _Replay:
         if (before.tripped, before.tripped_fatal) != (after.tripped, after.tripped_fatal):
             self._trips += 1
             self._at(self._now + self._reset_after, self._reset)
-        machine.node.intent, self._cluster = decision.intent, decision.cluster
+        self._cluster = decision.cluster
+        released = self._set_intent(machine, decision.intent)
         self._drains += decision.start_drain
         if decision.due <= self._history.length:
             self._at(decision.due, partial(self._review, machine))
+        place = decisions.urgency(machine.node) if decision.waiting else None
+        if place and place != machine.place:
+            heapq.heappush(self._queues[machine.pool][place[:3]], place)
+        machine.place = place
         if decision.waiting:
-            self._waiting[machine.node.name] = machine
             self._held_back.update(machine.active)
             self._left_open.update(fault for fault in machine.active if fault.fatal and not decision.intent.holds)
-        else:
-            self._waiting.pop(machine.node.name, None)
-        if machine.node.intent.held_automatically:
-            self._held[machine.node.name] = machine
+        if released:
+            self._review_waiting([machine.pool])
+
+    def _set_intent(self, machine: _Machine, intent: NodeIntent) -> bool:
+        """Returns whether that releases it."""
+        name, before, machine.node.intent = machine.node.name, machine.node.intent, intent
+        self._held_in[machine.pool] += intent.held_automatically - before.held_automatically
+        self._awaiting_slot_in[machine.pool] += intent.awaits_slot - before.awaits_slot
+        self._held.discard(name)
+        self._on_probation.discard(name)
+        if intent.held_automatically:
+            self._held.add(name)
             self._acted_on.update(machine.active)
             self._most_held = max(self._most_held, len(self._held))
-        elif self._held.pop(machine.node.name, None):
-            self._review_waiting()
+            if not machine.active:
+                self._on_probation.add(name)
+        return before.held_automatically and not intent.held_automatically
