@@ -57,13 +57,17 @@ class LoadBalancer(Relay):
 
 
 class ApiProxy:
-    """`rule` sees each request first. It may edit it, wait, or answer it. With None the request goes on."""
+    """`rule` sees each request first. It may edit it, wait, or answer it. With None the request goes on.
+
+    Like `kubectl proxy`, it adds the token itself, since no client sends one over plain HTTP.
+    """
 
     def __init__(self, kubernetes: Kubernetes, folder: Path) -> None:
         self.rule: Callable[[Request], Reply | None] = lambda _request: None
         self.requests: list[Request] = []
         self._upstream = urlsplit(kubernetes.url).netloc
         self._tls = ssl.create_default_context(cafile=kubernetes.ca_file)
+        self._login = {"Authorization": f"Bearer {kubernetes.tokens['nodeward']}"}
         self._watches: list[socket.socket] = []
         methods = {f"do_{method}": lambda handler: self._serve(handler) for method in ("GET", "POST", "PATCH")}
         handler = type("Handler", (BaseHTTPRequestHandler,), methods | {"log_message": lambda *_: None})
@@ -106,7 +110,7 @@ class ApiProxy:
                 self._forward(handler, request, body)
 
     def _forward(self, handler: BaseHTTPRequestHandler, request: Request, body: bytes) -> None:
-        headers = {name: handler.headers[name] for name in ("Authorization", "Content-Type") if name in handler.headers}
+        headers = self._login | {"Content-Type": handler.headers.get("Content-Type", "application/json")}
         with contextlib.closing(http.client.HTTPSConnection(self._upstream, context=self._tls)) as connection:
             connection.request(request.method, f"{request.path}?{urlencode(request.query)}", body, headers)
             if request.verb == "WATCH":

@@ -1,27 +1,25 @@
-"""Requests to the API server. kubernetes-asyncio supplies the credentials; replies stay plain JSON."""
+"""Requests to the API server. Replies stay plain JSON."""
 
-import asyncio
 import contextlib
 import json
 import socket
-import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
 import aiohttp
 
+from nodeward_common.masking import mask
 from nodeward_common.text import describe, one_line
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
+from nodeward_controller.schedulers.kubernetes.login import Logins
 
 Json = dict[str, Any]
 
 _TIMEOUT = 15.0
 _WATCH_SECONDS = 120
 _RESEND_FOR_MS = 5000
-_LOGIN_TIMEOUT = 30.0
 _LONGEST_LINE = 4 * 1024 * 1024  # etcd takes objects of up to 1.5 MiB
 
 
@@ -39,18 +37,9 @@ class ApiError(SchedulerError):
         return next((one_line(cause.get("message", "")) for cause in causes if cause.get("reason") == reason), None)
 
 
-@dataclass(frozen=True, slots=True)
-class _Login:
-    server: str
-    headers: dict[str, str]
-    options: dict[str, Any]
-
-
 class Api:
     def __init__(self, config: KubernetesConfig) -> None:
-        self._config = config
-        self._login: _Login | None = None
-        self._logging_in = asyncio.Lock()
+        self._logins = Logins(config)
         self._warm = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=64, socket_factory=_impatient_socket))
         # A new connection each time. Watches hold theirs, and must not take the warm ones that writes use.
         self._fresh = aiohttp.ClientSession(
@@ -106,8 +95,15 @@ class Api:
         **arguments: Any,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         for last_try in (False, True):
-            login = await self._log_in()
-            options = {"headers": {**login.headers, **(headers or {})}, "timeout": timeout, **login.options}
+            login = await self._logins.current()
+            options = {
+                "headers": [*login.headers, *(headers or {}).items()],
+                "ssl": login.tls,
+                "server_hostname": login.context.cluster.tls_server_name,
+                "proxy": login.proxy,
+                "allow_redirects": False,
+                "timeout": timeout,
+            }
             try:
                 async with await self._send(session, method, login.server + path, **options, **arguments) as reply:
                     if reply.status < HTTPStatus.MULTIPLE_CHOICES:
@@ -116,11 +112,14 @@ class Api:
                     error = await _error_in(reply)
             except (aiohttp.ClientError, TimeoutError) as failure:
                 if isinstance(failure, aiohttp.ClientSSLError):
-                    self._forget(login)  # a certificate may have been rotated
-                raise SchedulerError(f"no answer from the API server at {login.server}: {describe(failure)}") from None
+                    self._logins.forget(login)  # a certificate may have been rotated
+                self._logins.doubt(login)
+                raise SchedulerError(f"no answer from the API server at {login}: {mask(describe(failure))}") from None
+            if error.code == HTTPStatus.FORBIDDEN:
+                self._logins.doubt(login)
             if error.code != HTTPStatus.UNAUTHORIZED or last_try:
                 raise error
-            self._forget(login)  # it has expired: read the token again, or run its plugin again
+            self._logins.forget(login)
 
     async def _send(
         self, session: aiohttp.ClientSession, method: str, url: str, **options: Any
@@ -136,21 +135,6 @@ class Api:
                 raise
         return await self._fresh.request(method, url, **options)
 
-    def _forget(self, login: _Login) -> None:
-        if self._login is login:
-            self._login = None
-
-    async def _log_in(self) -> _Login:
-        async with self._logging_in:
-            if self._login is None:
-                try:
-                    async with asyncio.timeout(_LOGIN_TIMEOUT):
-                        self._login = await _load_login(self._config)
-                except Exception as error:  # a broken kubeconfig makes the loader raise almost anything
-                    source = self._config.kubeconfig or "the pod's service account, as there is no kubeconfig"
-                    raise SchedulerError(f"cannot log in with {source}: {one_line(describe(error), 300)}") from None
-            return self._login
-
 
 def _impatient_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     """The kernel would resend a write for minutes after we gave it up, and another controller may lead by then."""
@@ -158,29 +142,6 @@ def _impatient_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     if hasattr(socket, "TCP_USER_TIMEOUT"):
         made.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _RESEND_FOR_MS)
     return made
-
-
-async def _load_login(config: KubernetesConfig) -> _Login:
-    # Imported here: it takes half a second and 40 MiB, which a Slurm-only controller need not pay.
-    from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.config import load_incluster_config, load_kube_config
-
-    found = Configuration()
-    if config.kubeconfig:
-        await load_kube_config(str(config.kubeconfig), config.context, found, persist_config=False)
-    else:
-        load_incluster_config(found)
-    tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
-    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # as kubectl: the authorities of older clusters would not pass it
-    if found.cert_file:
-        tls.load_cert_chain(found.cert_file, found.key_file)
-    if not found.verify_ssl:
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    headers = {"User-Agent": "nodeward"}
-    if token := found.api_key.get("BearerToken"):
-        headers["Authorization"] = token.strip()
-    options = {"ssl": tls, "server_hostname": found.tls_server_name, "proxy": found.proxy, "allow_redirects": False}
-    return _Login(str(found.host).rstrip("/"), headers, options)
 
 
 async def _events_in(reply: aiohttp.ClientResponse) -> AsyncGenerator[tuple[str, Json], None]:

@@ -1,21 +1,36 @@
 """The `kubernetes` and `sunk` tables of a cluster's config."""
 
+import os
+from functools import partial
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, TypeAdapter, ValidationInfo, field_validator, model_validator
 
 from nodeward_common.config import ReadableFile, Section
 from nodeward_controller.model.clusters.sunk import parse_version, self_service_obstacles
 
 
 class KubernetesConfig(Section):
-    kubeconfig: ReadableFile | None = None
-    """Without one, the service account of the pod that the controller runs in."""
+    kubeconfig: str | None = None
+    """A file, or several as in KUBECONFIG. With none, the service account of the controller's pod."""
     context: str | None = None
     pool_label: str | None = None
     taint: bool = False
     publish_condition: bool | None = None
     """By default, wherever automation may cordon."""
+
+    @field_validator("kubeconfig", mode="before")
+    @classmethod
+    def _are_readable(cls, paths: object, info: ValidationInfo) -> object:
+        if not isinstance(paths, str | Path):
+            return paths
+        check = partial(TypeAdapter[Path](ReadableFile).validate_python, context=info.context)
+        return os.pathsep.join(str(check(path)) for path in str(paths).split(os.pathsep))
+
+    @property
+    def kubeconfig_files(self) -> list[Path]:
+        return [Path(path) for path in self.kubeconfig.split(os.pathsep)] if self.kubeconfig else []
 
 
 class SunkConfig(Section):

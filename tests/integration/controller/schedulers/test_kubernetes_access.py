@@ -86,3 +86,25 @@ def test_a_plugin_that_fails_is_named_and_run_again(kubernetes, start_controller
 
     token_file.write_text(kubernetes.tokens["nodeward"])
     controller.wait_until_ready()
+
+
+def test_a_controller_acts_as_the_user_that_its_kubeconfig_impersonates(kubernetes, start_controller, tmp_path):
+    config = json.loads(kubernetes.admin_kubeconfig.read_text())
+    config["users"][0]["user"] |= {
+        "as": "nodeward",
+        "as-uid": "7",
+        "as-groups": ["sre", "on call"],
+        "as-user-extra": {"acme.com/team": ["a", "b"]},
+    }
+    (path := tmp_path / "kubeconfig").write_text(json.dumps(config))
+    began = kubernetes.audit.mark()
+    start_controller(kubernetes={"kubeconfig": path}).do("cordon", "n1")
+    kubernetes.kubectl(f"--kubeconfig={path}", "cordon", "n2")
+
+    def acted_as(node):
+        lines = kubernetes.audit.path.read_bytes()[began:].split(b"\n")[1:-1]
+        patches = (event for event in map(json.loads, lines) if event["verb"] == "patch")
+        return next((each.get("impersonatedUser") for each in patches if each["objectRef"]["name"] == node), None)
+
+    assert eventually(lambda: acted_as("n1")) == eventually(lambda: acted_as("n2"))
+    assert acted_as("n1")["extra"] == {"acme.com/team": ["a", "b"]}
