@@ -1,6 +1,6 @@
 """How fast Nodeward cordons, drains and syncs on the real API server, beside bare calls that do the same.
 
-    sudo PYTHONPATH=. python bench/scheduler_speed.py [xid] [drain] [cordons] [full_size_cordons] [sync]
+    sudo PYTHONPATH=. python bench/scheduler_speed.py [CASE...]
 
 It exits 1 if a target is missed. For the thousands of nodes that have no kubelet, the controller manager is stopped.
 """
@@ -17,6 +17,8 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
+
+import psutil
 
 from bench._kubernetes import NODES, BareClient, for_each, full_size_node, plain_node
 from bench._measuring import chosen, peak_mib, verdict
@@ -176,6 +178,54 @@ async def cordons(stage: Stage, make: Callable[[str], dict] = plain_node) -> boo
     return compare(f"faults at once, 1,000 {which}", by_fault, watched, 1.5) and command_is_met
 
 
+async def xid_during_drain(stage: Stage) -> bool:
+    """Each of the 1,200 nodes has a pod whose eviction is accepted and which then lingers, as no kubelet ends it."""
+    names, spares = [f"big{number:04}" for number in range(1200)], [f"sim{number}" for number in range(1, 10)]
+    await stage.add_nodes(names + spares, plain_node)
+    await for_each(names, lambda name: stage.bare.call("POST", PODS, manifests.pod(name, name)))
+    simulate = f"-m nodeward simulate --broker {stage.broker.url} --cluster prod --nodes {len(spares)}".split()
+    fleet = spawn_tied([sys.executable, *simulate], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
+
+    async def fail(node: str) -> None:
+        print(f"fault {node} xid", file=fleet.stdin, flush=True)
+
+    async def end_pods() -> None:
+        await asyncio.sleep(5)
+        await for_each(names, lambda name: stage.bare.call("DELETE", f"{PODS}/{name}", {"gracePeriodSeconds": 0}))
+
+    async def count_descriptors(process: psutil.Process) -> None:
+        while True:
+            descriptors.append(process.num_fds())
+            await asyncio.sleep(0.05)
+
+    descriptors, busy = [], []
+    try:
+        with stage.controller() as controller:
+            controller.start().wait_until_ready()
+            (process := psutil.Process(controller.pid)).rlimit(psutil.RLIMIT_NOFILE, (1024, 1024))
+            for node in spares:
+                controller.node_shows(node, health="ok")
+            quiet = await stage.bare.seconds_until_cordoned(spares[:1], functools.partial(fail, spares[0]))
+            counting = asyncio.create_task(count_descriptors(process))
+            order = functools.partial(controller.post, "clusters/prod/drain", nodes=names, force=True)
+            began, draining, ending = time.perf_counter(), asyncio.create_task(asyncio.to_thread(order)), None
+            for node in spares[1:]:
+                busy.append(await stage.bare.seconds_until_cordoned([node], functools.partial(fail, node)))
+                await asyncio.sleep(1)
+                ending = ending or (asyncio.create_task(end_pods()) if len(busy) == 3 else None)
+            await asyncio.to_thread(controller.wait_for, await draining, timeout=300)
+            took = time.perf_counter() - began
+            counting.cancel()
+            await ending
+    finally:
+        fleet.kill()
+        fleet.communicate()
+    await for_each(names + spares, lambda name: stage.bare.call("DELETE", f"{NODES}/{name}"))
+    print(f"{'fatal Xid during a drain of 1,200':34}{max(busy):7.2f} s   quiet {quiet:5.2f} s   (limit 1 s)")
+    print(f"{'':34}each: {[round(each, 2) for each in busy]}; {max(descriptors)} descriptors (limit 300), {took:.0f} s")
+    return max(busy) <= 1 and max(descriptors) <= 300
+
+
 async def full_size_cordons(stage: Stage) -> bool:
     return await cordons(stage, full_size_node)
 
@@ -200,7 +250,7 @@ async def sync(stage: Stage) -> bool:
     return ours <= 10 and not writes
 
 
-BENCHMARKS = {each.__name__: each for each in (xid, drain, cordons, full_size_cordons, sync)}
+BENCHMARKS = {each.__name__: each for each in (xid, drain, xid_during_drain, cordons, full_size_cordons, sync)}
 
 
 async def run(benchmarks: list[Callable[[Stage], Awaitable[bool]]]) -> list[bool]:

@@ -1,7 +1,6 @@
 """Keeping text from users and nodes inert, and small helpers for sentences."""
 
 import difflib
-import itertools
 import string
 from collections.abc import Collection, Iterable, Iterator
 
@@ -34,8 +33,10 @@ def did_you_mean(name: str, known: Collection[str]) -> str:
 
     Among many names it finds only a single typo, by look-ups, so that it takes no longer in a large fleet.
     """
-    near = known if len(known) <= _MOST_TO_COMPARE else (each for each in _typos(name[:_LONGEST_NAME]) if each in known)
-    close = difflib.get_close_matches(name[:_LONGEST_NAME], list(itertools.islice(near, _MOST_TO_COMPARE)), n=1)
+    if len(known) <= _MOST_TO_COMPARE:
+        close = difflib.get_close_matches(name[:_LONGEST_NAME], list(known), n=1)
+    else:
+        close = [each for each in _typos(name[:_LONGEST_NAME]) if each in known]
     return f"; did you mean {close[0]}?" if close else ""
 
 

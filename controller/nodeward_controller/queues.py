@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
@@ -32,20 +32,30 @@ class WorkQueue(Generic[Item]):
     """Things that need a look, in order, each at most once however often it is added."""
 
     def __init__(self) -> None:
-        self._items: dict[Item, None] = {}
+        self._items: OrderedDict[Item, None] = OrderedDict()
         self._filled = asyncio.Event()
 
     def __bool__(self) -> bool:
         return bool(self._items)
 
-    def add(self, item: Item) -> None:
+    def add(self, item: Item, *, first: bool = False) -> None:
         self._items[item] = None
+        if first:
+            self._items.move_to_end(item, last=False)
         self._filled.set()
 
     async def take_all(self, timeout: float | None = None) -> list[Item]:
         await wait(self._filled, timeout)
-        items, self._items = list(self._items), {}
+        items, self._items = list(self._items), OrderedDict()
         self._filled.clear()
+        return items
+
+    async def take(self, most: int) -> list[Item]:
+        """The first few. It always lets others run, so that a long queue keeps nobody waiting."""
+        await (asyncio.sleep(0) if self._items else self._filled.wait())
+        items = [self._items.popitem(last=False)[0] for _ in range(min(most, len(self._items)))]
+        if not self._items:
+            self._filled.clear()
         return items
 
 

@@ -78,10 +78,14 @@ def _outside_cordons_stand(evidence: Evidence) -> Iterator[Violation]:
 
 
 def _budget_is_kept(evidence: Evidence) -> Iterator[Violation]:
-    """A hold that is still shown may be on its way out, so only those count whose fault goes on."""
+    """A hold that is still shown may be on its way out, so only those count whose fault goes on.
+
+    Nor does one on a node that was being removed.
+    """
     nodes = {change.node for change in evidence.changes}
     for change in filter(lambda change: AUTO in change.holds, evidence.changes):
         held = {change.node} | {n for n in nodes if AUTO in _standing(evidence, change.scheduler, n, change.time)}
+        held -= {n for n, span in evidence.removals if span.overlaps(change.time - _FAULT_MEMORY, change.time)}
         is_new = AUTO not in _state(evidence, change.scheduler, change.node, change.time).holds
         if is_new and len(held) > evidence.max_held:
             yield Violation(change.time, "budget exceeded", f"{change.scheduler} has {AUTO} on {sorted(held)}")

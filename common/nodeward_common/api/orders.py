@@ -49,7 +49,7 @@ HoldName = Annotated[
 ]
 AnyHoldName = Annotated[
     str,
-    Field(pattern=r"^([A-Za-z0-9][A-Za-z0-9._-]{0,62}|manual@[A-Za-z0-9._-]{1,253})$"),
+    Field(pattern=r"^([A-Za-z0-9][A-Za-z0-9._-]{0,62}|manual@[\w.@+-]+)$", max_length=300),
     _else_say("the name of a hold, such as manual, manual@bob or rma"),
 ]
 Label = Annotated[

@@ -225,6 +225,15 @@ class Cluster:
         self._name_agent(node, host.name)
         self.observed(node)
 
+    def unassign_agent(self, node: Node) -> None:
+        """Its agent speaks for its own name again."""
+        if host := node.agent_name:
+            presence, node.presence = node.presence, Presence()
+            self._name_agent(node, None)
+            self.heard(host, presence)
+            self.refresh(node)
+            self._remember(node)
+
     def _name_agent(self, node: Node, name: str | None) -> None:
         self._by_agent_name.pop(node.agent_name or "", None)
         node.agent_name = name
@@ -301,7 +310,7 @@ class Cluster:
 
     def changed(self, scheduler: str, node: str, listing: Listing | None) -> None:
         if listing is not None and (mistaken := self._by_agent_name.get(node)):
-            self._take_agent_back(mistaken)
+            self.unassign_agent(mistaken)
         found = self.record_of(node)
         was_listed = found.listings.pop(scheduler, None) is not None
         if listing is not None:
@@ -311,13 +320,6 @@ class Cluster:
             self._remember(found)
         elif listing is not None or was_listed:
             self.observed(found)
-
-    def _take_agent_back(self, node: Node) -> None:
-        """A scheduler lists the agent's own name after all."""
-        self._name_agent(node, None)
-        node.presence = Presence()
-        self.refresh(node)
-        self._remember(node)
 
     def lost(self, scheduler: str, problem: str) -> None:
         self._set_problem(scheduler, one_line(problem, 500))

@@ -70,8 +70,9 @@ class Draft:
             return
         if bool(intent.holds) != bool(before.holds):
             intent = replace(intent, serials=node.verdict.serials if intent.holds else "")
-        self._newly_held[node.verdict.pool] += intent.held_automatically - before.held_automatically
-        self._newly_awaiting[node.verdict.pool] += intent.awaits_slot - before.awaits_slot
+        if not node.verdict.is_leaving:
+            self._newly_held[node.verdict.pool] += intent.held_automatically - before.held_automatically
+            self._newly_awaiting[node.verdict.pool] += intent.awaits_slot - before.awaits_slot
         self.changes.node_intents[self.cluster.name, node.name] = intent
 
     def place(self, node: Node, hold: Hold) -> None:

@@ -80,7 +80,7 @@ class Publisher:
             self._actions.append((node, notice, Request(Verb.NOTIFY, request.actor)))
 
     async def _give_way(self) -> None:
-        while self._reconciler.writes_under_way:  # noqa: ASYNC110 - nothing here is in a hurry
+        while self._reconciler.is_writing:  # noqa: ASYNC110 - nothing here is in a hurry
             await asyncio.sleep(_GATHER_FOR)
 
     async def _publish(self, node: Node, write: Write, request: Request) -> bool:

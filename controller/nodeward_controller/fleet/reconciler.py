@@ -11,6 +11,7 @@ from nodeward_common.runtime.backoff import Backoff
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft, Editor
 from nodeward_controller.fleet.gate import Gate
+from nodeward_controller.fleet.write_queue import WriteQueue
 from nodeward_controller.model.drain.desired_state import DesiredState, desired_state_of, stray_marks
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Drained, DrainState, Request, Verb
@@ -19,10 +20,11 @@ from nodeward_controller.model.intent import CONTROLLER, Hold, NodeIntent
 from nodeward_controller.model.nodes.advice import release_command
 from nodeward_controller.model.nodes.node import CONTESTED_LIFTS, Doubt, Node
 from nodeward_controller.model.reasons import Code, Reason
-from nodeward_controller.queues import WorkQueue, in_turns, wait
+from nodeward_controller.queues import WorkQueue, wait
 from nodeward_controller.schedulers.base import Outdated, Plan, Scheduler, SchedulerError
 from nodeward_controller.store.database import StoreError
 
+_START_AT_ONCE = 50
 _PROMPT_RETRIES = 3
 _CONTESTED_PAUSE = 30.0
 _WARN_AFTER = 5.0
@@ -43,8 +45,8 @@ class _Lane:
     running: bool = False
     desired: DesiredState = field(default_factory=DesiredState)
     changed: asyncio.Event = field(default_factory=asyncio.Event)
-    in_force: DesiredState | None = None
-    """What the scheduler was last seen to show, if that was a hold."""
+    in_force: tuple[Hold, ...] = ()
+    """The holds that the scheduler was last seen to show."""
     in_doubt: bool = False
     """A write may or may not have happened, so only a fresh read will do."""
     paused_until: float = -math.inf
@@ -54,14 +56,13 @@ class _Lane:
 
 class Reconciler:
     def __init__(self, cluster: Cluster, editor: Editor, gate: Gate) -> None:
-        self.writes_under_way = 0
         self.listeners: list[Callable[[Node], None]] = []
         """Told of each node whose obstacles have changed although its intent and observations have not."""
         self._cluster = cluster
         self._editor = editor
         self._gate = gate
         self._lanes: dict[tuple[str, str], _Lane] = {}
-        self._slots = {each.name: asyncio.Semaphore(each.writes_at_once) for each in cluster.schedulers}
+        self._queues = {each.name: WriteQueue(each.writes_at_once) for each in cluster.schedulers}
         self._to_start: WorkQueue[tuple[str, str]] = WorkQueue()
         self._to_tidy: WorkQueue[Node] = WorkQueue()
         self._shown_since: dict[Node, tuple[NodeIntent, float]] = {}
@@ -71,8 +72,12 @@ class Reconciler:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._keep_tidy())
             while True:
-                async for key in in_turns(await self._to_start.take_all()):
+                for key in await self._to_start.take(_START_AT_ONCE):
                     tasks.create_task(self._converge(self._lanes[key]))
+
+    @property
+    def is_writing(self) -> bool:
+        return any(self._queues.values())
 
     def obstacles(self, node: Node) -> list[Reason]:
         """Why the schedulers are not known to show the node's intent. With none, they do."""
@@ -119,10 +124,12 @@ class Reconciler:
                 lane.desired = desired
                 lane.changed.set()
             if listing is None or (self._is_known(node, scheduler) and not plan.write):
-                lane.in_force = desired if listing and listing.marks and desired.holds else None
+                lane.in_force = desired.holds if listing and listing.marks else ()
             if not lane.running and self._has_work(lane):
                 lane.running = True
-                self._to_start.add(key)
+                self._to_start.add(key, first=_is_urgent(node, scheduler))
+            elif lane.running and _is_urgent(node, scheduler):
+                self._queues[scheduler.name].hurry(node)
             elif not (lane.running or lane.in_force or lane.in_doubt):
                 del self._lanes[key]
         if node.intent.releasing or node.intent.lifting:
@@ -175,12 +182,10 @@ class Reconciler:
             listener(node)
 
     async def _take_turn(self, lane: _Lane) -> None:
-        async with self._slots[lane.scheduler.name]:
-            self.writes_under_way += 1
-            try:
-                await self._step(lane)
-            finally:
-                self.writes_under_way -= 1
+        node, scheduler = lane.node, lane.scheduler
+        batch = write.batch if scheduler.writes_blind and (write := self._plan(node, scheduler).write) else None
+        async with self._queues[scheduler.name].turn(node, batch or node, urgent=_is_urgent(node, scheduler)):
+            await self._step(lane)
 
     async def _step(self, lane: _Lane) -> None:
         node, scheduler = lane.node, lane.scheduler
@@ -195,7 +200,7 @@ class Reconciler:
             return None
         desired = desired_state_of(node, scheduler.name)
         if write := self._plan(node, scheduler).write:
-            lane.in_doubt, lane.in_force = True, None
+            lane.in_doubt, lane.in_force = True, ()
             await self._gate.perform(node, write, _request(node))
             if scheduler.writes_blind:
                 await scheduler.reread(node.name)
@@ -209,14 +214,16 @@ class Reconciler:
         return self._is_known(node, scheduler) and bool(stray_marks(node.intent, node.listings.get(scheduler.name)))
 
     def _was_lifted(self, lane: _Lane) -> bool:
-        shown, desired = lane.in_force, desired_state_of(lane.node, lane.scheduler.name)
-        unchanged = shown is not None and (shown.holds, shown.under_repair) == (desired.holds, desired.under_repair)
-        return unchanged and not lane.node.intent.lifting and self._plan(lane.node, lane.scheduler).write is not None
+        node, scheduler = lane.node, lane.scheduler
+        unchanged = bool(lane.in_force) and lane.in_force == node.intent.holds and not node.intent.lifting
+        if not (unchanged and (write := self._plan(node, scheduler).write)):
+            return False
+        return write.kind == "cordoned" or not node.listings[scheduler.name].marks  # and not just a lesser mark
 
     def _note_lift(self, lane: _Lane) -> bool:
         """Record it, and return whether to wait before putting the hold back."""
         node, now = lane.node, self._cluster.clock.now()
-        node.lifts, lane.in_force = (*node.recent_lifts(now), now), None
+        node.lifts, lane.in_force = (*node.recent_lifts(now), now), ()
         command = release_command(node.name, node.intent.holds[0].name)
         self._cluster.record(EventKind.HOLD_LIFTED(node=node.name, scheduler=lane.scheduler.name, command=command))
         if len(node.lifts) == CONTESTED_LIFTS:
@@ -249,6 +256,12 @@ class Reconciler:
             self._shown_since[node] = (node.intent, since := now)
             asyncio.get_running_loop().call_later(needed + 1, self._to_tidy.add, node)
         return not needed or now - since >= needed
+
+
+def _is_urgent(node: Node, scheduler: Scheduler) -> bool:
+    """Work can still land on a node with a fatal fault."""
+    listing = node.listings.get(scheduler.name)
+    return any(fault.fatal for fault in node.verdict.faults) and listing is not None and not listing.closed
 
 
 def _request(node: Node) -> Request:

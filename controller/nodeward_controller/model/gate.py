@@ -222,7 +222,7 @@ def _not_seen_healthy(it: _Question) -> Reason | None:
 
 def _claimed(it: _Question, counts: Callable[[Claim], bool] = lambda _claim: True) -> Reason | None:
     for claim in claims_on(it.node, it.intent):
-        if counts(claim) and claim.key not in it.request.overrides:
+        if counts(claim) and not claim.is_among(it.request.overrides):
             return Refusal.CLAIMED(kind=claim.kind, by=claim.by, detail=claim.detail)
     return None
 
@@ -276,6 +276,7 @@ class _Rule:
 
 
 _ONE_MACHINE_IN_SERVICE = (_maybe_twins, _not_in_service)
+_AS_ORDERED = (*_ONE_MACHINE_IN_SERVICE, _claimed_in_a_scheduler)
 _A_RUNG = (_mode(Mode.REPAIR), _claimed, _tripped, _awaits_slot)
 
 _RULES: Mapping[Verb, _Rule] = {
@@ -298,14 +299,12 @@ _RULES: Mapping[Verb, _Rule] = {
         (_mode(Mode.DRAIN), _claimed, _tripped, _awaits_slot, _maybe_twins, _no_cause_to_evict), drained=Drained.CLOSED
     ),
     Verb.REPAIR: _Rule((_mode(Mode.REPAIR), _awaits_slot), _ONE_MACHINE_IN_SERVICE),
-    Verb.RESTART: _Rule(_A_RUNG, _ONE_MACHINE_IN_SERVICE, Drained.CLOSED),
-    Verb.RESET_GPU: _Rule((*_A_RUNG, _too_soon), _ONE_MACHINE_IN_SERVICE, Drained.EMPTY),
-    Verb.REBOOT: _Rule((*_A_RUNG, _too_soon, _window_closed), _ONE_MACHINE_IN_SERVICE, Drained.STUCK),
+    Verb.RESTART: _Rule(_A_RUNG, _AS_ORDERED, Drained.CLOSED),
+    Verb.RESET_GPU: _Rule((*_A_RUNG, _too_soon), _AS_ORDERED, Drained.EMPTY),
+    Verb.REBOOT: _Rule((*_A_RUNG, _too_soon, _window_closed), _AS_ORDERED, Drained.STUCK),
     # A trip stops new rungs, and lets the nodes that are mended return.
     Verb.VALIDATE: _Rule((_mode(Mode.REPAIR), _claimed), _ONE_MACHINE_IN_SERVICE, Drained.EMPTY),
-    Verb.MAINTAIN: _Rule(
-        everyone=(*_ONE_MACHINE_IN_SERVICE, _claimed_in_a_scheduler, _window_closed), drained=Drained.EMPTY
-    ),
+    Verb.MAINTAIN: _Rule(everyone=(*_AS_ORDERED, _window_closed), drained=Drained.EMPTY),
     Verb.DECOMMISSION: _Rule((_mode(Mode.REPAIR), _tripped, _twins, _too_soon), (_claimed,), Drained.EMPTY),
     Verb.TEAR_DOWN: _Rule(drained=Drained.EMPTY),
     Verb.RECREATE: _Rule((_mode(Mode.CORDON, without_scheduler=True), _claimed)),

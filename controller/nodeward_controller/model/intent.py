@@ -131,6 +131,8 @@ class Repair:
     """Why it needs a person."""
     returned_at: float = 0.0
     """When the last repair ended. The attempts until then are inherited."""
+    overrides: tuple[str, ...] = ()
+    """The claims that stood when a person ordered it. It waits under one that came later."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,6 +197,10 @@ class NodeIntent:
     @property
     def personal_holds(self) -> list[Hold]:
         return [hold for hold in self.holds if not hold.automatic and hold.name not in (REMOVAL_HOLD, TEARDOWN_HOLD)]
+
+    @property
+    def overridden_claims(self) -> tuple[str, ...]:
+        return self.repair.overrides if self.repair and self.hold(REPAIR_HOLD) else ()
 
     def at(self, stage: Stage, *, operation: str | None = None, machine_id: str | None = None) -> Self:
         old = self.ownership

@@ -16,6 +16,7 @@ from nodeward_controller.fleet.gate import Gate
 from nodeward_controller.fleet.provider import ProviderClient
 from nodeward_controller.fleet.reconciler import Reconciler
 from nodeward_controller.fleet.roll_workers import RollWorkers
+from nodeward_controller.fleet.write_queue import WriteQueue
 from nodeward_controller.model.errors import Explained
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.nodes.node import Node
@@ -29,6 +30,7 @@ Send = Callable[[str, str, messages.Request], Awaitable[None]]
 """Takes the names of a cluster and a node, and a request for its agent."""
 
 _LOOK_EVERY = 1.0
+_EVICTIONS_AT_ONCE = 32
 
 
 class Failed(Explained):
@@ -64,6 +66,8 @@ class Services:
     send: Send
     provider: ProviderClient | None
     roll_workers: RollWorkers
+    evictions: WriteQueue = field(default_factory=lambda: WriteQueue(_EVICTIONS_AT_ONCE))
+    """All drains share it."""
 
 
 class OperationContext(Generic[Params]):

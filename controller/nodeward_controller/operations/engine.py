@@ -18,10 +18,11 @@ from nodeward_controller.model.reasons import Reason
 from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Context, Failed, OperationContext, Services
 from nodeward_controller.operations.workflow import Workflow
-from nodeward_controller.queues import WorkQueue, in_turns, wait
+from nodeward_controller.queues import WorkQueue, wait
 
 log = logging.getLogger(__name__)
 
+_START_AT_ONCE = 50
 _GATHER_EVERY = 0.25
 _PAUSE_FOR_EACH_CHILD = 2e-5  # so that summing up never takes most of the time
 _CROWD = 100
@@ -50,7 +51,7 @@ class Engine:
             self._to_start.add(operation_id)
         async with asyncio.TaskGroup() as tasks:
             while True:
-                async for operation_id in in_turns(await self._to_start.take_all()):
+                for operation_id in await self._to_start.take(_START_AT_ONCE):
                     operation = self._cluster.operations.get(operation_id)
                     if operation and not operation.state.finished and operation_id not in self._tasks:
                         self._tasks[operation_id] = tasks.create_task(self._execute(operation))

@@ -8,7 +8,7 @@ from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft, Editor
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import CONTROLLER
-from nodeward_controller.model.nodes.host_names import listed_as, short_name
+from nodeward_controller.model.nodes.host_names import is_disputed, listed_as, short_name
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import OperationCause
 from nodeward_controller.operations import records
@@ -37,17 +37,25 @@ class HostNameWatch:
             others = tuple(name for name in self._long_names.pop(short, ()) if name != node.name)
             if names := others if node.retired else (*others, node.name):
                 self._long_names[short] = names
-        if short in self._long_names and self._pairs(short):
+        if short in self._long_names and (self._pairs(short) or self._disputed(short)):
             self._unsettled.add(short)
 
+    def _namesakes(self, short: str) -> list[Node]:
+        return list(filter(None, map(self._cluster.nodes.get, (short, *self._long_names.get(short, ())))))
+
+    def _disputed(self, short: str) -> list[Node]:
+        namesakes = self._namesakes(short)
+        return [node for node in namesakes if is_disputed(node, namesakes)]
+
     def _pairs(self, short: str) -> list[tuple[Node, Node]]:
-        namesakes = list(filter(None, map(self._cluster.nodes.get, (short, *self._long_names.get(short, ())))))
+        namesakes = self._namesakes(short)
         return [(host, listed) for host in namesakes if (listed := listed_as(host, namesakes))]
 
     def _merge_all(self, shorts: list[str], draft: Draft) -> None:
         for short in shorts:
             for host, listed in self._pairs(short):
                 _merge(draft, host, listed)
+            draft.afterwards += (functools.partial(self._cluster.unassign_agent, it) for it in self._disputed(short))
 
 
 def _merge(draft: Draft, host: Node, listed: Node) -> None:

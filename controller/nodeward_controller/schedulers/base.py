@@ -1,6 +1,6 @@
 """What the rest of the controller needs of a scheduler."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NoReturn, Protocol, runtime_checkable
 
@@ -55,6 +55,8 @@ class Write:
     summary: Reason
     """In the past tense, for the activity feed."""
     perform: Callable[[], Awaitable[None]]
+    batch: Hashable = None
+    """Writes that have the same one, and are performed together, go out in one call."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ from nodeward_controller.model.claims import claims_on
 from nodeward_controller.model.clusters.pools import PoolVerdict
 from nodeward_controller.model.gate import Request, Verb, ask
 from nodeward_controller.model.history.events import Event
-from nodeward_controller.model.intent import CONTROLLER, Hold, Phase
+from nodeward_controller.model.intent import CONTROLLER, REPAIR_HOLD, ROLL_HOLD, Hold, Phase
 from nodeward_controller.model.nodes import advice
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import Claim
@@ -159,7 +159,9 @@ def _repair_phase(within: Cluster, state: Node) -> str | None:
 
 def problem(within: Cluster, state: Problem) -> resources.ProblemGroup:
     nodes = [within.nodes[name] for name in state.nodes]
-    claims = dict.fromkeys(claim for each in nodes for claim in claims_on(each, each.intent))
+    claims = dict.fromkeys(
+        claim for each in nodes for claim in claims_on(each, each.intent) if claim.name not in (REPAIR_HOLD, ROLL_HOLD)
+    )
     return resources.ProblemGroup(
         cause=state.cause,
         check=state.check,

@@ -42,7 +42,7 @@ class PoolCounts:
         self._count(verdict, +1)
         if verdict.degrades_pool:
             self.degraded.add(name)
-        if intent.held_automatically:
+        if intent.held_automatically and not verdict.is_leaving:
             self.held_automatically.add(name)
             if intent.awaits_slot:
                 self.awaiting_slot.add(name)

@@ -34,7 +34,6 @@ class DrainProgress:
         self._out_of_sight: set[str] = set()
         self._generations: dict[str, int] = {}
         """Of each workload ever seen: how many times over it replaces one that we evicted."""
-        self._next_generation: dict[str, int] = {}
         self._waiting_since: dict[str, float] = {}
         self._attempts: dict[str, _Attempt] = {}
 
@@ -47,7 +46,10 @@ class DrainProgress:
 
     def _admit(self, workload: Workload) -> Workload:
         owner = _replaced_by(workload)
-        generation = self._generations.setdefault(workload.id, self._next_generation.get(owner, 0))
+        if (generation := self._generations.get(workload.id)) is None:
+            evicted = (each.workload for each in self._attempts.values() if not each.refusal)
+            earlier = (self._generations[each.id] for each in evicted if _replaced_by(each) == owner)
+            generation = self._generations[workload.id] = max(earlier, default=-1) + 1
         if workload.fate is Fate.EVICT and generation > (0 if workload.tolerates_cordon else _STRAGGLERS):
             return replace(workload, fate=Fate.STUCK, why=WorkloadCause.COMES_BACK(owner=owner))
         return workload
@@ -78,8 +80,6 @@ class DrainProgress:
         for workload in due:
             attempt = self._attempts.setdefault(workload.id, _Attempt(workload))
             attempt.workload, attempt.ended_at = workload, None
-            owner = _replaced_by(workload)
-            self._next_generation[owner] = max(self._next_generation.get(owner, 0), self._generations[workload.id] + 1)
         return due
 
     def end_eviction(

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from nodeward_common.api.resources import AgentState
-from nodeward_common.protocol.health import Status
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.nodes.node import Verdict
 from nodeward_controller.model.nodes.observations import Check
@@ -15,8 +14,7 @@ def changes(node: str, before: Verdict, after: Verdict) -> Iterator[Reason]:
     """`policy replay` reads the fields of the two check events."""
     failed_before, failed_after = _failing(before), _failing(after)
     for name, check in failed_after.items():
-        is_news = before.away or name not in failed_before or (check.fatal and not failed_before[name].fatal)
-        if is_news and not after.away:
+        if name not in failed_before or (check.fatal and not failed_before[name].fatal):
             yield EventKind.CHECK_FAILED(
                 node=node, check=name, detail=check.message, fatal=check.fatal, pool=after.pool
             )
@@ -39,4 +37,4 @@ def _is_missed(verdict: Verdict) -> bool:
 
 
 def _failing(verdict: Verdict) -> dict[str, Check]:
-    return {check.name: check for check in (*verdict.checks, *verdict.faults) if check.status is Status.FAIL}
+    return {check.name: check for check in verdict.failures}

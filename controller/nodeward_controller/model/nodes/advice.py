@@ -54,7 +54,7 @@ def _who_else_has_it(node: Node, name: str) -> str | None:
     if node.verdict.away and not (node.dormant or node.intent.owned):
         return "wait: its absence is planned, and no fault"
     if node.verdict.faults and node.claims and not node.intent.hold(REPAIR_HOLD):
-        return f"automation waits for whoever has claimed it; ask them, or go ahead yourself: nodeward repair {name}"
+        return f"someone has claimed it; ask them, or go ahead yourself: nodeward repair {name}"
     return None
 
 

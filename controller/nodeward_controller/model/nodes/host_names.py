@@ -14,11 +14,27 @@ def listed_as(host: Node, namesakes: Sequence[Node]) -> Node | None:
     """The node that a scheduler lists for an agent under its host name, if that is beyond doubt."""
     if not _is_only_an_agent(host):
         return None
-    match [each for each in namesakes if each.listings and _is_same_host(each.name, host.name)]:
-        case [listed] if not listed.succession and _may_speak_for(host, listed):
-            rivals = (each for each in namesakes if each is not host and _is_only_an_agent(each))
-            return None if any(_is_same_host(each.name, listed.name) for each in rivals) else listed
+    listed = [each for each in namesakes if each.listings and _is_same_host(each.name, host.name)]
+    match [each for each in listed if each.name == host.name.lower()] or listed:
+        case [node] if not node.succession and _may_speak_for(host, node):
+            others = (each for each in namesakes if each is not host and _is_only_an_agent(each))
+            rivals = [each for each in others if _is_same_host(each.name, node.name)]
+            is_proven = _is_its_machine(host, node) and not any(_is_its_machine(each, node) for each in rivals)
+            return node if is_proven or not rivals else None
     return None
+
+
+def is_disputed(node: Node, namesakes: Sequence[Node]) -> bool:
+    """Its agent was matched by name alone, and now another reports that fits as well."""
+    if not (node.agent_name and node.agent) or _is_its_machine(node, node):
+        return False
+    return any(_is_only_an_agent(each) and each.agent and _is_same_host(each.name, node.name) for each in namesakes)
+
+
+def _is_its_machine(host: Node, listed: Node) -> bool:
+    run = host.presence.latest
+    known = (listing.identity.get("machine_id") for listing in listed.listings.values())
+    return bool(run and run.summary.machine_id and run.summary.machine_id in known)
 
 
 def _is_only_an_agent(node: Node) -> bool:

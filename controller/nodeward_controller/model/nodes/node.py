@@ -82,11 +82,25 @@ class Verdict:
     """Powered down, rebooted, maintained or removed on purpose, so that nothing about it is a fault or a problem."""
     faults: tuple[Check, ...] = ()
     """Failures seen just now, which automation may act on."""
+    excused: tuple[Check, ...] = ()
+    """What would be faults, if someone were not taking the machine down."""
+    failures: tuple[Check, ...] = ()
+    """Those that the feed has told of. While it is away, they stay as they were."""
     doubt: Reason | None = _NOTHING_KNOWN
     """Why it does not count as healthy for probation."""
     several_agents: bool = False
     """More than one run of the agent may be alive."""
     serials: str = ""
+
+    @property
+    def to_repair(self) -> tuple[Check, ...]:
+        """The faults that a person's repair takes on, as it goes ahead under a claim."""
+        return self.faults or self.excused
+
+    @property
+    def is_leaving(self) -> bool:
+        """Someone else is removing it, so its hold takes up no budget."""
+        return self.away and self.status is NodeStatus.DELETING
 
     @property
     def failing(self) -> list[Check]:

@@ -1,6 +1,6 @@
 """What agents and schedulers have told us, cut down to what decisions need."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from nodeward_common.api.resources import ClaimKind
@@ -57,7 +57,12 @@ class Claim:
 
     @property
     def key(self) -> str:
-        return f"{self.kind}/{self.name}"
+        """Another person's drain, or another reservation, has another."""
+        return f"{self.kind}/{self.name}" + ("" if self.kind is ClaimKind.HOLD else f"/{self.detail}")
+
+    def is_among(self, keys: Collection[str]) -> bool:
+        """A key with no detail stands for any claim of its kind in that scheduler."""
+        return self.key in keys or f"{self.kind}/{self.name}" in keys
 
     @property
     def closes(self) -> bool:

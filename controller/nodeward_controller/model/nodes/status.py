@@ -1,6 +1,7 @@
 """A node's status: a pure function of what was decided and what is observed. docs/statuses.md has the table."""
 
 import math
+from typing import NamedTuple
 
 from nodeward_common.api.resources import AgentState, ClaimKind, NodeStatus
 from nodeward_common.protocol.health import Status, worst
@@ -65,7 +66,7 @@ def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
     status, cause = seen.status()
     contested = bool(node.intent.holds) and len(node.recent_lifts(now)) >= CONTESTED_LIFTS
     causes = [cause, *(seen.muted_failures() if status is NodeStatus.CORDONED else ())]
-    if untold := [claim.detail for claim in seen.claims if claim.kind is not ClaimKind.CORDON and not seen.leave]:
+    if untold := [claim.detail for claim in seen.claims if claim.kind is not ClaimKind.CORDON and not seen.absence]:
         causes.append(NodeCause.UNDER_CLAIMS(claims=untold))
     if seen.conflict:
         causes.append(NodeCause.NAME_SHARED())
@@ -75,6 +76,8 @@ def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
         causes.append(NodeCause.HOLD_REFUSED(schedulers=sorted(node.refused_by)))
     in_service = node.intent.owned is None or node.intent.stage is Stage.JOINED
     out_of_order = in_service and (status is NodeStatus.NOT_READY or seen.silent)
+    faults = seen.faults()
+    failures = tuple({each.name: each for each in (*seen.checks, *faults) if each.status is Status.FAIL}.values())
     return Verdict(
         status=status,
         cause=several(causes, len(causes)),
@@ -89,7 +92,9 @@ def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
         awaited=node.intent.stage is Stage.REQUESTED,
         degrades_pool=out_of_order and not seen.closed and seen.agent is not AgentState.NONE,
         away=seen.away,
-        faults=seen.faults(),
+        faults=() if seen.absence else faults,
+        excused=faults if seen.absence else (),
+        failures=node.verdict.failures if seen.away else failures,
         doubt=seen.doubt(),
         several_agents=len(node.presence.runs) > 1 and len(node.presence.witnesses(now)) > 1,
         serials=run.summary.serials if (run := node.presence.latest) and not seen.conflict else "",
@@ -135,18 +140,25 @@ def _notable(check: Check) -> Reason:
     return code(status=check.status, check=check.name, detail=check.message)
 
 
+class _Absence(NamedTuple):
+    """Someone is taking the machine away or down."""
+
+    status: NodeStatus
+    why: Reason
+
+
 class _Evidence:
     def __init__(self, node: Node, facts: ClusterFacts, now: float) -> None:
         self.node, self.facts, self.now = node, facts, now
         self.agent = node.presence.state(now)
         self.conflict = node.presence.in_conflict(now)
         self.dormant, self.claims = node.dormant, node.claims
-        self.leave = self._leave()
-        self.away = self.dormant or self.leave is not None
+        self.witnesses = [listing for name, listing in node.listings.items() if not facts.schedulers[name]]
+        self.absence = self._absence()
+        self.away = self.dormant or self.absence is not None
         self.silent = self.agent is AgentState.SILENT and not self.away
         closed = bool(node.intent.holds) or any(listing.closed for listing in node.listings.values())
         self.closed = closed or any(claim.closes for claim in self.claims)
-        self.witnesses = [listing for name, listing in node.listings.items() if not facts.schedulers[name]]
         self.pool = _pool(node, facts)
         self.checks = tuple(map(self._under_mutes, self._checks())) if facts.mutes else self._checks()
         self.heeded = [check for check in self.checks if not check.muted]
@@ -154,17 +166,19 @@ class _Evidence:
         unmeasured = [] if self.agent is AgentState.REPORTING else [Status.UNKNOWN]
         self.health = worst([*unmeasured, *(check.status for check in self.heeded)])
 
-    def _leave(self) -> tuple[NodeStatus, Reason] | None:
-        """Its status, if someone is taking its machine away or down."""
+    def _absence(self) -> _Absence | None:
         node = self.node
-        if away := [claim for claim in self.claims if claim.away]:
-            is_removal = any(claim.kind is ClaimKind.REMOVAL for claim in away)
+        # A claim that can no longer be read still excuses silence, but not what an agent reports.
+        listings = self.witnesses if self.agent is AgentState.REPORTING else node.listings.values()
+        away = (claim for listing in listings for claim in listing.claims if claim.away)
+        if kinds := {claim.kind for claim in away if not claim.is_among(node.intent.overridden_claims)}:
+            status = NodeStatus.DELETING if ClaimKind.REMOVAL in kinds else NodeStatus.CORDONED
             details = [claim.detail for claim in self.claims if claim.kind is not ClaimKind.CORDON]
-            return NodeStatus.DELETING if is_removal else NodeStatus.CORDONED, NodeCause.UNDER_CLAIMS(claims=details)
+            return _Absence(status, NodeCause.UNDER_CLAIMS(claims=details))
         if node.unlisted_since is None or node.intent.owned:
             return None
         lingers = self.agent is AgentState.REPORTING and self.now >= node.unlisted_since + _SHUTDOWN_GRACE
-        return None if lingers else (NodeStatus.DELETING, NodeCause.REMOVED())
+        return None if lingers else _Absence(NodeStatus.DELETING, NodeCause.REMOVED())
 
     def _checks(self) -> tuple[Check, ...]:
         checks = {check.name: check for check in self.node.presence.checks(self.now)}
@@ -182,8 +196,8 @@ class _Evidence:
         node, owned = self.node, self.node.intent.owned
         if owned and owned.stage is not Stage.JOINED:
             return IN_TRANSIT[owned.stage], self._how_in_transit(owned)
-        if self.leave:
-            return self.leave
+        if self.absence:
+            return self.absence
         if self.facts.schedulers and not node.joined and not self.silent and not owned:
             return NodeStatus.PROVISIONING, self._why_unlisted()
         if problems := self._problems():
@@ -246,7 +260,7 @@ class _Evidence:
         return [_notable(check) for check in self.checks if check.muted and check.status is Status.FAIL]
 
     def faults(self) -> tuple[Check, ...]:
-        if not self.facts.feed.alive or self.away:
+        if not self.facts.feed.alive or self.dormant:
             return ()
         seen = {check.name for listing in self.witnesses for check in listing.checks}
         if self.agent is AgentState.REPORTING:
@@ -254,7 +268,7 @@ class _Evidence:
             seen = {check.name for check in self.checks} - stale
         faults = [check for check in self.failing if check.name in seen and not check.pending]
         down = next((listing.problem for listing in self.witnesses if listing.down), None)
-        if down and self.silent and self._feed_is_proven():
+        if down and self.agent is AgentState.SILENT and self._feed_is_proven():
             faults.append(self._under_mutes(Check(UNREACHABLE, Status.FAIL, f"{self._silence()}, and {down}")))
         return tuple(fault for fault in faults if not fault.muted)
 
@@ -263,8 +277,8 @@ class _Evidence:
         return run is not None and feed.proven_since is not None and feed.as_of - feed.proven_since > run.patience
 
     def doubt(self) -> Reason | None:
-        if self.leave:
-            return self.leave[1]
+        if self.absence:
+            return self.absence.why
         if self.dormant and self.agent is not AgentState.REPORTING:
             return Doubt.HELD_AND_OFF() if self.node.intent.holds else NodeCause.DORMANT()
         seen_by_scheduler = any(listing.checks for listing in self.witnesses)

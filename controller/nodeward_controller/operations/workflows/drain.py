@@ -29,8 +29,6 @@ from nodeward_controller.operations.workflow import Forecast, Workflow
 from nodeward_controller.schedulers.base import Outdated, Scheduler, SchedulerError
 from nodeward_controller.schedulers.retry import keep_trying
 
-_EVICTIONS_AT_ONCE = 32
-
 
 class DrainCause(Code):
     DRAIN_REPLACED = "{actor} began another drain in its place"
@@ -109,7 +107,6 @@ class _Evictor:
         self._progress = DrainProgress(self._name)
         self._followers: dict[str, asyncio.Task[NoReturn]] = {}
         self._errors: dict[str, Reason] = {}
-        self._slots = asyncio.Semaphore(_EVICTIONS_AT_ONCE)
 
     @property
     def _schedulers(self) -> list[Scheduler]:
@@ -162,7 +159,8 @@ class _Evictor:
 
     async def _evict(self, scheduler: Scheduler, workload: Workload) -> None:
         ctx, end = self._ctx, functools.partial(self._progress.end_eviction, workload)
-        async with self._slots:
+        writer, is_fatal = (ctx.id, workload.id), any(check.fatal for check in ctx.node.verdict.failing)
+        async with ctx.services.evictions.turn(writer, writer, urgent=is_fatal):
             if not self._may_evict(scheduler):
                 return self._progress.abandon_eviction(workload)
             try:

@@ -1,5 +1,6 @@
 """Requests to the API server. Replies stay plain JSON."""
 
+import asyncio
 import contextlib
 import json
 import socket
@@ -18,6 +19,9 @@ from nodeward_controller.schedulers.kubernetes.login import Logins
 Json = dict[str, Any]
 
 _TIMEOUT = 15.0
+_CONNECTIONS = 96
+_READS_AT_ONCE = 16
+"""With the limits on evictions and on patches, this leaves a connection for a cordon at all times."""
 _WATCH_SECONDS = 120
 _RESEND_FOR_MS = 5000
 _LONGEST_LINE = 4 * 1024 * 1024  # etcd takes objects of up to 1.5 MiB
@@ -40,7 +44,10 @@ class ApiError(SchedulerError):
 class Api:
     def __init__(self, config: KubernetesConfig) -> None:
         self._logins = Logins(config)
-        self._warm = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=64, socket_factory=_impatient_socket))
+        self._reads = asyncio.Semaphore(_READS_AT_ONCE)
+        self._warm = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=_CONNECTIONS, socket_factory=_impatient_socket)
+        )
         # A new connection each time. Watches hold theirs, and must not take the warm ones that writes use.
         self._fresh = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, force_close=True, socket_factory=_impatient_socket),
@@ -52,7 +59,8 @@ class Api:
         await self._fresh.close()
 
     async def get(self, path: str, params: Mapping[str, str] | None = None) -> Json:
-        return await self._call("GET", path, params=params)
+        async with self._reads:
+            return await self._call("GET", path, params=params)
 
     async def post(self, path: str, body: Json) -> Json:
         return await self._call("POST", path, json=body)

@@ -210,7 +210,7 @@ class Kubeconfig:
         for path, entry in self._entries(kind):
             if entry.name == name:
                 return validated(model, getattr(entry, kind), f"{kind} {name}", path.absolute().parent)
-        known = (entry.name for _, entry in self._entries(kind))
+        known = [entry.name for _, entry in self._entries(kind)]
         raise ConfigError(f"{kind}s: none is named {name}{did_you_mean(name, known)}")
 
     def _entries(self, kind: str) -> Iterator[tuple[Path, _Entry]]:

@@ -159,8 +159,8 @@ def holds_patch(node: KubeNode, desired: DesiredState, *, taint: bool) -> Json |
     """A merge patch that applies only to the version it was made from, or None if the node is as wished."""
     theirs = node.cordoned_by_others and not desired.lift_outside_cordon
     ours = node.annotated
-    annotated = tuple(key for key in _NO_SCALE_DOWN if key in ours or key not in node.no_scale_down)
-    annotated = annotated if desired.under_repair else ()
+    ours_to_set = (key for key in _NO_SCALE_DOWN if key in ours or key not in node.no_scale_down)
+    annotated = tuple(ours_to_set) if desired.under_repair else ()
     annotation = _annotation(desired.holds, annotated, cordoned_before=theirs) if desired.holds else None
     unschedulable = bool(desired.holds) or theirs
     tainted = bool(desired.holds) and taint
@@ -175,7 +175,9 @@ def holds_patch(node: KubeNode, desired: DesiredState, *, taint: bool) -> Json |
     if tainted != node.tainted:
         others = [other for other in node.taints if other["key"] != TAINT["key"]]
         spec["taints"] = [*others, TAINT] if tainted else others
-    annotations = {HOLDS_ANNOTATION: annotation} | dict.fromkeys(ours) | dict.fromkeys(annotated, "true")
+    annotations = {HOLDS_ANNOTATION: annotation} | {
+        key: "true" if key in annotated else None for key in (*ours, *annotated)
+    }
     return {"metadata": {"resourceVersion": node.version, "annotations": annotations}, "spec": spec}
 
 

@@ -12,7 +12,7 @@ from nodeward_controller.schedulers.kubernetes.api import Json
 
 _TERMINATION_SLACK = 15.0
 _SYSTEM = "kube-system"
-_TO_COMPLETION = ("Never", "OnFailure")
+_OTHER_JOB_KINDS = ("Workflow", "TaskRun", "SparkApplication")
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 
@@ -57,7 +57,7 @@ class Pod:
             scheduler=spec.get("schedulerName", ""),
             controller=kind,
             owner=f"{kind} {metadata['namespace']}/{owner.get('name')}" if kind else None,
-            ends_by_itself=kind is not None and (kind.endswith("Job") or spec.get("restartPolicy") in _TO_COMPLETION),
+            ends_by_itself=kind is not None and (kind.endswith("Job") or kind in _OTHER_JOB_KINDS),
             custom_controller="." in owner.get("apiVersion", ""),
             tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations") or ())),
             mirror="kubernetes.io/config.mirror" in (metadata.get("annotations") or {}),

@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from http import HTTPStatus
 from typing import NoReturn
 
@@ -11,13 +11,13 @@ from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.model.reasons import Code
-from nodeward_controller.queues import wait
 from nodeward_controller.schedulers.base import Observer, Outdated, Plan, SchedulerError, Write, Written
 from nodeward_controller.schedulers.kubernetes import evictions, nodes
 from nodeward_controller.schedulers.kubernetes.api import Api, ApiError, Json
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
 from nodeward_controller.schedulers.kubernetes.informer import Informer
 from nodeward_controller.schedulers.kubernetes.nodes import KubeNode
+from nodeward_controller.schedulers.kubernetes.pod_watches import PodWatches, pod_informer
 from nodeward_controller.schedulers.kubernetes.pods import DisruptionBudget, Pod, SlurmPods, as_workload
 from nodeward_controller.schedulers.retry import keep_trying
 
@@ -25,7 +25,6 @@ _NODES = "/api/v1/nodes"
 _BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 _PING_EVERY = 5.0
 _SHORTEST_READ = 1.0
-_REVIEW_PODS_EVERY = 1.0
 
 
 class Published(Code):
@@ -51,7 +50,7 @@ class KubernetesScheduler:
         self._budgets = Informer(api, _BUDGETS, DisruptionBudget.parse)
         self._budgets_wanted = asyncio.Event()
         self._budgets_tried = asyncio.Event()
-        self._followers: set[asyncio.Event] = set()
+        self._pod_watches = PodWatches(api)
 
     async def observe(self, observer: Observer) -> NoReturn:
         self._observer = observer
@@ -86,28 +85,20 @@ class KubernetesScheduler:
         return Plan(Write("marked", Written.MARKED(node=node, scheduler="Kubernetes"), perform))
 
     async def workloads(self, node: str, options: DrainOptions) -> list[Workload]:
-        pods = self._pods_on(node)
+        pods = pod_informer(self._api, node)
         await pods.load()
         self._budgets_wanted.set()
         await self._budgets_tried.wait()
         return self._as_workloads(node, pods.items.values(), options)
 
     async def follow(self, node: str, options: DrainOptions) -> AsyncGenerator[list[Workload], None]:
-        pods, changed = self._pods_on(node), asyncio.Event()
         self._budgets_wanted.set()
-        self._followers.add(changed)
-        keeping = asyncio.create_task(_keep_or_poll(pods, lambda _key: changed.set()))
-        keeping.add_done_callback(lambda _task: changed.set())
-        try:
-            while not keeping.done():
+        with self._pod_watches.following(node, changed := asyncio.Event()) as watch:
+            while True:
                 changed.clear()
-                if pods.synced:
-                    yield self._as_workloads(node, pods.items.values(), options)
-                await wait(changed, _REVIEW_PODS_EVERY)
-            keeping.result()
-        finally:
-            self._followers.discard(changed)
-            keeping.cancel()
+                if (pods := watch.pods_on(node)) is not None:
+                    yield self._as_workloads(node, pods, options)
+                await changed.wait()
 
     def eviction(self, workload: Workload, options: DrainOptions) -> Write:
         perform = functools.partial(evictions.evict, self._api, workload, options.grace_period)
@@ -174,14 +165,14 @@ class KubernetesScheduler:
 
         def wake_followers(_news: str | None) -> None:
             self._budgets_tried.set()
-            for follower in self._followers:
-                follower.set()
+            self._pod_watches.wake(None)
 
         await self._budgets_wanted.wait()
         await keep_trying(lambda: self._budgets.keep(wake_followers), wake_followers, longest_delay=60.0)
 
     def _tell(self, node: str | None) -> None:
         known, pool_label = self._nodes.items, self._config.pool_label
+        self._pod_watches.wake(node)
         if node is None:
             self._observer.listed(self.name, {name: seen.listing(pool_label) for name, seen in known.items()})
         else:
@@ -202,23 +193,7 @@ class KubernetesScheduler:
                 raise Outdated(str(error)) from None
             raise
 
-    def _pods_on(self, node: str) -> Informer[Pod]:
-        return Informer(self._api, "/api/v1/pods", Pod.parse, {"fieldSelector": f"spec.nodeName={node}"})
-
     def _as_workloads(self, node: str, pods: Iterable[Pod], options: DrainOptions) -> list[Workload]:
         ready = node in self._nodes.items and self._nodes.items[node].problem is None
         budgets = self._budgets.items.values() if self._budgets.synced else ()
         return [as_workload(pod, options, budgets, self._slurm_pods, node_ready=ready) for pod in pods]
-
-
-async def _keep_or_poll(pods: Informer[Pod], changed: Callable[[str | None], None]) -> NoReturn:
-    """With the right to list pods but not to watch them, a drain is slower but still works."""
-    try:
-        await pods.keep(changed)
-    except ApiError as error:
-        if error.code != HTTPStatus.FORBIDDEN:
-            raise
-    while True:
-        await pods.load()
-        changed(None)
-        await asyncio.sleep(_REVIEW_PODS_EVERY)

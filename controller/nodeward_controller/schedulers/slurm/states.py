@@ -145,7 +145,7 @@ def _reason(holds: Sequence[Hold]) -> str:
 
 def _marks(reason: str) -> tuple[Mark, ...]:
     text = reason.removeprefix(PREFIX)
-    if found := re.fullmatch(r"(.*) \[([\w.,@-]+)\][^\[\]]*", text, re.DOTALL):
+    if found := re.fullmatch(r"(.*) \[([\w.,@+-]+)\][^\[\]]*", text, re.DOTALL):
         names = found[2].split(",")
         pairs = zip_longest(names, found[1].split("; ", len(names) - 1), fillvalue="")
         return tuple(_mark(name, words) for name, words in pairs if name)

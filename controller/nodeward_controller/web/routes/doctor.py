@@ -15,6 +15,7 @@ from nodeward_controller.config import ControllerConfig
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.model.intent import Stage
+from nodeward_controller.model.nodes.host_names import short_name
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.providers.base import ProviderError, ProviderSpec
 from nodeward_controller.schedulers.base import SchedulerError
@@ -149,7 +150,7 @@ def _api(backend: Backend) -> Diagnosis:
 def _agents(cluster: Cluster) -> Iterator[Diagnosis]:
     by_complaint: defaultdict[str, list[str]] = defaultdict(list)
     for name, node in sorted(cluster.nodes.items()):
-        for complaint in _complaints(node):
+        for complaint in (*_complaints(node), *_second_name(node, cluster)):
             by_complaint[complaint].append(name)
     for complaint, nodes in sorted(by_complaint.items()):
         message = f"{count(len(nodes), 'node')} {complaint}: {one_line(hostlist.compress(nodes), 300)}"
@@ -173,3 +174,9 @@ def _complaints(node: Node) -> Iterator[str]:
         yield "whose name two machines report under"
     if run and run.summary.version != __version__:
         yield f"with agent {run.summary.version}, while the controller is {__version__}"
+
+
+def _second_name(node: Node, cluster: Cluster) -> Iterator[str]:
+    short = cluster.nodes.get(short_name(node.name))
+    if short and set(short.listings) == {"slurm"} and set(node.listings) == {"kubernetes"}:
+        yield "that Slurm lists under a shorter name, which no fault closes until `slurm.names` maps it"

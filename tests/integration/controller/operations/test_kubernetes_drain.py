@@ -210,3 +210,21 @@ def test_a_dry_run_and_a_drain_agree_on_pods_that_are_not_ready_or_not_started(k
     eventually(lambda: pod_names(kubernetes, "n1") == {"guarded"})
     controller.operation_shows(drain, "disruption_budget", quoting="default/guarded", state="blocked")
     assert {call.name: call.code for call in evictions(kubernetes)} == {"guarded": 429, "pending": 201, "waived": 201}
+
+
+def test_many_drains_share_a_watch_on_pods(kubernetes, start_controller):
+    names, ready = [f"big{number}" for number in range(40)], {"conditions": [{"type": "Ready", "status": "True"}]}
+    for name in names:
+        kubernetes.api("POST", "/api/v1/nodes", {"metadata": {"name": name}, "status": ready})
+        kubernetes.create(manifests.pod(name, name))
+    controller = start_controller()
+
+    drain = controller.post("clusters/prod/drain", nodes=names, force=True)
+    eventually(lambda: {call.name for call in evictions(kubernetes)} == set(names))
+    watches = [call for call in kubernetes.audit.reads() if (call.verb, call.resource) == ("watch", "pods")]
+    assert len({call.uri.partition("fieldSelector=")[2].partition("&")[0] for call in watches}) <= 17
+    for name in names[:-1]:
+        kubernetes.api("DELETE", f"/api/v1/namespaces/default/pods/{name}", {"gracePeriodSeconds": 0})
+    controller.operation_shows(drain, progress={"done": 39, "total": 40})
+    kubernetes.api("DELETE", f"/api/v1/namespaces/default/pods/{names[-1]}", {"gracePeriodSeconds": 0})
+    controller.wait_for(drain)

@@ -1,5 +1,7 @@
 """What others have claimed is theirs, and what they do on purpose is no fault."""
 
+from dataclasses import replace
+
 import pytest
 
 from nodeward_common.api import orders
@@ -233,3 +235,66 @@ async def test_gpus_are_counted_by_the_agent_and_a_lost_one_still_counts():
         agent.break_down("gpu")
         await fleet.until(lambda: fleet.node("n0").health == "fail")
         assert fleet.node("n0").gpu_count == 1
+
+
+@pytest.mark.parametrize("actor", ["bob@example.com", "bob+ci", "zoë"])
+async def test_any_actors_second_default_hold_can_be_named(actor):
+    async with VirtualFleet(1) as fleet:
+        for who in ("alice", actor):
+            await order(fleet, cordon, orders.Cordon, who)
+        await fleet.succeeds(fleet.release(name=f"manual@{actor}"))
+        assert fleet.holds() == ["manual"]
+
+
+async def test_a_roll_gives_up_a_node_that_is_claimed_while_it_drains():
+    async with VirtualFleet(2) as fleet:
+        fleet.scheduler().guarded |= {"n0", "n1"}
+        roll = await fleet.roll(max_unavailable=2)
+        await fleet.until(lambda: fleet.scheduler().closed() == {"n0", "n1"})
+        fleet.scheduler().claim("n0", "reservation")
+        await fleet.wait(2)
+        fleet.scheduler().guarded.clear()
+        assert has((await fleet.outcome(roll)).cause, "claimed", kind="reservation")
+        assert (len(fleet.pods("n0")), fleet.holds(), {node for node, *_ in fleet.done}) == (3, [], {"n1"})
+
+
+async def test_a_persons_repair_mends_a_node_that_is_away_as_its_preview_said():
+    async with VirtualFleet(1) as fleet:
+        fleet.scheduler().claim("n0", "maintenance", away=True)
+        fleet.agents["n0"].break_down("kernel", "reboot", xid=79)
+        await fleet.wait(5)
+        assert has((await fleet.repair("n0", dry_run=True)).nodes[0].cause, "would_begin_with", rung="reboot")
+        await fleet.succeeds(fleet.repair("n0"))
+        assert fleet.actions() == ["reboot", "validate"]
+
+
+async def test_a_persons_repair_waits_under_a_later_claim_until_it_is_ordered_again():
+    async with VirtualFleet(1) as fleet:
+        fleet.scheduler().claim("n0")
+        fleet.scheduler().guarded.add("n0")
+        repair = await fleet.repair("n0", rung="reboot")
+        (theirs,) = fleet.manager.cluster.node("n0").claims
+        fleet.scheduler().change("n0", claims=(replace(theirs, detail="flashing firmware"),))
+        fleet.scheduler().guarded.clear()
+        await fleet.wait(120)
+        assert (fleet.actions(), has(fleet.live(repair).cause, "claimed", detail="flashing firmware")) == ([], True)
+        await fleet.succeeds(fleet.repair("n0", rung="reboot"))
+
+
+async def test_a_claim_that_can_no_longer_be_read_hides_no_fatal_fault():
+    async with VirtualFleet(1) as fleet:
+        fleet.scheduler().claim("n0", "reboot", away=True)
+        fleet.manager.cluster.lost(fleet.scheduler().name, "timed out")
+        fleet.agents["n0"].break_down("kernel", xid=79)
+        await fleet.until(lambda: fleet.holds() == ["auto"])
+
+
+async def test_a_held_node_that_is_being_removed_frees_its_slot_and_does_not_count_as_recovered():
+    async with VirtualFleet(2, mode="cordon", max_held=1) as fleet:
+        fleet.cut_power("n0")
+        await fleet.until(fleet.holds)
+        fleet.agents["n1"].break_down("kubelet")
+        await fleet.stands("waiting_for_budget", "n1")
+        fleet.scheduler().claim("n0", "removal", away=True)
+        await fleet.until(lambda: fleet.holds("n1"), timeout=5)
+        assert await fleet.events("check.recovered") == []

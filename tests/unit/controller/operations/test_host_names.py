@@ -87,3 +87,16 @@ async def test_an_agent_goes_back_to_its_own_name_once_a_scheduler_lists_that():
         await fleet.until(lambda: agents(fleet) == {"n1": "n1.b.example"})
         fleet.scheduler().add("n1.b.example", Listing())
         await fleet.until(lambda: agents(fleet) == {"n1": None, "n1.b.example": "n1.b.example"})
+
+
+async def test_a_match_by_name_alone_is_undone_when_a_second_agent_fits():
+    async with fleet_of(["n1.b.example"], ["n1"]) as fleet:
+        await fleet.until(lambda: agents(fleet) == {"n1": "n1.b.example"})
+        fleet.agents["n1.a.example"] = ActingAgent(fleet, "n1.a.example")
+        await fleet.wait(60)
+        assert agents(fleet) == {"n1": None, "n1.a.example": "n1.a.example", "n1.b.example": "n1.b.example"}
+
+
+async def test_where_the_schedulers_disagree_an_agent_speaks_for_the_kubelets_name():
+    async with fleet_of(["GPU7.example.org"], ["gpu7.example.org", "GPU7"]) as fleet:
+        await fleet.until(lambda: agents(fleet) == {"gpu7.example.org": "GPU7.example.org", "GPU7": None})

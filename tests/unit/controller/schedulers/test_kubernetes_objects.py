@@ -65,7 +65,7 @@ def test_time_slices_are_not_counted_as_gpus(resource, replicas, gpus):
         ("Job", "batch.volcano.sh/v1alpha1", "Never", Fate.WAIT, Fate.STAY),
         ("Workflow", "argoproj.io/v1alpha1", "Never", Fate.WAIT, Fate.STAY),
         ("ReplicaSet", "apps/v1", "Always", Fate.EVICT, Fate.EVICT),
-        ("Cluster", "postgresql.cnpg.io/v1", "Always", Fate.EVICT, Fate.EVICT),
+        ("VirtualMachineInstance", "kubevirt.io/v1", "Never", Fate.EVICT, Fate.EVICT),
     ],
 )
 def test_jobs_of_every_kind_are_awaited_and_an_operators_finished_workers_stay(kind, api, restart, running, finished):

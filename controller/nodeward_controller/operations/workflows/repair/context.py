@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from nodeward_common.api import orders
-from nodeward_common.api.resources import OperationState
+from nodeward_common.api.resources import ClaimKind, OperationState
 from nodeward_controller.fleet.editor import Draft
-from nodeward_controller.model.claims import overridden_by
+from nodeward_controller.model.claims import claims_on
 from nodeward_controller.model.gate import SPARES_WORK, Refusal, Request, Verb
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import AUTOMATION, REPAIR_HOLD, Repair
@@ -43,9 +43,10 @@ class RepairContext:
         return self.ctx.node.intent.repair or Repair()
 
     def request(self, verb: Verb, checks: Collection[str] = ()) -> Request:
-        return Request(
-            verb, self.ctx.actor, checks, overrides=overridden_by(self.ctx.actor, self.node, self.node.intent)
-        )
+        intent = self.node.intent
+        holds = (claim.key for claim in claims_on(self.node, intent) if claim.kind is ClaimKind.HOLD)
+        overrides = () if self.automatic else (*holds, *intent.overridden_claims)
+        return Request(verb, self.ctx.actor, checks, overrides=overrides)
 
     def evidence(self, faults: Sequence[Check]) -> list[Reason]:
         return list(filter(None, [failing(faults) if faults else None, self.record.suspicion]))

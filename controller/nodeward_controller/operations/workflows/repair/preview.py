@@ -37,8 +37,8 @@ def preview(draft: Draft, operation: Operation, order: orders.Repair) -> Forecas
 def foresee_repair(draft: Draft, node: Node) -> tuple[list[Reason], bool]:
     """The effects, and whether one of them needs a drain."""
     record = draft.intent(node).repair or Repair()
-    kinds = {*kinds_of(draft.cluster, node, node.verdict.faults).values(), *record.suspected}
-    if not (rungs := _rungs(draft, node, kinds, record)) and (kinds or node.verdict.faults):
+    kinds = {*kinds_of(draft.cluster, node, node.verdict.to_repair).values(), *record.suspected}
+    if not (rungs := _rungs(draft, node, kinds, record)) and (kinds or node.verdict.to_repair):
         return [WouldRepair.WOULD_NEED_PERSON()], False
     if not (rungs or node.can_validate):
         return [WouldRepair.WOULD_ONLY_MEASURE()], False

@@ -55,6 +55,7 @@ def submit(draft: Draft, order: orders.Repair, actor: str) -> Operation:
     # Asking again, as after a Ctrl-C, joins the repair. Asking for automation's takes that over.
     for each in under_way:
         if each.actor != AUTOMATION and set(each.nodes) == names and REPAIR.params_of(each).rung is order.rung:
+            _override_claims(draft, nodes)
             return _restate(draft, each, order)
     if replacing := next((each for each in under_way if each.stopping is Stopping.NEVER), None):
         raise Refused(RepairCause.BEING_REPLACED(node=replacing.subject, operation=replacing.id))
@@ -67,7 +68,15 @@ def submit(draft: Draft, order: orders.Repair, actor: str) -> Operation:
     for node in nodes:
         _hold(draft, node, order, actor)
         draft.set_intent(node, repairs.begin(draft.intent(node), parts.get(node.name, whole.id)))
+    _override_claims(draft, nodes)
     return whole
+
+
+def _override_claims(draft: Draft, nodes: Sequence[Node]) -> None:
+    for node in nodes:
+        if record := (intent := draft.intent(node)).repair:
+            overrides = tuple(claim.key for claim in node.claims)
+            draft.set_intent(node, replace(intent, repair=replace(record, overrides=overrides)))
 
 
 def _restate(draft: Draft, whole: Operation, order: orders.Repair) -> Operation:
@@ -106,8 +115,9 @@ def _hold(draft: Draft, node: Node, order: orders.Repair, actor: str) -> None:
         record = Repair(drained=record.drained)
     elif not (automatic or intent.hold(REPAIR_HOLD)):
         record = repairs.remembered(record, rules.relapse_within, draft.now.clock) or Repair()
-    record = replace(record, first_rung=order.rung, drained=record.drained or not (node.verdict.faults or order.rung))
-    reason = order.reason or public_summary_of(node.verdict.faults) or "being validated"
+    faults = node.verdict.to_repair
+    record = replace(record, first_rung=order.rung, drained=record.drained or not (faults or order.rung))
+    reason = order.reason or public_summary_of(faults) or "being validated"
     draft.place(node, Hold(REPAIR_HOLD, reason, actor, automatic.placed if automatic else draft.now, adopted=True))
     intent = draft.intent(node)
     draft.set_intent(node, replace(intent.release(AUTOMATIC_HOLD, actor) if automatic else intent, repair=record))
@@ -172,7 +182,7 @@ class _Repairer:
     async def _wait_out(self, doubt: Reason) -> None:
         """What cannot be measured is no reason to climb, but somebody has to know of it."""
         now = self._ctx.clock.now()
-        is_expected = any(claim.away for claim in self._node.claims) or not self._ctx.cluster.facts.feed.alive
+        is_expected = (self._node.verdict.away and not self._node.dormant) or not self._ctx.cluster.facts.feed.alive
         if self._doubted_since is None or is_expected:
             self._doubted_since = now
         if now - self._doubted_since >= _DOUBT_PATIENCE:

@@ -77,6 +77,10 @@ class _Worker:
 
     async def _is_ready(self) -> bool:
         ctx, order = self._ctx, self._ctx.params
+        refusal = ctx.gate.refusal(ctx.node, order.request(ctx.actor, ctx.node))
+        if refusal and refusal.is_a(Refusal.CLAIMED) and not ctx.operation.errand:
+            await ctx.edit(functools.partial(self._give_way, refusal))
+            return False
         absent = self._nobody_to_do_it(order)
         if absent and (drain := self._drain.operation) and drain.state is OperationState.SUCCEEDED:
             obstacle: Reason | None = absent  # there is no use in proving it empty again and again
@@ -87,6 +91,10 @@ class _Worker:
         elif obstacle:
             ctx.report(obstacle, blocked=True)
         return not obstacle
+
+    def _give_way(self, claimed: Reason, draft: Draft) -> None:
+        records.cancel(draft, claimed, lambda each: each.id == self._ctx.id)
+        release_if_untouched(draft, self._ctx.node, self._ctx.actor)
 
     def _nobody_to_do_it(self, order: RollParams) -> Reason | None:
         if order.action:

@@ -1,0 +1,55 @@
+"""A cordon for a fatal fault waits behind nothing, and writes that a scheduler takes together go together."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from nodeward_common.api import orders
+from nodeward_controller.fleet.write_queue import WriteQueue
+from nodeward_controller.operations.workflows import cordon
+from tests.rigs.virtual.fleet import VirtualFleet
+
+pytestmark = pytest.mark.looptime
+
+
+@pytest.mark.parametrize("faulty", ["n98", "n99"], ids=["queued with the rest", "not among them"])
+async def test_a_fatal_fault_overtakes_a_large_cordon(faulty):
+    async with VirtualFleet(100, mode="cordon") as fleet:
+        scheduler, plan = fleet.scheduler(), fleet.scheduler().plan
+
+        def slowly(node, desired):
+            async def perform():
+                await asyncio.sleep(0 if node == faulty else 30)
+                await planned.write.perform()
+
+            planned = plan(node, desired)
+            return replace(planned, write=planned.write and replace(planned.write, perform=perform))
+
+        scheduler.plan = slowly
+        everyone = await fleet.command(cordon.submit, orders.Cordon(nodes=["n[0-98]"]))
+        await fleet.wait(1)
+        fleet.agents[faulty].break_down("kernel", xid=79)
+        await fleet.wait(2)
+        assert scheduler.closed() == {faulty}
+        assert (await fleet.outcome(everyone)).state == "succeeded"
+
+
+async def test_a_batch_takes_one_place_and_a_cancelled_writer_none():
+    queue, admitted, done = WriteQueue(2), [], asyncio.Event()
+
+    async def write(writer):
+        async with queue.turn(writer, writer[0], urgent=False):
+            admitted.append(writer)
+            await done.wait()
+
+    writers = {name: asyncio.create_task(write(name)) for name in ("a1", "b1", "a2", "c1", "d1", "e1", "d2")}
+    await asyncio.sleep(1)
+    assert admitted == ["a1", "b1", "a2"]
+    for name in ("c1", "b1"):
+        writers.pop(name).cancel()
+    await asyncio.sleep(1)
+    assert admitted[3:] == ["d1", "d2"]
+    done.set()
+    await asyncio.gather(*writers.values())
+    assert (admitted[5:], bool(queue)) == (["e1"], False)
