@@ -18,7 +18,6 @@ class Relay:
         self.idle_timeout = idle_timeout
         self.resets = False
         """Whether an idle connection is ended with RST, and not with FIN."""
-        self.idle_cuts = 0
         self._target = ("127.0.0.1", port)
         self._source = (source, 0)
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -39,6 +38,10 @@ class Relay:
         self._thread.join()
         for each in (self._listener, *self._peers, *self._forgotten):
             each.close()
+
+    @property
+    def connections(self) -> int:
+        return len(self._peers) // 2
 
     def cut(self) -> None:
         """Present connections, and those made until `mend`, stay open for good and carry nothing."""
@@ -83,7 +86,6 @@ class Relay:
     def _cut_the_idle(self) -> None:
         for end in list(self._peers):
             if end in self._peers and time.monotonic() - self._used_at[end] > self.idle_timeout:
-                self.idle_cuts += 1
                 self._close(end, reset=self.resets)
 
     def _close(self, end: socket.socket, *, reset: bool = False) -> None:

@@ -21,9 +21,11 @@ _DROP_ROOT = [f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups", "--p
 class Postgres(Daemon):
     """Its user `nodeward` is no superuser, and has a password."""
 
-    def __init__(self, addresses: str = "127.0.0.1") -> None:
+    def __init__(self, addresses: str = "127.0.0.1", tls: tuple[Path, Path] | None = None) -> None:
+        """`tls` is a certificate and its key."""
         self.port = free_port()
         self._folder = Path(tempfile.mkdtemp(prefix="nodeward-postgres-"))
+        self.sockets = self._folder
         self._numbers = itertools.count(1)
         unprivileged = [need("setpriv"), *_DROP_ROOT] if os.geteuid() == 0 else []
         if unprivileged:
@@ -31,8 +33,13 @@ class Postgres(Daemon):
         data = self._folder / "data"
         setup = [need("initdb"), "--no-sync", "--username=admin", "--encoding=UTF8", "--auth=trust", data]
         subprocess.run([*unprivileged, *setup], check=True, capture_output=True, cwd=self._folder)
-        (data / "pg_hba.conf").write_text("local all admin trust\nhost all nodeward all scram-sha-256\n")
+        (data / "pg_hba.conf").write_text("local all admin trust\nhost all +nodeward all scram-sha-256\n")
         command = [*unprivileged, need("postgres"), "-D", data, "-p", self.port, "-h", addresses, "-k", self._folder]
+        if tls:
+            for source, name in zip(tls, ("server.crt", "server.key"), strict=True):
+                shutil.copy(source, data / name)
+                os.chown(data / name, data.stat().st_uid, -1)
+            command.append("--ssl=on")
         super().__init__(command, self._folder / "log", ready=self._answers, spawn=spawn_tied)
 
     def __enter__(self):
@@ -58,9 +65,10 @@ class Postgres(Daemon):
         self._signal_sessions(signal.SIGCONT)
         super().thaw()
 
-    def new_database(self, host: str = "127.0.0.1") -> str:
+    def new_database(self, host: str = "127.0.0.1", encoding: str = "") -> str:
         name = f"nodeward{next(self._numbers)}"
-        self.sql(f"CREATE DATABASE {name} OWNER nodeward")
+        options = f"ENCODING {encoding} LOCALE 'C' TEMPLATE template0" if encoding else ""
+        self.sql(f"CREATE DATABASE {name} OWNER nodeward {options}")
         return f"postgresql://nodeward:hunter2@{host}:{self.port}/{name}"
 
     def sql(self, statement: str, database: str = "postgres") -> str:

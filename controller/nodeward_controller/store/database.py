@@ -3,6 +3,8 @@
 import contextlib
 import fcntl
 import functools
+import socket
+import sqlite3
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,21 +16,30 @@ import alembic.config
 import alembic.util
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from pydantic_core import PydanticSerializationError
 from sqlalchemy import URL, Connection, event, func, select
-from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+from sqlalchemy.exc import DBAPIError, InvalidatePoolError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from nodeward_common import text
+from nodeward_controller.store.postgres_url import Access, Server, parse_url
 
 _MIGRATION_LOCK = 0x6E6F6465  # any number that is ours
-_CONNECT_TIMEOUT = 5.0
+_PING_TIMEOUT = 5.0
 _STATEMENT_TIMEOUT = 30.0
 _ABANDONED_AFTER = 20.0
+_WHOLE_ENCODINGS = ("UTF8", "SQL_ASCII")  # the latter stores our bytes as they are
+# Bad data, past a limit, and failing NOT NULL or CHECK. Not a duplicate key, which is a sequence's fault.
+_ROW_STATES = ("22", "54", "23502", "23514")
+_SQLITE_ROW_ERRORS = (sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_CONSTRAINT_NOTNULL, sqlite3.SQLITE_CONSTRAINT_CHECK)
 
 
 @dataclass(frozen=True, slots=True)
 class Postgres:
     url: str = field(repr=False)
+
+    def __post_init__(self) -> None:
+        parse_url(self.url)  # so that a mistake in it is a mistake in the config
 
     def __str__(self) -> str:
         """With no password, wherever in the URL it is."""
@@ -40,6 +51,10 @@ Database = Path | Postgres
 
 class StoreError(Exception):
     """The database cannot be used just now. Nothing that needed it has happened."""
+
+
+class Unstorable(StoreError):
+    """The database works, but will never take one of these values."""
 
 
 class Deposed(StoreError):
@@ -54,10 +69,19 @@ class Unanswered(Deposed):
 def translated(doing: str) -> Iterator[None]:
     try:
         yield
+    except (UnicodeEncodeError, OverflowError, PydanticSerializationError) as error:
+        raise Unstorable(f"cannot {doing}: {text.one_line(str(error), 300)}") from None
     except DBAPIError as error:
+        if _is_about_a_row(error.orig):
+            raise Unstorable(f"cannot {doing}: {text.one_line(str(error.orig), 300)}") from None
         raise StoreError(f"cannot {doing}: {error.orig}") from None
     except (OSError, SQLAlchemyError) as error:
         raise StoreError(f"cannot {doing}: {text.describe(error)}") from None
+
+
+def _is_about_a_row(error: BaseException | None) -> bool:
+    sqlstate = getattr(error, "sqlstate", None) or ""
+    return sqlstate.startswith(_ROW_STATES) or getattr(error, "sqlite_errorcode", None) in _SQLITE_ROW_ERRORS
 
 
 @contextlib.asynccontextmanager
@@ -84,32 +108,62 @@ async def is_current(engine: AsyncEngine) -> bool:
 
 
 def _postgres(database: Postgres, session: str) -> AsyncEngine:
-    engine = create_async_engine("postgresql+asyncpg://", async_creator=functools.partial(_connect, database, session))
+    connect = functools.partial(_connect, parse_url(database.url), session)
+    engine = create_async_engine("postgresql+asyncpg://", async_creator=connect)
+    event.listen(engine.sync_engine, "checkout", _require_alive)
     # A polite goodbye waits for the server, which may be frozen or cut off.
     event.listen(engine.sync_engine, "close", lambda connection, _record: connection.driver_connection.terminate())
     return engine
 
 
-async def _connect(database: Postgres, session: str) -> Any:
+def _require_alive(connection: Any, _record: object, _proxy: object) -> None:
+    """A connection may have been closed or forgotten while idle. `pool_pre_ping` would wait as for a statement."""
+    try:
+        connection.run_async(lambda driver: driver.execute("SELECT 1", timeout=_PING_TIMEOUT))
+    except Exception as error:
+        connection.driver_connection.terminate()
+        raise InvalidatePoolError(text.describe(error)) from None  # the pool then connects anew
+
+
+async def _connect(access: Access, session: str) -> Any:
     import asyncpg  # only here, so that a controller on SQLite does not carry it
 
     try:
-        connection = await asyncpg.connect(
-            database.url,
-            timeout=_CONNECT_TIMEOUT,
-            command_timeout=_STATEMENT_TIMEOUT,
-            server_settings={"application_name": session},
-        )
-        try:
-            # Or the locks of a connection that was cut would last until TCP notices, which takes hours.
-            lapse = f"SET idle_in_transaction_session_timeout = '{_ABANDONED_AFTER:g}s'"
-            await connection.execute(lapse, timeout=_CONNECT_TIMEOUT)
-        except BaseException:
-            connection.terminate()
-            raise
+        for server in access.servers[:-1]:
+            with contextlib.suppress(OSError, asyncpg.CannotConnectNowError, asyncpg.TargetServerAttributeNotMatched):
+                return await _connect_to(server, access, session)
+        return await _connect_to(access.servers[-1], access, session)
     except (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, ValueError) as error:
         raise ConnectionError(str(error)) from None
+
+
+async def _connect_to(server: Server, access: Access, session: str) -> Any:
+    import asyncpg
+
+    connection = await asyncpg.connect(
+        access.dsn,
+        host=server.host,
+        port=server.port,
+        timeout=access.connect_timeout,
+        command_timeout=_STATEMENT_TIMEOUT,
+        server_settings={"application_name": session},
+    )
+    try:
+        _tune(connection._transport.get_extra_info("socket"), access)  # asyncpg has no public way to its socket
+        # Or the locks of a connection that was cut would last until TCP notices, which takes hours.
+        lapse = f"SET idle_in_transaction_session_timeout = '{_ABANDONED_AFTER:g}s'"
+        await connection.execute(lapse, timeout=access.connect_timeout)
+    except BaseException:
+        connection.terminate()
+        raise
     return connection
+
+
+def _tune(connection: socket.socket, access: Access) -> None:
+    if connection.family != socket.AF_UNIX and access.keepalives:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, value in access.tcp_options.items():
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
 
 
 def _sqlite(path: Path, *, only_read: bool) -> AsyncEngine:
@@ -143,12 +197,22 @@ def _exclusive(path: Path) -> Iterator[None]:
 
 
 def _migrate(connection: Connection, database: Database) -> None:
-    if isinstance(database, Postgres):  # two controllers may start together
-        connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+    if isinstance(database, Postgres):
+        _require_unicode(connection, database)
+        connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))  # two controllers may start together
     try:
         alembic.command.upgrade(_alembic(connection), "head")
     except alembic.util.CommandError as error:
         raise StoreError(f"the database {database} was written by a newer release: {error}") from None
+
+
+def _require_unicode(connection: Connection, database: Postgres) -> None:
+    if (encoding := connection.scalar(select(func.current_setting("server_encoding")))) not in _WHOLE_ENCODINGS:
+        raise StoreError(
+            f"the database {database} has the encoding {encoding}, which cannot hold all that nodes and people write; "
+            "make one with `createdb --encoding=UTF8 --locale=C --template=template0 --owner=USER NEW`, "
+            "and copy any data with `pg_dump OLD | psql NEW`"
+        )
 
 
 def _require_ours(connection: Connection, database: Database) -> None:

@@ -4,15 +4,16 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from sqlalchemy import Row, Select, func, select
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from nodeward_common.api.resources import NodeStatus
+from nodeward_common.text import one_line
 from nodeward_controller.clock import Checkpoint, Clock
 from nodeward_controller.model.history.events import AUDIT_KINDS, Event
 from nodeward_controller.model.history.flaps import FlapFilter
@@ -24,7 +25,7 @@ from nodeward_controller.model.server.tokens import IssuedToken
 from nodeward_controller.queues import in_turns, wait
 from nodeward_controller.store import schema
 from nodeward_controller.store.changes import Changes, checkpoint_statement, expired, load
-from nodeward_controller.store.database import Deposed, StoreError, Unanswered, translated
+from nodeward_controller.store.database import Deposed, StoreError, Unanswered, Unstorable, translated
 from nodeward_controller.store.lease_store import LeaseStore
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,11 @@ _EXPIRE_EVERY = 3600.0
 _LAST_WRITE_WITHIN = 10.0
 _PAGE = 1000
 
-_Commit = tuple[Changes, asyncio.Future[None]]
+
+class _Pending(NamedTuple):
+    changes: Changes
+    stored: asyncio.Future[None] | None = None
+    """A commit has somebody waiting, and notes have not."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +79,7 @@ class Store:
         self._flaps = FlapFilter()
         self._notes = Changes()
         self._writing_events = False
-        self._commits: list[_Commit] = []
+        self._commits: list[_Pending] = []
         self._urgent = asyncio.Event()
         self._stopped: StoreError | None = None
 
@@ -83,7 +88,7 @@ class Store:
         if self._stopped:
             raise self._stopped
         stored = asyncio.get_running_loop().create_future()
-        self._commits.append((changes, stored))
+        self._commits.append(_Pending(changes, stored))
         self._urgent.set()
         await stored
 
@@ -159,30 +164,55 @@ class Store:
     async def _write(self) -> None:
         notes, self._notes = self._notes, Changes()
         commits, self._commits = self._commits, []
-        everything, failure = Changes(), None
-        for changes in (notes, *(changes for changes, _ in commits)):
-            everything.add(changes)
+        left, failure = [_Pending(notes), *commits], None
         self._writing_events = bool(notes.events)
         try:
-            await self._transact(everything)
+            try:
+                await self._write_first(len(left), left)
+            except Unstorable:
+                await self._transact(Changes())  # no row is to blame if this fails too
+                left[:1] = map(_Pending, _one_by_one(notes))
+                await self._write_around_the_unstorable(left)
         except asyncio.CancelledError:
-            _settle(commits, Unanswered("this controller is stopping; it is not known whether the change was stored"))
+            _settle(left, Unanswered("this controller is stopping; it is not known whether the change was stored"))
             raise
         except StoreError as error:
             failure = error
-            notes.add(self._notes)
-            self._notes = notes
+            self._notes = _merged([*(each.changes for each in left if not each.stored), self._notes])
             del self._notes.events[_MAX_UNSAVED_EVENTS:]
             if str(error) != self.problem:
                 log.error("%s", error)
         finally:
             self._writing_events = False
         self.problem = str(failure) if failure else None
-        if everything.events and not failure:
-            self.look_for_events()
-        _settle(commits, failure)
+        _settle(left, failure)
         if isinstance(failure, Deposed):
             raise failure
+
+    async def _write_first(self, count: int, left: list[_Pending]) -> None:
+        """In one transaction. What is stored is taken out of `left`."""
+        await self._transact(changes := _merged(each.changes for each in left[:count]))
+        if changes.events:
+            self.look_for_events()
+        _settle(left[:count], None)
+        del left[:count]
+
+    async def _write_around_the_unstorable(self, left: list[_Pending]) -> None:
+        """In order, and in ever smaller parts until one stands alone. A note is then dropped, and a commit fails."""
+        count = len(left)
+        while left:
+            try:
+                await self._write_first(count, left)
+                count = min(2 * count, len(left))
+            except Unstorable as error:
+                if count > 1:
+                    count //= 2
+                    continue
+                refused = left.pop(0)
+                log.error(
+                    "%s: %s", "refused a change" if refused.stored else f"dropped {_name(refused.changes)}", error
+                )
+                _settle([refused], error)
 
     async def _transact(self, changes: Changes) -> None:
         dialect, committing = self._engine.dialect.name, False
@@ -331,9 +361,31 @@ class Store:
                 return (await connection.execute(query)).all()
 
 
-def _settle(commits: Sequence[_Commit], failure: StoreError | None) -> None:
-    for _, stored in commits:
-        if stored.cancelled():
+def _merged(parts: Iterable[Changes]) -> Changes:
+    whole = Changes()
+    for part in parts:
+        whole.add(part)
+    return whole
+
+
+def _one_by_one(notes: Changes) -> Iterator[Changes]:
+    yield from (Changes(events=[event]) for event in notes.events)
+    yield from (Changes(sightings={key: each}) for key, each in notes.sightings.items())
+    yield from (Changes(meters={key: each}) for key, each in notes.meters.items())
+
+
+def _name(note: Changes) -> str:
+    names = (
+        *(f'the event "{event.message}"' for event in note.events),
+        *(f"the snapshot of {node} in {cluster}" for cluster, node in note.sightings),
+        *(f"the meter of {cluster}" for cluster in note.meters),
+    )
+    return one_line(names[0], 500)
+
+
+def _settle(pending: Sequence[_Pending], failure: StoreError | None) -> None:
+    for _, stored in pending:
+        if not stored or stored.cancelled():
             continue
         if failure:
             stored.set_exception(failure)
