@@ -97,7 +97,7 @@ class Logins:
                 if old and context == old.context and _now() < old.renew_at:
                     return old
                 return await self._log_in_to(context)
-        except (ConfigError, ValueError, TimeoutError) as error:
+        except (ConfigError, ValueError, OSError) as error:
             source = self._config.kubeconfig or "the pod's service account, as there is no kubeconfig"
             raise SchedulerError(f"cannot log in with {source}: {one_line(describe(error), 400)}") from None
 
