@@ -18,6 +18,7 @@ class Relay:
         self.idle_timeout = idle_timeout
         self.resets = False
         """Whether an idle connection is ended with RST, and not with FIN."""
+        self.idle_cuts = 0
         self._target = ("127.0.0.1", port)
         self._source = (source, 0)
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -86,6 +87,7 @@ class Relay:
     def _cut_the_idle(self) -> None:
         for end in list(self._peers):
             if end in self._peers and time.monotonic() - self._used_at[end] > self.idle_timeout:
+                self.idle_cuts += 1
                 self._close(end, reset=self.resets)
 
     def _close(self, end: socket.socket, *, reset: bool = False) -> None:

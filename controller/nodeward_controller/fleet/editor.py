@@ -20,7 +20,7 @@ from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy.budgets import BudgetUsage
 from nodeward_controller.model.reasons import Reason
 from nodeward_controller.store.changes import Changes
-from nodeward_controller.store.database import StoreError
+from nodeward_controller.store.database import StoreError, Unstorable
 from nodeward_controller.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -130,6 +130,9 @@ class Draft:
         self._newly_held, self._newly_awaiting = later._newly_held, later._newly_awaiting
 
 
+_Edit = tuple[Callable[[Draft], Any], asyncio.Future[Any]]
+
+
 class Editor:
     """Runs edits one after another, so that none races another, and stores those that queue up together."""
 
@@ -137,7 +140,7 @@ class Editor:
         self.operation_listeners: list[Callable[[Operation], None]] = []
         self._cluster = cluster
         self._store = store
-        self._queue: asyncio.Queue[tuple[Callable[[Draft], Any], asyncio.Future[Any]]] = asyncio.Queue()
+        self._queue: asyncio.Queue[_Edit] = asyncio.Queue()
         self._awaited: set[asyncio.Future[Any]] = set()
         self._stopped: StoreError | None = None
 
@@ -172,25 +175,32 @@ class Editor:
     async def _edit_batches(self) -> NoReturn:
         while True:
             batch = [await self._queue.get(), *(self._queue.get_nowait() for _ in range(self._queue.qsize()))]
-            whole, results = Draft(self._cluster), {}
-            for change, outcome in batch:
-                if outcome.cancelled():
-                    continue
-                draft = Draft(self._cluster, whole)
-                try:
-                    results[outcome] = change(draft)
-                except Exception as error:
-                    outcome.set_exception(error)
-                else:
-                    whole.absorb(draft)
-            failure = await self._commit(whole.changes)
-            for effect in () if failure else whole.afterwards:
-                effect()
-            for outcome, result in results.items():
-                if failure and not outcome.cancelled():
-                    outcome.set_exception(failure)
-                elif not outcome.cancelled():
-                    outcome.set_result(result)
+            await self._edit_together(batch)
+
+    async def _edit_together(self, batch: list[_Edit]) -> None:
+        whole, results = Draft(self._cluster), {}
+        for change, outcome in batch:
+            if outcome.done():
+                continue
+            draft = Draft(self._cluster, whole)
+            try:
+                results[outcome] = change(draft)
+            except Exception as error:
+                outcome.set_exception(error)
+            else:
+                whole.absorb(draft)
+        failure = await self._commit(whole.changes)
+        if isinstance(failure, Unstorable) and len(results) > 1:  # only the edit that it is about may fail
+            await self._edit_together(batch[: len(batch) // 2])
+            await self._edit_together(batch[len(batch) // 2 :])
+            return
+        for effect in () if failure else whole.afterwards:
+            effect()
+        for outcome, result in results.items():
+            if failure and not outcome.cancelled():
+                outcome.set_exception(failure)
+            elif not outcome.cancelled():
+                outcome.set_result(result)
 
     async def _commit(self, changes: Changes) -> StoreError | None:
         if not changes:
