@@ -2,11 +2,12 @@
 
     PYTHONPATH=. python bench/fleet_scale.py [10000] [100000] [5000-connections]
 
-The fleet is `nodeward simulate`, already running when the controller starts on an empty database. The broker is
+The fleet is `nodeward simulate`, which starts once the controller runs on an empty database. The broker is
 Mosquitto, and all three share this machine. It exits 1 if a target is missed.
 """
 
 import contextlib
+import math
 import statistics
 import sys
 import tempfile
@@ -22,7 +23,6 @@ from tests.rigs.fleet import allow_many_files
 from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.processes import Daemon
 from tests.rigs.tools import need
-from tests.rigs.waiting import eventually
 
 MAX_SECONDS_TO_KNOW = 60
 MAX_STATUS_MILLISECONDS = 100
@@ -35,11 +35,12 @@ class Load:
     connections: int
     max_percent: int
     max_mib: int
+    max_ratio: float = math.inf
 
 
 LOADS = {
     "10000": Load(10_000, 10, 10, max_percent=20, max_mib=200),
-    "100000": Load(100_000, 30, 100, max_percent=35, max_mib=750),
+    "100000": Load(100_000, 30, 100, max_percent=35, max_mib=400, max_ratio=5),
     "5000-connections": Load(5_000, 10, 5_000, max_percent=20, max_mib=200),
 }
 
@@ -50,7 +51,6 @@ def cpu_seconds(daemon: Daemon) -> float:
 
 def seconds_until_all_known(controller: Controller, load: Load) -> float:
     began = time.monotonic()
-    controller.start()
     while controller.cluster()["counts"]["running"] < load.nodes and time.monotonic() - began < 300:
         time.sleep(0.5)
     return time.monotonic() - began
@@ -63,11 +63,10 @@ def measure(load: Load, folder: Path) -> bool:
             f"--cluster {CLUSTER} --nodes {load.nodes} --interval {load.interval} --connections {load.connections}"
         )
         command = [sys.executable, "-m", "nodeward", "simulate", "--broker", broker.url, *options.split()]
-        fleet = stack.enter_context(Daemon(command, folder / "fleet.log"))
-        eventually(lambda: f"{load.connections:,} of {load.connections:,}" in fleet.output(), timeout=120)
-        time.sleep(load.interval)  # until each node has sent its first report, to nobody
         controller = Controller(folder, broker.url)
         stack.callback(controller.kill)
+        controller.start().wait_until_ready()
+        stack.enter_context(Daemon(command, folder / "fleet.log"))
         known = seconds_until_all_known(controller, load)
         command = [need("mosquitto_sub"), "-p", broker.port, "-t", "nodeward/+/nodes/+/state"]
         baseline = stack.enter_context(Daemon(command, Path("/dev/null")))
@@ -87,13 +86,14 @@ def measure(load: Load, folder: Path) -> bool:
         print(f"{load.nodes:,} nodes, a {load.interval} s heartbeat, {load.connections:,} connections")
         print(
             f"  CPU             {ours:.1f}% of a core (limit {load.max_percent}%), {ours / theirs:.1f}x mosquitto_sub's"
+            f" (limit {load.max_ratio:g}x)"
         )
         print(f"{'':18}mosquitto_sub {theirs:.1f}%; the broker {brokers:.1f}% and {peak_mib(broker.pid):.0f} MiB")
         print(f"  peak memory     {memory:.0f} MiB (limit {load.max_mib})")
         print(f"  all known in    {known:.1f} s (limit {MAX_SECONDS_TO_KNOW})")
         print(f"  cluster status  median {statistics.median(replies):.1f} ms, worst {max(replies):.1f} ms")
         print(f"  wrongly silent  {silent}", flush=True)
-    within_means = ours <= load.max_percent and memory <= load.max_mib
+    within_means = ours <= min(load.max_percent, load.max_ratio * theirs) and memory <= load.max_mib
     return within_means and known <= MAX_SECONDS_TO_KNOW and max(replies) < MAX_STATUS_MILLISECONDS and not silent
 
 

@@ -5,23 +5,21 @@ import contextlib
 import logging
 import ssl
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiomqtt
-from paho.mqtt.client import Client as Paho
-from paho.mqtt.enums import MQTTErrorCode
 
 from nodeward_common.mqtt.link_advice import hung_up
 
-_QOS_BITS, _RETAIN_BIT = 0b110, 0b001
+_RETAIN_BIT = 0b001
+_PUBLISH = 0x30
 _READ_AT_ONCE = 256
+_BUFFER = 64 * 1024
 _BUSY_AFTER = 50  # messages in a row, each soon after the last
 _NAP = 0.005
 
 
-@dataclass(frozen=True, slots=True)
-class Delivery:
+class Delivery(NamedTuple):
     topic: str
     payload: bytes
     retained: bool
@@ -50,7 +48,8 @@ class MqttClient(aiomqtt.Client):
         self._news = asyncio.Event()
         self._disconnected.add_done_callback(self._note_end)
         self._read_at, self._streak = 0.0, 0
-        self._client._handle_publish = self._take_message  # type: ignore[method-assign]
+        self._buffer, self._at, self._recv = b"", 0, self._client._sock_recv
+        self._client._sock_recv = self._recv_buffered  # type: ignore[method-assign, assignment]
 
     async def deliveries(self) -> list[Delivery]:
         """All that have arrived. The library's own queue would cost more than everything else that a message does."""
@@ -69,19 +68,31 @@ class MqttClient(aiomqtt.Client):
             end.exception()  # the library never looks at it, so asyncio would log it as an error, long after
         self._news.set()
 
-    def _take_message(self) -> MQTTErrorCode:
-        """We subscribe with QoS 0, so a PUBLISH is just its topic's length, its topic and its payload."""
-        flags, body = self._client._in_packet["command"], self._client._in_packet["packet"]
-        if flags & _QOS_BITS:  # some brokers send more than was asked for
-            return Paho._handle_publish(self._client)
-        end = 2 + int.from_bytes(body[:2])
-        self._inbox.append(Delivery(body[2:end].decode(errors="replace"), bytes(body[end:]), bool(flags & _RETAIN_BIT)))
-        self._news.set()
-        return MQTTErrorCode.MQTT_ERR_SUCCESS
+    def _recv_buffered(self, size: int) -> bytes:
+        """The library would make three system calls for each message."""
+        if self._at == len(self._buffer):
+            self._buffer, self._at = self._recv(_BUFFER), 0
+        data = self._buffer[self._at : self._at + size]
+        self._at += len(data)
+        return data
+
+    def _take_buffered(self) -> None:
+        """We subscribe with QoS 0, so a PUBLISH is just two lengths, a topic and a payload."""
+        data, at = self._buffer, self._at
+        while at + 3 <= len(data) and data[at] & ~_RETAIN_BIT == _PUBLISH:
+            size, body = data[at + 1], at + 2
+            if size > 127:  # a second byte of the length, and with a third it is over 16 KiB
+                size, body = size - 128 + (data[body] << 7), body + 1
+            if size >= 1 << 14 or body + size > len(data):
+                break
+            payload = body + 2 + int.from_bytes(data[body : body + 2])
+            topic = data[body + 2 : payload].decode(errors="replace")
+            self._inbox.append(Delivery(topic, data[payload : body + size], data[at] != _PUBLISH))
+            at = body + size
+        self._at = at
 
     def _on_message(self, _client: Any, _userdata: Any, message: Any) -> None:
-        self._inbox.append(Delivery(message.topic, bytes(message.payload), message.retain))
-        self._news.set()
+        self._inbox.append(Delivery(message._topic.decode(errors="replace"), bytes(message.payload), message.retain))
 
     def _on_socket_open(self, client: Any, userdata: Any, sock: Any) -> None:
         super()._on_socket_open(client, userdata, sock)
@@ -113,10 +124,10 @@ class MqttClient(aiomqtt.Client):
     def _read(self, sock: Any) -> None:
         before = len(self._inbox)
         with self._ending_on_error():
-            while self._read_one(sock) and len(self._inbox) < _READ_AT_ONCE:
+            while self._read_some(sock) and len(self._inbox) < _READ_AT_ONCE:
                 pass
             while isinstance(sock, ssl.SSLSocket) and sock.pending():  # decrypted, so no longer seen by the loop
-                self._read_one(sock)
+                self._read_some(sock)
         now = self._loop.time()
         self._streak = self._streak + len(self._inbox) - before if now - self._read_at < 2 * _NAP else 0
         self._read_at = now
@@ -124,9 +135,15 @@ class MqttClient(aiomqtt.Client):
             self._loop.remove_reader(sock.fileno())  # to wake for each message would double its cost
             self._loop.call_later(_NAP, self._watch, sock)
 
-    def _read_one(self, sock: Any) -> bool:
+    def _read_some(self, sock: Any) -> bool:
         before = len(self._inbox)
         self._client.loop_read()
+        while self._at < len(self._buffer) and sock.fileno() >= 0:  # the loop would not wake us for these
+            self._take_buffered()
+            if self._at < len(self._buffer):
+                self._client.loop_read()
+        if len(self._inbox) > before:
+            self._news.set()
         return len(self._inbox) > before and sock.fileno() >= 0
 
     async def _misc_loop(self) -> None:

@@ -119,7 +119,7 @@ class Request(Record):
 AgentMessage = Heartbeat | Report | Goodbye
 
 _agent_messages: TypeAdapter[AgentMessage] = TypeAdapter(
-    Annotated[AgentMessage, Field(discriminator="type")], config={"defer_build": True}
+    Annotated[AgentMessage, Field(discriminator="type")], config={"defer_build": True, "cache_strings": "keys"}
 )
 
 

@@ -9,7 +9,15 @@ from typing import NoReturn, Protocol
 
 from nodeward_common.mqtt.link import BrokerConfig, Connection, Delivery, Link, LinkDown
 from nodeward_common.protocol import topics
-from nodeward_common.protocol.messages import AgentMessage, Report, Request, Unreadable, decode_from_agent, encode
+from nodeward_common.protocol.messages import (
+    MAX_MESSAGE_BYTES,
+    AgentMessage,
+    Report,
+    Request,
+    Unreadable,
+    decode_from_agent,
+    encode,
+)
 from nodeward_controller.clock import Clock
 from nodeward_controller.ingest.rate_limit import RateLimiter, Sender
 from nodeward_controller.model.nodes.observations import FeedState
@@ -22,6 +30,7 @@ _ECHO_EVERY = 1.0
 _ECHO_TIMEOUT = 6.0
 _NODE_BURST = 200
 _NODE_MESSAGES_PER_SECOND = 20
+_LARGER_THAN_A_HEARTBEAT = 1024
 _MAX_STRANGERS = 200_000
 
 
@@ -131,6 +140,9 @@ class Feed:
         # Before it is parsed. If a report that matters is lost so, a later heartbeat shows it.
         if not self._allowances.spend(delivery.topic, self._clock.now()):
             return self._drop("too_fast", delivery)
+        if _LARGER_THAN_A_HEARTBEAT < len(delivery.payload) <= MAX_MESSAGE_BYTES and not self._presence_of(address):
+            self._stranger(address)  # only its answer to our question counts, so this report is not worth parsing
+            return self._limiter.to_ask.add(address)
         try:
             message = decode_from_agent(delivery.payload)
         except Unreadable as error:

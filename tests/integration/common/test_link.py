@@ -142,3 +142,20 @@ async def test_a_refused_subscription_is_named(tmp_path):
     with NatsServer(tmp_path, "alone", rights) as nats:
         async with chattering(url=nats.url, username="node", password_file=password) as (link, _):
             await eventually_async(lambda: link.problem == "its ACL refuses our subscription to echo")
+
+
+async def test_a_burst_of_messages_of_every_size_arrives_whole_and_in_order(broker):
+    sizes = [*range(115, 130), *range(16370, 16390), 0, 1, 70_000, 200_000, *[150] * 300]
+    sent, heard = [bytes([number % 251]) * size for number, size in enumerate(sizes)], []
+
+    async def converse(connection):
+        for payload in sent:
+            connection.send("echo", payload)
+        await asyncio.Event().wait()
+
+    link = Link(BrokerConfig(url=broker.url), client_id="test", subscriptions=["echo"])
+    task = asyncio.create_task(link.run(converse, heard.append))
+    await eventually_async(lambda: len(heard) >= len(sent))
+    task.cancel()
+    await asyncio.wait([task])
+    assert heard == [("echo", payload, False) for payload in sent]

@@ -113,10 +113,13 @@ class Verdict:
         return [check for check in self.checks if check.muted and check.status not in (Status.OK, Status.SKIPPED)]
 
 
+_NO_INTENT, _NO_VERDICT = NodeIntent(), Verdict()
+
+
 @dataclass(slots=True, eq=False)
 class Node:
     name: str
-    intent: NodeIntent = field(default_factory=NodeIntent)
+    intent: NodeIntent = _NO_INTENT
     presence: Presence = field(default_factory=Presence)
     listings: dict[str, Listing] = field(default_factory=dict)
     joined: bool = False
@@ -135,7 +138,7 @@ class Node:
     refused_by: frozenset[str] = frozenset()
     """The schedulers that keep refusing our hold, and so still give it work."""
     watch: FaultWatch = field(default_factory=FaultWatch)
-    verdict: Verdict = field(default_factory=Verdict)
+    verdict: Verdict = _NO_VERDICT
     look_at: float = math.inf
 
     @property

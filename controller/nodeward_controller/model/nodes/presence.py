@@ -23,6 +23,22 @@ _OVERLAP = 2.0  # how long two runs must both speak before it cannot be a restar
 _REMEASURE = 10.0  # how long after latches are lifted a report may still carry results from before
 
 
+# With it, a packed report takes half the memory. Stored reports need just these bytes, so they must never change.
+_USUAL_WORDS = (
+    b'{"v":1,"boot_id":"","run_id":"","seq":1,"uptime":0,"interval":10.0,"revision":1,"type":"report","answers":"",'
+    b'"agent_version":"","machine_id":"","checks":[{"name":"kubelet","status":"ok","message":"answers on '
+    b'http://127.0.0.1:10248/healthz","fatal":false,"pending":false,"findings":[]},{"name":"runtime","status":"ok",'
+    b'"message":"containerd answers on /run/containerd/containerd.sock"},{"name":"slurmd","status":"skipped"},'
+    b'{"name":"gpu","message":"8 GPUs are healthy, driver"},{"name":"kernel","status":"ok","message":"no faults in '
+    b'the kernel log"},{"name":"infiniband","message":"8 ports are active"},{"name":"host","message":"no problem '
+    b'found"}],"actions":["measure"],"receipts":[],"gpus":[{"index":0,"pci":"0000:18:00.0","uuid":"GPU-","serial":"",'
+    b'"model":"NVIDIA H100 80GB HBM3","driver":"","vbios":"96.00.","readings":{"memory_mib":81559,'
+    b'"power_limit_watts":700,"persistence":true,"mig":false,"ecc":true,"ecc_uncorrected":0,'
+    b'"ecc_uncorrected_lifetime":0,"remapped_rows":0,"nvlinks_up":18,"temperature":0,"memory_temperature":0,'
+    b'"power_watts":0,"ecc_corrected":0,"pcie_width":16,"pcie_replays":0}},{"index":'
+)
+
+
 class Heard(Flag):
     NOTHING = 0
     NEWS = auto()
@@ -159,6 +175,8 @@ class Presence:
 
     def checks(self, now: float) -> tuple[Check, ...]:
         """The worst result of each check among the witnesses."""
+        if len(self.runs) == 1:
+            return self.runs[0].summary.checks
         checks: dict[str, Check] = {}
         for run in self.witnesses(now):
             for check in run.summary.checks:
@@ -210,12 +228,12 @@ class Presence:
         failing = (
             {check.name: check for check in latest.summary.checks if check.status is Status.FAIL} if latest else {}
         )
-        checks = []
-        for result in report.checks:
-            check = _check(result)
-            checks.append(
-                replace(failing[check.name], pending=True) if check.pending and check.name in failing else check
-            )
+        by_name: dict[str, Check] = {}
+        for found in map(_check, report.checks):
+            check = replace(failing[found.name], pending=True) if found.pending and found.name in failing else found
+            if check.name not in by_name or SEVERITY[check.status] > SEVERITY[by_name[check.name].status]:
+                by_name[check.name] = check
+        checks = by_name.values()
         epoch = f"{report.boot_id}/{report.unlatched_at}"
         just_unlatched = report.unlatched_at is not None and report.uptime - report.unlatched_at < _REMEASURE
         if latest and just_unlatched and any(check.fatal for check in checks):
@@ -224,7 +242,7 @@ class Presence:
         serials = _with_serials(latest.summary.serials if latest else "", report)
         is_failing = any(check.status is Status.FAIL for check in checks)
         gpus = max(len(report.gpus), latest.summary.gpus if latest and is_failing else 0)  # a lost GPU still bills
-        return Summary(tuple(checks), report.interval, version, gpus, epoch, report.machine_id, serials)
+        return Summary(_shared_list(tuple(checks)), report.interval, version, gpus, epoch, report.machine_id, serials)
 
 
 def _check(result: CheckResult) -> Check:
@@ -239,6 +257,11 @@ def _check(result: CheckResult) -> Check:
 def _shared(check: Check) -> Check:
     """Most nodes say the same."""
     return check
+
+
+@functools.lru_cache(1024)
+def _shared_list(checks: tuple[Check, ...]) -> tuple[Check, ...]:
+    return checks
 
 
 def _code(result: CheckResult) -> str | None:
@@ -267,9 +290,9 @@ def _with_serials(known: str, report: Report) -> str:
 
 
 def _pack(report: bytes) -> bytes:
-    packer = zlib.compressobj(level=1, wbits=12, memLevel=4)  # setting up larger tables takes longer than a report does
+    packer = zlib.compressobj(level=1, wbits=12, memLevel=4, zdict=_USUAL_WORDS)  # larger tables cost more time
     return packer.compress(report) + packer.flush()
 
 
 def unpack(report: bytes) -> Report:
-    return Report.model_validate_json(zlib.decompress(report))
+    return Report.model_validate_json(zlib.decompressobj(zdict=_USUAL_WORDS).decompress(report))

@@ -181,7 +181,10 @@ class _Evidence:
         return None if lingers else _Absence(NodeStatus.DELETING, NodeCause.REMOVED())
 
     def _checks(self) -> tuple[Check, ...]:
-        checks = {check.name: check for check in self.node.presence.checks(self.now)}
+        reported = self.node.presence.checks(self.now)
+        if self.agent is AgentState.REPORTING and not any(each.checks for each in self.node.listings.values()):
+            return reported  # which most nodes share
+        checks = {check.name: check for check in reported}
         if self.agent is not AgentState.REPORTING:
             for name, check in checks.items():
                 if check.status not in (Status.FAIL, Status.SKIPPED):
