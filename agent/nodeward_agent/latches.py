@@ -46,7 +46,7 @@ class Latches:
         self.boot_id = boot_id
         self.clock = clock
         self.cursor = stored.cursor
-        self.damaged = not self._file.existed and (state.folder / "latches.json").is_file()
+        self.damaged = self._file.damaged
         if stored.boot_id != boot_id:
             stored = _Stored()
         self.unlatched_at = stored.unlatched_at

@@ -1,5 +1,6 @@
 """What the agent remembers across restarts: one small versioned JSON file a subject, in `state_dir`."""
 
+import contextlib
 import logging
 import threading
 from pathlib import Path
@@ -11,6 +12,8 @@ from nodeward_common.protocol.health import Record
 from nodeward_common.runtime.files import write_atomically
 
 log = logging.getLogger(__name__)
+
+RUNTIME_DIR = Path("/run/nodeward-agent")
 
 _PATIENCE = 1.0
 
@@ -25,25 +28,33 @@ Content = TypeVar("Content", bound=Remembered)
 
 
 class StateFile(Generic[Content]):
-    """A value and its file. Trouble with the disk is logged, and the value lives on in memory."""
+    """A value and its file. While the disk takes no writes, the value is at `fallback`, or at worst only in memory."""
 
-    def __init__(self, path: Path, model: type[Content], *, read_only: bool) -> None:
+    def __init__(self, path: Path, fallback: Path, model: type[Content], *, read_only: bool) -> None:
         self._path = path
+        self._fallback = fallback
         self._read_only = read_only
         self._unsaved = False
         self._writing = False
         self._lock = threading.Lock()
         self.value = model()
         self.existed = False
-        try:
-            self.value = model.model_validate_json(path.read_bytes())
-            self.existed = True
-        except FileNotFoundError:
-            pass
-        except OSError as error:
-            log.warning("cannot read %s: %s", path, error.strerror)
-        except ValidationError:
-            log.warning("%s is damaged, so its content is not used", path)
+        self.damaged = False
+        self.only_in_memory = False
+        for place in (fallback, path):  # a fallback is there only while it is the newer one
+            try:
+                self.value = model.model_validate_json(place.read_bytes())
+            except (FileNotFoundError, NotADirectoryError):
+                pass
+            except OSError as error:
+                self.damaged = True
+                log.warning("cannot read %s: %s", place, error.strerror)
+            except ValidationError:
+                self.damaged = True
+                log.warning("%s is damaged, so its content is not used", place)
+            else:
+                self.existed = True
+                break
 
     def save(self, value: Content) -> None:
         """Returns once the value is on disk, unless the disk hangs: that is the moment to report, not to wait."""
@@ -73,15 +84,31 @@ class StateFile(Generic[Content]):
             if not self._unsaved:
                 log.warning("cannot write %s: %s", self._path, error)
             self._unsaved = True
+            self._write_fallback(value)
         else:
-            self.existed, self._unsaved = True, False
+            self.existed, self._unsaved, self.only_in_memory = True, False, False
+            with contextlib.suppress(OSError):
+                self._fallback.unlink()
+
+    def _write_fallback(self, value: Content) -> None:
+        try:
+            write_atomically(self._fallback, value.model_dump_json().encode())
+        except (OSError, ValueError) as error:
+            if not self.only_in_memory:
+                log.warning("cannot fall back on %s: %s", self._fallback, error)
+            self.only_in_memory = True
+        else:
+            self.only_in_memory = False
 
 
 class StateDir:
     def __init__(self, folder: Path, *, read_only: bool = False) -> None:
         """`read_only` is for one-off commands, which must not disturb a running agent."""
         self.folder = folder
+        self.fallback = RUNTIME_DIR / folder.resolve().relative_to("/")
+        """In memory until the next boot, for when the disk is full or read-only."""
         self.read_only = read_only
 
     def open(self, subject: str, model: type[Content]) -> StateFile[Content]:
-        return StateFile(self.folder / f"{subject}.json", model, read_only=self.read_only)
+        name = f"{subject}.json"
+        return StateFile(self.folder / name, self.fallback / name, model, read_only=self.read_only)

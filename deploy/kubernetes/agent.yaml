@@ -42,7 +42,7 @@ spec:
       nodeSelector: {kubernetes.io/os: linux}
       # runtimeClassName: nvidia  # where NVIDIA's runtime, which lends the container NVML, is not the default
       hostNetwork: true  # the kubelet's /healthz is on the host's loopback
-      hostPID: true  # to see a daemon end
+      hostPID: true  # to see a daemon end, and which disks only pods mount
       dnsPolicy: Default  # so that reporting does not rest on the cluster's DNS
       terminationGracePeriodSeconds: 10
       containers:
@@ -72,6 +72,7 @@ spec:
             - {name: machine-id, mountPath: /etc/machine-id, readOnly: true}
             - {name: runtime, mountPath: /run/containerd, readOnly: true}
             - {name: state, mountPath: /var/lib/nodeward-agent}
+            - {name: state-fallback, mountPath: /run/nodeward-agent}
             - {name: scratch, mountPath: /tmp}
       volumes:
         - {name: config, configMap: {name: nodeward-agent}}
@@ -80,4 +81,6 @@ spec:
         # The folder, because a restarted runtime makes a new socket.
         - {name: runtime, hostPath: {path: /run/containerd, type: Directory}}
         - {name: state, hostPath: {path: /var/lib/nodeward-agent, type: DirectoryOrCreate}}
+        # The state goes here while the disk is full.
+        - {name: state-fallback, hostPath: {path: /run/nodeward-agent, type: DirectoryOrCreate}}
         - {name: scratch, emptyDir: {medium: Memory, sizeLimit: 16Mi}}

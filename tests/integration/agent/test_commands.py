@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 
 from nodeward_agent.agent import run_agent
 from nodeward_agent.config import read_config
+from nodeward_agent.state import StateDir
 from nodeward_common.protocol.messages import Goodbye, Heartbeat, Report, Request
 from tests.rigs.agents import (
     NODE,
@@ -159,7 +161,8 @@ def test_sighup_applies_a_good_config_and_keeps_the_old_one_over_a_bad(tmp_path,
     assert (tmp_path / "runs").read_text() == "\n"
 
 
-def test_a_state_dir_that_cannot_be_written_does_not_stop_the_agent(tmp_path, broker, listener):
+def test_a_state_dir_that_cannot_be_written_does_not_stop_the_agent(tmp_path, broker, listener, request):
+    request.addfinalizer(lambda: shutil.rmtree(StateDir(tmp_path).fallback, ignore_errors=True))
     (tmp_path / "state").write_text("a file is in the way")
     with agent_daemon(write_config(tmp_path, script_table("fine", "true"), broker=broker)) as agent:
         listener.wait_for("fine", "ok")

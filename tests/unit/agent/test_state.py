@@ -44,6 +44,19 @@ def test_a_hung_disk_holds_up_nobody_and_gets_the_last_value_in_the_end(tmp_path
     assert len(written) <= 2
 
 
+def test_the_fallback_is_used_only_until_the_disk_takes_a_write_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(state, "RUNTIME_DIR", tmp_path / "run")
+    folder = StateDir(tmp_path / "state")
+    file = folder.open("count", Count)
+    file.save(Count(number=1))
+    (in_the_way := folder.folder / ".count.json.new").mkdir()
+    file.save(Count(number=2))
+    assert folder.open("count", Count).value.number == 2
+    in_the_way.rmdir()
+    file.save(Count(number=2))
+    assert (folder.open("count", Count).value.number, list(folder.fallback.iterdir())) == (2, [])
+
+
 @contextlib.asynccontextmanager
 async def caching(folder, *results):
     task = asyncio.create_task(CacheWriter(StateDir(folder), "boot", lambda: results).run())
