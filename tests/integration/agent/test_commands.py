@@ -63,6 +63,16 @@ def test_check_prints_a_table_and_exits_1_only_for_a_failure(tmp_path):
     assert not (tmp_path / "state").exists()
 
 
+@pytest.mark.parametrize("verb", ["check", "scan"])
+def test_letters_that_the_locale_lacks_are_escaped(tmp_path, verb):
+    (log := tmp_path / "log").write_text("INFO: task Café:1 blocked for more than 120 seconds.\n", encoding="utf-8")
+    config = write_config(tmp_path, script_table("tells", "sh", "-c", f"cat {log}; exit 1"))
+    command = agent_command(verb, config, *([str(log)] if verb == "scan" else []))
+    done = subprocess.run(command, capture_output=True, env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"})
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert rb"Caf\xe9" in done.stdout
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_an_interrupted_check_takes_its_scripts_with_it(tmp_path, number):
     config = write_config(tmp_path, script_table("slow", "sleep", "1000", settings='timeout = "1h"'))
