@@ -33,6 +33,7 @@ class _Stored(Remembered):
     faults: tuple[Fault, ...] = ()
     waived: tuple[Fault, ...] = ()
     unlatched_at: float | None = None
+    awaits_gpu_check: bool = False
     # One file holds both, so that a crash can neither skip a line whose fault was lost nor replay a cleared one.
     cursor: Cursor | None = None
 
@@ -50,6 +51,8 @@ class Latches:
         if stored.boot_id != boot_id:
             stored = _Stored()
         self.unlatched_at = stored.unlatched_at
+        self.awaits_gpu_check = stored.awaits_gpu_check
+        """The unconfirmed faults are of this boot, and are yet to be settled."""
         self.revision = 0
         """Rises when a failure is latched or lifted."""
         self._tally = Tally(stored.faults)
@@ -83,6 +86,12 @@ class Latches:
         for fault in self._tally.remove(lambda fault: fault.unconfirmed and confirmed(fault)):
             self._urgent |= self._tally.add(replace(fault, unconfirmed=False))
 
+    def settle(self, confirmed: Callable[[Fault], bool]) -> None:
+        """Only once, or a driver's upgrade weeks later would turn a mended fault into a fatal one."""
+        self.confirm(confirmed)
+        self.awaits_gpu_check = False
+        self.commit(now=True)
+
     def reset_gpu(self, pci: str, seen_by: float = math.inf) -> None:
         lifted = self._tally.reset_gpu(pci, seen_by)
         if any(fault.status is Status.FAIL for fault in lifted):
@@ -108,6 +117,7 @@ class Latches:
                     faults=tuple(self._tally),
                     waived=self._waived,
                     unlatched_at=self.unlatched_at,
+                    awaits_gpu_check=self.awaits_gpu_check,
                     cursor=self.cursor,
                 )
             )

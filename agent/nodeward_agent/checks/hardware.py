@@ -34,13 +34,13 @@ class Hardware:
             _shared[state] = Latches(state, boot_id, clock), Inventory(state), Prober(state.folder, one_off=one_off)
         self._latches, self._inventory, prober = _shared[state]
         self.checks: list[Check] = [Disabled("gpu"), Disabled("kernel")]
+        gpu_check = None
         if gpu is None or gpu.enabled:
-            self.checks[0] = GpuCheck(gpu, self._latches, self._inventory, prober)
+            self.checks[0] = gpu_check = GpuCheck(gpu, self._latches, self._inventory, prober)
         else:
             self._inventory.reported = ()
-            self._inventory.surveyed.set()
         if kernel is None or kernel.enabled:
-            self.checks[1] = KernelCheck(kernel, self._latches, self._inventory, one_off=one_off)
+            self.checks[1] = KernelCheck(kernel, self._latches, self._inventory, gpu_check, one_off=one_off)
 
     @property
     def unlatched_at(self) -> float | None:

@@ -18,6 +18,13 @@ class LatchingCheck(Check):
         self._latches = latches
         self._inventory = inventory
         self._reported = latches.revision
+        self._last_result: CheckResult | None = None
+        self._measured = asyncio.Event()
+
+    async def last_result(self) -> CheckResult | None:
+        """It waits for the first."""
+        await self._measured.wait()
+        return self._last_result
 
     async def rest(self) -> None:
         with contextlib.suppress(TimeoutError):
@@ -32,6 +39,11 @@ class LatchingCheck(Check):
     def _result(self, present: Iterable[Fault] = (), otherwise: str = "", skipped: Reason | None = None) -> CheckResult:
         """The latched faults and the `present` ones; with neither, the message `otherwise`, as ok or `skipped`."""
         self._reported = self._latches.revision
+        self._last_result = self._sum_up(present, otherwise, skipped)
+        self._measured.set()
+        return self._last_result
+
+    def _sum_up(self, present: Iterable[Fault], otherwise: str, skipped: Reason | None) -> CheckResult:
         held = [fault for fault in self._latches.held(self.name) if fault.verdict != "ok"]
         bounded = Tally()
         for fault in present:

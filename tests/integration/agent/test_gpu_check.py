@@ -270,17 +270,6 @@ async def test_a_kernel_finding_names_its_gpu_and_brings_the_next_probe_forward(
     assert finding.message.startswith("GPU 3 (0000:4a:00): Xid 79")
 
 
-@pytest.mark.parametrize("one_off", [False, True])
-async def test_on_a_first_install_an_old_line_is_fatal_only_where_nvml_confirms_it(node, nvml, one_off):
-    node.write(xid(0, 48), xid(1, 79), xid(2, 119), "nvme nvme0: Removing after probe failure status: -19\n")
-    nvml.set(1, handle=stand_in.LOST)
-    nvml.set(2, recovery_action=1)
-    node.start(one_off=one_off)
-    result, _ = await asyncio.gather(node.kernel(), node.gpu())
-    findings = (result if one_off else await node.kernel()).findings
-    assert {one.code: one.fatal for one in findings} == {48: False, 79: True, 119: True, None: False}
-
-
 async def test_the_count_defaults_to_the_most_ever_seen_and_the_absentee_is_named(node, nvml):
     await node.gpu()
     nvml.remove(1)

@@ -235,13 +235,11 @@ async def test_a_trickle_of_corrected_errors_never_adds_up_to_a_warning(watching
         watching.uptime += 2000
 
 
-async def test_on_a_first_install_old_faults_only_warn_and_new_ones_are_fatal(node):
-    node.write(xid(1, 48), BANNER, xid(0, 79))
-    assert await seen(node) == [(79, "warn", 1)]
-    node.start()
-    assert "logged before the agent was watching" in (await node.kernel()).message
-    node.write(xid(0, 79))
-    assert await seen(node) == [(79, "fail", 2)]
+@pytest.mark.parametrize("one_off", [False, True])
+async def test_with_no_gpu_check_to_ask_a_first_look_fails_on_this_boots_old_faults(node, one_off):
+    node.write(xid(1, 48), BANNER, xid(0, 79), "EDAC MC0: 1 UE memory read error on DIMM#0\n")
+    node.start(one_off=one_off)
+    assert {(found.code, found.fatal) for found in (await node.kernel()).findings} == {(79, True), (None, True)}
 
 
 async def test_after_a_reboot_a_file_counts_from_the_kernels_banner(watching):
@@ -393,9 +391,9 @@ async def _counted(node, lines):
 
 async def test_kmsg_resumes_at_its_sequence_number_and_starts_again_in_a_new_boot(node, kmsg):
     kmsg(0, xid(0, 48))
-    assert await seen(node) == [(48, "warn", 1)]
+    assert await seen(node) == [(48, "fail", 1)]
     kmsg(1, xid(1, 79))
-    assert await seen(node) == [(79, "fail", 1), (48, "warn", 1)]
+    assert await seen(node) == [(48, "fail", 1), (79, "fail", 1)]
     await node.hardware.clear()
     node.start()
     assert await seen(node) == []

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nodeward_agent.checks.kernel.config import KernelConfig
-from nodeward_agent.checks.kernel.volumes import is_foreign
 from nodeward_agent.scan import Scan
 from nodeward_common.config import ConfigError, load_config
 from tests.rigs.fuzzing import fuzz
@@ -332,34 +331,3 @@ def test_a_mistake_in_an_override_is_named(tmp_path, table, error):
     with pytest.raises(ConfigError) as raised:
         load_config(tmp_path / "kernel.toml", KernelConfig)
     assert error in str(raised.value)
-
-
-POD = "/var/lib/kubelet/pods/5f1c/volumes/kubernetes.io~csi/data/mount"
-LOCAL, ISCSI = "pci0000:00/ata1/host0/block", "platform/host7/session2/target7:0:0/block"
-
-
-@pytest.mark.parametrize(
-    ("bus", "mounts", "foreign"),
-    [
-        (LOCAL, [POD, "/var/lib/kubelet/plugins/kubernetes.io/csi/x/globalmount"], True),
-        (LOCAL, ["/scratch", POD], False),
-        (LOCAL, ["/var/lib/kubelet"], False),
-        (LOCAL, [], False),
-        (ISCSI, ["/data"], True),
-        (ISCSI, ["/"], False),
-    ],
-)
-@pytest.mark.parametrize("mapped", [False, True])
-def test_a_volume_is_foreign_if_it_is_remote_or_only_pods_mount_it(tmp_path, bus, mounts, foreign, mapped):
-    device = disk = tmp_path / "devices" / bus / "sdf"
-    disk.mkdir(parents=True)
-    if mapped:
-        device = tmp_path / "devices/virtual/block/dm-3"
-        (device / "slaves").mkdir(parents=True)
-        (device / "slaves/sdf").symlink_to(disk)
-    (device / "dev").write_text("8:80\n")
-    (tmp_path / "class/block").mkdir(parents=True)
-    (tmp_path / "class/block" / device.name).symlink_to(device)
-    rows = ["20 1 8:1 / /boot rw - ext4 /dev/sda1 rw", *(f"30 1 8:80 / {at} rw - ext4 /dev/sdf rw" for at in mounts)]
-    (tmp_path / "mountinfo").write_text("\n".join(rows))
-    assert is_foreign(device.name, tmp_path, tmp_path / "mountinfo") is foreign

@@ -14,6 +14,9 @@ class Mount:
     path: str
     device: str
     """`major:minor`, which bind mounts share."""
+    root: str
+    """What of the file system is mounted here: `/`, but for a bind mount."""
+    source: str
     type: str
     read_only: bool
     """The file system itself is, as after an error. A sandbox or a container makes only its own view read-only."""
@@ -33,10 +36,10 @@ def parse_mountinfo(text: str) -> dict[str, Mount]:
     mounts = {}
     for line in filter(None, text.split("\n")):
         mount, _, filesystem = line.partition(" - ")
-        _, _, device, _, path, *_ = mount.split(" ")
-        kind, *_, options = filesystem.split(" ")
+        _, _, device, root, path, *_ = mount.split(" ")
+        kind, source, *_, options = filesystem.split(" ")
         read_only = not {"ro", "emergency_ro", "shutdown"}.isdisjoint(options.split(","))
-        mounts[_unescape(path)] = Mount(_unescape(path), device, kind, read_only)
+        mounts[_unescape(path)] = Mount(_unescape(path), device, root, source, kind, read_only)
     return mounts
 
 

@@ -2,38 +2,22 @@
 
 import asyncio
 import contextlib
-from dataclasses import replace
 
 from nodeward_agent.checks.gpu.inventory import Inventory
-from nodeward_agent.checks.kernel import volumes
+from nodeward_agent.checks.kernel.backlog import Backlog, is_sound
 from nodeward_agent.checks.kernel.config import KernelConfig
 from nodeward_agent.checks.kernel.decode import Undecodable
 from nodeward_agent.checks.kernel.evaluate import Judge
 from nodeward_agent.checks.kernel.matcher import LogMatch, Matcher
 from nodeward_agent.checks.kernel.sources import Source, open_source
+from nodeward_agent.checks.kernel.volumes import Volumes
 from nodeward_agent.checks.latched import LatchingCheck
 from nodeward_agent.checks.reasons import Reason
-from nodeward_agent.faults import Fault, Tally
+from nodeward_agent.faults import Fault
 from nodeward_agent.latches import Cursor, Latches
-from nodeward_common.protocol.health import CheckResult, Status
+from nodeward_common.protocol.health import CheckResult
 
-_WAIT_FOR_NVML = 10.0
-
-
-class _Backlog:
-    """Lines from before the agent watched this log in this boot. They are latched together, once all are read."""
-
-    def __init__(self, *, first_install: bool, maybe_earlier_boot: bool) -> None:
-        self._first_install = first_install
-        self._doubtful = first_install or maybe_earlier_boot
-        self.tally = Tally()
-
-    def new_boot(self) -> None:
-        self._doubtful = self._first_install
-        self.tally = Tally()
-
-    def add(self, fault: Fault) -> None:
-        self.tally.add(replace(fault, unconfirmed=self._doubtful and fault.status is Status.FAIL))
+_WAIT_FOR_GPU_CHECK = 50.0
 
 
 class KernelCheck(LatchingCheck):
@@ -41,17 +25,27 @@ class KernelCheck(LatchingCheck):
     interval = 5.0
     deadline = 60.0
 
-    def __init__(self, config: KernelConfig | None, latches: Latches, inventory: Inventory, *, one_off: bool) -> None:
+    def __init__(
+        self,
+        config: KernelConfig | None,
+        latches: Latches,
+        inventory: Inventory,
+        gpu_check: LatchingCheck | None,
+        *,
+        one_off: bool,
+    ) -> None:
         super().__init__(latches, inventory)
+        self._gpu_check = gpu_check
         self._required = config is not None
         self._config = config = config or KernelConfig()
         self._one_off = one_off
         self._matcher = Matcher(config.all_rules(), accept_injected=config.accept_injected)
-        self._judge = Judge(config, volumes.is_foreign)
+        self._volumes = Volumes()
+        self._judge = Judge(config, self._volumes.is_foreign)
         self._source: Source | None = None
         self._trouble = ""
         self._catching_up = False
-        self._backlog: _Backlog | None = None
+        self._backlog: Backlog | None = None
         self._next_read: asyncio.Handle | None = None
 
     async def measure(self) -> CheckResult:
@@ -59,6 +53,7 @@ class KernelCheck(LatchingCheck):
         if self._one_off and path.is_fifo():
             message = f"{path} is a FIFO, whose lines are left for the running agent"
             return self._result([], message, skipped=Reason.UNMEASURABLE)
+        self._volumes.refresh()
         if self._source is None:
             self._open()
         self._read()
@@ -67,10 +62,11 @@ class KernelCheck(LatchingCheck):
             self._read()
         if self._source:
             self._digest(self._source, self._source.settle())
-        if self._one_off and any(fault.on_gpu for fault in self._latches.held(self.name)):
-            # There is no later measurement in which to name the GPU, or to show what NVML has confirmed.
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._inventory.surveyed.wait(), _WAIT_FOR_NVML)
+        if self._latches.awaits_gpu_check:
+            result, gpus = await self._gpu_result(), self._inventory.reported
+            self._latches.settle(lambda fault: not is_sound(fault.pci, result, gpus))
+        elif self._one_off and any(fault.on_gpu for fault in self._latches.held(self.name)):
+            await self._gpu_result()  # there is no later measurement in which to name the GPU
         if self._source:
             return self._result([], f"no faults in {path}")
         if not self._required:
@@ -78,9 +74,16 @@ class KernelCheck(LatchingCheck):
         return self._result([Fault(check=self.name, kind="unreadable", verdict="unknown", title=self._trouble)])
 
     def close(self) -> None:
+        self._volumes.close()
         if self._source:
             self._detach()
             self._latches.commit(now=True)
+
+    async def _gpu_result(self) -> CheckResult | None:
+        if self._gpu_check:
+            with contextlib.suppress(TimeoutError):
+                return await asyncio.wait_for(self._gpu_check.last_result(), _WAIT_FOR_GPU_CHECK)
+        return None
 
     def _open(self) -> None:
         path, boot_id, stored = self._config.source, self._latches.boot_id, self._latches.cursor
@@ -96,9 +99,9 @@ class KernelCheck(LatchingCheck):
         self._catching_up = source.has_backlog
         if source.has_backlog and not (known and known.boot_id == boot_id):
             ran_before_boot = self._latches.damaged or (stored is not None and stored.boot_id != boot_id)
-            self._backlog = _Backlog(
-                first_install=not ran_before_boot,
-                maybe_earlier_boot=source.spans_boots or (known is None and path.is_file()),
+            may_span_boots = source.spans_boots or (known is None and path.is_file())
+            self._backlog = Backlog(
+                first_look=self._one_off or not ran_before_boot, maybe_earlier_boot=ran_before_boot and may_span_boots
             )
 
     def _read(self) -> None:
@@ -116,14 +119,19 @@ class KernelCheck(LatchingCheck):
             return
         just_caught_up = self._catching_up and not lines
         if just_caught_up:
-            for fault in self._backlog.tally if self._backlog else ():
-                self._latches.record(fault)
-                if fault.unconfirmed:
-                    self._latches.announce()  # for the gpu check to look into it
+            if self._backlog:
+                self._latch(self._backlog)
             self._catching_up, self._backlog = False, None
         self._digest(source, lines, save=just_caught_up)
         if lines or just_caught_up:
             self._next_read = asyncio.get_running_loop().call_soon(self._read)
+
+    def _latch(self, backlog: Backlog) -> None:
+        self._latches.awaits_gpu_check = backlog.awaits_gpu_check
+        for fault in backlog.tally:
+            self._latches.record(fault)
+            if fault.unconfirmed:
+                self._latches.announce()  # for the gpu check to look into it
 
     def _digest(self, source: Source, lines: bytes, *, save: bool = False) -> None:
         for sighting in self._matcher.match(lines, in_order=True) if lines else ():
