@@ -178,6 +178,14 @@ async def test_clear_lifts_latches_for_good_and_a_new_line_latches_again(watchin
     assert await seen(watching) == [(79, "fail", 1)]
 
 
+async def test_a_programs_copies_of_a_storm_do_not_bring_back_what_was_cleared(watching):
+    watching.write(f"Apr  7 11:28:11 gpu1 kernel: {xid(0, 79)}" * 50)
+    await until_seen(watching, (79, "fail", 50))
+    await watching.hardware.clear()
+    watching.write(f"Apr  7 11:28:12 gpu1 alice: {xid(0, 79)}" * 50)
+    assert await seen(watching) == []
+
+
 async def test_every_clear_changes_unlatched_at_and_a_reboot_forgets_it(watching):
     stamps = [watching.hardware.unlatched_at]
     for _ in range(2):

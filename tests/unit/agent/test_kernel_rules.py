@@ -261,6 +261,11 @@ def test_counting_in_bulk_gives_what_reading_line_by_line_gives(between, runs):
     assert in_bulk.findings() == line_by_line.findings()
 
 
+def test_a_storm_is_counted_exactly_from_block_to_block():
+    found = findings((xid(0, 79) + xid(1, 13) * 2) * 300 + xid(2, 48), chunk=4000)
+    assert [(one.code, one.count) for one in found] == [(79, 300), (48, 1), (13, 600)]
+
+
 def test_a_fatal_line_is_not_counted_as_one_more_of_the_warnings_that_look_like_it():
     warning, fatal = (f"[    7.000001] {tag}[Hardware Error]: event severity: fatal\n" for tag in ("", "{1}"))
     assert verdicts(warning * 50 + fatal) == [("firmware_fatal", "fatal"), ("firmware_error", "warn")]

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from nodeward_agent.checks.base import CheckConfig
-from nodeward_agent.checks.kernel.rules import Rule, RuleVerdict, shipped
+from nodeward_agent.checks.kernel.rules import Rule, RuleVerdict, shipped_rules
 from nodeward_common.config import ConfigPath, Duration, Name
 
 
@@ -25,12 +25,12 @@ class KernelConfig(CheckConfig):
         if not isinstance(rules, dict):
             return rules
         return {
-            name: shipped("rules").get(name, {}) | keys if isinstance(keys, dict) else keys
+            name: shipped_rules().get(name, {}) | keys if isinstance(keys, dict) else keys
             for name, keys in rules.items()
         }
 
     def all_rules(self) -> dict[str, Rule]:
         """The site's new rules come first, so that they win."""
-        new = {name: rule for name, rule in self.rules.items() if name not in shipped("rules")}
-        known = {name: self.rules.get(name) or Rule(**keys) for name, keys in shipped("rules").items()}
+        new = {name: rule for name, rule in self.rules.items() if name not in shipped_rules()}
+        known = {name: self.rules.get(name) or Rule(**keys) for name, keys in shipped_rules().items()}
         return {name: rule for name, rule in (new | known).items() if rule.enabled}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from nodeward_agent.checks.kernel.config import KernelConfig
 from nodeward_agent.checks.kernel.matcher import LogMatch
-from nodeward_agent.checks.kernel.rules import Code, shipped
+from nodeward_agent.checks.kernel.rules import Code, shipped_codes
 from nodeward_agent.faults import PCI_ADDRESS, Fault, pci_slot
 
 _CODE_NAMES = {"xid": "Xid", "sxid": "SXid"}
@@ -19,7 +19,7 @@ class Judge:
         self._is_foreign_volume = is_foreign_volume
         self._overrides = {"xid": config.xids, "sxid": config.sxids}
         self._codes = {
-            (kind, int(code)): Code(**keys) for kind, table in shipped("codes").items() for code, keys in table.items()
+            (kind, int(code)): Code(**keys) for kind, table in shipped_codes().items() for code, keys in table.items()
         }
         self._unlisted = Code()
         # The driver names a GPU before its first Xid, which helps when NVML can no longer reach it.

@@ -1,7 +1,7 @@
 """Finding the lines that rules match, at the speed of a substring search.
 
-No Python runs for an ordinary line: each rule has a literal text, and a block is searched for that. Past a text's
-first few hits, a line that says what an earlier one said is only counted, which costs far less than examining it.
+No Python runs for an ordinary line: each rule has a literal text, and a block is searched for that. Once a text has
+more than a few hits, a line that says what an earlier one said is only counted, which costs far less than examining it.
 """
 
 import ctypes
@@ -11,11 +11,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from nodeward_agent.checks.kernel.prefixes import NotTheKernel, message_start
+from nodeward_agent.checks.kernel.prefixes import NotTheKernel, is_programs_text, message_start
 from nodeward_agent.checks.kernel.rules import Rule, expand
 from nodeward_agent.faults import MAX_MESSAGE, PCI_ADDRESS
 
 _ONE_BY_ONE = 8  # hits of one text in one block
+_REMEMBERED = 2048  # kinds of hit of one text, from block to block
 _DENSE = 512  # bytes from hit to hit, below which one pass of `re` costs less than a call to strstr for each
 _CONTEXT = 512  # bytes in which `pci_above` looks
 _REACH = 2048  # bytes looked at on each side of a hit; the kernel's own limit for a line is 1024
@@ -41,6 +42,11 @@ class LogMatch:
     """A line is a repeat if it shares the match and this many bytes before the text. None: that would not prove it."""
     count: int = 1
 
+    def taken(self) -> "LogMatch":
+        """A copy with the count so far, which then starts again."""
+        count, self.count = self.count, 0
+        return LogMatch(self.name, self.rule, self.groups, self.message, self.at, self.lead, count)
+
 
 class _Pattern:
     def __init__(self, name: str, rule: Rule) -> None:
@@ -63,6 +69,13 @@ class _Family:
         # One expression tries every rule's `after`. An empty group ends each, so `lastindex` tells which matched.
         afters = b"|".join(_for_a_block(pattern.after.pattern) + b"()" for pattern in patterns)
         self._hits = re.compile(b"%s(?:%s)" % (re.escape(self.text), afters), re.MULTILINE)
+        self.known: defaultdict[int | None, dict[bytes, LogMatch]] = defaultdict(dict)
+        """The hits that have been examined, by rule, and then by lead and match."""
+        self.leads: set[int] = set()
+
+    def forget(self) -> None:
+        self.known.clear()
+        self.leads.clear()
 
     def places(self, block: bytes, start: int) -> Iterator[int]:
         """Where the text is."""
@@ -99,6 +112,10 @@ class Matcher:
         block = self._last_block[-_CONTEXT:] + lines.replace(b"\0", b"\n")  # strstr would stop at a zero
         self._last_block = block  # kept whole, or malloc returns its pages to the kernel and faults them in again
         left_out = self.left_out
+        for family in self._families:
+            # A followed log starts afresh, or a program's copy of a line could bring back a fault that was lifted.
+            if in_order or sum(map(len, family.known.values())) > _REMEMBERED:
+                family.forget()
         sightings = self._search(block, _ONE_BY_ONE)
         if (
             in_order
@@ -115,17 +132,15 @@ class Matcher:
 
     def _find(self, family: _Family, block: bytes, one_by_one: int) -> list[LogMatch]:
         places = list(itertools.islice(family.places(block, _CONTEXT), one_by_one))
-        sightings = [found for at in places if (found := self._examine(family, block, at))]
-        if len(places) == one_by_one:
-            dense = places[-1] - places[0] < _DENSE * one_by_one
-            sightings += self._count(family, block, family.hits(block, places[-1] + len(family.text), dense=dense))
-        return sightings
+        if len(places) < one_by_one:
+            return [found for at in places if (found := self._examine(family, block, at))]
+        dense = places[-1] - places[0] < _DENSE * one_by_one
+        return self._count(family, block, family.hits(block, places[0], dense=dense))
 
     def _count(self, family: _Family, block: bytes, hits: Iterator[re.Match[bytes]]) -> list[LogMatch]:
         """Examine the first of each kind of hit, and add the rest to its count."""
         sightings = []
-        known: defaultdict[int | None, dict[bytes, LogMatch]] = defaultdict(dict)  # by rule, then by lead and match
-        leads: set[int] = set()
+        known, leads = family.known, family.leads
         for hit in hits:
             same_rule = known[hit.lastindex]
             if not (earlier := same_rule.get(hit[0])):
@@ -136,11 +151,12 @@ class Matcher:
             if earlier:
                 earlier.count += 1
             elif sighting := self._examine(family, block, at):
-                sightings.append(sighting)
-                if sighting.lead is not None:
+                if sighting.lead is None:
+                    sightings.append(sighting)
+                else:
                     leads.add(sighting.lead)
                     same_rule[block[at - sighting.lead : end]] = sighting
-        return sightings
+        return sightings + [one.taken() for same_rule in known.values() for one in same_rule.values() if one.count]
 
     def _examine(self, family: _Family, block: bytes, at: int) -> LogMatch | None:
         line, offset = _line_around(block, at)
@@ -154,7 +170,7 @@ class Matcher:
             except NotTheKernel:
                 self.left_out += 1
                 return None
-            if not before:
+            if not before or is_programs_text(line, before.start(), offset):
                 quoted = True
                 continue
             groups = before.groupdict() | after.groupdict()

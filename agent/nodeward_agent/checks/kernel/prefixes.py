@@ -20,6 +20,9 @@ _ORIGIN = re.compile(rb"(?P<kernel>%s)|%s" % (_KERNEL, _PROGRAM))
 _RECORD = re.compile(rb"\s*(\d{1,4}),\d+,\d+,[^;]*;")  # /dev/kmsg
 _INJECTED = re.compile(rb"<(?:[89]|\d{2,3})>\[|(?:user|daemon) *:\w+ *: ")  # dmesg -r and -x show the facility
 _JOURNAL_JSON = re.compile(rb'"_TRANSPORT" ?: ?"(?!kernel")')
+# A crash report starts with the process's name and ends with a file's, and the program chooses both.
+_CRASH_REPORT = re.compile(rb"(?:\\x..|.){0,15}\[\d+\]:? ")
+_QUOTES_A_CLIENT = b"NVRM: API mismatch"
 _FIRST_USER_PRIORITY = 8  # the kernel's facility is 0, which no program can write
 
 
@@ -39,3 +42,8 @@ def message_start(line: bytes, limit: int, *, accept_injected: bool) -> int | No
     if origin and not origin["kernel"]:
         raise NotTheKernel
     return origin.end() if origin else None
+
+
+def is_programs_text(line: bytes, start: int, at: int) -> bool:
+    """Whether the kernel's message from `start` may have, at `at`, words that a program chose."""
+    return bool(_CRASH_REPORT.match(line, start)) or (at > start and line.startswith(_QUOTES_A_CLIENT, start))

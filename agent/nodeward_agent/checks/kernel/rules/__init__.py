@@ -1,4 +1,13 @@
-"""The rules and the code tables that ship in this folder, as models."""
+"""The rules that ship in this folder, a file for each subject, and the code tables, as models.
+
+docs/kernel-log.md explains each key. A message is `before`, then the literal `text`, then `after`. To write a rule:
+
+- Of the rules that share a text, the first to match wins, so keep them in one file.
+- Every distinct text costs a pass over the log, so share one where you can.
+- Python matches (?:x|) faster than (?:x)?, which shows in a storm.
+- Lines for which `after` matches the same text are counted in bulk, so a pid or the like belongs in a lookahead, (?=x).
+- A process names itself with up to 15 characters, and some messages start with that name: a failing rule needs more.
+"""
 
 import functools
 import re
@@ -60,5 +69,15 @@ def expand(pattern: str) -> bytes:
 
 
 @functools.cache
-def shipped(name: Literal["rules", "codes"]) -> dict[str, dict[str, Any]]:
-    return tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8"))
+def shipped_rules() -> dict[str, dict[str, Any]]:
+    files = sorted(Path(__file__).parent.glob("*.toml"))
+    return {name: keys for file in files for name, keys in _read(file).items()}
+
+
+@functools.cache
+def shipped_codes() -> dict[str, dict[str, Any]]:
+    return _read(Path(__file__).parent.with_name("codes.toml"))
+
+
+def _read(file: Path) -> dict[str, dict[str, Any]]:
+    return tomllib.loads(file.read_text(encoding="utf-8"))
