@@ -45,7 +45,8 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 # Outside CI, a server that cannot be installed only skips the tests that need it.
 servers:
-	@tests/rigs/install.sh || { [ "$$CI" != true ] && echo "Going on: tests whose servers are missing will skip."; }
+	@tests/rigs/install.sh && tests/rigs/install-guest.sh || \
+	  { [ "$$CI" != true ] && echo "Going on: tests whose servers are missing will skip."; }
 
 # Pins the versions that are now in .venv.
 constraints:
