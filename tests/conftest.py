@@ -8,6 +8,7 @@ import random
 
 import pytest
 
+from tests.rigs import slurm_releases
 from tests.rigs.cluster import Cluster
 from tests.rigs.kubernetes import Kubernetes
 from tests.rigs.kubernetes.proxy import ApiProxy
@@ -76,21 +77,31 @@ def kubernetes(sandbox, _kubernetes):
 
 
 @pytest.fixture
-def slurm(sandbox, _slurm):
+def slurm(sandbox, _slurm, slurm_release, monkeypatch):
+    _slurm.release = slurm_release
     _slurm.reset()
+    monkeypatch.setenv("PATH", _slurm.search_path)
     return _slurm
 
 
 @pytest.fixture
-def launch(sandbox, tmp_path):
+def slurm_release():
+    """The marks of tests/rigs/slurm_releases.py replace it."""
+    return slurm_releases.DEFAULT
+
+
+@pytest.fixture
+def launch(request, sandbox, tmp_path):
     """Starts a program in the sandbox, where it sees the daemons under the pids that they know themselves by.
 
     It is killed when the test ends, and the end of its output is shown if the test fails.
     """
 
+    path = request.getfixturevalue("slurm").search_path if "slurm" in request.fixturenames else SEARCH_PATH
+
     def launch(name, command, env=None, ready=None):
         log = tmp_path / f"{name}.log"
-        daemon = Daemon(command, log, {"PATH": SEARCH_PATH} | (env or {}), ready=ready, spawn=sandbox.spawn)
+        daemon = Daemon(command, log, {"PATH": path} | (env or {}), ready=ready, spawn=sandbox.spawn)
         launched.callback(lambda: print(f"--- {log}\n{daemon.output()[-5000:]}"))
         launched.callback(daemon.kill)
         return daemon.start()
@@ -146,7 +157,7 @@ def proxy(kubernetes, tmp_path):
 
 @pytest.fixture
 def slurm_commands(slurm, tmp_path):
-    return SlurmCommands(tmp_path / "slurm-commands")
+    return SlurmCommands(tmp_path / "slurm-commands", slurm.search_path)
 
 
 @pytest.fixture

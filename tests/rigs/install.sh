@@ -7,7 +7,7 @@ tools=${NODEWARD_TOOLS:-${TMPDIR:-/tmp}/nodeward-tools}
 kubernetes=1.34
 packages=(
     gcc libc6-dev iproute2 libfaketime libseccomp2 openssl util-linux systemd prometheus-node-exporter
-    munge slurm-client slurmctld slurmd slurmrestd slurm-wlm-jwt-plugin
+    munge slurm-client slurmctld slurmd slurmrestd slurm-wlm-jwt-plugin mmdebstrap
     ansible-core chromium fonts-dejavu-core
 )
 # These are only unpacked, so that they cannot replace or disturb the machine's own container runtime.
@@ -57,6 +57,20 @@ unpack_packages() {
     mv deb.partial deb
 }
 
+# unpack_slurm RELEASE SUITE: the /usr of another Debian suite, with its Slurm and what that needs.
+unpack_slurm() {
+    local daemon folder=slurm-$1
+    local wanted=slurmctld,slurmd,slurm-client,slurmrestd,slurm-wlm-jwt-plugin,dash,coreutils,util-linux
+    [ ! -d "$folder" ] || return 0
+    echo "Unpacking Slurm $1 from Debian $2 into $tools"
+    rm -rf "$folder.partial"
+    mmdebstrap --quiet --mode=root --variant=extract --include=$wanted "$2" "$folder.partial"
+    for daemon in slurmctld slurmd slurmstepd; do # as update-alternatives would
+        ln -s $daemon-wlm "$folder.partial/usr/sbin/$daemon"
+    done
+    mv "$folder.partial" "$folder"
+}
+
 # conda FOLDER PROGRAM PACKAGE...: install the packages into FOLDER, unless PROGRAM is there.
 conda() {
     local folder=$1 program=$2
@@ -78,6 +92,7 @@ flock 9
 
 install_packages
 unpack_packages
+unpack_slurm 24.11 trixie
 conda mqtt sbin/mosquitto mosquitto
 conda env bin/kubelet kubernetes-{server,node,client}=$kubernetes etcd
 conda postgres bin/postgres postgresql

@@ -12,6 +12,7 @@ import pytest
 TOOLS = Path(os.environ.get("NODEWARD_TOOLS") or Path(tempfile.gettempdir(), "nodeward-tools"))
 """Where install.sh puts the programs that it does not install system-wide."""
 
+_REMEDY = "run `sudo tests/rigs/install.sh`"
 _FOLDERS = ("env/bin", "mqtt/sbin", "mqtt/bin", "deb/usr/bin", "deb/usr/sbin", "deb/bin", "postgres/bin")
 # Anyone can make that folder first, and root must not run what they put there.
 _TRUSTED = not TOOLS.exists() or TOOLS.stat().st_uid in (0, os.geteuid())
@@ -38,7 +39,13 @@ def missing(what: str, remedy: str) -> NoReturn:
 def need(program: str) -> str:
     """The full path of a program."""
     __tracebackhide__ = True
-    return shutil.which(program, path=SEARCH_PATH) or missing(program, "run `sudo tests/rigs/install.sh`")
+    return shutil.which(program, path=SEARCH_PATH) or missing(program, _REMEDY)
+
+
+def need_folder(name: str) -> Path:
+    """A folder that install.sh has unpacked."""
+    __tracebackhide__ = True
+    return TOOLS / name if _TRUSTED and (TOOLS / name).is_dir() else missing(name, _REMEDY)
 
 
 def need_root() -> None:
