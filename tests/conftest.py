@@ -91,6 +91,12 @@ def slurm_release():
 
 
 @pytest.fixture
+def slurm_way():
+    """How the controller reaches Slurm. Those marks can replace it too."""
+    return "commands"
+
+
+@pytest.fixture
 def launch(request, sandbox, tmp_path):
     """Starts a program in the sandbox, where it sees the daemons under the pids that they know themselves by.
 
@@ -111,7 +117,7 @@ def launch(request, sandbox, tmp_path):
 
 
 @pytest.fixture
-def start_controller(request, sandbox, broker, tmp_path):
+def start_controller(request, sandbox, broker, slurm_way, tmp_path):
     """Starts a controller for the schedulers whose fixtures the test uses. Keywords add to the cluster's tables."""
     defaults, slurm_env = {}, {}
     if "kubernetes" in request.fixturenames:
@@ -119,7 +125,7 @@ def start_controller(request, sandbox, broker, tmp_path):
         access = request.getfixturevalue("proxy").kubeconfig if "proxy" in request.fixturenames else None
         defaults["kubernetes"] = {"kubeconfig": access or kubernetes.nodeward_kubeconfig}
     if "slurm" in request.fixturenames:
-        defaults["slurm"] = {"conf": request.getfixturevalue("slurm").conf, "poll_interval": "300ms"}
+        defaults["slurm"] = request.getfixturevalue("slurm").access(slurm_way) | {"poll_interval": "300ms"}
         slurm_env = request.getfixturevalue("slurm_commands").env
 
     def start(*, ready=True, broker_url=broker.url, env=None, top="", **tables):

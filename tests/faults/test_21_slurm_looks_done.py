@@ -3,7 +3,10 @@
 import pytest
 
 from tests.rigs.causes import has
+from tests.rigs.slurm_releases import on_each_slurm
 from tests.rigs.waiting import eventually
+
+pytestmark = on_each_slurm
 
 NO_JOBS = """echo '{"errors": [], "jobs": []}'"""
 
@@ -52,7 +55,7 @@ def test_a_release_revives_no_node_that_an_admin_set_down_and_cancels_no_reboot(
     for node in ("n1", "n2"):
         controller.do("cordon", node)
     slurm.scontrol("update", "NodeName=n1", "State=DOWN", "Reason=smoke")
-    slurm.scontrol("reboot", "n2")  # the test cluster's RebootProgram is /bin/true
+    slurm.reboot("n2")
     eventually(lambda: {"DOWN", "DRAIN", "REBOOT_ISSUED"} <= slurm.state("n2"))
     slurm_commands.wait_for_calls()
 

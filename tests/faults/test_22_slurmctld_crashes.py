@@ -2,10 +2,12 @@
 
 import pytest
 
+from tests.rigs.slurm_releases import on_each_slurm
 from tests.rigs.virtual.cluster import VirtualCluster
 from tests.rigs.waiting import eventually
 
 
+@on_each_slurm
 def test_a_release_that_slurmctld_forgets_is_made_again_and_no_hold_is_rebuilt(slurm, slurm_commands, start_controller):
     slurmctld, saved = slurm.daemons["slurmctld"], slurm.conf.with_name("state") / "node_state"
     controller = start_controller()

@@ -117,6 +117,11 @@ class Slurm:
     def command(self, *words: str) -> list[str]:
         return slurm_releases.command(self.release, *words)
 
+    def access(self, way: str) -> dict:
+        """The settings with which a controller reaches it, by "commands" or by "rest"."""
+        rest = {"conf": None, "rest_url": self.rest_url, "user": self.user, "token_file": self.token_file}
+        return {"commands": {"conf": self.conf}, "rest": rest}[way]
+
     def run(self, program: str, *arguments: str, check: bool = True) -> str:
         """Run one of Slurm's commands as root, and return its output."""
         return self._sandbox.run(*self.command(program, *arguments), env=self.env, check=check).stdout
@@ -201,6 +206,11 @@ class Slurm:
         """How often slurmctld has had each request, such as REQUEST_UPDATE_NODE, from anyone since it started."""
         counts = re.findall(r"^\s+([A-Z_]+)\s+\(\s*\d+\) count:(\d+)", self.run("sdiag"), re.MULTILINE)
         return Counter({request: int(count) for request, count in counts})
+
+    def wait_for_reads(self, more: int = 3) -> None:
+        """Of the nodes, in either way. By the third, a controller has acted on what it saw in the first."""
+        wanted = self.calls()["REQUEST_NODE_INFO"] + more
+        eventually(lambda: self.calls()["REQUEST_NODE_INFO"] >= wanted, timeout=60, interval=0.2)
 
     def add_dynamic_node(self, name: str) -> Daemon:
         """Start a slurmd that registers itself, as one in a pod does. There is a port for one at a time."""

@@ -13,8 +13,13 @@ DEFAULT = os.environ.get("NODEWARD_SLURM", OLDEST)
 on_each_slurm = pytest.mark.parametrize("slurm_release", RELEASES)
 on_oldest_slurm = pytest.mark.parametrize("slurm_release", [OLDEST])
 on_newest_slurm = pytest.mark.parametrize("slurm_release", [NEWEST])
+by_commands_and_rest = pytest.mark.parametrize(("slurm_release", "slurm_way"), [(OLDEST, "commands"), (NEWEST, "rest")])
+in_every_way = pytest.mark.parametrize(
+    ("slurm_release", "slurm_way"), [(OLDEST, "commands"), (NEWEST, "commands"), (NEWEST, "rest")]
+)
+"""That can write."""
 
-# Slurm finds its plugins and slurmstepd at fixed paths, so a second release needs a /usr of its own. All else is shared.
+# Slurm finds its plugins and slurmstepd at fixed paths, so a second release needs a /usr of its own.
 _WITH_USR = 'mount --bind "$0" /usr && PATH=/usr/sbin:/usr/bin exec "$@"'
 
 

@@ -21,6 +21,8 @@ def failing(action: str) -> Iterator[None]:
 
 
 def describe_update(names: Sequence[str], state: NodeUpdate) -> str:
+    if state in ("FAIL", "NOT_RESPONDING"):
+        return f"set {some(names)} to {state} in Slurm"
     return f"{state.lower()} {some(names)} in Slurm"
 
 
@@ -43,7 +45,7 @@ class UpdateGuard:
         for name in names:
             if name.upper() == "ALL" or not NAME_PATTERN.fullmatch(name):
                 raise SlurmError(f"{name[:80]!r} is not the plain name of one node")
-        if state == "DRAIN" and not (reason or "").strip():
+        if state in ("DRAIN", "FAIL") and not (reason or "").strip():
             raise SlurmError("a drain in Slurm needs a reason")
         if any(character == "\0" or "\ud800" <= character <= "\udfff" for character in reason or ""):
             raise SlurmError("the reason holds a character that Slurm cannot store")

@@ -1,10 +1,10 @@
 """What Nodeward needs of Slurm, whether it is reached through its commands or through slurmrestd."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-NodeUpdate = Literal["DRAIN", "UNDRAIN", "RESUME"]
+NodeUpdate = Literal["DRAIN", "FAIL", "UNDRAIN", "RESUME", "NOT_RESPONDING"]
 
 
 class SlurmError(Exception):
@@ -23,6 +23,14 @@ class SlurmNode:
     partitions: tuple[str, ...]
     comment: str
     gpus: int
+    reason_by: str = ""
+    """The user that Slurm recorded with the reason."""
+    reservation: str = ""
+    """The one that it is in now. 22.05 does not say."""
+    opens_after_reboot: bool = False
+    """The end of its reboot will lift any drain."""
+    reason_replaced: bool = False
+    """Slurm has since lost the start of `reason`, which is from an earlier read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +46,13 @@ class SlurmJob:
     ends_at: float | None
     """Seconds since the epoch; None with no limit, or while the job is suspended."""
     requeueable: bool
+    part: str = ""
+    """For a task of an array or a component of a heterogeneous job, its id in the form 4711_3 or 4711+1."""
+
+    @property
+    def label(self) -> str:
+        """Its id as squeue shows it."""
+        return self.part or str(self.id)
 
 
 class SlurmClient(Protocol):
@@ -46,11 +61,11 @@ class SlurmClient(Protocol):
     async def nodes(self) -> list[SlurmNode]:
         """All nodes, in one read."""
 
-    async def jobs(self) -> list[SlurmJob]:
-        """Every job that still occupies a node, in one read."""
+    async def jobs(self, nodes: Collection[str] = ()) -> list[SlurmJob]:
+        """Every job that still occupies a node, in one read. Given nodes, it may leave out the jobs of the others."""
 
     async def update(self, names: Sequence[str], state: NodeUpdate, reason: str | None = None) -> None:
-        """Change the state of nodes that Slurm lists under just these names. DRAIN needs a reason.
+        """Change the state of nodes that Slurm lists under just these names. DRAIN and FAIL need a reason.
 
         After an error some or all of them may have changed, or may yet: read them back.
         """
@@ -58,7 +73,8 @@ class SlurmClient(Protocol):
     async def delete(self, name: str) -> None:
         """Remove a dynamic node, unless it is gone already. One that slurm.conf names, or a job uses, is an error."""
 
-    async def requeue(self, job_id: int) -> None: ...
+    async def requeue(self, job: str) -> None:
+        """By its label. A heterogeneous job can only be requeued whole."""
 
     async def close(self) -> None: ...
 

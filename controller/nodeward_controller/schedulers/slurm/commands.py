@@ -3,16 +3,19 @@
 import asyncio
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from nodeward_common import hostlist
 from nodeward_common.runtime.processes import Finished, Slot, StillRunning
 from nodeward_controller.schedulers.slurm import replies
 from nodeward_controller.schedulers.slurm.calls import DEADLINE, UpdateGuard, describe_update, failing
 from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmError, SlurmJob, SlurmNode, awaits_deletion
 
 _MAX_OUTPUT = 1024**3
-_NAMES_PER_UPDATE = 500  # of the longest kind, they still fit the kernel's 128 KiB for one argument
+_LONGEST_ARGUMENT = 128_000  # the kernel takes 128 KiB
+_NAMES_PER_UPDATE = 500  # of the longest kind, they still fit
+_OLDEST = (22, 5)
 
 # Variables that filter or reshape the output, pick another cluster, or replace munge with a token.
 _STEERING = ("SCONTROL_", "SINFO_", "SLURM_", "SQUEUE_")
@@ -26,20 +29,22 @@ class CommandClient:
             env["SLURM_CONF"] = str(conf)
         # Apart, so that a slow read of many jobs holds up no drain.
         self._node_reads, self._job_reads, self._writes = _Lane(env), _Lane(env), _Lane(env)
-        self._nodes_command: tuple[str, ...] | None = None
+        self._release: tuple[int, int] | None = None
         self._guard = UpdateGuard(self._read_nodes)
 
     async def nodes(self) -> list[SlurmNode]:
         return await self._guard.nodes()
 
-    async def jobs(self) -> list[SlurmJob]:
+    async def jobs(self, nodes: Collection[str] = ()) -> list[SlurmJob]:
         with failing("read Slurm's jobs"):
-            return replies.parse_jobs(await self._job_reads.run("squeue", "--all", "--local", "--json"))
+            reply = await self._job_reads.run(*_jobs_command(self._release or _OLDEST, nodes))
+            return await asyncio.to_thread(replies.parse_jobs, reply)
 
     async def update(self, names: Sequence[str], state: NodeUpdate, reason: str | None = None) -> None:
         await self._guard.check(names, state, reason)
+        word = "NoResp" if state == "NOT_RESPONDING" else state
         # scontrol strips one quote from each end of a reason, paired or not. These are there to be stripped.
-        settings = [f"State={state}", *([f'Reason="{reason}"'] if reason else [])]
+        settings = [f"State={word}", *([f'Reason="{reason}"'] if reason else [])]
         for start in range(0, len(names), _NAMES_PER_UPDATE):
             batch = names[start : start + _NAMES_PER_UPDATE]
             with failing(describe_update(batch, state)):
@@ -51,29 +56,47 @@ class CommandClient:
             if awaits_deletion(name, nodes):
                 await self._writes.run("scontrol", "delete", f"NodeName={name}")
 
-    async def requeue(self, job_id: int) -> None:
-        with failing(f"requeue Slurm job {job_id}"):
-            await self._writes.run("scontrol", "requeue", f"{job_id:d}")
+    async def requeue(self, job: str) -> None:
+        # One task of an array has the array's id, which would mean every task. Its label means only itself.
+        with failing(f"requeue Slurm job {job}"):
+            await self._writes.run("scontrol", "requeue", job.partition("+")[0])
 
     async def close(self) -> None:
         """There is nothing to close: a command ends with the call that runs it."""
 
     async def _read_nodes(self) -> list[SlurmNode]:
         with failing("read Slurm's nodes"):
-            # Kept only while it works, so that an upgrade of Slurm needs no restart of ours.
-            command, self._nodes_command = self._nodes_command, None
-            command = command or _nodes_command(await self._node_reads.run("scontrol", "--version"))
-            nodes = replies.parse_nodes(await self._node_reads.run(*command))
-            self._nodes_command = command
-            return nodes
+            try:
+                self._release = self._release or _release(await self._node_reads.run("scontrol", "--version"))
+                return replies.parse_nodes(await self._node_reads.run(*_nodes_command(self._release)))
+            except SlurmError:
+                self._release = None  # so that an upgrade of Slurm needs no restart of ours
+                raise
 
 
-def _nodes_command(version: str) -> tuple[str, ...]:
+def _release(version: str) -> tuple[int, int]:
     match = re.search(r"([0-9]+)\.([0-9]+)\.[0-9]", version)
-    if not match or (int(match[1]), int(match[2])) < (22, 5):
+    if not match or (release := (int(match[1]), int(match[2]))) < _OLDEST:
         raise SlurmError(f"Slurm 22.05 or later is needed, and scontrol says that it is {version.strip()[:80]!r}")
+    return release
+
+
+def _nodes_command(release: tuple[int, int]) -> list[str]:
     # In 23.02 scontrol gained --json, and sinfo's rows became groups of nodes.
-    return ("sinfo", "--all", "--json") if match[1] == "22" else ("scontrol", "--all", "--json", "show", "nodes")
+    return ["sinfo", "--all", "--json"] if release < (23, 2) else ["scontrol", "--all", _json(release), "show", "nodes"]
+
+
+def _jobs_command(release: tuple[int, int], nodes: Collection[str]) -> list[str]:
+    command = ["squeue", "--all", "--local", _json(release)]
+    # Earlier releases filter no JSON. This also leaves out waiting jobs; --states would miss a job with a further flag.
+    if release >= (24, 5) and 0 < len(names := hostlist.compress(nodes)) < _LONGEST_ARGUMENT:
+        command.append(f"--nodelist={names}")
+    return command
+
+
+def _json(release: tuple[int, int]) -> str:
+    """From 24.11, DataParserParameters in slurm.conf reshapes the output unless a parser is named."""
+    return "--json=latest" if release >= (24, 11) else "--json"
 
 
 class _Lane:

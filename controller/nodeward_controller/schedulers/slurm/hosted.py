@@ -106,16 +106,19 @@ class HostedSlurmScheduler(SlurmReader):
             return Listing(checks=(_health(slurmd, unresponsive=False),))
         unresponsive = self._is_unresponsive(slurmd.node)
         listing = states.listing(slurmd.node, unresponsive=unresponsive)
-        if self._drained_by_operator(slurmd.node):
-            listing = replace(
-                listing, claims=tuple(each for each in listing.claims if each.kind is not ClaimKind.CORDON)
-            )
-            if self._kubernetes.is_closed(machine):
-                listing = replace(listing, outside_cordon=None)  # only the echo of the cordon in Kubernetes
+        if slurmd.node.reason.startswith(self._prefixes):
+            listing = as_the_operators(listing, cordoned=self._kubernetes.is_closed(machine))
         return replace(listing, marks=(), ours_to_resume=False, checks=(_health(slurmd, unresponsive=unresponsive),))
 
     def _drained_by_operator(self, node: SlurmNode) -> bool:
         return states.is_closed(node) and node.reason.startswith(self._prefixes)
+
+
+def as_the_operators(listing: Listing, *, cordoned: bool) -> Listing:
+    """Its drain, or the DOWN that it sets when a pod ends, is no colleague's claim."""
+    claims = tuple(each for each in listing.claims if each.kind is not ClaimKind.CORDON)
+    # Under a cordon in Kubernetes, the drain is only the echo of that.
+    return replace(listing, claims=claims, outside_cordon=None if cordoned else listing.outside_cordon)
 
 
 def _health(slurmd: _Slurmd, *, unresponsive: bool) -> Check:
@@ -139,7 +142,7 @@ def _merge(one: Listing, other: Listing) -> Listing:
         down=one.down or other.down,
         closed=one.closed or other.closed,
         outside_cordon=one.outside_cordon or other.outside_cordon,
-        claims=one.claims + other.claims,
+        claims=tuple(dict.fromkeys(one.claims + other.claims)),
         gpus=one.gpus + other.gpus,
         checks=(max(*one.checks, *other.checks, key=lambda check: SEVERITY[check.status]),),
     )

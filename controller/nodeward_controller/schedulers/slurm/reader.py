@@ -18,6 +18,8 @@ from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmError, SlurmJob, SlurmNode
 
 _UNRESPONSIVE_AFTER = 15.0
+_PAUSE_PER_SECOND_READ = 3.0
+"""Where jobs cannot be filtered, a long queue must not keep slurmctld and us busy all the time."""
 
 
 @contextlib.contextmanager
@@ -39,6 +41,9 @@ class SlurmReader(ABC):
         self._poll_interval = poll_interval
         self._clock = clock
         self._unresponsive_since: dict[str, float] = {}
+        self._last_read: dict[str, SlurmNode] = {}
+        self._jobs_wanted_on: set[str] = set()
+        self._jobs_due_at = 0.0
         self._read_nodes = SharedRead(self._fetch_nodes)
         self._read_jobs = SharedRead(self._fetch_jobs)
 
@@ -57,22 +62,28 @@ class SlurmReader(ABC):
         await self._read_nodes()
 
     async def workloads(self, node: str, options: DrainOptions) -> list[Workload]:
-        jobs = await self._read_jobs()
-        if any(states.unexplained_state(each, jobs) for each in self._slurm_nodes_on(node)):
-            await self._read_nodes()  # most likely its last job has ended since the last poll
+        asked: set[str] = set()
+        jobs: list[SlurmJob] = []
+        while not (names := {each.name for each in self._slurm_nodes_on(node)}) <= asked:  # a slurmd's pod can move
+            asked = names
+            self._jobs_wanted_on |= names
+            jobs = await self._read_jobs()
+            if any(states.unexplained_state(each, jobs) for each in self._slurm_nodes_on(node)):
+                await self._read_nodes()  # most likely its last job has ended since the last poll
         found = (states.workloads(each, jobs, requeue=options.requeue) for each in self._slurm_nodes_on(node))
         return list({workload.id: workload for some in found for workload in some}.values())
 
     async def follow(self, node: str, options: DrainOptions) -> AsyncGenerator[list[Workload], None]:
         while True:
             yield await self.workloads(node, options)
+            await asyncio.sleep(self._jobs_due_at - self._clock.now())
             # All drains wake on the same beat, and so share one read.
             await asyncio.sleep(self._poll_interval - self._clock.now() % self._poll_interval)
 
     def eviction(self, workload: Workload, options: DrainOptions) -> Write:
         async def perform() -> None:
             with translated():
-                await self._client.requeue(int(workload.id))
+                await self._client.requeue(workload.name)
 
         return Write("requeued", Written.REQUEUED(kind=workload.kind, workload=workload.name), perform)
 
@@ -85,17 +96,32 @@ class SlurmReader(ABC):
         try:
             with translated():
                 nodes = await self._client.nodes()
-            now, before = self._clock.now(), self._unresponsive_since
-            flagged = (node.name for node in nodes if "NOT_RESPONDING" in node.flags)
-            self._unresponsive_since = {name: before.get(name, now) for name in flagged}
-            self._observer.listed(self.name, self._assign(nodes))
+            self._report(nodes)
         except SchedulerError as error:
             self._observer.lost(self.name, str(error))
             raise
 
+    def _report(self, nodes: list[SlurmNode]) -> None:
+        now, since, before = self._clock.now(), self._unresponsive_since, self._last_read
+        nodes = [states.with_reason_restored(node, before.get(node.name)) for node in nodes]
+        self._last_read = {node.name: node for node in nodes}
+        flagged = (node.name for node in nodes if "NOT_RESPONDING" in node.flags and not states.is_away(node))
+        self._unresponsive_since = {name: since.get(name, now) for name in flagged}
+        listings = self._assign(nodes)
+        self._observer.listed(self.name, listings)
+        if due := {node.name for node in nodes if states.may_be_due_a_write(node, before.get(node.name, node))}:
+            for machine, listing in listings.items():
+                if any(each.name in due for each in self._slurm_nodes_on(machine)):
+                    self._observer.changed(self.name, machine, listing)
+
     async def _fetch_jobs(self) -> list[SlurmJob]:
+        nodes, self._jobs_wanted_on = self._jobs_wanted_on, set()
+        began = self._clock.now()
         with translated():
-            return await self._client.jobs()
+            jobs = await self._client.jobs(nodes)
+        ended = self._clock.now()
+        self._jobs_due_at = ended + (ended - began) * _PAUSE_PER_SECOND_READ
+        return jobs
 
     def _is_unresponsive(self, node: SlurmNode) -> bool:
         now = self._clock.now()

@@ -1,5 +1,7 @@
 """Slurm's JSON, from v0.0.38 to v0.0.44, into our models. The commands and slurmrestd print the same documents."""
 
+import contextlib
+import json
 import re
 from typing import Annotated, Any, TypeVar
 
@@ -10,6 +12,8 @@ from nodeward_controller.schedulers.slurm.client import SlurmError, SlurmJob, Sl
 
 _UNLIMITED_MINUTES = 365 * 24 * 60  # what the backfill scheduler writes in place of no limit
 _LARGEST_NUMBER = 2**37  # as seconds, a date that can still be shown
+
+_MIG_PROFILE = re.compile(r"[0-9]g[._][0-9]+gb", re.IGNORECASE)
 
 # A job has a base state and flags. The first of these that it has is the one to show.
 _OCCUPYING = ("COMPLETING", "CONFIGURING", "STOPPED", "SUSPENDED", "RUNNING")
@@ -27,10 +31,10 @@ def _words(value: Any) -> Any:
 
 
 def _number(value: Any) -> Any:
-    """A number is bare in older versions, and {set, infinite, number} in newer ones."""
+    """A number is bare in older versions, and {set, infinite, number} in newer ones, unless they have +complex."""
     if isinstance(value, dict):
         return value.get("number") if value.get("set") and not value.get("infinite") else None
-    return value
+    return None if value == "Infinity" else value
 
 
 _State = Annotated[list[str], BeforeValidator(_words), Field(min_length=1)]
@@ -45,6 +49,9 @@ class _Node(BaseModel):
     partitions: list[str] | None = None
     comment: str | None = None
     gres: str | None = None
+    reason_set_by_user: str | None = None
+    reservation: str | None = None
+    next_state_after_reboot: Annotated[list[str], BeforeValidator(_words)] | None = None
 
 
 class _Job(BaseModel):
@@ -58,6 +65,10 @@ class _Job(BaseModel):
     end_time: _Number = None
     batch_flag: bool = False
     requeue: bool = False
+    array_job_id: _Number = None
+    array_task_id: _Number = None
+    het_job_id: _Number = None
+    het_job_offset: _Number = None
 
 
 class _Error(BaseModel):
@@ -90,13 +101,22 @@ def parse_nodes(text: str) -> list[SlurmNode]:
             partitions=tuple(node.partitions or ()),
             comment=node.comment or "",
             gpus=count_gpus(node.gres or ""),
+            reason_by=(node.reason and node.reason_set_by_user) or "",
+            reservation=node.reservation or "",
+            # INVALID stands for none.
+            opens_after_reboot={"INVALID", "DOWN"}.isdisjoint(node.next_state_after_reboot or ["INVALID"]),
         )
         for node in _parse(text, _NodesReply).nodes
     ]
 
 
 def parse_jobs(text: str) -> list[SlurmJob]:
-    """The jobs that occupy a node. Replies also hold waiting and finished ones."""
+    """The jobs that occupy a node. Replies also hold waiting and finished ones.
+
+    A job takes 10 KB, of which little is read. Dropping the rest in Python lets other threads run meanwhile.
+    """
+    with contextlib.suppress(ValueError, RecursionError):  # _parse says what is wrong
+        text = json.dumps(json.loads(text, object_hook=_what_is_read))
     return [_job(job, state) for job in _parse(text, _JobsReply).jobs if (state := _occupying_state(job))]
 
 
@@ -114,10 +134,14 @@ def reported_errors(text: str) -> str:
 
 
 def count_gpus(gres: str) -> int:
-    """The GPUs in a node's generic resources, such as `gpu:h100:8(S:0-1),shard:32`."""
+    """The GPUs in a node's generic resources, such as `gpu:h100:8(S:0-1),shard:32`. A MIG slice is none."""
     resources = (resource.split(":") for resource in re.sub(r"\([^()]*\)", "", gres).split(","))
-    counts = (parts[-1] for parts in resources if parts[0] == "gpu")
+    counts = (parts[-1] for parts in resources if parts[0] == "gpu" and not any(map(_MIG_PROFILE.search, parts)))
     return sum(int(count) if re.fullmatch(r"[0-9]{1,9}", count) else 1 for count in counts)
+
+
+def _what_is_read(item: dict[str, Any]) -> dict[str, Any]:
+    return {key: item[key] for key in _Job.model_fields if key in item} if "job_state" in item else item
 
 
 def _parse(text: str, model: type[_AnyReply]) -> _AnyReply:
@@ -170,4 +194,11 @@ def _job(job: _Job, state: str) -> SlurmJob:
         time_limit=limit,
         ends_at=float(job.end_time) if limit and job.end_time and state != "SUSPENDED" else None,
         requeueable=job.batch_flag and job.requeue,
+        part=_part(job),
     )
+
+
+def _part(job: _Job) -> str:
+    if job.array_job_id and job.array_task_id is not None:
+        return f"{job.array_job_id}_{job.array_task_id}"
+    return f"{job.het_job_id}+{job.het_job_offset or 0}" if job.het_job_id else ""

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import ssl
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from http import HTTPStatus
 
 import aiohttp
@@ -36,9 +36,9 @@ class RestClient:
     async def nodes(self) -> list[SlurmNode]:
         return await self._guard.nodes()
 
-    async def jobs(self) -> list[SlurmJob]:
+    async def jobs(self, nodes: Collection[str] = ()) -> list[SlurmJob]:
         with failing("read Slurm's jobs"):
-            return replies.parse_jobs(await self._read("jobs"))
+            return await asyncio.to_thread(replies.parse_jobs, await self._read("jobs"))  # it takes no filter
 
     async def update(self, names: Sequence[str], state: NodeUpdate, reason: str | None = None) -> None:
         await self._guard.check(names, state, reason)  # it has read the nodes at some time, so the version is known
@@ -65,8 +65,8 @@ class RestClient:
             if awaits_deletion(name, nodes):
                 replies.check_accepted(await self._request("DELETE", self._node_path(name)))
 
-    async def requeue(self, job_id: int) -> None:
-        raise SlurmError(f"cannot requeue Slurm job {job_id}: slurmrestd has no call for it; use `scontrol requeue`")
+    async def requeue(self, job: str) -> None:
+        raise SlurmError(f"cannot requeue Slurm job {job}: slurmrestd has no call for it; use `scontrol requeue`")
 
     async def close(self) -> None:
         if self._session:

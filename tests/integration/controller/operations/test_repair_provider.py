@@ -15,7 +15,6 @@ from tests.rigs.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
-DOWN = "Slurm has it DOWN (Not responding)"
 OLD, NEW = gpu(1, 2)
 
 
@@ -80,14 +79,10 @@ def test_a_dead_machine_is_power_cycled_over_the_pods_that_cannot_end_and_return
     assert_is_the_only_machine_and_takes_work(OLD, lab, provider, slurm, kubernetes)
 
 
-def test_a_node_that_slurm_set_down_before_our_hold_is_power_cycled_and_waits_to_be_resumed(slurm, build):
+def test_a_node_that_slurm_set_down_before_our_hold_is_power_cycled_and_resumed(slurm, build):
     slurm.reset(settings="SlurmdTimeout=15")
     lab, provider = build("")
     provider.cut_power(OLD)
-
-    eventually(lambda: has(lab.node(OLD, NAME)["automation_cause"], "scheduler_not_ready", problem=DOWN), 120)
-    assert (slurm.reason(OLD), "DRAIN" in slurm.state(OLD)) == ("Not responding", False)
-    slurm.scontrol("update", f"NodeName={OLD}", "State=RESUME")
 
     assert outcome_of_the_repair(lab).startswith("recovered after power-cycle; ")
     assert (len(provider.calls("reboot")), provider.calls("destroy")) == (1, [])

@@ -2,9 +2,11 @@
 
 import json
 
+from tests.rigs.slurm_releases import on_each_slurm, on_oldest_slurm
 from tests.rigs.waiting import eventually
 
 
+@on_each_slurm
 def test_a_drain_shows_its_jobs_and_requeues_only_when_asked_and_only_those_that_can_be(slurm, start_controller):
     controller = start_controller(slurm={"names": {"n[1-2]": "gpu[01-02]"}})
     nodes = json.loads(controller.cli("nodes", "--json").stdout)["items"]
@@ -33,11 +35,11 @@ def test_a_drain_shows_its_jobs_and_requeues_only_when_asked_and_only_those_that
     assert slurm.calls()["REQUEST_JOB_REQUEUE"] == 1
 
 
+@on_oldest_slurm
 def test_slurmrestd_0_0_38_is_read_and_a_write_says_why_it_cannot_work(slurm, start_controller):
     job = slurm.run_job("n1", "--time=10")
     slurm.drain("n2", "bad cable")
-    rest = {"conf": None, "rest_url": slurm.rest_url, "user": slurm.user, "token_file": slurm.token_file}
-    controller = start_controller(slurm=rest)
+    controller = start_controller(slurm=slurm.access("rest"))
 
     controller.node_shows("n1", status="running", pool="main")
     controller.node_shows("n2", "closed", quoting="bad cable", status="cordoned")

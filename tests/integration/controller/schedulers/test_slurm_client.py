@@ -1,4 +1,4 @@
-"""The Slurm client against a real Slurm 22.05, through its commands and through slurmrestd."""
+"""The Slurm client against each real Slurm, through its commands and through slurmrestd."""
 
 import asyncio
 import re
@@ -10,7 +10,10 @@ from nodeward_common import hostlist
 from nodeward_controller.schedulers.slurm.access import SlurmAccess
 from nodeward_controller.schedulers.slurm.client import SlurmError, SlurmNode
 from nodeward_controller.schedulers.slurm.factory import connect
+from tests.rigs.slurm_releases import OLDEST, on_each_slurm
 from tests.rigs.waiting import eventually
+
+pytestmark = on_each_slurm
 
 
 @pytest.fixture
@@ -40,9 +43,9 @@ async def test_both_ways_read_the_same_nodes(slurm, commands, rest):
     slurm.scontrol("update", "NodeName=n3", "State=DOWN", "Reason=dead")
     slurm.add_dynamic_node("pod-0")
     expected = [
-        SlurmNode("n1", "MIXED", frozenset({"DRAIN"}), "fan", ("main",), "", 0),
+        SlurmNode("n1", "MIXED", frozenset({"DRAIN"}), "fan", ("main",), "", 0, "root"),
         SlurmNode("n2", "IDLE", frozenset(), "", ("main",), '{"node": "k2"}', 4),
-        SlurmNode("n3", "DOWN", frozenset(), "dead", ("main", "secret"), "", 0),
+        SlurmNode("n3", "DOWN", frozenset(), "dead", ("main", "secret"), "", 0, "root"),
         SlurmNode("pod-0", "IDLE", frozenset({"DYNAMIC_NORM"}), "", ("main",), "", 0),
     ]
     assert await commands.nodes() == expected
@@ -140,10 +143,10 @@ async def test_calls_may_overlap(slurm, commands):
 async def test_a_job_is_requeued_if_it_allows_that(slurm, commands):
     pinned = slurm.sbatch("--nodelist=n2", "--no-requeue")
     movable = slurm.run_job("n1")
-    await commands.requeue(movable)
+    await commands.requeue(str(movable))
     eventually(lambda: slurm.job_state(movable) == "PENDING")
     with pytest.raises(SlurmError, match=f"cannot requeue Slurm job {pinned}: .*disabled"):
-        await commands.requeue(pinned)
+        await commands.requeue(str(pinned))
     assert [job.id for job in await commands.jobs()] == [pinned]
 
 
@@ -163,18 +166,28 @@ async def test_a_conf_that_has_gone_is_named_at_once(slurm, commands):
     assert "slurm.conf is missing" in (await failures(commands.nodes()))[0]
 
 
-async def test_this_slurmrestd_cannot_write_and_the_error_says_what_can(slurm, rest):
-    drain, requeue = await failures(rest.update(["n1"], "DRAIN", "test"), rest.requeue(1))
-    assert "v0.0.38 can only read nodes; set conf" in drain
-    assert "scontrol requeue" in requeue
-    assert slurm.state("n1") == {"IDLE"}
+async def test_slurmrestd_writes_what_its_release_can_and_else_the_error_says_what_can(slurm, rest):
+    assert "scontrol requeue" in (await failures(rest.requeue("1")))[0]
+    if slurm.release == OLDEST:
+        assert "v0.0.38 can only read nodes; set conf" in (await failures(rest.update(["n1"], "DRAIN", "test")))[0]
+        assert slurm.state("n1") == {"IDLE"}
+        return
+    reason = '"quoted" \N{SNOWMAN}\nState=IDLE'
+    await rest.update(["n1", "n2"], "DRAIN", reason)
+    assert [(node.flags, node.reason) for node in await rest.nodes()] == [*[({"DRAIN"}, reason)] * 2, (set(), "")]
+    await rest.update(["n1"], "UNDRAIN")
+    await rest.update(["n2"], "RESUME")
+    assert not any("DRAIN" in node.flags for node in await rest.nodes())
+    assert re.match(
+        "cannot resume n3 in Slurm: .*Invalid node state", (await failures(rest.update(["n3"], "RESUME")))[0]
+    )
 
 
 async def test_the_token_is_read_anew_for_every_request(slurm, rest):
     await rest.nodes()
     slurm.token_file.write_text("expired")
     for message in await failures(rest.nodes(), rest.jobs()):
-        assert "the credentials were refused" in message
+        assert ("the credentials were refused" if slurm.release == OLDEST else "refused the token") in message
     slurm.token_file.write_text(slurm.scontrol("token"))
     assert len(await rest.nodes()) == 3
 
@@ -190,7 +203,7 @@ async def test_a_dead_slurmrestd_is_named_and_its_return_needs_no_new_client(slu
 async def test_without_munged_the_commands_fail_rather_than_list_nothing(slurm, commands, rest):
     slurm.daemons["munged"].stop()
     for message in await failures(commands.nodes(), commands.jobs()):
-        assert "munged is down" in message
+        assert ("munged is down" if slurm.release == OLDEST else "authentication error") in message
     assert len(await rest.nodes()) == 3
 
 

@@ -15,7 +15,7 @@ from tests.rigs import REPOSITORY
 from tests.rigs.tools import need
 
 RECORDED = REPOSITORY / "tests/data/slurm"
-DRAINING_NODE = SlurmNode("n1", "MIXED", frozenset({"DRAIN"}), "gpu: xid 79", ("main",), "", 0)
+DRAINING_NODE = SlurmNode("n1", "MIXED", frozenset({"DRAIN"}), "gpu: xid 79", ("main",), "", 0, "root")
 
 
 class Commands:
@@ -99,7 +99,7 @@ async def test_newer_commands_are_read(commands, release):
     assert await client.nodes() == [
         DRAINING_NODE,
         SlurmNode("n2", "IDLE", frozenset(), "", ("main",), "", 0),
-        SlurmNode("n3", "DOWN", frozenset(), "dead", ("main",), "", 0),
+        SlurmNode("n3", "DOWN", frozenset(), "dead", ("main",), "", 0, "root"),
     ]
     assert await client.jobs() == [SlurmJob(2, "my job", "root", "RUNNING", frozenset({"n1"}), None, None, True)]
 

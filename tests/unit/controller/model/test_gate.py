@@ -96,7 +96,7 @@ def test_whoever_names_a_machine_overrides_only_the_claims_that_they_saw():
     ("reason", "refusal"),
     [
         ("flashing firmware, do not reboot", "claimed"),
-        ("Reboot ASAP", "claimed"),
+        ("Reboot ASAP", None),
         ("Kill task failed", None),
         ("Prolog error", None),
         ("gres/gpu count reported lower than configured (7 < 8)", None),

@@ -13,7 +13,7 @@ from tests.rigs import REPOSITORY
 from tests.rigs.fuzzing import bounded, fuzz, mangled_json, with_each_extreme
 
 RECORDED = REPOSITORY / "tests/data/slurm"
-NODE_FIELDS = ("name", "state", "reason", "partitions", "comment")
+NODE_FIELDS = ("name", "state", "reason", "partitions", "comment", "reason_set_by_user", "next_state_after_reboot")
 JOB_FIELDS = ("job_id", "job_state", "nodes", "name", "user_name", "time_limit", "end_time", "batch_flag", "requeue")
 OURS = {
     "state": ["IDLE", "DRAIN"],
@@ -49,6 +49,7 @@ def test_a_node_that_was_read_can_be_listed_and_only_our_own_drain_is_lifted(pay
             listing = states.listing(node, unresponsive=False)
             assert 0 <= listing.gpus < 2**64
             assert (listing.problem or "").isprintable()
+            assert all(f"{claim.by}{claim.detail}".isprintable() for claim in listing.claims)
             assert states.update_for(node, DesiredState(releasing=True)) is None or node.reason.startswith("nodeward: ")
 
 

@@ -46,6 +46,11 @@ def test_a_limit_in_minutes_becomes_seconds():
     assert (job.time_limit, job.ends_at) == (5400, 1_800_000_000)
 
 
+def test_a_slurmrestd_that_was_started_with_complex_values_is_read():
+    (job,) = jobs_with(time_limit="Infinity", array_job_id=4711, array_task_id=0, het_job_id=None)
+    assert (job.time_limit, job.label) == (None, "4711_0")
+
+
 def test_a_user_whose_name_is_not_known_is_shown_by_id():
     assert jobs_with(user_name="", user_id=1042)[0].user == "uid 1042"
 
@@ -82,7 +87,9 @@ def test_a_reply_that_is_not_a_whole_answer_is_an_error(text, cause):
         ("gpu", 1),
         ("gpu:8", 8),
         ("gpu:h100:8(S:0-1)", 8),
-        ("gpu:a100:4(S:0,2),gpu:1g.10gb:14(S:1),shard:a100:32,gpu_mem:80G", 18),
+        ("gpu:a100:4(S:0,2),gpu:1g.10gb:14(S:1),shard:a100:32,gpu_mem:80G", 4),
+        ("gpu:ampere:6(S:0-1),gpu:1g.10gb:28(S:0-1)", 6),
+        ("gpu:nvidia_h100_80gb_hbm3_3g.40gb:2,gpu:a100_1g_5gb:7,gpu:a100_80gb:1,mps:100", 1),
         ("gpu:2080:no_consume:2", 2),
     ],
 )
