@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import functools
 from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item", bound=Hashable)
+Key = TypeVar("Key", bound=Hashable)
 Result = TypeVar("Result")
 
 _TURN = 100
@@ -87,3 +89,26 @@ class SharedRead(Generic[Result]):
         async with self._turn:
             self._next = None
             return await self._read()
+
+
+class Batcher(Generic[Key, Item]):
+    """Calls with the same key that are made in the same moment become one call, whose outcome they share."""
+
+    def __init__(self, call: Callable[[Key, list[Item]], Awaitable[None]]) -> None:
+        self._call = call
+        self._gathering: dict[Key, tuple[list[Item], SharedRead[None]]] = {}
+
+    async def __call__(self, key: Key, item: Item) -> None:
+        if key not in self._gathering:
+            self._gathering[key] = [], SharedRead(functools.partial(self._send, key))
+        items, send = self._gathering[key]
+        items.append(item)
+        try:
+            await send()
+        except asyncio.CancelledError:
+            items.remove(item)
+            raise
+
+    async def _send(self, key: Key) -> None:
+        items, _ = self._gathering.pop(key)
+        await self._call(key, list(items))

@@ -105,7 +105,7 @@ def kubernetes_state(time: float, node: str, ours: bool, manifest: dict) -> Chan
 
 
 def slurm_state(time: float, node: str, closed: bool, reason: str) -> Change:
-    names = re.fullmatch(r"nodeward: .* \[(.*)\]", reason) if closed else None
+    names = re.fullmatch(r"nodeward: .* \[(.*)\]( : .*)?", reason) if closed else None
     holds, ours = frozenset(names[1].split(",") if names else ()), not reason.startswith(OUTSIDER)
     return Change(time, "slurm", node, ours, closed and reason != OUTSIDER_LEAVES, holds, "unreachable:" in reason)
 

@@ -1,4 +1,4 @@
-"""Each of the 25 faults has tests here, and a row in docs/faults.md that names them all."""
+"""Each numbered fault has tests here, and a row in docs/faults.md that names them all."""
 
 import re
 from collections import defaultdict
@@ -15,5 +15,5 @@ def test_each_fault_has_a_row_that_links_just_its_files():
         files[int(path.name[5:7])].add(path.name)
     rows = re.findall(r"^\| (\d+) \|(.*)", PAGE.read_text(), re.MULTILINE)
 
-    assert [int(number) for number, _ in rows] == sorted(files) == list(range(1, 26))
+    assert [int(number) for number, _ in rows] == sorted(files) == list(range(1, 31))
     assert {int(number): set(re.findall(r"\(\.\./tests/faults/(\S+?)\)", row)) for number, row in rows} == files

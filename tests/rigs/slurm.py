@@ -67,7 +67,7 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1
 SlurmdParameters=config_overrides
 ReturnToService=0
 # For dynamic nodes.
-MaxNodeCount=64
+MaxNodeCount={most_nodes}
 TreeWidth=65533
 {nodes}
 PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
@@ -237,10 +237,12 @@ class Slurm:
         self.daemons[f"slurmd-{name}"] = daemon
         return daemon.start(), agent_conf
 
-    def reset(self, nodes: Sequence[str] = NODES, settings: str = "", gpus: int = 0) -> None:
+    def reset(
+        self, nodes: Sequence[str] = NODES, settings: str = "", gpus: int = 0, absent: Sequence[str] = ()
+    ) -> None:
         """End all jobs and start afresh with idle nodes. `settings` are further lines for slurm.conf.
 
-        Each node has `gpus`, which are empty files.
+        Each node has `gpus`, which are empty files. The `absent` nodes have no slurmd.
         """
         for name, daemon in list(self.daemons.items()):
             daemon.kill()
@@ -256,8 +258,17 @@ class Slurm:
         for port, node in enumerate(nodes, start=_FIRST_NODE_PORT):
             lines.append(f"NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} {_MACHINE}")
             self._add_slurmd(node, port)
-        ports = {"controller_port": _CONTROLLER_PORT, "dynamic_node_port": _DYNAMIC_NODE_PORT}
-        self.conf.write_text(_CONF.format(folder=self._folder, nodes="\n".join(lines), settings=settings, **ports))
+        if absent:
+            lines.append("SlurmdTimeout=0")
+        for port, node in enumerate(absent, start=_FIRST_NODE_PORT + len(nodes)):
+            lines.append(f"NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} State=IDLE {_MACHINE}")
+        most_nodes = 64 + len(absent)
+        numbers = {
+            "most_nodes": most_nodes,
+            "controller_port": _CONTROLLER_PORT,
+            "dynamic_node_port": _DYNAMIC_NODE_PORT,
+        }
+        self.conf.write_text(_CONF.format(folder=self._folder, nodes="\n".join(lines), settings=settings, **numbers))
 
         for name, daemon in self.daemons.items():
             daemon.start(wait=name in ("munged", "slurmctld"))

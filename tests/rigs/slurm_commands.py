@@ -34,7 +34,8 @@ class SlurmCommands:
 
     def updates(self) -> list[tuple[str, str]]:
         """The node and the state of each `scontrol update`."""
-        return [tuple(word.partition("=")[2] for word in line.split()[2:4]) for line in self.calls("scontrol update")]
+        calls = ([word.partition("=")[2] for word in line.split()[2:4]] for line in self.calls("scontrol update"))
+        return [(node, state) for nodes, state in calls for node in nodes.split(",")]
 
     def wait_for_calls(self, start: str | tuple[str, ...] = NODE_READS, more: int = 3) -> None:
         """By the third further read, the controller has acted on what it saw in the first."""

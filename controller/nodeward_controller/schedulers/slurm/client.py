@@ -61,6 +61,9 @@ class SlurmClient(Protocol):
     async def nodes(self) -> list[SlurmNode]:
         """All nodes, in one read."""
 
+    async def some_nodes(self, names: Collection[str]) -> list[SlurmNode] | None:
+        """Just these. None if that is not possible, or would be no quicker than reading all."""
+
     async def jobs(self, nodes: Collection[str] = ()) -> list[SlurmJob]:
         """Every job that still occupies a node, in one read. Given nodes, it may leave out the jobs of the others."""
 

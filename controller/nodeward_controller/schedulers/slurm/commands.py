@@ -16,6 +16,7 @@ _MAX_OUTPUT = 1024**3
 _LONGEST_ARGUMENT = 128_000  # the kernel takes 128 KiB
 _NAMES_PER_UPDATE = 500  # of the longest kind, they still fit
 _OLDEST = (22, 5)
+_MOST_READ_BY_NAME = 200
 
 # Variables that filter or reshape the output, pick another cluster, or replace munge with a token.
 _STEERING = ("SCONTROL_", "SINFO_", "SLURM_", "SQUEUE_")
@@ -29,11 +30,18 @@ class CommandClient:
             env["SLURM_CONF"] = str(conf)
         # Apart, so that a slow read of many jobs holds up no drain.
         self._node_reads, self._job_reads, self._writes = _Lane(env), _Lane(env), _Lane(env)
+        self._rereads = _Lane(env)
         self._release: tuple[int, int] | None = None
         self._guard = UpdateGuard(self._read_nodes)
 
     async def nodes(self) -> list[SlurmNode]:
         return await self._guard.nodes()
+
+    async def some_nodes(self, names: Collection[str]) -> list[SlurmNode] | None:
+        if not self._release or self._release < (23, 2) or len(names) > _MOST_READ_BY_NAME:  # sinfo filters no JSON
+            return None
+        with failing("read Slurm's nodes"):
+            return replies.parse_nodes(await self._rereads.run(*_nodes_command(self._release), ",".join(names)))
 
     async def jobs(self, nodes: Collection[str] = ()) -> list[SlurmJob]:
         with failing("read Slurm's jobs"):

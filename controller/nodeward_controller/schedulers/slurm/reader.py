@@ -33,7 +33,7 @@ def translated() -> Iterator[None]:
 class SlurmReader(ABC):
     name = "slurm"
     writes_blind = True
-    writes_at_once = 16
+    writes_at_once = 32
     _observer: Observer
 
     def __init__(self, client: SlurmClient, poll_interval: float, clock: Clock) -> None:
@@ -94,19 +94,20 @@ class SlurmReader(ABC):
 
     async def _fetch_nodes(self) -> None:
         try:
-            with translated():
-                nodes = await self._client.nodes()
-            self._report(nodes)
+            self._report(await self._all_nodes())
         except SchedulerError as error:
             self._observer.lost(self.name, str(error))
             raise
+
+    async def _all_nodes(self) -> list[SlurmNode]:
+        with translated():
+            return await self._client.nodes()
 
     def _report(self, nodes: list[SlurmNode]) -> None:
         now, since, before = self._clock.now(), self._unresponsive_since, self._last_read
         nodes = [states.with_reason_restored(node, before.get(node.name)) for node in nodes]
         self._last_read = {node.name: node for node in nodes}
-        flagged = (node.name for node in nodes if "NOT_RESPONDING" in node.flags and not states.is_away(node))
-        self._unresponsive_since = {name: since.get(name, now) for name in flagged}
+        self._unresponsive_since = {node.name: since.get(node.name, now) for node in nodes if states.is_silent(node)}
         listings = self._assign(nodes)
         self._observer.listed(self.name, listings)
         if due := {node.name for node in nodes if states.may_be_due_a_write(node, before.get(node.name, node))}:

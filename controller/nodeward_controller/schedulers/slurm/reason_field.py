@@ -83,7 +83,7 @@ def marks_in(ours: str) -> tuple[Mark, ...]:
     if ours == UNTIL_REBOOT:
         return ()
     text = ours.removeprefix(PREFIX)
-    if found := re.fullmatch(r"(.*) \[([\w.,@-]+)\][^\[\]]*", text, re.DOTALL):
+    if found := re.fullmatch(r"(.*) \[([\w.,@+-]+)\][^\[\]]*", text, re.DOTALL):
         names = found[2].split(",")
         pairs = zip_longest(names, found[1].split("; ", len(names) - 1), fillvalue="")
         return tuple(_mark(name, words) for name, words in pairs if name)

@@ -17,7 +17,7 @@ from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmError, 
 
 _VERSIONS = tuple(f"v0.0.{number}" for number in range(44, 37, -1))
 _READ_ONLY_VERSION = "v0.0.38"
-_WRITES_AT_ONCE = 8
+_CALLS_AT_ONCE = 8
 _REFUSED = {HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NETWORK_AUTHENTICATION_REQUIRED}
 
 
@@ -35,6 +35,16 @@ class RestClient:
 
     async def nodes(self) -> list[SlurmNode]:
         return await self._guard.nodes()
+
+    async def some_nodes(self, names: Collection[str]) -> list[SlurmNode] | None:
+        if len(names) > _CALLS_AT_ONCE or self._version == _READ_ONLY_VERSION:
+            return None
+        with failing("read Slurm's nodes"):
+            return [
+                node
+                for name in names
+                for node in replies.parse_nodes(await self._request("GET", self._node_path(name)))
+            ]
 
     async def jobs(self, nodes: Collection[str] = ()) -> list[SlurmJob]:
         with failing("read Slurm's jobs"):
@@ -55,7 +65,7 @@ class RestClient:
                 except SlurmError as failure:
                     failures.append(failure)
 
-        await asyncio.gather(*(work() for _ in range(_WRITES_AT_ONCE)))
+        await asyncio.gather(*(work() for _ in range(_CALLS_AT_ONCE)))
         if failures:
             raise failures[0]
 
@@ -83,7 +93,6 @@ class RestClient:
             replies.check_accepted(await self._request("POST", self._node_path(name), body))
 
     def _node_path(self, name: str) -> str:
-        """Where to write."""
         if self._version == _READ_ONLY_VERSION:
             raise SlurmError(
                 f"slurmrestd's {_READ_ONLY_VERSION} can only read nodes; "

@@ -1,14 +1,16 @@
 """Slurm on the machines themselves, where we drain and undrain its nodes."""
 
+import contextlib
 import functools
 
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.model.reasons import Code, Reason
+from nodeward_controller.queues import Batcher, SharedRead
 from nodeward_controller.schedulers.base import Outdated, Plan, Write, Written
 from nodeward_controller.schedulers.slurm import states
-from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmNode
+from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmError, SlurmNode
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
 from nodeward_controller.schedulers.slurm.reader import SlurmReader, translated
 
@@ -36,6 +38,18 @@ class SlurmScheduler(SlurmReader):
         super().__init__(client, config.poll_interval, clock)
         self._names = config.names
         self._nodes: dict[str, SlurmNode] = {}
+        self._updates = Batcher(self._update_together)
+        self._to_reread: set[str] = set()
+        self._reread_some = SharedRead(self._fetch_some)
+        self._polls = 0
+        """How many reads of all nodes have ended."""
+        self._newer_than_poll: dict[str, SlurmNode] = {}
+
+    async def reread(self, node: str) -> None:
+        if node not in self._nodes:
+            return await self._read_nodes()
+        self._to_reread.add(self._nodes[node].name)
+        return await self._reread_some()
 
     def plan(self, node: str, desired: DesiredState) -> Plan:
         seen = self._nodes[node]
@@ -47,14 +61,14 @@ class SlurmScheduler(SlurmReader):
         if not update.closes and "INVALID_REG" in seen.flags:
             return Plan(waiting=SlurmPlan.REGISTRATION_INVALID(slurm_node=seen.name))
         # Only a name that Slurm itself listed: it also takes ALL, ranges and the names of node sets.
-        perform = functools.partial(self._update, seen, update)
+        perform = functools.partial(self._update, node, seen, update)
         state_set = SlurmPlan.STATE_SET(slurm_node=seen.name, state=update.state)
         if not update.closes:
-            return Plan(Write("uncordoned", state_set, perform))
+            return Plan(Write("uncordoned", state_set, perform, update))
         if not states.is_closed(seen):
-            return Plan(Write("cordoned", state_set, perform))
+            return Plan(Write("cordoned", state_set, perform, update))
         summary = Written.MARKED(node=node, scheduler="Slurm") if update.state in seen.flags else state_set
-        return Plan(Write("marked", summary, perform))
+        return Plan(Write("marked", summary, perform, update))
 
     def removal(self, node: str) -> Write | None:
         seen = self._nodes[node]
@@ -76,19 +90,54 @@ class SlurmScheduler(SlurmReader):
     def _slurm_nodes_on(self, node: str) -> list[SlurmNode]:
         return [self._nodes[node]] if node in self._nodes else []
 
-    async def _update(self, seen: SlurmNode, update: states.Update) -> None:
-        with translated():
-            if update.closes and states.may_be_powered_up(seen):
-                await self._keep_new_jobs_off(seen.name)
-            await self._client.update([seen.name], update.state, update.reason)
+    async def _all_nodes(self) -> list[SlurmNode]:
+        self._newer_than_poll = {}
+        nodes = await super()._all_nodes()
+        self._polls += 1
+        return [self._newer_than_poll.get(node.name, node) for node in nodes]
 
-    async def _keep_new_jobs_off(self, slurm_name: str) -> None:
+    async def _fetch_some(self) -> None:
+        """It does not wait for a read of all nodes that is under way, and so has to be ordered against it."""
+        names, self._to_reread = self._to_reread, set()
+        polls, newer, nodes = self._polls, self._newer_than_poll, None
+        with contextlib.suppress(SlurmError):  # as for a node that has been deleted; the read of all will tell
+            nodes = await self._client.some_nodes(names) if names else []
+        if nodes is None or {node.name for node in nodes} != names:
+            return await self._read_nodes()
+        if newer is not self._newer_than_poll and polls != self._polls:  # a later read may have overtaken it
+            return await self._read_nodes()
+        for node in nodes:
+            self._report_one(node)
+            newer[node.name] = node
+        return None
+
+    def _report_one(self, node: SlurmNode) -> None:
+        name = self._names.get(node.name, node.name)
+        self._nodes[name] = self._last_read[node.name] = node = states.with_reason_restored(
+            node, self._last_read.get(node.name)
+        )
+        if states.is_silent(node):
+            self._unresponsive_since.setdefault(node.name, self._clock.now())
+        else:
+            self._unresponsive_since.pop(node.name, None)
+        self._observer.changed(self.name, name, states.listing(node, unresponsive=self._is_unresponsive(node)))
+
+    async def _update(self, node: str, seen: SlurmNode, update: states.Update) -> None:
+        if update.closes and states.may_be_powered_up(seen):
+            await self._keep_new_jobs_off(node, seen.name)
+        await self._updates(update, seen.name)
+
+    async def _update_together(self, update: states.Update, slurm_names: list[str]) -> None:
+        with translated():
+            await self._client.update(slurm_names, update.state, update.reason)
+
+    async def _keep_new_jobs_off(self, node: str, slurm_name: str) -> None:
         """A job may have got the node since our read. NOT_RESPONDING ends no job, and Slurm then gives it no other."""
-        await self._client.update([slurm_name], "NOT_RESPONDING")
-        await self._read_nodes()
-        seen = self._last_read.get(slurm_name)
+        await self._updates(states.Update("NOT_RESPONDING"), slurm_name)
+        await self.reread(node)
+        seen = self._nodes.get(node)
         if seen is None or states.is_powering_up_for_a_job(seen) or states.is_out(seen):
-            raise Outdated(f"{slurm_name} has changed in Slurm")
+            raise Outdated(f"{node} has changed in Slurm")
 
 
 def _remark(node: SlurmNode, desired: DesiredState) -> Reason | None:

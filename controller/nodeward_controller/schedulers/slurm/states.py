@@ -89,6 +89,10 @@ def may_be_due_a_write(node: SlurmNode, before: SlurmNode) -> bool:
     )
 
 
+def is_silent(node: SlurmNode) -> bool:
+    return "NOT_RESPONDING" in node.flags and not is_away(node)
+
+
 def listing(node: SlurmNode, *, unresponsive: bool) -> Listing:
     """`unresponsive` is a NOT_RESPONDING that has lasted: Slurm shows a passing one after every UNDRAIN."""
     dormant = node.base == "FUTURE" or (bool(node.flags & _POWERED_OFF) and node.base != "DOWN")

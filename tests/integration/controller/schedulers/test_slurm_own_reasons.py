@@ -25,6 +25,7 @@ def test_an_invalid_registration_does_not_change_whose_drain_it_is(slurm, start_
     slurm.boot("n1", lost_gpus=1)
     slurm.wait_for_reads()
     eventually(lambda: slurm.reason("n1").startswith("nodeward: fan [manual]"))
+    assert controller.events("hold.lifted") == []
 
     controller.kill()
     controller.start()

@@ -22,6 +22,7 @@ def test_a_hold_outlasts_a_reboot_that_would_open_the_node_and_no_job_slips_in(s
     for node in ("n1", "n2"):
         slurm.wait_for(node, "REBOOT_ISSUED", "FAIL")
         controller.node_shows(node, status="cordoned")
+    assert controller.events("hold.lifted") == []
     controller.kill()  # so that only what Slurm has been told keeps the jobs off
     for node in ("n1", "n2"):
         slurm.boot(node)
