@@ -11,6 +11,7 @@ from pydantic import Field
 from nodeward_common.api.resources import Page
 from nodeward_common.config import Section
 from nodeward_controller.model.errors import Invalid
+from nodeward_controller.queues import in_turns
 
 Item = TypeVar("Item")
 Source = TypeVar("Source")
@@ -20,13 +21,15 @@ class Paging(Section):
     limit: Annotated[int, Field(ge=1, le=1000)] = 1000
     cursor: str | None = None
 
-    def by_name(self, sources: Mapping[str, Source], view: Callable[[Source], Item]) -> Page[Item]:
+    async def by_name(self, sources: Mapping[str, Source], view: Callable[[Source], Item]) -> Page[Item]:
         """In order of name. The cursor is the last name, so a page is not upset by what comes and goes."""
         names = sorted(sources)
         start = 0 if self.cursor is None else bisect.bisect_right(names, self._decoded())
         shown = names[start : start + self.limit]
         more = start + self.limit < len(names)
-        return Page(items=[view(sources[name]) for name in shown], next=_cursor(shown[-1]) if more else None)
+        return Page(
+            items=[view(sources[name]) async for name in in_turns(shown)], next=_cursor(shown[-1]) if more else None
+        )
 
     @property
     def before(self) -> int | None:

@@ -158,7 +158,7 @@ def _repair_phase(within: Cluster, state: Node) -> str | None:
 
 
 def problem(within: Cluster, state: Problem) -> resources.ProblemGroup:
-    nodes = [within.nodes[name] for name in state.nodes]
+    nodes = list(map(within.record_of, state.nodes))
     claims = dict.fromkeys(
         claim for each in nodes for claim in claims_on(each, each.intent) if claim.name not in (REPAIR_HOLD, ROLL_HOLD)
     )

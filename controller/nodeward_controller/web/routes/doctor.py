@@ -54,7 +54,7 @@ async def doctor(call: Call[Paging]) -> Page[Diagnosis]:
         found.append(
             Diagnosis(area="webhooks", status="warn" if hook.problem else "ok", message=f"{hook.name} {outcome}")
         )
-    return call.input.by_name({f"{place:09}": each for place, each in enumerate(found)}, lambda each: each)
+    return await call.input.by_name({f"{place:09}": each for place, each in enumerate(found)}, lambda each: each)
 
 
 def _controllers(lease_store: LeaseStore) -> Iterator[Diagnosis]:

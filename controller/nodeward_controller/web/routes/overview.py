@@ -8,6 +8,7 @@ from pydantic import Field
 from nodeward_common.api.resources import Availability, AvailabilityPoint, FleetMap, Page, ProblemGroup
 from nodeward_controller.model.history.usage import WHOLE_CLUSTER
 from nodeward_controller.model.nodes import selection
+from nodeward_controller.queues import in_turns
 from nodeward_controller.web import views
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routing import Call, Nothing, Routes
@@ -31,23 +32,31 @@ async def list_problems(call: Call[Paging]) -> Page[ProblemGroup]:
         f"{10**9 - len(each.nodes):09} {each.nodes[0]}": each
         for each in await manager.metering.problem_index.problems()
     }
-    return call.input.by_name(ranked, lambda problem: views.problem(manager.cluster, problem))
+    return await call.input.by_name(ranked, lambda problem: views.problem(manager.cluster, problem))
 
 
 @routes.get("/clusters/{cluster}/map")
 async def get_map(call: Call[Nothing]) -> FleetMap:
     """Show every node in a few bytes."""
     nodes, racks = call.manager.cluster.nodes, call.manager.metering.problem_index.racks
-    return FleetMap.model_construct(
-        nodes=[
-            (name, verdict.pool, verdict.status, verdict.health, bool(node.intent.holds), racks.of(node), verdict.agent)
-            for name, node in sorted(nodes.items())
-            for verdict in [node.verdict]
-        ],
-        muted=sorted(name for name, node in nodes.items() if node.verdict.hidden)
-        if call.manager.cluster.intent.mutes
-        else [],
-    )
+    rows, muted = [], []
+    async for name in in_turns(sorted(nodes)):
+        if node := nodes.get(name):
+            verdict = node.verdict
+            rows.append(
+                (
+                    name,
+                    verdict.pool,
+                    verdict.status,
+                    verdict.health,
+                    bool(node.intent.holds),
+                    racks.of(node),
+                    verdict.agent,
+                )
+            )
+            if call.manager.cluster.intent.mutes and verdict.hidden:
+                muted.append(name)
+    return FleetMap.model_construct(nodes=rows, muted=muted)
 
 
 @routes.get("/clusters/{cluster}/availability")

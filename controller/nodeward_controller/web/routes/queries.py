@@ -18,6 +18,7 @@ from nodeward_controller.model.nodes.problems import Racks
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy import decisions
 from nodeward_controller.operations.workflows import drain
+from nodeward_controller.queues import in_turns
 from nodeward_controller.web import views
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routing import Backend, Call, Nothing, Routes
@@ -61,7 +62,7 @@ async def list_clusters(call: Call[Paging]) -> Page[resources.Cluster]:
     """List the clusters."""
     elsewhere = await call.from_other_leaders(resources.Cluster)
     here = (views.cluster(manager, call.backend.store) for manager in call.backend.managers.values())
-    return call.input.by_name({each.name: each for each in (*elsewhere, *here)}, lambda each: each)
+    return await call.input.by_name({each.name: each for each in (*elsewhere, *here)}, lambda each: each)
 
 
 @routes.get("/clusters/{cluster}")
@@ -73,7 +74,7 @@ async def get_cluster(call: Call[Nothing]) -> resources.Cluster:
 @routes.get("/clusters/{cluster}/pools")
 async def list_pools(call: Call[Paging]) -> Page[resources.Pool]:
     """List a cluster's pools."""
-    return call.input.by_name(call.manager.cluster.verdict().pools, views.pool)
+    return await call.input.by_name(call.manager.cluster.verdict().pools, views.pool)
 
 
 @routes.get("/clusters/{cluster}/pools/{pool}")
@@ -89,7 +90,7 @@ async def get_pool(call: Call[Nothing]) -> resources.Pool:
 async def list_usage(call: Call[Paging]) -> Page[resources.Usage]:
     """List billable nodes and node-hours, by pool and status."""
     rows = {f"{row.pool} {row.status}": row for row in views.usage(call.manager.metering)}
-    return call.input.by_name(rows, lambda row: row)
+    return await call.input.by_name(rows, lambda row: row)
 
 
 @routes.get("/clusters/{cluster}/nodes")
@@ -100,10 +101,10 @@ async def list_nodes(call: Call[NodeQuery]) -> Page[resources.Node]:
     names = None if query.nodes is None else [query.nodes]
     found = {
         node.name: node
-        for node in cluster.select(names, query.pool, query.selector)
+        async for node in in_turns(cluster.select(names, query.pool, query.selector))
         if query.matches(node, manager.metering.problem_index.racks, now)
     }
-    return query.by_name(found, lambda node: views.node(manager, node, in_full=False))
+    return await query.by_name(found, lambda node: views.node(manager, node, in_full=False))
 
 
 @routes.get("/clusters/{cluster}/nodes/{node}")
@@ -118,15 +119,16 @@ async def list_workloads(call: Call[Paging]) -> Page[resources.Workload]:
     node = call.node
     (found,) = await workloads_on(call.manager.cluster, [node], drain.options_in_view(call.manager.cluster, node))
     workloads = {f"{each.kind} {each.name}": each for each in foresee(node.name, found, Counter())}
-    return call.input.by_name(workloads, lambda workload: workload)
+    return await call.input.by_name(workloads, lambda workload: workload)
 
 
 @routes.get("/clusters/{cluster}/holds")
 async def list_holds(call: Call[Paging]) -> Page[resources.Hold]:
     """List every hold."""
     cluster = call.manager.cluster
-    holds = {f"{node.name} {hold.name}": (node, hold) for node in cluster.nodes.values() for hold in node.intent.holds}
-    return call.input.by_name(holds, lambda found: views.hold(cluster, *found))
+    nodes = in_turns(list(cluster.nodes.values()))
+    holds = {f"{node.name} {hold.name}": (node, hold) async for node in nodes for hold in node.intent.holds}
+    return await call.input.by_name(holds, lambda found: views.hold(cluster, *found))
 
 
 @routes.get("/clusters/{cluster}/automation")

@@ -26,7 +26,7 @@ async def whoami(call: Call[Nothing]) -> resources.Identity:
 async def list_tokens(call: Call[Paging]) -> Page[resources.Token]:
     """List the tokens. Revoked and expired ones stay, to say who an actor in the feed was."""
     tokens = {f"{token.name} {token.created_at} {token.role}": token for token in call.backend.tokens.all()}
-    return call.input.by_name(tokens, lambda token: token)
+    return await call.input.by_name(tokens, lambda token: token)
 
 
 @routes.post("/tokens", role=Role.ADMIN)
