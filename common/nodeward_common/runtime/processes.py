@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,10 @@ from nodeward_common.runtime.threads import in_thread
 if sys.version_info < (3, 11, 5):
     # These releases keep the GIL until a vforked child has loaded its program, so no thread could contain a hang.
     subprocess._USE_VFORK = False  # type: ignore[misc]  # the documented switch
+
+_PATIENCE = 1.0  # with a child that was killed
+
+_Input = bytes | socket.socket
 
 
 class StillRunning(Exception):
@@ -56,8 +61,7 @@ class Slot:
         With `kill_only_when_late`, what it leaves behind lives on, as does the command if this call is cancelled.
         Raises OSError if it cannot start, TimeoutError at the deadline, and StillRunning.
         """
-        if self._child and not (await asyncio.wait([self._child.exited], timeout=min(timeout, 1.0)))[0]:
-            raise StillRunning(self._child.pid)
+        await self._wait_until_empty(min(timeout, _PATIENCE))
         self._child = child = _Child(command, env, stdin, max_output, tidy=not kill_only_when_late)
         deadline = asyncio.timeout(timeout)
         try:
@@ -70,10 +74,69 @@ class Slot:
             raise outcome
         return outcome
 
+    async def _wait_until_empty(self, timeout: float) -> None:
+        if self._child and not (await asyncio.wait([self._child.exited], timeout=timeout))[0]:
+            raise StillRunning(self._child.pid)
+
+
+class Worker(Slot):
+    """A slot whose child may stay for the next request, for a program that costs more to start than to ask.
+
+    The child's standard input is a socket, on which it reads each request as a line and writes the reply. It ends the
+    reply with a newline to stay, or else exits. It must also exit at the end of its input.
+    """
+
+    def __init__(self, command: Sequence[str], *, max_output: int) -> None:
+        super().__init__()
+        self._command = command
+        self._max_output = max_output
+        self._idle: socket.socket | None = None
+
+    async def ask(self, request: str) -> Finished:
+        """The reply is `stdout`, and `code` is 0 while the child lives. Cancelling the call kills the child.
+
+        Raises OSError if it cannot start, and StillRunning.
+        """
+        channel, self._idle = self._idle, None
+        if channel and (finished := await self._exchange(channel, request)).stdout:
+            return finished
+        await self._wait_until_empty(_PATIENCE)
+        channel, its_end = socket.socketpair()
+        channel.setblocking(False)
+        self._child = _Child(self._command, None, its_end, self._max_output, tidy=True)
+        return await self._exchange(channel, request)
+
+    def dismiss(self) -> None:
+        """End a child that waits for a request."""
+        if self._idle and self._child:
+            self._child.kill()
+            self._idle.close()
+            self._idle = None
+
+    async def _exchange(self, channel: socket.socket, request: str) -> Finished:
+        assert self._child
+        loop, child, reply = asyncio.get_running_loop(), self._child, b""
+        try:
+            with contextlib.suppress(ConnectionError):  # it has exited
+                await loop.sock_sendall(channel, f"{request}\n".encode())
+                while chunk := await loop.sock_recv(channel, 64 * 1024):
+                    reply = (reply + chunk)[: self._max_output]
+                    if chunk.endswith(b"\n"):
+                        self._idle = channel
+                        return Finished(0, reply.decode(errors="replace"), "")
+            outcome = await asyncio.shield(child.exited)
+        finally:
+            if not self._idle:
+                child.kill()
+                channel.close()
+        if isinstance(outcome, Exception):
+            raise outcome
+        return Finished(outcome.code, reply.decode(errors="replace"), outcome.stderr)
+
 
 class _Child:
     def __init__(
-        self, command: Sequence[str], env: Mapping[str, str] | None, stdin: bytes, max_output: int, *, tidy: bool
+        self, command: Sequence[str], env: Mapping[str, str] | None, stdin: _Input, max_output: int, *, tidy: bool
     ) -> None:
         self._tidy = tidy
         self._loop = asyncio.get_running_loop()
@@ -91,7 +154,7 @@ class _Child:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
 
-    def _start(self, command: Sequence[str], env: Mapping[str, str] | None, stdin: bytes) -> subprocess.Popen[bytes]:
+    def _start(self, command: Sequence[str], env: Mapping[str, str] | None, stdin: _Input) -> subprocess.Popen[bytes]:
         with _source_of(stdin) as source:
             process = subprocess.Popen(
                 command,
@@ -130,15 +193,18 @@ class _Child:
 
 
 @contextlib.contextmanager
-def _source_of(content: bytes) -> Iterator[IO[bytes] | int]:
-    """A file in memory. Unlike a pipe, it cannot block us when the child does not read it."""
-    if not content:
+def _source_of(content: _Input) -> Iterator[IO[bytes] | int]:
+    """Bytes become a file in memory. Unlike a pipe, it cannot block us when the child does not read it."""
+    if isinstance(content, socket.socket):
+        with content:
+            yield content.fileno()
+    elif content:
+        with os.fdopen(os.memfd_create("stdin"), "w+b") as file:
+            file.write(content)
+            file.seek(0)
+            yield file
+    else:
         yield subprocess.DEVNULL
-        return
-    with os.fdopen(os.memfd_create("stdin"), "w+b") as file:
-        file.write(content)
-        file.seek(0)
-        yield file
 
 
 def watch_exit(pid: int) -> asyncio.Future[None]:

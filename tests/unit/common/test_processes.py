@@ -7,7 +7,7 @@ import threading
 import psutil
 import pytest
 
-from nodeward_common.runtime.processes import Finished, Slot, watch_exit
+from nodeward_common.runtime.processes import Finished, Slot, Worker, watch_exit
 from nodeward_common.runtime.threads import in_thread
 from tests.rigs.agents import has_ended
 from tests.rigs.waiting import eventually_async
@@ -71,3 +71,42 @@ async def test_stuck_threads_leave_room_for_more():
     assert await in_thread(lambda: threading.current_thread().daemon)
     release.set()
     assert all(await asyncio.gather(*stuck))
+
+
+ECHO = """while read -r word; do
+    case $word in last) printf $$ >&0; exit 3;; hang) sleep 600;; *) echo $$ >&0;; esac
+done"""
+
+
+@pytest.fixture
+async def worker():
+    worker = Worker(["sh", "-c", ECHO], max_output=100)
+    yield worker
+    worker.dismiss()
+
+
+async def test_a_worker_stays_until_it_leaves_with_its_reply(worker):
+    first, second, last, fresh = [await worker.ask(word) for word in ("a", "b", "last", "a")]
+    assert first == second == Finished(0, f"{last.stdout}\n", "")
+    assert (last.code, psutil.pid_exists(int(last.stdout))) == (3, False)
+    assert fresh.stdout != first.stdout
+
+
+@pytest.mark.parametrize("ending", ["killed", "dismissed", "cancelled"])
+async def test_a_worker_that_has_ended_is_replaced_unnoticed(worker, ending):
+    pid = int((await worker.ask("a")).stdout)
+    if ending == "killed":
+        os.kill(pid, signal.SIGKILL)
+    elif ending == "dismissed":
+        worker.dismiss()
+    else:
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(worker.ask("hang"), 0.01)
+    await eventually_async(lambda: not psutil.pid_exists(pid))
+    assert int((await worker.ask("a")).stdout) != pid
+
+
+async def test_a_worker_that_cannot_start_or_gives_no_reply_says_why(tmp_path):
+    with pytest.raises(FileNotFoundError):
+        await Worker([str(tmp_path / "absent")], max_output=100).ask("a")
+    assert await Worker(["sh", "-c", "echo no >&2; exit 4"], max_output=100).ask("a") == Finished(4, "", "no\n")
