@@ -1,7 +1,9 @@
 /* A stand-in for libnvidia-ml.so.1. nvml.py builds it, and writes the file that steers it: one "key value" a line.
  *
  * A GPU's keys start with its index, as in "3.temperature". A key that is absent is "not supported", and the value
- * "!15" is error 15. With -DBASIC it has only the few functions that every driver has. */
+ * "!15" is error 15. With -DBASIC it has only the few functions that every driver has. With -DVERSION=1.2 it refuses
+ * a driver of another version. Like the real one, it has a device file open from init to shutdown. */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -10,12 +12,16 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-enum { OK, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3 };
+#define QUOTE(word) #word
+#define QUOTED(macro) QUOTE(macro)
+
+enum { OK, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, MISMATCH = 18 };
 typedef unsigned int u;
 typedef unsigned long long u64;
 typedef uintptr_t handle; /* the index plus one; zero stands for the machine */
 
 static char settings[1 << 17] = "\n";
+static int device = -1;
 
 static const char *find(handle gpu, const char *key) {
     char needle[96];
@@ -67,11 +73,21 @@ int nvmlInitWithFlags(u flags) {
     file = fopen(path, "a");
     fprintf(file, "%d\n", getpid());
     fclose(file);
+#ifdef VERSION
+    if (text(0, "driver", path, sizeof path) || strcmp(path, QUOTED(VERSION))) return MISMATCH;
+#endif
     u unused;
-    return narrow(0, "init", &unused);
+    int code = narrow(0, "init", &unused);
+    if (code == OK && text(0, "device", path, sizeof path) == OK) device = open(path, O_RDONLY);
+    return code;
 }
 
-int nvmlShutdown(void) { return OK; }
+int nvmlShutdown(void) {
+    if (!find(0, "leaks")) close(device);
+    device = -1;
+    return OK;
+}
+
 int nvmlDeviceGetCount_v2(u *out) { return narrow(0, "count", out); }
 
 int nvmlDeviceGetHandleByIndex_v2(u index, handle *out) {

@@ -4,15 +4,19 @@ nvml = Nvml(tmp_path, gpus=8)
 Daemon(["nodeward-agent", "run", ...], log, env=nvml.env)
 nvml.set(3, remap_failed=1)    # one GPU's readings; None is "not supported"
 nvml.set(3, handle=LOST)       # any call can fail instead, or `every_call` of one GPU
-nvml.set(init=HANG)            # the machine's: init, count, driver
+nvml.set(init=HANG)            # the machine's: init, count, driver, leaks
 """
 
 import atexit
+import contextlib
 import functools
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
+
+import psutil
 
 from tests.rigs.tools import need
 
@@ -77,12 +81,12 @@ def stuck_on(mount: Path) -> str:
 
 
 @functools.cache
-def _library_folder(*, basic: bool) -> Path:
+def _library(*options: str) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="nodeward-nvml-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     source, library = Path(__file__).with_suffix(".c"), folder / "libnvidia-ml.so.1"
-    subprocess.run([need("gcc"), "-shared", "-fPIC", "-w", *["-DBASIC"] * basic, "-o", library, source], check=True)
-    return folder
+    subprocess.run([need("gcc"), "-shared", "-fPIC", "-w", *options, "-o", library, source], check=True)
+    return library
 
 
 class Nvml:
@@ -90,12 +94,15 @@ class Nvml:
         """Healthy H100s. A `basic` library has only init, shutdown, count, handle and name."""
         folder = folder / "nvml"
         folder.mkdir(parents=True, exist_ok=True)
-        shutil.copy(_library_folder(basic=basic) / "libnvidia-ml.so.1", folder)
+        self.library = Path(shutil.copy(_library(*["-DBASIC"] * basic), folder))
+        self._device = folder / "dev/nvidiactl"
+        self._device.parent.mkdir(exist_ok=True)
+        self._device.touch()
         self._file = folder / "settings"
         self._sessions = folder / "sessions"
         self._sessions.touch()
         self.env = {"LD_LIBRARY_PATH": str(folder), "NVML_STAND_IN": str(self._file)}
-        self._machine = {"init": 0, "driver": "570.86.15", "sessions": self._sessions}
+        self._machine = {"init": 0, "driver": "570.86.15", "sessions": self._sessions, "device": self._device}
         self._gpus = [
             _H100 | {"pci": f"0000{pci(index).upper()}.0", "uuid": uuid(index), "serial": serial(index)}
             for index in range(gpus)
@@ -118,3 +125,27 @@ class Nvml:
     def sessions(self) -> list[int]:
         """The process id of each caller of nvmlInit so far."""
         return [int(pid) for pid in self._sessions.read_text().split()]
+
+    def holders(self) -> list[int]:
+        """The processes that have the GPUs open, and so would block a reset."""
+        holders = []
+        for pid in set(self.sessions()):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                holders += [pid for file in psutil.Process(pid).open_files() if file.path == str(self._device)]
+        return holders
+
+    def install(self, folder: Path, version: str) -> None:
+        """As a package does: a file named for its version, and a link to it. It works only with that `driver`."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for old in folder.glob("libnvidia-ml.so.*"):
+            old.unlink()
+        shutil.copy(_library(f"-DVERSION={version}"), folder / f"libnvidia-ml.so.{version}")
+        (folder / "libnvidia-ml.so.1").symlink_to(f"libnvidia-ml.so.{version}")
+
+    def install_smi(self, folder: Path) -> Path:
+        """An nvidia-smi that shows the same GPUs."""
+        folder.mkdir(parents=True, exist_ok=True)
+        program = folder / "nvidia-smi"
+        program.write_text(f'#!/bin/sh\nexec {sys.executable} -IS {Path(__file__).with_name("nvidia_smi.py")} "$@"\n')
+        program.chmod(0o755)
+        return program

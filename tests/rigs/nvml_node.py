@@ -56,6 +56,13 @@ class Node:
         with self.log.open("a") as log:
             log.writelines(lines)
 
+    def put(self, path: str, text: str = "") -> Path:
+        """Write a file of the machine's, such as `sys/class/dmi/id/product_name` or `proc/2/comm`."""
+        file = self.folder / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(f"{text}\n")
+        return file
+
     def plug(self, address: str, vendor: str = "0x10de", kind: str = "0x030200", driver: str = "nvidia") -> Path:
         """Put a device on the PCI bus, or bind it to another driver."""
         device = self.sysfs / "bus/pci/devices" / address
@@ -71,3 +78,9 @@ class Node:
         if not self.hardware:
             self.start()
         return await measure(self.hardware.checks[which])
+
+
+async def found(node: Node) -> list[tuple[int | None, str, str]]:
+    """The GPU check's findings, each as its GPU's index, its kind and its verdict."""
+    result = await node.gpu()
+    return [(one.gpu_index, one.kind, "fatal" if one.fatal else one.status) for one in result.findings]

@@ -9,40 +9,12 @@ import pytest
 
 from nodeward_agent.checks.gpu.config import GpuConfig
 from tests.rigs import nvml as stand_in
-from tests.rigs.nvml import Nvml, pci, serial, uuid, xid
-from tests.rigs.nvml_node import Node
+from tests.rigs.nvml import pci, serial, uuid, xid
+from tests.rigs.nvml_node import found
 from tests.rigs.results import assert_result
 from tests.rigs.waiting import eventually_async
 
 BUSY = 0x0
-
-
-@pytest.fixture
-async def node(tmp_path):
-    node = Node(tmp_path)
-    yield node
-    node.stop()
-
-
-@pytest.fixture
-def make_nvml(tmp_path, monkeypatch):
-    def make(gpus, **options):
-        nvml = Nvml(tmp_path, gpus, **options)
-        for name, value in nvml.env.items():
-            monkeypatch.setenv(name, value)
-        return nvml
-
-    return make
-
-
-@pytest.fixture
-def nvml(make_nvml):
-    return make_nvml(4)
-
-
-async def found(node):
-    result = await node.gpu()
-    return [(one.gpu_index, one.kind, "fatal" if one.fatal else one.status) for one in result.findings]
 
 
 async def test_healthy_gpus_are_ok_and_listed_and_none_stays_open(node, nvml):
@@ -53,7 +25,7 @@ async def test_healthy_gpus_are_ok_and_listed_and_none_stays_open(node, nvml):
     assert (gpu.index, gpu.pci, gpu.uuid, gpu.serial) == (3, "0000:4a:00.0", uuid(3), serial(3))
     assert (gpu.driver, gpu.vbios) == ("570.86.15", "96.00.74.00.01")
     assert gpu.readings.items() >= {"temperature": 41, "memory_mib": 81559, "nvlinks_up": 18, "mig": False}.items()
-    assert not psutil.pid_exists(*nvml.sessions())
+    assert nvml.holders() == []
 
 
 def test_the_agent_itself_never_imports_the_bindings():
@@ -247,9 +219,9 @@ async def test_what_was_read_before_a_clear_is_not_latched_after_it(node, nvml, 
     prober = node.hardware.checks[0]._prober
     survey = prober.survey
 
-    async def mended_meanwhile(*arguments):
+    async def mended_meanwhile(*arguments, **options):
         monkeypatch.setattr(prober, "survey", survey)
-        stale = await survey(*arguments)
+        stale = await survey(*arguments, **options)
         nvml.set(0, handle=None)
         await node.hardware.clear()
         return stale

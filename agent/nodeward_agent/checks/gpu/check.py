@@ -3,6 +3,7 @@
 from nodeward_agent.checks.gpu.census import census, confirms, expected_gpus
 from nodeward_agent.checks.gpu.config import GpuConfig
 from nodeward_agent.checks.gpu.evaluate import GpuJudge, fault, is_latched, shows_reset
+from nodeward_agent.checks.gpu.grace import Grace
 from nodeward_agent.checks.gpu.inventory import Inventory
 from nodeward_agent.checks.gpu.prober import Broken, Hung, Prober
 from nodeward_agent.checks.gpu.survey import Survey
@@ -25,6 +26,7 @@ class GpuCheck(LatchingCheck):
         self._applies = True
         self._config = config or GpuConfig()
         self._prober = prober
+        self._grace = Grace(inventory.driver, latches.boot_id, self._config.boot_grace, one_off=inventory.one_off)
         self._judges: dict[str, GpuJudge] = {}
         self._last: CheckResult | None = None
         self.interval = self._config.interval
@@ -42,10 +44,17 @@ class GpuCheck(LatchingCheck):
         self._last = result
         return result
 
+    def close(self) -> None:
+        self._prober.close()
+
     async def _survey(self) -> Survey:
         while True:
             lifted_at = self._latches.unlatched_at
-            survey = await self._prober.survey(self._config.sysfs, self._config.timeout)
+            survey = await self._prober.survey(
+                self._config,
+                had_nvidia=self._inventory.learnt.has_nvidia,
+                needs_ready_container=self._grace.needs_ready_container(self._latches.clock()),
+            )
             if self._latches.unlatched_at == lifted_at:  # or what was read before a reset would be latched after it
                 return self._inventory.named(survey)
 
@@ -53,13 +62,14 @@ class GpuCheck(LatchingCheck):
         config, inventory, now = self._config, self._inventory, self._latches.clock()
         known = inventory.known
         inventory.learn(survey)
-        expected = expected_gpus(config, survey, inventory.most)
+        in_grace = self._grace.holds(survey, now)
+        expected = expected_gpus(config, survey, inventory.learnt.most)
         if self._required and config.expected is None and not survey.on_bus(for_guest=True):
             expected = max(expected, 1)
-        found = list(census(config, survey, expected, inventory.known, now))
+        found = list(census(config, survey, expected, inventory.learnt, in_grace=in_grace))
         self._judges = {gpu.key: self._judges.get(gpu.key) or GpuJudge(config) for gpu in survey.gpus}
         for gpu in survey.gpus:
-            found += self._judges[gpu.key].faults(gpu, survey, inventory.most_nvlinks(gpu), now)
+            found += self._judges[gpu.key].faults(gpu, survey, inventory.learnt, now, in_grace=in_grace)
         self._latch(survey, found)
         if inventory.known != known:
             self._latches.announce()  # the kernel check can now name the GPUs in its findings

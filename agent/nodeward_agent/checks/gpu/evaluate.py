@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nodeward_agent.checks.gpu.config import GpuConfig
+from nodeward_agent.checks.gpu.known import Known
 from nodeward_agent.checks.gpu.survey import Reading, Survey
 from nodeward_agent.checks.trends import WINDOW, Trend
 from nodeward_agent.faults import Fault, Verdict
@@ -78,19 +79,19 @@ class GpuJudge:
         self._hot: set[str] = set()
         self._narrow = False
 
-    def faults(self, gpu: Reading, survey: Survey, most_nvlinks: int, now: float) -> list[Fault]:
+    def faults(self, gpu: Reading, survey: Survey, known: Known, now: float, *, in_grace: bool) -> list[Fault]:
         """`now` is the uptime."""
-        links = [*self._nvlink_state(gpu, survey, most_nvlinks), *_fabric(gpu, survey)]
-        if links and now < self._config.boot_grace:
-            links = [fault("links_training", "warn", "its links are not all up yet, so soon after boot")]
+        links = [*self._nvlink_state(gpu, survey, known), *_fabric(gpu, survey)]
+        if links and in_grace:
+            links = [fault("links_training", "warn", "its links are not all up yet, so soon after the driver's start")]
         found = (
             *_errors(gpu),
             *_memory(gpu, survey),
             *_modes(gpu),
             *self._heat(gpu),
             *self._slowdown(gpu, now),
-            *self._pcie_width(gpu),
-            *self._rates(gpu, now),
+            *self._pcie_width(gpu, survey, known),
+            *self._rates(gpu, now, in_grace=in_grace),
             *links,
         )
         device = None if gpu.pci else gpu.key
@@ -122,16 +123,16 @@ class GpuJudge:
             elif now - self._slowed_since.setdefault(kind, now) >= self._config.slowdown_after:
                 yield fault(kind, verdict, title)
 
-    def _pcie_width(self, gpu: Reading) -> Iterator[Fault]:
-        wanted = self._config.pcie_width or gpu.pcie_width_max
+    def _pcie_width(self, gpu: Reading, survey: Survey, known: Known) -> Iterator[Fault]:
+        wanted = self._config.pcie_width or _usual_width(gpu, survey, known)
         narrow = bool(gpu.pcie_width and wanted and gpu.pcie_width < wanted)
         # Some cards narrow their link at idle, so only a busy one can show that it is stuck so.
-        busy = gpu.clock_events is not None and not gpu.clock_events & _IDLE
+        busy = bool(gpu.busy_percent) or (gpu.clock_events is not None and not gpu.clock_events & _IDLE)
         self._narrow = narrow and (busy or self._narrow or self._config.pcie_width is not None)
         if self._narrow:
             yield fault("pcie_width", "warn", f"its PCIe link is narrower than x{wanted}")
 
-    def _rates(self, gpu: Reading, now: float) -> Iterator[Fault]:
+    def _rates(self, gpu: Reading, now: float, *, in_grace: bool) -> Iterator[Fault]:
         def rise(name: str) -> int:
             value = getattr(gpu, name)
             return 0 if value is None else self._trends[name].rise(value, now)
@@ -141,7 +142,7 @@ class GpuJudge:
         per_lane = _REPLAYS_A_LANE_AND_MINUTE.get(gpu.pcie_generation_max or 0, _REPLAYS_A_LANE_AND_MINUTE[5])
         if rise("pcie_replays") > (most := math.ceil((gpu.pcie_width_max or 16) * per_lane) * int(WINDOW / 60)):
             yield fault("pcie_replays", "warn", f"over {most:,} PCIe replays in ten minutes")
-        if now < self._config.boot_grace:  # links count errors while they train
+        if in_grace:  # links count errors while they train
             return
         if (errors := rise("nvlink_errors")) > _NVLINK_ERRORS_FAIL:
             yield fault("nvlink_errors", "fail", f"over {_NVLINK_ERRORS_FAIL:,.0f} NVLink errors in ten minutes")
@@ -150,15 +151,41 @@ class GpuJudge:
         if rise("nvlink_recoveries"):
             yield fault("nvlink_recovery", "warn", "an NVLink had to recover in the last ten minutes")
 
-    def _nvlink_state(self, gpu: Reading, survey: Survey, most_ever: int) -> Iterator[Fault]:
-        if gpu.nvlinks_up is None or gpu.mig:  # MIG turns the links off
+    def _nvlink_state(self, gpu: Reading, survey: Survey, known: Known) -> Iterator[Fault]:
+        up = gpu.nvlinks_up
+        # MIG turns the links off, and so does a fabric partition of one GPU or none.
+        if up is None or gpu.mig or (survey.fabric_partitioned and not up):
             return
-        wanted = most_ever if self._config.nvlinks is None else self._config.nvlinks
-        peers = max(peer.nvlinks_up or 0 for peer in survey.gpus if peer.model == gpu.model)
-        if gpu.nvlinks_up < wanted:
-            yield fault("nvlink_down", "fail", f"only {gpu.nvlinks_up} of {wanted} NVLinks are up")
-        elif self._config.nvlinks is None and 0 < gpu.nvlinks_up < peers:  # with none up it may just have no bridge
-            yield fault("nvlink_down", "warn", f"{gpu.nvlinks_up} NVLinks are up, and {peers} on a GPU beside it")
+        like = _like(gpu, survey)
+        if not survey.switches and self._mig_explains_links(like, known):
+            return
+        peers = max(peer.nvlinks_up or 0 for peer in like)
+        if up < (wanted := self._wanted_links(gpu, known)):
+            yield fault("nvlink_down", "fail", f"only {up} of {wanted} NVLinks are up")
+        elif self._config.nvlinks is None and up < peers and (up or survey.switches):  # or it may just have no bridge
+            title = f"{up} NVLinks are up, and {peers} on a GPU beside it"
+            yield fault("nvlink_down", "warn" if up else "fail", title)
+
+    def _wanted_links(self, gpu: Reading, known: Known) -> int:
+        return known.most_nvlinks(gpu) if self._config.nvlinks is None else self._config.nvlinks
+
+    def _mig_explains_links(self, gpus: list[Reading], known: Known) -> bool:
+        """With no switch between them, each link that MIG turns off is down at one other GPU too."""
+        down = [(gpu.mig, max(self._wanted_links(gpu, known) - (gpu.nvlinks_up or 0), 0)) for gpu in gpus]
+        turned_off = sum(links for mig, links in down if mig)
+        return turned_off > 0 and sum(links for mig, links in down if not mig) <= turned_off
+
+
+def _like(gpu: Reading, survey: Survey) -> list[Reading]:
+    """The GPUs of its model, itself included."""
+    return [peer for peer in survey.gpus if peer.model == gpu.model]
+
+
+def _usual_width(gpu: Reading, survey: Survey, known: Known) -> int:
+    """Its own widest, or that of like GPUs as far as its slot allows. NVML's maximum is the card's, in any slot."""
+    peers = max(map(known.widest_link, _like(gpu, survey)))
+    slot = next((device.slot_width for device in survey.bus if device.pci == gpu.pci), None)
+    return max(known.widest_link(gpu), min(peers, slot or peers))
 
 
 def _errors(gpu: Reading) -> Iterator[Fault]:
@@ -203,6 +230,8 @@ def _fabric(gpu: Reading, survey: Survey) -> Iterator[Fault]:
     if not gpu.fabric_state:
         return
     if gpu.fabric_state != _FABRIC_COMPLETE:
+        if survey.fabric_partitioned:  # it joins when its partition is activated
+            return
         # Beside its own switches such a GPU runs no CUDA. In a rack-scale domain it may simply not be assigned yet.
         yield fault("fabric", "fail" if survey.switches else "warn", "has not joined the NVLink fabric")
     elif gpu.fabric_status:

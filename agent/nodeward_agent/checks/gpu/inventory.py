@@ -5,14 +5,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pydantic import Field
-
+from nodeward_agent.checks.gpu.grace import DriverHistory
+from nodeward_agent.checks.gpu.known import IDENTITY, Known
 from nodeward_agent.checks.gpu.survey import Reading, Survey
 from nodeward_agent.faults import Fault, pci_slot
-from nodeward_agent.state import Remembered, StateDir
+from nodeward_agent.state import StateDir
 from nodeward_common.protocol.health import Gpu
 
-_IDENTITY = {"index", "pci", "uuid", "serial", "model", "driver", "vbios"}
 _STEADY = {
     *("memory_mib", "power_limit_watts", "persistence", "mig", "ecc"),
     *("ecc_uncorrected", "ecc_uncorrected_lifetime", "remapped_rows", "retired_pages", "nvlinks_up"),
@@ -21,45 +20,26 @@ _WOBBLY = {"temperature", "memory_temperature", "power_watts", "ecc_corrected", 
 _REFRESH_EVERY = 600.0
 
 
-class _Stored(Remembered):
-    most: int = 0
-    """The most GPUs ever seen at once, guests' included."""
-    gpus: tuple[Gpu, ...] = ()
-    nvlinks: dict[str, int] = Field(default_factory=dict)
-    """The most links ever seen up on each GPU."""
-
-
 class Inventory:
     def __init__(self, state: StateDir) -> None:
-        self._file = state.open("gpus", _Stored)
+        self._file = state.open("gpus", Known)
+        self.driver = state.open("gpu-driver", DriverHistory)
+        self.one_off = state.read_only
         self.reported: tuple[Gpu, ...] = ()
         self.surveyed = asyncio.Event()
         self._sampled: dict[str, Reading] = {}
         self._sampled_at = -math.inf
 
     @property
-    def most(self) -> int:
-        return self._file.value.most
+    def learnt(self) -> Known:
+        return self._file.value
 
     @property
     def known(self) -> tuple[Gpu, ...]:
         return self._file.value.gpus
 
-    def most_nvlinks(self, gpu: Reading) -> int:
-        return self._file.value.nvlinks.get(gpu.key, 0)
-
     def learn(self, survey: Survey) -> None:
-        answering = [gpu for gpu in survey.gpus if gpu.answers]
-        seen = max(len(survey.gpus), len(survey.on_bus())) + len(survey.on_bus(for_guest=True))
-        most = max(self.most, seen)
-        gpus = [Gpu(**gpu.model_dump(include=_IDENTITY)) for gpu in answering]
-        # One that no longer answers is kept until others have taken its place, so that a finding can still name it.
-        slots, uuids = {pci_slot(gpu.pci) for gpu in gpus}, {gpu.uuid for gpu in gpus}
-        absent = [gpu for gpu in self.known if gpu.pci and pci_slot(gpu.pci) not in slots and gpu.uuid not in uuids]
-        absent = absent[: most - len(gpus)]
-        nvlinks = {key: links for key, links in self._file.value.nvlinks.items() if key in {g.uuid for g in absent}}
-        nvlinks |= {gpu.key: max(self.most_nvlinks(gpu), gpu.nvlinks_up or 0) for gpu in answering}
-        self._file.save(_Stored(most=most, gpus=(*gpus, *absent), nvlinks=nvlinks))
+        self._file.save(self.learnt.after(survey))
 
     def named(self, survey: Survey) -> Survey:
         """Give an address to each GPU that could not tell its own. NVML numbers GPUs in the order of the bus."""
@@ -83,7 +63,7 @@ class Inventory:
             self._sampled, self._sampled_at = {gpu.key: gpu for gpu in gpus}, now
         self.reported = tuple(
             Gpu(
-                **gpu.model_dump(include=_IDENTITY),
+                **gpu.model_dump(include=IDENTITY),
                 readings=gpu.model_dump(include=_STEADY, exclude_none=True)
                 | self._sampled.setdefault(gpu.key, gpu).model_dump(include=_WOBBLY, exclude_none=True),
             )

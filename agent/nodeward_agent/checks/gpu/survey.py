@@ -1,4 +1,4 @@
-"""What the probe prints. None is a reading that this GPU or driver does not give."""
+"""What the probe replies. None is a reading that this GPU or driver does not give."""
 
 import re
 from typing import Annotated, Literal
@@ -52,6 +52,7 @@ class Reading(Record):
     memory_temperature: int | None = None
     memory_temperature_max: int | None = None
     clock_events: int | None = None
+    busy_percent: int | None = None
     power_watts: int | None = None
     power_limit_watts: int | None = None
 
@@ -78,16 +79,28 @@ class OnBus(Record):
     vendor: Vendor
     for_guest: bool = False
     """Bound to vfio or the like."""
+    bound: bool = False
+    """Bound to its vendor's driver."""
+    slot_width: int | None = None
+    """The PCIe lanes of the port that it hangs on."""
 
 
 class Survey(Record):
     vendor: Vendor = "nvidia"
     error: int | None = None
-    """Why NVML did not start."""
+    """Why NVML did not start. An AMD driver that is not loaded has the same code as NVIDIA's."""
+    library: str | None = None
+    """The name or the path by which NVML was loaded."""
+    container_ready: bool = False
+    """The GPU Operator has marked its driver container as ready."""
+    machine_type: Label | None = None
     gpus: tuple[Reading, ...] = ()
     bus: tuple[OnBus, ...] = ()
-    switches: int = 0
+    switches: bool = False
+    """This machine has NVSwitches of its own."""
     fabric_manager: bool | None = None
+    fabric_partitioned: bool = False
+    """The fabric manager links only the GPUs of partitions that someone has activated."""
 
     def on_bus(self, *, for_guest: bool = False) -> list[str]:
         return [d.pci for d in self.bus if d.pci and d.vendor == self.vendor and d.for_guest == for_guest]

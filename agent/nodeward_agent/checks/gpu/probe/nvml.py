@@ -1,11 +1,21 @@
-"""Reading NVIDIA's GPUs. Only the probe imports this."""
+"""Reading NVIDIA's GPUs."""
 
 import ctypes
+import os
+import struct
+import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
-import pynvml
+from nodeward_agent.checks.files import read
 
+# The bindings import this and never use it. With what it brings along, it would be an eighth of the probe's memory.
+sys.modules.setdefault("ctypes.util", types.SimpleNamespace(find_library=None))  # type: ignore[arg-type]
+
+import pynvml  # noqa: E402
+
+NOT_LOADED, _NO_LIBRARY = 9, 12
 # Not supported, not permitted, not ready, or not in this driver: no reading, and no fault.
 _NO_READING = {2, 3, 4, 6, 13, 21, 25, 26, 27}
 _GPU_LOST = 15
@@ -19,19 +29,65 @@ _MOST_LINKS = 36
 _MEMORY_TEMPERATURE, _LINK_COUNT, _RECOVERY_ACTION = 82, 91, 230
 _LINK_ERRORS = (161, 163, 219)  # replays, CRC errors, and NVLink 5's errors that its correction missed
 _LINK_RECOVERIES = (162, 215)
-_VALUE_NAMES = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+_FIELD = struct.Struct("24xII8s")  # of nvmlFieldValue_t: the value's type, the return code and the value
+_VALUES = [struct.Struct(code) for code in "dILQqiH"]
 
 
-def survey() -> dict[str, Any]:
+class Outdated(Exception):
+    """The library in this process is no longer the installed one, and a process cannot swap it."""
+
+
+class Library:
+    """NVML, loaded once. It is started and shut down for each survey, since it has the GPUs open in between."""
+
+    def __init__(self) -> None:
+        self._loaded: tuple[object, ...] | None = None
+
+    def survey(self, candidates: list[str]) -> dict[str, Any]:
+        """With the first of these names or paths that loads."""
+        pynvml.nvmlLib = pynvml.nvmlLib or next(filter(None, map(_load, candidates)), None)
+        if not pynvml.nvmlLib:
+            return {"error": _NO_LIBRARY, "gpus": []}
+        installed = candidates, _file_identity(pynvml.nvmlLib)
+        if self._loaded not in (None, installed):
+            raise Outdated
+        self._loaded = installed
+        try:
+            pynvml.nvmlInit()
+            count = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError as error:
+            return {"error": error.value, "gpus": []}
+        else:
+            driver = _Reader().get("SystemGetDriverVersion")
+            gpus = [_read_gpu(index) | {"driver": driver} for index in range(count)]
+            return {"gpus": gpus, "library": pynvml.nvmlLib._name}
+        finally:
+            _Reader().get("Shutdown")
+
+
+def _load(name: str) -> ctypes.CDLL | None:
     try:
-        pynvml.nvmlInit()
-        count = pynvml.nvmlDeviceGetCount()
-    except pynvml.NVMLError as error:
-        return {"error": error.value, "gpus": []}
-    driver = _Reader().get("SystemGetDriverVersion")
-    gpus = [_read_gpu(index) | {"driver": driver} for index in range(count)]
-    _Reader().get("Shutdown")
-    return {"gpus": gpus}
+        return ctypes.CDLL(name)
+    except OSError:
+        return None
+
+
+def _file_identity(library: ctypes.CDLL) -> tuple[int, ...] | None:
+    """Of what now lies at the path where the dynamic linker found the library."""
+    where = (ctypes.c_char_p * 4)()  # a Dl_info, which begins with that path
+    try:
+        ctypes.CDLL(None).dladdr(library.nvmlShutdown, where)
+        status = os.stat(where[0] or b"")
+    except (OSError, AttributeError):
+        return None
+    return status.st_dev, status.st_ino, status.st_mtime_ns
+
+
+def holds_a_device() -> bool:
+    """Whether this process has one of the driver's device files open or mapped."""
+    with os.scandir("/proc/self/fd") as descriptors:
+        held = [os.readlink(descriptor) for descriptor in descriptors]
+    return any("/dev/nvidia" in text for text in (*held, read("/proc/self/maps")))
 
 
 class _Reader:
@@ -68,10 +124,9 @@ class _Reader:
 
     def fields(self, *wanted: int | tuple[int, int]) -> list[int]:
         """Those that have a value. Each has its own return code, which the bindings do not look at."""
+        fields = _FIELD.iter_unpack(self.device("FieldValues", wanted) or b"")  # the bindings' accessors are slow
         return [
-            int(getattr(field.value, _VALUE_NAMES[field.valueType]))
-            for field in self.device("FieldValues", list(wanted)) or ()
-            if field.nvmlReturn == 0 and field.valueType < len(_VALUE_NAMES)
+            int(_VALUES[kind].unpack_from(value)[0]) for kind, code, value in fields if not code and kind < len(_VALUES)
         ]
 
     def field(self, wanted: int) -> int | None:
