@@ -42,6 +42,10 @@ def _dispatch(options: argparse.Namespace) -> int:
             return asyncio.run(commands.run(config, options.config))
         if options.verb == "check":
             return asyncio.run(commands.check(config, cached=options.cached, as_json=options.json))
+        if options.verb == "compare-gpus":
+            from nodeward_agent.compare import compare_command
+
+            return asyncio.run(compare_command(config, options.nvidia_smi, options.save, as_json=options.json))
         from nodeward_agent.scan import scan_command
 
         return scan_command(options.file, config.checks.kernel, as_json=options.json)
@@ -67,7 +71,16 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--cached", action="store_true", help="measure nothing: show the running agent's last report")
     scan = verb("scan", "look for faults in a saved kernel log; exit 1 if one would fail a node")
     scan.add_argument("file", metavar="FILE", help="the log, or - for standard input")
-    for printing in (check, scan):
+    compare = verb("compare-gpus", "compare the GPU check's readings with nvidia-smi; exit 1 if they differ")
+    compare.add_argument(
+        "--save",
+        type=Path,
+        default=Path("gpu-readings.json"),
+        metavar="FILE",
+        help="where to save the readings, with serials and UUIDs replaced (default: %(default)s)",
+    )
+    compare.add_argument("--nvidia-smi", metavar="PROGRAM", help="default: the driver's own, or the one on the PATH")
+    for printing in (check, scan, compare):
         printing.add_argument("--json", action="store_true", help="print JSON")
     return parser
 
