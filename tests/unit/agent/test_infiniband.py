@@ -2,10 +2,10 @@
 
 import errno
 import shutil
-from pathlib import Path
 
 import pytest
 
+from nodeward_agent.checks.infiniband import sysfs
 from nodeward_agent.checks.infiniband.check import Infiniband, InfinibandConfig
 from nodeward_agent.state import StateDir
 from tests.rigs.results import assert_result
@@ -27,6 +27,16 @@ class Fabric:
     def port(self, device, files, **counters):
         for name, text in (files | {f"counters/{name}": value for name, value in counters.items()}).items():
             self.write(f"{device}/ports/1/{name}", text)
+
+    def register(self, device, address, files=UP):
+        """As the driver does, for the PCI function at that address."""
+        self.port(device, files)
+        (self.folder / "pci" / address).mkdir(parents=True, exist_ok=True)
+        (self.folder / "sys" / device / "device").symlink_to(f"../../pci/{address}")
+
+    def unregister(self, *devices):
+        for device in devices:
+            shutil.rmtree(self.folder / "sys" / device)
 
     def start(self, boot_id="boot", **settings):
         config = InfinibandConfig(sysfs=self.folder / "sys", **settings)
@@ -57,7 +67,7 @@ async def test_a_port_seen_active_must_stay_so_until_a_reboot(fabric):
     fabric.start()
     assert_result(await fabric.look(), "fail: port_down", "mlx5_1:1", "DOWN", "Polling")
     shutil.rmtree(fabric.folder / "sys/mlx5_1")
-    assert_result(await fabric.look(), "fail: port_missing", "mlx5_1:1")
+    assert_result(await fabric.look(), "warn: port_missing", "mlx5_1:1")
     fabric.start(ignore=["mlx5_1"])
     assert_result(await fabric.look(), "ok", "1")
     fabric.start("next boot")
@@ -129,15 +139,97 @@ async def test_a_port_that_is_not_for_the_hosts_data_is_left_alone(fabric, file,
 
 
 async def test_counters_that_the_firmware_refuses_are_asked_for_once(fabric, monkeypatch):
-    read_text, asked = Path.read_text, []
+    read, asked = sysfs.read_or_raise, []
 
-    def refusing(path, **options):
-        if path.parent.name != "counters":
-            return read_text(path, **options)
-        asked.append(path.parts[-5])
+    def refusing(path):
+        if "/counters/" not in path:
+            return read(path)
+        asked.append(path.split("/")[-5])
         raise OSError(errno.EINVAL, "")
 
-    monkeypatch.setattr(Path, "read_text", refusing)
+    monkeypatch.setattr(sysfs, "read_or_raise", refusing)
     for _ in range(2):
         assert_result(await fabric.look(), "ok", "2")
     assert asked == ["mlx5_0", "mlx5_1"]
+
+
+@pytest.fixture
+async def cards(tmp_path):
+    """One card with two ports and another with one, all seen active."""
+    fabric = Fabric(tmp_path)
+    for number, address in enumerate(("0000:0c:00.0", "0000:0c:00.1", "0000:4b:00.0")):
+        fabric.register(f"mlx5_{number}", address)
+    fabric.start()
+    assert_result(await fabric.look(), "ok", "3")
+    return fabric
+
+
+@pytest.mark.parametrize(
+    ("settings", "shown"),
+    [
+        ({}, "warn: port_missing"),
+        ({"ports": ["mlx5_2"]}, "fail: port_missing"),
+        ({"expected": 3}, "fail: port_count, port_missing"),
+    ],
+)
+async def test_a_device_that_a_pod_or_a_cloud_takes_away_fails_only_if_it_is_configured(cards, settings, shown):
+    cards.start(**settings)
+    cards.unregister("mlx5_2")
+    assert_result(await cards.look(), shown, "mlx5_2:1")
+    cards.register("mlx5_2", "0000:4b:00.0")
+    assert (await cards.look()).status == "ok"
+
+
+async def test_a_bond_stands_for_its_cards_ports_and_is_judged_in_their_place(cards):
+    cards.unregister("mlx5_0", "mlx5_1")
+    cards.register("mlx5_bond_0", "0000:0c:00.0", UP | {"rate": "200 Gb/sec (2X NDR)"})
+    assert_result(await cards.look(), "ok", "2")
+    cards.port("mlx5_bond_0", DOWN)
+    cards.unregister("mlx5_2")
+    assert_result(await cards.look(), "fail: port_down, port_missing", "mlx5_bond_0:1", "mlx5_2:1")
+
+
+async def test_a_port_is_followed_through_a_change_of_name(cards):
+    cards.unregister("mlx5_0", "mlx5_2")
+    cards.register("ibp12s0", "0000:0c:00.0", UP | {"rate": "200 Gb/sec (2X NDR)"})
+    cards.register("mlx5_0", "0000:4b:00.0", DOWN)
+    cards.start()
+    assert_result(await cards.look(), "fail: port_down, port_rate", "mlx5_0:1", "ibp12s0:1")
+
+
+@pytest.mark.parametrize(
+    ("layer", "interfaces", "status"),
+    [("Ethernet", "net", "warn"), ("Ethernet", "net/eth2", "fail"), ("InfiniBand", "net", "fail")],
+)
+async def test_a_roce_port_may_be_down_while_a_pod_has_its_interface(cards, layer, interfaces, status):
+    (cards.folder / "pci/0000:4b:00.0" / interfaces).mkdir(parents=True)
+    cards.port("mlx5_2", DOWN | {"link_layer": layer})
+    assert_result(await cards.look(), f"{status}: port_down", "mlx5_2:1")
+
+
+async def test_ports_that_were_stored_by_name_alone_are_still_required(cards):
+    stored = '{"version":1,"boot_id":"boot","best_rates":{"mlx5_0:1":800.0,"mlx5_1:1":400.0,"mlx5_7:1":400.0}}'
+    (cards.folder / "infiniband.json").write_text(stored)
+    cards.port("mlx5_1", DOWN)
+    cards.start()
+    for _ in range(2):
+        result = await cards.look()
+        assert_result(result, "fail: port_down, port_missing, port_rate", "mlx5_1:1", "mlx5_7:1", "mlx5_0:1", "800")
+
+
+@pytest.mark.parametrize(
+    ("counter", "highest"),
+    [
+        ("link_downed", 255),
+        ("link_error_recovery", 255),
+        ("symbol_error", 65535),
+        ("port_rcv_errors", 65535),
+        ("local_link_integrity_errors", 15),
+        ("excessive_buffer_overrun_errors", 15),
+    ],
+)
+async def test_a_full_counter_warns_until_it_is_reset(fabric, counter, highest):
+    fabric.port("mlx5_1", UP, **{counter: highest})
+    assert_result(await fabric.look(), "warn: port_counter_full", "mlx5_1:1", counter)
+    fabric.port("mlx5_1", UP, **{counter: highest - 1})
+    assert_result(await fabric.look(), "ok", "2")
