@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -41,7 +42,13 @@ async def run(action: str, command: Sequence[str], slot: Slot, timeout: float) -
     except OSError as error:
         return Outcome.UNKNOWN, f"cannot run {command[0]}: {error.strerror}"
     by_exit_code = _read_exit(finished)
-    if action != Action.VALIDATE or (diagnosis := dcgm.read(finished.stdout)) is None:
+    if action != Action.VALIDATE:
+        return by_exit_code
+    if (diagnosis := dcgm.read(finished.stdout)) is None:
+        # Asked for JSON, dcgmi prints anything else only when it has tested nothing.
+        wanted_json = PurePath(command[0]).name == "dcgmi" and not {"-j", "--json"}.isdisjoint(command)
+        if wanted_json and finished.code:
+            return Outcome.UNKNOWN, f"dcgmi diag could not run: {by_exit_code[1]}"
         return by_exit_code
     # It passes only if both say so: a script may run more than dcgmi.
     return by_exit_code if diagnosis[0] is Outcome.SUCCEEDED and finished.code else diagnosis

@@ -10,15 +10,31 @@ from nodeward_common.protocol.messages import Outcome
 from nodeward_common.text import count, some
 
 _ROOTS = ("DCGM GPU Diagnostic", "DCGM Diagnostic")
-_CONFIGURATION = "5"  # the severity of a failure that says nothing of the hardware
+# What dcgmi prints, with or without --json, when it reaches no host engine and cannot start one of its own.
+_NO_ENGINE = re.compile(
+    r"^Error: unable to (start an embedded host|connect to host engine|establish a connection|initialize DCGM).*",
+    re.IGNORECASE | re.MULTILINE,
+)
+_SOFTWARE = "Deployment"  # the category of the tests that put no load on a GPU
+
+# Failures that say nothing of the hardware. DCGM 3.1 tells only the test, and later ones classify each error.
+_SETUP_TESTS = {
+    *("Denylist", "Blacklist", "NVML Library", "CUDA Main Library", "CUDA Toolkit Library"),
+    *("Permissions and OS Blocks", "Persistence Mode", "Environment Variables", "Graphics Processes"),
+}
+_SETUP_SEVERITY = "5"
+_SETUP_CATEGORIES = {"3", "4", "16"}  # the configuration, a library, and DCGM's own workings
+_SETUP_ERRORS = {"25", "56", "73", "89", "90", "91", "124"}  # the GPU or memory is in use, or a test cannot be started
+_NARROW_PCIE_LINK = "46"  # it has the severity of a setting
 
 _Object = dict[str, Any]
 
 
 def read(output: str) -> Result | None:
-    """None if the output is not that of `dcgmi diag`."""
+    """None if the output holds nothing that `dcgmi diag` prints."""
     if not any(f'"{root}"' in output for root in _ROOTS):
-        return None
+        refusal = _NO_ENGINE.search(output)
+        return refusal and (Outcome.UNKNOWN, f"dcgmi diag could not run: {refusal[0].strip()}")
     try:
         return _judge(list(_runs(_documents(output))))
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
@@ -40,40 +56,77 @@ def _runs(documents: Iterator[_Object]) -> Iterator[_Object]:
 
 
 def _judge(runs: list[_Object]) -> Result:
-    broken: list[str] = []
-    misconfigured: list[str] = []
-    passed = set()
-    for test in (test for run in runs for category in run.get("test_categories", ()) for test in category["tests"]):
-        results = test.get("results") or []
-        summary = [test["test_summary"]] if "test_summary" in test else []
-        failures = [each for each in results if _has(each, "fail")] or [each for each in summary if _has(each, "fail")]
-        for failure in failures:
-            severities = {str(warning.get("error_severity")) for warning in _warnings(failure)}
-            (misconfigured if severities == {_CONFIGURATION} else broken).append(_describe(test["name"], failure))
-        if any(_has(each, "pass", "warn") for each in (*results, *summary)):
-            passed.add(test["name"])
-    if broken:
-        return Outcome.FAILED, f"dcgmi diag: {some(dict.fromkeys(broken), 3, '; ')}"
+    tests = [
+        (category.get("category"), test["name"], _results(test))
+        for run in runs
+        for category in run.get("test_categories", ())
+        for test in category["tests"]
+    ]
+    failures = [(name, result) for _, name, results in tests for result in results if _has(result, "fail")]
+    if broken := [failure for failure in failures if not _is_setup(*failure)]:
+        return Outcome.FAILED, f"dcgmi diag: {_list(broken)}"
     if error := next((run["runtime_error"] for run in runs if "runtime_error" in run), None):
         return Outcome.UNKNOWN, f"dcgmi diag could not run: {error}"
-    if misconfigured:
-        return Outcome.UNKNOWN, f"dcgmi diag is not set up to run: {some(dict.fromkeys(misconfigured), 3, '; ')}"
-    if not passed:
+    if failures:
+        return Outcome.UNKNOWN, f"dcgmi diag is not set up to run: {_list(failures)}"
+    if not (passed := {name for _, name, results in tests if any(map(_passed, results))}):
         return Outcome.UNKNOWN, "dcgmi diag ran no test"
+    if untested := _untested([result for category, _, results in tests if category != _SOFTWARE for result in results]):
+        return Outcome.UNKNOWN, f"dcgmi diag could not run: it skipped every hardware test of {some(untested)}"
     return Outcome.SUCCEEDED, f"dcgmi diag passed {count(len(passed), 'test')}"
+
+
+def _results(test: _Object) -> list[_Object]:
+    """DCGM 3.3.1 lists each error as a result, and gives only the first a status. A summary counts if it adds news."""
+    results = test.get("results") or []
+    results = [{"status": results[0].get("status")} | result for result in results]
+    summary = test.get("test_summary")
+    if summary and not any(_has(result, summary["status"].lower()) for result in results):
+        results.append(summary)
+    return results
+
+
+def _untested(results: list[_Object]) -> list[str]:
+    if results and not any(map(_passed, results)):
+        return ["this node"]
+    of_gpus = [(_entity(result), _passed(result)) for result in results if _entity(result).startswith("GPU ")]
+    return sorted({gpu for gpu, _ in of_gpus} - {gpu for gpu, passed in of_gpus if passed})
+
+
+def _is_setup(test: str, failure: _Object) -> bool:
+    def is_setup(error: _Object) -> bool:
+        number, category, severity = (str(error.get(f"error_{key}")) for key in ("id", "category", "severity"))
+        is_setting = severity == _SETUP_SEVERITY and number != _NARROW_PCIE_LINK
+        return is_setting or category in _SETUP_CATEGORIES or number in _SETUP_ERRORS
+
+    errors = _warnings(failure)
+    return test in _SETUP_TESTS or (bool(errors) and all(map(is_setup, errors)))
 
 
 def _has(result: _Object, *statuses: str) -> bool:
     return result["status"].lower() in statuses
 
 
+def _passed(result: _Object) -> bool:
+    return _has(result, "pass", "warn")
+
+
 def _warnings(result: _Object) -> list[_Object]:
+    """Where the warning is plain text, what classifies it stands beside it."""
     warnings = result.get("warnings") or []
-    return [{"warning": warnings}] if isinstance(warnings, str) else warnings
+    return [result] if isinstance(warnings, str) else warnings
+
+
+def _entity(result: _Object) -> str:
+    number = next((result[key] for key in ("entity_id", "gpu_id", "gpu_ids") if key in result), None)
+    return "" if number is None else f"{result.get('entity_group', 'GPU')} {number}"
+
+
+def _list(failures: list[tuple[str, _Object]]) -> str:
+    return some(dict.fromkeys(_describe(*failure) for failure in failures), 3, "; ")
 
 
 def _describe(test: str, result: _Object) -> str:
-    number = next((result[key] for key in ("entity_id", "gpu_id", "gpu_ids") if key in result), None)
-    where = "" if number is None else f" on {result.get('entity_group', 'GPU')} {number}"
+    where = _entity(result) and f" on {_entity(result)}"
     said = " ".join(filter(None, (each.get("warning") or each.get("warnings") for each in _warnings(result))))
     return f"{test} failed{where}" + (f": {said}" if said else "")
