@@ -1,6 +1,7 @@
-"""Site checks: programs that speak the Nagios or the node-problem-detector protocol."""
+"""Site checks: programs that speak the protocol of Nagios, node-problem-detector or LBNL's Node Health Check."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo
@@ -18,7 +19,11 @@ _MAX_OUTPUT = 4096
 _EXIT_CODES: Mapping[str, Mapping[int, Status]] = {
     "nagios": {0: Status.OK, 1: Status.WARN, 2: Status.FAIL, 3: Status.UNKNOWN},
     "npd": {0: Status.OK, 1: Status.FAIL, 2: Status.UNKNOWN},
+    # With -a it exits with the number of failed checks, and 142 when its watchdog ends one that hangs.
+    "nhc": {0: Status.OK} | dict.fromkeys((*range(1, 126), 142), Status.FAIL),
 }
+# Left alone, NHC drains the node by itself, outside the budgets, and fails because it cannot write its log.
+_NHC_SETTINGS = {"MARK_OFFLINE=0": ("MARK_OFFLINE=",), "LOGFILE=/dev/null": ("LOGFILE=", "-l")}
 
 
 def _is_list(command: object) -> object:
@@ -47,7 +52,7 @@ class ProgramConfig(CheckConfig):
 class ScriptConfig(ProgramConfig):
     name: Name
     command: Command
-    protocol: Literal["nagios", "npd"] = "nagios"
+    protocol: Literal["nagios", "npd", "nhc"] | None = None
 
 
 class Program(Check):
@@ -87,8 +92,10 @@ class Program(Check):
 
 class Script(Program):
     def __init__(self, config: ScriptConfig, slot: Slot) -> None:
-        super().__init__(config.name, config.command, config, slot)
-        self._protocol = config.protocol
+        is_nhc = _runs_nhc(config.command)
+        command = (*config.command, *_nhc_settings(config.command)) if is_nhc else config.command
+        super().__init__(config.name, command, config, slot)
+        self._protocol = config.protocol or ("nhc" if is_nhc else "nagios")
 
     def read(self, finished: Finished) -> CheckResult:
         status = _EXIT_CODES[self._protocol].get(finished.code)
@@ -98,6 +105,17 @@ class Script(Program):
         if self._protocol == "nagios":
             said = said.partition("|")[0].rstrip()  # performance data follows the bar
         return self.result(status, said or _first_line(finished.stderr) or describe_exit(finished.code))
+
+
+def _runs_nhc(command: Sequence[str]) -> bool:
+    """By itself, or through `env` with variables."""
+    programs = [PurePath(word).name for word in command if "=" not in word]
+    return programs[:1] == ["nhc"] or programs[:2] == ["env", "nhc"]
+
+
+def _nhc_settings(command: Sequence[str]) -> list[str]:
+    """Those that the command does not give."""
+    return [setting for setting, given in _NHC_SETTINGS.items() if not any(word.startswith(given) for word in command)]
 
 
 def _first_line(output: str) -> str:

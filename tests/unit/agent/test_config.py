@@ -69,7 +69,10 @@ def test_a_runtime_socket_may_be_written_as_the_kubelet_has_it(load):
         ('[checks.host]\nunits = ["a*"]', "checks.host.units[0]: 'a*' is not the name of a systemd unit"),
         (SCRIPT.format("a", '"check -w 5"'), "checks.scripts[0].command: must be a list"),
         (SCRIPT.format("a", "[]"), "checks.scripts[0].command: must name a program"),
-        (SCRIPT.format("a", '["x"]') + 'protocol = "nhc"', "checks.scripts[0].protocol: must be 'nagios' or 'npd'"),
+        (
+            SCRIPT.format("a", '["x"]') + 'protocol = "sensu"',
+            "checks.scripts[0].protocol: must be 'nagios', 'npd' or 'nhc'",
+        ),
         (SCRIPT.format("a", '["x"]') * 2, "checks: two checks are named a"),
         (SCRIPT.format("gpu", '["x"]'), "checks: two checks are named gpu"),
         ('[actions]\nformat-disk = ["mkfs"]', "actions.format-disk: must be 'restart-kubelet', "),

@@ -70,3 +70,24 @@ async def test_a_passing_script_keeps_its_first_message_so_that_timings_cause_no
         (tmp_path / "next").write_text(step)
         seen.append(await outcome(check))
     assert seen == ["ok: 1 ms", "ok: 1 ms", "fail: 3 s", "fail: 4 s", "ok: 5 ms"]
+
+
+@pytest.fixture
+def nhc(tmp_path):
+    """It prints its arguments, and exits with the first."""
+    (program := tmp_path / "nhc").write_text('#!/bin/sh\necho "$@"; exit "$1"\n')
+    program.chmod(0o755)
+    return lambda *words, before=(), **settings: Script(
+        ScriptConfig(name="nhc", command=[*before, str(program), *words], **settings), Slot()
+    )
+
+
+async def test_nhc_fails_the_check_however_many_of_its_own_checks_fail(nhc):
+    statuses = [(await nhc(str(code)).measure()).status for code in (0, 1, 2, 3, 142, 127)]
+    assert statuses == ["ok", "fail", "fail", "fail", "fail", "unknown"]
+    assert (await nhc("1", protocol="nagios").measure()).status == "warn"
+
+
+async def test_nhc_drains_no_node_and_writes_no_log_unless_its_command_says_so(nhc):
+    assert await outcome(nhc("1")) == "fail: 1 MARK_OFFLINE=0 LOGFILE=/dev/null"
+    assert await outcome(nhc("1", "-l", "x", before=["env", "MARK_OFFLINE=1"])) == "fail: 1 -l x"
