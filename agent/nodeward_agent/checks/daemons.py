@@ -61,6 +61,8 @@ class DaemonCheck(Check):
     """The systemd units that run this daemon."""
     address: str
     """Where it is asked."""
+    runtime_socket: str | None = None
+    """The container runtime that its command line names."""
 
     def __init__(self, detection: Detection, *, configured: bool) -> None:
         self._detection = detection

@@ -11,6 +11,7 @@ from pydantic import field_validator
 
 from nodeward_agent.checks.base import CheckConfig
 from nodeward_agent.checks.daemons import BadReply, DaemonCheck, Detection, Down, process_name
+from nodeward_agent.checks.files import read
 from nodeward_common.masking import mask
 from nodeward_common.runtime.threads import in_thread
 
@@ -31,7 +32,10 @@ class KubeletConfig(CheckConfig):
 
 class Kubelet(DaemonCheck):
     name = "kubelet"
-    units = ("kubelet.service",)
+    units = (
+        *("kubelet.service", "k3s-agent.service", "rke2-agent.service", "k0sworker.service"),
+        "snap.microk8s.daemon-kubelite.service",
+    )
 
     def __init__(self, config: KubeletConfig | None, detection: Detection) -> None:
         super().__init__(detection, configured=config is not None)
@@ -66,6 +70,12 @@ class Kubelet(DaemonCheck):
         return await in_thread(self._find_process)
 
     def _find_process(self) -> int | None:
+        if pid := self._find_pid():
+            named = re.search(r"\0--container-runtime-endpoint[=\0](?:unix://)?(/[^\0]+)", read(f"/proc/{pid}/cmdline"))
+            self.runtime_socket = named and named[1]
+        return pid
+
+    def _find_pid(self) -> int | None:
         with contextlib.suppress(psutil.AccessDenied):
             for connection in psutil.net_connections("tcp"):
                 listens = connection.status == psutil.CONN_LISTEN and connection.laddr

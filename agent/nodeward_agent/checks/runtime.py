@@ -1,7 +1,7 @@
-"""The `runtime` check: does containerd or CRI-O answer on its socket?"""
+"""The `runtime` check: does the kubelet's container runtime answer on its socket?"""
 
 import asyncio
-import os.path
+import os
 import socket
 import struct
 from pathlib import Path
@@ -15,10 +15,19 @@ from nodeward_agent.checks.reasons import Reason
 from nodeward_common.config import ConfigPath
 from nodeward_common.protocol.health import CheckResult, Status
 
-# k3s comes first: a containerd beside it belongs to Docker.
-_SOCKETS = ("/run/k3s/containerd/containerd.sock", "/run/crio/crio.sock", "/run/containerd/containerd.sock")
+_CRIO, _CONTAINERD = "/run/crio/crio.sock", "/run/containerd/containerd.sock"
+# The plain containerd comes last: beside any of the others it belongs to Docker.
+_SOCKETS = (
+    "/run/k3s/containerd/containerd.sock",  # and RKE2
+    "/run/k3s/cri-dockerd/cri-dockerd.sock",
+    "/run/k0s/containerd.sock",
+    "/var/snap/microk8s/common/run/containerd.sock",
+    _CRIO,
+    "/run/cri-dockerd.sock",
+    _CONTAINERD,
+)
 
-# Both runtimes serve gRPC, and an HTTP/2 server must open with a SETTINGS frame of its own. A connect proves nothing,
+# Every runtime serves gRPC, and an HTTP/2 server must open with a SETTINGS frame of its own. A connect proves nothing,
 # as the kernel accepts it for a frozen process.
 _SETTINGS, _FRAME_HEADER = 4, 9
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, _SETTINGS, 0, 0, 0, 0, 0])
@@ -48,7 +57,14 @@ class Runtime(DaemonCheck):
         if not (self._configured or (self._kubelet and await self._kubelet.is_present())):
             return self.result(Status.SKIPPED, "no kubelet here", Reason.NOT_DETECTED)
         self.address = str(self._socket or self._likeliest_socket())
-        return await super().measure()
+        result = await super().measure()
+        if result.status is Status.SKIPPED:
+            message = "the kubelet's runtime has no socket in a known place; set checks.runtime.socket"
+            return self.result(Status.UNKNOWN, message, Reason.UNMEASURABLE)
+        return result
+
+    def is_required(self) -> bool:
+        return super().is_required() or _exists(self.address)
 
     async def probe(self) -> None:
         loop = asyncio.get_running_loop()
@@ -68,8 +84,16 @@ class Runtime(DaemonCheck):
         return self._pid
 
     def _likeliest_socket(self) -> str:
-        """The one that answered before, unless it is gone and another is there."""
+        if (named := self._kubelet and self._kubelet.runtime_socket) and _exists(named):
+            return named
         known = self._detection.address(self.name)
-        candidates = (known, *_SOCKETS) if known else _SOCKETS
-        present = next(filter(os.path.exists, candidates), None)
-        return present or known or _SOCKETS[1 if machine.enabled_units("crio.service") else 2]
+        # A runtime that stops removes its socket and leaves its own folder. Docker's must not answer for it.
+        folder = (known or "").rpartition("/")[0]
+        if known and known != _CONTAINERD and folder not in ("/run", "/var/run") and _exists(folder):
+            return known
+        present = next(filter(_exists, _SOCKETS), None)
+        return present or known or (_CRIO if machine.enabled_units("crio.service") else _CONTAINERD)
+
+
+def _exists(path: str) -> bool:
+    return os.access(path, os.F_OK)

@@ -5,7 +5,6 @@ import contextlib
 import errno
 import socket
 import sys
-from types import SimpleNamespace
 
 import pytest
 
@@ -136,25 +135,67 @@ async def test_the_runtime_is_detected_only_beside_a_kubelet(detection, process_
 
 
 CRIO, CONTAINERD = "/run/crio/crio.sock", "/run/containerd/containerd.sock"
+K0S, MICROK8S = "/run/k0s/containerd.sock", "/var/snap/microk8s/common/run/containerd.sock"
 
 
-@pytest.mark.parametrize(
-    ("present", "enabled", "asked"),
-    [
-        ([CRIO, CONTAINERD], [], CRIO),
-        ([CONTAINERD], [], CONTAINERD),
-        ([], ["crio.service"], CRIO),
-        ([], [], CONTAINERD),
-    ],
-)
-async def test_crio_is_asked_where_its_socket_or_its_unit_is(detection, monkeypatch, present, enabled, asked):
+@pytest.fixture
+def dead_sockets(monkeypatch):
+    """The paths that exist. No socket is connected to."""
+
     async def refuse(_self):
         raise Down("refused")
 
-    monkeypatch.setattr("nodeward_agent.checks.runtime.os", SimpleNamespace(path=SimpleNamespace(exists=present.count)))
-    monkeypatch.setattr(machine, "enabled_units", lambda *units: [unit for unit in units if unit in enabled])
+    present = []
+    monkeypatch.setattr("nodeward_agent.checks.runtime._exists", present.__contains__)
     monkeypatch.setattr(Runtime, "probe", refuse)
-    assert_result(await Runtime(RuntimeConfig(), detection, None).measure(), "fail: not_running", "runtime", asked)
+    return present
+
+
+@pytest.mark.parametrize(
+    ("present", "enabled", "known", "asked"),
+    [
+        ([CRIO, CONTAINERD], [], None, CRIO),
+        ([CONTAINERD], [], None, CONTAINERD),
+        ([], ["crio.service"], None, CRIO),
+        ([], ["containerd.service"], None, CONTAINERD),
+        ([K0S], [], None, K0S),
+        ([MICROK8S, CONTAINERD], ["containerd.service"], None, MICROK8S),
+        ([K0S, CONTAINERD], [], CONTAINERD, K0S),
+        (["/run/k0s", CONTAINERD], [], K0S, K0S),
+        ([CONTAINERD], [], K0S, CONTAINERD),
+        (["/run", CONTAINERD], [], "/run/cri-dockerd.sock", CONTAINERD),
+    ],
+)
+async def test_the_kubelets_own_runtime_is_asked_and_not_dockers(
+    detection, dead_sockets, monkeypatch, present, enabled, known, asked
+):
+    dead_sockets += present
+    if known:
+        detection.remember("runtime", known)
+    monkeypatch.setattr(machine, "enabled_units", lambda *units: [unit for unit in units if unit in enabled])
+    assert_result(await Runtime(None, detection, Scripted(detection)).measure(), "fail: not_running", "runtime", asked)
+
+
+async def test_a_kubelet_with_no_known_runtime_is_unknown(detection, dead_sockets):
+    result = await Runtime(None, detection, Scripted(detection)).measure()
+    assert_result(result, "unknown: unmeasurable", "checks.runtime.socket")
+
+
+async def test_the_socket_on_the_kubelets_command_line_comes_first(detection, dead_sockets, tmp_path):
+    port, named = free_port(), str(tmp_path / "cri.sock")
+    dead_sockets += [CONTAINERD, named]
+    listen = f"import socket, signal; server = socket.create_server(('127.0.0.1', {port})); signal.pause()"
+    command = [sys.executable, "-c", listen, f"--container-runtime-endpoint=unix://{named}", "--v=2"]
+    kubelet = Kubelet(KubeletConfig(url=f"http://127.0.0.1:{port}"), detection)
+    with Daemon(command, tmp_path / "kubelet", ready=lambda: listening(port)):
+        await kubelet.find_process()
+    assert_result(await Runtime(None, detection, kubelet).measure(), "fail: not_running", named)
+
+
+@pytest.mark.parametrize("unit", ["k3s-agent.service", "k0sworker.service", "snap.microk8s.daemon-kubelite.service"])
+def test_a_distributions_own_unit_requires_the_kubelet(detection, monkeypatch, unit):
+    monkeypatch.setattr(machine, "enabled_units", lambda *units: [each for each in units if each == unit])
+    assert Kubelet(None, detection).is_required()
 
 
 def replying(reply):
