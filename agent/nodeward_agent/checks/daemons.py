@@ -70,6 +70,7 @@ class DaemonCheck(Check):
         self._status = Status.UNKNOWN
         self._exit: asyncio.Future[None] | None = None
         self._exited = False
+        self._answer: CheckResult | None = None
         self._measured = asyncio.Event()
 
     @abstractmethod
@@ -150,7 +151,10 @@ class DaemonCheck(Check):
             return self.result(Status.FAIL, f"{self.name} at {self.address} {error}", Reason.BAD_REPLY), False
         except OSError as error:  # out of descriptors, say
             return self._unmeasurable(error), False
-        return self.result(Status.OK, f"answers at {self.address}"), True
+        message = f"answers at {self.address}"
+        if not self._answer or self._answer.message != message:  # making and comparing results costs CPU
+            self._answer = self.result(Status.OK, message)
+        return self._answer, True
 
     def _unmeasurable(self, error: Exception) -> CheckResult:
         message = f"cannot ask {self.name} at {self.address}: {_cause(error)}"

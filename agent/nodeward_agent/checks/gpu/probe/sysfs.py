@@ -17,11 +17,9 @@ _VIRTUAL = re.compile(r"Virtual|Compute Engine|KVM|QEMU|OpenStack")
 
 
 def survey(root: str) -> dict[str, Any]:
-    cards, switches, devices = [], False, f"{root}/bus/pci/devices"
+    cards, switches = [], False
     adapters = [f"{root}/class/infiniband/{name}/device" for name in names(f"{root}/class/infiniband")]
-    for address in names(devices):
-        folder = f"{devices}/{address}"
-        vendor_id = read(f"{folder}/vendor", 1)
+    for folder, vendor_id in _devices(f"{root}/bus/pci/devices"):
         if vendor_id == _MELLANOX:  # without its RDMA driver it is not listed above, and the fabric manager is dead
             adapters.append(folder)
         # A virtual function is a slice of a GPU that is counted.
@@ -33,6 +31,20 @@ def survey(root: str) -> dict[str, Any]:
             cards.append((folder, vendor, kind, driver))
     switches = switches or any(_manages_switches(each) and not _GUEST_DRIVER.search(_driver(each)) for each in adapters)
     return {"bus": _gpus(cards), "switches": switches, "machine_type": _machine_type(root)}
+
+
+def _devices(bus: str) -> list[tuple[str, str]]:
+    """Each one's folder and vendor. A server has hundreds."""
+    try:
+        with os.scandir(bus) as entries:
+            return sorted((entry.path, _vendor(entry.path, entry.inode())) for entry in entries)
+    except OSError:
+        return []
+
+
+@functools.cache  # a device that is plugged in anew has a new inode
+def _vendor(folder: str, _inode: int) -> str:
+    return read(f"{folder}/vendor")
 
 
 def _gpus(cards: list[tuple[str, str, str, str]]) -> list[dict[str, Any]]:
