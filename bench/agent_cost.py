@@ -2,8 +2,8 @@
 
     sudo PYTHONPATH=. python bench/agent_cost.py [--only cost|reaction|soak] [--seconds 120] [--passes 100000]
 
-The kubelet, containerd, slurmd, the broker and /dev/kmsg are real, from the tests' rigs. The GPUs are a stand-in NVML.
-It exits 1 if a target is missed.
+The kubelet, containerd, slurmd, the broker and /dev/kmsg are real, from the tests' rigs. The GPUs are a stand-in NVML,
+and they and the RDMA ports have a made-up sysfs. It exits 1 if a target is missed.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import random
 import sys
 import time
 import urllib.request
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,8 @@ import psutil
 from bench._measuring import peak_mib, verdict
 from nodeward_agent.agent import Agent
 from nodeward_agent.checks.base import Check
+from nodeward_agent.checks.gpu.config import GpuConfig
+from nodeward_agent.checks.infiniband.check import COUNTERS
 from nodeward_agent.config import read_config
 from nodeward_common.protocol.health import CheckResult, Status
 from nodeward_common.protocol.messages import Report
@@ -31,7 +33,8 @@ from tests.rigs.agents import NODE, Listener, agent_command, write_config
 from tests.rigs.cluster import Cluster
 from tests.rigs.kubernetes import Kubernetes
 from tests.rigs.mosquitto import Mosquitto
-from tests.rigs.nvml import Nvml
+from tests.rigs.nvml import Nvml, pci
+from tests.rigs.nvml_node import Node
 from tests.rigs.processes import Daemon, free_port, listening
 from tests.rigs.sandbox import Sandbox
 from tests.rigs.slurm import Slurm
@@ -39,6 +42,7 @@ from tests.rigs.tools import need
 
 MIB = 1 << 20
 MAX_CPU_PERCENT, MAX_MIB, MAX_GROWTH_MIB = 0.3, 55, 1
+MAX_CPU_PERCENT_WITH_GPUS, MAX_MIB_WITH_GPUS = 0.4, 60
 MAX_SECONDS = {"kill": 2, "freeze": 10}
 SCRAPE_EVERY = 15
 DAEMONS = {"kubelet": "kubelet", "runtime": "containerd", "slurmd": "slurmd"}
@@ -63,28 +67,80 @@ class Bench:
         return self.cluster.sandbox.daemon(name, agent_command("run", self.config(name, more)), env)
 
 
+@dataclass
+class Cost:
+    percent: float
+    own_mib: float
+    children_mib: list[float]
+    """The peak of each program, the largest first."""
+    together_mib: float
+    """As if all had their peaks at once, with a library that they share counted once."""
+
+    def within(self, percent: float, mib: float) -> bool:
+        return self.percent <= percent and max(self.own_mib + sum(self.children_mib[:1]), self.together_mib) <= mib
+
+
 class Meter:
-    """A process's CPU and memory, with its children's."""
+    """A process's CPU and memory, with those of its children, running or ended."""
 
     def __init__(self, pid: int) -> None:
         self._process = psutil.Process(pid)
         self._command = self._process.cmdline()
+        self._mapped = {each.path: each.rss for each in self._process.memory_maps() if each.path.startswith("/")}
         self._began, self._cpu_before = time.monotonic(), self._cpu_seconds()
-        self.child_mib = 0.0
+        self._peak: defaultdict[str, float] = defaultdict(float)
+        self._unshared: defaultdict[str, float] = defaultdict(float)
 
     def look_at_children(self) -> None:
-        with contextlib.suppress(OSError, psutil.Error):
-            for children in Path(f"/proc/{self._process.pid}/task").glob("*/children"):
-                for pid in map(int, children.read_text().split()):
-                    if psutil.Process(pid).cmdline() != self._command:  # before exec, its memory is the parent's
-                        self.child_mib = max(self.child_mib, peak_mib(pid))
+        for child in self._children():
+            with contextlib.suppress(OSError, psutil.Error):
+                command = child.cmdline()
+                # Before exec, its memory is the parent's.
+                if command and command != self._command and (peak := peak_mib(child.pid)) > self._peak[command[0]]:
+                    self._peak[command[0]] = peak
+                    self._unshared[command[0]] = max(self._unshared[command[0]], self._unshared_mib(child))
 
-    def read(self) -> tuple[float, float, float]:
+    def read(self) -> Cost:
         percent = 100 * (self._cpu_seconds() - self._cpu_before) / (time.monotonic() - self._began)
-        return percent, peak_mib(self._process.pid), self.child_mib
+        own = peak_mib(self._process.pid)
+        return Cost(percent, own, sorted(self._peak.values(), reverse=True), own + sum(self._unshared.values()))
+
+    def _unshared_mib(self, child: psutil.Process) -> float:
+        """Less the libraries that the parent has in memory too, such as Python and libc."""
+        maps = child.memory_maps()
+        return sum(each.rss - min(each.rss - each.anonymous, self._mapped.get(each.path, 0)) for each in maps) / MIB
+
+    def _children(self) -> list[psutil.Process]:
+        children = []
+        for listed in Path(f"/proc/{self._process.pid}/task").glob("*/children"):
+            with contextlib.suppress(OSError, psutil.Error):
+                children += [psutil.Process(int(pid)) for pid in listed.read_text().split()]
+        return children
 
     def _cpu_seconds(self) -> float:
-        return sum(self._process.cpu_times()[:4])  # user and system, its own and its ended children's
+        while True:  # until no child has ended in between, and so been counted twice or not at all
+            with contextlib.suppress(psutil.NoSuchProcess):
+                before = self._process.cpu_times()
+                running = sum(sum(child.cpu_times()[:4]) for child in self._children())
+                if self._process.cpu_times()[2:4] == before[2:4]:
+                    return sum(before[:4]) + running  # user and system, its own and its ended children's
+
+
+def gpu_server(folder: Path) -> str:
+    """The tables for a made-up sysfs of an HGX server: 8 GPUs, 4 NVSwitches, 8 RDMA ports and 300 other PCI devices."""
+    node = Node(folder)
+    for index in range(300):
+        node.plug(f"0001:{index // 32:02x}:{index % 32:02x}.0", vendor="0x8086", kind="0x060400", driver="pcieport")
+    for index in range(4):
+        node.plug(f"0002:0{index}:00.0", kind="0x068000", driver="nvidia-nvswitch")
+    node.put("proc/977/comm", "nv-fabricmanage")
+    for index in range(8):
+        node.plug(f"{pci(index)}.0")
+        port = {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "rate": "400 Gb/sec (4X NDR)"}
+        for name, text in (port | {f"counters/{counter}": "0" for counter in COUNTERS}).items():
+            node.put(f"sys/class/infiniband/mlx5_{index}/ports/1/{name}", text)
+    gpu, infiniband = f'sysfs = "{node.sysfs}"', f'sysfs = "{node.sysfs}/class/infiniband"'
+    return f"[checks.gpu]\nexpected = 8\n{gpu}\n[checks.infiniband]\nexpected = 8\n{infiniband}\n"
 
 
 def cost(bench: Bench, options: argparse.Namespace) -> Iterator[bool]:
@@ -95,7 +151,7 @@ def cost(bench: Bench, options: argparse.Namespace) -> Iterator[bool]:
     daemons = {
         "node-exporter": bench.cluster.sandbox.daemon("exporter", exporter, ready=lambda: listening(port)),
         "agent": bench.agent("plain"),
-        "agent with 8 GPUs": bench.agent("gpu", "[checks.gpu]\nexpected = 8\n", nvml.env),
+        "agent with 8 GPUs": bench.agent("gpu", gpu_server(bench.folder("server")), nvml.env),
     }
     with contextlib.ExitStack() as running:
         listener = running.enter_context(Listener(bench.broker))
@@ -113,14 +169,16 @@ def cost(bench: Bench, options: argparse.Namespace) -> Iterator[bool]:
         figures = {name: meter.read() for name, meter in meters.items()}
     latest = {report.run_id: {check.name: check.status for check in report.checks} for report in listener.of(Report)}
     assert [statuses[name] in ("ok", "warn") for statuses in latest.values() for name in CHECKS] == [True] * 10, latest
-    assert {statuses["gpu"] for statuses in latest.values()} == {"ok", "skipped"}, latest
+    assert {(each["gpu"], each["infiniband"]) for each in latest.values()} == {("ok",) * 2, ("skipped",) * 2}, latest
+    assert len(nvml.sessions()) >= options.seconds // GpuConfig().interval
 
-    print(f"{'':20}{'% of a core':>12}{'x exporter':>12}{'peak MiB':>10}{'largest child':>15}")
-    for name, (percent, own, child) in figures.items():
-        print(f"{name:20}{percent:12.3f}{percent / figures['node-exporter'][0]:12.1f}{own:10.1f}{child:15.1f}")
-    print(f"the GPU worker's share: {figures['agent with 8 GPUs'][0] - figures['agent'][0]:.3f}% of a core")
-    percent, own, child = figures["agent"]
-    yield percent <= MAX_CPU_PERCENT and own + child <= MAX_MIB
+    print(f"{'':20}{'% of a core':>12}{'x exporter':>12}{'peak MiB':>10}{'children':>12}{'together':>10}")
+    for name, each in figures.items():
+        ratio = each.percent / figures["node-exporter"].percent
+        children = ", ".join(f"{mib:.1f}" for mib in each.children_mib)
+        print(f"{name:20}{each.percent:12.3f}{ratio:12.1f}{each.own_mib:10.1f}{children:>12}{each.together_mib:10.1f}")
+    yield figures["agent"].within(MAX_CPU_PERCENT, MAX_MIB)
+    yield figures["agent with 8 GPUs"].within(MAX_CPU_PERCENT_WITH_GPUS, MAX_MIB_WITH_GPUS)
 
 
 def reaction(bench: Bench, _: argparse.Namespace) -> Iterator[bool]:
