@@ -19,6 +19,9 @@ class Status(StrEnum):
 
 SEVERITY = {Status.SKIPPED: 0, Status.OK: 1, Status.WARN: 2, Status.UNKNOWN: 3, Status.FAIL: 4}
 
+STARTING_KINDS = frozenset({"driver_missing", "driver_mismatch", "fabric_manager", "links_training"})
+"""Findings that only warn while a GPU driver comes up. They are no fault yet, and no proof of health."""
+
 
 def worst(statuses: Iterable[Status]) -> Status:
     """A node's health: its worst check, and `ok` when none applies."""

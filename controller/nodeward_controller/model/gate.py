@@ -216,7 +216,9 @@ def _not_seen_healthy(it: _Question) -> Reason | None:
         return Doubt.CHECK_FAILING(check=failing[0].name)
     if not agent and (problem := it.node.scheduler_problem):
         return problem
-    unknown = (check.name for check in verdict.checks if check.status is Status.UNKNOWN and not check.muted)
+    unknown = (
+        each.name for each in verdict.checks if (each.status is Status.UNKNOWN or each.starting) and not each.muted
+    )
     return next((Doubt.CHECK_UNKNOWN(check=name) for name in unknown), None)
 
 

@@ -40,7 +40,6 @@ class GpuCheck(LatchingCheck):
             result = self._result([fault("hang", "fail" if self._applies else "unknown", str(error))])
         except Broken as error:
             result = self._result([fault("probe", "unknown", str(error))])
-        self._inventory.surveyed.set()
         self._last = result
         return result
 

@@ -1,6 +1,5 @@
 """Which GPUs this machine has and has had, across reboots, and what the report says of them."""
 
-import asyncio
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,7 +25,6 @@ class Inventory:
         self.driver = state.open("gpu-driver", DriverHistory)
         self.one_off = state.read_only
         self.reported: tuple[Gpu, ...] = ()
-        self.surveyed = asyncio.Event()
         self._sampled: dict[str, Reading] = {}
         self._sampled_at = -math.inf
 

@@ -37,6 +37,7 @@ class Doubt(Code):
     BROKER_UNREACHABLE = "the broker is unreachable"
     CHECK_FAILING = "the {check} check is failing"
     CHECK_UNKNOWN = "the {check} check is unknown"
+    CHECK_STARTING = "the {check} check waits for the driver to come up"
     SCHEDULER_UNREADABLE = "cannot read {scheduler}: {error}"
     SCHEDULER_NOT_READY = "{problem}"
 

@@ -27,6 +27,8 @@ class Check:
     findings: tuple[tuple[int | None, bool], ...] = ()
     """Of those that give it its status: the code, and whether it is fatal."""
     muted: bool = False
+    starting: bool = False
+    """It only warns so far, and will fail unless the GPU driver comes up."""
 
     def __str__(self) -> str:
         return f"{self.name}: {self.message}" if self.message else self.name

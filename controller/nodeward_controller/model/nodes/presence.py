@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from enum import Flag, auto
 
 from nodeward_common.api.resources import AgentState
-from nodeward_common.protocol.health import SEVERITY, CheckResult, Status, worst
+from nodeward_common.protocol.health import SEVERITY, STARTING_KINDS, CheckResult, Status, worst
 from nodeward_common.protocol.messages import MISSED_HEARTBEATS, AgentMessage, Goodbye, Heartbeat, Report, encode
 from nodeward_common.text import one_line
 from nodeward_controller.model.nodes.observations import Check, FeedState
@@ -250,7 +250,9 @@ def _check(result: CheckResult) -> Check:
     findings = tuple({(each.code, each.fatal): None for each in result.findings if each.status is result.status})
     name, message = one_line(result.name[:101], 100), one_line(result.message[:501], 500)
     code = _code(result) if fails else None
-    return _shared(Check(name, result.status, message, result.fatal and fails, result.pending, code, findings))
+    starting = result.status is Status.WARN and any(each.kind in STARTING_KINDS for each in result.findings)
+    fatal = result.fatal and fails
+    return _shared(Check(name, result.status, message, fatal, result.pending, code, findings, starting=starting))
 
 
 @functools.lru_cache(4096)

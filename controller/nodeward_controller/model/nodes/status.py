@@ -291,6 +291,8 @@ class _Evidence:
             return Doubt.BROKER_UNREACHABLE()
         if unsure := next((check for check in self.heeded if check.status in (Status.FAIL, Status.UNKNOWN)), None):
             return (Doubt.CHECK_FAILING if unsure.status is Status.FAIL else Doubt.CHECK_UNKNOWN)(check=unsure.name)
+        if starting := next((check for check in self.heeded if check.starting), None):
+            return Doubt.CHECK_STARTING(check=starting.name)
         for name in self.node.listings:
             if error := self.facts.schedulers[name]:
                 return Doubt.SCHEDULER_UNREADABLE(scheduler=name, error=error)

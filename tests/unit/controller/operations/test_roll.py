@@ -6,6 +6,7 @@ import pytest
 
 from nodeward_common.api import orders
 from nodeward_common.api.rolls import Attend, WorkDone
+from nodeward_common.protocol.health import CheckResult, Finding, Status
 from nodeward_common.protocol.messages import Outcome
 from nodeward_controller.operations.workflows import cordon
 from nodeward_controller.operations.workflows.roll.roll_node import note_work_done
@@ -236,3 +237,15 @@ async def test_a_rolls_dry_run_names_the_nodes_that_it_would_wait_for():
             await fleet.hold(node)
         first, *_ = (await fleet.roll(max_unavailable=2, dry_run=True)).nodes
         assert has(first.cause, "no_room", nodes=["n2", "n3"], limit=2)
+
+
+@pytest.mark.parametrize(("status", "state", "holds"), [("ok", "succeeded", []), ("fail", "failed", ["rolling"])])
+async def test_a_node_whose_driver_is_still_coming_up_stays_held_until_that_is_decided(status, state, holds):
+    async with VirtualFleet(1) as fleet:
+        missing = Finding(kind="driver_missing", status=Status.WARN, message="an install may be under way")
+        fleet.agents["n0"].checks["gpu"] = CheckResult(name="gpu", status=Status.WARN, findings=(missing,))
+        roll = await fleet.roll()
+        await fleet.wait(120)
+        assert (fleet.holds(), has(fleet.live(roll).cause, "check_starting")) == (["rolling"], True)
+        fleet.agents["n0"].checks["gpu"] = CheckResult(name="gpu", status=status)
+        assert ((await fleet.outcome(roll)).state, fleet.holds()) == (state, holds)
