@@ -24,6 +24,7 @@ from nodeward_controller.store.database import Deposed, Postgres, StoreError, op
 from nodeward_controller.store.lease_store import LeaseStore
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.auth import Tokens
+from nodeward_controller.web.event_streams import EventStreams
 from nodeward_controller.web.relay import Relay
 from nodeward_controller.web.routing import Backend
 from nodeward_controller.web.server import serve
@@ -122,7 +123,7 @@ async def _assembled(config: ControllerConfig, simulation: Simulation | None) ->
             feed.is_led_elsewhere = registry.knows
             relay = Relay(Leadership(lease_store, registry), registry, store, tls)
             stack.push_async_callback(relay.close)
-        yield Backend(registry, store, feed, config, clock, tokens, tls, webhooks, relay)
+        yield Backend(registry, store, feed, config, clock, tokens, tls, webhooks, relay, EventStreams(store))
 
 
 async def _lead_a_share(backend: Backend, leadership: Leadership) -> NoReturn:

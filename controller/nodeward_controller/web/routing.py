@@ -18,6 +18,7 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.auth import Caller, Role, Tokens
+from nodeward_controller.web.event_streams import EventStreams
 from nodeward_controller.web.relay import RELAYED, Relay
 from nodeward_controller.web.tls import Tls
 from nodeward_controller.web.webhooks.notifier import Webhook
@@ -38,6 +39,7 @@ class Backend:
     webhooks: Sequence[Webhook]
     relay: Relay | None
     """Where other controllers lead some of the clusters."""
+    event_streams: EventStreams
     examining: asyncio.Lock = field(default_factory=asyncio.Lock)
     keyed_requests: asyncio.Lock = field(default_factory=asyncio.Lock)
 

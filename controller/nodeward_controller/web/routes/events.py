@@ -1,6 +1,5 @@
 """The activity feed, in pages and as a stream."""
 
-from collections.abc import AsyncGenerator
 from typing import Annotated
 
 from pydantic import AwareDatetime, Field
@@ -9,16 +8,11 @@ from nodeward_common.api import resources
 from nodeward_common.api.resources import Page
 from nodeward_controller.model.errors import Invalid
 from nodeward_controller.model.nodes import selection
-from nodeward_controller.queues import wait
-from nodeward_controller.store.store import Store
 from nodeward_controller.web import views
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routing import Call, Nothing, Routes, Stream
 
 routes = Routes()
-
-_KEEP_ALIVE_EVERY = 5.0
-_BATCH = 500
 
 
 class _Filters(Nothing):
@@ -63,9 +57,8 @@ async def stream_events(call: Call[StreamQuery]) -> Stream:
             raise Invalid("Last-Event-ID: it is not the id of an event")
         after = int(resumed)
     last = await store.last_event_number(cluster)  # an id beyond it is from before the database was restored
-    return Stream(
-        _follow(store, last if after is None else min(after, last), call.input.equal() | {"cluster": cluster})
-    )
+    start = last if after is None else min(after, last)
+    return Stream(call.backend.event_streams.follow(cluster, start, call.input.equal()))
 
 
 async def _cluster_with_a_feed(call: Call[EventQuery] | Call[StreamQuery]) -> str:
@@ -73,16 +66,3 @@ async def _cluster_with_a_feed(call: Call[EventQuery] | Call[StreamQuery]) -> st
     if name not in backend.managers and not await backend.store.events(before=None, limit=1, cluster=name):
         raise selection.unknown("cluster", [name], backend.managers)
     return name
-
-
-async def _follow(store: Store, after: int, filters: dict[str, str]) -> AsyncGenerator[str, None]:
-    """Read from the database at the client's pace, so that a slow one costs no memory and misses nothing."""
-    yield f"id: {after}\n\n"
-    while True:
-        stored, last = store.events_stored, await store.last_event_number(filters["cluster"])
-        rows = await store.events_after(after, _BATCH, kinds=None, **filters)
-        frames = (f"id: {number}\ndata: {views.event(number, event).model_dump_json()}\n\n" for number, event in rows)
-        yield "".join(frames) or ": keep-alive\n\n"
-        after = rows[-1][0] if rows else last  # what the filters passed over is not read again
-        if len(rows) < _BATCH:
-            await wait(stored, _KEEP_ALIVE_EVERY)
