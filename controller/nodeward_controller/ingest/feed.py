@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import secrets
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping
@@ -12,6 +13,7 @@ from nodeward_common.protocol import topics
 from nodeward_common.protocol.messages import (
     MAX_MESSAGE_BYTES,
     AgentMessage,
+    Goodbye,
     Report,
     Request,
     Unreadable,
@@ -21,7 +23,7 @@ from nodeward_common.protocol.messages import (
 from nodeward_controller.clock import Clock
 from nodeward_controller.ingest.rate_limit import RateLimiter, Sender
 from nodeward_controller.model.nodes.observations import FeedState
-from nodeward_controller.model.nodes.presence import Heard, Presence
+from nodeward_controller.model.nodes.presence import CHALLENGE_LIFETIME, Heard, Presence
 from nodeward_controller.model.server.allowances import Allowances
 
 log = logging.getLogger(__name__)
@@ -71,6 +73,7 @@ class Feed:
         self._limiter = RateLimiter(self._presence_of, clock)
         # Names that have spoken but not yet answered a challenge. A replay must not create a node.
         self._strangers: OrderedDict[Sender, Presence] = OrderedDict()
+        self._forget_strangers_at = 0.0
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
@@ -102,6 +105,7 @@ class Feed:
             if len(self._echoes) * _ECHO_EVERY >= _ECHO_TIMEOUT:
                 raise LinkDown(f"it has not passed our own messages back for {_ECHO_TIMEOUT:g}s")
             self._greet_new_clusters()
+            self._forget_strangers()
             token = secrets.token_hex(8).encode()
             self._echoes[token] = self._clock.now()
             await connection.publish(self._echo_topic, token)
@@ -112,6 +116,14 @@ class Feed:
             for node in () if self._greeted.get(name) is cluster else cluster.unheard():
                 self._limiter.to_ask.add((name, node))
         self._greeted = dict(self._clusters)
+
+    def _forget_strangers(self) -> None:
+        """Those whose answer would no longer count. One that has not been asked yet stays."""
+        if (now := self._clock.now()) >= self._forget_strangers_at:
+            self._forget_strangers_at = now + CHALLENGE_LIFETIME
+            too_long_ago = now - CHALLENGE_LIFETIME
+            for address in [key for key, each in self._strangers.items() if -math.inf < each.asked_at < too_long_ago]:
+                del self._strangers[address]
 
     def _hear_echo(self, token: bytes) -> None:
         if (sent_at := self._echoes.get(token)) is None:
@@ -153,6 +165,8 @@ class Feed:
         if isinstance(message, Report) and message.answers:
             self._limiter.note_answer()
         presence = cluster.presence(address[1])
+        if presence is None and isinstance(message, Goodbye):
+            return
         if presence is None or address in self._strangers:
             presence = self._stranger(address)
         heard = presence.hear(message, self._clock.now(), payload)

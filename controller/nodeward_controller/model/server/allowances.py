@@ -11,11 +11,12 @@ class Allowances:
         self._refill_in = refill_in
         self._full_at: dict[Hashable, float] = {}
         self._sweep_at = 0.0
+        self._sweep_above = 0
 
     def spend(self, sender: Hashable, now: float) -> bool:
-        if now >= self._sweep_at:
+        if now >= self._sweep_at or len(self._full_at) > self._sweep_above:  # names may come and go faster
             self._full_at = {other: time for other, time in self._full_at.items() if time > now}
-            self._sweep_at = now + self._refill_in
+            self._sweep_at, self._sweep_above = now + self._refill_in, 2 * len(self._full_at)
         full_at = max(now, self._full_at.get(sender, now)) + self._cost
         if allowed := full_at - now <= self._refill_in:
             self._full_at[sender] = full_at
