@@ -17,6 +17,8 @@ from nodeward_controller.manager.cluster_registry import ClusterRegistry
 from nodeward_controller.store import transfer
 from nodeward_controller.store.database import StoreError
 
+_MIGRATION_STEP_WITHIN = 1800
+
 
 def main() -> int:
     arguments = _parser().parse_args()
@@ -55,7 +57,8 @@ def _run(config: ControllerConfig) -> None:
     # A fleet is millions of long-lived objects, which the collector would otherwise keep walking.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
-    asyncio.run(until_signalled(run_controller(config, _Herald().while_serving)))
+    herald = _Herald()
+    asyncio.run(until_signalled(run_controller(config, herald.while_serving, on_migration=herald.migrating)))
 
 
 class _Herald:
@@ -65,6 +68,10 @@ class _Herald:
         self._notifier = Notifier()
         self._notifying: asyncio.Task[None] | None = None
         self._registry: ClusterRegistry | None = None
+
+    def migrating(self, step: str) -> None:
+        """A long history may take longer than systemd allows a start."""
+        self._notifier.send(f"EXTEND_TIMEOUT_USEC={_MIGRATION_STEP_WITHIN * 10**6}", f"STATUS={step}")
 
     async def while_serving(self, registry: ClusterRegistry) -> None:
         self._registry = registry

@@ -20,8 +20,10 @@ from nodeward_controller.ingest.embedded_broker import embedded_broker
 from nodeward_controller.ingest.feed import Feed
 from nodeward_controller.manager.cluster_registry import ClusterRegistry
 from nodeward_controller.manager.leadership import Leadership
+from nodeward_controller.manager.retention import keep_expiring_nodes
 from nodeward_controller.store.database import Deposed, Postgres, StoreError, open_database
 from nodeward_controller.store.lease_store import LeaseStore
+from nodeward_controller.store.migrating import Progress
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.auth import Tokens
 from nodeward_controller.web.event_streams import EventStreams
@@ -41,7 +43,10 @@ _KEEP_UP_EVERY = 1.0
 
 
 async def run_controller(
-    config: ControllerConfig, while_serving: WhileServing, simulation: Simulation | None = None
+    config: ControllerConfig,
+    while_serving: WhileServing,
+    simulation: Simulation | None = None,
+    on_migration: Progress | None = None,
 ) -> NoReturn:
     """Run until cancelled. `while_serving` runs in each term, from when the API answers."""
     is_first_term, logged = True, None
@@ -54,7 +59,7 @@ async def run_controller(
     while True:
         try:
             # In a task of its own, as task groups that fail leave their task marked as cancelled.
-            await asyncio.create_task(_one_term(config, serving, simulation))
+            await asyncio.create_task(_one_term(config, serving, simulation, on_migration))
         except (ExceptionGroup, StoreError) as error:
             if (reason := _reason_to_rejoin(error, is_first_term=is_first_term)) != logged:
                 log.warning("starting again from the database: %s", reason)
@@ -77,9 +82,11 @@ def _reason_to_rejoin(error: Exception, *, is_first_term: bool) -> str:
     return describe(errors)
 
 
-async def _one_term(config: ControllerConfig, while_serving: WhileServing, simulation: Simulation | None) -> None:
+async def _one_term(
+    config: ControllerConfig, while_serving: WhileServing, simulation: Simulation | None, on_migration: Progress | None
+) -> None:
     """What starts first stops last: the API closes, then the clusters stop, and the store saves what they leave."""
-    async with _assembled(config, simulation) as backend, asyncio.TaskGroup() as storing:
+    async with _assembled(config, simulation, on_migration) as backend, asyncio.TaskGroup() as storing:
         registry, store = backend.registry, backend.store
         storing.create_task(store.run())
         async with registry.running(), asyncio.TaskGroup() as tasks:
@@ -90,6 +97,7 @@ async def _one_term(config: ControllerConfig, while_serving: WhileServing, simul
                     await registry.take_up(charge)
             async with serve(backend):
                 tasks.create_task(store.expire_history(config.keep_history))
+                tasks.create_task(keep_expiring_nodes(registry.managers, store, config.keep_history))
                 for webhook in backend.webhooks:
                     tasks.create_task(WebhookNotifier(webhook, registry.managers, store, backend.clock).run())
                 tasks.create_task(while_serving(registry))
@@ -97,13 +105,15 @@ async def _one_term(config: ControllerConfig, while_serving: WhileServing, simul
 
 
 @contextlib.asynccontextmanager
-async def _assembled(config: ControllerConfig, simulation: Simulation | None) -> AsyncIterator[Backend]:
+async def _assembled(
+    config: ControllerConfig, simulation: Simulation | None, on_migration: Progress | None
+) -> AsyncIterator[Backend]:
     """A term's parts, connected to each other and not yet running."""
     term, clock = f"nodeward-{secrets.token_hex(8)}", Clock()
     tls = Tls(config.tls) if config.tls else None
     webhooks = [Webhook(name, each, clock) for name, each in config.webhooks.items()]
     async with contextlib.AsyncExitStack() as stack:
-        engine = await stack.enter_async_context(open_database(config.database, session=term))
+        engine = await stack.enter_async_context(open_database(config.database, session=term, on_progress=on_migration))
         lease_store = LeaseStore(engine, clock, term, config.own_url) if isinstance(config.database, Postgres) else None
         store = Store(engine, clock, lease_store)
         await store.resume_clock()

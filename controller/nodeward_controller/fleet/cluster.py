@@ -5,13 +5,16 @@ import contextlib
 import heapq
 import logging
 import math
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
+from nodeward_common import hostlist
 from nodeward_common.api.resources import AgentState, ClusterStatus
 from nodeward_common.text import one_line
 from nodeward_controller.clock import Clock
+from nodeward_controller.fleet.retired_nodes import RetiredNodes
 from nodeward_controller.model.clusters.pools import PoolCounts, judge_pools
 from nodeward_controller.model.clusters.status import ClusterVerdict, judge_cluster
 from nodeward_controller.model.clusters.sunk import SunkCluster
@@ -23,14 +26,16 @@ from nodeward_controller.model.nodes import selection, snapshots
 from nodeward_controller.model.nodes.node import ClusterFacts, Node, Succession, Verdict
 from nodeward_controller.model.nodes.observations import FeedState, Listing, is_another_machine
 from nodeward_controller.model.nodes.presence import Presence
+from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.nodes.status import is_missing, judge, next_change, retires_at
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.reasons import Reason
 from nodeward_controller.providers.base import ProviderSpec
-from nodeward_controller.queues import in_turns
+from nodeward_controller.queues import WorkQueue, in_turns
 from nodeward_controller.schedulers.base import Scheduler
 from nodeward_controller.schedulers.kubernetes.sunk import SunkResource
+from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import SavedCluster, Store
 
 log = logging.getLogger(__name__)
@@ -39,6 +44,7 @@ _NOT_LOGGED = (EventKind.NODE_APPEARED.code, *AUDIT_KINDS)  # a first start has 
 _TICK = 0.25
 _START_UP = 10.0
 _REFRESH_AT_ONCE = 2000
+_RECALL_AT_ONCE = 100
 
 
 class Cluster:
@@ -80,7 +86,10 @@ class Cluster:
         self.fence: Callable[[], contextlib.AbstractAsyncContextManager[None]] = contextlib.nullcontext
         """Around each outside write. It raises Refused once another controller may be leading."""
         self._store = store
-        self._retired: dict[str, Node] = {}
+        self._retired = RetiredNodes()
+        self._to_recall: WorkQueue[Node] = WorkQueue()
+        self._unrecalled: set[Node] = set()
+        """They have returned, and nothing is stored over what the database has of them until that has been read."""
         self._by_agent_name: dict[str, Node] = {}
         self._agenda: list[tuple[float, str]] = []
         self._outdated: set[str] = set()
@@ -95,14 +104,19 @@ class Cluster:
         async for name in in_turns(sorted(saved.sightings.keys() | saved.node_intents.keys())):
             intent = saved.node_intents.get(name, NodeIntent())
             seen = saved.sightings.get(name)
+            if seen and snapshots.is_damaged(seen[1]):
+                log.warning("%s: skipped the stored report of %s, as it is damaged", self.name, name)
+                seen = seen[0], b""
             node = snapshots.restore(name, intent, *seen, now) if seen else Node(name, intent)
             node.listings = {key: listing for key, listing in node.listings.items() if key in self.facts.schedulers}
             node.retired &= not intent.owned  # a sighting is stored a moment after the intent that outdates it
             self._name_agent(node, node.agent_name)
             if node.retired:
-                self._retired[name] = node
+                self._retired.add(node, now)
             else:
                 self._admit(node)
+        async for names in self._store.retired_nodes(self.name):
+            self._retired.add_unloaded(name for name in names if name not in saved.sightings and name not in self.nodes)
         return saved
 
     async def run(self) -> NoReturn:
@@ -119,6 +133,7 @@ class Cluster:
                 if name in self._outdated and name in self.nodes:
                     self.refresh(self.nodes[name])
                 self._outdated.discard(name)
+            await self._unload_retired(now)
             verdict = self.verdict()
             degraded = verdict.status is ClusterStatus.WARNING
             gist = (verdict.status, set(verdict.warnings) if degraded else None)
@@ -128,6 +143,46 @@ class Cluster:
                     EventKind.CLUSTER_STATUS(cluster=self.name, cluster_status=verdict.status, detail=verdict.message)
                 )
             await asyncio.sleep(_TICK)
+
+    async def _unload_retired(self, now: float) -> None:
+        if self._store.problem or not (settled := self._retired.settled(now)):
+            return
+        at_work_on = {name for each in self.operations.values() for name in each.nodes}
+        async for node in in_turns(settled):
+            if self._retired.loaded.get(node.name) is not node:
+                continue
+            if node.name in at_work_on:
+                self._retired.add(node, now)
+            elif self._retired.unload(node):
+                self._name_agent(node, None)
+            elif node.presence.state(now) is not AgentState.REPORTING:
+                slim = snapshots.sight_retired(node, node.intent, self.clock.moment())
+                node.presence = snapshots.restore(node.name, node.intent, *slim, now).presence
+
+    async def recall_returned_nodes(self) -> NoReturn:
+        """They were taken in at once, as no decision rests on what is read here."""
+        while True:
+            nodes = await self._to_recall.take_all()
+            for start in range(0, len(nodes), _RECALL_AT_ONCE):
+                batch, stored = nodes[start : start + _RECALL_AT_ONCE], {}
+                with contextlib.suppress(StoreError):
+                    stored = await self._store.sightings(self.name, [node.name for node in batch])
+                self._unrecalled.difference_update(batch)
+                for node in batch:
+                    if self.nodes.get(node.name) is node and node.name in stored:
+                        self._recall(node, stored[node.name][0])
+                    if self.record_of(node.name) is node:
+                        self._remember(node)
+
+    def _recall(self, node: Node, old: NodeSnapshot) -> None:
+        before = node.verdict
+        self._uncount(node)
+        snapshots.recall_identity(node, old)
+        if not node.presence.runs and old.agent_name not in self.nodes:
+            node.presence = snapshots.restore(node.name, node.intent, old, b"", self.clock.now()).presence
+            self._name_agent(node, old.agent_name)
+        self._judge(node)
+        self._announce(node, replace(before, serials=old.summary.serials) if old.summary else before)
 
     def gate_facts(self) -> GateFacts:
         return GateFacts(self.intent, self.rules, bool(self.schedulers), self.clock.moment())
@@ -166,22 +221,33 @@ class Cluster:
         """Of a retired node too, and a blank one for a new name."""
         return self.nodes.get(name) or self._retired.get(name) or Node(name)
 
-    def node(self, name: str) -> Node:
-        if (found := self.nodes.get(self._listed_name(name))) is None:
+    def node(self, name: str, *, retired_too: bool = False) -> Node:
+        found = self.nodes.get(listed_name := self._listed_name(name))
+        if (found := found or (self._retired.get(listed_name) if retired_too else None)) is None:
             raise selection.unknown("node", [name], self.nodes)
         return found
 
     def _listed_name(self, name: str) -> str:
         return self._by_agent_name[name].name if name in self._by_agent_name else name
 
-    def select(self, names: Sequence[str] | None, pool: str | None, labels: str | None) -> list[Node]:
+    def select(
+        self, names: Sequence[str] | None, pool: str | None, labels: str | None, *, retired_too: bool = False
+    ) -> list[Node]:
+        """A retired node is found only by its name."""
         unread = [each for each in self.schedulers if each.name not in self.ever_read]
         sources = selection.Sources(
             labelled=[each.name for each in self.schedulers if each.has_labels], unread=[each.name for each in unread]
         )
-        chosen = self.nodes.values() if names is None else selection.named(self.nodes, names, self._listed_name)
+        known = ChainMap(self.nodes, self._retired_among(names)) if names and retired_too else self.nodes
+        chosen = self.nodes.values() if names is None else selection.named(known, names, self._listed_name)
         pools = self.pools if pool is None or pool in self.pools else self.verdict().pools
         return selection.select(chosen, pools, pool, labels, sources)
+
+    def _retired_among(self, hostlists: Sequence[str]) -> dict[str, Node]:
+        with contextlib.suppress(ValueError):  # the selection says what is wrong with them
+            found = map(self._retired.get, map(self._listed_name, hostlist.expand(",".join(hostlists))))
+            return {node.name: node for node in found if node}
+        return {}
 
     def schedulers_of(self, node: Node) -> list[Scheduler]:
         """Those that list it."""
@@ -213,11 +279,13 @@ class Cluster:
             self.refresh(node)
         elif intent.owned or not node.retired:
             self.observed(node)
+        else:
+            self._retired.add(node, self.clock.now())
 
     def forget(self, name: str) -> None:
         self._name_agent(self.record_of(name), None)
         self._retire(self.record_of(name), remember=False)
-        del self._retired[name]
+        self._retired.remove(name)
 
     def assign_agent(self, node: Node, host: Node) -> None:
         """The agent that reports under the host's name speaks for the node from now on."""
@@ -271,7 +339,7 @@ class Cluster:
     # What the feed calls.
 
     def presence(self, node: str) -> Presence | None:
-        found = self._by_agent_name.get(node) or self.nodes.get(node) or self._retired.get(node)
+        found = self._by_agent_name.get(node) or self.nodes.get(node) or self._retired.loaded.get(node)
         return found.presence if found else None
 
     def unheard(self) -> Iterable[str]:
@@ -299,8 +367,8 @@ class Cluster:
     # What the schedulers call.
 
     def listed(self, scheduler: str, listings: Mapping[str, Listing]) -> None:
-        for name in [*listings, *(name for name in (*self.nodes, *self._retired) if name not in listings)]:
-            known = self.nodes.get(name) or self._retired.get(name)
+        for name in [*listings, *(name for name in (*self.nodes, *self._retired.loaded) if name not in listings)]:
+            known = self.nodes.get(name) or self._retired.loaded.get(name)
             if (known.listings.get(scheduler) if known else None) != listings.get(name):
                 self.changed(scheduler, name, listings.get(name))
         self.ever_read.add(scheduler)
@@ -375,7 +443,9 @@ class Cluster:
         """Judge it again and store what is seen of it, bringing it in if it is new or retired."""
         if node.name not in self.nodes:
             kind = EventKind.NODE_RETURNED if node.retired else EventKind.NODE_APPEARED
-            self._retired.pop(node.name, None)
+            if self._retired.remove(node.name):
+                self._unrecalled.add(node)
+                self._to_recall.add(node)
             node.retired, node.missing_since, before = False, None, node.verdict
             self._admit(node)
             status, pool = node.verdict.status, node.verdict.pool
@@ -392,7 +462,7 @@ class Cluster:
     def _retire(self, node: Node, *, remember: bool = True) -> None:
         if self.nodes.pop(node.name, None):
             self._uncount(node)
-        self._retired[node.name] = node
+        self._retired.add(node, self.clock.now())
         node.retired, node.look_at = True, math.inf
         if remember:
             self._remember(node)
@@ -428,7 +498,13 @@ class Cluster:
             del self.pools[node.verdict.pool]
 
     def _remember(self, node: Node) -> None:
-        self._store.note_snapshot(self.name, node.name, *snapshots.sight(node, self.clock.now()))
+        if node in self._unrecalled:
+            return
+        if node.retired:
+            seen = snapshots.sight_retired(node, node.intent, self.clock.moment())
+        else:
+            seen = snapshots.sight(node, self.clock.now())
+        self._store.note_snapshot(self.name, node.name, *seen)
 
 
 def _is_steady(node: Node, now: float) -> bool:

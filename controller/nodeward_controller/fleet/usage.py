@@ -3,13 +3,17 @@
 import asyncio
 import contextlib
 from collections import defaultdict
+from datetime import timedelta
 from typing import NoReturn
 
+from nodeward_common.api.reports import ReliabilityReport
 from nodeward_common.api.resources import OperationState
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.problem_index import ProblemIndex
+from nodeward_controller.model.history import reliability
 from nodeward_controller.model.history.timings import Timings
 from nodeward_controller.model.history.usage import ORPHAN, SAMPLE_SECONDS, Meter, Sample, samples
+from nodeward_controller.model.nodes import selection
 from nodeward_controller.model.nodes.problems import Racks
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.store.changes import Changes
@@ -18,6 +22,7 @@ from nodeward_controller.store.store import Store
 
 _READ_EVERY = 1.0
 _SAVE_EVERY = 60
+_ONE_STEP = 400 * 86400
 
 
 class Metering:
@@ -26,6 +31,7 @@ class Metering:
         self._store = store
         self._meter = saved or Meter(cluster.clock.now())
         self._unsaved: dict[tuple[str, int], Sample] = {}
+        self._reporting = asyncio.Lock()
         self.timings: defaultdict[tuple[str, OperationState], Timings] = defaultdict(Timings)
         self.problem_index = ProblemIndex(cluster, store, racks)
 
@@ -56,6 +62,25 @@ class Metering:
         if unsaved:
             with contextlib.suppress(StoreError):
                 await self._store.commit(Changes(samples=[(self._cluster.name, each) for each in unsaved.values()]))
+
+    async def report(self, seconds: float, chosen: str | None) -> ReliabilityReport:
+        """On the last so many seconds, of one pool or of all."""
+        cluster = self._cluster
+        async with self._reporting:  # one at a time, as each has all its faults in memory
+            until = cluster.clock.wall()
+            since = until - timedelta(seconds=seconds)
+            await self.save_samples()
+            sums = await self._store.samples(cluster.name, since, _ONE_STEP)
+            faults = await self._store.faults(cluster.name, since)
+            # In threads, as there are more of them the longer the history is.
+            pools = await asyncio.to_thread(reliability.pools, list(cluster.pools), faults, sums)
+            if chosen and chosen not in pools:
+                raise selection.unknown("pool", [chosen], pools)
+            total, *each = [
+                await asyncio.to_thread(reliability.figures, pool, faults, sums, until.timestamp())
+                for pool in (chosen, *([chosen] if chosen else pools))
+            ]
+        return ReliabilityReport(cluster=cluster.name, since=since, until=until, total=total, pools=each)
 
     async def run(self) -> NoReturn:
         while True:

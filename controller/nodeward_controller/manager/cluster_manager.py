@@ -65,6 +65,7 @@ class ClusterManager:
         self._loops: list[Callable[[], Coroutine[Any, Any, object]]] = [
             each.run for each in (cluster, editor, reconciler, automation, self.metering, *watches)
         ]
+        self._loops.append(cluster.recall_returned_nodes)
         for scheduler in cluster.schedulers:
             self._loops.append(partial(scheduler.observe, cluster))
             if isinstance(scheduler, EventRecorder):

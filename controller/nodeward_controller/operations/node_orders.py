@@ -27,10 +27,10 @@ class NodeOrderRefusal(Code):
     NEVER_REPORTED = "no agent has ever reported for {nodes:list}, and this needs one"
 
 
-def chosen(cluster: Cluster, order: orders.NodeOrder) -> list[Node]:
+def chosen(cluster: Cluster, order: orders.NodeOrder, *, retired_too: bool = False) -> list[Node]:
     if not order.nodes and order.pool is None and order.selector is None:
         raise Invalid("no node is named; give names, a pool or a label selector")
-    nodes = cluster.select(order.nodes, order.pool, order.selector)
+    nodes = cluster.select(order.nodes, order.pool, order.selector, retired_too=retired_too)
     if not nodes:
         raise Invalid("no node matches")
     return nodes

@@ -10,13 +10,14 @@ from sqlalchemy import Executable, Select, Table, bindparam, delete, insert, sel
 from sqlalchemy.dialects import postgresql, sqlite
 
 from nodeward_controller.clock import Checkpoint
+from nodeward_controller.model.history import reliability
 from nodeward_controller.model.history.events import Event
-from nodeward_controller.model.history.usage import Meter, Sample
+from nodeward_controller.model.history.usage import SAMPLE_SECONDS, Meter, Sample
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.operations import KeyedRequest, Operation
 from nodeward_controller.model.server.tokens import IssuedToken
-from nodeward_controller.store import schema
+from nodeward_controller.store import history_queries, schema
 
 _EXPIRE_AT_ONCE = 2000
 
@@ -48,6 +49,8 @@ class Changes:
     tokens: dict[str, IssuedToken] = field(default_factory=dict)
     expired_before: float | None = None
     """A batch of the history from before this time goes."""
+    expired_nodes: set[tuple[str, str]] = field(default_factory=set)
+    """They go first, so that what is stored of one that has just returned stands."""
     renamed_nodes: dict[tuple[str, str], str] = field(default_factory=dict)
     """Their events are listed under the new name."""
     dropped_nodes: set[tuple[str, str]] = field(default_factory=set)
@@ -67,6 +70,7 @@ class Changes:
         self.samples += later.samples
         self.tokens |= later.tokens
         self.expired_before = later.expired_before or self.expired_before
+        self.expired_nodes |= later.expired_nodes
         self.renamed_nodes |= later.renamed_nodes
         self.dropped_nodes |= later.dropped_nodes
         self.dropped_clusters |= later.dropped_clusters
@@ -82,6 +86,7 @@ class Changes:
     def _all_statements(
         self, upsert: Callable[[Table], Executable]
     ) -> Iterator[tuple[Executable, list[dict[str, Any]]]]:
+        yield from _delete_nodes(self.expired_nodes)
         yield (
             upsert(schema.cluster_intents),
             [{"cluster": cluster, "document": dump(intent)} for cluster, intent in self.cluster_intents.items()],
@@ -93,18 +98,15 @@ class Changes:
                 for (cluster, node), intent in self.node_intents.items()
             ],
         )
-        yield (
-            upsert(schema.sightings),
-            [
-                {"cluster": cluster, "node": node, "document": dump(sighting), "report": report}
-                for (cluster, node), (sighting, report) in self.sightings.items()
-            ],
-        )
+        yield upsert(schema.sightings), [_sighting_row(*key, *each) for key, each in self.sightings.items()]
         yield upsert(schema.operations), [_operation_row(operation) for operation in self.operations.values()]
         yield upsert(schema.keyed_requests), [{"id": key, **asdict(each)} for key, each in self.keyed_requests.items()]
         yield _INSERT_EVENT, [_event_row(event) for event in self.events]
         yield _RENAME, [{"within": c, "old": old, "new": new} for (c, old), new in self.renamed_nodes.items()]
-        yield upsert(schema.samples), [_sample_row(*each) for each in self.samples]
+        yield upsert(schema.samples), [_sample_row(*each, SAMPLE_SECONDS) for each in self.samples]
+        yield upsert(schema.hourly_samples), [_sample_row(*each, schema.HOUR) for each in self.samples]
+        # With the samples, which come each minute from whoever leads the cluster, and which no order waits for.
+        yield history_queries.ADD_SPAN, [{"within": cluster} for cluster in {cluster for cluster, _ in self.samples}]
         yield (
             upsert(schema.tokens),
             [{"digest": digest, "document": dump(token)} for digest, token in self.tokens.items()],
@@ -120,8 +122,7 @@ class Changes:
         if self.expired_before:
             for table, keys in expired(self.expired_before).items():
                 yield delete(table).where(tuple_(*table.primary_key).in_(keys)), [{}]
-        for table in (schema.node_intents, schema.sightings):
-            yield _delete(table, "cluster", "node"), [{"cluster": c, "node": node} for c, node in self.dropped_nodes]
+        yield from _delete_nodes(self.dropped_nodes)
         for table in (schema.cluster_intents, schema.node_intents, schema.sightings, schema.meters):
             yield _delete(table, "cluster"), [{"cluster": cluster} for cluster in self.dropped_clusters]
 
@@ -136,11 +137,23 @@ def expired(before: float) -> dict[Table, Select[Any]]:
     needed = select(parents.id).where(parents.id == operations.parent, ~parents.finished).exists()
     conditions = {
         schema.events: schema.events.c.time < before,
+        schema.event_spans: schema.event_spans.c.latest < before,
+        schema.hourly_samples: schema.hourly_samples.c.time < int(before),
         schema.samples: schema.samples.c.time < int(before),
         schema.operations: (operations.finished_at < before) & ~needed,
         schema.keyed_requests: ~select(parents.id).where(parents.id == schema.keyed_requests.c.operation).exists(),
     }
     return {table: select(*table.primary_key).where(old).limit(_EXPIRE_AT_ONCE) for table, old in conditions.items()}
+
+
+def _delete_nodes(nodes: set[tuple[str, str]]) -> Iterator[tuple[Executable, list[dict[str, Any]]]]:
+    for table in (schema.node_intents, schema.sightings):
+        yield _delete(table, "cluster", "node"), [{"cluster": cluster, "node": node} for cluster, node in nodes]
+
+
+def _sighting_row(cluster: str, node: str, sighting: NodeSnapshot, report: bytes) -> dict[str, Any]:
+    row = {"cluster": cluster, "node": node, "document": dump(sighting), "report": report}
+    return row | {"retired_at": sighting.retired_at}
 
 
 def _operation_row(operation: Operation) -> dict[str, Any]:
@@ -161,12 +174,13 @@ def _event_row(event: Event) -> dict[str, Any]:
         "kind": event.kind,
         "time": event.time.timestamp(),
         "actor": event.actor,
+        "in_report": reliability.counts(event),
         "document": dump(event),
     }
 
 
-def _sample_row(cluster: str, sample: Sample) -> dict[str, Any]:
-    row = {"cluster": cluster, "pool": sample.pool, "time": sample.time, "seconds": sample.seconds}
+def _sample_row(cluster: str, sample: Sample, step: int) -> dict[str, Any]:
+    row = {"cluster": cluster, "pool": sample.pool, "time": sample.time - sample.time % step, "seconds": sample.seconds}
     return row | {status.value: seconds for status, seconds in sample.node_seconds.items()}
 
 
@@ -177,7 +191,7 @@ def _upsert(dialect: str, table: Table) -> Executable:
     key = [table.c.id] if table is schema.operations else list(table.primary_key)
     changing = [column for column in table.c if not column.primary_key and column.name != "id"]
     new = {each.name: statement.excluded[each.name] for each in changing}
-    if table is schema.samples:
+    if table in (schema.samples, schema.hourly_samples):
         new = {each.name: each + new[each.name] for each in changing}
     upsert: Executable = statement.on_conflict_do_update(index_elements=key, set_=new)
     return upsert

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import functools
+import shutil
 import socket
 import sqlite3
 from collections.abc import AsyncIterator, Iterator
@@ -11,23 +12,23 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import alembic.command
-import alembic.config
 import alembic.util
-from alembic.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from pydantic_core import PydanticSerializationError
 from sqlalchemy import URL, Connection, event, func, select
 from sqlalchemy.exc import DBAPIError, InvalidatePoolError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from nodeward_common import text
+from nodeward_controller.store import migrating
 from nodeward_controller.store.postgres_url import Access, Server, parse_url
 
 _MIGRATION_LOCK = 0x6E6F6465  # any number that is ours
 _PING_TIMEOUT = 5.0
 _STATEMENT_TIMEOUT = 30.0
+_MIGRATION_TIMEOUT = 3600.0
 _ABANDONED_AFTER = 20.0
+_NEXT_TO_NO_SPACE = 1 << 20
+_LARGEST_IDLE_WAL = 64 << 20
 _WHOLE_ENCODINGS = ("UTF8", "SQL_ASCII")  # the latter stores our bytes as they are
 # Bad data, past a limit, and failing NOT NULL or CHECK. Not a duplicate key, which is a sequence's fault.
 _ROW_STATES = ("22", "54", "23502", "23514")
@@ -86,29 +87,47 @@ def _is_about_a_row(error: BaseException | None) -> bool:
 
 @contextlib.asynccontextmanager
 async def open_database(
-    database: Database, *, session: str = "nodeward", only_read: bool = False
+    database: Database,
+    *,
+    session: str = "nodeward",
+    only_read: bool = False,
+    on_progress: migrating.Progress | None = None,
 ) -> AsyncIterator[AsyncEngine]:
     """`session` names our connections to PostgreSQL. With `only_read`, nothing is created, locked or migrated."""
     async with contextlib.AsyncExitStack() as stack:
-        with translated(f"open the database {database}"):
+        with _naming_a_full_disk(database), translated(f"open the database {database}"):
             if isinstance(database, Postgres):
-                engine = _postgres(database, session)
+                engine = _postgres(database, session, _STATEMENT_TIMEOUT)
             else:
                 stack.enter_context(database.open("rb") if only_read else _exclusive(database))
                 engine = _sqlite(database, only_read=only_read)
             stack.push_async_callback(engine.dispose)
             async with engine.begin() as connection:
-                await connection.run_sync(_require_ours if only_read else _migrate, database)
+                await connection.run_sync(_require_ours if only_read else _require_unicode, database)
+            if not only_read and not await is_current(engine):
+                await _migrate(engine, database, session, on_progress)
         yield engine
 
 
 async def is_current(engine: AsyncEngine) -> bool:
     async with engine.connect() as connection:
-        return await connection.run_sync(_revision) == ScriptDirectory.from_config(_alembic()).get_current_head()
+        return await connection.run_sync(migrating.is_current)
 
 
-def _postgres(database: Postgres, session: str) -> AsyncEngine:
-    connect = functools.partial(_connect, parse_url(database.url), session)
+@contextlib.contextmanager
+def _naming_a_full_disk(database: Database) -> Iterator[None]:
+    """When SQLite has no room for its shared memory, it only says "disk I/O error"."""
+    try:
+        yield
+    except StoreError as error:
+        with contextlib.suppress(OSError):
+            if isinstance(database, Path) and shutil.disk_usage(database.parent).free < _NEXT_TO_NO_SPACE:
+                raise StoreError(f"{error}; the disk that holds {database.parent} is full") from None
+        raise
+
+
+def _postgres(database: Postgres, session: str, statement_timeout: float) -> AsyncEngine:
+    connect = functools.partial(_connect, parse_url(database.url), session, statement_timeout)
     engine = create_async_engine("postgresql+asyncpg://", async_creator=connect)
     event.listen(engine.sync_engine, "checkout", _require_alive)
     # A polite goodbye waits for the server, which may be frozen or cut off.
@@ -125,19 +144,19 @@ def _require_alive(connection: Any, _record: object, _proxy: object) -> None:
         raise InvalidatePoolError(text.describe(error)) from None  # the pool then connects anew
 
 
-async def _connect(access: Access, session: str) -> Any:
+async def _connect(access: Access, session: str, statement_timeout: float) -> Any:
     import asyncpg  # only here, so that a controller on SQLite does not carry it
 
     try:
         for server in access.servers[:-1]:
             with contextlib.suppress(OSError, asyncpg.CannotConnectNowError, asyncpg.TargetServerAttributeNotMatched):
-                return await _connect_to(server, access, session)
-        return await _connect_to(access.servers[-1], access, session)
+                return await _connect_to(server, access, session, statement_timeout)
+        return await _connect_to(access.servers[-1], access, session, statement_timeout)
     except (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, ValueError) as error:
         raise ConnectionError(str(error)) from None
 
 
-async def _connect_to(server: Server, access: Access, session: str) -> Any:
+async def _connect_to(server: Server, access: Access, session: str, statement_timeout: float) -> Any:
     import asyncpg
 
     connection = await asyncpg.connect(
@@ -145,7 +164,7 @@ async def _connect_to(server: Server, access: Access, session: str) -> Any:
         host=server.host,
         port=server.port,
         timeout=access.connect_timeout,
-        command_timeout=_STATEMENT_TIMEOUT,
+        command_timeout=statement_timeout,
         server_settings={"application_name": session},
     )
     try:
@@ -174,9 +193,12 @@ def _sqlite(path: Path, *, only_read: bool) -> AsyncEngine:
     def tune(connection: Any, _record: object) -> None:
         # The driver's own transactions leave out schema changes, and a migration cut short must leave nothing behind.
         connection.isolation_level = None
+        # Or one damaged byte would fail the whole query, and not only its row.
+        connection.driver_connection.text_factory = functools.partial(str, errors="replace")
         with contextlib.closing(connection.cursor()) as cursor:
             if not only_read:
                 cursor.execute("PRAGMA journal_mode = WAL")
+                cursor.execute(f"PRAGMA journal_size_limit = {_LARGEST_IDLE_WAL}")  # a migration makes it large
             cursor.execute("PRAGMA synchronous = FULL")  # an accepted request outlives a power cut
 
     event.listen(engine.sync_engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
@@ -196,17 +218,28 @@ def _exclusive(path: Path) -> Iterator[None]:
         yield
 
 
-def _migrate(connection: Connection, database: Database) -> None:
-    if isinstance(database, Postgres):
-        _require_unicode(connection, database)
-        connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))  # two controllers may start together
-    try:
-        alembic.command.upgrade(_alembic(connection), "head")
-    except alembic.util.CommandError as error:
-        raise StoreError(f"the database {database} was written by a newer release: {error}") from None
+async def _migrate(
+    engine: AsyncEngine, database: Database, session: str, on_progress: migrating.Progress | None
+) -> None:
+    async with contextlib.AsyncExitStack() as stack:
+        if isinstance(database, Postgres):  # indexing a long history takes longer than any other statement may
+            stack.push_async_callback((engine := _postgres(database, session, _MIGRATION_TIMEOUT)).dispose)
+        connection = await stack.enter_async_context(engine.begin())
+        if isinstance(database, Postgres):
+            await connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
+            await connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))  # two may start together
+        try:
+            await connection.run_sync(migrating.upgrade, on_progress)
+        except alembic.util.CommandError as error:
+            raise StoreError(f"the database {database} was written by a newer release: {error}") from None
+        except (ValueError, KeyError) as error:
+            cause = f"{type(error).__name__}: {text.one_line(str(error), 200)}"
+            raise StoreError(f"the database {database} has a damaged record ({cause}); restore a backup") from None
 
 
-def _require_unicode(connection: Connection, database: Postgres) -> None:
+def _require_unicode(connection: Connection, database: Database) -> None:
+    if not isinstance(database, Postgres):
+        return
     if (encoding := connection.scalar(select(func.current_setting("server_encoding")))) not in _WHOLE_ENCODINGS:
         raise StoreError(
             f"the database {database} has the encoding {encoding}, which cannot hold all that nodes and people write; "
@@ -216,15 +249,5 @@ def _require_unicode(connection: Connection, database: Postgres) -> None:
 
 
 def _require_ours(connection: Connection, database: Database) -> None:
-    if _revision(connection) is None:
+    if migrating.revision(connection) is None:
         raise StoreError(f"{database} is not a Nodeward database")
-
-
-def _revision(connection: Connection) -> str | None:
-    return MigrationContext.configure(connection).get_current_revision()
-
-
-def _alembic(connection: Connection | None = None) -> alembic.config.Config:
-    config = alembic.config.Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    return config

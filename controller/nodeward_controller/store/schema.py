@@ -4,9 +4,24 @@ What queries filter on is a column. The rest is a JSON document, in the shape of
 Times are seconds since 1970.
 """
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    false,
+    true,
+)
 
 from nodeward_common.api.resources import NodeStatus
+
+HOUR = 3600
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")
@@ -40,6 +55,8 @@ sightings = Table(
     Column("node", Text, primary_key=True),
     Column("document", Text, nullable=False),
     Column("report", LargeBinary, nullable=False),
+    Column("retired_at", Double),
+    Index("sightings_by_retired_at", "cluster", "retired_at"),
 )
 
 meters = Table(
@@ -90,21 +107,44 @@ events = Table(
     Column("document", Text, nullable=False),
     Column("time", Double, nullable=False, server_default="0"),
     Column("actor", Text, nullable=False, server_default=""),
+    Column("in_report", Boolean, nullable=False, server_default=false()),
     Index("events_by_time", "time"),
     Index("events_by_cluster", "cluster", "number"),
+    Index("events_by_kind", "kind", "cluster", "number", "actor"),
+    Index("events_by_actor", "actor", "cluster", "number"),
     Index("events_by_node", "cluster", "node", "number"),
     sqlite_autoincrement=True,  # an id is never used twice, even after old events are deleted
 )
+Index(
+    "events_in_report",
+    *events.c["cluster", "node", "number", "kind"],
+    sqlite_where=events.c.in_report == true(),
+    postgresql_where=events.c.in_report == true(),
+)
 
-samples = Table(
-    "samples",
+# Pages of events are in order of number, and times are only roughly so. These say which numbers a time may have.
+event_spans = Table(
+    "event_spans",
     metadata,
     Column("cluster", Text, primary_key=True),
-    Column("pool", Text, primary_key=True),
-    Column("time", BigInteger, primary_key=True),
-    Column("seconds", Double, nullable=False),
-    *(Column(status.value, Double, nullable=False) for status in NodeStatus),
-    Index("samples_by_time", "time"),
+    Column("last", BigInteger, primary_key=True),
+    Column("first", BigInteger, nullable=False),
+    Column("earliest", Double, nullable=False),
+    Column("latest", Double, nullable=False),
+)
+
+samples, hourly_samples = (
+    Table(
+        name,
+        metadata,
+        Column("cluster", Text, primary_key=True),
+        Column("pool", Text, primary_key=True),
+        Column("time", BigInteger, primary_key=True),
+        Column("seconds", Double, nullable=False),
+        *(Column(status.value, Double, nullable=False) for status in NodeStatus),
+        Index(f"{name}_by_time", "time"),
+    )
+    for name in ("samples", "hourly_samples")
 )
 
 tokens = Table(

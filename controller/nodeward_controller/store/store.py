@@ -4,38 +4,42 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, TypeVar
 
-from sqlalchemy import Row, Select, func, select
+from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from nodeward_common.api.resources import NodeStatus
 from nodeward_common.text import one_line
-from nodeward_controller.clock import Checkpoint, Clock
-from nodeward_controller.model.history.events import AUDIT_KINDS, Event
+from nodeward_controller.clock import Clock
+from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.history.flaps import FlapFilter
-from nodeward_controller.model.history.usage import SAMPLE_SECONDS, WHOLE_CLUSTER, Meter, Sample
+from nodeward_controller.model.history.reliability import Fault
+from nodeward_controller.model.history.usage import Meter, Sample
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.operations import KeyedRequest, Operation
 from nodeward_controller.model.server.tokens import IssuedToken
-from nodeward_controller.queues import in_turns, wait
-from nodeward_controller.store import schema
-from nodeward_controller.store.changes import Changes, checkpoint_statement, expired, load
+from nodeward_controller.queues import wait
+from nodeward_controller.store import history_queries, rows, schema
+from nodeward_controller.store.changes import Changes, checkpoint_statement, expired
 from nodeward_controller.store.database import Deposed, StoreError, Unanswered, Unstorable, translated
 from nodeward_controller.store.lease_store import LeaseStore
+from nodeward_controller.store.reader import Reader
 
 log = logging.getLogger(__name__)
 
 _NOTES_EVERY = 0.5
 _CHECKPOINT_EVERY = 60.0
 _MAX_UNSAVED_EVENTS = 100_000
-_EXPIRE_EVERY = 3600.0
+EXPIRE_EVERY = 3600.0
 _LAST_WRITE_WITHIN = 10.0
 _PAGE = 1000
+
+
+Item = TypeVar("Item")
 
 
 class _Pending(NamedTuple):
@@ -74,6 +78,7 @@ class Store:
         self.events_stored = asyncio.Event()
         """Set, and replaced by a new one, by the next write of events. Take it before reading, and wait on it after."""
         self._engine = engine
+        self._reader = Reader(engine)
         self._clock = clock
         self._lease_store = lease_store
         self._flaps = FlapFilter()
@@ -152,14 +157,17 @@ class Store:
             _settle(self._commits, self._stopped)
 
     async def expire_history(self, keep: float) -> NoReturn:
-        """In small batches, so that no request waits long behind it."""
         while True:
-            before = self._clock.wall().timestamp() - keep
             with contextlib.suppress(StoreError):
-                for keys in expired(before).values():
-                    while await self._rows(keys.limit(1)):
-                        await self.commit(Changes(expired_before=before))
-            await asyncio.sleep(_EXPIRE_EVERY)
+                await self.expire(keep)
+            await asyncio.sleep(EXPIRE_EVERY)
+
+    async def expire(self, keep: float) -> None:
+        """In small batches, so that no request waits long behind it."""
+        before = self._clock.wall().timestamp() - keep
+        for keys in expired(before).values():
+            while await self._reader.search(keys.limit(1), tuple):
+                await self.commit(Changes(expired_before=before))
 
     async def _write(self) -> None:
         notes, self._notes = self._notes, Changes()
@@ -223,8 +231,8 @@ class Store:
                         await self._lease_store.fence(connection)
                     else:
                         await connection.execute(*checkpoint_statement(self._clock.checkpoint(), dialect))
-                    for statement, rows in changes.statements(dialect):
-                        await connection.execute(statement, rows)
+                    for statement, values in changes.statements(dialect):
+                        await connection.execute(statement, values)
                     committing = True
         except StoreError as error:
             if committing and self._lease_store:  # only its answer may have been lost
@@ -236,49 +244,73 @@ class Store:
         self.events_stored.set()
         self.events_stored = asyncio.Event()
 
+    async def check(self) -> None:
+        """Raises StoreError unless it takes a write, and gives the newest history and whatever it last failed to."""
+        await self.commit(Changes())
+        await self._reader.retry_failed()
+        for table in (schema.events, schema.operations):
+            await self._reader.look_up(history_queries.page(select(table), _PAGE, newest_first=True), tuple)
+
     async def resume_clock(self) -> None:
-        for row in await self._rows(select(schema.clock)):
-            self._clock.resume(load(Checkpoint, row.document))
+        if checkpoint := _only(await self._reader.look_up(select(schema.clock), rows.checkpoint)):
+            self._clock.resume(checkpoint)
 
     async def cluster(self, name: str) -> SavedCluster:
-        own, intents, sightings, meters = [
-            await self._rows(select(table).where(table.c.cluster == name))
-            for table in (schema.cluster_intents, schema.node_intents, schema.sightings, schema.meters)
-        ]
+        """Without the sightings of retired nodes about which nothing was ever decided."""
+        look_up, seen, decided = self._reader.look_up, schema.sightings.c, schema.node_intents.c
+        own = await look_up(select(schema.cluster_intents).filter_by(cluster=name), rows.cluster_intent)
+        meters = await look_up(select(schema.meters).filter_by(cluster=name), rows.meter)
+        needed = seen.retired_at.is_(None) | seen.node.in_(select(decided.node).where(decided.cluster == name))
         return SavedCluster(
-            intent=load(ClusterIntent, own[0].document) if own else ClusterIntent(),
-            node_intents={row.node: load(NodeIntent, row.document) for row in intents},
-            sightings={row.node: (load(NodeSnapshot, row.document), row.report) async for row in in_turns(sightings)},
-            meter=load(Meter, meters[0].document) if meters else None,
+            intent=dict(own).get(name, ClusterIntent()),
+            node_intents=dict(await look_up(select(schema.node_intents).filter_by(cluster=name), rows.node_intent)),
+            sightings=await self._sightings(name, needed),
+            meter=meters[0] if meters else None,
         )
 
+    async def sightings(self, cluster: str, nodes: Collection[str]) -> dict[str, tuple[NodeSnapshot, bytes]]:
+        return await self._sightings(cluster, schema.sightings.c.node.in_(nodes))
+
+    async def _sightings(self, cluster: str, chosen: ColumnElement[bool]) -> dict[str, tuple[NodeSnapshot, bytes]]:
+        query = select(schema.sightings).filter_by(cluster=cluster).where(chosen)
+        return dict(filter(None, await self._reader.look_up(query, rows.sighting)))
+
+    async def retired_nodes(self, cluster: str, before: float = math.inf) -> AsyncIterator[list[str]]:
+        """The names of those that were retired before a time, a page at a time."""
+        columns, after = schema.sightings.c, ""
+        # `+ 0` keeps to the order of the primary key, so that no page sorts them all.
+        query = select(columns.node).where(columns.cluster == cluster, columns.retired_at + 0 < before)
+        query = query.order_by(columns.node).limit(_PAGE)
+        while page := await self._reader.search(query.where(columns.node > after), lambda row: row.node):
+            yield page
+            after = page[-1]
+
     async def cluster_intents(self) -> dict[str, ClusterIntent]:
-        rows = await self._rows(select(schema.cluster_intents))
-        return {row.cluster: load(ClusterIntent, row.document) for row in rows}
+        return dict(await self._reader.look_up(select(schema.cluster_intents), rows.cluster_intent))
 
     async def ledger(self, provider: str) -> str | None:
-        rows = await self._rows(select(schema.ledgers).filter_by(provider=provider))
-        return rows[0].document if rows else None
+        query = select(schema.ledgers).filter_by(provider=provider)
+        return _only(await self._reader.look_up(query, lambda row: row.document))
 
     async def operations_under_way(self, cluster: str) -> list[Operation]:
         """Unfinished operations, and all their children."""
         columns = schema.operations.c
         unfinished = select(columns.id).where(~columns.finished, columns.cluster == cluster)
-        query = select(columns.document).where(columns.id.in_(unfinished) | columns.parent.in_(unfinished))
-        return [load(Operation, row.document) for row in await self._rows(query.order_by(columns.number))]
+        query = select(schema.operations).where(columns.id.in_(unfinished) | columns.parent.in_(unfinished))
+        return await self._reader.look_up(query.order_by(columns.number), rows.operation)
 
     async def operation(self, operation_id: str) -> Operation | None:
-        rows = await self._rows(select(schema.operations).where(schema.operations.c.id == operation_id))
-        return load(Operation, rows[0].document) if rows else None
+        return _only(await self._reader.look_up(select(schema.operations).filter_by(id=operation_id), rows.operation))
 
     async def keyed_request(self, key: str) -> KeyedRequest | None:
-        rows = await self._rows(select(schema.keyed_requests).filter_by(id=key))
-        return KeyedRequest(rows[0].operation, rows[0].fingerprint) if rows else None
+        query = select(schema.keyed_requests).filter_by(id=key)
+        return _only(await self._reader.look_up(query, lambda row: KeyedRequest(row.operation, row.fingerprint)))
 
     async def operations(self, *, before: int | None, limit: int, **equal: object) -> list[tuple[int, Operation]]:
         """Newest first, each with its number. A filter that is None matches an empty column."""
-        query = _newest(select(schema.operations).filter_by(**equal), before, limit)
-        return [(row.number, load(Operation, row.document)) for row in await self._rows(query)]
+        query = history_queries.page(select(schema.operations).filter_by(**equal), limit, newest_first=True)
+        query = query if before is None else query.where(schema.operations.c.number < before)
+        return await self._reader.search(query, lambda row: (row.number, rows.operation(row)))
 
     async def events(
         self,
@@ -289,76 +321,73 @@ class Store:
         until: datetime | None = None,
         **equal: object,
     ) -> list[tuple[int, Event]]:
-        """Newest first, each with its number. `since` is included and `until` is not."""
+        """Newest first, each with its number. `since` is included and `until` is not, and both need a `cluster`."""
         await self._save_noted_events()
-        query = _between(_matching(None, equal), since, until)
-        return await self._numbered_events(_newest(query, before, limit))
+        query = history_queries.events(equal, None, limit, newest_first=True)
+        numbers = range(history_queries.NEVER)
+        if since or until:
+            times = since.timestamp() if since else -math.inf, until.timestamp() if until else math.inf
+            query = query.where(history_queries.during(*times))
+            numbers = await self._numbers_during(str(equal["cluster"]), *times)
+        stop = numbers.stop if before is None else min(numbers.stop, before)
+        return await self._reader.search(
+            query.where(schema.events.c.number.between(numbers.start, stop - 1)), rows.event
+        )
 
     async def events_after(
         self, after: int, limit: int, kinds: Collection[str] | None = None, **equal: object
     ) -> list[tuple[int, Event]]:
         """Oldest first, each with its number. `events_stored` says when to ask again."""
-        return await self._numbered_events(_oldest(_matching(kinds, equal), after, limit))
+        query = history_queries.events(equal, kinds, limit, newest_first=False)
+        return await self._reader.search(query.where(schema.events.c.number > after), rows.event)
 
-    async def events_since(
-        self, cluster: str, since: datetime, kinds: Collection[str] | None = None
-    ) -> AsyncIterator[Event]:
-        """Oldest first, read a page at a time."""
+    async def faults(self, cluster: str, since: datetime) -> list[Fault]:
+        """Oldest first."""
         await self._save_noted_events()
-        query, after = _between(_matching(kinds, {"cluster": cluster}), since, None), 0
-        while page := await self._numbered_events(_oldest(query, after, _PAGE)):
-            for _, event in page:
-                yield event
-            after = page[-1][0]
+        query = history_queries.faults(cluster, _PAGE).where(history_queries.during(since.timestamp(), math.inf))
+        left, faults = await self._numbers_during(cluster, since.timestamp(), math.inf), list[Fault]()
+        while left and (page := await self._reader.search(query.where(schema.events.c.number >= left[0]), rows.fault)):
+            faults += (fault for _, fault in page if fault)
+            left = range(page[-1][0] + 1, left.stop)
+        return faults
+
+    async def _numbers_during(self, cluster: str, since: float, until: float) -> range:
+        ((first, last),) = await self._reader.search(history_queries.numbers_during(cluster, since, until), tuple)
+        return range(0) if first is None else range(first, last + 1)
 
     async def last_event_number(self, cluster: str) -> int:
         """Only within a cluster, which has one writer, do events arrive in the order of their numbers."""
-        return (await self._rows(select(func.max(schema.events.c.number)).filter_by(cluster=cluster)))[0][0] or 0
+        query = select(func.max(schema.events.c.number)).filter_by(cluster=cluster)
+        return _only(await self._reader.look_up(query, lambda row: row[0])) or 0
 
     async def latest_event_times(
         self, cluster: str, nodes: Collection[str], kinds: Collection[str]
     ) -> dict[tuple[str, str], datetime]:
         """By node and kind."""
         columns, names, times = schema.events.c, list(nodes), {}
-        query = select(columns.node, columns.kind, func.max(columns.time).label("latest")).group_by(
-            columns.node, columns.kind
-        )
-        query = query.where(columns.cluster == cluster, columns.kind.in_(kinds))
+        query = select(columns.node, columns.kind, func.max(columns.time)).group_by(columns.node, columns.kind)
+        query = query.where(columns.cluster == cluster, columns.kind.concat("").in_(kinds))  # by the index of nodes
         for start in range(0, len(names), _PAGE):
-            for row in await self._rows(query.where(columns.node.in_(names[start : start + _PAGE]))):
-                times[row.node, row.kind] = datetime.fromtimestamp(row.latest, UTC)
+            page = query.where(columns.node.in_(names[start : start + _PAGE]))
+            for node, kind, latest in await self._reader.search(page, tuple):
+                times[node, kind] = datetime.fromtimestamp(latest, UTC)
         return times
 
     async def samples(self, cluster: str, since: datetime, step: int, pool: str | None = None) -> list[Sample]:
         """Oldest first, summed over steps of so many seconds. With no `pool`, for each pool but not WHOLE_CLUSTER."""
-        columns = schema.samples.c
-        start = (columns.time - columns.time % step).label("start")
-        sums = (func.sum(columns[name]).label(name) for name in ("seconds", *(status.value for status in NodeStatus)))
-        query = select(columns.pool, start, *sums).where(
-            columns.cluster == cluster,
-            columns.pool != WHOLE_CLUSTER if pool is None else columns.pool == pool,
-            columns.time > int(since.timestamp()) - SAMPLE_SECONDS,
-        )
-        return [
-            Sample(row.pool, row.start, row.seconds, {status: getattr(row, status) for status in NodeStatus})
-            for row in await self._rows(query.group_by(columns.pool, "start").order_by("start", columns.pool))
-        ]
+        return await self._reader.search(history_queries.samples(cluster, since, step, pool), rows.sample)
 
     async def tokens(self) -> list[IssuedToken]:
-        return [load(IssuedToken, row.document) for row in await self._rows(select(schema.tokens))]
+        return await self._reader.look_up(select(schema.tokens), rows.token)
 
     async def _save_noted_events(self) -> None:
         if self._notes.events or self._writing_events:  # a commit ends after the write that is under way
             with contextlib.suppress(StoreError):  # what is on a full disk can still be read
                 await self.commit(Changes())
 
-    async def _numbered_events(self, query: Select[Any]) -> list[tuple[int, Event]]:
-        return [(row.number, load(Event, row.document)) for row in await self._rows(query)]
 
-    async def _rows(self, query: Select[Any]) -> Sequence[Row[Any]]:
-        with translated("read the database"):
-            async with self._engine.connect() as connection:
-                return (await connection.execute(query)).all()
+def _only(found: Sequence[Item]) -> Item | None:
+    return found[0] if found else None
 
 
 def _merged(parts: Iterable[Changes]) -> Changes:
@@ -391,26 +420,3 @@ def _settle(pending: Sequence[_Pending], failure: StoreError | None) -> None:
             stored.set_exception(failure)
         else:
             stored.set_result(None)
-
-
-def _newest(query: Select[Any], before: int | None, limit: int) -> Select[Any]:
-    number = query.selected_columns.number
-    return (query if before is None else query.where(number < before)).order_by(number.desc()).limit(limit)
-
-
-def _oldest(query: Select[Any], after: int, limit: int) -> Select[Any]:
-    number = query.selected_columns.number
-    return query.where(number > after).order_by(number).limit(limit)
-
-
-def _between(query: Select[Any], since: datetime | None, until: datetime | None) -> Select[Any]:
-    time = query.selected_columns.time
-    query = query.where(time >= since.timestamp()) if since else query
-    return query.where(time < until.timestamp()) if until else query
-
-
-def _matching(kinds: Collection[str] | None, equal: Mapping[str, object]) -> Select[Any]:
-    query, kind = select(schema.events).filter_by(**equal), schema.events.c.kind
-    if kinds is not None:
-        return query.where(kind.in_(kinds))
-    return query if "kind" in equal else query.where(kind.not_in(AUDIT_KINDS))

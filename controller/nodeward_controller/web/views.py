@@ -88,7 +88,7 @@ def usage(metering: Metering) -> list[resources.Usage]:
 def node(manager: ClusterManager, state: Node, *, in_full: bool) -> resources.Node:
     facts, now, verdict = manager.cluster.facts, manager.cluster.clock.now(), state.verdict
     run, standing = state.presence.spokesman(now), manager.cluster.standings.get(state.name)
-    report = unpack(run.report) if run and in_full else None
+    report = unpack(run.report) if run and run.report and in_full else None
     findings: dict[str, tuple[Finding, ...]] = {each.name: each.findings for each in report.checks} if report else {}
     return resources.Node(
         name=state.name,

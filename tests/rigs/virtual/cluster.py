@@ -144,6 +144,12 @@ class _Store:
             meter=None,
         )
 
+    async def retired_nodes(self, cluster: str):
+        yield [node for (_, node), (seen, _) in self.saved.sightings.items() if seen.retired]
+
+    async def sightings(self, cluster: str, nodes):
+        return {node: seen for node, seen in (await self.cluster(cluster)).sightings.items() if node in nodes}
+
     async def operations_under_way(self, cluster: str):
         return [_reloaded(each) for each in self.saved.operations.values() if not each.state.finished]
 

@@ -13,7 +13,7 @@ async def test_a_cause_is_logged_once_however_long_it_lasts_and_again_if_it_ends
     away = [StoreError("the database is away")] * 60
     endings = iter([Deposed("evicted"), *away, Deposed("evicted"), Deposed("evicted"), ConfigError("the end")])
 
-    async def term(_config, while_serving, _simulation):
+    async def term(_config, while_serving, _simulation, _on_migration):
         if isinstance(ending := next(endings), Deposed):
             await while_serving(None)
         raise ending

@@ -1,12 +1,12 @@
 """The figures of `nodeward report`, from the activity feed and the availability samples."""
 
+import heapq
 import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
+from typing import NamedTuple
 
 from nodeward_common.api.reports import Durations, Reliability, WorstNode
 from nodeward_common.api.resources import NodeStatus
@@ -15,66 +15,65 @@ from nodeward_controller.model.history.usage import Sample
 
 _CONFIRMED, _NEEDS_PERSON = EventKind.FAULT_CONFIRMED.code, EventKind.REPAIR_NEEDS_PERSON.code
 _RETIRED = EventKind.NODE_RETIRED.code
-_ENDINGS = (EventKind.MACHINE_GONE.code, _RETIRED)
-EVENT_KINDS = (_CONFIRMED, _NEEDS_PERSON, EventKind.NODE_STATUS.code, *_ENDINGS)
+_KINDS = (_CONFIRMED, _NEEDS_PERSON, EventKind.MACHINE_GONE.code, _RETIRED)
 _WORST_NODES = 10
 
 
-@dataclass(slots=True)
-class _Fault:
-    node: str
+def counts(event: Event) -> bool:
+    """Whether it begins a fault, ends one, or hands one to a person. This is stored, so a change needs a migration."""
+    is_back_at_work = event.kind == EventKind.NODE_STATUS.code and event.data.get("status") == NodeStatus.RUNNING
+    return is_back_at_work or event.kind in _KINDS
+
+
+@dataclass(frozen=True, slots=True)
+class Confirmation:
+    """The `data` of a confirmed fault."""
+
     pool: str
-    checks: list[str]
+    checks: tuple[str, ...]
     detected_in: float
-    began: datetime
-    ended: datetime | None = None
-    repaired: bool = False
-    needed_person: bool = False
-
-    def lasted(self, until: datetime) -> float:
-        return max(0.0, ((self.ended or until) - self.began).total_seconds())
 
 
-class Faults:
-    """Takes events, oldest first."""
+class Fault(NamedTuple):
+    """Times are in seconds since 1970."""
 
-    def __init__(self) -> None:
-        self._all: list[_Fault] = []
-        self._open: dict[str, _Fault] = {}
+    node: str
+    found: Confirmation
+    began: float
+    followed_by: str | None
+    """The kind of its node's next event that counts."""
+    ended_by: str | None
+    """The kind of the first that does not hand it to a person. Another fault ends one that never got back to work."""
+    ended: float | None
 
     @property
-    def pools(self) -> set[str]:
-        return {fault.pool for fault in self._all}
+    def repaired(self) -> bool:
+        return self.ended_by not in (None, _CONFIRMED, _RETIRED)
 
-    def add(self, event: Event) -> None:
-        node, data = event.node or "", dict[str, Any](event.data)
-        fault = self._open.get(node)
-        if event.kind == _CONFIRMED:
-            if fault:  # it never got back to work, as under someone's hold
-                fault.ended = event.time
-            self._open[node] = _Fault(node, data["pool"], data["checks"], data["detected_in"], event.time)
-            self._all.append(self._open[node])
-        elif fault and event.kind == _NEEDS_PERSON:
-            fault.needed_person = True
-        elif fault and (event.kind in _ENDINGS or data.get("status") == NodeStatus.RUNNING):
-            fault.ended, fault.repaired = event.time, event.kind != _RETIRED
-            del self._open[node]
+    def lasted(self, until: float) -> float:
+        return max(0.0, (self.ended or until) - self.began)
 
-    def figures(self, pool: str | None, samples: Iterable[Sample], until: datetime) -> Reliability:
-        faults = [fault for fault in self._all if pool in (None, fault.pool)]
-        seconds = [sample.node_seconds for sample in samples if pool in (None, sample.pool)]
-        billed = sum(sum(each.values()) for each in seconds)
-        return Reliability(
-            pool=pool,
-            node_days=round(billed / 86400, 4),
-            availability=round(sum(each[NodeStatus.RUNNING] for each in seconds) / billed, 6) if billed else None,
-            faults=len(faults),
-            faults_per_1000_node_days=round(1000 * len(faults) / (billed / 86400), 2) if billed else None,
-            time_to_detect=_durations([fault.detected_in for fault in faults]),
-            time_to_repair=_durations([fault.lasted(until) for fault in faults if fault.repaired]),
-            needed_person=sum(fault.needed_person for fault in faults),
-            worst_nodes=_worst(faults, until),
-        )
+
+def pools(present: Iterable[str], faults: Iterable[Fault], samples: Iterable[Sample]) -> list[str]:
+    return sorted({*present, *(fault.found.pool for fault in faults), *(sample.pool for sample in samples)})
+
+
+def figures(pool: str | None, all_faults: Iterable[Fault], samples: Iterable[Sample], until: float) -> Reliability:
+    """The faults are oldest first."""
+    faults = [fault for fault in all_faults if pool in (None, fault.found.pool)]
+    seconds = [sample.node_seconds for sample in samples if pool in (None, sample.pool)]
+    billed = sum(sum(each.values()) for each in seconds)
+    return Reliability(
+        pool=pool,
+        node_days=round(billed / 86400, 4),
+        availability=round(sum(each[NodeStatus.RUNNING] for each in seconds) / billed, 6) if billed else None,
+        faults=len(faults),
+        faults_per_1000_node_days=round(1000 * len(faults) / (billed / 86400), 2) if billed else None,
+        time_to_detect=_durations([fault.found.detected_in for fault in faults]),
+        time_to_repair=_durations([fault.lasted(until) for fault in faults if fault.repaired]),
+        needed_person=sum(fault.followed_by == _NEEDS_PERSON for fault in faults),
+        worst_nodes=_worst(faults, until),
+    )
 
 
 def _durations(seconds: Sequence[float]) -> Durations:
@@ -88,18 +87,19 @@ def _durations(seconds: Sequence[float]) -> Durations:
     )
 
 
-def _worst(faults: Iterable[_Fault], until: datetime) -> list[WorstNode]:
-    by_node: defaultdict[str, list[_Fault]] = defaultdict(list)
+def _worst(faults: Iterable[Fault], until: float) -> list[WorstNode]:
+    by_node: defaultdict[str, list[Fault]] = defaultdict(list)
     for fault in faults:
         by_node[fault.node].append(fault)
-    nodes = (
+    out = {node: round(sum(fault.lasted(until) for fault in own), 1) for node, own in by_node.items()}
+    worst = heapq.nsmallest(_WORST_NODES, by_node, key=lambda node: (-len(by_node[node]), -out[node], node))
+    return [
         WorstNode(
             node=node,
-            pool=own[-1].pool,
-            faults=len(own),
-            out_seconds=round(sum(fault.lasted(until) for fault in own), 1),
-            checks=sorted({check for fault in own for check in fault.checks}),
+            pool=by_node[node][-1].found.pool,
+            faults=len(by_node[node]),
+            out_seconds=out[node],
+            checks=sorted({check for fault in by_node[node] for check in fault.found.checks}),
         )
-        for node, own in by_node.items()
-    )
-    return sorted(nodes, key=lambda each: (-each.faults, -each.out_seconds, each.node))[:_WORST_NODES]
+        for node in worst
+    ]

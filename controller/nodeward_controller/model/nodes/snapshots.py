@@ -1,11 +1,13 @@
 """What was last observed of a node, kept so that a restarted controller does not take it for healthy or new."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from nodeward_controller.model.intent import NodeIntent
+from nodeward_common.protocol.health import Status
+from nodeward_controller.model.intent import Moment, NodeIntent
 from nodeward_controller.model.nodes.node import Node, Succession, Verdict
-from nodeward_controller.model.nodes.observations import Listing
+from nodeward_controller.model.nodes.observations import Listing, is_another_machine
 from nodeward_controller.model.nodes.presence import AgentRun, Summary
 
 
@@ -23,6 +25,8 @@ class NodeSnapshot:
     identity: Mapping[str, str] = field(default_factory=dict)
     succession: Succession | None = None
     agent_name: str | None = None
+    retired_at: float | None = None
+    """In seconds since 1970, as it expires with the history."""
 
 
 def sight(node: Node, now: float) -> tuple[NodeSnapshot, bytes]:
@@ -40,6 +44,35 @@ def sight(node: Node, now: float) -> tuple[NodeSnapshot, bytes]:
         agent_name=node.agent_name,
     )
     return sighting, run.report if run else b""
+
+
+def sight_retired(node: Node, intent: NodeIntent, now: Moment) -> tuple[NodeSnapshot, bytes]:
+    """With no hold to explain, its report goes, and so do the checks that a silent agent's would show as unknown."""
+    sighting, report = sight(node, now.clock)
+    sighting = replace(sighting, retired=True, retired_at=now.wall.timestamp())
+    if intent.holds or not sighting.summary:
+        return sighting, report
+    failing = tuple(check for check in sighting.summary.checks if check.status is Status.FAIL)
+    return replace(sighting, summary=replace(sighting.summary, checks=failing)), b""
+
+
+def is_damaged(report: bytes) -> bool:
+    try:
+        return bool(report) and not zlib.decompress(report)
+    except zlib.error:
+        return True
+
+
+def recall_identity(node: Node, old: NodeSnapshot) -> None:
+    """For a node that was taken in as blank, and has had only its first observations since."""
+    if not node.listings:
+        node.joined, node.verdict = old.joined, replace(node.verdict, pool=old.pool)
+    if node.intent.owned:
+        return
+    if not is_another_machine(old.identity, node.identity):
+        node.identity = {**old.identity, **node.identity}
+    elif not node.intent.holds:  # the old machine had none, so none may be released as its
+        node.succession = Succession.AGENT
 
 
 def restore(name: str, intent: NodeIntent, sighting: NodeSnapshot, report: bytes, now: float) -> Node:

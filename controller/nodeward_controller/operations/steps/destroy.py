@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
@@ -136,7 +135,6 @@ def _mark_gone(draft: Draft, node: Node, *, keep_closed: bool) -> None:
     if node.listings and keep_closed:
         after = after.place(Hold(REMOVAL_HOLD, "its machine was destroyed", CONTROLLER, draft.now))
     draft.set_intent(node, after)
-    sighting, report = snapshots.sight(node, draft.now.clock)
-    draft.changes.sightings[draft.cluster.name, node.name] = (replace(sighting, retired=True), report)
+    draft.changes.sightings[draft.cluster.name, node.name] = snapshots.sight_retired(node, after, draft.now)
     records.cancel(draft, Destroying.ITS_NODE_GONE(), lambda each: each.nodes == (node.name,) and not each.reshapes)
     draft.record(EventKind.MACHINE_GONE(node=node.name), CONTROLLER)

@@ -22,19 +22,19 @@ class Forgetting(Code):
 
 
 def submit(draft: Draft, order: orders.NodeOrder, actor: str) -> Operation:
-    nodes = node_orders.chosen(draft.cluster, order)
+    nodes = node_orders.chosen(draft.cluster, order, retired_too=True)
     for node in nodes:
         if draft.intent(node).owned:
             raise Refused(Forgetting.MAY_STILL_BILL(node=node.name))
         if node.listings:
             raise Refused(Forgetting.STILL_LISTED(node=node.name, schedulers=node.listings))
-        if node.verdict.agent is AgentState.REPORTING:
+        if node.presence.state(draft.now.clock) is AgentState.REPORTING:
             raise Refused(Forgetting.STILL_REPORTS(node=node.name))
-    names = [node.name for node in nodes]
+    names = dict.fromkeys(node.name for node in nodes)
     records.cancel(draft, Forgetting.ITS_NODE_FORGOTTEN(actor=actor), lambda it: it.subject in names and bool(it.nodes))
     draft.changes.dropped_nodes |= {(draft.cluster.name, name) for name in names}
     operation = FORGET.begin(draft, NoParams(), actor, order.reason, nodes=nodes)
-    cause = Forgetting.FORGOT(nodes=names, reason=order.reason)
+    cause = Forgetting.FORGOT(nodes=list(names), reason=order.reason)
     return records.finish(draft, replace(operation, state=OperationState.SUCCEEDED, cause=cause))
 
 

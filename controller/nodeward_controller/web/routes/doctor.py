@@ -25,7 +25,6 @@ from nodeward_controller.schedulers.kubernetes.rights import RIGHTS, missing_rig
 from nodeward_controller.schedulers.slurm.access import SlurmAccess
 from nodeward_controller.schedulers.slurm.client import SlurmError
 from nodeward_controller.schedulers.slurm.factory import connect
-from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.lease_store import LeaseStore
 from nodeward_controller.store.store import Store
@@ -102,8 +101,8 @@ async def _probe(area: Area, cluster: Cluster | None, probe: Awaitable[str]) -> 
 
 
 async def _database(store: Store) -> str:
-    await store.commit(Changes())
-    return "the database takes writes"
+    await store.check()
+    return "the database takes writes, and can be read"
 
 
 async def _kubernetes(config: KubernetesConfig) -> str:

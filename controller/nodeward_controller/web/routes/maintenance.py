@@ -1,6 +1,5 @@
 """The routes that repair nodes, roll maintenance through a pool, and report on both."""
 
-from datetime import timedelta
 from functools import partial
 from typing import Annotated
 
@@ -11,8 +10,6 @@ from nodeward_common.api.reports import ReliabilityReport
 from nodeward_common.api.resources import Preview
 from nodeward_common.api.rolls import Attend, Attendance
 from nodeward_controller.model.errors import Invalid
-from nodeward_controller.model.history import reliability
-from nodeward_controller.model.nodes import selection
 from nodeward_controller.operations.workflows.repair import workflow as repair
 from nodeward_controller.operations.workflows.roll import workflow as roll
 from nodeward_controller.operations.workflows.roll.roll_node import note_work_done
@@ -61,20 +58,4 @@ async def attend(call: Call[Attend]) -> Attendance:
 @routes.get("/clusters/{cluster}/report")
 async def get_report(call: Call[ReportQuery]) -> ReliabilityReport:
     """Show availability, faults, and the time to detect and to repair them, for each pool."""
-    cluster, store = call.manager.cluster, call.backend.store
-    until = cluster.clock.wall()
-    since = until - timedelta(seconds=call.input.since)
-    await call.manager.metering.save_samples()
-    samples, faults = await store.samples(cluster.name, since, _LONGEST_REPORT), reliability.Faults()
-    async for event in store.events_since(cluster.name, since, reliability.EVENT_KINDS):
-        faults.add(event)
-    pools = sorted({*cluster.pools, *faults.pools, *(sample.pool for sample in samples)})
-    if (chosen := call.input.pool) and chosen not in pools:
-        raise selection.unknown("pool", [chosen], pools)
-    return ReliabilityReport(
-        cluster=cluster.name,
-        since=since,
-        until=until,
-        total=faults.figures(chosen, samples, until),
-        pools=[faults.figures(pool, samples, until) for pool in pools if chosen in (None, pool)],
-    )
+    return await call.manager.metering.report(call.input.since, call.input.pool)

@@ -25,7 +25,8 @@ async def submit(
     if "node" in call.path:
         if (order.nodes, order.pool, order.selector) != (None, None, None):
             raise Invalid("the path names the node, so the body cannot have nodes, pool or selector")
-        order = order.model_copy(update={"nodes": [call.node.name]})
+        node = call.manager.cluster.node(call.path["node"], retired_too=True)  # the command says if it takes those
+        order = order.model_copy(update={"nodes": [node.name]})
     return await once(
         call, lambda key: call.manager.submit(lambda draft: command(draft, order, call.actor), order, key)
     )

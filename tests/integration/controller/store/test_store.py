@@ -1,7 +1,6 @@
 """The store, on SQLite and on PostgreSQL."""
 
 import asyncio
-import contextlib
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -29,24 +28,10 @@ from nodeward_controller.store.lease_store import LeaseStore
 from nodeward_controller.store.store import Store
 from tests.rigs.controller import Controller
 from tests.rigs.postgres import Postgres as PostgresServer
+from tests.rigs.store import opened, running
 from tests.rigs.waiting import eventually, eventually_async
 
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
-
-
-@contextlib.asynccontextmanager
-async def running(work):
-    task = asyncio.create_task(work)
-    yield
-    task.cancel()
-    with contextlib.suppress(asyncio.CancelledError):
-        await task
-
-
-@contextlib.asynccontextmanager
-async def opened(database):
-    async with open_database(database) as engine, running((store := Store(engine, Clock())).run()):
-        yield store
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +80,7 @@ async def test_history_expires_but_not_what_is_recent_or_under_way(store):
     events = [Event("prod", ago(days), "alice", "note", str(days)) for days in [91] * 4500 + [89]]
     history = sampled(ago(91), a=1) + sampled(ago(89), a=2)
     await store.commit(Changes(operations={each.id: each for each in operations}, events=events, samples=history))
-    assert len([each async for each in store.events_since("prod", LONG_AGO, ["note"])]) == 4501
+    assert len(await store.events_after(0, 9999, ["note"])) == 4501
 
     async def only_the_recent_event_is_left():
         return [each.message for _, each in await store.events(before=None, limit=9)] == ["89"]
@@ -136,7 +121,9 @@ async def test_a_migration_dates_older_events(tmp_path):
         connection.exec_driver_sql("INSERT INTO events VALUES (1, 'prod', NULL, 'note', ?)", (dump(event),))
     old.dispose()
     async with open_database(path) as engine:
-        assert await Store(engine, Clock()).events(before=None, limit=9, since=ago(2), actor="alice") == [(1, event)]
+        assert await Store(engine, Clock()).events(
+            before=None, limit=9, since=ago(2), actor="alice", cluster="prod"
+        ) == [(1, event)]
 
 
 async def test_the_migrations_end_in_the_schema(database):

@@ -64,10 +64,8 @@ async def test_a_node_that_keeps_failing_stays_with_a_person_until_they_ask_for_
             {"node": "n0", "pci": "0000:18:00.0", "old_serial": "111", "serial": "222"}
         ]
 
-        faults = reliability.Faults()
-        async for event in fleet.store.events_since(NAME, MONDAY_NOON, reliability.EVENT_KINDS):
-            faults.add(event)
-        figures = faults.figures("gpu", [], fleet.clock.wall())
+        faults = await fleet.store.faults(NAME, MONDAY_NOON)
+        figures = reliability.figures("gpu", faults, [], fleet.clock.wall().timestamp())
         assert (figures.faults, figures.needed_person, figures.worst_nodes[0].checks) == (1, 1, ["kubelet"])
         assert 3 <= figures.time_to_detect.median < 4
         assert figures.time_to_repair.median == figures.worst_nodes[0].out_seconds > 30

@@ -1,5 +1,6 @@
 """Reasons become codes, a repair stores its phase, mutes get a scope, and idempotency keys a table of their own."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -7,12 +8,15 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
+from nodeward_controller.store.migrating import progress
+
 revision = "0005"
 down_revision = "0004"
 
 Json = dict[str, Any]
 
 _ROWS_AT_ONCE = 1000
+_TELL_EVERY = 20 * _ROWS_AT_ONCE
 _NEEDS_PERSON = "needs a person: "
 _CODES_THAT_STEPS_READ = {
     "the roll is stopping": "roll_stopping",
@@ -69,8 +73,10 @@ def _cluster(old: Json) -> Json:
 
 def _serials(database: sa.Connection, cluster: str, node: str) -> str:
     document = database.scalar(sa.select(_sightings.c.document).filter_by(cluster=cluster, node=node))
-    summary = json.loads(document)["summary"] if document else None
-    return str(summary["serials"]) if summary else ""
+    with contextlib.suppress(ValueError, KeyError):  # a damaged sighting is skipped when the controller reads it
+        if document and (summary := json.loads(document)["summary"]):
+            return str(summary["serials"])
+    return ""
 
 
 def _depose_running_controllers(database: sa.Connection) -> None:
@@ -84,9 +90,12 @@ def _depose_running_controllers(database: sa.Connection) -> None:
 
 def _all_operations(database: sa.Connection) -> Iterator[list[Json]]:
     query, after = sa.select(_operations).order_by(_operations.c.number).limit(_ROWS_AT_ONCE), 0
+    total, done = database.scalar(sa.select(sa.func.count()).select_from(_operations)), 0
     while rows := database.execute(query.where(_operations.c.number > after)).all():
+        if done % _TELL_EVERY == 0:
+            progress(f"rewriting the operations: {done:,} of {total:,}")
         yield [json.loads(row.document) for row in rows]
-        after = rows[-1].number
+        after, done = rows[-1].number, done + len(rows)
 
 
 def _operation(old: Json, orders: dict[str, Json], intents: dict[tuple[str, str], Json]) -> Json:

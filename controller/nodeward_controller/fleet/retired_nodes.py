@@ -1,0 +1,76 @@
+"""A cluster's retired nodes. An autoscaler retires them without end, so most are kept only in the database."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import takewhile
+
+from nodeward_controller.model.intent import CONTROLLER, NodeIntent
+from nodeward_controller.model.nodes.node import Node
+
+_SETTLE_FOR = 30.0
+_BUCKETS = 1024
+_NO_INTENT = NodeIntent()
+
+
+class _Names:
+    """A set that takes eight bytes for a name, by keeping only its hash."""
+
+    def __init__(self) -> None:
+        self._buckets: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
+
+    def __contains__(self, name: str) -> bool:
+        return hash(name) in self._buckets.get(hash(name) % _BUCKETS, ())
+
+    def add(self, name: str) -> None:
+        if name not in self:
+            self._buckets[hash(name) % _BUCKETS].append(hash(name))
+
+    def discard(self, name: str) -> None:
+        if name in self:
+            self._buckets[hash(name) % _BUCKETS].remove(hash(name))
+
+
+class RetiredNodes:
+    def __init__(self) -> None:
+        self.loaded: dict[str, Node] = {}
+        self._unloaded = _Names()
+        self._settling: dict[str, float] = {}
+        """Since when, oldest first."""
+
+    def get(self, name: str) -> Node | None:
+        """A blank record stands in for one that is only in the database."""
+        return self.loaded.get(name) or (Node(name, joined=True, retired=True) if name in self._unloaded else None)
+
+    def add(self, node: Node, now: float) -> None:
+        self.loaded[node.name] = node
+        self._settling.pop(node.name, None)
+        self._settling[node.name] = now
+
+    def add_unloaded(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._unloaded.add(name)
+
+    def remove(self, name: str) -> bool:
+        """Returns whether the database knows more of it than memory does."""
+        self.loaded.pop(name, None)
+        self._settling.pop(name, None)
+        was_unloaded = name in self._unloaded
+        self._unloaded.discard(name)
+        return was_unloaded
+
+    def settled(self, now: float) -> list[Node]:
+        """Each once, when its last snapshot has had time to be stored."""
+        names = [name for name, _ in takewhile(lambda each: now - each[1] >= _SETTLE_FOR, self._settling.items())]
+        for name in names:
+            del self._settling[name]
+        return [self.loaded[name] for name in names]
+
+    def unload(self, node: Node) -> bool:
+        """Unless a decision about it would have to be there the moment it returned."""
+        if node.listings or replace(node.intent, changed_by=CONTROLLER) != _NO_INTENT:
+            return False
+        del self.loaded[node.name]
+        self._unloaded.add(node.name)
+        return True
