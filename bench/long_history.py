@@ -59,6 +59,7 @@ SEARCHES = [
 @dataclass
 class Stage:
     controller: Site
+    kubernetes: Kubernetes
     history: History
     database: Path | str
     server: Daemon | None
@@ -136,7 +137,11 @@ def cordons(stage: Stage) -> bool:
         while not enough.is_set():
             controller.get(path)
 
-    alone = [cordon(f"node{number}") for number in range(CORDONS)]
+    nodes = [f"node{number}" for number in range(CORDONS)]
+    for node in nodes:  # only now, as they would add to the report's samples
+        stage.kubernetes.api("POST", NODES, plain_node(node))
+    eventually(lambda: controller.cluster()["counts"]["running"] == CORDONS, timeout=60)
+    alone = list(map(cordon, nodes))
     paths = [REPORT] * REPORTERS + [stage.events_path(search) for search in SEARCHES[:PAGERS]]
     with contextlib.ExitStack() as stack:
         threads = stack.enter_context(ThreadPoolExecutor(len(paths)))
@@ -144,9 +149,11 @@ def cordons(stage: Stage) -> bool:
         for _ in range(STREAMS):
             stack.enter_context(StreamReader(controller, b"data:", "after=0"))
         readers = [threads.submit(keep_reading, path) for path in paths]
-        crowded = [cordon(f"node{number}") for number in range(CORDONS)]
+        crowded = list(map(cordon, nodes))
     for reader in readers:
         reader.result()
+    for node in nodes:
+        stage.kubernetes.api("DELETE", f"{NODES}/{node}")
     delay = max(crowded) - statistics.median(alone)
     print(f"  cordon       median {statistics.median(crowded):.3f} s, worst {max(crowded):.3f} s, among the readers")
     print(f"  {'':13}median {statistics.median(alone):.3f} s alone; delayed by {delay:.3f} s (limit {MAX_DELAY} s)")
@@ -162,7 +169,7 @@ def measure(kind: str, sandbox: Sandbox, kubernetes: Kubernetes, broker: Mosquit
         controller = Site(sandbox.folder / kind, broker.url, tables, postgres=url)
         stack.callback(controller.kill)
         history.to_postgres(url) if url else history.to_sqlite(controller.database)
-        stage = Stage(controller, history, url or controller.database, server)
+        stage = Stage(controller, kubernetes, history, url or controller.database, server)
         sizes = (
             query(stage.database, f"SELECT count(*) FROM {it}")[0][0] for it in ("events", "operations", "samples")
         )
@@ -178,8 +185,6 @@ def main() -> int:
         apply_rbac(kubernetes)
         for name in ("controller-manager", "scheduler"):  # the nodes have no kubelet
             kubernetes.daemons[name].kill()
-        for number in range(CORDONS):
-            kubernetes.api("POST", NODES, plain_node(f"node{number}"))
         return verdict([met for kind in kinds for met in measure(kind, sandbox, kubernetes, broker)])
 
 

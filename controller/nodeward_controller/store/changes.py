@@ -1,7 +1,7 @@
 """Things to store together, and the statements that store them."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ from nodeward_controller.model.server.tokens import IssuedToken
 from nodeward_controller.store import history_queries, schema
 
 _EXPIRE_AT_ONCE = 2000
+_OF_NODES = (schema.node_intents, schema.sightings)
 
 Document = TypeVar("Document")
 _adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
@@ -86,7 +87,7 @@ class Changes:
     def _all_statements(
         self, upsert: Callable[[Table], Executable]
     ) -> Iterator[tuple[Executable, list[dict[str, Any]]]]:
-        yield from _delete_nodes(self.expired_nodes)
+        yield from (_delete_nodes(table, self.expired_nodes) for table in _OF_NODES)
         yield (
             upsert(schema.cluster_intents),
             [{"cluster": cluster, "document": dump(intent)} for cluster, intent in self.cluster_intents.items()],
@@ -98,6 +99,8 @@ class Changes:
                 for (cluster, node), intent in self.node_intents.items()
             ],
         )
+        # The row of a retired node is far smaller, and SQLite frees the rest of its page only if it is deleted.
+        yield _delete_nodes(schema.sightings, [key for key, (each, _) in self.sightings.items() if each.retired])
         yield upsert(schema.sightings), [_sighting_row(*key, *each) for key, each in self.sightings.items()]
         yield upsert(schema.operations), [_operation_row(operation) for operation in self.operations.values()]
         yield upsert(schema.keyed_requests), [{"id": key, **asdict(each)} for key, each in self.keyed_requests.items()]
@@ -122,7 +125,7 @@ class Changes:
         if self.expired_before:
             for table, keys in expired(self.expired_before).items():
                 yield delete(table).where(tuple_(*table.primary_key).in_(keys)), [{}]
-        yield from _delete_nodes(self.dropped_nodes)
+        yield from (_delete_nodes(table, self.dropped_nodes) for table in _OF_NODES)
         for table in (schema.cluster_intents, schema.node_intents, schema.sightings, schema.meters):
             yield _delete(table, "cluster"), [{"cluster": cluster} for cluster in self.dropped_clusters]
 
@@ -146,9 +149,8 @@ def expired(before: float) -> dict[Table, Select[Any]]:
     return {table: select(*table.primary_key).where(old).limit(_EXPIRE_AT_ONCE) for table, old in conditions.items()}
 
 
-def _delete_nodes(nodes: set[tuple[str, str]]) -> Iterator[tuple[Executable, list[dict[str, Any]]]]:
-    for table in (schema.node_intents, schema.sightings):
-        yield _delete(table, "cluster", "node"), [{"cluster": cluster, "node": node} for cluster, node in nodes]
+def _delete_nodes(table: Table, nodes: Iterable[tuple[str, str]]) -> tuple[Executable, list[dict[str, Any]]]:
+    return _delete(table, "cluster", "node"), [{"cluster": cluster, "node": node} for cluster, node in nodes]
 
 
 def _sighting_row(cluster: str, node: str, sighting: NodeSnapshot, report: bytes) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -27,6 +28,7 @@ from nodeward_controller.store.database import Deposed, Postgres, StoreError, op
 from nodeward_controller.store.lease_store import LeaseStore
 from nodeward_controller.store.store import Store
 from tests.rigs.controller import Controller
+from tests.rigs.history import query
 from tests.rigs.postgres import Postgres as PostgresServer
 from tests.rigs.store import opened, running
 from tests.rigs.waiting import eventually, eventually_async
@@ -162,6 +164,17 @@ async def test_what_is_stored_comes_back_whole_until_its_cluster_is_dropped(stor
     assert ((await store.cluster("prod")).node_intents, await store.operations_under_way("prod")) == ({}, [])
     assert await store.latest_event_times("prod", ["n1"], ["note"]) == {}
     assert (await store.last_event_number("prod"), await store.last_event_number("other")) == (1, 0)
+
+
+async def test_retired_nodes_give_the_room_of_their_reports_to_new_ones(tmp_path):
+    file, sizes = tmp_path / "state.db", []
+    async with opened(file) as store:
+        for generation in range(2):
+            keys = [("prod", f"n{generation}-{number}") for number in range(200)]
+            for seen in ((SEEN[0], bytes(3000)), (replace(SEEN[0], retired=True, retired_at=1), b"")):
+                await store.commit(Changes(sightings=dict.fromkeys(keys, seen)))
+            sizes += query(file, "PRAGMA page_count")[0]
+    assert sizes[1] < 1.1 * sizes[0]
 
 
 async def test_a_backup_is_made_online_and_restored_with_nothing_left_to_release(store, database, postgres, tmp_path):
