@@ -7,15 +7,16 @@ cordons go to a real API server. It exits 1 if a target is missed.
 """
 
 import contextlib
+import multiprocessing
 import statistics
 import sys
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from multiprocessing.synchronize import Event
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -122,8 +123,25 @@ def pages(stage: Stage) -> bool:
     return met
 
 
+def crowd(stage: Stage, reading: Event, enough: Event) -> None:
+    """Each asks again as soon as it has its answer, and each stream starts from the first event."""
+
+    def keep_reading(path: str) -> None:
+        while not enough.is_set():
+            stage.controller.get(path)
+
+    paths = [REPORT] * REPORTERS + [stage.events_path(search) for search in SEARCHES[:PAGERS]]
+    with contextlib.ExitStack() as stack:
+        threads = stack.enter_context(ThreadPoolExecutor(len(paths)))
+        for _ in range(STREAMS):
+            stack.enter_context(StreamReader(stage.controller, b"data:", "after=0"))
+        readers = threads.map(keep_reading, paths)
+        reading.set()
+        list(readers)
+
+
 def cordons(stage: Stage) -> bool:
-    controller, enough = stage.controller, threading.Event()
+    controller, processes = stage.controller, multiprocessing.get_context("fork")
 
     def cordon(node: str) -> float:
         began = time.perf_counter()
@@ -133,25 +151,18 @@ def cordons(stage: Stage) -> bool:
         controller.do("uncordon", node)
         return seconds
 
-    def keep_reading(path: str) -> None:
-        while not enough.is_set():
-            controller.get(path)
-
     nodes = [f"node{number}" for number in range(CORDONS)]
     for node in nodes:  # only now, as they would add to the report's samples
         stage.kubernetes.api("POST", NODES, plain_node(node))
     eventually(lambda: controller.cluster()["counts"]["running"] == CORDONS, timeout=60)
     alone = list(map(cordon, nodes))
-    paths = [REPORT] * REPORTERS + [stage.events_path(search) for search in SEARCHES[:PAGERS]]
-    with contextlib.ExitStack() as stack:
-        threads = stack.enter_context(ThreadPoolExecutor(len(paths)))
-        stack.callback(enough.set)
-        for _ in range(STREAMS):
-            stack.enter_context(StreamReader(controller, b"data:", "after=0"))
-        readers = [threads.submit(keep_reading, path) for path in paths]
-        crowded = list(map(cordon, nodes))
-    for reader in readers:
-        reader.result()
+    reading, enough = processes.Event(), processes.Event()
+    (readers := processes.Process(target=crowd, args=(stage, reading, enough), daemon=True)).start()
+    assert reading.wait(60)
+    crowded = list(map(cordon, nodes))
+    enough.set()
+    readers.join()
+    assert readers.exitcode == 0, "a reader has failed"
     for node in nodes:
         stage.kubernetes.api("DELETE", f"{NODES}/{node}")
     delay = max(crowded) - statistics.median(alone)
@@ -185,6 +196,8 @@ def main() -> int:
         apply_rbac(kubernetes)
         for name in ("controller-manager", "scheduler"):  # the nodes have no kubelet
             kubernetes.daemons[name].kill()
+        for node in kubernetes.api("GET", NODES)["items"]:
+            kubernetes.api("DELETE", f"{NODES}/{node['metadata']['name']}")
         return verdict([met for kind in kinds for met in measure(kind, sandbox, kubernetes, broker)])
 
 

@@ -19,7 +19,7 @@ from sqlalchemy.exc import DBAPIError, InvalidatePoolError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from nodeward_common import text
-from nodeward_controller.store import migrating
+from nodeward_controller.store import migrating, schema
 from nodeward_controller.store.postgres_url import Access, Server, parse_url
 
 _MIGRATION_LOCK = 0x6E6F6465  # any number that is ours
@@ -221,20 +221,32 @@ def _exclusive(path: Path) -> Iterator[None]:
 async def _migrate(
     engine: AsyncEngine, database: Database, session: str, on_progress: migrating.Progress | None
 ) -> None:
-    async with contextlib.AsyncExitStack() as stack:
-        if isinstance(database, Postgres):  # indexing a long history takes longer than any other statement may
-            stack.push_async_callback((engine := _postgres(database, session, _MIGRATION_TIMEOUT)).dispose)
-        connection = await stack.enter_async_context(engine.begin())
-        if isinstance(database, Postgres):
-            await connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
+    if not isinstance(database, Postgres):
+        async with engine.begin() as connection:
+            await connection.run_sync(_upgrade, database, on_progress)
+        return
+    patient = _postgres(database, session, _MIGRATION_TIMEOUT)  # indexing a long history outlasts any other statement
+    try:
+        async with patient.connect() as connection:
+            await connection.exec_driver_sql("SET statement_timeout = 0")
             await connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))  # two may start together
-        try:
-            await connection.run_sync(migrating.upgrade, on_progress)
-        except alembic.util.CommandError as error:
-            raise StoreError(f"the database {database} was written by a newer release: {error}") from None
-        except (ValueError, KeyError) as error:
-            cause = f"{type(error).__name__}: {text.one_line(str(error), 200)}"
-            raise StoreError(f"the database {database} has a damaged record ({cause}); restore a backup") from None
+            await connection.run_sync(_upgrade, database, on_progress)
+            await connection.commit()
+            # Until then an index alone answers no query on rewritten rows, and autovacuum may not come for weeks.
+            await connection.execution_options(isolation_level="AUTOCOMMIT")
+            await connection.exec_driver_sql(f"VACUUM ANALYZE {', '.join(schema.metadata.tables)}")
+    finally:
+        await patient.dispose()
+
+
+def _upgrade(connection: Connection, database: Database, on_progress: migrating.Progress | None) -> None:
+    try:
+        migrating.upgrade(connection, on_progress)
+    except alembic.util.CommandError as error:
+        raise StoreError(f"the database {database} was written by a newer release: {error}") from None
+    except (ValueError, KeyError) as error:
+        cause = f"{type(error).__name__}: {text.one_line(str(error), 200)}"
+        raise StoreError(f"the database {database} has a damaged record ({cause}); restore a backup") from None
 
 
 def _require_unicode(connection: Connection, database: Database) -> None:

@@ -78,16 +78,14 @@ ADD_SPAN = insert(schema.event_spans).from_select(
 
 def faults(cluster: str, limit: int) -> Select[Any]:
     """Each confirmed fault, with the next event of its node that the report reads, and the one that ends it."""
-    later, ending = schema.events.alias("later").c, schema.events.alias("ending")
+    later = schema.events.alias("later").c
     following = select(later.kind).where(later.in_report == true(), later.number > _events.number)
     following = following.where(later.cluster == _events.cluster, later.node == _events.node)
     following = following.order_by(later.number).limit(1).correlate(schema.events)
-    end = following.with_only_columns(later.number).where(later.kind != EventKind.REPAIR_NEEDS_PERSON.code)
+    end = following.where(later.kind != EventKind.REPAIR_NEEDS_PERSON.code)
     confirmed = events({"cluster": cluster, "kind": EventKind.FAULT_CONFIRMED.code}, None, limit, newest_first=False)
-    own = _events["number", "node", "document", "time"]
-    query = confirmed.with_only_columns(*own, following.scalar_subquery(), ending.c.kind, ending.c.time)
-    is_its_end = (ending.c.cluster == cluster) & (ending.c.number == end.scalar_subquery())
-    return query.outerjoin_from(schema.events, ending, is_its_end)
+    course = (each.scalar_subquery() for each in (following, end, end.with_only_columns(later.time)))
+    return confirmed.with_only_columns(*_events["number", "node", "document", "time"], *course)
 
 
 def samples(cluster: str, since: datetime, step: int, pool: str | None) -> Select[Any]:

@@ -117,7 +117,7 @@ events = Table(
 )
 Index(
     "events_in_report",
-    *events.c["cluster", "node", "number", "kind"],
+    *events.c["cluster", "node", "number", "kind", "time"],
     sqlite_where=events.c.in_report == true(),
     postgresql_where=events.c.in_report == true(),
 )

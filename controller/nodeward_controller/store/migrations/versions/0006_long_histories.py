@@ -30,13 +30,11 @@ def upgrade() -> None:
         op.create_index(name, "events", list(columns))
     progress("building the index events_in_report")
     marked = sa.column("in_report", sa.Boolean) == sa.true()
-    columns = ("cluster", "node", "number", "kind")
+    columns = ("cluster", "node", "number", "kind", "time")
     op.create_index("events_in_report", "events", list(columns), sqlite_where=marked, postgresql_where=marked)
     _span_events()
     _sum_samples()
     _date_retired_nodes()
-    if op.get_bind().dialect.name == "postgresql":
-        op.execute("ANALYZE events, event_spans, hourly_samples, sightings")
 
 
 def _mark_events() -> None:
