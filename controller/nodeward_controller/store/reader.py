@@ -29,6 +29,8 @@ class Reader:
         self._engine = engine
         self._lookups = asyncio.Semaphore(_LOOKUPS_AT_ONCE)
         self._searches = asyncio.Semaphore(_SEARCHES_AT_ONCE)
+        self._scans = asyncio.Semaphore(1)
+        self._before_searching = _PLAN_AFRESH if engine.dialect.name == "postgresql" else None
         self._failed: Callable[[], Awaitable[object]] | None = None
         self._warnings = Allowances(1, refill_in=_WARN_EVERY)
 
@@ -40,7 +42,12 @@ class Reader:
     async def search(self, query: Select[Any], parse: Callable[[Row[Any]], Item]) -> list[Item]:
         """For the history. Its readers wait only for each other."""
         async with self._searches:
-            return await self._read(query, parse, _PLAN_AFRESH if self._engine.dialect.name == "postgresql" else None)
+            return await self._read(query, parse, self._before_searching)
+
+    async def scan(self, query: Select[Any], parse: Callable[[Row[Any]], Item]) -> list[Item]:
+        """For one of many pages of the history, which would starve if each queued behind all the searches."""
+        async with self._scans:
+            return await self._read(query, parse, self._before_searching)
 
     async def retry_failed(self) -> None:
         """Raises StoreError for as long as the last read that failed still does. Damage may be in one page only."""

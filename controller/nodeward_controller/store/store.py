@@ -281,7 +281,7 @@ class Store:
         # `+ 0` keeps to the order of the primary key, so that no page sorts them all.
         query = select(columns.node).where(columns.cluster == cluster, columns.retired_at + 0 < before)
         query = query.order_by(columns.node).limit(_PAGE)
-        while page := await self._reader.search(query.where(columns.node > after), lambda row: row.node):
+        while page := await self._reader.scan(query.where(columns.node > after), lambda row: row.node):
             yield page
             after = page[-1]
 
@@ -346,7 +346,7 @@ class Store:
         await self._save_noted_events()
         query = history_queries.faults(cluster, _PAGE).where(history_queries.during(since.timestamp(), math.inf))
         left, faults = await self._numbers_during(cluster, since.timestamp(), math.inf), list[Fault]()
-        while left and (page := await self._reader.search(query.where(schema.events.c.number >= left[0]), rows.fault)):
+        while left and (page := await self._reader.scan(query.where(schema.events.c.number >= left[0]), rows.fault)):
             faults += (fault for _, fault in page if fault)
             left = range(page[-1][0] + 1, left.stop)
         return faults
