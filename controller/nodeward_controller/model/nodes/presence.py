@@ -1,5 +1,6 @@
 """Which of a node's messages to believe, and whether its agent is there. docs/protocol.md gives the reasons."""
 
+import contextlib
 import functools
 import math
 import re
@@ -298,3 +299,10 @@ def _pack(report: bytes) -> bytes:
 
 def unpack(report: bytes) -> Report:
     return Report.model_validate_json(zlib.decompressobj(zdict=_USUAL_WORDS).decompress(report))
+
+
+def is_damaged(report: bytes) -> bool:
+    unpacker = zlib.decompressobj(zdict=_USUAL_WORDS)
+    with contextlib.suppress(zlib.error):
+        unpacker.decompress(report)
+    return bool(report) and not unpacker.eof

@@ -1,6 +1,5 @@
 """What was last observed of a node, kept so that a restarted controller does not take it for healthy or new."""
 
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -54,13 +53,6 @@ def sight_retired(node: Node, intent: NodeIntent, now: Moment) -> tuple[NodeSnap
         return sighting, report
     failing = tuple(check for check in sighting.summary.checks if check.status is Status.FAIL)
     return replace(sighting, summary=replace(sighting.summary, checks=failing)), b""
-
-
-def is_damaged(report: bytes) -> bool:
-    try:
-        return bool(report) and not zlib.decompress(report)
-    except zlib.error:
-        return True
 
 
 def recall_identity(node: Node, old: NodeSnapshot) -> None:
