@@ -25,7 +25,7 @@ from nodeward_controller.model.intent import AUTOMATIC_HOLD, CONTROLLER, Cluster
 from nodeward_controller.model.nodes import selection, snapshots
 from nodeward_controller.model.nodes.node import ClusterFacts, Node, Succession, Verdict
 from nodeward_controller.model.nodes.observations import FeedState, Listing, is_another_machine
-from nodeward_controller.model.nodes.presence import Presence
+from nodeward_controller.model.nodes.presence import Presence, is_damaged
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.nodes.status import is_missing, judge, next_change, retires_at
 from nodeward_controller.model.operations import Operation
@@ -104,7 +104,7 @@ class Cluster:
         async for name in in_turns(sorted(saved.sightings.keys() | saved.node_intents.keys())):
             intent = saved.node_intents.get(name, NodeIntent())
             seen = saved.sightings.get(name)
-            if seen and snapshots.is_damaged(seen[1]):
+            if seen and is_damaged(seen[1]):
                 log.warning("%s: skipped the stored report of %s, as it is damaged", self.name, name)
                 seen = seen[0], b""
             node = snapshots.restore(name, intent, *seen, now) if seen else Node(name, intent)
