@@ -21,7 +21,7 @@ def test_with_a_full_disk_a_change_gets_503_and_nothing_is_written(
 
     assert "No space left" in sandbox.run("dd", "if=/dev/zero", f"of={disk}/filler", "bs=4k", check=False).stderr
     for node, verb in (("n2", "drain"), ("n1", "uncordon")):
-        status, problem = site.request("POST", f"clusters/prod/nodes/{node}/{verb}")
+        status, problem = site.request("POST", f"clusters/prod/nodes/{node}/{verb}", user="alice")
         assert (status, "disk is full" in problem["detail"]) == (503, True), problem
     assert [site.request("GET", path)[0] for path in ("/healthz", "/readyz")] == [200, 503]
     assert (site.holds("n1"), site.holds("n2")) == (["manual"], [])

@@ -14,7 +14,7 @@ from nodeward_common.api.resources import NodeStatus
 from nodeward_common.text import one_line
 from nodeward_controller.clock import Checkpoint
 from nodeward_controller.model.history.events import Event
-from nodeward_controller.model.history.reliability import Confirmation, Fault
+from nodeward_controller.model.history.reliability import Confirmation, PastFault
 from nodeward_controller.model.history.usage import Meter, Sample
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
@@ -74,10 +74,10 @@ def event(row: Row[Any]) -> tuple[int, Event]:
         return row.number, Event(row.cluster, time, row.actor, row.kind, _damaged_event(row.number), row.node)
 
 
-def fault(row: Sequence[Any]) -> tuple[int, Fault | None]:
+def fault(row: Sequence[Any]) -> tuple[int, PastFault | None]:
     number, node, document, *course = row
     try:
-        return number, Fault(node, load(_ConfirmedFault, document).data, *course)
+        return number, PastFault(node, load(_ConfirmedFault, document).data, *course)
     except ValidationError:
         _damaged_event(number)
         return number, None

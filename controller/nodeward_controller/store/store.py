@@ -16,7 +16,7 @@ from nodeward_common.text import one_line
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.history.flaps import FlapFilter
-from nodeward_controller.model.history.reliability import Fault
+from nodeward_controller.model.history.reliability import PastFault
 from nodeward_controller.model.history.usage import Meter, Sample
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
@@ -341,11 +341,11 @@ class Store:
         query = history_queries.events(equal, kinds, limit, newest_first=False)
         return await self._reader.search(query.where(schema.events.c.number > after), rows.event)
 
-    async def faults(self, cluster: str, since: datetime) -> list[Fault]:
+    async def faults(self, cluster: str, since: datetime) -> list[PastFault]:
         """Oldest first."""
         await self._save_noted_events()
         query = history_queries.faults(cluster, _PAGE).where(history_queries.during(since.timestamp(), math.inf))
-        left, faults = await self._numbers_during(cluster, since.timestamp(), math.inf), list[Fault]()
+        left, faults = await self._numbers_during(cluster, since.timestamp(), math.inf), list[PastFault]()
         while left and (page := await self._reader.scan(query.where(schema.events.c.number >= left[0]), rows.fault)):
             faults += (fault for _, fault in page if fault)
             left = range(page[-1][0] + 1, left.stop)

@@ -66,14 +66,15 @@ def test_a_script_orders_just_what_its_dry_run_showed(demo, shell):
     order = ("cordon", "gpu[01-12]", "--hold", "script")
     shown = shell.run(*order, "--dry-run").stdout
     digest = re.fullmatch(r"gpu\[01-12\]: would place the hold script by alice\ndigest: (\w+)\n", shown)[1]
-    demo.bob.wait(demo.bob.cordon("gpu02", hold="script", reason="mine"))
+    demo.bob.wait(demo.bob.cordon("gpu02", hold="bobs", reason="mine"))
     for stale in (digest, ""):
         assert "nothing was done" in shell.run(*order, "--if-digest", stale, exits=3).stderr
-    assert (demo.holds("gpu01"), demo.holds("gpu02")) == ([], [("script", "bob", "mine")])
+    assert (demo.holds("gpu01"), demo.holds("gpu02")) == ([], [("bobs", "bob", "mine")])
 
     shell.run(*order, "--if-digest", shell.json(*order, "--dry-run")["digest"])
     assert demo.holds("gpu01") == [("script", "alice", "")]
     shell.run("uncordon", "gpu[01-12]", "--hold", "script", "--yes")
+    demo.bob.wait(demo.bob.uncordon("gpu02", hold="bobs"))
 
 
 @pytest.mark.parametrize(
@@ -100,12 +101,12 @@ def test_a_question_shows_every_workload_and_comes_again_if_the_dry_run_has_chan
             r"Really drain 16 nodes .*, with 52 pods to evict, 4 jobs to wait for, 8 pods blocked"
         )
         assert len(re.findall(r"pod +\S+ +on gpu\d\d", first)) == 60
-        demo.bob.wait(demo.bob.cordon("gpu03", hold="asked", reason="RMA 4711"))
+        demo.bob.wait(demo.bob.cordon("gpu03", hold="vendor", reason="RMA 4711"))
         terminal.type("y\n")
-        terminal.wait_for(r"nothing was done(.|\n)*gpu03: would replace the hold asked by bob: RMA 4711(.|\n)*Really")
+        terminal.wait_for(r"nothing was done(.|\n)*gpu03: .*hold vendor by bob \(RMA 4711\)(.|\n)*Really")
         terminal.type("n\n")
         assert terminal.exit_code() == 3
-    assert [hold.node for hold in demo.alice.holds() if hold.name == "asked"] == ["gpu03"]
+    assert [hold.node for hold in demo.alice.holds() if hold.name in ("asked", "vendor")] == ["gpu03"]
 
 
 def test_a_question_comes_again_even_if_it_would_not_have_been_asked_now(demo, shell):

@@ -34,7 +34,7 @@ class Confirmation:
     detected_in: float
 
 
-class Fault(NamedTuple):
+class PastFault(NamedTuple):
     """Times are in seconds since 1970."""
 
     node: str
@@ -54,11 +54,11 @@ class Fault(NamedTuple):
         return max(0.0, (self.ended or until) - self.began)
 
 
-def pools(present: Iterable[str], faults: Iterable[Fault], samples: Iterable[Sample]) -> list[str]:
+def pools(present: Iterable[str], faults: Iterable[PastFault], samples: Iterable[Sample]) -> list[str]:
     return sorted({*present, *(fault.found.pool for fault in faults), *(sample.pool for sample in samples)})
 
 
-def figures(pool: str | None, all_faults: Iterable[Fault], samples: Iterable[Sample], until: float) -> Reliability:
+def figures(pool: str | None, all_faults: Iterable[PastFault], samples: Iterable[Sample], until: float) -> Reliability:
     """The faults are oldest first."""
     faults = [fault for fault in all_faults if pool in (None, fault.found.pool)]
     seconds = [sample.node_seconds for sample in samples if pool in (None, sample.pool)]
@@ -87,8 +87,8 @@ def _durations(seconds: Sequence[float]) -> Durations:
     )
 
 
-def _worst(faults: Iterable[Fault], until: float) -> list[WorstNode]:
-    by_node: defaultdict[str, list[Fault]] = defaultdict(list)
+def _worst(faults: Iterable[PastFault], until: float) -> list[WorstNode]:
+    by_node: defaultdict[str, list[PastFault]] = defaultdict(list)
     for fault in faults:
         by_node[fault.node].append(fault)
     out = {node: round(sum(fault.lasted(until) for fault in own), 1) for node, own in by_node.items()}

@@ -12,7 +12,7 @@ from nodeward_common.config import ConfigError
 from nodeward_common.masking import mask
 from nodeward_common.runtime.processes import Slot, StillRunning
 from nodeward_common.text import describe_exit
-from nodeward_controller.schedulers.kubernetes.kubeconfig import Cluster, Exec, HeaderValue, Keys, validated
+from nodeward_controller.schedulers.kubernetes.kubeconfig import ClusterEntry, Exec, HeaderValue, Keys, validated
 
 _TIMEOUT = 30.0
 _LONGEST_REPLY = 1024 * 1024
@@ -38,7 +38,7 @@ class _Reply(Keys):
     status: Credential
 
 
-async def run_plugin(slot: Slot, plugin: Exec, cluster: Cluster, authority: bytes) -> Credential:
+async def run_plugin(slot: Slot, plugin: Exec, cluster: ClusterEntry, authority: bytes) -> Credential:
     """Raises ConfigError. `authority` is the cluster's certificate authority, as PEM."""
     subject = f"exec: {plugin.command}"
     spec: dict[str, JsonValue] = {"interactive": False}
@@ -67,7 +67,7 @@ async def run_plugin(slot: Slot, plugin: Exec, cluster: Cluster, authority: byte
     return reply.status
 
 
-def _cluster_info(cluster: Cluster, authority: bytes) -> dict[str, JsonValue]:
+def _cluster_info(cluster: ClusterEntry, authority: bytes) -> dict[str, JsonValue]:
     info = cluster.model_dump(
         by_alias=True,
         exclude_defaults=True,

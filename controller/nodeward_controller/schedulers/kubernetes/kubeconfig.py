@@ -63,7 +63,7 @@ class _Extension(Keys):
     extension: JsonValue = None
 
 
-class Cluster(Keys):
+class ClusterEntry(Keys):
     server: str
     tls_server_name: str | None = None
     insecure_skip_tls_verify: bool = False
@@ -179,7 +179,7 @@ class _Document(Keys):
 @dataclass(frozen=True, slots=True)
 class Context:
     name: str
-    cluster: Cluster
+    cluster: ClusterEntry
     user: User
 
 
@@ -204,7 +204,7 @@ class Kubeconfig:
             raise ConfigError("current-context: is not set; set it, or `context` in the controller's config")
         names = self._chosen("context", name, _Names)
         user = self._chosen("user", names.user, User) if names.user else User()
-        return Context(name, self._chosen("cluster", names.cluster, Cluster), user)
+        return Context(name, self._chosen("cluster", names.cluster, ClusterEntry), user)
 
     def _chosen(self, kind: str, name: str, model: type[Model]) -> Model:
         for path, entry in self._entries(kind):
@@ -225,7 +225,9 @@ def service_account() -> Context:
             "KUBERNETES_SERVICE_HOST or its port is not set; outside a pod, set `kubeconfig` in the config"
         )
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    cluster = validated(Cluster, {"server": server, "certificate-authority": "ca.crt"}, "the pod", _SERVICE_ACCOUNT)
+    cluster = validated(
+        ClusterEntry, {"server": server, "certificate-authority": "ca.crt"}, "the pod", _SERVICE_ACCOUNT
+    )
     return Context("", cluster, validated(User, {"tokenFile": "token"}, "the pod", _SERVICE_ACCOUNT))
 
 

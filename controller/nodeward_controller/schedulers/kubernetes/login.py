@@ -23,7 +23,7 @@ from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
 from nodeward_controller.schedulers.kubernetes.exec_plugin import run_plugin
 from nodeward_controller.schedulers.kubernetes.kubeconfig import (
-    Cluster,
+    ClusterEntry,
     Context,
     Kubeconfig,
     User,
@@ -171,7 +171,7 @@ def _token(user: User) -> str:
         raise ConfigError(f"tokenFile: {error}") from None
 
 
-def _authority(cluster: Cluster) -> bytes:
+def _authority(cluster: ClusterEntry) -> bytes:
     return cluster.certificate_authority_data or _read("certificate-authority", cluster.certificate_authority)
 
 
@@ -185,7 +185,7 @@ def _read(key: str, path: Path | None) -> bytes:
     return content
 
 
-def _tls(cluster: Cluster, authority: bytes, identity: _Identity) -> ssl.SSLContext:
+def _tls(cluster: ClusterEntry, authority: bytes, identity: _Identity) -> ssl.SSLContext:
     with _loading("certificate-authority: holds no certificate in PEM", authority) as file:
         tls = ssl.create_default_context(cafile=file if authority else None)
     # As in Go, the authority need not be a root, and those of older clusters need not pass the strict checks.

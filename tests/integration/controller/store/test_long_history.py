@@ -13,8 +13,9 @@ import pytest
 import sqlalchemy
 
 from nodeward_common.api.resources import NodeStatus
+from nodeward_controller.model.history import reliability
 from nodeward_controller.model.history.events import Event
-from nodeward_controller.model.history.usage import samples
+from nodeward_controller.model.history.usage import Sample, samples
 from nodeward_controller.store import database as databases
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import open_database
@@ -77,6 +78,7 @@ def test_pages_of_events_are_what_a_plain_search_finds(upgraded):
     for span, equal in itertools.product(spans, filters):
         since, until = (min(HISTORY.since + days * DAY, HISTORY.until - 1) for days in span)
         times = {"since": datetime.fromtimestamp(since, UTC), "until": datetime.fromtimestamp(until, UTC)}
+        since, until = (each.timestamp() for each in times.values())  # to the microsecond, as they are sent
         found, cursor = [], {}
         while cursor is not None:
             page = controller.get(f"clusters/prod/events?{urlencode(equal | times | cursor)}")
@@ -133,3 +135,28 @@ async def test_readers_of_the_history_leave_connections_for_writes_and_lookups(p
         assert not readers.done()
         await blocker.rollback()
         assert await readers == [[]] * 40
+
+
+async def test_the_report_keeps_pools_apart_and_times_only_finished_repairs(tmp_path):
+    history = [
+        (0, "a1", "fault.confirmed", {"pool": "a", "checks": ["gpu"], "detected_in": 0}),
+        (50, "a1", "node.status", {"status": "cordoned"}),
+        (100, "a1", "node.status", {"status": "running"}),
+        (200, "a1", "fault.confirmed", {"pool": "a", "checks": ["kubelet"], "detected_in": 30}),
+        (500, "a1", "machine.gone", {}),
+        (600, "b1", "fault.confirmed", {"pool": "b", "checks": ["gpu"], "detected_in": 60}),
+        (700, "b2", "node.status", {"status": "running"}),
+    ]
+    async with opened(tmp_path / "state.db") as store:
+        events = [Event("prod", at(1000 + second), "x", kind, "", node, data) for second, node, kind, data in history]
+        await store.commit(Changes(events=events))
+        faults = await store.faults("prod", at(0))
+    day = dict.fromkeys(NodeStatus, 0) | {NodeStatus.RUNNING: 3 * 86400, NodeStatus.CORDONED: 86400}
+    a, b, both = (reliability.figures(pool, faults, [Sample("a", 0, 86400, day)], 2600) for pool in ("a", "b", None))
+    assert (a.node_days, a.availability, a.faults_per_1000_node_days) == (4, 0.75, 500)
+    assert (a.time_to_detect.mean, a.time_to_repair.median, a.time_to_repair.p95) == (15, 200, 300)
+    assert (b.availability, b.time_to_repair.count, b.time_to_repair.median) == (None, 0, None)
+    assert [(each.node, each.faults, each.out_seconds) for each in both.worst_nodes] == [
+        ("a1", 2, 400),
+        ("b1", 1, 1000),
+    ]

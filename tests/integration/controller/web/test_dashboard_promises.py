@@ -143,7 +143,7 @@ def test_a_dry_run_of_other_inputs_cannot_be_confirmed_even_if_it_comes_last(tab
     assert {each.request.post_data_json.get("dry_run") for each in held_back} == {True}
 
 
-def test_a_cordon_names_the_hold_that_it_would_overwrite_and_an_uncordon_whose_goes(tab, demo):
+def test_a_cordon_and_an_uncordon_name_a_colleagues_hold_and_leave_it(tab, demo):
     tab.go("cluster=demo&page=nodes")
     tab.page.get_by_role("searchbox").press_sequentially("gpu[01-04]")
     expect(tab.panel("Results").get_by_role("heading")).to_have_text("4 nodes")
@@ -152,11 +152,11 @@ def test_a_cordon_names_the_hold_that_it_would_overwrite_and_an_uncordon_whose_g
     shows(tab, "gpu[01-04]: would place the hold manual by alice: rack work")
     demo.bob.wait(demo.bob.drain("gpu02", reason="RMA 4711", expires_in="4h"))
     tab.button("Cordon").click()
-    is_asked_again(tab, "gpu02: would replace the hold manual by bob, which expires: RMA 4711", "gpu[01,03-04]: ")
+    is_asked_again(tab, "gpu02: would place the hold manual@alice", "manual by bob (RMA 4711)", "gpu[01,03-04]: ")
     tab.button("Back").click()
 
     tab.button("Uncordon").click()
-    shows(tab, "gpu02: would release the hold manual by bob: RMA 4711")
+    expect(tab.page.get_by_role("dialog")).to_contain_text("nodeward uncordon gpu02 --hold manual")
     assert (demo.holds("gpu01"), demo.holds("gpu02")) == ([], [("manual", "bob", "RMA 4711")])
 
 
@@ -186,7 +186,7 @@ def test_a_dialog_that_was_closed_while_its_order_was_refused_comes_back(tab, de
     expect(tab.page.locator("dialog")).to_have_count(0)
     demo.bob.wait(demo.bob.cordon("gpu08", reason="mine"))
     held_back[0].continue_()
-    is_asked_again(tab, "would replace the hold manual by bob: mine")
+    is_asked_again(tab, "someone else has it in hand: hold manual by bob (mine)")
 
 
 def test_a_dry_run_lists_every_workload_and_offers_the_flags_that_matter(tab, demo):

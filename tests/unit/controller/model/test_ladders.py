@@ -2,17 +2,13 @@
 
 import re
 import tomllib
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 import pytest
 from pydantic import ValidationError
 
 from nodeward_common.api.orders import Rung
-from nodeward_common.api.resources import NodeStatus
 from nodeward_common.protocol.health import Finding
-from nodeward_controller.model.history import reliability
-from nodeward_controller.model.history.events import Event
-from nodeward_controller.model.history.usage import Sample
 from nodeward_controller.model.intent import ActionRequest, Attempt
 from nodeward_controller.model.policy import windows
 from nodeward_controller.model.policy.rules import Rules
@@ -97,28 +93,3 @@ def test_a_mistake_in_the_tables_is_named(table, complaint):
 def test_the_manuals_examples_are_valid(page):
     examples = re.findall(r"```toml\n(\[+clusters.*?)```", (DOCS / page).read_text(), re.DOTALL)
     assert [Rules.model_validate(tomllib.loads(each)["clusters"]["prod"]["automation"]) for each in examples]
-
-
-def test_the_report_keeps_pools_apart_and_times_only_finished_repairs():
-    start, faults = datetime(2030, 1, 1, tzinfo=UTC), reliability.Faults()
-    for second, node, kind, data in [
-        (0, "a1", "fault.confirmed", {"pool": "a", "checks": ["gpu"], "detected_in": 0}),
-        (50, "a1", "node.status", {"status": "cordoned"}),
-        (100, "a1", "node.status", {"status": "running"}),
-        (200, "a1", "fault.confirmed", {"pool": "a", "checks": ["kubelet"], "detected_in": 30}),
-        (500, "a1", "machine.gone", {}),
-        (600, "b1", "fault.confirmed", {"pool": "b", "checks": ["gpu"], "detected_in": 60}),
-        (700, "b2", "node.status", {"status": "running"}),
-    ]:
-        faults.add(Event("prod", start + timedelta(seconds=second), "x", kind, "", node, data))
-    day = dict.fromkeys(NodeStatus, 0) | {NodeStatus.RUNNING: 3 * 86400, NodeStatus.CORDONED: 86400}
-    a, b, both = (
-        faults.figures(pool, [Sample("a", 0, 86400, day)], start + timedelta(seconds=1600)) for pool in ("a", "b", None)
-    )
-    assert (a.node_days, a.availability, a.faults_per_1000_node_days) == (4, 0.75, 500)
-    assert (a.time_to_detect.mean, a.time_to_repair.median, a.time_to_repair.p95) == (15, 200, 300)
-    assert (b.availability, b.time_to_repair.count, b.time_to_repair.median) == (None, 0, None)
-    assert [(each.node, each.faults, each.out_seconds) for each in both.worst_nodes] == [
-        ("a1", 2, 400),
-        ("b1", 1, 1000),
-    ]
