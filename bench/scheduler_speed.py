@@ -8,6 +8,7 @@ It exits 1 if a target is missed. For the thousands of nodes that have no kubele
 import asyncio
 import contextlib
 import functools
+import itertools
 import json
 import shutil
 import statistics
@@ -78,7 +79,7 @@ async def run_cli(controller: Site, *arguments: str) -> None:
     assert done.returncode == 0, done.stderr
 
 
-async def xid(stage: Stage) -> bool:
+async def xid(stage: Stage, limit: float = 3) -> bool:
     log = stage.sandbox.folder / "kern.log"
     log.touch()
 
@@ -103,7 +104,12 @@ async def xid(stage: Stage) -> bool:
             controller.do("clear", "n1")
             controller.do("uncordon", "n1", hold="auto")
         agent.daemon.kill()
-    return compare("fatal Xid to cordon", ours, bare, 3, "ms")
+    return compare("fatal Xid to cordon", ours, bare, limit, "ms")
+
+
+async def fast_xid(stage: Stage) -> bool:
+    """On an API server whose etcd does not wait for its disk, so that our own share weighs more."""
+    return await xid(stage, limit=2.5)
 
 
 async def drain(stage: Stage) -> bool:
@@ -250,12 +256,12 @@ async def sync(stage: Stage) -> bool:
     return ours <= 10 and not writes
 
 
-BENCHMARKS = {each.__name__: each for each in (xid, drain, xid_during_drain, cordons, full_size_cordons, sync)}
+BENCHMARKS = {each.__name__: each for each in (fast_xid, xid, drain, xid_during_drain, cordons, full_size_cordons, sync)}
 
 
-async def run(benchmarks: list[Callable[[Stage], Awaitable[bool]]]) -> list[bool]:
+async def run(benchmarks: list[Callable[[Stage], Awaitable[bool]]], *, durable: bool) -> list[bool]:
     with contextlib.closing(Sandbox()) as sandbox, sandbox.network(), Mosquitto(sandbox.folder) as broker:
-        kubernetes = Kubernetes(sandbox, durable=True)
+        kubernetes = Kubernetes(sandbox, durable=durable)
         kubernetes.reset()
         apply_rbac(kubernetes)
         stage = Stage(sandbox, kubernetes, broker, BareClient(kubernetes))
@@ -264,7 +270,8 @@ async def run(benchmarks: list[Callable[[Stage], Awaitable[bool]]]) -> list[bool
 
 
 def main() -> int:
-    return verdict(asyncio.run(run(chosen(BENCHMARKS, __doc__))))
+    by_disk = itertools.groupby(chosen(BENCHMARKS, __doc__), lambda each: each is not fast_xid)
+    return verdict([met for durable, cases in by_disk for met in asyncio.run(run(list(cases), durable=durable))])
 
 
 if __name__ == "__main__":

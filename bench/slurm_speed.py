@@ -53,7 +53,7 @@ def measure(release: str, sandbox: Sandbox, slurm: Slurm, broker: Mosquitto) -> 
             for nodes, times in (("far0001", one), (MANY, many)):
                 times.append(timed(controller, "cordon", nodes))
                 timed(controller, "uncordon", nodes)
-            operation = background.submit(controller.post, "clusters/prod/cordon", nodes=[MANY])
+            operation = background.submit(controller.post, "clusters/prod/cordon", user="alice", nodes=[MANY])
             time.sleep(0.1)
             began = time.perf_counter()
             print(f"fault {spare} xid", file=fleet.stdin, flush=True)

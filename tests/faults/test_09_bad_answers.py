@@ -130,12 +130,12 @@ def test_exit_0_with_errors_is_a_failed_read_of_slurm(slurm, slurm_commands, sta
 @pytest.mark.slow
 def test_http_200_with_errors_is_a_failed_read_of_slurmrestd(slurm, start_controller):
     reason = "so that v0.0.38 has nothing to write"
-    slurm.drain("n1", f"nodeward: {reason} [manual]")
+    slurm.drain("n1", f"nodeward: {reason} [rma]")
     with RestRelay(slurm.rest_url) as relay:
         rest = {"conf": None, "rest_url": relay.url, "user": slurm.user, "token_file": slurm.token_file}
         controller = start_controller(slurm=rest)
         relay.failing = ("/jobs",)
-        drain = controller.order("drain", "n1", reason=reason)
+        drain = controller.order("drain", "n1", hold="rma", reason=reason)
         controller.operation_shows(drain, quoting="Unable to contact slurm controller", state="blocked")
         relay.failing = ("/jobs", "/nodes")
         controller.cluster_shows(quoting="Unable to contact slurm controller", status="warning")
