@@ -256,7 +256,9 @@ async def sync(stage: Stage) -> bool:
     return ours <= 10 and not writes
 
 
-BENCHMARKS = {each.__name__: each for each in (fast_xid, xid, drain, xid_during_drain, cordons, full_size_cordons, sync)}
+BENCHMARKS = {
+    each.__name__: each for each in (fast_xid, xid, drain, xid_during_drain, cordons, full_size_cordons, sync)
+}
 
 
 async def run(benchmarks: list[Callable[[Stage], Awaitable[bool]]], *, durable: bool) -> list[bool]:
