@@ -35,6 +35,7 @@ from nodeward_common.api.resources import (
 )
 from nodeward_common.durations import parse_duration
 from nodeward_common.text import some
+from nodeward_common.times import parse_time
 
 if TYPE_CHECKING:
     from nodeward_common.api.reports import ReliabilityReport
@@ -140,9 +141,7 @@ class Client(Transport, Changes[Operation]):
         limit: int | None = None,
     ) -> Iterator[Event]:
         """The activity feed, newest first. A duration for `since` means that long ago."""
-        if since is not None and not isinstance(since, datetime):
-            since = datetime.fromtimestamp(max(0.0, time.time() - _seconds(since)), UTC)
-        start = since and since.astimezone(UTC).isoformat()
+        start = _past(since)
         return self._newest(Event, self.within("events"), limit, node=node, kind=kind, actor=actor, since=start)
 
     def follow_events(
@@ -296,6 +295,18 @@ def _seconds(duration: Duration) -> float:
         return parse_duration(duration) if isinstance(duration, str) else duration
     except ValueError as error:
         raise Invalid(str(error)) from None
+
+
+def _past(when: datetime | Duration | None) -> str | None:
+    """As the API takes it. A duration means that long ago."""
+    if isinstance(when, str):
+        try:
+            when = parse_time(when, datetime.now(UTC), past=True)
+        except ValueError as error:
+            raise Invalid(str(error)) from None
+    elif when is not None and not isinstance(when, datetime):
+        when = datetime.fromtimestamp(max(0.0, time.time() - _seconds(when)), UTC)
+    return when.astimezone(UTC).isoformat() if when else None
 
 
 def _limit(timeout: Duration | None) -> float | None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from datetime import UTC, datetime
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
@@ -9,11 +10,19 @@ from typer import Argument, BadParameter, Option
 from nodeward.arguments import completion
 from nodeward.terminal.exits import Exit, Stop
 from nodeward_common.durations import parse_duration
+from nodeward_common.times import parse_time
 
 
 def seconds(text: str) -> float:
     try:
         return parse_duration(str(text))
+    except ValueError as error:
+        raise BadParameter(str(error)) from None
+
+
+def past_time(text: str) -> datetime:
+    try:
+        return parse_time(text, datetime.now(UTC), past=True)
     except ValueError as error:
         raise BadParameter(str(error)) from None
 
@@ -69,6 +78,9 @@ Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before a deletion, 
 NoWait = Annotated[bool, Option("--no-wait", help="Exit once the request is accepted.")]
 Timeout = Annotated[
     float | None, Option("--timeout", parser=seconds, metavar="30s", help="Stop waiting then. The work goes on.")
+]
+Since = Annotated[
+    datetime | None, Option("--since", parser=past_time, metavar="TIME", help="From then on, as in 2h or 'mon 09:00'.")
 ]
 ExpiresIn = Annotated[
     float | None, Option("--expires-in", parser=seconds, metavar="4h", help="Release the hold after this long.")

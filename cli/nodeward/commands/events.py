@@ -9,7 +9,7 @@ from typer import Option
 
 from nodeward.api.client import Client
 from nodeward.arguments import completion
-from nodeward.arguments.options import ClusterName, Csv, Json, one_format, seconds
+from nodeward.arguments.options import ClusterName, Csv, Json, Since, one_format
 from nodeward.terminal import output
 from nodeward_common.api.resources import Event, Page
 
@@ -28,7 +28,7 @@ def events(
     ] = None,
     kind: Annotated[str | None, Option("--kind", metavar="KIND", help="Such as check.failed.")] = None,
     actor: Annotated[str | None, Option(metavar="NAME", help="Only what this person or token did.")] = None,
-    since: Annotated[float | None, Option(parser=seconds, metavar="2h", help="All since that long ago.")] = None,
+    since: Since = None,
     limit: Annotated[int | None, Option(min=1, metavar="N", help="The latest N: 50, or 10 with --follow.")] = None,
     everything: Annotated[bool, Option("--all", help="The whole feed.")] = False,
     follow: Annotated[

@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 from nodeward.api.client import Client
-from nodeward.arguments.options import ClusterName, Json, NodeName, seconds
+from nodeward.arguments.options import ClusterName, Json, NodeName, Since
 from nodeward.commands.hardware_history import Entry, Hardware
 from nodeward.terminal import output
 from nodeward.terminal.exits import Exit, Stop
@@ -41,7 +41,7 @@ class Evidence(Record):
 def evidence(
     node: NodeName,
     file: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write it to this new file.")] = None,
-    since: Annotated[float | None, Option(parser=seconds, metavar="30d", help="Only this much history.")] = None,
+    since: Since = None,
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:

@@ -13,6 +13,7 @@ from nodeward_common.api.resources import AgentState
 from nodeward_common.protocol.health import SEVERITY, STARTING_KINDS, CheckResult, Status, worst
 from nodeward_common.protocol.messages import MISSED_HEARTBEATS, AgentMessage, Goodbye, Heartbeat, Report, encode
 from nodeward_common.text import one_line
+from nodeward_controller.model.nodes.inventory import Inventory, inventory_of
 from nodeward_controller.model.nodes.observations import Check, FeedState
 
 CHALLENGE_LIFETIME = 30.0
@@ -59,6 +60,7 @@ class Summary:
     machine_id: str | None = None
     serials: str = ""
     """`PCI=SERIAL` for each slot in which a GPU was ever seen. As one string, it takes a tenth of the memory."""
+    inventory: Inventory = ()
 
     @property
     def health(self) -> Status:
@@ -243,7 +245,10 @@ class Presence:
         serials = _with_serials(latest.summary.serials if latest else "", report)
         is_failing = any(check.status is Status.FAIL for check in checks)
         gpus = max(len(report.gpus), latest.summary.gpus if latest and is_failing else 0)  # a lost GPU still bills
-        return Summary(_shared_list(tuple(checks)), report.interval, version, gpus, epoch, report.machine_id, serials)
+        inventory = inventory_of(report, latest.summary.inventory if latest else ())
+        return Summary(
+            _shared_list(tuple(checks)), report.interval, version, gpus, epoch, report.machine_id, serials, inventory
+        )
 
 
 def _check(result: CheckResult) -> Check:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from nodeward_common.protocol.health import Status
 from nodeward_controller.model.intent import Moment, NodeIntent
+from nodeward_controller.model.nodes import inventory
 from nodeward_controller.model.nodes.node import Node, Succession, Verdict
 from nodeward_controller.model.nodes.observations import Listing, is_another_machine
 from nodeward_controller.model.nodes.presence import AgentRun, Summary
@@ -72,7 +73,8 @@ def restore(name: str, intent: NodeIntent, sighting: NodeSnapshot, report: bytes
     node.verdict, node.identity, node.succession = Verdict(pool=sighting.pool), sighting.identity, sighting.succession
     node.agent_name = sighting.agent_name
     if sighting.summary:
-        run = AgentRun("", sighting.summary, report)  # it matches no message, so the agent has to prove itself again
+        summary = replace(sighting.summary, inventory=inventory.shared(sighting.summary.inventory))
+        run = AgentRun("", summary, report)  # it matches no message, so the agent has to prove itself again
         node.presence.runs.append(run)
         node.presence.silent = sighting.silent
         if sighting.conflict:

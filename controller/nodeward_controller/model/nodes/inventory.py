@@ -1,0 +1,59 @@
+"""What a node is made of and has installed, as far as that should be the same on its like nodes."""
+
+import functools
+from collections.abc import Iterator
+
+from nodeward_common.protocol.messages import Report
+from nodeward_common.text import one_line
+
+Inventory = tuple[tuple[str, str], ...]
+"""Keys with their values. A key comes again for each further value, as when a node's GPUs differ."""
+
+GPU_MODEL = "gpu.model"
+GPU_COUNT = "gpu.count"
+
+_READINGS = {
+    "power_limit_watts": "gpu.power_limit",
+    "memory_mib": "gpu.memory",
+    "ecc": "gpu.ecc",
+    "mig": "gpu.mig",
+}
+_MOST_GPUS = 32
+_LONGEST = 80
+
+
+def inventory_of(report: Report, before: Inventory) -> Inventory:
+    """A node that has lost all of its GPUs keeps their model, and so its like nodes."""
+    found = set(_entries(report))
+    if not any(key == GPU_MODEL for key, _ in found):
+        found.update(entry for entry in before if entry[0] == GPU_MODEL)
+    return _tidied(frozenset(found))
+
+
+def values_of(inventory: Inventory, key: str) -> list[str]:
+    return [value for its, value in inventory if its == key]
+
+
+@functools.lru_cache(1024)
+def shared(inventory: Inventory) -> Inventory:
+    """Most nodes have the same, and so cost no memory."""
+    return inventory
+
+
+@functools.lru_cache(1024)
+def _tidied(entries: frozenset[tuple[str, str]]) -> Inventory:
+    return shared(tuple(sorted((one_line(key, _LONGEST), one_line(value, _LONGEST)) for key, value in entries)))
+
+
+def _entries(report: Report) -> Iterator[tuple[str, str]]:
+    yield "agent.version", report.agent_version
+    if not any(check.name == "gpu" and check.pending for check in report.checks):
+        yield GPU_COUNT, str(len(report.gpus))
+    for gpu in report.gpus[:_MOST_GPUS]:
+        named = ((GPU_MODEL, gpu.model), ("gpu.driver", gpu.driver), ("gpu.vbios", gpu.vbios))
+        yield from ((key, value[:_LONGEST]) for key, value in named if value)
+        for reading, key in _READINGS.items():
+            if isinstance(value := gpu.readings.get(reading), bool):
+                yield key, "on" if value else "off"
+            elif isinstance(value, int | float):
+                yield key, str(round(value))[:_LONGEST]
