@@ -1,5 +1,6 @@
 """What the client returns: the HTTP API's resources, as frozen pydantic models. They may gain fields."""
 
+from nodeward_common.api.checks import CheckChange
 from nodeward_common.api.reports import Durations, Reliability, ReliabilityReport, WorstNode
 from nodeward_common.api.resources import (
     Agent,
@@ -43,6 +44,7 @@ __all__ = [
     "Automation",
     "Cause",
     "Check",
+    "CheckChange",
     "Claim",
     "ClaimKind",
     "Cluster",

@@ -19,6 +19,8 @@ from nodeward_controller.providers.command import ExecConfig
 from nodeward_controller.providers.inventory import InventoryConfig
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig, SunkConfig
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
+from nodeward_controller.sources.alertmanager import AlertmanagerConfig
+from nodeward_controller.sources.base import SourceConfig
 from nodeward_controller.store.database import Database, Postgres
 
 _SQLITE = "sqlite:///"
@@ -113,8 +115,13 @@ class NodeSet(Section):
 class _ClusterTables(Section):
     kubernetes: KubernetesConfig | None = None
     slurm: SlurmConfig | None = None
+    alertmanager: AlertmanagerConfig | None = None
     automation: Rules = Rules()
     rack_label: str | None = None
+
+    @property
+    def sources(self) -> dict[str, SourceConfig]:
+        return {name: table for name, table in self if isinstance(table, SourceConfig)}
 
     @model_validator(mode="after")
     def _has_kubernetes_for_pods(self) -> Self:
@@ -161,15 +168,15 @@ class _ProviderTables(_ClusterTables):
     poll_interval: Annotated[Duration, Field(ge=0.1)] = 10.0
 
     def cluster(self, name: str) -> ClusterConfig:
-        kubernetes, slurm = _filled_in(self.kubernetes, name), _filled_in(self.slurm, name)
-        return ClusterConfig.model_construct(
-            kubernetes=kubernetes, slurm=slurm, automation=self.automation, rack_label=self.rack_label
-        )
+        tables = {key: _filled_in(getattr(self, key), name) for key in ("kubernetes", "slurm", *self.sources)}
+        return ClusterConfig.model_construct(automation=self.automation, rack_label=self.rack_label, **tables)
 
 
 def _filled_in(value: Any, cluster: str) -> Any:
     if isinstance(value, Section):
         return value.model_copy(update={key: _filled_in(each, cluster) for key, each in value})
+    if isinstance(value, tuple):
+        return tuple(_filled_in(each, cluster) for each in value)
     if isinstance(value, str | Path):
         return type(value)(str(value).replace(CLUSTER_PLACEHOLDER, cluster))
     return value

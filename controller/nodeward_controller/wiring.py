@@ -72,7 +72,10 @@ class Wiring:
             )
             sunk = SunkResource(api, config.sunk) if api else None
             pools = config.pool_of_each_node()
-            cluster = Cluster(name, schedulers, config.automation, pools, self._store, self._clock, spec, sunk)
+            sources = [table.connect() for table in config.sources.values()]
+            for source in sources:
+                stack.push_async_callback(source.close)
+            cluster = Cluster(name, schedulers, config.automation, pools, self._store, self._clock, spec, sunk, sources)
             if self._lease_store:
                 cluster.fence = self._lease_store.while_sure
             saved = await cluster.restore()
@@ -103,7 +106,7 @@ class Wiring:
             client = connect(slurm)
             stack.push_async_callback(client.close)
             if api and pods:
-                schedulers.append(HostedSlurmScheduler(client, slurm.poll_interval, pods, api, kubernetes, self._clock))
+                schedulers.append(HostedSlurmScheduler(client, slurm, pods, api, kubernetes, self._clock))
             else:
                 schedulers.append(SlurmScheduler(client, slurm, self._clock))
         return schedulers

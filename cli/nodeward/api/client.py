@@ -38,6 +38,7 @@ from nodeward_common.text import some
 from nodeward_common.times import parse_time
 
 if TYPE_CHECKING:
+    from nodeward_common.api.checks import CheckChange
     from nodeward_common.api.reports import ReliabilityReport
 
 _PAGE = 1000
@@ -239,6 +240,16 @@ class Client(Transport, Changes[Operation]):
         where, scope = self.within("checks", name, "unmute"), _mute_scope(nodes, pool, code)
         return self.post(Automation, where, reason=reason, **scope)
 
+    def set_check(
+        self, nodes: Nodes, name: str, status: str, *, message: str = "", ttl: Duration | None = None
+    ) -> "CheckChange":
+        """Give a check of your own the status `ok`, `warn` or `fail`. Past `ttl` it is unknown."""
+        return self._change_check(nodes, name, status=status, message=message, ttl=ttl)
+
+    def unset_check(self, nodes: Nodes, name: str, *, reason: str = "") -> "CheckChange":
+        """Remove a result that was set, or an outside signal that has become unknown."""
+        return self._change_check(nodes, name, "unset", reason=reason)
+
     def whoami(self) -> Identity:
         return self.get(Identity, "/whoami")
 
@@ -273,6 +284,11 @@ class Client(Transport, Changes[Operation]):
     def operation_within(self, operation: Operation | str, seconds: float) -> Operation:
         """Answers as soon as it has ended, and otherwise after that long."""
         return self.get(Operation, path("operations", _id_of(operation)), seconds + _HUNG_AFTER, wait=round(seconds, 3))
+
+    def _change_check(self, nodes: Nodes, *where: str, **order: object) -> "CheckChange":
+        from nodeward_common.api.checks import CheckChange  # each model adds to every command's start
+
+        return self.post(CheckChange, self.within("checks", *where), nodes=node_names(nodes), **order)
 
     def _newest(self, model: type[Resource], where: str, limit: int | None, **query: object) -> Iterator[Resource]:
         if limit is not None and limit < 1:

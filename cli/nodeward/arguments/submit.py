@@ -48,7 +48,7 @@ def act(verb: str, target: Target, manner: Manner, change: NodeChange) -> Operat
 
 def begin(client: Client, verb: str, target: Target, manner: Manner, change: NodeChange) -> Operation | None:
     """None for a dry run."""
-    names = _names(client, target)
+    names = names_of(client, target)
 
     def on_nodes(changes: Changes[Any], /, *, if_digest: str | None) -> Any:
         return change(changes, names, if_digest=if_digest)
@@ -130,7 +130,7 @@ def nodes_of(preview: Preview) -> str:
     return one_line(hostlist.compress(each.node for each in preview.nodes), 200)
 
 
-def _names(client: Client, target: Target) -> list[str]:
+def names_of(client: Client, target: Target) -> list[str]:
     """Spelt out, so that what is confirmed is just what is sent."""
     named = read_nodes(target.nodes)
     if target.pool is None and target.labels is None:

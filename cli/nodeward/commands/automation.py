@@ -1,7 +1,7 @@
 """`automation` and `check`: steering what the controller does unasked."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -10,14 +10,15 @@ from nodeward.api.changes import Changes
 from nodeward.api.client import Client
 from nodeward.arguments.bundles import Manner, Target, bundled
 from nodeward.arguments.options import ClusterName, Json, Nodes, PoolName, Reason, read_nodes, seconds
-from nodeward.arguments.submit import act
+from nodeward.arguments.submit import act, names_of
 from nodeward.terminal import mutes, output
 from nodeward_common import hostlist
 from nodeward_common.api.resources import Automation
 from nodeward_common.durations import format_duration
+from nodeward_common.text import one_line
 
 automation = typer.Typer(name="automation", help="Show and steer automation.", no_args_is_help=True)
-check = typer.Typer(name="check", help="Mute a bad check, or clear latched faults.", no_args_is_help=True)
+check = typer.Typer(name="check", help="Set, mute or clear a check.", no_args_is_help=True)
 
 CheckName = Annotated[str, Argument(metavar="CHECK")]
 Code = Annotated[int | None, Option(min=0, metavar="N", help="Only findings with this code, such as an Xid.")]
@@ -44,6 +45,38 @@ def set_mode(
 ) -> None:
     """Set the cluster's mode. No override of a pool or check goes beyond it."""
     _show(Client(cluster=cluster).set_automation_mode(mode, reason=reason), as_json=as_json)
+
+
+@check.command("set")
+@bundled
+def set_result(
+    *,
+    target: Target,
+    name: CheckName,
+    status: Annotated[Literal["ok", "warn", "fail"], Option("--status", help="The result.")],
+    message: Annotated[str, Option("--message", "-m", metavar="TEXT", help="What was found.")] = "",
+    ttl: Annotated[
+        float | None, Option("--ttl", parser=seconds, metavar="1h", help="After this long, the result is unknown.")
+    ] = None,
+    reason: Annotated[str, Option("--reason", hidden=True)] = "",
+    as_json: Json = False,
+) -> None:
+    """Report the result of a check of your own. Automation acts on it as on any other."""
+    client = Client(cluster=target.cluster)
+    done = client.set_check(names_of(client, target), name, status, message=message or reason, ttl=ttl)
+    lasting = "" if ttl is None else f", for {format_duration(ttl)}"
+    sentence = f"set {name} to {status} on {_short_list(done.nodes)}{lasting}"
+    output.outcome(done, sentence, in_json=as_json)
+
+
+@check.command()
+@bundled
+def unset(*, target: Target, name: CheckName, reason: Reason = "", as_json: Json = False) -> None:
+    """Remove a result that was set, or an outside signal that has become unknown."""
+    client = Client(cluster=target.cluster)
+    done = client.unset_check(names_of(client, target), name, reason=reason)
+    sentence = f"removed {name} from {_short_list(done.nodes)}"
+    output.outcome(done, sentence, in_json=as_json)
 
 
 @check.command()
@@ -87,6 +120,10 @@ def unmute(
 def clear(*, target: Target, reason: Reason = "", manner: Manner) -> None:
     """Have agents forget their latched faults, such as a fatal Xid."""
     act("clear", target, manner, partial(Changes.clear, reason=reason))
+
+
+def _short_list(nodes: list[str]) -> str:
+    return one_line(hostlist.compress(nodes), 200)
 
 
 def _show(state: Automation, *, as_json: bool) -> None:

@@ -117,7 +117,8 @@ def _facts(node: Node) -> Iterator[tuple[str, output.Cell]]:
 
 def check_rows(node: Node) -> Iterator[tuple[output.Cell, ...]]:
     for check in node.checks:
-        marks = "".join(f"({word}) " for word, applies in (("fatal", check.fatal), ("muted", check.muted)) if applies)
+        words = ((f"from {check.source}", check.source != "agent"), ("fatal", check.fatal), ("muted", check.muted))
+        marks = "".join(f"({word}) " for word, applies in words if applies)
         yield check.name, output.state(check.status), marks + check.message
         for finding in check.findings:
             if finding.message not in check.message:

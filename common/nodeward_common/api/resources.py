@@ -108,10 +108,14 @@ class Problem(Record):
 
 
 class Source(Record):
-    """What the controller's view of a cluster rests on: the broker, the database, a scheduler, the provider."""
+    """What the controller's view of a cluster rests on: the broker, the database, a scheduler, and so on."""
 
     name: str
     problem: str | None
+    unmatched: int = 0
+    """How many of its signals are about no node that is known."""
+    unmatched_hosts: list[str] = []
+    """The first few of the names that those have."""
 
 
 class Mute(Record):
@@ -196,6 +200,10 @@ class Check(Record):
     fatal: bool
     muted: bool
     findings: list[Finding]
+    source: str = "agent"
+    """Or else `kubernetes`, `slurm`, `alertmanager`, `api` or `test`."""
+    was_failing: bool = False
+    """It is an outside signal that is unknown now, and failed when it was last known. That keeps a hold."""
 
 
 class Agent(Record):
@@ -422,7 +430,9 @@ class NewToken(Token):
     """Shown this once."""
 
 
-Area = Literal["broker", "database", "controllers", "kubernetes", "slurm", "provider", "agents", "api", "webhooks"]
+Area = Literal[
+    "broker", "database", "controllers", "kubernetes", "slurm", "provider", "signals", "agents", "api", "webhooks"
+]
 
 
 class Diagnosis(Record):

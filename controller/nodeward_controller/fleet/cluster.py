@@ -2,11 +2,10 @@
 
 import asyncio
 import contextlib
-import heapq
 import logging
 import math
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
@@ -14,6 +13,7 @@ from nodeward_common import hostlist
 from nodeward_common.api.resources import AgentState, ClusterStatus
 from nodeward_common.text import one_line
 from nodeward_controller.clock import Clock
+from nodeward_controller.fleet.agenda import Agenda, is_steady
 from nodeward_controller.fleet.retired_nodes import RetiredNodes
 from nodeward_controller.model.clusters.pools import PoolCounts, judge_pools
 from nodeward_controller.model.clusters.status import ClusterVerdict, judge_cluster
@@ -22,12 +22,12 @@ from nodeward_controller.model.gate import GateFacts, Request, Verb, ask
 from nodeward_controller.model.history import node_events
 from nodeward_controller.model.history.events import AUDIT_KINDS, Event, EventKind
 from nodeward_controller.model.intent import AUTOMATIC_HOLD, CONTROLLER, ClusterIntent, NodeIntent, Stage
-from nodeward_controller.model.nodes import selection, snapshots
+from nodeward_controller.model.nodes import selection, signals, snapshots
 from nodeward_controller.model.nodes.node import ClusterFacts, Node, Succession, Verdict
-from nodeward_controller.model.nodes.observations import FeedState, Listing, is_another_machine
+from nodeward_controller.model.nodes.observations import Check, FeedState, Listing, is_another_machine
 from nodeward_controller.model.nodes.presence import Presence, is_damaged
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
-from nodeward_controller.model.nodes.status import is_missing, judge, next_change, retires_at
+from nodeward_controller.model.nodes.status import is_missing, judge, retires_at
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.reasons import Reason
@@ -35,6 +35,7 @@ from nodeward_controller.providers.base import ProviderSpec
 from nodeward_controller.queues import WorkQueue, in_turns
 from nodeward_controller.schedulers.base import Scheduler
 from nodeward_controller.schedulers.kubernetes.sunk import SunkResource
+from nodeward_controller.sources.base import Source
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import SavedCluster, Store
 
@@ -58,9 +59,11 @@ class Cluster:
         clock: Clock,
         provider: ProviderSpec | None = None,
         sunk_resource: SunkResource | None = None,
+        sources: Sequence[Source] = (),
     ) -> None:
         self.name = name
         self.schedulers = schedulers
+        self.sources = sources
         self.provider = provider
         self.sunk_resource = sunk_resource
         self.rules = rules
@@ -80,7 +83,8 @@ class Cluster:
         self.ever_read: set[str] = set()
         """The schedulers that have given a complete list since the controller started."""
         self.all_read = asyncio.Event()
-        self.facts = ClusterFacts({each.name: "not read yet" for each in schedulers}, FeedState(), (), configured_pools)
+        unread, unpolled = ({each.name: "not read yet" for each in some} for some in (schedulers, sources))
+        self.facts = ClusterFacts(unread, FeedState(), (), configured_pools, unpolled)
         self.listeners: list[Callable[[Node], None]] = []
         """Told of each node whose intent or observations may have changed."""
         self.fence: Callable[[], contextlib.AbstractAsyncContextManager[None]] = contextlib.nullcontext
@@ -91,7 +95,7 @@ class Cluster:
         self._unrecalled: set[Node] = set()
         """They have returned, and nothing is stored over what the database has of them until that has been read."""
         self._by_agent_name: dict[str, Node] = {}
-        self._agenda: list[tuple[float, str]] = []
+        self._agenda = Agenda(self.nodes)
         self._outdated: set[str] = set()
         self._listening_since: float | None = None
         self._refused_holds: dict[tuple[str, str], str] = {}
@@ -109,6 +113,7 @@ class Cluster:
                 seen = seen[0], b""
             node = snapshots.restore(name, intent, *seen, now) if seen else Node(name, intent)
             node.listings = {key: listing for key, listing in node.listings.items() if key in self.facts.schedulers}
+            node.signals = tuple(each for each in node.signals if each.source in (*node.listings, *self.facts.sources))
             node.retired &= not intent.owned  # a sighting is stored a moment after the intent that outdates it
             self._name_agent(node, node.agent_name)
             if node.retired:
@@ -124,9 +129,9 @@ class Cluster:
         announced, began = None, self.clock.now()
         while True:
             now = self.clock.now()
-            async for node in in_turns(self._due(now)):
-                if _is_steady(node, now):
-                    self._schedule(node, now)
+            async for node in in_turns(self._agenda.due(now)):
+                if is_steady(node, now):
+                    self._agenda.schedule(node, self.facts.feed, now)
                 else:
                     self.refresh(node)
             async for name in in_turns(list(self._outdated)):
@@ -193,7 +198,7 @@ class Cluster:
             intent=self.intent,
             under_way=under_way,
             pools=judge_pools(self.intent, self.pools, under_way, self.sunk),
-            schedulers=self.facts.schedulers,
+            schedulers={**self.facts.schedulers, **self.facts.sources},
             troubles=self._troubles,
             waiting=self.waiting_for_budget,
             refused_holds=self._refused_holds,
@@ -221,9 +226,12 @@ class Cluster:
         """Of a retired node too, and a blank one for a new name."""
         return self.nodes.get(name) or self._retired.get(name) or Node(name)
 
+    def find(self, name: str) -> Node | None:
+        """By its scheduler's name for it, or its agent's."""
+        return self.nodes.get(self._listed_name(name))
+
     def node(self, name: str, *, retired_too: bool = False) -> Node:
-        found = self.nodes.get(listed_name := self._listed_name(name))
-        if (found := found or (self._retired.get(listed_name) if retired_too else None)) is None:
+        if (found := self.find(name) or (self._retired.get(self._listed_name(name)) if retired_too else None)) is None:
             raise selection.unknown("node", [name], self.nodes)
         return found
 
@@ -281,6 +289,11 @@ class Cluster:
             self.observed(node)
         else:
             self._retired.add(node, self.clock.now())
+
+    def set_signals(self, node: Node, observed: tuple[Check, ...]) -> None:
+        if not node.retired and observed != node.signals:
+            node.signals = observed
+            self.observed(node)
 
     def forget(self, name: str) -> None:
         self._name_agent(self.record_of(name), None)
@@ -381,6 +394,7 @@ class Cluster:
             self.unassign_agent(mistaken)
         found = self.record_of(node)
         was_listed = found.listings.pop(scheduler, None) is not None
+        found.signals = signals.updated(found.signals, scheduler, listing.signals if listing else ())
         if listing is not None:
             found.listings[scheduler], found.joined = listing, True
             self._identify(found, listing.identity, Succession.SCHEDULER)
@@ -408,13 +422,6 @@ class Cluster:
                 self.refresh(node)
             else:
                 self._outdated.add(node.name)
-
-    def _due(self, now: float) -> Iterator[Node]:
-        while self._agenda and self._agenda[0][0] < now:
-            due, name = heapq.heappop(self._agenda)
-            if (node := self.nodes.get(name)) and node.look_at == due:
-                node.look_at = math.inf
-                yield node
 
     def _identify(self, node: Node, seen: Mapping[str, str], source: Succession) -> None:
         if is_another_machine(node.identity, seen) and node.intent.stage is not Stage.REQUESTED:
@@ -464,6 +471,7 @@ class Cluster:
             self._uncount(node)
         self._retired.add(node, self.clock.now())
         node.retired, node.look_at = True, math.inf
+        node.signals = tuple(each for each in node.signals if each.source in node.listings)  # no poll covers it now
         if remember:
             self._remember(node)
         for listener in self.listeners:
@@ -484,12 +492,7 @@ class Cluster:
             node.missing_since = now
         tally = self.pools.get(verdict.pool) or self.pools.setdefault(verdict.pool, PoolCounts())
         tally.add(node.name, verdict, node.intent)
-        self._schedule(node, now)
-
-    def _schedule(self, node: Node, now: float) -> None:
-        if (due := next_change(node, self.facts.feed, now)) < node.look_at:
-            node.look_at = due
-            heapq.heappush(self._agenda, (due, node.name))
+        self._agenda.schedule(node, self.facts.feed, now)
 
     def _uncount(self, node: Node) -> None:
         tally = self.pools[node.verdict.pool]
@@ -505,10 +508,3 @@ class Cluster:
         else:
             seen = snapshots.sight(node, self.clock.now())
         self._store.note_snapshot(self.name, node.name, *seen)
-
-
-def _is_steady(node: Node, now: float) -> bool:
-    """Its look was only for silence, and it has been heard since."""
-    verdict, runs = node.verdict, node.presence.runs
-    simple = verdict.agent is AgentState.REPORTING and not (verdict.conflict or node.lifts) and len(runs) == 1
-    return simple and node.unlisted_since is None and runs[0].is_fresh(now)

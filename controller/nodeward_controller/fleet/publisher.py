@@ -5,6 +5,7 @@ import logging
 from collections import deque
 from typing import NoReturn
 
+from nodeward_common.api.resources import AgentState
 from nodeward_common.protocol.health import Status
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.gate import Gate
@@ -63,13 +64,22 @@ class Publisher:
     def _verdict(self, node: Node) -> Write | None:
         # Only from what is seen now. Silence and doubt write nothing, so the last verdict stays.
         verdict, facts = node.verdict, self._cluster.facts
-        passing = verdict.health in (Status.OK, Status.WARN) and facts.feed.alive
+        passing = facts.feed.alive and (verdict.health in (Status.OK, Status.WARN) or self._has_passed_again(node))
         if not (verdict.faults or passing) or facts.schedulers[self._recorder.name]:
             return None
         if self._gate.refusal(node, self._request):
             return None
         muted = sorted(check.name for check in verdict.hidden if check.status is Status.FAIL)
         return self._recorder.verdict_notice(node.name, sorted(fault.name for fault in verdict.faults), muted)
+
+    def _has_passed_again(self, node: Node) -> bool:
+        """With no agent its health is never known, yet a failure that outside signals showed must not stay for ever."""
+        verdict = node.verdict
+        if verdict.agent is not AgentState.NONE or not self._recorder.shows_failure(node.name):
+            return False
+        if not node.intent.episode and any(listing.marks for listing in node.listings.values()):
+            return False  # as after the loss of the database, when its agent has not been heard yet
+        return not any(check.counts and check.status in (Status.FAIL, Status.UNKNOWN) for check in verdict.checks)
 
     def _note_action(self, node: Node, write: Write, request: Request) -> None:
         if write.kind == "published":

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import takewhile
 
+from nodeward_common.protocol.health import Status
 from nodeward_controller.model.intent import CONTROLLER, NodeIntent
 from nodeward_controller.model.nodes.node import Node
 
@@ -69,7 +70,8 @@ class RetiredNodes:
 
     def unload(self, node: Node) -> bool:
         """Unless a decision about it would have to be there the moment it returned."""
-        if node.listings or replace(node.intent, changed_by=CONTROLLER) != _NO_INTENT:
+        failing = tuple(each for each in node.intent.checks if each.status is Status.FAIL)
+        if node.listings or replace(node.intent, changed_by=CONTROLLER, checks=failing) != _NO_INTENT:
             return False
         del self.loaded[node.name]
         self._unloaded.add(node.name)

@@ -15,6 +15,7 @@ from nodeward_controller.fleet.provider import ProviderClient
 from nodeward_controller.fleet.publisher import Publisher
 from nodeward_controller.fleet.reconciler import Reconciler
 from nodeward_controller.fleet.roll_workers import RollWorkers
+from nodeward_controller.fleet.source_watch import SourceWatch
 from nodeward_controller.fleet.sunk import SunkWatch
 from nodeward_controller.fleet.usage import Metering
 from nodeward_controller.model.history.usage import Meter
@@ -66,6 +67,8 @@ class ClusterManager:
             each.run for each in (cluster, editor, reconciler, automation, self.metering, *watches)
         ]
         self._loops.append(cluster.recall_returned_nodes)
+        self.source_watches = [SourceWatch(source, cluster) for source in cluster.sources]
+        self._loops += [watch.run for watch in self.source_watches]
         for scheduler in cluster.schedulers:
             self._loops.append(partial(scheduler.observe, cluster))
             if isinstance(scheduler, EventRecorder):

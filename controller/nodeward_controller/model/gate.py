@@ -216,9 +216,7 @@ def _not_seen_healthy(it: _Question) -> Reason | None:
         return Doubt.CHECK_FAILING(check=failing[0].name)
     if not agent and (problem := it.node.scheduler_problem):
         return problem
-    unknown = (
-        each.name for each in verdict.checks if (each.status is Status.UNKNOWN or each.starting) and not each.muted
-    )
+    unknown = (each.name for each in verdict.checks if (each.status is Status.UNKNOWN or each.starting) and each.counts)
     return next((Doubt.CHECK_UNKNOWN(check=name) for name in unknown), None)
 
 

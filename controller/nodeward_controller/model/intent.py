@@ -11,6 +11,7 @@ from typing import Self
 
 from nodeward_common.api.orders import MANUAL_HOLD, PoolSpec, Rung
 from nodeward_common.api.resources import Mode
+from nodeward_common.protocol.health import Status
 from nodeward_common.text import one_line
 from nodeward_controller.model.nodes.mutes import Mute
 from nodeward_controller.model.reasons import Reason
@@ -63,6 +64,21 @@ class Hold:
 
     def __str__(self) -> str:
         return f"{self.name} by {self.actor}" + (f" ({self.text})" if self.text else "")
+
+
+@dataclass(frozen=True, slots=True)
+class StoredCheck:
+    """A result that is given once, so that no later read could bring it back."""
+
+    name: str
+    source: str
+    status: Status
+    message: str
+    actor: str
+    expires_at: float | None = None
+
+    def has_expired(self, now: float) -> bool:
+        return self.expires_at is not None and self.expires_at <= now
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,6 +200,8 @@ class NodeIntent:
     rolled: Rolled | None = None
     serials: str = ""
     """Of its GPUs when it was closed, or last validated since. Empty while it has no hold."""
+    checks: tuple[StoredCheck, ...] = ()
+    """The one that was set longest ago is first."""
 
     @property
     def stage(self) -> Stage | None:

@@ -48,7 +48,7 @@ def _start_afresh(node: Node, draft: Draft) -> None:
         intent = replace(intent, repair=repairs.without_attempts(intent.repair))
     # Where our marks still stand, it may be the same machine reinstalled. To lift them is for a person.
     if node.succession is Succession.SCHEDULER and not any(listing.marks for listing in node.listings.values()):
-        intent = replace(intent, episode=None)
+        intent = replace(intent, episode=None, checks=())
         for hold in intent.holds:
             intent = intent.release(hold.name, CONTROLLER)
     draft.set_intent(node, intent)

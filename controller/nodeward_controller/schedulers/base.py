@@ -118,4 +118,6 @@ class EventRecorder(Protocol):
     def verdict_notice(self, node: str, failing: Sequence[str], muted: Sequence[str]) -> Write | None:
         """None if it is shown already."""
 
+    def shows_failure(self, node: str) -> bool: ...
+
     def action_notice(self, node: str, kind: str, message: str) -> Write | None: ...

@@ -27,7 +27,8 @@ _METRICS = {
     "webhook_messages_total": ("Messages sent, and given up.", "webhook", "outcome"),
     "cluster_ready": ("1 if the cluster is ready.", "cluster"),
     "cluster_status": ("1 for the cluster's status.", "cluster", "status"),
-    "source_up": ("1 if the broker, database, scheduler or provider works.", "cluster", "source"),
+    "source_up": ("1 if the broker, database, scheduler, provider or Alertmanager works.", "cluster", "source"),
+    "unmatched_signals": ("Alerts that are about no known node.", "cluster", "source"),
     "nodes": ("Nodes in each status.", "cluster", "pool", "status"),
     "agents": ("Nodes by the state of their agent.", "cluster", "state"),
     "failing_checks": ("Nodes on which the check fails.", "cluster", "check"),
@@ -85,6 +86,8 @@ class Metrics(Collector):
             yield "cluster_status", verdict.status is status, status
         for source in views.sources(manager, self._backend.store):
             yield "source_up", not source.problem, source.name
+        for watch in manager.source_watches:
+            yield "unmatched_signals", watch.unmatched.total(), watch.source.name
         states = Counter(each.state for each in cluster.operations.values() if each.parent is None)
         for state in (OperationState.RUNNING, OperationState.BLOCKED):
             yield "operations", states[state], state

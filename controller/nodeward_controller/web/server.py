@@ -20,7 +20,17 @@ from nodeward_controller.store.database import StoreError
 from nodeward_controller.web import dashboard, guards, openapi
 from nodeward_controller.web.auth import Caller
 from nodeward_controller.web.metrics import Metrics
-from nodeward_controller.web.routes import actions, doctor, events, lifecycle, maintenance, overview, queries, tokens
+from nodeward_controller.web.routes import (
+    actions,
+    checks,
+    doctor,
+    events,
+    lifecycle,
+    maintenance,
+    overview,
+    queries,
+    tokens,
+)
 from nodeward_controller.web.routing import Backend, Call, Route, Stream
 
 log = logging.getLogger(__name__)
@@ -32,6 +42,7 @@ ROUTES = [
     *doctor.routes,
     *tokens.routes,
     *actions.routes,
+    *checks.routes,
     *lifecycle.routes,
     *maintenance.routes,
 ]

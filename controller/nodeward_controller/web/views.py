@@ -1,5 +1,6 @@
 """From the controller's state to the API's resources."""
 
+import heapq
 from collections import Counter
 
 from nodeward_common import hostlist
@@ -25,6 +26,7 @@ from nodeward_controller.model.policy import budgets, decisions
 from nodeward_controller.store.store import Store
 
 _MOST_CLAIMS = 10
+_MOST_HOSTS = 20
 
 
 def cluster(manager: ClusterManager, store: Store) -> resources.Cluster:
@@ -54,7 +56,16 @@ def sources(manager: ClusterManager, store: Store) -> list[resources.Source]:
     warnings = manager.cluster.verdict().warnings
     names = ["broker", *manager.cluster.facts.schedulers, *(["provider"] if manager.cluster.provider else [])]
     problems = {"database": store.problem} | {name: warnings.get(name) for name in names}
-    return [resources.Source(name=name, problem=problem) for name, problem in problems.items()]
+    polled = (
+        resources.Source(
+            name=watch.source.name,
+            problem=warnings.get(watch.source.name),
+            unmatched=watch.unmatched.total(),
+            unmatched_hosts=heapq.nsmallest(_MOST_HOSTS, watch.unmatched),
+        )
+        for watch in manager.source_watches
+    )
+    return [*(resources.Source(name=name, problem=problem) for name, problem in problems.items()), *polled]
 
 
 def pool(verdict: PoolVerdict) -> resources.Pool:
@@ -130,6 +141,8 @@ def node(manager: ClusterManager, state: Node, *, in_full: bool) -> resources.No
                 message=check.message,
                 fatal=check.fatal,
                 muted=check.muted,
+                source=check.source,
+                was_failing=check.was_failing,
                 findings=list(findings.get(check.name, ())),
             )
             for check in verdict.checks

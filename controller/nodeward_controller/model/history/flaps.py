@@ -11,7 +11,15 @@ BURST = 100
 _QUIET = 5.0
 _SUM_UP_EVERY = 300.0
 _MOST_SUBJECTS = 10
-_REPORTED = ("check.failed", "check.recovered", "node.status", "agent.silent", "agent.returned", "agent.conflict")
+_REPORTED = (
+    "check.failed",
+    "check.recovered",
+    "check.unknown",
+    "node.status",
+    "agent.silent",
+    "agent.returned",
+    "agent.conflict",
+)
 
 
 @dataclass(slots=True)

@@ -18,6 +18,8 @@ def changes(node: str, before: Verdict, after: Verdict) -> Iterator[Reason]:
             yield EventKind.CHECK_FAILED(
                 node=node, check=name, detail=check.message, fatal=check.fatal, pool=after.pool
             )
+        elif check.was_failing and not failed_before[name].was_failing:
+            yield EventKind.CHECK_UNKNOWN(node=node, check=name, detail=check.message)
     for name in sorted(failed_before.keys() - failed_after.keys()):
         yield EventKind.CHECK_RECOVERED(node=node, check=name, pool=after.pool)
     if _is_missed(after) and not _is_missed(before):

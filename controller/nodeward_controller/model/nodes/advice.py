@@ -8,6 +8,7 @@ from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.protocol.health import Status
 from nodeward_controller.model.intent import REPAIR_HOLD, Stage
 from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.nodes.observations import Check
 
 
 def next_step(node: Node) -> str | None:
@@ -24,7 +25,6 @@ def next_step_together(nodes: Sequence[Node]) -> str | None:
 def _step(node: Node, name: str) -> str | None:
     """`name` stands for the node in a command."""
     verdict = node.verdict
-    failing = [check for check in verdict.checks if check.status is Status.FAIL]
     if node.refused_by:
         return "find out why its scheduler refuses our writes: nodeward doctor"
     if in_hand := _who_else_has_it(node, name) or _what_has_it_in_hand(node, name):
@@ -35,10 +35,8 @@ def _step(node: Node, name: str) -> str | None:
         return "join it to its scheduler, or set `node` in the agent's config to the name that the scheduler uses"
     if verdict.status is NodeStatus.NOT_READY and verdict.schedulable and node.listings:
         return f"to keep work off it: nodeward drain {name} --reason TEXT"
-    if any(check.fatal for check in failing):
-        return f"reset the GPU or reboot; if it is a false alarm: nodeward check clear {name}"
-    if failing:
-        return f"mend what the {failing[0].name} check reports"
+    if step := _what_to_mend(node, name):
+        return step
     if verdict.agent is AgentState.SILENT and not verdict.away:
         return "on the node: systemctl status nodeward-agent"
     if verdict.status is NodeStatus.NOT_READY and any(
@@ -46,6 +44,27 @@ def _step(node: Node, name: str) -> str | None:
     ):
         return "find out why its scheduler has it not ready"
     return _how_to_open(node, name) or ("start nodeward-agent on it" if verdict.agent is AgentState.NONE else None)
+
+
+def _what_to_mend(node: Node, name: str) -> str | None:
+    failing = [check for check in node.verdict.checks if check.status is Status.FAIL]
+    if any(check.fatal for check in failing):
+        return f"reset the GPU or reboot; if it is a false alarm: nodeward check clear {name}"
+    if failing:
+        return f"mend what the {failing[0].name} check reports" + _how_to_pass(node, failing[0], name)
+    if node.intent.holds and (lapsed := node.verdict.lapsed):
+        command = f"nodeward check unset {name} {shlex.quote(lapsed[0].name)}"
+        return f"the {lapsed[0].name} check failed, and is unknown now; if the node is mended: {command}"
+    return None
+
+
+def _how_to_pass(node: Node, check: Check, name: str) -> str:
+    """Nothing measures a stored result again by itself, and a drain in Slurm stays until it is lifted."""
+    if any(each.source == check.source for each in node.intent.checks):
+        return f", then: nodeward check unset {name} {shlex.quote(check.name)}"
+    if check.is_outside and check.source == "slurm":
+        return f"; unless its tool lifts the drain, then: nodeward uncordon {name} --external"
+    return ""
 
 
 def _who_else_has_it(node: Node, name: str) -> str | None:

@@ -61,6 +61,8 @@ class ClusterFacts:
     feed: FeedState
     mutes: Sequence[Mute] = ()
     configured_pools: Mapping[str, str] = field(default_factory=dict)
+    sources: Mapping[str, str | None] = field(default_factory=dict)
+    """For each source that is polled for signals: why it cannot be read, or None."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,12 +88,14 @@ class Verdict:
     excused: tuple[Check, ...] = ()
     """What would be faults, if someone were not taking the machine down."""
     failures: tuple[Check, ...] = ()
-    """Those that the feed has told of. While it is away, they stay as they were."""
+    """Those that the feed has told of, and that have not passed since. While it is away, they stay as they were."""
     doubt: Reason | None = _NOTHING_KNOWN
     """Why it does not count as healthy for probation."""
     several_agents: bool = False
     """More than one run of the agent may be alive."""
     serials: str = ""
+    next_expiry: float = math.inf
+    """When the next of its stored checks will be past its ttl."""
 
     @property
     def to_repair(self) -> tuple[Check, ...]:
@@ -109,6 +113,11 @@ class Verdict:
         return [check for check in self.checks if check.status is Status.FAIL and not check.muted]
 
     @property
+    def lapsed(self) -> list[Check]:
+        """Outside signals that were failing and are now unknown. They are no fault, and they keep a hold."""
+        return [check for check in self.checks if check.was_failing and not check.muted]
+
+    @property
     def hidden(self) -> list[Check]:
         """What would count, but for a mute."""
         return [check for check in self.checks if check.muted and check.status not in (Status.OK, Status.SKIPPED)]
@@ -123,6 +132,8 @@ class Node:
     intent: NodeIntent = _NO_INTENT
     presence: Presence = field(default_factory=Presence)
     listings: dict[str, Listing] = field(default_factory=dict)
+    signals: tuple[Check, ...] = ()
+    """What its schedulers and the polled sources said when each was last read."""
     joined: bool = False
     """A scheduler has listed it at some time."""
     retired: bool = False

@@ -1,4 +1,4 @@
-"""What agents and schedulers have told us, cut down to what decisions need."""
+"""What agents, schedulers and other sources have told us, cut down to what decisions need."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -7,6 +7,7 @@ from nodeward_common.api.resources import ClaimKind
 from nodeward_common.protocol.health import BUILT_IN_CHECKS, Status
 from nodeward_common.text import one_line, some
 
+AGENT = "agent"
 UNREACHABLE = "unreachable"
 BUILT_IN = (*BUILT_IN_CHECKS, UNREACHABLE)
 
@@ -29,6 +30,23 @@ class Check:
     muted: bool = False
     starting: bool = False
     """It only warns so far, and will fail unless the GPU driver comes up."""
+    source: str = AGENT
+    was_failing: bool = False
+    """It is an outside signal that has become unknown, and failed when it was last known."""
+
+    @property
+    def is_outside(self) -> bool:
+        return self.source != AGENT and self.name not in BUILT_IN
+
+    @property
+    def is_unresolved(self) -> bool:
+        """It has failed, and has not been seen to pass since."""
+        return self.status is Status.FAIL or self.was_failing
+
+    @property
+    def counts(self) -> bool:
+        """Whether it bears on the node's health. An unknown outside signal does only if it was failing."""
+        return not self.muted and (self.status is not Status.UNKNOWN or self.was_failing or not self.is_outside)
 
     def __str__(self) -> str:
         return f"{self.name}: {self.message}" if self.message else self.name
@@ -96,6 +114,8 @@ class Listing:
     gpus: int = 0
     checks: tuple[Check, ...] = ()
     """They replace the agent's of the same name, where the scheduler sees better."""
+    signals: tuple[Check, ...] = ()
+    """Other tools' verdicts, which stand beside the agent's checks."""
     identity: Mapping[str, str] = field(default_factory=dict)
     """Whichever of IDENTIFIERS the scheduler knows."""
 

@@ -83,6 +83,8 @@ def problem_of(node: Node) -> NodeProblem | None:
         return NodeProblem(UNREACHABLE, "nothing on the machine answers")
     if not_ready:
         return NodeProblem(SCHEDULER, next((each.problem for each in listings if each.problem), str(verdict.cause)))
+    if node.intent.held_automatically and (lapsed := verdict.lapsed):
+        return NodeProblem(lapsed[0].name, lapsed[0].message)
     if verdict.conflict:
         return NodeProblem(AGENT, CONFLICT)
     return NodeProblem(AGENT, "the agent is silent, but the scheduler has the node ready") if silent else None

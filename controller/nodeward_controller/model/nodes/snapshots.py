@@ -7,7 +7,7 @@ from nodeward_common.protocol.health import Status
 from nodeward_controller.model.intent import Moment, NodeIntent
 from nodeward_controller.model.nodes import inventory
 from nodeward_controller.model.nodes.node import Node, Succession, Verdict
-from nodeward_controller.model.nodes.observations import Listing, is_another_machine
+from nodeward_controller.model.nodes.observations import Check, Listing, is_another_machine
 from nodeward_controller.model.nodes.presence import AgentRun, Summary
 
 
@@ -27,6 +27,7 @@ class NodeSnapshot:
     agent_name: str | None = None
     retired_at: float | None = None
     """In seconds since 1970, as it expires with the history."""
+    signals: tuple[Check, ...] = ()
 
 
 def sight(node: Node, now: float) -> tuple[NodeSnapshot, bytes]:
@@ -42,6 +43,7 @@ def sight(node: Node, now: float) -> tuple[NodeSnapshot, bytes]:
         identity=node.identity,
         succession=node.succession,
         agent_name=node.agent_name,
+        signals=node.signals,
     )
     return sighting, run.report if run else b""
 
@@ -71,7 +73,7 @@ def recall_identity(node: Node, old: NodeSnapshot) -> None:
 def restore(name: str, intent: NodeIntent, sighting: NodeSnapshot, report: bytes, now: float) -> Node:
     node = Node(name, intent, listings=dict(sighting.listings), joined=sighting.joined, retired=sighting.retired)
     node.verdict, node.identity, node.succession = Verdict(pool=sighting.pool), sighting.identity, sighting.succession
-    node.agent_name = sighting.agent_name
+    node.agent_name, node.signals = sighting.agent_name, sighting.signals
     if sighting.summary:
         summary = replace(sighting.summary, inventory=inventory.shared(sighting.summary.inventory))
         run = AgentRun("", summary, report)  # it matches no message, so the agent has to prove itself again

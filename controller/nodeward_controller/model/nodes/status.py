@@ -6,7 +6,7 @@ from typing import NamedTuple
 from nodeward_common.api.resources import AgentState, ClaimKind, NodeStatus
 from nodeward_common.protocol.health import Status, worst
 from nodeward_controller.model.intent import Ownership, Stage
-from nodeward_controller.model.nodes import mutes
+from nodeward_controller.model.nodes import mutes, signals
 from nodeward_controller.model.nodes.node import (
     CONFLICT,
     CONTESTED_LIFTS,
@@ -48,6 +48,7 @@ class NodeCause(Code):
     ONLY_AGENT_SILENT = "{silence}, but its scheduler has it ready"
     AGENT_UNHEARD = "no recent word from its agent"
     NO_AGENT = "no agent has reported, so it is judged by its scheduler alone"
+    ONLY_SIGNALS = "no agent has reported, so it is judged by its scheduler and outside signals alone"
     CLOSED = "{holders:clauses}"
     SET_ASIDE = "it takes no ordinary work"
     BEING_RELEASED = "its last hold is being released"
@@ -74,10 +75,9 @@ def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
         causes.append(NodeCause.CONTESTED())
     if node.refused_by:
         causes.append(NodeCause.HOLD_REFUSED(schedulers=sorted(node.refused_by)))
-    in_service = node.intent.owned is None or node.intent.stage is Stage.JOINED
-    out_of_order = in_service and (status is NodeStatus.NOT_READY or seen.silent)
+    out_of_order = seen.in_service and (status is NodeStatus.NOT_READY or seen.silent)
     faults = seen.faults()
-    failures = tuple({each.name: each for each in (*seen.checks, *faults) if each.status is Status.FAIL}.values())
+    failures = tuple({each.name: each for each in (*seen.checks, *faults) if each.is_unresolved}.values())
     return Verdict(
         status=status,
         cause=several(causes, len(causes)),
@@ -98,6 +98,7 @@ def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
         doubt=seen.doubt(),
         several_agents=len(node.presence.runs) > 1 and len(node.presence.witnesses(now)) > 1,
         serials=run.summary.serials if (run := node.presence.latest) and not seen.conflict else "",
+        next_expiry=signals.next_expiry(node.intent.checks, now) if node.intent.checks else math.inf,
     )
 
 
@@ -106,7 +107,7 @@ def next_change(node: Node, feed: FeedState, now: float) -> float:
     times = [node.presence.next_change(now, feed), *(time + CONTESTED_WINDOW for time in node.recent_lifts(now))]
     if node.unlisted_since is not None and now < node.unlisted_since + _SHUTDOWN_GRACE:
         times.append(node.unlisted_since + _SHUTDOWN_GRACE)
-    return min(*times, retires_at(node))
+    return min(*times, retires_at(node), node.verdict.next_expiry)
 
 
 def retires_at(node: Node) -> float:
@@ -154,6 +155,7 @@ class _Evidence:
         self.conflict = node.presence.in_conflict(now)
         self.dormant, self.claims = node.dormant, node.claims
         self.witnesses = [listing for name, listing in node.listings.items() if not facts.schedulers[name]]
+        self.in_service = node.intent.owned is None or node.intent.stage is Stage.JOINED
         self.absence = self._absence()
         self.away = self.dormant or self.absence is not None
         self.silent = self.agent is AgentState.SILENT and not self.away
@@ -161,7 +163,7 @@ class _Evidence:
         self.closed = closed or any(claim.closes for claim in self.claims)
         self.pool = _pool(node, facts)
         self.checks = tuple(map(self._under_mutes, self._checks())) if facts.mutes else self._checks()
-        self.heeded = [check for check in self.checks if not check.muted]
+        self.heeded = [check for check in self.checks if check.counts]
         self.failing = [check for check in self.heeded if check.status is Status.FAIL]
         unmeasured = [] if self.agent is AgentState.REPORTING else [Status.UNKNOWN]
         self.health = worst([*unmeasured, *(check.status for check in self.heeded)])
@@ -181,6 +183,13 @@ class _Evidence:
         return None if lingers else _Absence(NodeStatus.DELETING, NodeCause.REMOVED())
 
     def _checks(self) -> tuple[Check, ...]:
+        node, own = self.node, self._own_checks()
+        if not (node.signals or node.intent.checks):
+            return own
+        problems = {**self.facts.schedulers, **self.facts.sources}
+        return signals.beside(own, tuple(signals.as_of_now(node.signals, node.intent.checks, problems, self.now)))
+
+    def _own_checks(self) -> tuple[Check, ...]:
         reported = self.node.presence.checks(self.now)
         if self.agent is AgentState.REPORTING and not any(each.checks for each in self.node.listings.values()):
             return reported  # which most nodes share
@@ -247,28 +256,34 @@ class _Evidence:
     def _how_running(self) -> Reason:
         if self.dormant:
             return NodeCause.DORMANT()
+        notable = self.muted_failures() + [
+            _notable(check) for check in self.checks if check.status in (Status.WARN, Status.UNKNOWN)
+        ]
         match self.agent:
+            case AgentState.NONE if any(check.is_outside for check in self.checks):
+                return several([*notable, NodeCause.ONLY_SIGNALS()])
             case AgentState.NONE:
                 return NodeCause.NO_AGENT()
             case AgentState.SILENT:
                 return NodeCause.ONLY_AGENT_SILENT(silence=self._silence())
             case AgentState.UNHEARD:
                 return NodeCause.AGENT_UNHEARD()
-        notable = self.muted_failures() + [
-            _notable(check) for check in self.checks if check.status in (Status.WARN, Status.UNKNOWN)
-        ]
         return several(notable) if notable else _HEALTHY
 
     def muted_failures(self) -> list[Reason]:
         return [_notable(check) for check in self.checks if check.muted and check.status is Status.FAIL]
 
     def faults(self) -> tuple[Check, ...]:
-        if not self.facts.feed.alive or self.dormant:
+        if self.dormant:
             return ()
+        outside = tuple(check for check in self.failing if check.is_outside)  # a stale one is unknown
+        return self._own_faults() + outside if self.facts.feed.alive else outside
+
+    def _own_faults(self) -> tuple[Check, ...]:
         seen = {check.name for listing in self.witnesses for check in listing.checks}
         if self.agent is AgentState.REPORTING:
             stale = {check.name for listing in self.node.listings.values() for check in listing.checks} - seen
-            seen = {check.name for check in self.checks} - stale
+            seen = {check.name for check in self.checks if not check.is_outside} - stale
         faults = [check for check in self.failing if check.name in seen and not check.pending]
         down = next((listing.problem for listing in self.witnesses if listing.down), None)
         if down and self.agent is AgentState.SILENT and self._feed_is_proven():
@@ -279,13 +294,19 @@ class _Evidence:
         feed, run = self.facts.feed, self.node.presence.latest
         return run is not None and feed.proven_since is not None and feed.as_of - feed.proven_since > run.patience
 
+    def _needs_no_agent(self) -> bool:
+        """It has never had one, so the sources that can close it have to be enough to open it."""
+        if self.agent is not AgentState.NONE:
+            return False
+        has_signals = self.node.intent.episode is not None or any(check.is_outside for check in self.checks)
+        return (has_signals and self.in_service) or any(listing.checks for listing in self.witnesses)
+
     def doubt(self) -> Reason | None:
         if self.absence:
             return self.absence.why
         if self.dormant and self.agent is not AgentState.REPORTING:
             return Doubt.HELD_AND_OFF() if self.node.intent.holds else NodeCause.DORMANT()
-        seen_by_scheduler = any(listing.checks for listing in self.witnesses)
-        if self.agent is not AgentState.REPORTING and not (self.agent is AgentState.NONE and seen_by_scheduler):
+        if self.agent is not AgentState.REPORTING and not self._needs_no_agent():
             return Doubt.AGENT_NOT_REPORTING()
         if not self.facts.feed.alive:
             return Doubt.BROKER_UNREACHABLE()

@@ -5,10 +5,21 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, TypeAdapter, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from nodeward_common.config import ReadableFile, Section
 from nodeward_controller.model.clusters.sunk import parse_version, self_service_obstacles
+from nodeward_controller.model.nodes import signals
+
+_Trouble = Annotated[Literal["True", "False"], BeforeValidator(lambda given: str(given).capitalize())]
 
 
 class KubernetesConfig(Section):
@@ -19,6 +30,10 @@ class KubernetesConfig(Section):
     taint: bool = False
     publish_condition: bool | None = None
     """By default, wherever automation may cordon."""
+    conditions: dict[Annotated[str, AfterValidator(signals.configurable)], _Trouble] = Field(
+        default={}, max_length=signals.MOST_CHECKS
+    )
+    """The status that means trouble. Each condition becomes a check of its name."""
 
     @field_validator("kubeconfig", mode="before")
     @classmethod

@@ -15,14 +15,16 @@ from nodeward_common.protocol.health import Record
 from nodeward_common.text import one_line
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.intent import Hold
-from nodeward_controller.model.nodes.observations import IDENTIFIERS, Claim, Listing, Mark
+from nodeward_controller.model.nodes.observations import IDENTIFIERS, Check, Claim, Listing, Mark
+from nodeward_controller.model.nodes.signals import OUR_CONDITION
 from nodeward_controller.schedulers.kubernetes import claims
 from nodeward_controller.schedulers.kubernetes.api import Json
+from nodeward_controller.schedulers.kubernetes.conditions import signals_of
 
 HOLDS_ANNOTATION = "nodeward/holds"
 IGNORE_ANNOTATION = "nodeward/ignore"
 TAINT = {"key": "nodeward/held", "effect": "NoSchedule"}
-CONDITION = "NodewardHealthy"
+CONDITION = OUR_CONDITION
 
 _POOL_LABELS = (
     "sunk.coreweave.com/nodeset",
@@ -78,9 +80,11 @@ class KubeNode:
     absences: tuple[Claim, ...]
     no_scale_down: tuple[str, ...]
     """Those of _NO_SCALE_DOWN that it has."""
+    signals: tuple[Check, ...]
 
     @classmethod
-    def parse(cls, raw: Json) -> Self:
+    def parse(cls, raw: Json, troubles: Mapping[str, str] | None = None) -> Self:
+        """`troubles` is the config's table of conditions."""
         metadata, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
         annotations = metadata.get("annotations") or {}
         conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
@@ -105,6 +109,7 @@ class KubeNode:
             cordoned_by=claims.cordoned_by(metadata) if spec.get("unschedulable") else None,
             absences=claims.absences(metadata, spec),
             no_scale_down=tuple(key for key in _NO_SCALE_DOWN if key in annotations),
+            signals=signals_of(conditions, troubles or {}),
         )
 
     @property
@@ -141,6 +146,7 @@ class KubeNode:
             labels=self.labels,
             gpus=self.gpus,
             identity=self.identity,
+            signals=self.signals,
         )
 
     def _ours(self) -> _Annotation | None:

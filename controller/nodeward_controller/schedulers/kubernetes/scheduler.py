@@ -46,7 +46,7 @@ class KubernetesScheduler:
         self._config = config
         self._slurm_pods = slurm_pods
         self._clock = clock
-        self._nodes = Informer(api, _NODES, KubeNode.parse)
+        self._nodes = Informer(api, _NODES, functools.partial(KubeNode.parse, troubles=config.conditions))
         self._budgets = Informer(api, _BUDGETS, DisruptionBudget.parse)
         self._budgets_wanted = asyncio.Event()
         self._budgets_tried = asyncio.Event()
@@ -127,6 +127,10 @@ class KubernetesScheduler:
         return Write(
             "published", Published.CONDITION_SET(node=node, condition=nodes.CONDITION, failing=failing), perform
         )
+
+    def shows_failure(self, node: str) -> bool:
+        seen = self._nodes.items.get(node)
+        return seen is not None and seen.condition is not None and seen.condition[0] == "False"
 
     def action_notice(self, node: str, kind: str, message: str) -> Write | None:
         if (seen := self._nodes.items.get(node)) is None:

@@ -1,14 +1,28 @@
 """The `slurm` table of a cluster's config."""
 
+import re
 from collections import Counter
 from typing import Annotated
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, PlainValidator, field_validator
 
 from nodeward_common import hostlist
 from nodeward_common.config import Duration, Name, Section
 from nodeward_common.selectors import SelectorText
+from nodeward_controller.model.nodes import signals
 from nodeward_controller.schedulers.slurm.access import SlurmAccess
+
+
+def _pattern(text: object) -> re.Pattern[str]:
+    try:
+        if isinstance(text, str) and text:
+            return re.compile(text)
+    except re.error as error:
+        raise ValueError(f"is no regular expression: {error}") from None
+    raise ValueError(f'must be a regular expression, such as "^NHC:", not {text!r}')
+
+
+_CheckName = Annotated[str, AfterValidator(signals.configurable)]
 
 
 class PodsConfig(Section):
@@ -25,6 +39,8 @@ class SlurmConfig(SlurmAccess):
     names: dict[str, str] = {}
     """From Slurm's name to the node's. In the file, each side may be a hostlist."""
     pods: PodsConfig | None = None
+    reasons: dict[_CheckName, Annotated[re.Pattern[str], PlainValidator(_pattern)]] = {}
+    """Another tool's drain whose reason matches is a failing check of that name, and no claim."""
 
     @field_validator("names")
     @classmethod

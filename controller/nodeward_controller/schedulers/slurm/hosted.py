@@ -21,7 +21,7 @@ from nodeward_controller.schedulers.kubernetes.pods import Pod
 from nodeward_controller.schedulers.kubernetes.scheduler import KubernetesScheduler
 from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmNode
-from nodeward_controller.schedulers.slurm.config import PodsConfig
+from nodeward_controller.schedulers.slurm.config import PodsConfig, SlurmConfig
 from nodeward_controller.schedulers.slurm.reader import SlurmReader
 
 
@@ -46,13 +46,13 @@ class HostedSlurmScheduler(SlurmReader):
     def __init__(
         self,
         client: SlurmClient,
-        poll_interval: float,
+        slurm: SlurmConfig,
         config: PodsConfig,
         api: Api,
         kubernetes: KubernetesScheduler,
         clock: Clock,
     ) -> None:
-        super().__init__(client, poll_interval, clock)
+        super().__init__(client, slurm, clock)
         path = f"/api/v1/namespaces/{config.namespace}/pods" if config.namespace else "/api/v1/pods"
         self._pods = Informer(api, path, Pod.parse, {"labelSelector": config.selector})
         self._prefixes = config.operator_prefixes
@@ -105,7 +105,7 @@ class HostedSlurmScheduler(SlurmReader):
         if slurmd.node is None:
             return Listing(checks=(_health(slurmd, unresponsive=False),))
         unresponsive = self._is_unresponsive(slurmd.node)
-        listing = states.listing(slurmd.node, unresponsive=unresponsive)
+        listing = self._listing_of(slurmd.node)
         if slurmd.node.reason.startswith(self._prefixes):
             listing = as_the_operators(listing, cordoned=self._kubernetes.is_closed(machine))
         return replace(listing, marks=(), ours_to_resume=False, checks=(_health(slurmd, unresponsive=unresponsive),))
@@ -118,20 +118,20 @@ def as_the_operators(listing: Listing, *, cordoned: bool) -> Listing:
     """Its drain, or the DOWN that it sets when a pod ends, is no colleague's claim."""
     claims = tuple(each for each in listing.claims if each.kind is not ClaimKind.CORDON)
     # Under a cordon in Kubernetes, the drain is only the echo of that.
-    return replace(listing, claims=claims, outside_cordon=None if cordoned else listing.outside_cordon)
+    return replace(listing, claims=claims, signals=(), outside_cordon=None if cordoned else listing.outside_cordon)
 
 
 def _health(slurmd: _Slurmd, *, unresponsive: bool) -> Check:
-    pod = slurmd.pod
+    pod, check = slurmd.pod, functools.partial(Check, "slurmd", source="slurm")
     if pod.terminating_for is not None or pod.phase == "Pending":  # a rollout says nothing about the machine
-        return Check("slurmd", Status.UNKNOWN, f"the pod {pod} is starting or stopping")
+        return check(Status.UNKNOWN, f"the pod {pod} is starting or stopping")
     if not pod.ready:
-        return Check("slurmd", Status.FAIL, f"the pod {pod} is not ready")
+        return check(Status.FAIL, f"the pod {pod} is not ready")
     if slurmd.node is None:
-        return Check("slurmd", Status.UNKNOWN, f"Slurm lists no node for the pod {pod}")
+        return check(Status.UNKNOWN, f"Slurm lists no node for the pod {pod}")
     if unresponsive:
-        return Check("slurmd", Status.FAIL, f"the pod {pod} does not answer Slurm")
-    return Check("slurmd", Status.OK, f"the pod {pod} is ready, as the Slurm node {slurmd.node.name}")
+        return check(Status.FAIL, f"the pod {pod} does not answer Slurm")
+    return check(Status.OK, f"the pod {pod} is ready, as the Slurm node {slurmd.node.name}")
 
 
 def _merge(one: Listing, other: Listing) -> Listing:
@@ -143,6 +143,7 @@ def _merge(one: Listing, other: Listing) -> Listing:
         closed=one.closed or other.closed,
         outside_cordon=one.outside_cordon or other.outside_cordon,
         claims=tuple(dict.fromkeys(one.claims + other.claims)),
+        signals=one.signals + other.signals,
         gpus=one.gpus + other.gpus,
         checks=(max(*one.checks, *other.checks, key=lambda check: SEVERITY[check.status]),),
     )

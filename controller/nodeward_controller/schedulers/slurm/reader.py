@@ -16,6 +16,7 @@ from nodeward_controller.schedulers.base import Observer, SchedulerError, Write,
 from nodeward_controller.schedulers.retry import keep_trying
 from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmError, SlurmJob, SlurmNode
+from nodeward_controller.schedulers.slurm.config import SlurmConfig
 
 _UNRESPONSIVE_AFTER = 15.0
 _PAUSE_PER_SECOND_READ = 3.0
@@ -36,9 +37,10 @@ class SlurmReader(ABC):
     writes_at_once = 32
     _observer: Observer
 
-    def __init__(self, client: SlurmClient, poll_interval: float, clock: Clock) -> None:
+    def __init__(self, client: SlurmClient, config: SlurmConfig, clock: Clock) -> None:
         self._client = client
-        self._poll_interval = poll_interval
+        self._poll_interval = config.poll_interval
+        self._reasons = config.reasons
         self._clock = clock
         self._unresponsive_since: dict[str, float] = {}
         self._last_read: dict[str, SlurmNode] = {}
@@ -123,6 +125,9 @@ class SlurmReader(ABC):
         ended = self._clock.now()
         self._jobs_due_at = ended + (ended - began) * _PAUSE_PER_SECOND_READ
         return jobs
+
+    def _listing_of(self, node: SlurmNode) -> Listing:
+        return states.handed_over(states.listing(node, unresponsive=self._is_unresponsive(node)), node, self._reasons)
 
     def _is_unresponsive(self, node: SlurmNode) -> bool:
         now = self._clock.now()

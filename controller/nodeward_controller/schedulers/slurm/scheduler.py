@@ -35,7 +35,7 @@ class SlurmScheduler(SlurmReader):
     has_labels = False
 
     def __init__(self, client: SlurmClient, config: SlurmConfig, clock: Clock) -> None:
-        super().__init__(client, config.poll_interval, clock)
+        super().__init__(client, config, clock)
         self._names = config.names
         self._nodes: dict[str, SlurmNode] = {}
         self._updates = Batcher(self._update_together)
@@ -83,9 +83,7 @@ class SlurmScheduler(SlurmReader):
 
     def _assign(self, nodes: list[SlurmNode]) -> dict[str, Listing]:
         self._nodes = {self._names.get(node.name, node.name): node for node in nodes}
-        return {
-            name: states.listing(node, unresponsive=self._is_unresponsive(node)) for name, node in self._nodes.items()
-        }
+        return {name: self._listing_of(node) for name, node in self._nodes.items()}
 
     def _slurm_nodes_on(self, node: str) -> list[SlurmNode]:
         return [self._nodes[node]] if node in self._nodes else []
@@ -120,7 +118,7 @@ class SlurmScheduler(SlurmReader):
             self._unresponsive_since.setdefault(node.name, self._clock.now())
         else:
             self._unresponsive_since.pop(node.name, None)
-        self._observer.changed(self.name, name, states.listing(node, unresponsive=self._is_unresponsive(node)))
+        self._observer.changed(self.name, name, self._listing_of(node))
 
     async def _update(self, node: str, seen: SlurmNode, update: states.Update) -> None:
         if update.closes and states.may_be_powered_up(seen):

@@ -1,13 +1,15 @@
 """Slurm's node states: what they say, whose doing they are, and the update that shows our holds. Pure."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nodeward_common.api.resources import ClaimKind
+from nodeward_common.protocol.health import Status
 from nodeward_common.text import one_line
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.drain.workloads import Fate, Workload, WorkloadCause
-from nodeward_controller.model.nodes.observations import Claim, Listing
+from nodeward_controller.model.nodes.observations import Check, Claim, Listing
 from nodeward_controller.schedulers.slurm import reason_field
 from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmJob, SlurmNode
 from nodeward_controller.schedulers.slurm.reason_field import ReasonField
@@ -109,6 +111,16 @@ def listing(node: SlurmNode, *, unresponsive: bool) -> Listing:
         pool=next(iter(node.partitions), None),
         gpus=node.gpus,
     )
+
+
+def handed_over(found: Listing, node: SlurmNode, reasons: Mapping[str, re.Pattern[str]]) -> Listing:
+    """A drain that the config hands to us is a failing check. It stays theirs to lift, which is how it passes."""
+    if not (reasons and (is_theirs(node) or (is_closed(node) and is_slurms(node)))):
+        return found
+    words = _first_words(node)
+    signals = tuple(Check(name, Status.FAIL, words) for name, pattern in reasons.items() if pattern.search(words))
+    claims = tuple(each for each in found.claims if each.kind is not ClaimKind.CORDON)
+    return replace(found, signals=signals, claims=claims) if signals else found
 
 
 def update_for(node: SlurmNode, desired: DesiredState) -> Update | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Awaitable, Iterator
 from datetime import timedelta
@@ -10,7 +11,7 @@ from aiohttp import web
 
 from nodeward_common import __version__, hostlist
 from nodeward_common.api.resources import AgentState, Area, Diagnosis, Page
-from nodeward_common.text import count, describe, one_line
+from nodeward_common.text import count, describe, one_line, some
 from nodeward_controller.config import ControllerConfig
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.manager.cluster_manager import ClusterManager
@@ -84,7 +85,7 @@ async def _of_cluster(manager: ClusterManager, config: ControllerConfig) -> list
     if provider:
         probes["provider"] = _provider(provider, cluster.name)
     found = await asyncio.gather(*(_probe(area, cluster, probe) for area, probe in probes.items()))
-    return [*found, *_agents(cluster)]
+    return [*found, *_signals(manager), *_agents(cluster)]
 
 
 async def _probe(area: Area, cluster: Cluster | None, probe: Awaitable[str]) -> Diagnosis:
@@ -144,6 +145,25 @@ def _api(backend: Backend) -> Diagnosis:
         return Diagnosis(area="api", status="ok", message=f"HTTP on {listen}, which only this machine can reach")
     message = f"HTTP on {listen}, so tokens cross the network in the clear; add a [tls] table to the config"
     return Diagnosis(area="api", status="warn", message=message)
+
+
+def _signals(manager: ClusterManager) -> Iterator[Diagnosis]:
+    cluster = manager.cluster
+    diagnosis = functools.partial(Diagnosis, area="signals", cluster=cluster.name)
+    for watch in manager.source_watches:
+        name = watch.source.name
+        if problem := cluster.facts.sources[name]:
+            yield diagnosis(status="fail", message=f"cannot read {name}, so its checks are unknown: {problem}")
+            continue
+        yield diagnosis(status="ok", message=f"{name} has {count(watch.matched, 'signal')} about known nodes")
+        if lost := watch.unmatched.total():
+            hosts = some(sorted(watch.unmatched), 10)
+            yield diagnosis(status="warn", message=f"{name} has {count(lost, 'signal')} about no known node: {hosts}")
+    lapsed = sorted(name for name, node in cluster.nodes.items() if node.verdict.lapsed)
+    if lapsed:
+        names = one_line(hostlist.compress(lapsed), 300)
+        message = f"{count(len(lapsed), 'node')} with a check that failed and is now unknown: {names}"
+        yield diagnosis(status="warn", message=message, nodes=lapsed)
 
 
 def _agents(cluster: Cluster) -> Iterator[Diagnosis]:

@@ -21,12 +21,17 @@ def one_or_many(verb: str) -> tuple[str, str]:
 async def submit(
     call: Call[AnyOrder], command: Callable[[Draft, AnyOrder, str], Operation]
 ) -> resources.Operation | Preview:
+    order = with_node_of_path(call)
+    return await once(
+        call, lambda key: call.manager.submit(lambda draft: command(draft, order, call.actor), order, key)
+    )
+
+
+def with_node_of_path(call: Call[AnyOrder]) -> AnyOrder:
     order = call.input
     if "node" in call.path:
         if (order.nodes, order.pool, order.selector) != (None, None, None):
             raise Invalid("the path names the node, so the body cannot have nodes, pool or selector")
         node = call.manager.cluster.node(call.path["node"], retired_too=True)  # the command says if it takes those
         order = order.model_copy(update={"nodes": [node.name]})
-    return await once(
-        call, lambda key: call.manager.submit(lambda draft: command(draft, order, call.actor), order, key)
-    )
+    return order

@@ -78,6 +78,8 @@ function checks(node) {
         h("p", { class: check.status !== "fail" && "muted" }, check.message || check.status),
         check.findings.map(finding),
       ),
+      check.source !== "agent" && tag(`from ${check.source}`),
+      check.was_failing && tag("was failing", "warn"),
       check.fatal && tag("fatal", "bad"),
       check.muted && tag("muted"),
     );

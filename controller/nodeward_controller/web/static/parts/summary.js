@@ -71,11 +71,17 @@ function monitoring(cluster, nodes) {
     h("h2", "Monitoring"),
     h(
       "ul",
-      cluster.sources.map(({ name, problem }) => line(problem ? "fail" : "ok", sentence(name), problem ?? "answers")),
+      cluster.sources.map(sourceLine),
       nodes && agentsLine(nodes),
       automation && automationLine(automation),
     ),
   );
+}
+
+function sourceLine({ name, problem, unmatched, unmatched_hosts: hosts }) {
+  if (problem || !unmatched) return line(problem ? "fail" : "ok", sentence(name), problem ?? "answers");
+  const some = hosts.slice(0, 3).join(", ") + (hosts.length > 3 ? ", …" : "");
+  return line("warn", sentence(name), `${count(unmatched, "signal")} about no known node: ${some}`);
 }
 
 function agentsLine(nodes) {

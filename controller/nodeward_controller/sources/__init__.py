@@ -1,0 +1,1 @@
+"""Sources of outside signals that the controller polls."""

@@ -1,0 +1,156 @@
+"""Alertmanager as a source. It is polled, as its webhooks tell neither the whole state nor a silenced alert's end."""
+
+import re
+import ssl
+from base64 import b64encode
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+import aiohttp
+from pydantic import AfterValidator, Field, TypeAdapter, ValidationError, model_validator
+
+from nodeward_common.config import ConfigError, ReadableFile, read_secret
+from nodeward_common.masking import mask
+from nodeward_common.protocol.health import Record, Status
+from nodeward_common.text import describe, one_line
+from nodeward_controller.model.nodes.observations import Check
+from nodeward_controller.model.nodes.signals import OUR_CONDITION
+from nodeward_controller.sources.base import Signal, SourceConfig, SourceError
+
+_DEADLINE = 10.0
+_LARGEST_REPLY = 16 * 2**20
+_MATCHER = re.compile(r'\s*[A-Za-z_]\w*\s*(=~|!~|!=|=)\s*("([^"\\]|\\.)*"|[^"\'{},]*?)\s*')
+
+
+def _url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.username is not None:
+        raise ValueError("must hold no user or password: set user and password_file instead")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.query or parts.fragment:
+        raise ValueError(f"must be Alertmanager's address, such as http://127.0.0.1:9093, not {url!r}")
+    return url.rstrip("/")
+
+
+def _matcher(text: str) -> str:
+    if not _MATCHER.fullmatch(text):
+        raise ValueError(f"""must be one matcher, such as 'severity="critical"', not {text[:80]!r}""")
+    return text.strip()
+
+
+class AlertmanagerConfig(SourceConfig):
+    url: Annotated[str, AfterValidator(_url)]
+    filter: tuple[Annotated[str, AfterValidator(_matcher)], ...] = ('nodeward="act"',)
+    """An alert counts only if it matches all of them."""
+    node_label: Annotated[str, Field(min_length=1)] = "node"
+    watchdog: Annotated[str, Field(pattern=r"^[\w:.-]+$")] | None = None
+    """An alert that always fires. Without it, the others may have ended only because Prometheus has."""
+    token_file: ReadableFile | None = None
+    user: Annotated[str, Field(pattern=r"^[^:]+$")] | None = None
+    password_file: ReadableFile | None = None
+    ca_file: ReadableFile | None = None
+
+    @model_validator(mode="after")
+    def _is_one_login(self) -> Self:
+        if (self.user is None) != (self.password_file is None):
+            raise ValueError("user and password_file go together")
+        if self.user and self.token_file:
+            raise ValueError("set token_file, or user and password_file, not both")
+        if self.ca_file and urlsplit(self.url).scheme != "https":
+            raise ValueError("ca_file needs a url that starts with https://")
+        return self
+
+    def connect(self) -> "Alertmanager":
+        return Alertmanager(self)
+
+
+class _AlertStatus(Record):
+    state: str
+
+
+class _Alert(Record):
+    labels: dict[str, str]
+    annotations: dict[str, str] = {}
+    status: _AlertStatus
+
+    def as_check(self) -> Check:
+        name = one_line(self.labels.get("alertname", "")[:101], 100) or "alert"
+        texts = (self.annotations.get(key, "").strip() for key in ("summary", "description", "message"))
+        message = one_line(mask(next(filter(None, texts), "the alert is firing")[:2000]), 500)
+        if self.status.state == "suppressed":  # someone wants nothing done about it, yet nothing is mended
+            return Check(name, Status.UNKNOWN, f"the alert is silenced or inhibited: {message}")
+        return Check(name, Status.FAIL, message)
+
+
+class Alertmanager:
+    name = "alertmanager"
+
+    def __init__(self, config: AlertmanagerConfig) -> None:
+        self.poll_interval = config.poll_interval
+        self._config = config
+        self._parse = TypeAdapter(list[_Alert]).validate_json
+        self._session: aiohttp.ClientSession | None = None
+
+    async def read(self) -> list[Signal]:
+        config = self._config
+        alerts = await self._alerts(config.filter)
+        if config.watchdog and not await self._alerts([f'alertname="{config.watchdog}"']):
+            raise SourceError(f"the alert {config.watchdog} is not firing, so no other may be getting through")
+        return [
+            Signal(alert.labels.get(config.node_label), alert.as_check())
+            for alert in alerts
+            if alert.labels.get("condition") != OUR_CONDITION  # as kube-state-metrics has it: our own verdict
+        ]
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def _alerts(self, matchers: Sequence[str]) -> list[_Alert]:
+        url, query, body = self._config.url, [("filter", each) for each in matchers], bytearray()
+        try:
+            # A redirect would take the credentials along.
+            async with self._connected().get(
+                f"{url}/api/v2/alerts", params=query, headers=self._credentials(), allow_redirects=False
+            ) as reply:
+                async for chunk in reply.content.iter_any():
+                    body += chunk
+                    if len(body) > _LARGEST_REPLY:
+                        raise SourceError(f"{url} has over {_LARGEST_REPLY >> 20} MiB of alerts; narrow the filter")
+        except TimeoutError:
+            raise SourceError(f"{url} gave no answer in {_DEADLINE:g} s") from None
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise SourceError(f"{url} cannot be reached: {one_line(describe(error), 300)}") from None
+        if reply.status != HTTPStatus.OK:
+            said = body[:300].decode(errors="replace").strip() if reply.status == HTTPStatus.BAD_REQUEST else ""
+            raise SourceError(f"{url} answered HTTP {reply.status}" + (f": {one_line(said)}" if said else ""))
+        try:
+            return self._parse(body)
+        except ValidationError:
+            raise SourceError(f"{url} did not answer with a list of alerts; is it Alertmanager's address?") from None
+
+    def _connected(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            ca_file = self._config.ca_file
+            try:
+                tls = ssl.create_default_context(cafile=ca_file) if ca_file else True
+            except OSError:
+                raise SourceError(f"{ca_file} holds no readable certificate in PEM form") from None
+            timeout = aiohttp.ClientTimeout(total=_DEADLINE)
+            self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=tls), timeout=timeout)
+        return self._session
+
+    def _credentials(self) -> dict[str, str]:
+        """Read anew each time, because something else may renew the file."""
+        config = self._config
+        try:
+            if config.user and config.password_file:
+                password = read_secret(config.password_file)
+                return {"Authorization": "Basic " + b64encode(f"{config.user}:{password}".encode()).decode()}
+            token = read_secret(config.token_file) if config.token_file else None
+        except ConfigError as error:
+            raise SourceError(str(error)) from None
+        if token and not re.fullmatch(r"[!-~]+", token):
+            raise SourceError(f"{config.token_file} must hold one token and nothing else")
+        return {"Authorization": f"Bearer {token}"} if token else {}
