@@ -9,6 +9,7 @@ import random
 import pytest
 
 from tests.rigs import slurm_releases
+from tests.rigs.alertmanager import Alertmanager
 from tests.rigs.cluster import Cluster
 from tests.rigs.kubernetes import Kubernetes
 from tests.rigs.kubernetes.proxy import ApiProxy
@@ -63,6 +64,12 @@ def _same_jitter_on_a_virtual_clock(request):
 def broker(tmp_path):
     with Mosquitto(tmp_path) as mosquitto:
         yield mosquitto
+
+
+@pytest.fixture
+def alertmanager(tmp_path):
+    with Alertmanager(tmp_path) as server:
+        yield server
 
 
 @pytest.fixture

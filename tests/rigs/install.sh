@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs the real servers that the tests run against. Run it as root, on Debian. It does nothing when all is there.
-# Slurm, munge, systemd and node_exporter are installed with apt; the rest lands in $NODEWARD_TOOLS.
+# Slurm, munge, systemd, node_exporter and Alertmanager are installed with apt; the rest lands in $NODEWARD_TOOLS.
 set -euo pipefail
 
 tools=${NODEWARD_TOOLS:-${TMPDIR:-/tmp}/nodeward-tools}
@@ -8,7 +8,7 @@ kubernetes=1.34
 packages=(
     gcc libc6-dev iproute2 libfaketime libseccomp2 openssl util-linux systemd prometheus-node-exporter
     munge slurm-client slurmctld slurmd slurmrestd slurm-wlm-jwt-plugin mmdebstrap
-    ansible-core chromium fonts-dejavu-core
+    ansible-core chromium fonts-dejavu-core prometheus-alertmanager
 )
 # These are only unpacked, so that they cannot replace or disturb the machine's own container runtime.
 unpacked=(busybox-static containerd runc nats-server prometheus)

@@ -19,6 +19,16 @@ from nodeward_controller.model.nodes.node import DEFAULT_POOL
 from nodeward_controller.model.policy.replay import Fault, History
 from nodeward_controller.model.policy.rules import Rules
 
+_ABOUT_A_RESULT = {
+    kind.code
+    for kind in (
+        EventKind.CHECK_FAILED,
+        EventKind.CHECK_RECOVERED,
+        EventKind.CHECK_UNKNOWN,
+        EventKind.CHECK_STILL_FAILING,
+    )
+}
+
 
 class _FaultType(Record):
     Level: str = ""
@@ -72,10 +82,11 @@ def read_rules(path: Path | None, cluster: str | None) -> Rules:
 
 def read_history(path: Path, size: int | None) -> History:
     entries = _entries(path)
+    lapses: list[_Change] = []
     if "node_id" in entries[0]:
         changes, pools, span = _from_trace(_validated(path, entries, _TraceEntry))
     else:
-        changes, pools, span = _from_events(_validated(path, entries, Event))
+        changes, lapses, pools, span = _from_events(_validated(path, entries, Event))
     if not pools:
         raise ConfigError(f"{path}: no entry is about a node")
     if size is not None and size < len(pools):
@@ -84,7 +95,7 @@ def read_history(path: Path, size: int | None) -> History:
     unseen = zip(range((size or 0) - len(pools)), itertools.cycle(list(pools.values())))
     pools |= {f"(node {number})": pool for number, pool in unseen}
     faults, unmatched = _pair_up(changes, span[0])
-    return History(faults, pools, span[1] - span[0], unmatched)
+    return History(faults, pools, span[1] - span[0], unmatched, _pair_up(lapses, span[0])[0])
 
 
 def _entries(path: Path) -> list[dict[str, Any]]:
@@ -131,8 +142,11 @@ def _from_trace(trace: list[_TraceEntry]) -> tuple[list[_Change], dict[str, str]
     return changes, {entry.node_id: DEFAULT_POOL for entry in trace}, (changes[0].time, changes[-1].time)
 
 
-def _from_events(events: list[Event]) -> tuple[list[_Change], dict[str, str], tuple[float, float]]:
+def _from_events(events: list[Event]) -> tuple[list[_Change], list[_Change], dict[str, str], tuple[float, float]]:
+    """The second list has when failing checks became unknown, and known again."""
     changes: list[_Change] = []
+    lapses: list[_Change] = []
+    unknown: set[tuple[str, str]] = set()
     pools: dict[str, str] = {}
     fatal_of_failing: dict[tuple[str, str], bool] = {}
     times: list[float] = []
@@ -141,9 +155,12 @@ def _from_events(events: list[Event]) -> tuple[list[_Change], dict[str, str], tu
         if event.node is None:
             continue
         pools[event.node] = str(event.data.get("pool") or pools.get(event.node, DEFAULT_POOL))
+        check, is_unknown = str(event.data.get("check")), event.kind == EventKind.CHECK_UNKNOWN.code
+        if event.kind in _ABOUT_A_RESULT and is_unknown != ((event.node, check) in unknown):
+            unknown ^= {(event.node, check)}
+            lapses.append(_Change(times[-1], event.node, check, begins=is_unknown, fatal=False))
         if event.kind in (EventKind.CHECK_FAILED.code, EventKind.CHECK_RECOVERED.code):
-            check, begins = str(event.data.get("check")), event.kind == EventKind.CHECK_FAILED.code
-            fatal = bool(event.data.get("fatal"))
+            begins, fatal = event.kind == EventKind.CHECK_FAILED.code, bool(event.data.get("fatal"))
             if begins and fatal_of_failing.get((event.node, check)) == fatal:
                 continue  # said again by a restarted controller
             if fatal_of_failing.pop((event.node, check), None) is not None:  # it has recovered, or has turned fatal
@@ -151,7 +168,7 @@ def _from_events(events: list[Event]) -> tuple[list[_Change], dict[str, str], tu
             if begins:
                 changes.append(_Change(times[-1], event.node, check, begins=True, fatal=fatal))
                 fatal_of_failing[event.node, check] = fatal
-    return changes, pools, (times[0], times[-1])
+    return changes, lapses, pools, (times[0], times[-1])
 
 
 def _pair_up(changes: list[_Change], origin: float) -> tuple[list[Fault], int]:

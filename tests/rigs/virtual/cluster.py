@@ -166,12 +166,13 @@ class VirtualCluster:
         self.rules = Rules.model_validate({"mode": "cordon"} | automation)
         self.scheduler = _Scheduler(listings)
         self.agents = {name: VirtualAgent() for name in listings}
+        self.sources = []
         self.broker_up = True
         self.clock = Clock()
         self.store = _Store()
 
     async def __aenter__(self):
-        self.cluster = Cluster("prod", [self.scheduler], self.rules, {}, self.store, self.clock)
+        self.cluster = Cluster("prod", [self.scheduler], self.rules, {}, self.store, self.clock, sources=self.sources)
         await self.cluster.restore()
         self.manager = ClusterManager(self.cluster, self.store, send=None)
         self._tasks = [asyncio.create_task(self.manager.run()), asyncio.create_task(self._feed())]

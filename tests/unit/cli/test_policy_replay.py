@@ -88,6 +88,18 @@ def test_our_own_events_replay_newest_first_and_a_restarts_repeat_is_one_fault(o
     assert [outcome[key] for key in ("nodes", "faults", "node_days_held", "capacity_lost_percent")] == [2, 1, 0.25, 25]
 
 
+def test_an_outside_signal_that_has_become_unknown_is_not_confirmed_and_keeps_its_hold(outcome_of):
+    events = [
+        *(event(0, "00:00", "check.failed", node, check="fan") for node in ("held", "never", "later")),
+        *(event(1, "00:01", "check.unknown", node, check="fan") for node in ("never", "later")),
+        event(2, "01:00", "check.unknown", "held", check="fan"),
+        event(3, "06:00", "check.still_failing", "later", check="fan"),
+        *(event(4, "12:00", "check.recovered", node, check="fan") for node in ("held", "never", "later")),
+    ]
+    outcome = outcome_of(events, nodes=100, automation='confirm_after = "2m"')
+    assert [outcome[key] for key in ("faults", "acted_on", "node_days_held")] == [3, 2, 0.75]
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [

@@ -46,6 +46,7 @@ class EventKind(Code):
     CHECK_MUTED = "muted the check {scope} for {seconds:duration}{reason:after=: }"
     CHECK_RECOVERED = "{node} no longer fails {check}"
     CHECK_SET = "set the check {check} of {node} to {status}{detail:after=: }"
+    CHECK_STILL_FAILING = "the check {check} of {node} is known again, and still fails{detail:after=: }"
     CHECK_UNKNOWN = "the check {check} of {node} is unknown, which releases nothing: {detail}"
     CHECK_UNMUTED = "unmuted the check {scope}{reason:after=: }"
     CHECK_UNSET = "removed the check {check} from {node}{reason:after=: }"

@@ -15,6 +15,7 @@ _REPORTED = (
     "check.failed",
     "check.recovered",
     "check.unknown",
+    "check.still_failing",
     "node.status",
     "agent.silent",
     "agent.returned",

@@ -11,15 +11,16 @@ from nodeward_controller.model.reasons import Reason
 
 
 def changes(node: str, before: Verdict, after: Verdict) -> Iterator[Reason]:
-    """`policy replay` reads the fields of the two check events."""
+    """`policy replay` reads the fields of the check events."""
     failed_before, failed_after = _failing(before), _failing(after)
     for name, check in failed_after.items():
         if name not in failed_before or (check.fatal and not failed_before[name].fatal):
             yield EventKind.CHECK_FAILED(
                 node=node, check=name, detail=check.message, fatal=check.fatal, pool=after.pool
             )
-        elif check.was_failing and not failed_before[name].was_failing:
-            yield EventKind.CHECK_UNKNOWN(node=node, check=name, detail=check.message)
+        elif check.was_failing != failed_before[name].was_failing:
+            kind = EventKind.CHECK_UNKNOWN if check.was_failing else EventKind.CHECK_STILL_FAILING
+            yield kind(node=node, check=name, detail=check.message)
     for name in sorted(failed_before.keys() - failed_after.keys()):
         yield EventKind.CHECK_RECOVERED(node=node, check=name, pool=after.pool)
     if _is_missed(after) and not _is_missed(before):

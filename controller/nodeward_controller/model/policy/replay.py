@@ -39,6 +39,8 @@ class History:
     length: float
     unmatched_ends: int = 0
     """Recoveries with no fault before them: from before the history, or spelt otherwise than their fault."""
+    lapses: Sequence[Fault] = ()
+    """The times for which a failing check was unknown."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +78,7 @@ class _Machine:
     node: Node
     pool: str
     active: list[Fault] = field(default_factory=list)
+    unknown: Counter[str] = field(default_factory=Counter)
     repairs: int = 0
     place: _Urgency | None = None
     """In its queue, while it waits for a budget."""
@@ -109,8 +112,12 @@ class _Replay:
         history, held_time, probation_time = self._history, 0.0, 0.0
         for fault in history.faults:
             self._at(fault.start, partial(self._begin, fault))
+        for lapse in history.lapses:
+            self._at(lapse.start, partial(self._lapse, lapse, 1))
         for fault in history.faults:  # second, so that one fault that gives way to another is no relapse
             self._at(fault.end, partial(self._end, fault))
+        for lapse in history.lapses:
+            self._at(lapse.end, partial(self._lapse, lapse, -1))
         self._at(history.length, lambda: None)
         while self._agenda and self._agenda[0][0] <= history.length:
             time, _, happen = heapq.heappop(self._agenda)
@@ -151,6 +158,11 @@ class _Replay:
         machine.repairs += fault.fatal  # a latched fault ends only with a reboot, a reset or a `check clear`
         self._review(machine)
 
+    def _lapse(self, lapse: Fault, step: int) -> None:
+        machine = self._machines[lapse.node]
+        machine.unknown[lapse.check] += step
+        self._review(machine)
+
     def _reset(self) -> None:
         self._cluster = budgets.reset(self._cluster, self._now)
         self._review_waiting(self._queues)
@@ -170,8 +182,9 @@ class _Replay:
         return bool(queue)
 
     def _review(self, machine: _Machine) -> None:
-        checks = tuple(Check(fault.check, Status.FAIL, fatal=fault.fatal) for fault in machine.active)
-        machine.node.watch.observe(self._now, [check.name for check in checks], healthy=not checks)
+        known = (fault for fault in machine.active if not machine.unknown[fault.check])
+        checks = tuple(Check(fault.check, Status.FAIL, fatal=fault.fatal) for fault in known)
+        machine.node.watch.observe(self._now, [check.name for check in checks], healthy=not machine.active)
         sizes = len(self._machines), machine.pool, self._pool_sizes[machine.pool]
         usage = budgets.BudgetUsage(*sizes, self._held_in[machine.pool], self._awaiting_slot_in[machine.pool])
         machine.node.verdict = Verdict(pool=machine.pool, faults=checks)

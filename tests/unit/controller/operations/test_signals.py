@@ -2,17 +2,42 @@
 
 import pytest
 
+from nodeward_common.api.checks import SetCheck, UnsetCheck
 from nodeward_common.protocol.health import CheckResult, Status
+from nodeward_controller.model.nodes import advice
+from nodeward_controller.model.nodes.observations import Check
 from nodeward_controller.model.nodes.signals import MOST_CHECKS
-from nodeward_controller.operations import stored_checks
+from nodeward_controller.operations import check_orders, stored_checks
+from nodeward_controller.sources.base import Signal, SourceError
 from tests.rigs.causes import has, refused
 from tests.rigs.virtual.cluster import VirtualCluster
 
 pytestmark = pytest.mark.looptime
 
 
-def cluster(*, agents=True, size=3, **automation):
+class Polled:
+    name, poll_interval = "alerts", 5.0
+
+    def __init__(self):
+        self.signals, self.up = [], True
+
+    def fire(self, *hosts, name="hot", status=Status.FAIL):
+        self.signals += [Signal(host, Check(name, status, "91 C")) for host in hosts]
+
+    async def read(self):
+        if not self.up:
+            raise SourceError("it is down")
+        return list(self.signals)
+
+
+@pytest.fixture
+def alerts():
+    return Polled()
+
+
+def cluster(*sources, agents=True, size=3, **automation):
     rig = VirtualCluster({"a": size}, **{"probation": 60} | automation)
+    rig.sources = sources
     for agent in rig.agents.values():
         agent.running = agents
     return rig
@@ -156,3 +181,113 @@ async def test_a_result_that_is_repeated_is_in_the_feed_once():
         for status in ("ok", "ok", "warn", "warn"):
             await store(rig, status=status, ttl=60)
         assert [each.data["status"] for each in rig.events("check.set")] == ["ok", "warn"]
+
+
+async def test_the_agents_names_are_refused_but_a_result_whose_name_it_took_later_can_still_be_changed():
+    async with cluster() as rig:
+        failing = SetCheck(nodes=["a0"], status="fail")
+        await rig.command(check_orders.set_result, "mounts", failing)
+        for node in ("a0", "a1"):
+            rig.agents[node].checks["mounts"] = CheckResult(name="mounts", status=Status.OK)
+        await rig.wait(32)
+        with refused("name_of_an_agents_check", nodes=["a1"]):
+            await rig.command(check_orders.set_result, "mounts", SetCheck(pool="a", status="ok"))
+        with refused("name_of_our_own"):
+            await rig.command(check_orders.set_result, "unreachable", failing)
+        assert advice.next_step(rig.cluster.node("a0")).endswith("nodeward check unset a0 api:mounts")
+        assert await rig.command(check_orders.unset, "api:mounts", UnsetCheck(pool="a")) == ["a0"]
+        with refused("still_reported"):
+            await rig.command(check_orders.unset, "mounts", UnsetCheck(nodes=["a0"]))
+
+
+@pytest.mark.parametrize("agents", [True, False])
+async def test_a_source_that_cannot_be_read_opens_nothing_and_closes_nothing_even_after_a_restart(alerts, agents):
+    async with cluster(alerts, agents=agents, max_held=3) as rig:
+        alerts.fire("a0")
+        await rig.wait(37)
+        alerts.fire("a1")
+        await rig.wait(6)
+        alerts.up = False
+        await rig.wait(100)
+        await rig.restart()
+        await rig.wait(100)
+        assert rig.scheduler.closed() == {"a0"}
+        assert (checks(rig)["hot"].status, checks(rig)["hot"].was_failing) == (Status.UNKNOWN, True)
+        assert "alerts" in rig.cluster.verdict().warnings
+        assert list(rig.manager.metering.problem_index.affected) == ["a0"]
+
+        alerts.up, alerts.signals = True, []
+        await rig.wait(67)
+        assert [write[:2] for write in rig.scheduler.writes] == [("cordon", "a0"), ("uncordon", "a0")]
+        assert not rig.events("check.still_failing")
+
+
+async def test_a_source_that_is_down_delays_no_node_that_it_had_not_failed(alerts):
+    async with cluster(alerts) as rig:
+        alerts.up = False
+        rig.agents["a0"].fail()
+        await rig.wait(32)
+        rig.agents["a0"].heal()
+        await rig.wait(63)
+        assert [kind for kind, *_ in rig.scheduler.writes] == ["cordon", "uncordon"]
+
+
+async def test_a_polled_signal_can_be_unset_only_once_it_is_unknown_and_comes_back_if_it_still_fails(alerts):
+    async with cluster(alerts) as rig:
+        alerts.fire("a0")
+        await rig.wait(37)
+        with refused("still_reported", source="alerts"):
+            await rig.command(check_orders.unset, "hot", UnsetCheck(nodes=["a0"]))
+        alerts.up = False
+        await rig.wait(6)
+        await rig.command(check_orders.unset, "hot", UnsetCheck(nodes=["a0"]))
+        await rig.wait(62)
+        assert not rig.scheduler.closed()
+        alerts.up = True
+        await rig.wait(37)
+        assert rig.scheduler.closed() == {"a0"}
+
+
+async def test_a_source_that_is_taken_out_of_the_config_keeps_no_hold(alerts):
+    async with cluster(alerts) as rig:
+        alerts.fire("a0")
+        await rig.wait(37)
+        rig.sources = []
+        await rig.restart()
+        await rig.wait(62)
+        assert [kind for kind, *_ in rig.scheduler.writes] == ["cordon", "uncordon"]
+
+
+async def test_signals_and_agents_share_one_budget(alerts):
+    async with cluster(alerts, size=100, agents=False) as rig:
+        rig.agents["a0"].running = True
+        rig.agents["a0"].fail()
+        await store(rig, node="a1")
+        await rig.wait(33)
+        alerts.fire(*rig.agents)
+        await rig.wait(40)
+        assert len(rig.scheduler.closed()) == 5
+        assert rig.scheduler.closed() > {"a0", "a1"}
+        assert rig.cluster.intent.tripped
+
+
+async def test_a_flood_of_names_pushes_out_no_check_that_keeps_a_hold(alerts):
+    async with cluster(alerts) as rig:
+        alerts.fire("a0")
+        await rig.wait(6)
+        alerts.signals = []
+        for number in range(500):
+            alerts.fire("a0", name=f"a{number}")
+        alerts.fire("a0", status=Status.UNKNOWN)
+        await rig.wait(6)
+        assert len(rig.cluster.node("a0").signals) == MOST_CHECKS
+        assert checks(rig)["hot"].was_failing
+
+
+async def test_a_host_is_found_with_a_port_or_a_domain_and_any_other_is_counted(alerts):
+    async with cluster(alerts) as rig:
+        alerts.fire("a0:9100", "A1.example.com:9400", "a22", "a22", "10.0.0.1:9100", None)
+        await rig.wait(6)
+        assert [name for name in rig.agents if "hot" in checks(rig, name)] == ["a0", "a1"]
+        assert rig.manager.source_watches[0].unmatched == {"a22": 2, "10.0.0.1:9100": 1, "(no node in hot)": 1}
+        assert rig.cluster.nodes.keys() == rig.agents.keys()

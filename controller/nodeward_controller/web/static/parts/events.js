@@ -7,6 +7,7 @@ import { empty, icon, prose, when } from "./widgets.js";
 const STATES = {
   "check.failed": "fail",
   "check.recovered": "ok",
+  "check.still_failing": "fail",
   "check.unknown": "unknown",
   "agent.silent": "unknown",
   "agent.returned": "ok",
