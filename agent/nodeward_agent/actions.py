@@ -7,8 +7,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from nodeward_agent import dcgm
 from nodeward_agent.request_queue import Result
+from nodeward_common.active_tests.formats import dcgm
+from nodeward_common.active_tests.results import ResultStatus
 from nodeward_common.durations import format_duration
 from nodeward_common.masking import mask
 from nodeward_common.protocol.messages import Action, Outcome
@@ -44,14 +45,16 @@ async def run(action: str, command: Sequence[str], slot: Slot, timeout: float) -
     by_exit_code = _read_exit(finished)
     if action != Action.VALIDATE:
         return by_exit_code
-    if (diagnosis := dcgm.read(finished.stdout)) is None:
+    if (diagnosis := dcgm.read_json(finished.stdout)) is None:
         # Asked for JSON, dcgmi prints anything else only when it has tested nothing.
         wanted_json = PurePath(command[0]).name == "dcgmi" and not {"-j", "--json"}.isdisjoint(command)
         if wanted_json and finished.code:
             return Outcome.UNKNOWN, f"dcgmi diag could not run: {by_exit_code[1]}"
         return by_exit_code
     # It passes only if both say so: a script may run more than dcgmi.
-    return by_exit_code if diagnosis[0] is Outcome.SUCCEEDED and finished.code else diagnosis
+    if diagnosis.status is ResultStatus.OK:
+        return by_exit_code if finished.code else (Outcome.SUCCEEDED, diagnosis.message)
+    return Outcome.FAILED if diagnosis.status is ResultStatus.FAIL else Outcome.UNKNOWN, diagnosis.message
 
 
 def _read_exit(finished: Finished) -> Result:

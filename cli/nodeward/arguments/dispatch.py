@@ -32,6 +32,7 @@ _SECTIONS = {
         "holds.app": "cordon uncordon drain",
         "holds.holds_app": "holds",
         "maintenance.app": "repair roll",
+        "tests.app": "test",
         "operations.app": "op",
     },
     "Steer automation": {"automation.automation": "automation", "automation.check": "check", "policy.app": "policy"},

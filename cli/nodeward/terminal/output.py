@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _BOLD = "1"
 _STYLES = {
     "32": ("running", "ok", "succeeded", "evict"),  # green
-    "33": ("cordoned", "warning", "warn", "blocked", "cancelled", "orphan", "muted", "overdue"),  # yellow
+    "33": ("cordoned", "warning", "warn", "blocked", "cancelled", "orphan", "muted", "overdue", "slow"),  # yellow
     "31": ("not_ready", "fail", "failed", "delete_failed"),  # red
     "35": ("unknown", "pending", "provisioning", "deploying", "scaling", "deleting"),  # magenta
     "2": ("skipped", "stay"),  # dim

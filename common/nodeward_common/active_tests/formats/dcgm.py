@@ -1,14 +1,14 @@
-"""Reading what `dcgmi diag --json` prints, in the shapes of DCGM 3.1, 3.3 and 4."""
+"""`dcgmi diag`: its JSON in the shapes of DCGM 3.1, 3.3 and 4, and its table."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from nodeward_agent.request_queue import Result
-from nodeward_common.protocol.messages import Outcome
+from nodeward_common.active_tests.formats.reading import documents
+from nodeward_common.active_tests.results import Measurement, could_not_run, failed
 from nodeward_common.text import count, some
 
+_SERIES = "dcgmi diag"
 _ROOTS = ("DCGM GPU Diagnostic", "DCGM Diagnostic")
 # What dcgmi prints, with or without --json, when it reaches no host engine and cannot start one of its own.
 _NO_ENGINE = re.compile(
@@ -27,26 +27,63 @@ _SETUP_CATEGORIES = {"3", "4", "16"}  # the configuration, a library, and DCGM's
 _SETUP_ERRORS = {"25", "56", "73", "89", "90", "91", "124"}  # the GPU or memory is in use, or a test cannot be started
 _NARROW_PCIE_LINK = "46"  # it has the severity of a setting
 
+_TABLE = re.compile(r"\| Diagnostic +\| Result")
+_ROW = re.compile(r"[|+]-+ +(?P<category>\w+) +-|\| (?P<label>[^|\n]{1,40})\| (?P<text>[^|\n]*) \|")
+_RESULT = re.compile(r"(?:GPU ?(?P<gpu>\d+): )?(?P<status>Pass|Fail|Skip|Warn|Not Run)(?: - (?P<gpus>.*)| *$)")
+_LAST_RULE = re.compile(r"[^+]*\+-+\+-+\+")
+_SETUP_WORDS = re.compile(
+    r"persistencemode|environmentvariable|graphicsprocess|permission|dlopen|cannotopen|couldnotbe(loaded|opened)"
+    r"|outofmemory|busyorunavailable",
+    re.IGNORECASE,
+)
+_FAULT_WORDS = re.compile(r"ECC|XID|[Rr]emap|[Rr]etire|[Ii]nfo[Rr][Oo][Mm]")
+
 _Object = dict[str, Any]
 
 
-def read(output: str) -> Result | None:
-    """None if the output holds nothing that `dcgmi diag` prints."""
+def read(output: str) -> list[Measurement]:
+    if diagnosis := read_json(output):
+        return [diagnosis]
+    return [_judge([_from_table(output)])] if _TABLE.search(output) else []
+
+
+def read_json(output: str) -> Measurement | None:
+    """None if the output holds nothing that `dcgmi diag --json` prints."""
     if not any(f'"{root}"' in output for root in _ROOTS):
         refusal = _NO_ENGINE.search(output)
-        return refusal and (Outcome.UNKNOWN, f"dcgmi diag could not run: {refusal[0].strip()}")
+        return could_not_run(f"dcgmi diag could not run: {refusal[0].strip()}") if refusal else None
     try:
-        return _judge(list(_runs(_documents(output))))
+        return _judge(list(_runs(documents(output))))
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        return Outcome.UNKNOWN, "the output of dcgmi diag is cut short, or has a shape that this agent does not know"
+        return could_not_run("the output of dcgmi diag is cut short, or has a shape that is not known here")
 
 
-def _documents(output: str) -> Iterator[_Object]:
-    """A wrapper may print lines of its own around them."""
-    position, opening = 0, re.compile(r'^\s*(\{)\s*"', re.MULTILINE)
-    while found := opening.search(output, position):
-        document, position = json.JSONDecoder().raw_decode(output, found.start(1))
-        yield document
+def _from_table(output: str) -> _Object:
+    """In the shape of the JSON. The table does not classify its errors, so their words must."""
+    categories: list[_Object] = []
+    tests: list[_Object] = []
+    label = ""
+    for row in _ROW.finditer(output):
+        if row["category"]:
+            categories.append({"category": row["category"], "tests": (tests := [])})
+            continue
+        label = row["label"].strip() or label
+        if result := _RESULT.match(row["text"]):
+            if row["label"].strip():
+                tests.append({"name": label, "results": [], "said": ""})
+            if tests:
+                gpus = re.findall(r"\d+", result["gpu"] or result["gpus"] or "")
+                on_each = [{"gpu_id": gpu} for gpu in gpus] or [{}]
+                tests[-1]["results"] += [{"status": result["status"], **each} for each in on_each]
+        elif tests and label.startswith(("Warning", "Error")):
+            tests[-1]["said"] += row["text"]  # it is wrapped in mid-word
+    for test in (test for category in categories for test in category["tests"]):
+        said = " ".join(test["said"].split())
+        is_setup = _SETUP_WORDS.search(said.replace(" ", "")) and not _FAULT_WORDS.search(said.replace(" ", ""))
+        warning = {"warning": said, "error_severity": _SETUP_SEVERITY if is_setup else None}
+        test["results"] = [result | {"warnings": [warning]} for result in test["results"]]
+    is_whole = _LAST_RULE.match(output.rpartition("|")[2])
+    return {"test_categories": categories} | ({} if is_whole else {"runtime_error": "its table is cut short"})
 
 
 def _runs(documents: Iterator[_Object]) -> Iterator[_Object]:
@@ -55,7 +92,7 @@ def _runs(documents: Iterator[_Object]) -> Iterator[_Object]:
         yield from _runs(iter(document.get("iterations", ())))
 
 
-def _judge(runs: list[_Object]) -> Result:
+def _judge(runs: list[_Object]) -> Measurement:
     tests = [
         (category.get("category"), test["name"], _results(test))
         for run in runs
@@ -64,16 +101,16 @@ def _judge(runs: list[_Object]) -> Result:
     ]
     failures = [(name, result) for _, name, results in tests for result in results if _has(result, "fail")]
     if broken := [failure for failure in failures if not _is_setup(*failure)]:
-        return Outcome.FAILED, f"dcgmi diag: {_list(broken)}"
+        return failed(f"dcgmi diag: {_list(broken)}", _SERIES, conclusive=True)
     if error := next((run["runtime_error"] for run in runs if "runtime_error" in run), None):
-        return Outcome.UNKNOWN, f"dcgmi diag could not run: {error}"
+        return could_not_run(f"dcgmi diag could not run: {error}")
     if failures:
-        return Outcome.UNKNOWN, f"dcgmi diag is not set up to run: {_list(failures)}"
+        return could_not_run(f"dcgmi diag is not set up to run: {_list(failures)}")
     if not (passed := {name for _, name, results in tests if any(map(_passed, results))}):
-        return Outcome.UNKNOWN, "dcgmi diag ran no test"
+        return could_not_run("dcgmi diag ran no test")
     if untested := _untested([result for category, _, results in tests if category != _SOFTWARE for result in results]):
-        return Outcome.UNKNOWN, f"dcgmi diag could not run: it skipped every hardware test of {some(untested)}"
-    return Outcome.SUCCEEDED, f"dcgmi diag passed {count(len(passed), 'test')}"
+        return could_not_run(f"dcgmi diag could not run: it skipped every hardware test of {some(untested)}")
+    return Measurement(series=_SERIES, message=f"dcgmi diag passed {count(len(passed), 'test')}")
 
 
 def _results(test: _Object) -> list[_Object]:

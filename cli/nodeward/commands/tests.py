@@ -1,0 +1,63 @@
+"""`test`: active tests, and their results."""
+
+import math
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, BadParameter, Option
+
+from nodeward.arguments.options import Json
+from nodeward.terminal import test_results
+from nodeward.terminal.exits import Exit, Stop
+from nodeward_common.active_tests import saved
+from nodeward_common.active_tests.criteria import Criteria, parse_tolerance
+from nodeward_common.active_tests.formats import Format
+from nodeward_common.active_tests.judge import judge
+
+app = typer.Typer(name="test", help="Test nodes under load, and find the slow node or path.", no_args_is_help=True)
+
+_LARGEST_FILE = 64 * 2**20
+
+
+def _tolerance(text: str) -> str:
+    try:
+        parse_tolerance(text)
+    except ValueError as error:
+        raise BadParameter(str(error)) from None
+    return text
+
+
+@app.command("judge")
+def judge_files(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="What a test printed, or - for standard input.")],
+    form: Annotated[Format | None, Option("--format", help="By default, each file's own is found.")] = None,
+    lower_is_better: Annotated[bool, Option("--lower-is-better", help="The values are times, say.")] = False,
+    tolerance: Annotated[
+        str, Option(callback=_tolerance, metavar="5%", help="How far below its like nodes a node may be.")
+    ] = "5%",
+    minimum: Annotated[
+        float | None, Option("--min", metavar="VALUE", help="The worst value that passes, in the format's unit.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Judge saved outputs of nccl-tests, perftest, gpu-burn and the like. It needs no controller."""
+    if minimum is not None and not math.isfinite(minimum):
+        raise Stop(Exit.BAD_INPUT, "--min must be a number")
+    criteria = Criteria.model_validate({"tolerance": tolerance, "min": minimum, "lower_is_better": lower_is_better})
+    results = judge(saved.measure(((path, _text(path)) for path in dict.fromkeys(files)), form), criteria)
+    test_results.show(results, as_json=as_json)
+    if results.verdict != "ok":
+        raise Stop(Exit.FAILED)
+
+
+def _text(path: Path) -> str:
+    try:
+        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise Stop(Exit.BAD_INPUT, f"cannot read {path}: {error.strerror}") from None
+    if len(data) > _LARGEST_FILE:
+        raise Stop(Exit.BAD_INPUT, f"{path} is larger than {_LARGEST_FILE >> 20} MiB")
+    return data.decode("utf-8-sig", "replace")
