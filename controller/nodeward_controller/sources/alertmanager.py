@@ -1,5 +1,8 @@
 """Alertmanager as a source. It is polled, as its webhooks tell neither the whole state nor a silenced alert's end."""
 
+import contextlib
+import functools
+import json
 import re
 import ssl
 from base64 import b64encode
@@ -9,7 +12,7 @@ from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 import aiohttp
-from pydantic import AfterValidator, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from nodeward_common.config import ConfigError, ReadableFile, read_secret
 from nodeward_common.masking import mask
@@ -17,6 +20,7 @@ from nodeward_common.protocol.health import Record, Status
 from nodeward_common.text import describe, one_line
 from nodeward_controller.model.nodes.observations import Check
 from nodeward_controller.model.nodes.signals import OUR_CONDITION
+from nodeward_controller.queues import in_turns
 from nodeward_controller.sources.base import Signal, SourceConfig, SourceError
 
 _DEADLINE = 10.0
@@ -65,6 +69,11 @@ class AlertmanagerConfig(SourceConfig):
         return Alertmanager(self)
 
 
+@functools.lru_cache(2**15)  # each poll brings the same texts, and masking is most of the work
+def _masked(text: str) -> str:
+    return one_line(mask(text), 500)
+
+
 class _AlertStatus(Record):
     state: str
 
@@ -77,7 +86,7 @@ class _Alert(Record):
     def as_check(self) -> Check:
         name = one_line(self.labels.get("alertname", "")[:101], 100) or "alert"
         texts = (self.annotations.get(key, "").strip() for key in ("summary", "description", "message"))
-        message = one_line(mask(next(filter(None, texts), "the alert is firing")[:2000]), 500)
+        message = _masked(next(filter(None, texts), "the alert is firing")[:2000])
         if self.status.state == "suppressed":  # someone wants nothing done about it, yet nothing is mended
             return Check(name, Status.UNKNOWN, f"the alert is silenced or inhibited: {message}")
         return Check(name, Status.FAIL, message)
@@ -89,7 +98,6 @@ class Alertmanager:
     def __init__(self, config: AlertmanagerConfig) -> None:
         self.poll_interval = config.poll_interval
         self._config = config
-        self._parse = TypeAdapter(list[_Alert]).validate_json
         self._session: aiohttp.ClientSession | None = None
 
     async def read(self) -> list[Signal]:
@@ -99,7 +107,7 @@ class Alertmanager:
             raise SourceError(f"the alert {config.watchdog} is not firing, so no other may be getting through")
         return [
             Signal(alert.labels.get(config.node_label), alert.as_check())
-            for alert in alerts
+            async for alert in in_turns(alerts)
             if alert.labels.get("condition") != OUR_CONDITION  # as kube-state-metrics has it: our own verdict
         ]
 
@@ -125,10 +133,10 @@ class Alertmanager:
         if reply.status != HTTPStatus.OK:
             said = body[:300].decode(errors="replace").strip() if reply.status == HTTPStatus.BAD_REQUEST else ""
             raise SourceError(f"{url} answered HTTP {reply.status}" + (f": {one_line(said)}" if said else ""))
-        try:
-            return self._parse(body)
-        except ValidationError:
-            raise SourceError(f"{url} did not answer with a list of alerts; is it Alertmanager's address?") from None
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(listed := json.loads(body), list):
+                return [_Alert.model_validate(each) async for each in in_turns(listed)]
+        raise SourceError(f"{url} did not answer with a list of alerts; is it Alertmanager's address?")
 
     def _connected(self) -> aiohttp.ClientSession:
         if self._session is None:

@@ -43,7 +43,8 @@ async def test_the_filter_and_the_nodes_label_are_the_sites_to_choose(alertmanag
     ("reply", "complaint"),
     [
         (lambda: web.Response(text="<html>Sign in</html>"), "did not answer with a list of alerts"),
-        (lambda: web.json_response({"status": "success", "data": []}), "did not answer with a list of alerts"),
+        (lambda: web.json_response({}), "did not answer with a list of alerts"),
+        (lambda: web.json_response([{"status": "success", "data": []}]), "did not answer with a list of alerts"),
         (lambda: web.Response(status=302, headers={"Location": "/login"}), "HTTP 302"),
         (lambda: web.Response(status=503, text="[]"), "HTTP 503"),
         (lambda: web.Response(text="[" + " " * 2**24 + "]"), "over 16 MiB"),

@@ -60,11 +60,15 @@ def _what_to_mend(node: Node, name: str) -> str | None:
 
 def _how_to_pass(node: Node, check: Check, name: str) -> str:
     """Nothing measures a stored result again by itself, and a drain in Slurm stays until it is lifted."""
-    if any(each.source == check.source for each in node.intent.checks):
+    if _is_stored(node, check):
         return f", then: nodeward check unset {name} {shlex.quote(check.name)}"
     if check.is_outside and check.source == "slurm":
         return f"; unless its tool lifts the drain, then: nodeward uncordon {name} --external"
     return ""
+
+
+def _is_stored(node: Node, check: Check) -> bool:
+    return any(each.source == check.source for each in node.intent.checks)
 
 
 def _who_else_has_it(node: Node, name: str) -> str | None:
@@ -87,8 +91,11 @@ def _what_has_it_in_hand(node: Node, name: str) -> str | None:
         )
     if not (repair and repair.operation and (node.intent.held_automatically or node.intent.hold(REPAIR_HOLD))):
         return None
+    if node.verdict.lapsed and not node.verdict.failing:  # which the repair waits for
+        return None
     if repair.phase.needs_person:
-        return f"mend it, then: nodeward repair {name}"
+        stored = any(_is_stored(node, check) for check in node.verdict.failing)  # which no new repair would pass
+        return None if stored else f"mend it, then: nodeward repair {name}"
     return f"follow it with: nodeward op wait {repair.operation}"
 
 

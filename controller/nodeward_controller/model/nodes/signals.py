@@ -72,7 +72,8 @@ def next_expiry(stored: Iterable[StoredCheck], now: float) -> float:
 def _unknown(check: Check, why: str) -> Check:
     if check.status is not Status.FAIL:
         return replace(check, status=Status.UNKNOWN, message=why)
-    return replace(check, status=Status.UNKNOWN, message=f"{why}; it was failing: {check.message}", was_failing=True)
+    message = f"{why}; it was failing" + (f": {check.message}" if check.message else "")
+    return replace(check, status=Status.UNKNOWN, message=message, was_failing=True)
 
 
 def _worst_of_each(checks: Iterable[Check]) -> list[Check]:

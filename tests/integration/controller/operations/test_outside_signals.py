@@ -14,6 +14,10 @@ def set_condition(kubernetes, node, kind, status, message=""):
     kubernetes.kubectl("patch", "node", node, "--subresource=status", "-p", json.dumps(patch))
 
 
+def verdict(kubernetes, node):
+    return kubernetes.conditions(node).get("NodewardHealthy", {}).get("status")
+
+
 def check_shows(controller, node, name, **fields):
     def found():
         (check,) = [each for each in controller.node(node)["checks"] if each["name"] == name] or [{}]
@@ -42,15 +46,15 @@ def test_a_node_with_no_agent_is_cordoned_for_a_condition_and_returns_when_it_cl
     check_shows(controller, "n1", "KernelDeadlock", status="fail", source="kubernetes", fatal=False)
     check_shows(controller, "n3", "GpuNvlinkWatch", status="warn", message="a link is down")
     controller.node_shows("n3", status="running", holds=[], quoting="a link is down")
-    eventually(lambda: kubernetes.conditions("n1").get("NodewardHealthy", {}).get("status") == "False")
+    eventually(lambda: verdict(kubernetes, "n1") == verdict(kubernetes, "n2") == "False")
     assert "(from kubernetes) task dockerd is blocked" in controller.cli("explain", "n1").stdout
 
     set_condition(kubernetes, "n2", "AcceleratedHardwareReady", "Unknown")
     set_condition(kubernetes, "n1", "KernelDeadlock", "False")
     eventually(lambda: not kubernetes.cordoned("n1"))
-    eventually(lambda: kubernetes.conditions("n1")["NodewardHealthy"]["status"] == "True")
+    eventually(lambda: verdict(kubernetes, "n1") == "True")
     stays_held(controller, "n2", "AcceleratedHardwareReady")
-    assert kubernetes.conditions("n2")["NodewardHealthy"]["status"] == "False"
+    assert verdict(kubernetes, "n2") == "False"
 
     set_condition(kubernetes, "n2", "AcceleratedHardwareReady", "True")
     eventually(lambda: not kubernetes.cordoned("n2"))
@@ -113,7 +117,7 @@ def test_an_alert_keeps_its_hold_while_it_is_silenced_or_cannot_be_read(slurm, a
 
 
 def test_a_drain_that_is_handed_over_is_a_check_and_stays_its_tools_to_lift(slurm, start_controller):
-    automation = QUICK | {"probation": "2s"}
+    automation = QUICK | {"probation": "1h"}
     controller = start_controller(slurm={"reasons": {"nhc": "^NHC:", "ours": "^nodeward"}}, automation=automation)
     slurm.drain("n1", "NHC: check_fs_mount: /scratch is not mounted")
     slurm.drain("n2", "bob: not NHC: new DIMM")
@@ -127,8 +131,10 @@ def test_a_drain_that_is_handed_over_is_a_check_and_stays_its_tools_to_lift(slur
     assert (other["checks"], other["holds"], other["claims"][0]["kind"]) == ([], [], "cordon")
 
     slurm.scontrol("update", "NodeName=n1", "State=RESUME")
-    eventually(lambda: [each for each in controller.events("write.cordoned") if each["node"] == "n1"])
-    eventually(lambda: controller.holds("n1") == [] and "DRAIN" not in slurm.state("n1"))
+    eventually(lambda: "DRAIN" in slurm.state("n1") and slurm.reason("n1") == "nodeward: nhc: the check fails [auto]")
+    slurm.wait_for_reads()
+    eventually(lambda: has(controller.node("n1")["automation_cause"], "on_probation"))
+    assert controller.node("n1")["checks"] == []
     assert not controller.events("hold.lifted")
     assert "DRAIN" in slurm.state("n2")
 

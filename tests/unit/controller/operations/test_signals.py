@@ -291,3 +291,16 @@ async def test_a_host_is_found_with_a_port_or_a_domain_and_any_other_is_counted(
         assert [name for name in rig.agents if "hot" in checks(rig, name)] == ["a0", "a1"]
         assert rig.manager.source_watches[0].unmatched == {"a22": 2, "10.0.0.1:9100": 1, "(no node in hot)": 1}
         assert rig.cluster.nodes.keys() == rig.agents.keys()
+
+
+async def test_where_a_repair_has_given_up_the_advice_is_what_would_pass_the_check():
+    ladder = {"checks": {"fan": {"mode": "repair"}}, "repair": {"ladders": {"fan": ["reboot"]}}}
+    async with cluster(agents=False, mode="repair", **ladder) as rig:
+        await store(rig, ttl=60)
+        for _ in ("failing", "expired"):
+            await rig.wait(40)
+            assert rig.events("repair.needs_person")
+            assert advice.next_step(rig.cluster.node("a0")).endswith("nodeward check unset a0 fan")
+        await remove(rig)
+        await rig.wait(65)
+        assert not rig.scheduler.closed()
