@@ -79,7 +79,11 @@ class Agent:
     def snapshot(self) -> Snapshot:
         hardware = self._suite.hardware
         return Snapshot(
-            self._runner.results, hardware.gpus(), hardware.unlatched_at, (Action.MEASURE, *self._config.actions)
+            self._runner.results,
+            hardware.gpus(),
+            hardware.unlatched_at,
+            (Action.MEASURE, *self._config.actions),
+            inventory=self._suite.inventory(),
         )
 
     async def clear(self) -> None:

@@ -1,7 +1,11 @@
 """Plain facts about this machine."""
 
+import functools
+import os
 import time
 from pathlib import Path
+
+from nodeward_agent.checks.files import read
 
 _UNIT_FOLDERS = (Path("/etc/systemd/system"), Path("/run/systemd/system"))
 
@@ -15,6 +19,12 @@ def machine_id() -> str | None:
         return Path("/etc/machine-id").read_text(errors="replace").strip()[:64] or None
     except OSError:
         return None
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    """Those that only a reboot changes."""
+    return {"kernel": os.uname().release, "bios": read("/sys/class/dmi/id/bios_version")}
 
 
 def has_systemd() -> bool:

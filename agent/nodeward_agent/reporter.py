@@ -163,6 +163,7 @@ class Reporter:
                     unlatched_at=content.unlatched_at,
                     actions=content.actions,
                     receipts=content.receipts,
+                    inventory=dict(content.inventory),
                 )
             )
             if len(payload) <= messages.MAX_MESSAGE_BYTES:

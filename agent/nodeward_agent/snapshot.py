@@ -1,7 +1,7 @@
 """A node's results at one moment, and how to make them fit in a message."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from nodeward_common.protocol.health import SEVERITY, CheckResult, Gpu
 from nodeward_common.protocol.messages import Receipt
@@ -15,6 +15,7 @@ class Snapshot:
     unlatched_at: float | None = None
     actions: tuple[str, ...] = ()
     receipts: tuple[Receipt, ...] = ()
+    inventory: Mapping[str, str] = field(default_factory=dict)
 
     def verdicts(self) -> object:
         """The part that the controller acts on, so that a change in it cannot wait."""

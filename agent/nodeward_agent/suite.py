@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
+from nodeward_agent import machine
 from nodeward_agent.checks.base import Check, CheckConfig, Disabled
 from nodeward_agent.checks.daemons import DaemonCheck, Detection
 from nodeward_agent.checks.hardware import Hardware
@@ -76,6 +77,10 @@ class Suite:
             ),
         ]
         self.hardware, self._built = hardware, built
+
+    def inventory(self) -> dict[str, str]:
+        found = machine.versions() | {key: value for check in self.checks for key, value in check.inventory.items()}
+        return {key: value for key, value in found.items() if value}
 
 
 def _plugins(tables: ChecksConfig) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """What the client returns: the HTTP API's resources, as frozen pydantic models. They may gain fields."""
 
 from nodeward_common.api.checks import CheckChange
+from nodeward_common.api.drift import Drift
 from nodeward_common.api.reports import Durations, Reliability, ReliabilityReport, WorstNode
 from nodeward_common.api.resources import (
     Agent,
@@ -16,6 +17,7 @@ from nodeward_common.api.resources import (
     Event,
     Hold,
     Identity,
+    Maintenance,
     Mode,
     Mute,
     NewToken,
@@ -24,6 +26,7 @@ from nodeward_common.api.resources import (
     NodeStatus,
     Operation,
     OperationState,
+    Plan,
     Pool,
     PoolBudget,
     PoolStatus,
@@ -50,12 +53,14 @@ __all__ = [
     "Cluster",
     "ClusterStatus",
     "Diagnosis",
+    "Drift",
     "Durations",
     "Event",
     "Finding",
     "Gpu",
     "Hold",
     "Identity",
+    "Maintenance",
     "Mode",
     "Mute",
     "NewToken",
@@ -64,6 +69,7 @@ __all__ = [
     "NodeStatus",
     "Operation",
     "OperationState",
+    "Plan",
     "Pool",
     "PoolBudget",
     "PoolStatus",

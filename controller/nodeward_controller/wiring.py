@@ -11,7 +11,7 @@ from nodeward_controller.config import ClusterConfig, ControllerConfig, Provider
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.ingest.feed import Feed
 from nodeward_controller.manager.cluster_manager import ClusterManager, ClusterOptions
-from nodeward_controller.model.nodes.problems import Racks
+from nodeward_controller.model.nodes.racks import Racks
 from nodeward_controller.providers.base import ProviderSpec
 from nodeward_controller.providers.command import ExecProvider
 from nodeward_controller.providers.inventory import InventoryProvider
@@ -76,6 +76,7 @@ class Wiring:
             for source in sources:
                 stack.push_async_callback(source.close)
             cluster = Cluster(name, schedulers, config.automation, pools, self._store, self._clock, spec, sunk, sources)
+            cluster.racks = Racks(config.rack_label, config.rack_of_each_node())
             if self._lease_store:
                 cluster.fence = self._lease_store.while_sure
             saved = await cluster.restore()
@@ -84,7 +85,6 @@ class Wiring:
             options = ClusterOptions(
                 publish_verdicts=config.kubernetes.publish_condition if config.kubernetes else None,
                 meter=saved.meter,
-                racks=Racks(config.rack_label, config.rack_of_each_node()),
             )
             yield ClusterManager(cluster, self._store, self._feed.send, options)
 

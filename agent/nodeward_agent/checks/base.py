@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated
 
 from pydantic import Field
@@ -30,6 +30,8 @@ class Check(ABC):
     name: str
     interval: float = 10.0
     deadline: float = 10.0
+    inventory: Mapping[str, str] = {}
+    """What it has seen that should be the same on like nodes."""
 
     @abstractmethod
     async def measure(self) -> CheckResult:

@@ -1,13 +1,14 @@
 """The calls that begin an operation. They are written once, for the real thing and for its dry run."""
 
 from collections.abc import Iterable, Mapping
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Generic, Protocol, TypedDict, TypeVar, Unpack
 
 from nodeward.api.transport import Resource, path
 from nodeward.errors import Invalid
 from nodeward_common import hostlist
 from nodeward_common.api.resources import Node, Operation, Preview
+from nodeward_common.times import parse_span, parse_time
 
 Outcome = TypeVar("Outcome", Operation, Preview)
 
@@ -15,6 +16,8 @@ Nodes = str | Node | Iterable[str | Node]
 """Each text is a name or a hostlist."""
 Duration = float | str | timedelta
 """Seconds, or text such as `1h30m`."""
+Time = datetime | timedelta | str
+"""A `timedelta` counts from now. Text is as the CLI takes it."""
 
 
 class Evictions(TypedDict, total=False):
@@ -35,6 +38,26 @@ def node_names(nodes: Nodes) -> list[str]:
         return hostlist.expand(",".join(texts))
     except ValueError as error:
         raise Invalid(str(error)) from None
+
+
+def times_ahead(at: Time | None, until: Time | None = None) -> tuple[str | None, str | None]:
+    """As the API takes them. They are read here, since only this machine knows the zone that its user means."""
+    now = datetime.now(UTC)
+    start, end = (_as_text(each, now) for each in (at, until))
+    try:
+        if start is None:
+            return None, end
+        if end is None:
+            return parse_time(start, now).isoformat(), None
+        first, last = parse_span(start, end, now)
+    except ValueError as error:
+        raise Invalid(str(error)) from None
+    return first.isoformat(), last.isoformat()
+
+
+def _as_text(time: Time | None, now: datetime) -> str | None:
+    time = now + time if isinstance(time, timedelta) else time
+    return time.isoformat() if isinstance(time, datetime) else time
 
 
 class Sender(Protocol):
@@ -106,10 +129,14 @@ class Changes(Generic[Outcome]):
         wait_for_jobs: bool = False,
         requeue: bool = False,
         deadline: Duration | None = None,
+        at: Time | None = None,
+        until: Time | None = None,
+        lead: Duration | None = None,
         key: str | None = None,
         if_digest: str | None = None,
     ) -> Outcome:
-        """Cordon nodes, evict their pods and let their jobs finish."""
+        """Cordon nodes, evict their pods and let their jobs finish. With `at`, as late as has them empty by then."""
+        at, until = times_ahead(at, until)
         return self.order(
             "drain",
             nodes,
@@ -125,6 +152,9 @@ class Changes(Generic[Outcome]):
             wait_for_jobs=wait_for_jobs,
             requeue=requeue,
             deadline=deadline,
+            at=at,
+            until=until,
+            lead=lead,
         )
 
     def adopt(

@@ -25,6 +25,7 @@ from nodeward_common.api.resources import (
     Node,
     Operation,
     OperationState,
+    Plan,
     Pool,
     Preview,
     ProblemGroup,
@@ -39,6 +40,7 @@ from nodeward_common.times import parse_time
 
 if TYPE_CHECKING:
     from nodeward_common.api.checks import CheckChange
+    from nodeward_common.api.drift import Drift
     from nodeward_common.api.reports import ReliabilityReport
 
 _PAGE = 1000
@@ -95,15 +97,15 @@ class Client(Transport, Changes[Operation]):
         nodes: Nodes | None = None,
         *,
         pool: str | None = None,
+        rack: str | None = None,
         selector: str | None = None,
         status: str | None = None,
         health: str | None = None,
         lemons: bool = False,
     ) -> list[Node]:
         """Those that match all that is given, in order of name. Only `node` fills in findings, GPUs and labels."""
-        filters = {"pool": pool, "selector": selector, "status": status, "health": health, "lemons": lemons or None}
-        hostlists = [None] if nodes is None else _short_hostlists(sorted(node_names(nodes)))
-        return [node for each in hostlists for node in self.each(Node, self.within("nodes"), nodes=each, **filters)]
+        filters = {"status": status, "health": health, "lemons": lemons or None}
+        return self._about(Node, "nodes", nodes, pool=pool, rack=rack, selector=selector, **filters)
 
     def node(self, name: str) -> Node:
         return self.get(Node, self.within("nodes", name))
@@ -116,8 +118,25 @@ class Client(Transport, Changes[Operation]):
         """What is wrong, grouped by cause, rack and onset. The largest group is first."""
         return list(self.each(ProblemGroup, self.within("problems")))
 
+    def drift(
+        self,
+        nodes: Nodes | None = None,
+        *,
+        pool: str | None = None,
+        rack: str | None = None,
+        selector: str | None = None,
+    ) -> "list[Drift]":
+        """Where the nodes that match differ from most of their like nodes."""
+        from nodeward_common.api.drift import Drift
+
+        return self._about(Drift, "drift", nodes, pool=pool, rack=rack, selector=selector)
+
     def holds(self) -> list[Hold]:
         return list(self.each(Hold, self.within("holds")))
+
+    def plans(self) -> list[Plan]:
+        """Planned drains and rolls, and the maintenance that platforms announce. The soonest is first."""
+        return list(self.each(Plan, self.within("plans")))
 
     def billing(self) -> list[Usage]:
         return list(self.each(Usage, self.within("billing")))
@@ -219,12 +238,13 @@ class Client(Transport, Changes[Operation]):
         *,
         nodes: Nodes | None = None,
         pool: str | None = None,
+        rack: str | None = None,
         code: int | None = None,
         fatal: bool = False,
         reason: str = "",
     ) -> Automation:
         """Disregard a check for a time, where all that is given matches. Only `fatal` covers fatal findings."""
-        where, scope = self.within("checks", name, "mute"), _mute_scope(nodes, pool, code)
+        where, scope = self.within("checks", name, "mute"), _mute_scope(nodes, pool, rack, code)
         return self.post(Automation, where, duration=duration, fatal=fatal, reason=reason, **scope)
 
     def unmute_check(
@@ -233,11 +253,12 @@ class Client(Transport, Changes[Operation]):
         *,
         nodes: Nodes | None = None,
         pool: str | None = None,
+        rack: str | None = None,
         code: int | None = None,
         reason: str = "",
     ) -> Automation:
         """Lift the mute that has just this scope. With none given, lift every mute of the check."""
-        where, scope = self.within("checks", name, "unmute"), _mute_scope(nodes, pool, code)
+        where, scope = self.within("checks", name, "unmute"), _mute_scope(nodes, pool, rack, code)
         return self.post(Automation, where, reason=reason, **scope)
 
     def set_check(
@@ -290,6 +311,10 @@ class Client(Transport, Changes[Operation]):
 
         return self.post(CheckChange, self.within("checks", *where), nodes=node_names(nodes), **order)
 
+    def _about(self, model: type[Resource], what: str, nodes: Nodes | None, **query: object) -> list[Resource]:
+        hostlists = [None] if nodes is None else _short_hostlists(sorted(node_names(nodes)))
+        return [item for each in hostlists for item in self.each(model, self.within(what), nodes=each, **query)]
+
     def _newest(self, model: type[Resource], where: str, limit: int | None, **query: object) -> Iterator[Resource]:
         if limit is not None and limit < 1:
             raise Invalid("limit must be 1 or more")
@@ -300,8 +325,8 @@ def _id_of(operation: Operation | str) -> str:
     return operation if isinstance(operation, str) else operation.id
 
 
-def _mute_scope(nodes: Nodes | None, pool: str | None, code: int | None) -> dict[str, object]:
-    return {"nodes": None if nodes is None else node_names(nodes), "pool": pool, "code": code}
+def _mute_scope(nodes: Nodes | None, pool: str | None, rack: str | None, code: int | None) -> dict[str, object]:
+    return {"nodes": None if nodes is None else node_names(nodes), "pool": pool, "rack": rack, "code": code}
 
 
 def _seconds(duration: Duration) -> float:

@@ -19,6 +19,7 @@ from nodeward.arguments.options import (
     Nodes,
     NoWait,
     PoolName,
+    RackName,
     Requeue,
     Timeout,
     Yes,
@@ -31,6 +32,7 @@ class Target:
 
     nodes: Nodes = None
     pool: PoolName = None
+    rack: RackName = None
     labels: Labels = None
     cluster: ClusterName = None
 

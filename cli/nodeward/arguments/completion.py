@@ -10,6 +10,7 @@ from nodeward.errors import NodewardError
 
 if TYPE_CHECKING:
     from nodeward.api.client import Client
+    from nodeward_common.api.resources import FleetMap
 
 _PATIENCE = 2.0
 
@@ -21,11 +22,15 @@ def register_shells() -> None:
 
 def nodes(context: typer.Context, incomplete: str) -> list[str]:
     done, comma, _ = incomplete.rpartition(",")
-    return [done + comma + name for name in _ask(context, _node_names)]
+    return [done + comma + name for name in _ask(context, lambda client: (row[0] for row in _map(client).nodes))]
 
 
 def pools(context: typer.Context) -> list[str]:
     return _ask(context, lambda client: (pool.name for pool in client.pools()))
+
+
+def racks(context: typer.Context) -> list[str]:
+    return _ask(context, lambda client: sorted({rack for *_, rack, _ in _map(client).nodes if rack}))
 
 
 def clusters(context: typer.Context) -> list[str]:
@@ -42,10 +47,10 @@ def contexts() -> list[str]:
     return contexts.names()
 
 
-def _node_names(client: "Client") -> list[str]:
+def _map(client: "Client") -> "FleetMap":
     from nodeward_common.api.resources import FleetMap
 
-    return [name for name, *_ in client.get(FleetMap, client.within("map")).nodes]
+    return client.get(FleetMap, client.within("map"))
 
 
 def _ask(context: typer.Context, names: Callable[["Client"], Iterable[str]]) -> list[str]:

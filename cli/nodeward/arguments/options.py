@@ -66,6 +66,12 @@ Nodes = Annotated[
 PoolName = Annotated[
     str | None, Option("--pool", metavar="NAME", help="Only the nodes of this pool.", autocompletion=completion.pools)
 ]
+RackName = Annotated[
+    str | None,
+    Option(
+        "--rack", metavar="NAME", help="Only the nodes of this rack or NVLink domain.", autocompletion=completion.racks
+    ),
+]
 Labels = Annotated[str | None, Option("-l", "--selector", metavar="LABELS", help="Only nodes with these labels.")]
 Reason = Annotated[str, Option("--reason", metavar="TEXT", help="Why, for whoever looks next.")]
 HoldName = Annotated[str | None, Option("--hold", metavar="NAME", help="The hold, if not your default one.")]

@@ -22,6 +22,7 @@ from nodeward_common.text import count, one_line
 
 ASK_ABOVE = 10
 _OUTDATED = "do_something_else"
+_FOR_LATER = ("planned", "begins_at")
 
 
 class Change(Protocol):
@@ -133,17 +134,20 @@ def nodes_of(preview: Preview) -> str:
 def names_of(client: Client, target: Target) -> list[str]:
     """Spelt out, so that what is confirmed is just what is sent."""
     named = read_nodes(target.nodes)
-    if target.pool is None and target.labels is None:
+    if target.pool is None and target.rack is None and target.labels is None:
         if named is None:
-            raise Stop(Exit.BAD_INPUT, "no node is named; give NODES, --pool or -l")
+            raise Stop(Exit.BAD_INPUT, "no node is named; give NODES, --pool, --rack or -l")
         return node_names(named)
-    if not (found := client.nodes(named, pool=target.pool, selector=target.labels)):
+    if not (found := client.nodes(named, pool=target.pool, rack=target.rack, selector=target.labels)):
         raise Stop(Exit.BAD_INPUT, "no node matches")
     return [node.name for node in found]
 
 
 def see_through(client: Client, operation: Operation, manner: Manner) -> Operation | None:
     """Returns the operation if it was followed to its success."""
+    if operation.cause and operation.cause.code in _FOR_LATER and not manner.as_json:
+        detach = "" if manner.no_wait else ", and Ctrl-C does not cancel it"
+        output.note(one_line(f"{operation.message}; `{aimed('nodeward plans')}` lists it{detach}"))
     if not manner.no_wait:
         return follow(client, operation, manner.timeout, as_json=manner.as_json)
     command = aimed(f"nodeward op wait {operation.id}")

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from nodeward.api.changes import Changes
 from nodeward.api.client import Client
 from nodeward.arguments.bundles import Manner, Target, bundled
-from nodeward.arguments.options import ClusterName, Json, Nodes, PoolName, Reason, read_nodes, seconds
+from nodeward.arguments.options import ClusterName, Json, Nodes, PoolName, RackName, Reason, read_nodes, seconds
 from nodeward.arguments.submit import act, names_of
 from nodeward.terminal import mutes, output
 from nodeward_common import hostlist
@@ -85,6 +85,7 @@ def mute(
     duration: Annotated[float, Option("--for", parser=seconds, metavar="2h", help="How long.")],
     nodes: Nodes = None,
     pool: PoolName = None,
+    rack: RackName = None,
     code: Code = None,
     fatal: Annotated[bool, Option("--fatal", help="Also disregard its fatal findings.")] = False,
     reason: Reason = "",
@@ -93,7 +94,7 @@ def mute(
 ) -> None:
     """Disregard a check for a time: everywhere, or on some nodes, in a pool or for one code."""
     state = Client(cluster=cluster).mute_check(
-        name, duration, nodes=read_nodes(nodes), pool=pool, code=code, fatal=fatal, reason=reason
+        name, duration, nodes=read_nodes(nodes), pool=pool, rack=rack, code=code, fatal=fatal, reason=reason
     )
     _show(state, as_json=as_json)
     if not fatal:
@@ -105,13 +106,16 @@ def unmute(
     name: CheckName,
     nodes: Nodes = None,
     pool: PoolName = None,
+    rack: RackName = None,
     code: Code = None,
     reason: Reason = "",
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:
     """Lift every mute of a check, or the one with just these nodes, pool and code."""
-    state = Client(cluster=cluster).unmute_check(name, nodes=read_nodes(nodes), pool=pool, code=code, reason=reason)
+    state = Client(cluster=cluster).unmute_check(
+        name, nodes=read_nodes(nodes), pool=pool, rack=rack, code=code, reason=reason
+    )
     _show(state, as_json=as_json)
 
 

@@ -95,6 +95,8 @@ def _facts(node: Node) -> Iterator[tuple[str, output.Cell]]:
     yield "pool", node.pool
     if node.rack:
         yield "rack", node.rack
+    if node.nvlink_domain not in (None, node.rack):
+        yield "NVLink domain", node.nvlink_domain
     yield "health", mutes.health(node)
     yield "schedulable", "yes" if node.schedulable else "no"
     yield "agent", _agent(node.agent)
@@ -107,6 +109,9 @@ def _facts(node: Node) -> Iterator[tuple[str, output.Cell]]:
         yield "hold", _hold(hold)
         if hold.overdue:
             yield "", f"it is past its expiry, and stays as {hold.overdue}"
+    for each in node.maintenance:
+        times = " until ".join(filter(None, map(output.when_ahead, (each.at, each.until)))) or "no time given"
+        yield "planned", f"{times}: {each.kind} by {each.by}" + (f" ({each.reason})" if each.reason else "")
     for claim in node.claims:
         yield "claim", describe_claim(claim)
     if node.automation:

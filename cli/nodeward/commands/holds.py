@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from nodeward.api.changes import Changes
+from nodeward.api.changes import Changes, times_ahead
 from nodeward.api.client import Client
 from nodeward.arguments.bundles import Manner, Target, bundled
 from nodeward.arguments.options import (
@@ -98,9 +98,19 @@ def drain(
     wait_for_jobs: WaitForJobs = False,
     requeue: Requeue = False,
     deadline: Annotated[float | None, Option(parser=seconds, metavar="2h", help="Fail then. The hold stays.")] = None,
+    at: Annotated[str | None, Option(metavar="TIME", help="Have them empty by then, as in 'sat 06:00'.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="With --at: release them then.")] = None,
+    lead: Annotated[
+        float | None, Option(parser=seconds, metavar="4h", help="With --at: cordon them this long before.")
+    ] = None,
     manner: Manner,
 ) -> None:
-    """Cordon nodes, evict their pods and let their jobs finish."""
+    """Cordon nodes, evict their pods and let their jobs finish: now, or by a set time."""
+    if at is None and (until, lead) != (None, None):
+        raise Stop(Exit.BAD_INPUT, "--until and --lead need --at")
+    if at is not None and expires_in is not None:
+        raise Stop(Exit.BAD_INPUT, "with --at, give --until in place of --expires-in")
+    at, until = times_ahead(at, until)  # once, so that `2h` is the same in the question and in the order
     act(
         "drain",
         target,
@@ -117,6 +127,9 @@ def drain(
             wait_for_jobs=wait_for_jobs,
             requeue=requeue,
             deadline=deadline,
+            at=at,
+            until=until,
+            lead=lead,
         ),
     )
 

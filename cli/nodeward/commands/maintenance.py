@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_args
 import typer
 from typer import Option
 
-from nodeward.api.changes import Changes
+from nodeward.api.changes import Changes, times_ahead
 from nodeward.api.client import Client
 from nodeward.arguments.bundles import Evictions, Manner, Target, bundled
 from nodeward.arguments.options import Reason, seconds
@@ -63,6 +63,7 @@ def roll(
     ] = False,
     ignore_windows: Annotated[bool, Option("--ignore-windows", help="Do not wait for a maintenance window.")] = False,
     restart: Annotated[bool, Option("--restart", help="Do again the nodes that a stopped roll has done.")] = False,
+    at: Annotated[str | None, Option(metavar="TIME", help="Begin then, as in 'sat 06:00'.")] = None,
     reason: Reason = "",
     manner: Manner,
 ) -> None:
@@ -95,6 +96,7 @@ def roll(
         "wait_for_jobs": wait_for_jobs,
         "ignore_windows": ignore_windows,
         "restart": restart,
+        "at": times_ahead(at)[0],
     }
 
     def change(changes: Changes[Any], nodes: list[str], /, *, if_digest: str | None) -> Any:

@@ -15,6 +15,7 @@ from nodeward.arguments.options import (
     Labels,
     Nodes,
     PoolName,
+    RackName,
     Timeout,
     Watch,
     aimed,
@@ -61,6 +62,7 @@ def status(watch: Watch = False, cluster: ClusterName = None, as_json: Json = Fa
 def nodes(
     names: Nodes = None,
     pool: PoolName = None,
+    rack: RackName = None,
     labels: Labels = None,
     only: Annotated[NodeStatus | None, Option("--status", help="Only nodes with this status.")] = None,
     health: Annotated[Status | None, Option(help="Only nodes with this health.")] = None,
@@ -77,7 +79,7 @@ def nodes(
     client, chosen = Client(cluster=cluster), read_nodes(names)
 
     def fetch() -> Page[Node]:
-        found = client.nodes(chosen, pool=pool, selector=labels, status=only, health=health, lemons=lemons)
+        found = client.nodes(chosen, pool=pool, rack=rack, selector=labels, status=only, health=health, lemons=lemons)
         found.sort(key=lambda node: (-node.recent_faults if lemons else 0, hostlist.natural_order(node.name)))
         return Page(items=found)
 

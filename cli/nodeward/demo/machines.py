@@ -14,6 +14,7 @@ from nodeward_common.protocol.messages import Action, Outcome
 
 NEW_DRIVER = "580.65"
 
+_OLD_VBIOS = ("gpu11", 5)
 _SECONDS_TO_ACT = 4.0
 _SECONDS_TO_REBOOT = 3.0
 
@@ -114,6 +115,6 @@ def _gpu(node: str, index: int) -> Gpu:
         uuid=f"GPU-{identifier}",
         model="simulated H100",
         driver="570.86",
-        vbios="96.00.99.00.01",
+        vbios="96.00.74.00.01" if (node, index) == _OLD_VBIOS else "96.00.99.00.01",
         serial=f"165{identifier.int % 10**10:010}",
     )

@@ -18,8 +18,10 @@ Try, in another terminal:
 {set_up}
   nodeward status
   nodeward nodes
+  nodeward drift
   nodeward drain gpu03 --reason "new fan"
   nodeward uncordon gpu03
+  nodeward drain --rack h100-4 --at 2m --until 3m --no-wait     # then: nodeward plans
   nodeward demo fault gpu07 xid{port}      # drained, rebooted, validated and back; or kubelet, power, heat
   nodeward explain gpu07
   nodeward demo fault gpu09 cable{port}    # no reboot helps, so it ends with a person

@@ -41,6 +41,11 @@ def when(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
+def when_ahead(time: datetime | None) -> str | None:
+    """With its zone, since people in others go by it too."""
+    return f"{time.astimezone():%a %Y-%m-%d %H:%M %Z}" if time else None
+
+
 def line(*cells: Cell) -> None:
     _print([[_styled(cell) for cell in cells]])
 

@@ -49,7 +49,7 @@ HoldName = Annotated[
 ]
 AnyHoldName = Annotated[
     str,
-    Field(pattern=r"^([A-Za-z0-9][A-Za-z0-9._-]{0,62}|manual@[\w.@+-]+)$", max_length=300),
+    Field(pattern=r"^([A-Za-z0-9][A-Za-z0-9._-]{0,62}|(manual|maintenance)@[\w.@+-]+)$", max_length=300),
     _else_say("the name of a hold, such as manual, manual@bob or rma"),
 ]
 Label = Annotated[
@@ -62,6 +62,8 @@ Count = Annotated[int, Field(strict=True, ge=0, le=100_000)]
 Lifetime = Annotated[Duration, Field(gt=0, le=366 * 86400)]
 Flag = Annotated[bool, Field(exclude_if=operator.not_)]
 """Left out unless it is set, so that adding one changes the fingerprint of no stored idempotency key."""
+_UNLESS_NONE = Field(exclude_if=lambda given: given is None)  # for the same reason
+Time = Annotated[str | None, _UNLESS_NONE, Field(examples=["2027-01-05T06:00:00Z", "sat 06:00 Europe/Berlin", "2h"])]
 
 
 class Order(Section):
@@ -77,10 +79,12 @@ class Change(Order):
 
 
 class NodeOrder(Change):
-    """Unless the path names the node, `nodes`, `pool` and `selector` choose, and all that are given must match."""
+    """Unless the path names the node, a node must match all of these that are given."""
 
     nodes: list[str] | None = None
     pool: str | None = None
+    rack: Annotated[str | None, _UNLESS_NONE] = None
+    """Or an NVLink domain."""
     selector: SelectorText | None = None
 
 
@@ -133,7 +137,20 @@ class Removal(Change, EvictionFlags):
 
 
 class Drain(Cordon, DrainOptions):
-    pass
+    at: Time = None
+    """Have the nodes empty by then, and leave them in service for as long as that allows."""
+    until: Time = None
+    """Release the hold then."""
+    lead: Annotated[Lifetime | None, _UNLESS_NONE] = None
+    """Cordon this long before `at`. By default, as late as will do."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.at is None and (self.until, self.lead) != (None, None):
+            raise ValueError("until and lead need at")
+        if self.at is not None and self.expires_in is not None:
+            raise ValueError("with at, give until in place of expires_in")
+        return self
 
 
 class Adopt(NodeOrder):
@@ -188,6 +205,8 @@ class Roll(NodeOrder):
     """Return each node without running its `validate` action."""
     skip_if_met: Flag = False
     """Pass over the nodes that already meet `expect`, and count them as done."""
+    at: Time = None
+    """Begin then."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -208,16 +227,18 @@ class Roll(NodeOrder):
 
 
 class UnmuteCheck(Order):
-    """With none of `nodes`, `pool` and `code`, every mute of the check is lifted."""
+    """With none of `nodes`, `pool`, `rack` and `code`, every mute of the check is lifted."""
 
     nodes: Annotated[list[str], Field(min_length=1)] | None = None
     pool: str | None = None
+    rack: str | None = None
+    """It stands for the nodes that it has now."""
     code: Annotated[int, Field(strict=True, ge=0, lt=2**32)] | None = None
     """The code of a finding, such as an Xid's number."""
 
 
 class MuteCheck(UnmuteCheck):
-    """It covers what matches all of `nodes`, `pool` and `code` that are given."""
+    """It covers what matches all of `nodes`, `pool`, `rack` and `code` that are given."""
 
     duration: Lifetime
     fatal: bool = False

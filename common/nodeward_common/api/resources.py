@@ -231,6 +231,27 @@ class Claim(Record):
     detail: str
 
 
+class Maintenance(Record):
+    """Work that is planned on a node: by a person, by automation, or by the platform under it."""
+
+    kind: Literal["drain", "roll", "platform"]
+    at: datetime | None
+    """By when a drain has it empty, or when a roll or the platform begins. A platform may not say."""
+    until: datetime | None = None
+    by: str
+    reason: str
+    id: str | None = None
+    """Of its operation. What a platform announces has none."""
+
+
+class Plan(Maintenance):
+    nodes: list[str]
+    state: Literal["announced", "planned", "blocked", "begun"]
+    message: str
+    reservation: str | None = None
+    """Its name in Slurm."""
+
+
 class Node(Record):
     name: str
     pool: str
@@ -257,6 +278,7 @@ class Node(Record):
     gpus: list[Gpu]
     """Empty in lists."""
     rack: str | None = None
+    nvlink_domain: str | None = None
     labels: dict[str, str] = {}
     """Empty in lists, like what follows."""
     boot_id: str | None = None
@@ -268,6 +290,7 @@ class Node(Record):
     """While a repair has it, or has left it to a person."""
     claims: list[Claim] = []
     """Those that its schedulers show."""
+    maintenance: list[Maintenance] = []
 
 
 class FleetMap(Record):

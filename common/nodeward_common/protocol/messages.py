@@ -89,6 +89,8 @@ class Report(_Sequenced):
     actions: tuple[Id, ...] = Field(default=(), max_length=MAX_ACTIONS)
     """What may be asked of it, besides `report` and `clear`."""
     receipts: tuple[Receipt, ...] = Field(default=(), max_length=16 * MAX_RECEIPTS)
+    inventory: dict[str, str] = Field(default={}, max_length=32)
+    """What should be the same on its like nodes, besides what `gpus` has: `kernel`, say."""
 
 
 class Goodbye(_FromAgent):

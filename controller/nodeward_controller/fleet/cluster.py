@@ -26,6 +26,7 @@ from nodeward_controller.model.nodes import selection, signals, snapshots
 from nodeward_controller.model.nodes.node import ClusterFacts, Node, Succession, Verdict
 from nodeward_controller.model.nodes.observations import Check, FeedState, Listing, is_another_machine
 from nodeward_controller.model.nodes.presence import Presence, is_damaged
+from nodeward_controller.model.nodes.racks import Racks
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.nodes.status import is_missing, judge, retires_at
 from nodeward_controller.model.operations import Operation
@@ -67,6 +68,7 @@ class Cluster:
         self.provider = provider
         self.sunk_resource = sunk_resource
         self.rules = rules
+        self.racks = Racks()
         self.own_holds = {AUTOMATIC_HOLD}
         """The names that people cannot give a hold."""
         self.clock = clock
@@ -239,7 +241,13 @@ class Cluster:
         return self._by_agent_name[name].name if name in self._by_agent_name else name
 
     def select(
-        self, names: Sequence[str] | None, pool: str | None, labels: str | None, *, retired_too: bool = False
+        self,
+        names: Sequence[str] | None,
+        pool: str | None,
+        labels: str | None,
+        *,
+        rack: str | None = None,
+        retired_too: bool = False,
     ) -> list[Node]:
         """A retired node is found only by its name."""
         unread = [each for each in self.schedulers if each.name not in self.ever_read]
@@ -247,8 +255,12 @@ class Cluster:
             labelled=[each.name for each in self.schedulers if each.has_labels], unread=[each.name for each in unread]
         )
         known = ChainMap(self.nodes, self._retired_among(names)) if names and retired_too else self.nodes
-        chosen = self.nodes.values() if names is None else selection.named(known, names, self._listed_name)
+        chosen: Iterable[Node] = (
+            self.nodes.values() if names is None else selection.named(known, names, self._listed_name)
+        )
         pools = self.pools if pool is None or pool in self.pools else self.verdict().pools
+        if rack is not None:
+            chosen = selection.in_rack(chosen, rack, self.nodes.values(), sources)
         return selection.select(chosen, pools, pool, labels, sources)
 
     def _retired_among(self, hostlists: Sequence[str]) -> dict[str, Node]:
@@ -393,10 +405,10 @@ class Cluster:
         if listing is not None and (mistaken := self._by_agent_name.get(node)):
             self.unassign_agent(mistaken)
         found = self.record_of(node)
-        was_listed = found.listings.pop(scheduler, None) is not None
+        was_listed = (before := found.listings.pop(scheduler, None)) is not None
         found.signals = signals.updated(found.signals, scheduler, listing.signals if listing else ())
         if listing is not None:
-            found.listings[scheduler], found.joined = listing, True
+            found.listings[scheduler], found.joined = listing.after(before), True
             self._identify(found, listing.identity, Succession.SCHEDULER)
         if found.retired and was_listed:  # a destroyed machine's leftover, such as a static Slurm node
             self._remember(found)
@@ -484,6 +496,7 @@ class Cluster:
             node.unlisted_since = None
         elif node.unlisted_since is None:
             node.unlisted_since = now
+        node.rack = self.racks.of(node)
         node.verdict = verdict = judge(node, self.facts, now)
         node.watch.observe(now, [fault.name for fault in verdict.faults], healthy=verdict.doubt is None)
         if not is_missing(node, self.facts):

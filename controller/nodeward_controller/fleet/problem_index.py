@@ -12,7 +12,7 @@ from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.nodes import problems
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import UNREACHABLE
-from nodeward_controller.model.nodes.problems import AffectedNode, Problem, Racks
+from nodeward_controller.model.nodes.problems import AffectedNode, Problem
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import Store
 
@@ -39,8 +39,7 @@ class NodeCounter(Counter[Key]):
 
 
 class ProblemIndex:
-    def __init__(self, cluster: Cluster, store: Store, racks: Racks) -> None:
-        self.racks = racks
+    def __init__(self, cluster: Cluster, store: Store) -> None:
         self.affected: dict[str, AffectedNode] = {}
         self.failing_checks: NodeCounter[str] = NodeCounter()
         self.absent_agents: NodeCounter[AgentState] = NodeCounter()
@@ -66,7 +65,7 @@ class ProblemIndex:
                 counter.enter(name)
             self.affected.pop(name, None)
             return
-        rack = self.racks.of(node)
+        rack = node.rack
         self._rack_sizes.enter(name, *([rack] if rack else []))
         failing = (check.name for check in verdict.checks if check.status is Status.FAIL)
         self.failing_checks.enter(name, *([] if verdict.away else failing))

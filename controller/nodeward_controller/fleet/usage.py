@@ -14,7 +14,6 @@ from nodeward_controller.model.history import reliability
 from nodeward_controller.model.history.timings import Timings
 from nodeward_controller.model.history.usage import ORPHAN, SAMPLE_SECONDS, Meter, Sample, samples
 from nodeward_controller.model.nodes import selection
-from nodeward_controller.model.nodes.problems import Racks
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import StoreError
@@ -26,14 +25,14 @@ _ONE_STEP = 400 * 86400
 
 
 class Metering:
-    def __init__(self, cluster: Cluster, store: Store, saved: Meter | None, racks: Racks) -> None:
+    def __init__(self, cluster: Cluster, store: Store, saved: Meter | None) -> None:
         self._cluster = cluster
         self._store = store
         self._meter = saved or Meter(cluster.clock.now())
         self._unsaved: dict[tuple[str, int], Sample] = {}
         self._reporting = asyncio.Lock()
         self.timings: defaultdict[tuple[str, OperationState], Timings] = defaultdict(Timings)
-        self.problem_index = ProblemIndex(cluster, store, racks)
+        self.problem_index = ProblemIndex(cluster, store)
 
     def billable(self) -> dict[str, dict[str, int]]:
         """How many machines may exist now, by pool and status."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,15 +11,16 @@ from nodeward_common.api.resources import Preview
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft, Editor
 from nodeward_controller.fleet.gate import Gate
+from nodeward_controller.fleet.plans import PlanIndex
 from nodeward_controller.fleet.provider import ProviderClient
 from nodeward_controller.fleet.publisher import Publisher
 from nodeward_controller.fleet.reconciler import Reconciler
+from nodeward_controller.fleet.reservations import Reservations
 from nodeward_controller.fleet.roll_workers import RollWorkers
 from nodeward_controller.fleet.source_watch import SourceWatch
 from nodeward_controller.fleet.sunk import SunkWatch
 from nodeward_controller.fleet.usage import Metering
 from nodeward_controller.model.history.usage import Meter
-from nodeward_controller.model.nodes.problems import Racks
 from nodeward_controller.model.operations import KeyedRequest, Operation
 from nodeward_controller.operations import previews
 from nodeward_controller.operations.automation import Automation
@@ -27,6 +28,7 @@ from nodeward_controller.operations.context import Send, Services
 from nodeward_controller.operations.engine import Engine
 from nodeward_controller.operations.host_names import HostNameWatch
 from nodeward_controller.operations.name_reuse import NameReuseWatch
+from nodeward_controller.operations.platform_maintenance import PlatformMaintenanceWatch
 from nodeward_controller.operations.registry import WORKFLOWS
 from nodeward_controller.operations.vanished import replace_vanished
 from nodeward_controller.schedulers.base import EventRecorder
@@ -39,7 +41,6 @@ Command = Callable[[Draft], Operation]
 class ClusterOptions:
     publish_verdicts: bool | None = None
     meter: Meter | None = None
-    racks: Racks = field(default_factory=Racks)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,19 +55,22 @@ class ClusterManager:
         options = options or ClusterOptions()
         self.cluster = cluster
         self.editor = editor = Editor(cluster, store)
-        self.metering = Metering(cluster, store, options.meter, options.racks)
+        self.metering = Metering(cluster, store, options.meter)
         self.roll_workers = RollWorkers(cluster.clock)
         self._workflows = {workflow.kind: workflow for workflow in WORKFLOWS}
         cluster.own_holds |= {workflow.own_hold for workflow in WORKFLOWS if workflow.own_hold}
         editor.operation_listeners.append(self.metering.time)
         automation, gate = Automation(cluster, editor), Gate(cluster, store)
         reconciler = Reconciler(cluster, editor, gate)
+        self.plans = PlanIndex(cluster, editor)
+        self.reservations = Reservations(cluster, editor, gate, self.plans)
         provider = ProviderClient(cluster.provider, cluster, editor, gate) if cluster.provider else None
         watches = (NameReuseWatch(cluster, editor), HostNameWatch(cluster, editor))
         self._loops: list[Callable[[], Coroutine[Any, Any, object]]] = [
             each.run for each in (cluster, editor, reconciler, automation, self.metering, *watches)
         ]
         self._loops.append(cluster.recall_returned_nodes)
+        self._loops += [self.reservations.run, PlatformMaintenanceWatch(cluster, editor).run]
         self.source_watches = [SourceWatch(source, cluster) for source in cluster.sources]
         self._loops += [watch.run for watch in self.source_watches]
         for scheduler in cluster.schedulers:
@@ -80,7 +84,8 @@ class ClusterManager:
         if cluster.sunk_resource:
             self._loops.append(SunkWatch(cluster.sunk_resource, cluster, editor).run)
         self.engine = Engine(
-            Services(cluster, editor, gate, reconciler, send, provider, self.roll_workers), self._workflows
+            Services(cluster, editor, gate, reconciler, self.reservations, send, provider, self.roll_workers),
+            self._workflows,
         )
 
     async def run(self) -> None:

@@ -28,10 +28,12 @@ class Verb(StrEnum):
     RELEASE = auto()
     EXPIRE = auto()  # release a hold whose time is up, with nobody looking
     CORDON = auto()  # make a scheduler show its holds, or their release
+    RESERVE = auto()  # keep jobs that would outlast a planned drain's time from starting
     PUBLISH = auto()  # show our verdict in a scheduler
     NOTIFY = auto()  # tell a scheduler's users what we did
     MEASURE = auto()  # have its agent clear its latches, or measure again
     EVICT = auto()
+    EVACUATE = auto()  # evict ahead of a platform's maintenance, for which there need be no fault
     REPAIR = auto()  # have a repair under way, whose steps then ask for themselves
     RESTART = auto()
     RESET_GPU = auto()
@@ -292,12 +294,14 @@ _RULES: Mapping[Verb, _Rule] = {
     Verb.RELEASE: _Rule((*_ONE_MACHINE_IN_SERVICE, _mode(Mode.CORDON)), (_gpus_unvalidated,)),
     Verb.EXPIRE: _Rule(everyone=(_not_seen_healthy,)),
     Verb.CORDON: _Rule((_for_automations_hold_alone(_mode(Mode.CORDON)),)),
+    Verb.RESERVE: _Rule((_mode(Mode.CORDON),)),
     Verb.PUBLISH: _Rule((_mode(Mode.CORDON),), _ONE_MACHINE_IN_SERVICE),
     Verb.NOTIFY: _Rule(),
     Verb.MEASURE: _Rule(everyone=(_twins,)),
     Verb.EVICT: _Rule(
         (_mode(Mode.DRAIN), _claimed, _tripped, _awaits_slot, _maybe_twins, _no_cause_to_evict), drained=Drained.CLOSED
     ),
+    Verb.EVACUATE: _Rule((_mode(Mode.DRAIN), _claimed, _tripped, _maybe_twins), drained=Drained.CLOSED),
     Verb.REPAIR: _Rule((_mode(Mode.REPAIR), _awaits_slot), _ONE_MACHINE_IN_SERVICE),
     Verb.RESTART: _Rule(_A_RUNG, _AS_ORDERED, Drained.CLOSED),
     Verb.RESET_GPU: _Rule((*_A_RUNG, _too_soon), _AS_ORDERED, Drained.EMPTY),

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
-from typing import Self
+from typing import Literal, Self
 
 from nodeward_common.api.orders import MANUAL_HOLD, PoolSpec, Rung
 from nodeward_common.api.resources import Mode
@@ -22,6 +22,7 @@ REMOVAL_HOLD = "removal"
 TEARDOWN_HOLD = "teardown"
 REPAIR_HOLD = "repairing"
 ROLL_HOLD = "rolling"
+PLATFORM_HOLD = "maintenance@platform"
 AUTOMATION = "automation"
 CONTROLLER = "nodeward"
 
@@ -35,7 +36,20 @@ class Moment:
     clock: float
     """The controller's monotonic clock, which times everything."""
     wall: datetime
-    """For people to read. No decision rests on it."""
+    """For people to read, and for the times that they set: windows and plans."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Work at a set time, which follows the wall clock. It stands for as long as an operation or a hold has it."""
+
+    id: str
+    """Of the operation that was ordered."""
+    kind: Literal["drain", "roll"]
+    actor: str
+    reason: str
+    at: datetime
+    until: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +66,8 @@ class Hold:
     """Placed before any scheduler had listed the node, which may bear its mark from a database that was lost."""
     needs_person: bool = False
     """The repair under it has given up."""
+    plan: Plan | None = None
+    """The planned drain that placed it."""
     awaits_slot: bool = False
     """It closes a node with a fatal fault past its pool's `max_held`. Nothing else is done under it."""
     overdue: bool = False
@@ -198,6 +214,8 @@ class NodeIntent:
     ownership: Ownership | None = None
     repair: Repair | None = None
     rolled: Rolled | None = None
+    announced_for: datetime | None = None
+    """The platform's maintenance that automation has answered. It does so once, so that a person can overrule it."""
     serials: str = ""
     """Of its GPUs when it was closed, or last validated since. Empty while it has no hold."""
     checks: tuple[StoredCheck, ...] = ()
@@ -298,6 +316,8 @@ class ClusterIntent:
     """The pools whose counts are ours to keep."""
     pool_messages: Mapping[str, str] = field(default_factory=dict)
     """How each pool's last operation ended."""
+    reservations: frozenset[str] = frozenset()
+    """Those that we may have made in Slurm. Any other is someone else's, whatever its name."""
     last_serial: int = 0
     create_failure: str | None = None
     delete_failure: str | None = None

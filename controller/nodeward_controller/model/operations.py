@@ -10,7 +10,7 @@ from pydantic import JsonValue
 from nodeward_common.api.resources import OperationState, Progress, Workload
 from nodeward_common.api.rolls import WorkDone
 from nodeward_common.text import count
-from nodeward_controller.model.intent import ActionRequest, Moment
+from nodeward_controller.model.intent import ActionRequest, Moment, Plan
 from nodeward_controller.model.reasons import Code, Reason, about, several
 
 _MOST_WORKLOADS = 1000
@@ -83,6 +83,10 @@ class Operation:
     """Its steps begin children, which have no purpose once it has ended."""
     pool: str | None = None
     parent: str | None = None
+    plan: Plan | None = None
+    """What it waits for, or carries out. A roll drops it as it begins."""
+    remark: Reason | None = None
+    """What else its order did. It is added to the cause with which it ends."""
     stopping: Stopping = Stopping.AT_ONCE
     ending: Ending | None = None
     """How it will end, once it has undone its unfinished work."""
@@ -140,6 +144,9 @@ def summarise(parent: Operation, children: Sequence[Operation]) -> Operation:
     ]
     total = count(len(children), "node" if parent.nodes else "pool")
     cause = OperationCause.GATHERED(kind=parent.kind, done=done, total=total, troubles=troubles)
+    if parent.plan and state is OperationState.RUNNING and not (done or troubles):
+        first = min(children, key=lambda child: str(child.cause.fields.get("due", "")))
+        cause = about(first.subject, first.cause)
     return replace(
         parent,
         state=state,

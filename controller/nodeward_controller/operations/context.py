@@ -15,6 +15,7 @@ from nodeward_controller.fleet.editor import Draft, Editor
 from nodeward_controller.fleet.gate import Gate
 from nodeward_controller.fleet.provider import ProviderClient
 from nodeward_controller.fleet.reconciler import Reconciler
+from nodeward_controller.fleet.reservations import Reservations
 from nodeward_controller.fleet.roll_workers import RollWorkers
 from nodeward_controller.fleet.write_queue import WriteQueue
 from nodeward_controller.model.errors import Explained
@@ -63,6 +64,7 @@ class Services:
     editor: Editor
     gate: Gate
     reconciler: Reconciler
+    reservations: Reservations
     send: Send
     provider: ProviderClient | None
     roll_workers: RollWorkers

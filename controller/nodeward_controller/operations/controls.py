@@ -15,6 +15,7 @@ from nodeward_controller.model.operations import OperationCause, Stopping
 from nodeward_controller.model.policy import budgets
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import node_orders, records
+from nodeward_controller.operations.workflows import planned_drain
 
 _MAX_MUTES = 100
 
@@ -32,12 +33,17 @@ def cancel(draft: Draft, operation_id: str, order: orders.Order, actor: str) -> 
         raise Refused(Control.HAS_ENDED(operation=operation_id))
     if operation.ending or operation.stopping is Stopping.NEVER:
         raise Refused((Control.IS_UNDOING if operation.ending else Control.TOO_LATE)(operation=operation_id))
-    remark = None if operation.reshapes else "holds stay as they are"
+    is_ahead = planned_drain.is_ahead(draft, operation)
+    remark = None if operation.reshapes or is_ahead else "holds stay as they are"
     chosen = {each.id for each in draft.all_unfinished() if each.parent == operation_id}
     if not (operation.gathers and operation.reshapes):  # which ends when its pools have undone their work
         chosen.add(operation_id)
     why = OperationCause.CANCELLED_BY(actor=actor, reason=order.reason, remark=remark)
-    records.cancel(draft, why, lambda each: each.id in chosen)
+    if is_ahead:
+        parts = [each for each in planned_drain.PLANNED_DRAIN.under_way(draft) if each.id in chosen]
+        planned_drain.cancel(draft, parts, why, actor)
+    else:
+        records.cancel(draft, why, lambda each: each.id in chosen)
 
 
 def mute(draft: Draft, check: str, order: orders.MuteCheck, actor: str) -> None:
@@ -72,10 +78,10 @@ def lift(draft: Draft, lifted: Mute, reason: str, actor: str) -> None:
 
 def _scope(draft: Draft, check: str, order: orders.UnmuteCheck) -> MuteScope:
     """A pool's mute also covers the nodes that join it later."""
-    if order.nodes is None and order.pool is None:
+    if order.nodes is None and order.pool is None and order.rack is None:
         return MuteScope(check, code=order.code)
-    nodes = node_orders.chosen(draft.cluster, orders.NodeOrder(nodes=order.nodes, pool=order.pool))
-    return MuteScope(check, frozenset(node.name for node in nodes if order.nodes), order.pool, order.code)
+    nodes = node_orders.chosen(draft.cluster, orders.NodeOrder(nodes=order.nodes, pool=order.pool, rack=order.rack))
+    return MuteScope(check, frozenset(node.name for node in nodes if order.nodes or order.rack), order.pool, order.code)
 
 
 def reset_automation(draft: Draft, order: orders.Order, actor: str) -> None:

@@ -28,9 +28,9 @@ class NodeOrderRefusal(Code):
 
 
 def chosen(cluster: Cluster, order: orders.NodeOrder, *, retired_too: bool = False) -> list[Node]:
-    if not order.nodes and order.pool is None and order.selector is None:
-        raise Invalid("no node is named; give names, a pool or a label selector")
-    nodes = cluster.select(order.nodes, order.pool, order.selector, retired_too=retired_too)
+    if not order.nodes and order.pool is None and order.rack is None and order.selector is None:
+        raise Invalid("no node is named; give names, a pool, a rack or a label selector")
+    nodes = cluster.select(order.nodes, order.pool, order.selector, rack=order.rack, retired_too=retired_too)
     if not nodes:
         raise Invalid("no node matches")
     return nodes
@@ -70,12 +70,16 @@ def hold(draft: Draft, order: orders.Cordon, actor: str) -> tuple[list[Node], di
     for node in nodes:
         holds[node.name] = name = name_for(draft, node, order.hold, actor)
         reason = order.reason or next((mark.reason for mark in _lost_holds(draft, node) if mark.name == name), "")
-        draft.place(node, Hold(name, reason, actor, draft.now, expires_at=expires_at, blind=not node.joined))
-        if len(draft.intent(node).holds) > _MAX_HOLDS:
-            raise Refused(NodeOrderRefusal.TOO_MANY_HOLDS(node=node.name, limit=_MAX_HOLDS))
+        place(draft, node, Hold(name, reason, actor, draft.now, expires_at=expires_at, blind=not node.joined))
     placed_again = OperationCause.ITS_HOLD_PLACED_AGAIN(actor=actor)
     records.cancel(draft, placed_again, lambda it: it.releases and it.hold == holds.get(it.subject))
     return nodes, holds
+
+
+def place(draft: Draft, node: Node, hold: Hold) -> None:
+    draft.place(node, hold)
+    if len(draft.intent(node).holds) > _MAX_HOLDS:
+        raise Refused(NodeOrderRefusal.TOO_MANY_HOLDS(node=node.name, limit=_MAX_HOLDS))
 
 
 def name_for(draft: Draft, node: Node, wanted: str, actor: str) -> str:

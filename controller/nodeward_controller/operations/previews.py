@@ -66,7 +66,8 @@ class DryRun:
         for name, effects in self._effects.items():
             found, unseen = _split(workloads.get(name, ()))
             halts = not self._forecast.by_automation and any(workload.fate is Fate.NEEDS_FLAG for workload in found)
-            causes = [*effects, *unseen, *([Would.EVICT_NOTHING()] if halts else [])] or [Would.KEEP_HOLDS()]
+            remarks = self._forecast.remarks(name, found)
+            causes = [*effects, *remarks, *unseen, *([Would.EVICT_NOTHING()] if halts else [])] or [Would.KEEP_HOLDS()]
             cause, foreseen = several(causes, len(causes)), foresee(name, found, spent)
             nodes.append(NodePreview(node=name, message=str(cause), cause=cause.as_cause(), workloads=foreseen))
         return Preview(

@@ -7,7 +7,7 @@ from nodeward_common.api.resources import OperationState
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.operations import Ending, Operation, OperationCause, Stopping
-from nodeward_controller.model.reasons import Reason
+from nodeward_controller.model.reasons import Reason, several
 
 _ENDINGS = {
     OperationState.SUCCEEDED: EventKind.OPERATION_SUCCEEDED,
@@ -35,7 +35,8 @@ def end(draft: Draft, outcome: Operation) -> Operation:
 
 
 def finish(draft: Draft, operation: Operation) -> Operation:
-    operation = draft.put(replace(operation, finished=draft.now))
+    cause = several([operation.cause, *filter(None, [operation.remark])])
+    operation = draft.put(replace(operation, finished=draft.now, cause=cause))
     node = operation.nodes[0] if len(operation.nodes) == 1 else None
     event = _ENDINGS[operation.state](kind=operation.kind, operation=operation.id, why=operation.cause, node=node)
     draft.record(event, operation.actor)

@@ -11,6 +11,7 @@ from nodeward_controller.operations.workflows.create import CREATE
 from nodeward_controller.operations.workflows.delete import DELETE
 from nodeward_controller.operations.workflows.drain import DRAIN
 from nodeward_controller.operations.workflows.forget import FORGET
+from nodeward_controller.operations.workflows.planned_drain import PLANNED_DRAIN
 from nodeward_controller.operations.workflows.pool_add import POOL_ADD
 from nodeward_controller.operations.workflows.pool_delete import POOL_DELETE
 from nodeward_controller.operations.workflows.repair.workflow import REPAIR
@@ -31,6 +32,7 @@ WORKFLOWS: list[Workflow[Any]] = [
     DRAIN,
     FORGET,
     MAINTAIN,
+    PLANNED_DRAIN,
     POOL_ADD,
     POOL_DELETE,
     REPAIR,

@@ -11,6 +11,7 @@ from nodeward_common.api.orders import DrainOptions, EvictionFlags
 from nodeward_common.api.resources import Progress
 from nodeward_common.config import Section
 from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation, Stopping
 from nodeward_controller.model.reasons import Reason
@@ -19,7 +20,7 @@ from nodeward_controller.operations.context import Done, OperationContext
 Params = TypeVar("Params", bound=BaseModel)
 Step = Callable[[OperationContext[Params]], Awaitable[Done | None]]
 
-_ONLY_IN_THE_ORDER = {"nodes", "pool", "selector", "dry_run", "if_digest", "reason"}
+_ONLY_IN_THE_ORDER = {"nodes", "pool", "rack", "selector", "dry_run", "if_digest", "reason"}
 
 
 class NoParams(Section):
@@ -33,6 +34,8 @@ class Forecast:
     effects: Mapping[str, Sequence[Reason]] = field(default_factory=dict)
     """By node. A reason within one only explains it, and is no part of the preview's digest."""
     drains: Mapping[str, DrainOptions] = field(default_factory=dict)
+    remarks: Callable[[str, Sequence[Workload]], Sequence[Reason]] = lambda _node, _workloads: ()
+    """What follows from the work on a node. It may change by the minute, and is no part of the digest."""
     by_automation: bool = False
     """The drains would be automation's, which evict what they may although a pod needs a flag."""
     kills: Collection[str] = ()

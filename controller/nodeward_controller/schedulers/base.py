@@ -1,6 +1,6 @@
 """What the rest of the controller needs of a scheduler."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NoReturn, Protocol, runtime_checkable
 
@@ -8,6 +8,7 @@ from nodeward_common.api.orders import DrainOptions
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.model.nodes.observations import Listing
+from nodeward_controller.model.plans import Reservation
 from nodeward_controller.model.reasons import Code, Reason
 
 
@@ -49,6 +50,8 @@ class Write:
         "removed",
         "created",
         "destroyed",
+        "reserved",
+        "unreserved",
         "published",
         "requested",
     ]
@@ -107,6 +110,24 @@ class Scheduler(Protocol):
 
     def removal(self, node: str) -> Write | None:
         """For a node whose machine is gone. None if the scheduler keeps its nodes whatever happens."""
+
+
+@runtime_checkable
+class Reserver(Protocol):
+    """A scheduler that knows how long work takes, and can keep a node free from some time on."""
+
+    name: str
+    saves_within: float
+    own_reservations: Collection[str]
+    """It is told their names, and takes none of them for a claim."""
+
+    @property
+    def can_reserve(self) -> bool: ...
+
+    async def reserved(self) -> Mapping[str, frozenset[str]]:
+        """The nodes of each of our reservations, from a read that begins after this call."""
+
+    def reservation(self, name: str, wanted: Reservation | None, *, exists: bool) -> Write: ...
 
 
 @runtime_checkable

@@ -24,6 +24,7 @@ from nodeward_controller.web.routes import (
     actions,
     checks,
     doctor,
+    drift,
     events,
     lifecycle,
     maintenance,
@@ -38,6 +39,7 @@ log = logging.getLogger(__name__)
 ROUTES = [
     *queries.routes,
     *overview.routes,
+    *drift.routes,
     *events.routes,
     *doctor.routes,
     *tokens.routes,

@@ -21,9 +21,11 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import Claim
 from nodeward_controller.model.nodes.presence import unpack
 from nodeward_controller.model.nodes.problems import Problem
+from nodeward_controller.model.nodes.racks import nvlink_domain
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy import budgets, decisions
 from nodeward_controller.store.store import Store
+from nodeward_controller.web.plan_views import maintenance
 
 _MOST_CLAIMS = 10
 _MOST_HOSTS = 20
@@ -112,6 +114,7 @@ def node(manager: ClusterManager, state: Node, *, in_full: bool) -> resources.No
         billable=True,  # a node is shown for just as long as its machine may exist
         holds=[hold(manager.cluster, state, each) for each in state.intent.holds],
         claims=list(map(_claim, state.claims)),
+        maintenance=maintenance(manager, state),
         contested=verdict.contested,
         agent=resources.Agent(
             state=verdict.agent,
@@ -150,7 +153,8 @@ def node(manager: ClusterManager, state: Node, *, in_full: bool) -> resources.No
         machine_id=state.intent.owned.machine_id if state.intent.owned else None,
         gpu_count=state.gpus,
         gpus=list(report.gpus) if report else [],
-        rack=manager.metering.problem_index.racks.of(state),
+        rack=state.rack,
+        nvlink_domain=nvlink_domain(state),
         labels={key: value for each in state.listings.values() for key, value in each.labels.items()}
         if in_full
         else {},

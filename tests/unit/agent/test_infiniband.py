@@ -233,3 +233,14 @@ async def test_a_full_counter_warns_until_it_is_reset(fabric, counter, highest):
     assert_result(await fabric.look(), "warn: port_counter_full", "mlx5_1:1", counter)
     fabric.port("mlx5_1", UP, **{counter: highest - 1})
     assert_result(await fabric.look(), "ok", "2")
+
+
+async def test_the_inventory_has_the_firmware_and_the_rates_of_the_active_ports(fabric):
+    for device, version in (("mlx5_0", "28.39.1002"), ("mlx5_1", "28.36.1010"), ("mlx5_2", "16.35.2000")):
+        fabric.write(f"{device}/fw_ver", version)
+    await fabric.look()
+    assert fabric.check.inventory == {
+        "infiniband.ports": "2",
+        "infiniband.firmware": "28.36.1010, 28.39.1002",
+        "infiniband.rate": "400",
+    }

@@ -96,6 +96,7 @@ class Infiniband(Check):
     def _judge(self, present: Sequence[Port], now: float) -> CheckResult:
         ports = [port for port in present if self._is_judged(port)]
         active = [port for port in ports if port.active]
+        self.inventory = _inventory(active)
         if (seen := self._seen.after(ports)) != self._seen:
             self._file.save(seen)
         if self._config.ports:
@@ -150,6 +151,14 @@ class Infiniband(Check):
                     yield finding("port_flap", status, f"{port.name} went down {count(rise, 'time')} in 10m")
                 elif rise >= (limit := _ERROR_LIMITS.get(counter, 1)):
                     yield finding("port_errors", Status.WARN, f"{port.name}: {counter} rose by {limit} or more in 10m")
+
+
+def _inventory(active: Sequence[Port]) -> dict[str, str]:
+    return {
+        "infiniband.ports": str(len(active)),
+        "infiniband.firmware": ", ".join(sorted({port.firmware for port in active if port.firmware})),
+        "infiniband.rate": ", ".join(sorted({f"{port.rate:g}" for port in active if port.rate})),
+    }
 
 
 def _soon_after_boot(found: Finding) -> Finding:

@@ -24,6 +24,7 @@ class Port:
     """No data port of the host's: iWARP, a virtual function that pods take and return, or an NVSwitch's manager."""
     lent: bool = False
     """It is down, and its network interface is in another namespace, whose owner decides that."""
+    firmware: str = ""
     counters: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -60,7 +61,9 @@ class Sysfs:
             raise
         physical_state, rate = _word(read(f"{folder}/phys_state")), _rate(read(f"{folder}/rate"))
         lent = not state.startswith("ACTIVE") and _is_lent(device, folder)
-        return Port(name, key, state, physical_state, rate, self._is_auxiliary(key, device), lent)
+        return Port(
+            name, key, state, physical_state, rate, self._is_auxiliary(key, device), lent, read(f"{device}/fw_ver")
+        )
 
     def _is_auxiliary(self, key: str, device: str) -> bool:
         if key not in self._auxiliary:  # reading the product data is slow

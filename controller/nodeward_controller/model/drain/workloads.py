@@ -6,6 +6,9 @@ from typing import Literal
 
 from nodeward_controller.model.reasons import Code, Reason
 
+USUAL_GRACE = 30.0
+"""The default of both a pod's grace period and Slurm's KillWait."""
+
 
 class Fate(Enum):
     EVICT = auto()
@@ -71,6 +74,8 @@ class Workload:
     """Finished, or part of the cluster's own machinery."""
     grace: float | None = None
     """Once it has been told to end, or has ended but not gone: the seconds that it may take."""
+    takes: float | None = None
+    """The seconds that it would be given to end, if it were evicted."""
     owner: str | None = None
     """What would replace it."""
     tolerates_cordon: bool = False

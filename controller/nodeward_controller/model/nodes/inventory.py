@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 
+from nodeward_common.protocol.health import Status
 from nodeward_common.protocol.messages import Report
 from nodeward_common.text import one_line
 
@@ -47,7 +48,9 @@ def _tidied(entries: frozenset[tuple[str, str]]) -> Inventory:
 
 def _entries(report: Report) -> Iterator[tuple[str, str]]:
     yield "agent.version", report.agent_version
-    if not any(check.name == "gpu" and check.pending for check in report.checks):
+    yield from ((key[:_LONGEST], value[:_LONGEST]) for key, value in report.inventory.items())
+    # To see none proves nothing while the check has not measured, or is turned off.
+    if report.gpus or any(check.name == "gpu" and check.status is Status.FAIL for check in report.checks):
         yield GPU_COUNT, str(len(report.gpus))
     for gpu in report.gpus[:_MOST_GPUS]:
         named = ((GPU_MODEL, gpu.model), ("gpu.driver", gpu.driver), ("gpu.vbios", gpu.vbios))

@@ -11,7 +11,7 @@ from nodeward_common.protocol.messages import Action, Report
 from nodeward_controller.model.intent import NodeIntent, Stage
 from nodeward_controller.model.nodes.faults import FaultWatch
 from nodeward_controller.model.nodes.mutes import Mute
-from nodeward_controller.model.nodes.observations import Check, Claim, FeedState, Listing
+from nodeward_controller.model.nodes.observations import Announcement, Check, Claim, FeedState, Listing
 from nodeward_controller.model.nodes.presence import AgentRun, Presence, swapped_gpus, unpack
 from nodeward_controller.model.reasons import Code, Reason
 
@@ -142,6 +142,7 @@ class Node:
     """Set until what belonged to the machine before has been put away. Nothing is written meanwhile."""
     agent_name: str | None = None
     """What its agent calls it, if not as its scheduler does."""
+    rack: str | None = None
     unlisted_since: float | None = None
     """Since when no scheduler has listed it, although one had."""
     missing_since: float | None = None
@@ -211,6 +212,13 @@ class Node:
     def claims(self) -> list[Claim]:
         """Those that its schedulers show."""
         return [claim for _, listing in sorted(self.listings.items()) for claim in listing.claims]
+
+    @property
+    def announcement(self) -> Announcement | None:
+        for listing in self.listings.values():
+            if listing.announcement:
+                return listing.announcement
+        return None
 
     @property
     def holders(self) -> list[str]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from nodeward_common.api.resources import ClaimKind
 from nodeward_common.protocol.health import BUILT_IN_CHECKS, Status
 from nodeward_common.text import one_line, some
+from nodeward_common.times import format_time
 
 AGENT = "agent"
 UNREACHABLE = "unreachable"
@@ -91,6 +93,20 @@ class Claim:
 
 
 @dataclass(frozen=True, slots=True)
+class Announcement:
+    """Maintenance that the platform under a node has planned. It is no claim until it has begun."""
+
+    by: str
+    what: str
+    at: datetime | None = None
+    stops_work: bool = True
+
+    def __str__(self) -> str:
+        when = f"for {format_time(self.at)}" if self.at else "and gives no time"
+        return f"{self.by} has planned {self.what} {when}"
+
+
+@dataclass(frozen=True, slots=True)
 class Listing:
     """One scheduler's word on one node."""
 
@@ -118,6 +134,16 @@ class Listing:
     """Other tools' verdicts, which stand beside the agent's checks."""
     identity: Mapping[str, str] = field(default_factory=dict)
     """Whichever of IDENTIFIERS the scheduler knows."""
+    leaf: str | None = None
+    """Its block or its nearest switch, in the scheduler's topology."""
+    nvlink_domain: str | None = None
+    announcement: Announcement | None = None
+
+    def after(self, before: "Listing | None") -> "Listing":
+        """A broken node may lose the label of its NVLink domain, just when that matters."""
+        if before and before.nvlink_domain and not self.nvlink_domain and before.identity == self.identity:
+            return replace(self, nvlink_domain=before.nvlink_domain)
+        return self
 
 
 @dataclass(frozen=True, slots=True)

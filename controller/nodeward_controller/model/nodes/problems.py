@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from nodeward_common.api.resources import AgentState, NodeStatus
@@ -12,32 +12,12 @@ from nodeward_controller.model.nodes.observations import UNREACHABLE
 
 AGENT = "agent"
 SCHEDULER = "scheduler"
-RACK_LABELS = (
-    "topology.kubernetes.io/rack",
-    "topology.rook.io/rack",
-    "node.coreweave.cloud/rack",
-    "cloud.google.com/gce-topology-subblock",
-    "rack",
-)
 
 _WAVE_GAP = timedelta(minutes=5)
 _MOST_RACKS_APART = 3
 # A word with a digit in it is an index, an address or a reading. The code of an Xid is the cause itself.
 _PARTICULAR = re.compile(r"(?<!Xid )(?<![\w.:-])(?=[\w.:-]*\d)[\w.:-]*\w")
 _SEVERAL = re.compile(r"\*(?:(?:, ?| and )\*)+")
-
-
-@dataclass(frozen=True, slots=True)
-class Racks:
-    """How to tell a node's rack."""
-
-    label: str | None = None
-    configured: Mapping[str, str] = field(default_factory=dict)
-
-    def of(self, node: Node) -> str | None:
-        keys = (self.label,) if self.label else RACK_LABELS
-        labelled = (listing.labels.get(key) for listing in node.listings.values() for key in keys)
-        return self.configured.get(node.name) or next(filter(None, labelled), None)
 
 
 @dataclass(frozen=True, slots=True)

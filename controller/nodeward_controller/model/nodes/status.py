@@ -54,6 +54,7 @@ class NodeCause(Code):
     BEING_RELEASED = "its last hold is being released"
     DORMANT = "powered down or not yet started by its scheduler"
     HEALTHY = "all checks pass"
+    MAINTENANCE_ANNOUNCED = "{announcement}"
     NAME_SHARED = CONFLICT
     CONTESTED = "contested: something keeps lifting our hold"
     HOLD_REFUSED = "it still takes work, as {schedulers:join= and } keeps refusing our hold"
@@ -69,6 +70,8 @@ def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
     causes = [cause, *(seen.muted_failures() if status is NodeStatus.CORDONED else ())]
     if untold := [claim.detail for claim in seen.claims if claim.kind is not ClaimKind.CORDON and not seen.absence]:
         causes.append(NodeCause.UNDER_CLAIMS(claims=untold))
+    if node.announcement and not seen.absence:
+        causes.append(NodeCause.MAINTENANCE_ANNOUNCED(announcement=str(node.announcement)))
     if seen.conflict:
         causes.append(NodeCause.NAME_SHARED())
     if contested:

@@ -62,6 +62,13 @@ class Rule:
     probation: float
 
 
+class PlatformMaintenance(Section):
+    drain: bool = False
+    """Have a node empty by the time that its platform announces."""
+    lead: Annotated[Duration, Field(le=30 * 86400)] = 0.0
+    """Cordon it at least this long before."""
+
+
 class Rules(Section):
     mode: Mode = Mode.OBSERVE
     confirm_after: Duration = 30.0
@@ -74,6 +81,7 @@ class Rules(Section):
     drain: DrainOptions = DrainOptions()
     repair: RepairRules = RepairRules()
     maintenance_windows: tuple[MaintenanceWindow, ...] = ()
+    platform_maintenance: PlatformMaintenance = PlatformMaintenance()
     pools: dict[str, PoolOverride] = {}
     checks: dict[str, Override] = {}
 

@@ -53,7 +53,8 @@ async def confirm_cordon(ctx: Context) -> Done:
 
 
 async def confirm_release(ctx: Context) -> Done:
-    await wait_until_clear(ctx, lambda: ctx.reconciler.obstacles(ctx.node))
+    reservations = ctx.services.reservations
+    await wait_until_clear(ctx, lambda: ctx.reconciler.obstacles(ctx.node) + reservations.leftovers(ctx.node))
     node = ctx.node
     if holders := node.holders:
         return Done(Shown.STAYS_CLOSED(node=node.name, holders=holders), {node.name: holders})

@@ -12,12 +12,14 @@ from nodeward_common.api.orders import DrainOptions
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
+from nodeward_controller.model.claims import OWN_PLATFORM_HOLD
 from nodeward_controller.model.drain.drain_state import DrainProgress
 from nodeward_controller.model.drain.job_advice import how_to_end
+from nodeward_controller.model.drain.timing import sparing
 from nodeward_controller.model.drain.workloads import Fate, Workload, WorkloadCause
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import SPARES_WORK, Request, Verb
-from nodeward_controller.model.intent import AUTOMATION
+from nodeward_controller.model.intent import AUTOMATION, PLATFORM_HOLD
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy import responses
@@ -114,6 +116,8 @@ class _Evictor:
 
     @property
     def _request(self) -> Request:
+        if self._ctx.operation.hold == PLATFORM_HOLD:
+            return Request(Verb.EVACUATE, self._ctx.actor, overrides=OWN_PLATFORM_HOLD)
         return Request(Verb.EVICT, self._ctx.actor)  # whose actor changes if the hold is adopted
 
     async def run(self) -> None:
@@ -137,12 +141,16 @@ class _Evictor:
             async with contextlib.aclosing(scheduler.follow(self._name, self._options)) as updates:
                 async for workloads in updates:
                     self._errors.pop(scheduler.name, None)
-                    self._progress.see(scheduler.name, workloads, self._clock.now())
+                    self._see(scheduler.name, workloads)
                     self._ctx.wake.set()
 
         if scheduler.name not in self._followers:
             failed = functools.partial(self._lose_sight, scheduler)
             self._followers[scheduler.name] = self._tasks.create_task(keep_trying(follow, failed))
+
+    def _see(self, scheduler: str, workloads: list[Workload]) -> None:
+        plan = self._ctx.operation.plan
+        self._progress.see(scheduler, sparing(workloads, plan.at) if plan else workloads, self._clock.now())
 
     def _lose_sight(self, scheduler: Scheduler, error: str) -> None:
         self._errors[scheduler.name] = DrainCause.CANNOT_FOLLOW(scheduler=scheduler.name, error=error)
@@ -192,7 +200,7 @@ class _Evictor:
             await pause_after(ctx, error, DrainCause.CANNOT_CONFIRM)
             return False
         for name, workloads in found.items():
-            self._progress.see(name, workloads, self._clock.now())
+            self._see(name, workloads)
         require_listed(ctx.node)
         stayed_closed = not ctx.reconciler.obstacles(ctx.node) and ctx.node.lifts == lifts
         return stayed_closed and all(self._progress.is_empty(scheduler.name) for scheduler in self._schedulers)

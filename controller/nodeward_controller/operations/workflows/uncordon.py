@@ -26,6 +26,7 @@ from nodeward_controller.operations.review import review
 from nodeward_controller.operations.steps.schedulers import HOLDING_DEADLINE, confirm_release, pause_after
 from nodeward_controller.operations.steps.validate import validate
 from nodeward_controller.operations.workflow import Forecast, Workflow
+from nodeward_controller.operations.workflows import planned_drain
 from nodeward_controller.operations.workflows.replace import REPLACE
 from nodeward_controller.schedulers.base import SchedulerError
 
@@ -52,6 +53,8 @@ class Release(Code):
 def submit(draft: Draft, order: orders.Uncordon, actor: str) -> Operation:
     nodes = node_orders.holdable(draft, order, actor)
     holds = _holds_meant(draft, nodes, order, actor)
+    if not (holds or order.external) and (dropped := planned_drain.drop(draft, nodes, order, actor)):
+        return draft.put(replace(begin(draft, nodes, order, actor), remark=dropped))
     if not holds and order.hold != orders.MANUAL_HOLD:
         raise NotFound(f"there is no hold {order.hold} on {some(node.name for node in nodes)}")
     if not (holds or order.names_hold or order.external):

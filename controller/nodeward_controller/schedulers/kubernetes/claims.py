@@ -8,7 +8,8 @@ from nodeward_controller.model.nodes.observations import Claim
 from nodeward_controller.schedulers.kubernetes.api import Json
 
 _SCHEDULER = "kubernetes"
-_AWS = "AWS's termination handler"
+AWS = "AWS's termination handler"
+AWS_MAINTENANCE_TAINT = "aws-node-termination-handler/scheduled-maintenance"
 
 # Marks that only announce or advise are left out, such as DeletionCandidateOfClusterAutoscaler. So are those that say
 # that a machine is off, as a broken one gets them too.
@@ -16,9 +17,9 @@ _TAINTS = {
     "ToBeDeletedByClusterAutoscaler": (ClaimKind.REMOVAL, "cluster-autoscaler"),
     "karpenter.sh/disrupted": (ClaimKind.REMOVAL, "Karpenter"),
     "karpenter.sh/disruption": (ClaimKind.REMOVAL, "Karpenter"),
-    "aws-node-termination-handler/spot-itn": (ClaimKind.REMOVAL, _AWS),
-    "aws-node-termination-handler/asg-lifecycle-termination": (ClaimKind.REMOVAL, _AWS),
-    "aws-node-termination-handler/scheduled-maintenance": (ClaimKind.MAINTENANCE, _AWS),
+    "aws-node-termination-handler/spot-itn": (ClaimKind.REMOVAL, AWS),
+    "aws-node-termination-handler/asg-lifecycle-termination": (ClaimKind.REMOVAL, AWS),
+    AWS_MAINTENANCE_TAINT: (ClaimKind.MAINTENANCE, AWS),
     "cloud.google.com/impending-node-termination": (ClaimKind.MAINTENANCE, "GKE"),
     "cloud.google.com/maintenance-window-started": (ClaimKind.MAINTENANCE, "GKE"),
     "remediator.kubernetes.azure.com/unschedulable": (ClaimKind.MAINTENANCE, "AKS"),

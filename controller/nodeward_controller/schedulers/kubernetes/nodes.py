@@ -4,6 +4,7 @@ import functools
 import json
 import math
 import sys
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -15,9 +16,10 @@ from nodeward_common.protocol.health import Record
 from nodeward_common.text import one_line
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.intent import Hold
-from nodeward_controller.model.nodes.observations import IDENTIFIERS, Check, Claim, Listing, Mark
+from nodeward_controller.model.nodes.observations import IDENTIFIERS, Announcement, Check, Claim, Listing, Mark
 from nodeward_controller.model.nodes.signals import OUR_CONDITION
 from nodeward_controller.schedulers.kubernetes import claims
+from nodeward_controller.schedulers.kubernetes.announcements import announcement
 from nodeward_controller.schedulers.kubernetes.api import Json
 from nodeward_controller.schedulers.kubernetes.conditions import signals_of
 
@@ -37,6 +39,16 @@ _POOL_LABELS = (
     "karpenter.sh/provisioner-name",
     "doks.digitalocean.com/node-pool",
 )
+_NVLINK_DOMAIN_LABELS = (
+    "ds.coreweave.com/nvlink.domain",
+    "topology.k8s.aws/ultraserver-id",
+    "oci.oraclecloud.com/host.gpu_memory_fabric_id",
+    "topology.nebius.com/nvl-instance-group-id",
+    "accelerator.topograph.run/domain",
+    "network.topology.nvidia.com/accelerator",
+)
+_CLIQUE_LABEL = "nvidia.com/gpu.clique"
+_NO_DOMAIN = str(uuid.UUID(int=0))
 _GPU_RESOURCES = ("nvidia.com/gpu", "nvidia.com/gpu.shared", "amd.com/gpu")
 _GPU_REPLICAS_LABEL = "nvidia.com/gpu.replicas"
 _NO_SCALE_DOWN = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt")
@@ -78,6 +90,7 @@ class KubeNode:
     identity: Mapping[str, str]
     cordoned_by: str | None
     absences: tuple[Claim, ...]
+    announcement: Announcement | None
     no_scale_down: tuple[str, ...]
     """Those of _NO_SCALE_DOWN that it has."""
     signals: tuple[Check, ...]
@@ -108,6 +121,7 @@ class KubeNode:
             identity={key: value for key, value in identity if value},
             cordoned_by=claims.cordoned_by(metadata) if spec.get("unschedulable") else None,
             absences=claims.absences(metadata, spec),
+            announcement=announcement(metadata.get("labels") or {}, spec.get("taints") or (), conditions),
             no_scale_down=tuple(key for key in _NO_SCALE_DOWN if key in annotations),
             signals=signals_of(conditions, troubles or {}),
         )
@@ -147,6 +161,8 @@ class KubeNode:
             gpus=self.gpus,
             identity=self.identity,
             signals=self.signals,
+            announcement=self.announcement,
+            nvlink_domain=_nvlink_domain(self.labels),
         )
 
     def _ours(self) -> _Annotation | None:
@@ -229,6 +245,12 @@ def _annotation(holds: tuple[Hold, ...], annotated: tuple[str, ...], *, cordoned
     ]
     record = {"version": 1, "holds": entries, "cordoned_before": cordoned_before}
     return json.dumps(record | ({"annotated": annotated} if annotated else {}), ensure_ascii=False)
+
+
+def _nvlink_domain(labels: Mapping[str, str]) -> str | None:
+    """A clique is `UUID.NUMBER`, and one partition of the domain that has the UUID. All zeros stand for none."""
+    names = (*map(labels.get, _NVLINK_DOMAIN_LABELS), labels.get(_CLIQUE_LABEL, "").partition(".")[0])
+    return next((sys.intern(name) for name in names if name and name != _NO_DOMAIN), None)
 
 
 def _count_gpus(capacity: Json, labels: Mapping[str, str]) -> int:

@@ -6,7 +6,7 @@ from typing import Self
 
 from nodeward_common.api.orders import DrainOptions
 from nodeward_common.selectors import Selector
-from nodeward_controller.model.drain.workloads import Fate, Workload, WorkloadCause
+from nodeward_controller.model.drain.workloads import USUAL_GRACE, Fate, Workload, WorkloadCause
 from nodeward_controller.model.reasons import Reason, several
 from nodeward_controller.schedulers.kubernetes.api import Json
 
@@ -38,6 +38,7 @@ class Pod:
     runs_slurmd: bool
     phase: str
     ready: bool
+    grace_period: float
     terminating_for: float | None
     """Its grace period, once it is being deleted."""
 
@@ -65,6 +66,7 @@ class Pod:
             runs_slurmd=any(container["name"] == "slurmd" for container in spec["containers"]),
             phase=status.get("phase", "Pending"),
             ready=any(each["type"] == "Ready" and each["status"] == "True" for each in conditions),
+            grace_period=spec.get("terminationGracePeriodSeconds", USUAL_GRACE),
             terminating_for=metadata.get("deletionGracePeriodSeconds", 0) if "deletionTimestamp" in metadata else None,
         )
 
@@ -156,6 +158,7 @@ def as_workload(
         budgets=tuple(sorted(f"{budget.namespace}/{budget.name}" for budget in covering)),
         disruptions_allowed=covering[0].allowance(pod) if len(covering) == 1 else None,
         incidental=pod.namespace == _SYSTEM,
+        takes=options.grace_period or pod.grace_period,
         owner=pod.owner,
         tolerates_cordon=pod.tolerates_cordon,
     )

@@ -1,7 +1,7 @@
 """What the two ways of reaching Slurm share: a deadline, the wording of failures, and a guard on updates."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 
 from nodeward_common.config import NAME_PATTERN
 from nodeward_common.text import some
@@ -42,13 +42,16 @@ class UpdateGuard:
         return nodes
 
     async def check(self, names: Sequence[str], state: NodeUpdate, reason: str | None) -> None:
-        for name in names:
-            if name.upper() == "ALL" or not NAME_PATTERN.fullmatch(name):
-                raise SlurmError(f"{name[:80]!r} is not the plain name of one node")
         if state in ("DRAIN", "FAIL") and not (reason or "").strip():
             raise SlurmError("a drain in Slurm needs a reason")
         if any(character == "\0" or "\ud800" <= character <= "\udfff" for character in reason or ""):
             raise SlurmError("the reason holds a character that Slurm cannot store")
+        await self.check_names(names)
+
+    async def check_names(self, names: Collection[str]) -> None:
+        for name in names:
+            if name.upper() == "ALL" or not NAME_PATTERN.fullmatch(name):
+                raise SlurmError(f"{name[:80]!r} is not the plain name of one node")
         if not self._listed.issuperset(names):
             await self.nodes()
         if unknown := [name for name in names if name not in self._listed]:

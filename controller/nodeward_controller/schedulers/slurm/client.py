@@ -4,6 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from nodeward_controller.model.plans import Reservation
+
 NodeUpdate = Literal["DRAIN", "FAIL", "UNDRAIN", "RESUME", "NOT_RESPONDING"]
 
 
@@ -55,8 +57,20 @@ class SlurmJob:
         return self.part or str(self.id)
 
 
+@dataclass(frozen=True, slots=True)
+class SlurmReservation:
+    name: str
+    nodes: frozenset[str]
+    starts_at: float
+    """Seconds since the epoch."""
+    is_maintenance: bool
+
+
 class SlurmClient(Protocol):
     """Its methods raise SlurmError and nothing else, and may be called concurrently."""
+
+    @property
+    def can_reserve(self) -> bool: ...
 
     async def nodes(self) -> list[SlurmNode]:
         """All nodes, in one read."""
@@ -66,6 +80,9 @@ class SlurmClient(Protocol):
 
     async def jobs(self, nodes: Collection[str] = ()) -> list[SlurmJob]:
         """Every job that still occupies a node, in one read. Given nodes, it may leave out the jobs of the others."""
+
+    async def topology(self) -> dict[str, str]:
+        """Each node's leaf switch or block, where it has one."""
 
     async def update(self, names: Sequence[str], state: NodeUpdate, reason: str | None = None) -> None:
         """Change the state of nodes that Slurm lists under just these names. DRAIN and FAIL need a reason.
@@ -78,6 +95,15 @@ class SlurmClient(Protocol):
 
     async def requeue(self, job: str) -> None:
         """By its label. A heterogeneous job can only be requeued whole."""
+
+    async def reservations(self) -> list[SlurmReservation]: ...
+
+    async def reserve(self, name: str, wanted: Reservation) -> None:
+        """For maintenance, whatever runs there now."""
+
+    async def set_reserved_nodes(self, name: str, nodes: Collection[str]) -> None: ...
+
+    async def delete_reservation(self, name: str) -> None: ...
 
     async def close(self) -> None: ...
 

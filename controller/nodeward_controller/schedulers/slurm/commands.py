@@ -4,13 +4,23 @@ import asyncio
 import os
 import re
 from collections.abc import Collection, Sequence
+from datetime import UTC
 from pathlib import Path
 
 from nodeward_common import hostlist
 from nodeward_common.runtime.processes import Finished, Slot, StillRunning
+from nodeward_controller.model.plans import Reservation
 from nodeward_controller.schedulers.slurm import replies
 from nodeward_controller.schedulers.slurm.calls import DEADLINE, UpdateGuard, describe_update, failing
-from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmError, SlurmJob, SlurmNode, awaits_deletion
+from nodeward_controller.schedulers.slurm.client import (
+    NodeUpdate,
+    SlurmError,
+    SlurmJob,
+    SlurmNode,
+    SlurmReservation,
+    awaits_deletion,
+)
+from nodeward_controller.schedulers.slurm.topology import parse_topology
 
 _MAX_OUTPUT = 1024**3
 _LONGEST_ARGUMENT = 128_000  # the kernel takes 128 KiB
@@ -24,6 +34,8 @@ _LOCATING = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_SACK_SOCKET"}
 
 
 class CommandClient:
+    can_reserve = True
+
     def __init__(self, conf: Path | None) -> None:
         env = {key: value for key, value in os.environ.items() if key in _LOCATING or not key.startswith(_STEERING)}
         if conf:
@@ -31,6 +43,7 @@ class CommandClient:
         # Apart, so that a slow read of many jobs holds up no drain.
         self._node_reads, self._job_reads, self._writes = _Lane(env), _Lane(env), _Lane(env)
         self._rereads = _Lane(env)
+        self._reservations = _Lane(env | {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC0"})  # Slurm's times have no zone
         self._release: tuple[int, int] | None = None
         self._guard = UpdateGuard(self._read_nodes)
 
@@ -47,6 +60,10 @@ class CommandClient:
         with failing("read Slurm's jobs"):
             reply = await self._job_reads.run(*_jobs_command(self._release or _OLDEST, nodes))
             return await asyncio.to_thread(replies.parse_jobs, reply)
+
+    async def topology(self) -> dict[str, str]:
+        with failing("read Slurm's topology"):
+            return parse_topology(await self._node_reads.run("scontrol", "show", "topology"))
 
     async def update(self, names: Sequence[str], state: NodeUpdate, reason: str | None = None) -> None:
         await self._guard.check(names, state, reason)
@@ -69,8 +86,34 @@ class CommandClient:
         with failing(f"requeue Slurm job {job}"):
             await self._writes.run("scontrol", "requeue", job.partition("+")[0])
 
+    async def reservations(self) -> list[SlurmReservation]:
+        with failing("read Slurm's reservations"):
+            reply = await self._reservations.run("scontrol", "--oneliner", "show", "reservations")
+            return replies.parse_listed_reservations(reply)
+
+    async def reserve(self, name: str, wanted: Reservation) -> None:
+        start, end = (f"{each.astimezone(UTC):%Y-%m-%dT%H:%M:%S}" for each in (wanted.start, wanted.end))
+        terms = (f"StartTime={start}", f"EndTime={end}", "Users=root", "Flags=MAINT,IGNORE_JOBS")
+        with failing(f"create the reservation {name} in Slurm"):
+            nodes = await self._nodes_setting(wanted.nodes)
+            await self._reservations.run("scontrol", "create", f"ReservationName={name}", nodes, *terms)
+
+    async def set_reserved_nodes(self, name: str, nodes: Collection[str]) -> None:
+        with failing(f"update the reservation {name} in Slurm"):
+            await self._reservations.run(
+                "scontrol", "update", f"ReservationName={name}", await self._nodes_setting(nodes)
+            )
+
+    async def delete_reservation(self, name: str) -> None:
+        with failing(f"delete the reservation {name} from Slurm"):
+            await self._reservations.run("scontrol", "delete", f"ReservationName={name}")
+
     async def close(self) -> None:
         """There is nothing to close: a command ends with the call that runs it."""
+
+    async def _nodes_setting(self, nodes: Collection[str]) -> str:
+        await self._guard.check_names(nodes)
+        return f"Nodes={hostlist.compress(nodes)}"
 
     async def _read_nodes(self) -> list[SlurmNode]:
         with failing("read Slurm's nodes"):

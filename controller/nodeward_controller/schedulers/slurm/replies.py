@@ -8,12 +8,15 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from nodeward_common import hostlist
-from nodeward_controller.schedulers.slurm.client import SlurmError, SlurmJob, SlurmNode
+from nodeward_controller.schedulers.slurm.client import SlurmError, SlurmJob, SlurmNode, SlurmReservation
 
 _UNLIMITED_MINUTES = 365 * 24 * 60  # what the backfill scheduler writes in place of no limit
 _LARGEST_NUMBER = 2**37  # as seconds, a date that can still be shown
 
 _MIG_PROFILE = re.compile(r"[0-9]g[._][0-9]+gb", re.IGNORECASE)
+_LISTED_RESERVATION = re.compile(
+    r"^ReservationName=(.*?) StartTime=([0-9]{1,11}) .*? Nodes=(\S*) .*? Flags=(\S*)", re.MULTILINE
+)
 
 # A job has a base state and flags. The first of these that it has is the one to show.
 _OCCUPYING = ("COMPLETING", "CONFIGURING", "STOPPED", "SUSPENDED", "RUNNING")
@@ -71,6 +74,13 @@ class _Job(BaseModel):
     het_job_offset: _Number = None
 
 
+class _Reservation(BaseModel):
+    name: str
+    node_list: str | None = None
+    start_time: _Number = None
+    flags: list[str] = []
+
+
 class _Error(BaseModel):
     description: str | None = None
     error: str | None = None
@@ -86,6 +96,10 @@ class _NodesReply(_Reply):
 
 class _JobsReply(_Reply):
     jobs: list[_Job]
+
+
+class _ReservationsReply(_Reply):
+    reservations: list[_Reservation]
 
 
 _AnyReply = TypeVar("_AnyReply", bound=_Reply)
@@ -118,6 +132,21 @@ def parse_jobs(text: str) -> list[SlurmJob]:
     with contextlib.suppress(ValueError, RecursionError):  # _parse says what is wrong
         text = json.dumps(json.loads(text, object_hook=_what_is_read))
     return [_job(job, state) for job in _parse(text, _JobsReply).jobs if (state := _occupying_state(job))]
+
+
+def parse_reservations(text: str) -> list[SlurmReservation]:
+    return [_reservation(each) for each in _parse(text, _ReservationsReply).reservations]
+
+
+def parse_listed_reservations(text: str) -> list[SlurmReservation]:
+    """From `scontrol --oneliner show reservations` with times in seconds, as 22.05 has no JSON for it."""
+    found = [
+        _reservation(_Reservation(name=name, node_list=nodes, start_time=int(start), flags=flags.split(",")))
+        for name, start, nodes, flags in _LISTED_RESERVATION.findall(text)
+    ]
+    if not found and "No reservations" not in text:
+        raise SlurmError("the reply is of an unknown form")
+    return found
 
 
 def check_accepted(text: str) -> None:
@@ -196,6 +225,14 @@ def _job(job: _Job, state: str) -> SlurmJob:
         requeueable=job.batch_flag and job.requeue,
         part=_part(job),
     )
+
+
+def _reservation(found: _Reservation) -> SlurmReservation:
+    try:
+        nodes = frozenset(hostlist.expand((found.node_list or "").replace("(null)", "")))
+    except ValueError as error:
+        raise SlurmError(f"the nodes of a reservation cannot be read: {error}") from None
+    return SlurmReservation(found.name, nodes, found.start_time or 0, "MAINT" in found.flags)
 
 
 def _part(job: _Job) -> str:

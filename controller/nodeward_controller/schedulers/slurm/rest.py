@@ -10,13 +10,22 @@ import aiohttp
 
 from nodeward_common.config import ConfigError, read_secret
 from nodeward_common.text import describe, one_line
+from nodeward_controller.model.plans import Reservation
 from nodeward_controller.schedulers.slurm import replies
 from nodeward_controller.schedulers.slurm.access import SlurmAccess
 from nodeward_controller.schedulers.slurm.calls import DEADLINE, UpdateGuard, describe_update, failing
-from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmError, SlurmJob, SlurmNode, awaits_deletion
+from nodeward_controller.schedulers.slurm.client import (
+    NodeUpdate,
+    SlurmError,
+    SlurmJob,
+    SlurmNode,
+    SlurmReservation,
+    awaits_deletion,
+)
 
 _VERSIONS = tuple(f"v0.0.{number}" for number in range(44, 37, -1))
 _READ_ONLY_VERSION = "v0.0.38"
+_FIRST_TO_RESERVE = "v0.0.43"
 _CALLS_AT_ONCE = 8
 _REFUSED = {HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NETWORK_AUTHENTICATION_REQUIRED}
 
@@ -32,6 +41,10 @@ class RestClient:
         self._version = self._versions[0]
         self._session: aiohttp.ClientSession | None = None
         self._guard = UpdateGuard(self._read_nodes)
+
+    @property
+    def can_reserve(self) -> bool:
+        return self._version >= _FIRST_TO_RESERVE
 
     async def nodes(self) -> list[SlurmNode]:
         return await self._guard.nodes()
@@ -49,6 +62,9 @@ class RestClient:
     async def jobs(self, nodes: Collection[str] = ()) -> list[SlurmJob]:
         with failing("read Slurm's jobs"):
             return await asyncio.to_thread(replies.parse_jobs, await self._read("jobs"))  # it takes no filter
+
+    async def topology(self) -> dict[str, str]:
+        return {}  # it has no call for it
 
     async def update(self, names: Sequence[str], state: NodeUpdate, reason: str | None = None) -> None:
         await self._guard.check(names, state, reason)  # it has read the nodes at some time, so the version is known
@@ -78,6 +94,25 @@ class RestClient:
     async def requeue(self, job: str) -> None:
         raise SlurmError(f"cannot requeue Slurm job {job}: slurmrestd has no call for it; use `scontrol requeue`")
 
+    async def reservations(self) -> list[SlurmReservation]:
+        with failing("read Slurm's reservations"):
+            return replies.parse_reservations(await self._read("reservations"))
+
+    async def reserve(self, name: str, wanted: Reservation) -> None:
+        start, end = ({"set": True, "number": int(each.timestamp())} for each in (wanted.start, wanted.end))
+        with failing(f"create the reservation {name} in Slurm"):
+            await self._post_reservation(
+                name, wanted.nodes, start_time=start, end_time=end, users=["root"], flags=["MAINT", "IGNORE_JOBS"]
+            )
+
+    async def set_reserved_nodes(self, name: str, nodes: Collection[str]) -> None:
+        with failing(f"update the reservation {name} in Slurm"):
+            await self._post_reservation(name, nodes)
+
+    async def delete_reservation(self, name: str) -> None:
+        with failing(f"delete the reservation {name} from Slurm"):
+            replies.check_accepted(await self._request("DELETE", f"{self._version}/reservation/{name}"))
+
     async def close(self) -> None:
         if self._session:
             await self._session.close()
@@ -91,6 +126,11 @@ class RestClient:
         with failing(describe_update([name], state)):
             body = {"state": [state], **({"reason": reason} if reason else {})}
             replies.check_accepted(await self._request("POST", self._node_path(name), body))
+
+    async def _post_reservation(self, name: str, nodes: Collection[str], **terms: object) -> None:
+        await self._guard.check_names(nodes)
+        body = {"name": name, "node_list": sorted(nodes), **terms}
+        replies.check_accepted(await self._request("POST", f"{self._version}/reservation", body))
 
     def _node_path(self, name: str) -> str:
         if self._version == _READ_ONLY_VERSION:

@@ -2,21 +2,32 @@
 
 import contextlib
 import functools
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
+from nodeward_common import hostlist
+from nodeward_common.text import one_line
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.nodes.observations import Listing
+from nodeward_controller.model.plans import Reservation
 from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.queues import Batcher, SharedRead
 from nodeward_controller.schedulers.base import Outdated, Plan, Write, Written
 from nodeward_controller.schedulers.slurm import states
-from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmError, SlurmNode
+from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmError, SlurmNode, SlurmReservation
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
 from nodeward_controller.schedulers.slurm.reader import SlurmReader, translated
+
+_TOPOLOGY_KEEPS_FOR = 300.0
+_CLOCKS_DIFFER_BY = 60.0
 
 
 class SlurmPlan(Code):
     STATE_SET = "set {slurm_node} to {state} in Slurm"
+    RESERVED = "reserved {nodes} in Slurm, as {reservation}"
+    UNRESERVED = "deleted the reservation {reservation} from Slurm"
     OUT_ALREADY = "Slurm has it out already ({reason}); our hold is written when that lifts"
     STILL_DOWN = "Slurm still has it DOWN; once it is mended, run `scontrol update NodeName={slurm_node} State=RESUME`"
     POWERING_UP = (
@@ -44,6 +55,14 @@ class SlurmScheduler(SlurmReader):
         self._polls = 0
         """How many reads of all nodes have ended."""
         self._newer_than_poll: dict[str, SlurmNode] = {}
+        self._leaves: dict[str, str] = {}
+        self._leaves_read_at = -math.inf
+        self.own_reservations: Collection[str] = ()
+        self._reservations: list[SlurmReservation] = []
+
+    @property
+    def can_reserve(self) -> bool:
+        return self._client.can_reserve
 
     async def reread(self, node: str) -> None:
         if node not in self._nodes:
@@ -81,9 +100,52 @@ class SlurmScheduler(SlurmReader):
 
         return Write("removed", Written.DEREGISTERED(node=node, scheduler="Slurm"), perform)
 
+    async def reserved(self) -> Mapping[str, frozenset[str]]:
+        await self._read_reservations()
+        ours = (each for each in self._reservations if each.name in self.own_reservations)
+        return {each.name: frozenset(self._names.get(name, name) for name in each.nodes) for each in ours}
+
+    def reservation(self, name: str, wanted: Reservation | None, *, exists: bool) -> Write:
+        nodes = frozenset(self._nodes[node].name for node in (wanted.nodes if wanted else ()) if node in self._nodes)
+
+        async def perform() -> None:
+            with translated():
+                if wanted is None:
+                    await self._client.delete_reservation(name)
+                elif exists:
+                    await self._client.set_reserved_nodes(name, nodes)
+                else:
+                    start = max(wanted.start, self._clock.wall())  # Slurm takes none in the past
+                    await self._client.reserve(name, replace(wanted, nodes=nodes, start=start))
+
+        if wanted is None:
+            return Write("unreserved", SlurmPlan.UNRESERVED(reservation=name), perform)
+        shown = one_line(hostlist.compress(nodes), 200)
+        return Write("reserved", SlurmPlan.RESERVED(nodes=shown, reservation=name), perform)
+
+    async def _read_reservations(self) -> None:
+        with translated():
+            self._reservations = await self._client.reservations()
+
+    def _without_our_reservations(self, node: SlurmNode) -> SlurmNode:
+        """A node's own record names at most one of those that it is in, and in 22.05 none."""
+        if not (self.own_reservations and "MAINTENANCE" in node.flags):
+            return node
+        now = self._clock.wall().timestamp() + _CLOCKS_DIFFER_BY
+        active = (each for each in self._reservations if each.is_maintenance and each.starts_at <= now)
+        if theirs := [
+            each.name for each in active if each.name not in self.own_reservations and node.name in each.nodes
+        ]:
+            return replace(node, reservation=theirs[0]) if node.reservation in self.own_reservations else node
+        return replace(node, flags=node.flags - {"MAINTENANCE"})
+
     def _assign(self, nodes: list[SlurmNode]) -> dict[str, Listing]:
         self._nodes = {self._names.get(node.name, node.name): node for node in nodes}
         return {name: self._listing_of(node) for name, node in self._nodes.items()}
+
+    def _listing_of(self, node: SlurmNode) -> Listing:
+        listing = super()._listing_of(self._without_our_reservations(node))
+        return replace(listing, leaf=self._leaves[node.name]) if node.name in self._leaves else listing
 
     def _slurm_nodes_on(self, node: str) -> list[SlurmNode]:
         return [self._nodes[node]] if node in self._nodes else []
@@ -91,6 +153,12 @@ class SlurmScheduler(SlurmReader):
     async def _all_nodes(self) -> list[SlurmNode]:
         self._newer_than_poll = {}
         nodes = await super()._all_nodes()
+        if self.own_reservations and any("MAINTENANCE" in node.flags for node in nodes):
+            await self._read_reservations()
+        if self._clock.now() - self._leaves_read_at >= _TOPOLOGY_KEEPS_FOR:
+            self._leaves_read_at = self._clock.now()
+            with contextlib.suppress(SlurmError):  # no hold may wait for it
+                self._leaves = await self._client.topology()
         self._polls += 1
         return [self._newer_than_poll.get(node.name, node) for node in nodes]
 

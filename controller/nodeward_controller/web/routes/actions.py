@@ -4,7 +4,7 @@ from nodeward_common.api import orders, resources
 from nodeward_common.api.resources import OperationState, Preview
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.operations import controls
-from nodeward_controller.operations.workflows import adopt, clear, cordon, drain, forget, uncordon
+from nodeward_controller.operations.workflows import adopt, clear, cordon, drain, forget, planned_drain, uncordon
 from nodeward_controller.web import views
 from nodeward_controller.web.auth import Role
 from nodeward_controller.web.routes.node_orders import one_or_many, submit
@@ -28,8 +28,8 @@ async def post_uncordon(call: Call[orders.Uncordon]) -> resources.Operation | Pr
 
 @routes.post(*one_or_many("drain"))
 async def post_drain(call: Call[orders.Drain]) -> resources.Operation | Preview:
-    """Place a hold, evict pods and wait for jobs."""
-    return await submit(call, drain.submit)
+    """Place a hold, evict pods and wait for jobs. With `at`, do each as late as will have the nodes empty by then."""
+    return await submit(call, drain.submit if call.input.at is None else planned_drain.submit)
 
 
 @routes.post(*one_or_many("adopt"))

@@ -7,13 +7,14 @@ from pydantic import Field
 
 from nodeward_common.api import orders, resources
 from nodeward_common.api.reports import ReliabilityReport
-from nodeward_common.api.resources import Preview
+from nodeward_common.api.resources import Page, Preview
 from nodeward_common.api.rolls import Attend, Attendance
 from nodeward_controller.model.errors import Invalid
 from nodeward_controller.operations.workflows.repair import workflow as repair
 from nodeward_controller.operations.workflows.roll import workflow as roll
 from nodeward_controller.operations.workflows.roll.roll_node import note_work_done
-from nodeward_controller.web import views
+from nodeward_controller.web import plan_views, views
+from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes.node_orders import one_or_many, submit
 from nodeward_controller.web.routes.queries import find_operation
 from nodeward_controller.web.routing import Call, Nothing, Routes
@@ -39,6 +40,13 @@ async def post_repair(call: Call[orders.Repair]) -> resources.Operation | Previe
 async def post_roll(call: Call[orders.Roll]) -> resources.Operation | Preview:
     """Take nodes through maintenance, a few at a time. The same work again resumes it."""
     return await submit(call, roll.submit)
+
+
+@routes.get("/clusters/{cluster}/plans")
+async def list_plans(call: Call[Paging]) -> Page[resources.Plan]:
+    """List planned drains and rolls, and the maintenance that platforms announce. The soonest is first."""
+    plans = {f"{each.at} {each.id} {each.by} {each.reason}": each for each in plan_views.plans(call.manager)}
+    return await call.input.by_name(plans, lambda plan: plan)
 
 
 @routes.post("/operations/{id}/attend")

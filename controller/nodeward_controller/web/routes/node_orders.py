@@ -30,8 +30,8 @@ async def submit(
 def with_node_of_path(call: Call[AnyOrder]) -> AnyOrder:
     order = call.input
     if "node" in call.path:
-        if (order.nodes, order.pool, order.selector) != (None, None, None):
-            raise Invalid("the path names the node, so the body cannot have nodes, pool or selector")
+        if {order.pool, order.rack, order.selector} != {None} or order.nodes is not None:
+            raise Invalid("the path names the node, so the body cannot have nodes, pool, rack or selector")
         node = call.manager.cluster.node(call.path["node"], retired_too=True)  # the command says if it takes those
         order = order.model_copy(update={"nodes": [node.name]})
     return order

@@ -38,7 +38,7 @@ async def list_problems(call: Call[Paging]) -> Page[ProblemGroup]:
 @routes.get("/clusters/{cluster}/map")
 async def get_map(call: Call[Nothing]) -> FleetMap:
     """Show every node in a few bytes."""
-    nodes, racks = call.manager.cluster.nodes, call.manager.metering.problem_index.racks
+    nodes = call.manager.cluster.nodes
     rows, muted = [], []
     async for name in in_turns(sorted(nodes)):
         if node := nodes.get(name):
@@ -50,7 +50,7 @@ async def get_map(call: Call[Nothing]) -> FleetMap:
                     verdict.status,
                     verdict.health,
                     bool(node.intent.holds),
-                    racks.of(node),
+                    node.rack,
                     verdict.agent,
                 )
             )

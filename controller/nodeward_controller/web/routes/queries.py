@@ -10,11 +10,11 @@ from nodeward_common.api import resources
 from nodeward_common.api.resources import NodeStatus, Page
 from nodeward_common.protocol.health import Status
 from nodeward_common.selectors import SelectorText
+from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.drain.drain_state import foresee
 from nodeward_controller.model.nodes import selection
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.model.nodes.problems import Racks
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy import decisions
 from nodeward_controller.operations.workflows import drain
@@ -26,16 +26,23 @@ from nodeward_controller.web.routing import Backend, Call, Nothing, Routes
 routes = Routes()
 
 
-class NodeQuery(Paging):
+class NodeChoice(Paging):
     nodes: str | None = None
     pool: str | None = None
+    rack: Annotated[str | None, Field(description="A rack, or an NVLink domain.")] = None
     selector: SelectorText | None = None
+
+    def among(self, cluster: Cluster) -> list[Node]:
+        return cluster.select(None if self.nodes is None else [self.nodes], self.pool, self.selector, rack=self.rack)
+
+
+class NodeQuery(NodeChoice):
     status: NodeStatus | None = None
     health: Status | None = None
     search: Annotated[str, Field(max_length=200, description="Part of a name, pool, rack or message.")] | None = None
     lemons: bool = False
 
-    def matches(self, node: Node, racks: Racks, now: float) -> bool:
+    def matches(self, node: Node, now: float) -> bool:
         verdict = node.verdict
         if self.status not in (None, verdict.status) or self.health not in (None, verdict.health):
             return False
@@ -43,7 +50,7 @@ class NodeQuery(Paging):
             return False
         if not self.search:
             return True
-        texts = (node.name, verdict.pool, racks.of(node) or "", str(verdict.cause), *map(str, node.intent.holds))
+        texts = (node.name, verdict.pool, node.rack or "", str(verdict.cause), *map(str, node.intent.holds))
         return self.search.casefold() in "\n".join(texts).casefold()
 
 
@@ -98,12 +105,7 @@ async def list_nodes(call: Call[NodeQuery]) -> Page[resources.Node]:
     """List the nodes that match every filter given."""
     manager, query = call.manager, call.input
     cluster, now = manager.cluster, manager.cluster.clock.now()
-    names = None if query.nodes is None else [query.nodes]
-    found = {
-        node.name: node
-        async for node in in_turns(cluster.select(names, query.pool, query.selector))
-        if query.matches(node, manager.metering.problem_index.racks, now)
-    }
+    found = {node.name: node async for node in in_turns(query.among(cluster)) if query.matches(node, now)}
     return await query.by_name(found, lambda node: views.node(manager, node, in_full=False))
 
 

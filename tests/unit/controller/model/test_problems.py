@@ -10,7 +10,8 @@ from nodeward_controller.model.history.flaps import BURST, FlapFilter
 from nodeward_controller.model.nodes.advice import next_step_together
 from nodeward_controller.model.nodes.node import ClusterFacts, Node, Verdict
 from nodeward_controller.model.nodes.observations import Check, FeedState, Listing
-from nodeward_controller.model.nodes.problems import AffectedNode, NodeProblem, Racks, group, problem_of
+from nodeward_controller.model.nodes.problems import AffectedNode, NodeProblem, group, problem_of
+from nodeward_controller.model.nodes.racks import Racks
 from nodeward_controller.model.nodes.status import judge
 from tests.rigs.virtual.cluster import VirtualAgent
 

@@ -8,8 +8,8 @@ import pytest
 
 from nodeward_common.api import orders
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.manager.cluster_manager import ClusterManager, ClusterOptions
-from nodeward_controller.model.nodes.problems import Racks
+from nodeward_controller.manager.cluster_manager import ClusterManager
+from nodeward_controller.model.nodes.racks import Racks
 from nodeward_controller.operations.workflows import cordon
 from tests.rigs.virtual.cluster import VirtualCluster
 
@@ -45,6 +45,7 @@ async def test_nodes_that_were_ailing_before_a_restart_are_in_their_configured_r
         rig.agents["a0"].fail()
         await rig.wait(2)
     cluster = Cluster("prod", [rig.scheduler], rig.rules, {}, rig.store, rig.clock)
+    cluster.racks = Racks(configured={"a0": "r1"})
     await cluster.restore()
-    manager = ClusterManager(cluster, rig.store, None, ClusterOptions(racks=Racks(configured={"a0": "r1"})))
+    manager = ClusterManager(cluster, rig.store, None)
     assert manager.metering.problem_index.affected["a0"].rack == "r1"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from nodeward_common.api import orders
 from nodeward_common.api.resources import NodeStatus, OperationState, Progress
@@ -9,11 +10,13 @@ from nodeward_common.protocol.messages import Action
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.claims import overridden_by
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.intent import ROLL_HOLD, Rolled
+from nodeward_controller.model.intent import ROLL_HOLD, Plan, Rolled
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.plans import span_of, times_of
 from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.operations import node_orders, records
+from nodeward_controller.operations.context import Done
 from nodeward_controller.operations.steps.child_drain import options_for
 from nodeward_controller.operations.steps.validate import Validating
 from nodeward_controller.operations.workflow import Forecast, Workflow
@@ -25,13 +28,15 @@ from nodeward_controller.operations.workflows.roll.eligibility import (
     no_room,
     unfit,
 )
-from nodeward_controller.operations.workflows.roll.roll_node import MAINTAIN
+from nodeward_controller.operations.workflows.roll.roll_node import MAINTAIN, RollContext
 from nodeward_controller.operations.workflows.roll.rollout import Rollout
 
 
 class RollOrder(Code):
     OTHER_ROLL = "roll {operation} is under way in the same pool; wait for it, or `nodeward op cancel {operation}`"
     ACTION_NOT_OFFERED = "the agent's [actions] table has no {action} on {nodes:list}"
+    HAS_BEGUN = "roll {operation} has begun this work already; to resume it, leave out --at"
+    BEGINS_AT = "the roll begins at {at}"
     ROLLING = "{work} on {nodes:count=node}"
     DONE_ALREADY = "is done already"
     WOULD_BE_SKIPPED = "would be skipped, as {why}"
@@ -45,16 +50,63 @@ def submit(draft: Draft, given: orders.Roll, actor: str) -> Operation:
     overrides = {node.name: overridden_by(actor, node, draft.intent(node)) for node in nodes if node.claims}
     order = RollParams(**given.model_dump(), overrides=overrides)
     _require_able(draft, nodes, order, actor)
-    for node in nodes:
-        if needs_no_work(node, order):
-            draft.set_intent(node, replace(draft.intent(node), rolled=Rolled(order.work, draft.now.clock, done=True)))
-    pools = {node.verdict.pool for node in nodes}
-    for other in ROLL.under_way(draft):
-        if not pools.isdisjoint(draft.cluster.record_of(name).verdict.pool for name in other.nodes):
-            return _resume(draft, other, nodes, order)
+    if order.at is not None:
+        return _plan(draft, nodes, order, actor, times_of(order.at, None, draft.now.wall)[0])
+    _pass_over_those_met(draft, nodes, order)
+    if other := _begun_in_pools_of(draft, nodes):
+        return _resume(draft, other, nodes, order)
+    return _begin(draft, nodes, order, actor)
+
+
+def _begin(draft: Draft, nodes: Sequence[Node], order: RollParams, actor: str) -> Operation:
     roll = ROLL.begin(draft, order, actor, order.reason, nodes=nodes)
     roll = draft.put(replace(roll, progress=Progress(total=len(nodes))))
     return records.announce(draft, roll, RollOrder.ROLLING(work=order.action or "a command", nodes=len(nodes)))
+
+
+def _plan(draft: Draft, nodes: Sequence[Node], order: RollParams, actor: str, at: datetime) -> Operation:
+    """Until its time it is in no other roll's way. The same work on the same nodes again moves it."""
+    names = {node.name for node in nodes}
+    same = (
+        each for each in ROLL.under_way(draft) if set(each.nodes) == names and ROLL.params_of(each).work == order.work
+    )
+    if (roll := next(same, None)) and not roll.plan:
+        raise Refused(RollOrder.HAS_BEGUN(operation=roll.id))
+    roll = _resume(draft, roll, nodes, order) if roll else _begin(draft, nodes, order, actor)
+    plan = Plan(roll.id, "roll", roll.actor, roll.reason, at)
+    return draft.put(replace(roll, plan=plan, cause=RollOrder.BEGINS_AT(at=span_of(plan))))
+
+
+def _pass_over_those_met(draft: Draft, nodes: Sequence[Node], order: RollParams) -> None:
+    for node in nodes:
+        if needs_no_work(node, order):
+            draft.set_intent(node, replace(draft.intent(node), rolled=Rolled(order.work, draft.now.clock, done=True)))
+
+
+def _begun_in_pools_of(draft: Draft, nodes: Sequence[Node]) -> Operation | None:
+    pools = {node.verdict.pool for node in nodes}
+    for other in ROLL.under_way(draft):
+        if not (other.plan or pools.isdisjoint(draft.cluster.record_of(name).verdict.pool for name in other.nodes)):
+            return other
+    return None
+
+
+async def _roll(ctx: RollContext) -> Done:
+    def begin_if_free(draft: Draft) -> Operation | None:
+        nodes = list(map(draft.cluster.record_of, ctx.operation.nodes))
+        if other := _begun_in_pools_of(draft, nodes):
+            return other
+        _pass_over_those_met(draft, nodes, ctx.params)
+        draft.update(ctx.id, lambda roll: replace(roll, plan=None))
+        return None
+
+    while plan := ctx.operation.plan:
+        if ctx.clock.wall() < plan.at:
+            ctx.report(RollOrder.BEGINS_AT(at=span_of(plan)))
+        elif other := await ctx.edit(begin_if_free):
+            ctx.report(RollOrder.OTHER_ROLL(operation=other.id), blocked=True)
+        await ctx.pause()
+    return await Rollout(ctx).run()
 
 
 def _resume(draft: Draft, roll: Operation, nodes: Sequence[Node], order: RollParams) -> Operation:
@@ -96,7 +148,7 @@ def _preview(draft: Draft, roll: Operation, order: RollParams) -> Forecast:
         if node.can_validate and not order.skip_validation:
             effects[node.name].append(Validating.WOULD_BE_VALIDATED())
         drains[node.name] = options_for(cluster.rules, node, roll.actor, order)
-    return Forecast(effects, drains)
+    return Forecast(effects, drains, changes=[RollOrder.BEGINS_AT(at=span_of(roll.plan))] if roll.plan else [])
 
 
 def _passed_by(draft: Draft, node: Node, roll: Operation, order: RollParams) -> Reason | None:
@@ -116,4 +168,4 @@ def _conclude(draft: Draft, roll: Operation) -> None:
                 draft.set_intent(node, replace(intent, rolled=None))
 
 
-ROLL = Workflow("roll", RollParams, {"roll": lambda ctx: Rollout(ctx).run()}, _preview, conclude=_conclude, leads=True)
+ROLL = Workflow("roll", RollParams, {"roll": _roll}, _preview, conclude=_conclude, leads=True)

@@ -22,7 +22,7 @@ const REASON = {
 /**
  * `order` has `title`, `about`, `verb`, `resource`, and may have `body`, `fields` (each an input's attributes, with a
  * `label`), `dangerous`, `phrase` (to be typed first), and `hasDryRun: false`. A field with `matters`, a test of a
- * dry run, is offered from the first one that passes it.
+ * dry run, is offered from the first one that passes it. One with `convert` sends what that makes of its value.
  */
 export function confirm(order) {
   new Confirmation({ fields: [], hasDryRun: true, ...order }).open();
@@ -63,6 +63,10 @@ class Confirmation {
     this.#dialog.showModal();
   }
 
+  get #lacksInput() {
+    return this.order.fields.some((field) => field.required && this.#values[field.name] === "");
+  }
+
   get #canSend() {
     const { hasDryRun, phrase = "" } = this.order;
     return (!hasDryRun || this.#dryRun.data) && this.#typed === phrase && !this.#sending;
@@ -71,10 +75,10 @@ class Confirmation {
   /** What is sent later is this dry run's own `body`, so the two cannot differ. */
   #rehearse(delay) {
     const former = this.#dryRun.data ?? this.#dryRun.former;
-    const dryRun = (this.#dryRun = { body: { ...this.order.body, ...this.#values }, former });
+    const dryRun = (this.#dryRun = { body: { ...this.order.body, ...this.#valuesToSend() }, former });
     clearTimeout(this.#timer);
     this.#draw();
-    if (!this.order.hasDryRun) return;
+    if (!this.order.hasDryRun || this.#lacksInput) return;
     this.#timer = setTimeout(async () => {
       await post(this.order.resource, { ...dryRun.body, dry_run: true }).then(
         (data) => (dryRun.data = data),
@@ -84,6 +88,11 @@ class Confirmation {
       for (const field of this.order.fields) if (data && field.matters?.(data)) this.#offered.add(field);
       this.#draw();
     }, delay);
+  }
+
+  #valuesToSend() {
+    const entry = ({ name, convert = (value) => value }) => [name, convert(this.#values[name])];
+    return { ...this.#values, ...Object.fromEntries(this.order.fields.map(entry)) };
   }
 
   #change(field, input) {
@@ -139,7 +148,7 @@ class Confirmation {
       h("p.muted", about),
       [...entries, REASON, ...options].map((field) => this.#field(field)),
       this.#outdated && h("p.notice", { role: "alert", tabindex: -1 }, icon("warn"), OUTDATED),
-      hasDryRun && previewView(this.#dryRun, () => this.#rehearse(0)),
+      hasDryRun && !this.#lacksInput && previewView(this.#dryRun, () => this.#rehearse(0)),
       phrase &&
         h(
           "label.field",
@@ -157,7 +166,7 @@ class Confirmation {
   }
 
   #field(field) {
-    const { label, value, matters, ...attributes } = field;
+    const { label, value, matters, convert, ...attributes } = field;
     const oninput = (event) => this.#change(field, event.target);
     const input = h("input", { ...attributes, defaultValue: value, autocomplete: "off", oninput });
     const key = field.name; // or an option that is offered later would take over another's tick

@@ -25,6 +25,10 @@ const EVICTIONS = [
 ];
 const SKIP_VALIDATION = option("skip_validation", "Release without validating", someNode("would_validate_first"));
 
+/** The browser gives a time with no zone, and means its own. */
+const withZone = (typed) => typed && new Date(typed).toISOString();
+const time = (name, label, convert) => ({ name, label, convert, type: "datetime-local", value: "" });
+
 const NODE_ORDERS = {
   cordon: { verb: "Cordon", about: "Keeps new work away. What is running goes on." },
   drain: {
@@ -32,6 +36,18 @@ const NODE_ORDERS = {
     about: "Cordons, evicts pods and waits for jobs. It respects disruption budgets.",
     dangerous: true,
     fields: [FORCE, DELETE_EMPTYDIR],
+  },
+  schedule: {
+    verb: "Schedule",
+    route: "drain",
+    about: "Has the nodes empty by a set time, and leaves them in service for as long as that allows.",
+    dangerous: true,
+    fields: [
+      { ...time("at", "Empty by, in your own time zone", withZone), required: true },
+      time("until", "Release at (optional)", (typed) => withZone(typed) || undefined),
+      FORCE,
+      DELETE_EMPTYDIR,
+    ],
   },
   uncordon: {
     verb: "Uncordon",
@@ -59,7 +75,7 @@ export function nodeButtons(cluster, names, kinds) {
   const describe = (kind) => ({
     ...NODE_ORDERS[kind],
     title: `${NODE_ORDERS[kind].verb} ${names.length === 1 ? names[0] : count(names.length, "node")}`,
-    resource: path`clusters/${cluster.name}/${kind}`,
+    resource: path`clusters/${cluster.name}/${NODE_ORDERS[kind].route ?? kind}`,
     body: { nodes: [compress(names)] },
   });
   return cluster.schedulers.length > 0 && kinds.map((kind) => button(NODE_ORDERS[kind].verb, () => describe(kind)));
@@ -118,7 +134,10 @@ export function retryDeleteButton(cluster) {
 export function cancelButton(operation, title) {
   const order = {
     title: `Cancel: ${title}`,
-    about: "Holds that it placed stay. A change to a pool undoes what it has not finished.",
+    about:
+      operation.kind === "planned-drain"
+        ? "Before its time, its holds and its reservation go with it. After that they stay."
+        : "Holds that it placed stay. A change to a pool undoes what it has not finished.",
     verb: "Cancel the operation",
     dangerous: true,
     hasDryRun: false,

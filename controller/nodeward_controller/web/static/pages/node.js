@@ -6,10 +6,12 @@ import { h } from "../core/dom.js";
 import { count, duration, number, sentence, words } from "../core/format.js";
 import { read } from "../core/live.js";
 import { href } from "../core/route.js";
+import { driftPanel } from "../parts/drift.js";
 import { eventList } from "../parts/events.js";
 import { healthOf, lookOf, stateOf } from "../parts/looks.js";
 import { mutesPanel } from "../parts/mutes.js";
 import { operationList } from "../parts/operation-list.js";
+import { maintenancePanel } from "../parts/plans.js";
 import { advice, badge, empty, facts, icon, loaded, panel, prose, table, tag } from "../parts/widgets.js";
 import { workloadList } from "../parts/workloads.js";
 
@@ -22,8 +24,15 @@ export function nodePage(cluster, { node: name = "" }) {
     heading(cluster, node),
     h(
       ".columns",
-      h(".column", underWay(cluster, node), checks(node), gpus(node), timeline(cluster, node)),
-      h(".column.side", holds(cluster, node), mutes(cluster, node), about(node), workloads(own)),
+      h(".column", underWay(cluster, node), checks(node), gpus(node), driftPanel(cluster, name), timeline(cluster, node)),
+      h(
+        ".column.side",
+        holds(cluster, node),
+        maintenancePanel(node.maintenance),
+        mutes(cluster, node),
+        about(node),
+        workloads(own),
+      ),
     ),
   ];
   return [back, loaded(read(own), view)];
@@ -35,7 +44,7 @@ function heading(cluster, node) {
     node.contested && "Something keeps lifting the hold.",
     node.agent.conflict && "More than one machine reports under this name.",
   ];
-  const orders = ["cordon", "drain", !node.schedulable && "uncordon", "repair"].filter(Boolean);
+  const orders = ["cordon", "drain", "schedule", !node.schedulable && "uncordon", "repair"].filter(Boolean);
   return h(
     "section.panel.hero",
     { class: lookOf(stateOf(node)).tone, "aria-label": "Summary" },
@@ -172,7 +181,8 @@ function mutes(cluster, node) {
   return mutesPanel(cluster.mutes.filter((mute) => muted.includes(mute.check)));
 }
 
-function about({ pool, rack, agent, schedulers, gpu_count: gpuCount, recent_faults: faults, machine_id: machine }) {
+function about(node) {
+  const { pool, rack, agent, schedulers, gpu_count: gpuCount, recent_faults: faults, machine_id: machine } = node;
   const heard = agent.heard_seconds_ago === null ? "" : `, heard ${duration(agent.heard_seconds_ago)} ago`;
   const standing = (each) =>
     each.reachable ? (each.problem ?? (each.schedulable ? "ready" : "cordoned")) : "cannot be read";
@@ -182,6 +192,7 @@ function about({ pool, rack, agent, schedulers, gpu_count: gpuCount, recent_faul
     facts([
       ["Pool", h("a", { href: href({ page: "nodes", pool }) }, pool)],
       rack && ["Rack", h("a", { href: href({ page: "nodes", rack }) }, rack)],
+      node.nvlink_domain && ["NVLink domain", node.nvlink_domain],
       ["Agent", agent.state + heard],
       agent.version && ["Agent version", agent.version],
       ...schedulers.map((each) => [sentence(each.name), standing(each)]),

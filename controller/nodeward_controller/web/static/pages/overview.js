@@ -5,10 +5,12 @@ import { h } from "../core/dom.js";
 import { read } from "../core/live.js";
 import { href } from "../core/route.js";
 import { availabilityPanel } from "../parts/availability.js";
+import { driftPanel } from "../parts/drift.js";
 import { eventList } from "../parts/events.js";
 import { fleetPanel, readFleet } from "../parts/fleet.js";
 import { mutesPanel } from "../parts/mutes.js";
 import { operationList } from "../parts/operation-list.js";
+import { plansPanel } from "../parts/plans.js";
 import { poolsPanel } from "../parts/pools.js";
 import { problemsPanel } from "../parts/problems.js";
 import { summary } from "../parts/summary.js";
@@ -29,9 +31,16 @@ export function overviewPage(cluster, place) {
         fleet.data ? fleetPanel(fleet.data, { height: 280 }) : panel("Fleet", {}, loaded(fleet)),
         availabilityPanel(cluster, range, { aside: choice("Range", "range", RANGES, range) }),
         poolsPanel(cluster),
+        driftPanel(cluster),
         activity(cluster),
       ),
-      h(".column.side", problemsPanel(cluster, place.problems === "all"), mutesPanel(cluster.mutes), underWay(cluster)),
+      h(
+        ".column.side",
+        problemsPanel(cluster, place.problems === "all"),
+        mutesPanel(cluster.mutes),
+        plansPanel(cluster),
+        underWay(cluster),
+      ),
     ),
   ];
 }

@@ -1,0 +1,71 @@
+"""An index of what is planned, so that asking for it costs nothing for the nodes that have nothing planned."""
+
+import asyncio
+from collections import defaultdict
+
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.fleet.editor import Editor
+from nodeward_controller.model.history.events import EventKind
+from nodeward_controller.model.intent import Plan
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.nodes.observations import Announcement
+from nodeward_controller.model.operations import Operation
+
+
+class PlanIndex:
+    def __init__(self, cluster: Cluster, editor: Editor) -> None:
+        self.changed = asyncio.Event()
+        self.announced = {name: node.announcement for name, node in cluster.nodes.items() if node.announcement}
+        self._cluster = cluster
+        self._operations: dict[str, tuple[Plan, tuple[str, ...]]] = {}
+        self._awaited: defaultdict[str, dict[str, Plan]] = defaultdict(dict)
+        """By node and operation."""
+        self._held: dict[str, list[Plan]] = {}
+        for operation in cluster.operations.values():
+            self._follow(operation)
+        for node in cluster.nodes.values():
+            self._look_at(node)
+        editor.operation_listeners.append(self._follow)
+        cluster.listeners.append(self._look_at)
+
+    def of(self, node: str) -> list[Plan]:
+        """The soonest first."""
+        plans = {*self._awaited.get(node, {}).values(), *self._held.get(node, ())}
+        return sorted(plans, key=lambda plan: (plan.at, plan.id))
+
+    def nodes_by_plan(self) -> dict[Plan, list[str]]:
+        found: defaultdict[Plan, list[str]] = defaultdict(list)
+        for node in self._awaited.keys() | self._held.keys():
+            for plan in self.of(node):
+                found[plan].append(node)
+        return found
+
+    def _follow(self, operation: Operation) -> None:
+        plan = None if operation.gathers or operation.state.finished else operation.plan
+        before, after = self._operations.get(operation.id), plan and (plan, operation.nodes)
+        if before == after:
+            return
+        for node in self._operations.pop(operation.id)[1] if before else ():
+            del self._awaited[node][operation.id]
+            if not self._awaited[node]:
+                del self._awaited[node]
+        if plan:
+            self._operations[operation.id] = (plan, operation.nodes)
+            for node in operation.nodes:
+                self._awaited[node][operation.id] = plan
+        self.changed.set()
+
+    def _look_at(self, node: Node) -> None:
+        held = [] if node.retired else [hold.plan for hold in node.intent.holds if hold.plan]
+        if held != self._held.pop(node.name, []):
+            self.changed.set()
+        if held:
+            self._held[node.name] = held
+        self._note(node, None if node.retired else node.announcement)
+
+    def _note(self, node: Node, announcement: Announcement | None) -> None:
+        before = self.announced.pop(node.name, None)
+        if announcement:
+            self.announced[node.name] = announcement
+        if announcement and announcement != before:
+            self._cluster.record(EventKind.MAINTENANCE_ANNOUNCED(node=node.name, announcement=str(announcement)))
