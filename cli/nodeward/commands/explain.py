@@ -12,7 +12,7 @@ from nodeward.terminal.claims import describe_claim
 from nodeward.terminal.previews import by_urgency, show_workloads
 from nodeward.terminal.watch import present
 from nodeward_common import hostlist
-from nodeward_common.api.resources import Agent, AgentState, Hold, Node, NodeStatus, SchedulerView
+from nodeward_common.api.resources import Agent, AgentState, Hold, Maintenance, Node, NodeStatus, SchedulerView
 from nodeward_common.durations import format_duration
 from nodeward_common.protocol.health import Status
 from nodeward_common.text import count, one_line
@@ -109,9 +109,7 @@ def _facts(node: Node) -> Iterator[tuple[str, output.Cell]]:
         yield "hold", _hold(hold)
         if hold.overdue:
             yield "", f"it is past its expiry, and stays as {hold.overdue}"
-    for each in node.maintenance:
-        times = " until ".join(filter(None, map(output.when_ahead, (each.at, each.until)))) or "no time given"
-        yield "planned", f"{times}: {each.kind} by {each.by}" + (f" ({each.reason})" if each.reason else "")
+    yield from (("planned", _planned(each)) for each in node.maintenance)
     for claim in node.claims:
         yield "claim", describe_claim(claim)
     if node.automation:
@@ -141,6 +139,11 @@ def _agent(agent: Agent) -> str:
 def _scheduler(view: SchedulerView) -> str:
     openness = "schedulable" if view.schedulable else view.outside_cordon or "closed by our hold"
     return f"{'' if view.reachable else 'unreachable; when last read: '}{view.problem or 'ready'}, {openness}"
+
+
+def _planned(work: Maintenance) -> str:
+    times = " until ".join(filter(None, map(output.when_ahead, (work.at, work.until)))) or "no time given"
+    return f"{times}: {work.kind} by {work.by}" + (f" ({work.reason})" if work.reason else "")
 
 
 def _hold(hold: Hold) -> str:

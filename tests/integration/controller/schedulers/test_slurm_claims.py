@@ -1,5 +1,7 @@
 """The claims that real Slurm shows, and that automation keeps off them."""
 
+import time
+
 from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.access import SlurmAccess
 from nodeward_controller.schedulers.slurm.factory import connect
@@ -42,6 +44,18 @@ async def test_a_persons_drain_or_down_and_active_maintenance_are_claims(slurm):
     assert "(flashing firmware, do not reboot)" in found["drained"].claims[0].detail
     assert "(smoke)" in found["down"].claims[0].detail
     assert ("bios" in found["maint"].claims[0].detail) == (slurm.release != OLDEST)
+    for way in ("commands", "rest"):
+        client = connect(SlurmAccess(**slurm.access(way)))
+        read = {
+            each.name: (*each.nodes, each.is_maintenance, each.starts_at > time.time())
+            for each in await client.reservations()
+        }
+        await client.close()
+        assert read == {
+            "bios": ("maint", True, False),
+            "course": ("plain", False, False),
+            "tomorrow": ("later", True, True),
+        }
     slurm.end_reservation("bios")
     eventually(lambda: "MAINTENANCE" not in slurm.state("maint"))
     assert (await listings(slurm))["maint"].claims == ()

@@ -3,11 +3,13 @@
 import os
 import ssl
 import subprocess
+from datetime import UTC, datetime
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from nodeward_controller.model.plans import Reservation
 from nodeward_controller.schedulers.slurm.access import SlurmAccess
 from nodeward_controller.schedulers.slurm.client import SlurmError, SlurmJob, SlurmNode
 from nodeward_controller.schedulers.slurm.factory import connect
@@ -240,3 +242,23 @@ async def test_https_is_verified_against_the_configured_authority(tmp_path, toke
     with pytest.raises(SlurmError, match="holds no readable certificate"):
         await read(token_file)
     await server.close()
+
+
+async def test_a_reservation_is_written_as_the_source_of_25_05_reads_it(rest, slurmrestd):
+    slurmrestd.versions = ["v0.0.43"]
+    start, end = (datetime.fromtimestamp(seconds, UTC) for seconds in (1800000000, 1800003600))
+    await rest.nodes()
+    assert rest.can_reserve
+    await rest.reserve("nodeward-1", Reservation(frozenset({"n2", "n1"}), start, end))
+    await rest.set_reserved_nodes("nodeward-1", ["n2"])
+    await rest.delete_reservation("nodeward-1")
+    times = {"start_time": {"set": True, "number": 1800000000}, "end_time": {"set": True, "number": 1800003600}}
+    terms = {"users": ["root"], "flags": ["MAINT", "IGNORE_JOBS"], **times}
+    assert slurmrestd.posts == [
+        ("/slurm/v0.0.43/reservation", {"name": "nodeward-1", "node_list": ["n1", "n2"], **terms}),
+        ("/slurm/v0.0.43/reservation", {"name": "nodeward-1", "node_list": ["n2"]}),
+    ]
+    last = slurmrestd.requests[-1]
+    assert (last.method, last.path) == ("DELETE", "/slurm/v0.0.43/reservation/nodeward-1")
+    with pytest.raises(SlurmError, match="plain name"):
+        await rest.set_reserved_nodes("nodeward-1", ["ALL"])

@@ -46,7 +46,7 @@ class Fleet(VirtualFleet):
 
 async def test_nodes_work_until_the_last_moment_are_empty_in_time_and_return_at_the_end():
     async with Fleet() as fleet:
-        drain = await fleet.plan("n0", "n1", until="19:00")
+        drain = await fleet.plan("n0", "n1", until="18:02")
         assert has(fleet.live(drain).cause, "cordon_due", due="2030-01-07 17:59:15 UTC", lead=45)
         fleet.crash()
         await fleet.skip_to(-46)
@@ -56,7 +56,7 @@ async def test_nodes_work_until_the_last_moment_are_empty_in_time_and_return_at_
         assert (await fleet.outcome(drain)).state == "succeeded"
         assert fleet.clock.wall() < SIX_PM
         assert (fleet.pods("n0"), fleet.pods("n1"), fleet.plans) == ([], [], [("drain", ["n0", "n1"], "begun")])
-        await fleet.wait(3600)
+        await fleet.wait(120)
         assert fleet.scheduler().closed() == {"n0", "n1"}
         await fleet.wait(50)
         assert (fleet.scheduler().closed(), fleet.plans) == (set(), [])
@@ -64,10 +64,10 @@ async def test_nodes_work_until_the_last_moment_are_empty_in_time_and_return_at_
 
 async def test_a_pod_that_comes_later_and_needs_longer_brings_the_cordon_forward():
     async with Fleet() as fleet:
-        drain = await fleet.plan(at="30m")
-        fleet.change_a_pod(takes=900)
-        await fleet.wait(880)
-        assert has(fleet.live(drain).cause, "longest_grace", grace=900)
+        drain = await fleet.plan(at="10m")
+        fleet.change_a_pod(takes=240)
+        await fleet.wait(340)
+        assert has(fleet.live(drain).cause, "longest_grace", grace=240)
         assert not fleet.scheduler().closed()
         await fleet.wait(10)
         assert fleet.scheduler().closed() == {"n0"}

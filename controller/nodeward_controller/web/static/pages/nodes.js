@@ -96,7 +96,11 @@ function results(cluster, { found, names, hostlist }, filter, from) {
   const aside =
     filter.key &&
     found.length > 0 &&
-    h(".buttons", copyButton(hostlist, "Copy hostlist"), nodeButtons(cluster, names, ["cordon", "drain", "uncordon"]));
+    h(
+      ".buttons",
+      copyButton(hostlist, "Copy hostlist"),
+      nodeButtons(cluster, names, ["cordon", "drain", "schedule", "uncordon"]),
+    );
   const turn = (text, to) =>
     h("button.button", { key: text, disabled: to < 0 || to >= found.length, onclick: () => amend({ from: to }) }, text);
   return panel(
