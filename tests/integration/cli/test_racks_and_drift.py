@@ -1,7 +1,12 @@
-"""`--rack` and `drift` as a person runs them, against the demo, whose racks have four nodes."""
+"""`--rack`, `drift` and plans as a person runs them, against the demo, whose racks have four nodes."""
+
+import contextlib
+from datetime import UTC, datetime, timedelta
 
 import pytest
+from playwright.sync_api import expect
 
+from tests.rigs.browser import Tab, chromium
 from tests.rigs.shell import demo_shell
 from tests.rigs.waiting import eventually
 
@@ -35,3 +40,24 @@ def test_a_roll_that_is_partly_done_is_one_line_of_drift(shell):
     assert {each["usual"] for each in shell.json("drift", "--rack", "h100-1")["items"]} == {"570.86"}
     assert shell.run("drift", "gpu01", "--csv").stdout.splitlines()[1].startswith("gpu01,gpu.driver,580.65,570.86,4,12")
     assert "no node differs" in shell.run("drift", "--pool", "cpu").stderr
+
+
+def test_the_dashboard_shows_drift_and_plans_a_drain_in_the_browsers_zone(shell):
+    day, token = datetime.now(UTC).date() + timedelta(days=2), shell.json("token", "create", "ui", "--role", "operator")
+    with (
+        chromium() as browser,
+        contextlib.closing(Tab(browser, shell.env["NODEWARD_URL"], timezone_id="Asia/Tokyo")) as tab,
+    ):
+        tab.go(f"token={token['secret']}&page=node&node=gpu11")
+        expect(tab.panel("Drift")).to_contain_text("96.00.74.00.01")
+        tab.button("Plan drain").click()
+        expect(tab.button("Plan drain")).to_be_disabled()
+        tab.page.get_by_label("Empty by").fill(f"{day}T15:00")
+        expect(tab.page.get_by_role("dialog")).to_contain_text(f"the cordon comes at {day} 05:59:15 UTC")
+        tab.button("Plan drain").click()
+        expect(tab.panel("Planned maintenance")).to_contain_text("15:00")
+        tab.go("")
+        expect(tab.panel("Planned maintenance")).to_contain_text("Drain of gpu11")
+        expect(tab.panel("Drift")).to_contain_text("gpu11")
+    assert f"{day} 01:00 EST" in shell.export(TZ="EST5").run("explain", "gpu11").stdout
+    assert "short names are ambiguous" in shell.run("drain", "gpu11", "--at", "06:00 CST", exits=2).stderr

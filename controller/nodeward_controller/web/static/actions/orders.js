@@ -37,8 +37,8 @@ const NODE_ORDERS = {
     dangerous: true,
     fields: [FORCE, DELETE_EMPTYDIR],
   },
-  schedule: {
-    verb: "Schedule",
+  plan: {
+    verb: "Plan drain",
     route: "drain",
     about: "Has the nodes empty by a set time, and leaves them in service for as long as that allows.",
     dangerous: true,

@@ -44,7 +44,7 @@ function heading(cluster, node) {
     node.contested && "Something keeps lifting the hold.",
     node.agent.conflict && "More than one machine reports under this name.",
   ];
-  const orders = ["cordon", "drain", "schedule", !node.schedulable && "uncordon", "repair"].filter(Boolean);
+  const orders = ["cordon", "drain", "plan", !node.schedulable && "uncordon", "repair"].filter(Boolean);
   return h(
     "section.panel.hero",
     { class: lookOf(stateOf(node)).tone, "aria-label": "Summary" },

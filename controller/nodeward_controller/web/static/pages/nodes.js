@@ -99,7 +99,7 @@ function results(cluster, { found, names, hostlist }, filter, from) {
     h(
       ".buttons",
       copyButton(hostlist, "Copy hostlist"),
-      nodeButtons(cluster, names, ["cordon", "drain", "schedule", "uncordon"]),
+      nodeButtons(cluster, names, ["cordon", "drain", "plan", "uncordon"]),
     );
   const turn = (text, to) =>
     h("button.button", { key: text, disabled: to < 0 || to >= found.length, onclick: () => amend({ from: to }) }, text);
