@@ -34,12 +34,14 @@ class Links:
         earlier = _best(series, _by_link(series.earlier))
         self.limit = max(series.floor, self._lowest_full_speed(earlier | self.best))
         self.good = {link for link in self.runs if self._passes(link)}
-        if lagging := self._lagging():
-            self.good.difference_update(self.of_node[lagging])
+        self.lagging = self._lagging()
+        if self.lagging and self._is_too_slow_for_its_route(self.lagging):
+            self.good.difference_update(self.of_node[self.lagging])
             self.limit = self._slowest_good() - series.tolerance * abs(self._slowest_good())
         self.bad = {link for link, runs in self.runs.items() if link in self.best or failures(runs)} - self.good
         at_full_speed = [score for score in (earlier | self.best).values() if score >= self.limit]
-        self.usual = median_high(at_full_speed) if at_full_speed and len(earlier | self.best) > 1 else None
+        is_compared = len(set(map(frozenset, earlier | self.best))) > 1 or len(at_full_speed) < len(self.best)
+        self.usual = median_high(at_full_speed) if at_full_speed and is_compared else None
 
         self.sides = _connected(self.good)
         """The cleared nodes, in the groups that good links join. The largest is first."""
@@ -72,15 +74,25 @@ class Links:
         return min(self.best[link] for link in self.good & self.best.keys())
 
     def _lagging(self) -> str | None:
-        """A node whose best link is worse, by the tolerance, than any good link of the others."""
         ranked = sorted((self.best[link], link) for link in self.good & self.best.keys())
-        for node in ranked[0][1] if ranked else ():
-            others = [score for score, link in ranked if node not in link]
-            own = max(score for score, link in ranked if node in link)
-            enough = len(others) >= _ENOUGH_TO_LAG_BEHIND and len(self.of_node[node]) > 1
-            if enough and own < others[0] - self.series.tolerance * abs(others[0]):
-                return node
-        return None
+        return next((node for _, slowest in ranked[:1] for node in slowest if self._lags(node, 1)), None)
+
+    def _lags(self, node: str, tolerances: int) -> bool:
+        """Whether its best link is worse, by so much, than any good link of the others."""
+        own = [self.best[link] for link in self.of_node[node] if link in self.best]
+        others = [self.best[link] for link in self.good & self.best.keys() if node not in link]
+        if len(own) < 2 or len(others) < _ENOUGH_TO_LAG_BEHIND:
+            return False
+        return max(own) < min(others) - tolerances * self.series.tolerance * abs(min(others))
+
+    def _is_too_slow_for_its_route(self, node: str) -> bool:
+        """A sound node lags a little if it is alone under its switch."""
+        own, cleared = self.of_node[node], {each for link in self.good for each in link}
+        has_slow_link = any(self.best.get(link, math.inf) < self.limit for link in own if cleared >= set(link))
+        return has_slow_link or self._has_met_its_rack(node, own) or self._lags(node, 2)
+
+    def _has_met_its_rack(self, node: str, links: list[Link]) -> bool:
+        return node in self.racks and self.racks[node] in map(self.racks.get, _partners(node, links))
 
     def in_role(self, node: str, role: int) -> list[Link]:
         return [link for link in self.of_node[node] if len(link) == 2 and link[role] == node]
@@ -106,9 +118,9 @@ class Links:
         cleared_racks = {self.racks[node] for node in self.side_of.keys() - accused.keys() if node in self.racks}
 
         def is_proven(node: str) -> bool:
+            if self.racks.get(node) in cleared_racks:
+                return self._has_met_its_rack(node, accused[node])
             partners = _partners(node, accused[node])
-            if (rack := self.racks.get(node)) in cleared_racks:
-                return any(self.racks.get(partner) == rack for partner in partners)
             met_every_side = len({self.side_of[partner] for partner in partners}) == len(self.sides)
             return not widespread or (met_every_side and node not in self.side_of)
 
@@ -150,7 +162,7 @@ class Links:
         if flukes := [link for link in links if link in self.good and self._was_bad(link)]:
             message = f"not reproduced: a bad run with {hostlist.compress(_partners(node, flukes))}"
             return result(ResultStatus.OK, ResultCode.NOT_REPRODUCED, message)
-        alone = best is not None and not math.isfinite(self.limit)
+        alone = best is not None and self.usual is None and self.series.minimum is None
         return result(ResultStatus.OK, ResultCode.PASSED, "no like run to compare it with" if alone else "")
 
     def _was_bad(self, link: Link) -> bool:

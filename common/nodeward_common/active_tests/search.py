@@ -24,8 +24,11 @@ from nodeward_common.hostlist import natural_order
 
 Item = TypeVar("Item")
 
-_PARTNERS = 3
-"""So many bad links settle that two groups, or a node and a group, are bad with each other."""
+_TRIES = 3
+"""So many bad links settle that two groups are bad with each other, or a node in one direction."""
+_PARTNERS = 4
+"""A node is blamed after bad runs with so many. With three, sound nodes were blamed on a real fabric."""
+_TURNS_IF_SOUND = 3
 _SIDES_TO_TRY = 8
 
 
@@ -134,7 +137,7 @@ def _across_racks(plan: _Plan, alike: list[Subject]) -> None:
     met = {frozenset(map(rack_of.get, link)) for link in plan.tries}
     racks: defaultdict[str, list[str]] = defaultdict(list)
     for each in alike:
-        if each.rack and plan.turns[each.name] < _PARTNERS:
+        if each.rack and plan.turns[each.name] < _TURNS_IF_SOUND:
             racks[each.rack].append(each.name)
     for one, other in _neighbours(list(racks), max(map(len, racks.values()), default=0)):
         if {one, other} not in met:
@@ -145,7 +148,7 @@ def _across_ring(plan: _Plan, names: list[str]) -> None:
     """An even step, or two groups that alternate along the ring would have every link between them, and none better."""
     step = 2 * (len(names) // 4)
     for client, server in zip(names[:step], names[step:], strict=False):
-        if plan.turns[client] < _PARTNERS and plan.turns[server] < _PARTNERS:
+        if max(plan.turns[client], plan.turns[server]) < _TURNS_IF_SOUND:
             plan.join([client], [server])
 
 
@@ -167,6 +170,8 @@ class _Inquiry:
         self._join_sides()
         for suspect in self.suspects:
             self._try_with_cleared(suspect)
+        if (lagging := self.links.lagging) and len(self.links.of_node[lagging]) < _PARTNERS:
+            self.plan.join([lagging], self.sides[0])
         self._try_suspects_together()
         self._try_directions()
         self._try_racks()
@@ -176,14 +181,14 @@ class _Inquiry:
         """Once good links join all the cleared nodes, there is no slow path that parts them."""
         tried = Counter(frozenset(map(self.links.side_of.get, link)) for link in self.links.runs)
         for one, other in _neighbours(range(len(self.sides)), _SIDES_TO_TRY):
-            if tried[frozenset((one, other))] < _PARTNERS:
+            if tried[frozenset((one, other))] < _TRIES:
                 self.plan.join(self.sides[one], self.sides[other])
 
     def _try_with_cleared(self, suspect: str) -> None:
         """With one of its own rack, with one of each side, and with enough in all."""
         links = self.links
         tried = links.of_node[suspect]
-        if len(tried) >= _PARTNERS and links.bad.isdisjoint(tried):
+        if len(tried) >= _TRIES and links.bad.isdisjoint(tried):
             return  # the test cannot run there
         met = {node for link in tried for node in link if node in links.side_of}
         met_sides = {links.side_of[node] for node in met}
@@ -207,12 +212,13 @@ class _Inquiry:
     def _try_directions(self) -> None:
         """An end of a bad link may have been good only the other way round. Turning a good link round tells."""
         links = self.links
-        for node, role in dict.fromkeys((node, role) for link in self.within_a_side for role, node in enumerate(link)):
-            if links.good.isdisjoint(tried := links.in_role(node, role)) and len(tried) <= _PARTNERS:
-                proven = [link[role] for link in links.in_role(node, 1 - role) if link in links.good]
-                partners = itertools.chain(self.racks[links.racks.get(node)], proven, self.sides[links.side_of[node]])
-                if not any(link[::-1] in links.good for link in tried):
-                    partners = itertools.chain(proven)
+        ends = [(node, role) for link in self.within_a_side for role, node in enumerate(link)]
+        ends += [(node, bad[0].index(node)) for node, bad in links.blamed.items() if node in links.side_of]
+        for node, role in dict.fromkeys(ends):
+            if links.good.isdisjoint(tried := links.in_role(node, role)) and len(tried) < _TRIES:
+                partners: Iterable[str] = [link[role] for link in links.in_role(node, 1 - role) if link in links.good]
+                if any(link[::-1] in links.good for link in tried):
+                    partners = itertools.chain(self.racks[links.racks.get(node)], self.sides[links.side_of[node]])
                 any(self.plan.add((each, node) if role else (node, each)) for each in partners if each != node)
 
     def _try_racks(self) -> None:
@@ -221,13 +227,13 @@ class _Inquiry:
         tried = Counter(tuple(map(rack_of, link)) for link in self.links.runs)
         fine = {tuple(map(rack_of, link)) for link in self.links.good}
         for one, other in dict.fromkeys(tuple(map(rack_of, link)) for link in self.within_a_side):
-            if one != other and (one, other) not in fine and tried[one, other] < _PARTNERS:
+            if one != other and (one, other) not in fine and tried[one, other] < _TRIES:
                 self.plan.join(self.racks[one], self.racks[other])
 
     def _repeat(self) -> None:
-        """The bad links that nothing else bears out: those within a side, and those of nodes with no other partner."""
+        """The bad links that nothing else bears out: those within a side, and all where partners are few."""
         links = self.links
-        lonely = [link for link in links.unexplained if len(links.of_node) <= _PARTNERS]
+        lonely = sorted(links.bad) if len(links.of_node) <= _TRIES else []
         for link in self.within_a_side + lonely:
             if not any(each.conclusive for each in links.runs[link]):
                 self.plan.add(link, self.criteria.attempts(after_failure=bool(failures(links.runs[link]))))
