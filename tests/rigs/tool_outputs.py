@@ -1,4 +1,4 @@
-"""Made-up outputs of the GPU and network test tools, in the layouts that their sources print. None is from a real run."""
+"""Made-up outputs of the test tools, in the layouts that their sources print. None is from a real run."""
 
 import json
 
@@ -13,7 +13,7 @@ def nccl(
     lines = [
         "# nccl-tests version 2.17.8 nccl-headers=22902 nccl-library=22902",
         f"# Collective test starting: {test}",
-        f"# nThread 1 nGpus 1 minBytes {GIB} maxBytes {4 * GIB} step: 2(factor) warmup iters: 1 iters: 20 validation: 1",
+        f"# nThread 1 nGpus 1 minBytes {GIB} maxBytes {4 * GIB} step: 2(factor) warmup iters: 1 iters: 20",
         "# Using devices",
         *(
             f"#  Rank {n:2} Group  0 Pid {700 + n} on {host:>10} device  0 [0000:1b:00] Model X"
@@ -26,7 +26,7 @@ def nccl(
     for size in sizes:
         speed, bad = busbw * (size / (4 * GIB)) ** 0.25, wrong if size == GIB else 0
         lines.append(
-            f"{size:12} {size // 4:12}  float  sum  -1  1.2e+04  {speed / 2:.2f}  {speed:.2f}  {bad:g}  12001  1.00  2.00  N/A"
+            f"{size:12} {size // 4:12} float sum -1 1.2e+04 {speed / 2:.2f} {speed:.2f} {bad:g} 12001 1.0 2.0 N/A"
         )
     footer = [f"# Out of bounds values : {'1 FAILED' if wrong else '0 OK'}", "# Avg bus bandwidth    : 11.5", "#"]
     return "\n".join([*lines, *(footer if ending is None else [ending])]) + "\n"

@@ -6,7 +6,7 @@ import sys
 from nodeward.terminal import output
 from nodeward.terminal.layout import Styled, cells
 from nodeward_common import hostlist
-from nodeward_common.active_tests.results import Baseline, Measurement, Results, ResultStatus, figure
+from nodeward_common.active_tests.results import Measurement, Results, ResultStatus, figure
 from nodeward_common.text import one_line
 
 _MOST_IN_A_MATRIX = 32
@@ -46,33 +46,39 @@ def show(results: Results, *, as_json: bool) -> None:
 
 def _show_matrices(results: Results) -> None:
     """Those with the most bad pairs, or the first if none has any."""
-    matrices = [(baseline, pairs) for baseline in results.baselines if len(pairs := _pairs(results, baseline)) > 1]
-    troubled = sorted((each for each in matrices if _bad(each[1])), key=lambda each: -len(_bad(each[1])))
-    shown = troubled[:_MOST_MATRICES] or matrices[:1]
+    matrices = {series: pairs for series, pairs in _pairs_by_series(results).items() if len(pairs) > 1}
+    bad = {series: len(_bad(pairs)) for series, pairs in matrices.items()}
+    troubled = sorted(filter(bad.get, matrices), key=lambda series: -bad[series])
     # The ends of a path stand together, so that it shows as a block.
     first = [node for path in results.paths[:1] for end in path.between for node in end]
-    for baseline, pairs in shown:
+    for series in troubled[:_MOST_MATRICES] or list(matrices)[:1]:
+        pairs = matrices[series]
         names = sorted({node for pair in pairs for node in pair}, key=hostlist.natural_order)
-        notes = [f"* is worse than {figure(baseline.limit, baseline.unit)}"] if baseline.limit is not None else []
+        legend = "each pair's best run, from row to column; * is slow, ? could not run, and . was not tried"
         if len(names) > _MOST_IN_A_MATRIX:
             names = list(dict.fromkeys(node for pair in _bad(pairs) for node in pair))[:_MOST_IN_A_MATRIX]
-            notes.append(f"only {len(names)} nodes with a bad pair are shown")
+            legend += f"; only {len(names)} nodes with a bad pair are shown"
         if names:
-            output.heading(
-                ", ".join(filter(None, [baseline.series or "Pairs", baseline.unit and f"in {baseline.unit}"]))
-            )
+            unit = next((f", in {each.unit}" for each in pairs.values() if each.unit), "")
+            output.heading((series or "Pairs") + unit)
             _show_matrix(list(dict.fromkeys([*(node for node in first if node in names), *names])), pairs)
-            output.paragraph("; ".join(["each pair's best run, by client and server", *notes]))
-    if len(troubled) > len(shown):
-        output.paragraph(f"{len(troubled) - len(shown)} more series have bad pairs; --json has them all")
+            output.paragraph(legend)
+    if hidden := troubled[_MOST_MATRICES:]:
+        output.paragraph(f"--json has the bad pairs of {len(hidden)} more series")
 
 
-def _pairs(results: Results, baseline: Baseline) -> _Pairs:
+def _pairs_by_series(results: Results) -> dict[str, _Pairs]:
     """The run that counts for each pair."""
-    nodes, sign = set(baseline.nodes), 1 if baseline.lower_is_better else -1
-    runs = [each for each in results.measurements if len(each.nodes) == 2 and each.series == baseline.series]
-    runs.sort(key=lambda each: (not each.conclusive, _BEST_FIRST.index(each.status), sign * (each.value or 0)))
-    return {each.nodes: each for each in reversed(runs) if nodes.issuperset(each.nodes)}
+    lower_is_better = {each.series for each in results.baselines if each.lower_is_better}
+
+    def best_first(run: Measurement) -> tuple[bool, int, float]:
+        sign = 1 if run.series in lower_is_better else -1
+        return not run.conclusive, _BEST_FIRST.index(run.status), sign * (run.value or 0)
+
+    found: dict[str, _Pairs] = {each.series: {} for each in results.measurements}
+    for run in sorted((each for each in results.measurements if len(each.nodes) == 2), key=best_first):
+        found[run.series].setdefault(run.nodes, run)
+    return found
 
 
 def _bad(pairs: _Pairs) -> list[tuple[str, ...]]:
@@ -103,5 +109,5 @@ def _cell(run: Measurement | None) -> Styled:
         return Styled("? ", style)
     if run.value is None:
         return Styled(f"{run.status} ", style)
-    text = f"{run.value:.3g}" if abs(run.value) < 999.5 else f"{run.value:.0f}"
+    text = f"{run.value:#.3g}".rstrip(".") if abs(run.value) < 999.5 else f"{run.value:.0f}"
     return Styled(text + ("*" if run.status is ResultStatus.SLOW else " "), style)

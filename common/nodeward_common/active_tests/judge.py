@@ -1,7 +1,7 @@
 """The verdict on a set of measurements."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from nodeward_common import hostlist
 from nodeward_common.active_tests import paths
@@ -27,7 +27,6 @@ _GRAVEST_FIRST = [
     *(ResultCode.FAILED, ResultCode.SLOW, ResultCode.TEST_SUSPECTED, ResultCode.INCONCLUSIVE),
     *(ResultCode.COULD_NOT_RUN, ResultCode.NOT_REPRODUCED, ResultCode.PASSED, ResultCode.NOT_TESTED),
 ]
-"""Of a node's results in several series, the gravest stands."""
 
 
 def judge(
@@ -64,16 +63,21 @@ def judge(
         marked += [_marked(each, series, judged.limit) for each in series.measurements]
 
     found += [_not_tested(each.name) for each in nodes]
-    gravest: dict[str, NodeResult] = {}
-    for each in sorted(found, key=lambda each: _GRAVEST_FIRST.index(each.code)):
-        gravest.setdefault(each.name, each)
-    results = sorted(gravest.values(), key=lambda each: hostlist.natural_order(each.name))
+    results = gravest(found)
     slow_paths = paths.distinct(slow_paths)
     verdict, message = conclude(results, slow_paths, unexplained)
     marked.sort(key=lambda each: each.round)
     return Results(
         verdict=verdict, message=message, nodes=results, paths=slow_paths, baselines=baselines, measurements=marked
     )
+
+
+def gravest(results: Iterable[NodeResult]) -> list[NodeResult]:
+    """Each node's gravest result, in the order of their names."""
+    found: dict[str, NodeResult] = {}
+    for each in sorted(results, key=lambda each: _GRAVEST_FIRST.index(each.code)):
+        found.setdefault(each.name, each)
+    return sorted(found.values(), key=lambda each: hostlist.natural_order(each.name))
 
 
 def conclude(nodes: Sequence[NodeResult], slow_paths: Sequence[SlowPath], bad_runs: int = 0) -> tuple[Verdict, str]:

@@ -57,8 +57,10 @@ def test_a_launchers_tags_and_windows_line_ends_change_nothing(form, output, val
         ("redop root " + "time algbw busbw #wrong " * 2, "sum -1[0]  35.2 50.0 93.5 0[0]  35.1 50.1 93.9 0[0] "),
         (
             "redop root " + "time algbw busbw #wrong " * 2,
-            "sum -1n1:77:78 [0] NCCL INFO Channel 00 : 0 1 2\n  35.2 50.0 93.5 N/An1:77:78 [3] NCCL INFO 4 rings\n"
-            "0:   35.1 50.1 93.9 N/A",
+            (
+                "sum -1n1:77:78 [0] NCCL INFO Channel 00 : 0 1 2\n  35.2 50.0 93.5 N/An1:77:78 [3] NCCL INFO 4 rings\n"
+                "0:   35.1 50.1 93.9 N/A"
+            ),
         ),
     ],
 )
