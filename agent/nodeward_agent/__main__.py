@@ -37,6 +37,11 @@ def _dispatch(options: argparse.Namespace) -> int:
 
     set_up_logging(logging.INFO if options.verb == "run" else logging.WARNING)
     try:
+        if options.verb == "test":
+            from nodeward_agent.active_tests.command import test_command
+
+            how = {"srun": options.srun, "as_json": options.json, "result": options.result}
+            return asyncio.run(test_command(options.config, options.name, **how))
         config = read_config(options.config)
         if options.verb == "run":
             return asyncio.run(commands.run(config, options.config))
@@ -80,7 +85,11 @@ def _parser() -> argparse.ArgumentParser:
         help="where to save the readings, with serials and UUIDs replaced (default: %(default)s)",
     )
     compare.add_argument("--nvidia-smi", metavar="PROGRAM", help="default: the driver's own, or the one on the PATH")
-    for printing in (check, scan, compare):
+    test = verb("test", "run one of the config's tests here, once; exit 1 unless it passes")
+    test.add_argument("name", metavar="NAME")
+    test.add_argument("--srun", action="store_true", help="within a Slurm job: run it on all of the job's nodes")
+    test.add_argument("--result", type=Path, metavar="FILE", help="also write its JSON there")
+    for printing in (check, scan, compare, test):
         printing.add_argument("--json", action="store_true", help="print JSON")
     return parser
 

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from typing import NoReturn
 
 from nodeward_agent import actions, machine
+from nodeward_agent.active_tests.runner import TestRunner
 from nodeward_agent.cache import CacheWriter
 from nodeward_agent.config import AgentConfig
 from nodeward_agent.reporter import Identity, Reporter
@@ -13,15 +15,17 @@ from nodeward_agent.runner import Runner
 from nodeward_agent.snapshot import Snapshot
 from nodeward_agent.state import StateDir
 from nodeward_agent.suite import Suite
+from nodeward_common.active_tests.results import Measurement, could_not_run
 from nodeward_common.config import ConfigError
 from nodeward_common.protocol.health import Status, worst
-from nodeward_common.protocol.messages import Action, Outcome
+from nodeward_common.protocol.messages import Action, Outcome, Peer
 from nodeward_common.runtime.processes import Slot
 from nodeward_common.text import some
 
 log = logging.getLogger(__name__)
 
 _FIRST_PASS = 1.0
+_RELOADED = "a reload has taken it out of the config"
 
 
 async def run_agent(config: AgentConfig) -> None:
@@ -40,6 +44,7 @@ class Agent:
         self._new_run = asyncio.Event()
         self._latest = Snapshot(())
         self._action_slot = Slot()
+        self._tests = TestRunner(self._action_slot)
 
     async def run(self) -> None:
         self._runner.run(self._suite.checks)
@@ -77,13 +82,14 @@ class Agent:
         return f"health {health} ({some(unwell)}); {link}" if unwell else f"health {health}; {link}"
 
     def snapshot(self) -> Snapshot:
-        hardware = self._suite.hardware
+        hardware, config = self._suite.hardware, self._config
         return Snapshot(
             self._runner.results,
             hardware.gpus(),
             hardware.unlatched_at,
-            (Action.MEASURE, *self._config.actions),
+            config.offered,
             inventory=self._suite.inventory(),
+            test_digests=config.test_digests,
         )
 
     async def clear(self) -> None:
@@ -95,15 +101,25 @@ class Agent:
             await self._runner.measure_again(self._suite.checks)
             return Outcome.SUCCEEDED, ""
         if not (command := self._config.actions.get(action)):
-            return Outcome.UNKNOWN, "a reload has taken it out of the config"
+            return Outcome.UNKNOWN, _RELOADED
         if action != Action.RESET_GPU:
-            return await actions.run(action, command, self._action_slot, timeout)
+            return await actions.run(command, self._action_slot, timeout)
         async with self._runner.paused("gpu"):  # the driver resets no GPU that the probe has open
-            outcome, message = await actions.run(action, command, self._action_slot, timeout)
+            outcome, message = await actions.run(command, self._action_slot, timeout)
             if outcome is Outcome.SUCCEEDED:
                 self._suite.hardware.gpus_were_reset()
         await self._runner.measure_again(self._suite.hardware.checks)
         return outcome, message
+
+    async def run_test(self, test: str, peer: Peer | None, timeout: float) -> list[Measurement]:
+        if not (config := self._config.all_tests.get(test)):
+            return [could_not_run(_RELOADED)]
+        return await self._tests.run(config, self._config.node, peer, timeout)
+
+    async def serve_test(self, test: str, peer: Peer | None, timeout: float, ready: Callable[[int], None]) -> str:
+        if not (config := self._config.all_tests.get(test)):
+            return _RELOADED
+        return await self._tests.serve(config, self._config.node, peer, timeout, ready)
 
     def _look_for_change(self) -> None:
         if (snapshot := self.snapshot()) != self._latest:

@@ -3,12 +3,14 @@
 import contextlib
 import socket
 from collections import Counter
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from nodeward_agent.actions import ActionName
+from nodeward_agent.active_tests.config import TestConfig, ValidateAction
 from nodeward_agent.checks.gpu.config import GpuConfig
 from nodeward_agent.checks.host.config import HostConfig
 from nodeward_agent.checks.infiniband.check import InfinibandConfig
@@ -30,7 +32,8 @@ from nodeward_common.config import (
 )
 from nodeward_common.mqtt.link import BrokerConfig
 from nodeward_common.protocol.health import BUILT_IN_CHECKS
-from nodeward_common.protocol.messages import MAX_ACTIONS
+from nodeward_common.protocol.messages import MAX_ACTIONS, Action
+from nodeward_common.protocol.tests import VALIDATE, TestName
 
 DEFAULT_FILE = Path("/etc/nodeward/agent.toml")
 
@@ -61,15 +64,40 @@ def _host_name() -> str:
     return name
 
 
-class AgentConfig(Section):
-    cluster: Name = "default"
+class TestTables(Section):
     node: Name = Field(default_factory=_host_name)
+    actions: dict[ActionName, Command] = Field(default_factory=dict)
+    tests: dict[TestName, TestConfig] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _fit_a_report(self) -> Self:
+        if VALIDATE in self.actions and VALIDATE in self.tests:
+            raise ValueError("validate is both in [actions] and in [tests]; keep one")
+        if len(self.offered) > MAX_ACTIONS:
+            raise ValueError(f"[actions] and [tests] may have {MAX_ACTIONS - 1} commands in all")
+        return self
+
+    @cached_property
+    def all_tests(self) -> dict[str, TestConfig]:
+        command = self.actions.get(VALIDATE)
+        return self.tests | ({VALIDATE: ValidateAction.model_construct(command=command)} if command else {})
+
+    @cached_property
+    def offered(self) -> tuple[str, ...]:
+        return (Action.MEASURE, *self.actions, *(it for name, test in self.tests.items() for it in test.actions(name)))
+
+    @cached_property
+    def test_digests(self) -> dict[str, str] | None:
+        return {name: test.digest for name, test in self.tests.items()} or None
+
+
+class AgentConfig(TestTables):
+    cluster: Name = "default"
     state_dir: ConfigPath = Path("/var/lib/nodeward-agent")
     heartbeat: Annotated[Duration, Field(gt=0, le=3600)] = 10.0
     boot_id_file: ConfigPath = Path("/proc/sys/kernel/random/boot_id")
     broker: BrokerConfig = Field(default_factory=BrokerConfig)
     checks: ChecksConfig = Field(default_factory=ChecksConfig)
-    actions: dict[ActionName, Command] = Field(default_factory=dict, max_length=MAX_ACTIONS - 1)  # and `measure`
 
     def boot_id(self) -> str:
         boot_id = read_text(self.boot_id_file).strip()

@@ -5,7 +5,7 @@ import contextlib
 import math
 import secrets
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NoReturn, Protocol
 
@@ -13,9 +13,10 @@ from nodeward_agent import machine
 from nodeward_agent.request_queue import RequestQueue, Result
 from nodeward_agent.snapshot import Snapshot
 from nodeward_common import __version__
+from nodeward_common.active_tests.results import Measurement
 from nodeward_common.mqtt.link import BrokerConfig, Connection, Delivery, Link
-from nodeward_common.protocol import messages, topics
-from nodeward_common.protocol.messages import Action, Goodbye, Heartbeat, Outcome, Report, Request
+from nodeward_common.protocol import messages, tests, topics
+from nodeward_common.protocol.messages import Action, Goodbye, Heartbeat, Outcome, Peer, Report, Request
 
 _COALESCE = 3.0
 _GOODBYE_TIMEOUT = 0.5
@@ -39,7 +40,13 @@ class Source(Protocol):
         """Lift latched faults, and return once the snapshot shows the outcome."""
 
     async def perform(self, action: str, timeout: float) -> Result:
-        """Carry out one of the snapshot's `actions`."""
+        """Carry out one of the snapshot's `actions` that is no test."""
+
+    async def run_test(self, test: str, peer: Peer | None, timeout: float) -> Sequence[Measurement]:
+        """Cancelling the call ends the test."""
+
+    async def serve_test(self, test: str, peer: Peer | None, timeout: float, ready: Callable[[int], None]) -> str:
+        """Tell `ready` the server's port, and go on until cancelled. Returns why, if it ends sooner."""
 
 
 class Reporter:
@@ -162,6 +169,7 @@ class Reporter:
                     gpus=content.gpus,
                     unlatched_at=content.unlatched_at,
                     actions=content.actions,
+                    test_digests=content.test_digests,
                     receipts=content.receipts,
                     inventory=dict(content.inventory),
                 )
@@ -191,21 +199,33 @@ class Reporter:
             request = messages.decode_request(delivery.payload)
         except messages.Unreadable:
             return
+        identity = self._identity
         if request.action == Action.REPORT:
             self._answer(request.id)
-        elif self._is_for_us(request):
+        elif (request.node, request.boot_id, request.run_id) != (identity.node, identity.boot_id, self.run_id):
+            return
+        elif request.action == Action.STOP:
+            self._requests.stop(request)
+        elif request.action == Action.CLEAR or request.action in self._source.snapshot().actions:
             self._requests.admit(request)
 
-    def _is_for_us(self, request: Request) -> bool:
-        ours = self._identity.node, self._identity.boot_id, self.run_id
-        offered = request.action == Action.CLEAR or request.action in self._source.snapshot().actions
-        return offered and (request.node, request.boot_id, request.run_id) == ours
-
     async def _perform(self, request: Request) -> Result:
+        if test := tests.test_of(request.action):
+            return await self._test(test, request)
         if request.action != Action.CLEAR:
             return await self._source.perform(request.action, request.timeout)
         await self._source.clear()
         return Outcome.SUCCEEDED, ""
+
+    async def _test(self, test: str, request: Request) -> Result:
+        if request.action == tests.serve_action(test):
+            why = await self._source.serve_test(
+                test, request.peer, request.timeout, lambda port: self._requests.attach(server_port=port)
+            )
+            return Outcome.UNKNOWN, why
+        measurements = tuple(await self._source.run_test(test, request.peer, request.timeout))
+        self._requests.attach(measurements=measurements)
+        return tests.outcome_of(measurements)
 
     def _answer(self, request_id: str) -> None:
         self._to_answer.append(request_id)

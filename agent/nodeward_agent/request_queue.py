@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from nodeward_common.masking import mask
 from nodeward_common.protocol.messages import MAX_RECEIPTS, Outcome, Receipt, Request
+from nodeward_common.protocol.tests import test_of
 from nodeward_common.text import describe, one_line
 
 log = logging.getLogger(__name__)
@@ -20,6 +21,7 @@ class _Entry:
     request: Request
     not_after: float
     receipt: Receipt | None = None
+    work: asyncio.Future[Result] | None = None
 
 
 class RequestQueue:
@@ -39,6 +41,7 @@ class RequestQueue:
         self._uptime = uptime
         self._room = room
         self._known: dict[str, _Entry] = {}
+        self._current: _Entry | None = None
         self._waiting: asyncio.Queue[_Entry] = asyncio.Queue()
 
     def admit(self, request: Request) -> None:
@@ -52,24 +55,54 @@ class RequestQueue:
             self._known[request.id] = entry = _Entry(request, request.not_after)
             self._waiting.put_nowait(entry)
 
+    def stop(self, stop: Request) -> None:
+        """End the test that has the same id. If that has not begun or even arrived, it never will begin."""
+        self.admit(stop)
+        if not (entry := self._known.get(stop.id)) or not (entry.request is stop or test_of(entry.request.action)):
+            return
+        if entry.receipt is None:
+            self._note(entry, Outcome.UNKNOWN, "it was stopped before it began")
+        elif entry.work:
+            work, entry.work = entry.work, None  # a second cancellation would cut short its tidying up
+            work.cancel()
+
+    def attach(self, **details: object) -> None:
+        """Add fields to the receipt of the request that is running."""
+        assert self._current
+        assert self._current.receipt
+        self._current.receipt = self._current.receipt.model_copy(update=details)
+        self._show(self._current.receipt)
+
     async def run(self) -> NoReturn:
         while True:
-            entry = await self._waiting.get()
+            self._current = entry = await self._waiting.get()
             request = entry.request
+            if entry.receipt:  # it was stopped
+                continue
             if self._uptime() > entry.not_after:  # it waited behind another
                 del self._known[request.id]
                 continue
             log.info("%s: starting, as the controller asks", request.action)
             self._note(entry, Outcome.RUNNING, "")
-            try:
-                outcome, message = await self._perform(request)
-            except Exception as error:
-                log.exception("%s has crashed", request.action)
-                outcome, message = Outcome.UNKNOWN, f"the agent could not carry it out: {describe(error)}"
+            outcome, message = await self._carry_out(entry)
             message = mask(message)
             level = logging.INFO if outcome is Outcome.SUCCEEDED else logging.WARNING
             log.log(level, "%s: %s%s", request.action, outcome, message and f": {one_line(message)}")
             self._note(entry, outcome, message)
+
+    async def _carry_out(self, entry: _Entry) -> Result:
+        try:
+            entry.work = asyncio.ensure_future(self._perform(entry.request))
+            return await entry.work
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            return Outcome.UNKNOWN, "it was stopped"
+        except Exception as error:
+            log.exception("%s has crashed", entry.request.action)
+            return Outcome.UNKNOWN, f"the agent could not carry it out: {describe(error)}"
+        finally:
+            entry.work = None
 
     def _make_room(self, now: float) -> bool:
         if len(self._known) >= self._room:  # no copy of an expired request can run, so it can be forgotten
@@ -78,9 +111,12 @@ class RequestQueue:
         return len(self._known) < self._room
 
     def _note(self, entry: _Entry, outcome: Outcome, message: str) -> None:
-        entry.receipt = Receipt(id=entry.request.id, outcome=outcome, message=one_line(message, 1000))
+        receipt = entry.receipt or Receipt(id=entry.request.id, outcome=outcome)
+        entry.receipt = receipt.model_copy(update={"outcome": outcome, "message": one_line(message, 1000)})
         self._show(entry.receipt)
 
     def _show(self, receipt: Receipt) -> None:
-        self.receipts = (*(other for other in self.receipts if other.id != receipt.id), receipt)[-MAX_RECEIPTS:]
+        # A report has room for the measurements of one test. Asking again brings back those of another.
+        others = (it for it in self.receipts if it.id != receipt.id and not (it.measurements and receipt.measurements))
+        self.receipts = (*others, receipt)[-MAX_RECEIPTS:]
         self._announce()

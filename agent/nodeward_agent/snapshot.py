@@ -16,6 +16,7 @@ class Snapshot:
     actions: tuple[str, ...] = ()
     receipts: tuple[Receipt, ...] = ()
     inventory: Mapping[str, str] = field(default_factory=dict)
+    test_digests: dict[str, str] | None = None
 
     def verdicts(self) -> object:
         """The part that the controller acts on, so that a change in it cannot wait."""

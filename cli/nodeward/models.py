@@ -39,6 +39,7 @@ from nodeward_common.api.resources import (
     Usage,
     Workload,
 )
+from nodeward_common.api.tests import Test, TestResults
 from nodeward_common.protocol.health import Finding, Gpu, Status
 
 __all__ = [
@@ -81,6 +82,8 @@ __all__ = [
     "SchedulerView",
     "Source",
     "Status",
+    "Test",
+    "TestResults",
     "Token",
     "Usage",
     "Workload",

@@ -12,9 +12,11 @@ from nodeward_common import hostlist
 from nodeward_common.api.resources import RoleName
 from nodeward_common.config import CLUSTER_PLACEHOLDER, Duration, Name, ReadableFile, Section
 from nodeward_common.mqtt.link import BrokerConfig
+from nodeward_common.protocol.tests import TestName
 from nodeward_common.runtime.local import DEFAULT_PORT, state_folder
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER
 from nodeward_controller.model.policy.rules import Rules
+from nodeward_controller.model.tests.rules import TestRule
 from nodeward_controller.providers.command import ExecConfig
 from nodeward_controller.providers.inventory import InventoryConfig
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig, SunkConfig
@@ -117,6 +119,7 @@ class _ClusterTables(Section):
     slurm: SlurmConfig | None = None
     alertmanager: AlertmanagerConfig | None = None
     automation: Rules = Rules()
+    tests: dict[TestName, TestRule] = {}
     rack_label: str | None = None
 
     @property
@@ -169,7 +172,9 @@ class _ProviderTables(_ClusterTables):
 
     def cluster(self, name: str) -> ClusterConfig:
         tables = {key: _filled_in(getattr(self, key), name) for key in ("kubernetes", "slurm", *self.sources)}
-        return ClusterConfig.model_construct(automation=self.automation, rack_label=self.rack_label, **tables)
+        return ClusterConfig.model_construct(
+            automation=self.automation, tests=self.tests, rack_label=self.rack_label, **tables
+        )
 
 
 def _filled_in(value: Any, cluster: str) -> Any:

@@ -77,6 +77,7 @@ class Wiring:
                 stack.push_async_callback(source.close)
             cluster = Cluster(name, schedulers, config.automation, pools, self._store, self._clock, spec, sunk, sources)
             cluster.racks = Racks(config.rack_label, config.rack_of_each_node())
+            cluster.tests = config.tests
             if self._lease_store:
                 cluster.fence = self._lease_store.while_sure
             saved = await cluster.restore()

@@ -10,9 +10,13 @@ from typing import Self
 import psutil
 from paho.mqtt import client as mqtt
 
+from nodeward_agent.active_tests import runner
+from nodeward_agent.config import AgentConfig
 from nodeward_common.protocol import messages, topics
 from nodeward_common.protocol.health import CheckResult
 from nodeward_common.protocol.messages import AgentMessage, Outcome, Report, Request
+from nodeward_common.protocol.tests import outcome_of
+from nodeward_common.runtime.processes import Slot
 from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.processes import Daemon
 from tests.rigs.tools import need
@@ -49,6 +53,12 @@ def run_check(config: Path, *options: str, **popen: object) -> tuple[int, dict[s
     assert done.stdout, done.stderr
     shown = json.loads(done.stdout)["checks"]
     return done.returncode, {check["name"]: f"{check['status']}: {check['message']}" for check in shown}
+
+
+async def validate(*command: str):
+    """The outcome and the message of the receipt for a `validate` in `[actions]`."""
+    (test,) = AgentConfig.model_validate({"node": NODE, "actions": {"validate": command}}).all_tests.values()
+    return outcome_of(await runner.TestRunner(Slot()).run(test, NODE, None, 60))
 
 
 def has_ended(pid: int) -> bool:

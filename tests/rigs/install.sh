@@ -6,7 +6,7 @@ set -euo pipefail
 tools=${NODEWARD_TOOLS:-${TMPDIR:-/tmp}/nodeward-tools}
 kubernetes=1.34
 packages=(
-    gcc libc6-dev iproute2 libfaketime libseccomp2 openssl util-linux systemd prometheus-node-exporter
+    gcc libc6-dev iperf3 iproute2 libfaketime libseccomp2 openssl util-linux systemd prometheus-node-exporter
     munge slurm-client slurmctld slurmd slurmrestd slurm-wlm-jwt-plugin mmdebstrap
     ansible-core chromium fonts-dejavu-core prometheus-alertmanager
 )

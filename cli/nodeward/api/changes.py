@@ -186,6 +186,20 @@ class Changes(Generic[Outcome]):
         """Mend nodes rung by rung, validate them, and return them after probation."""
         return self.order("repair", nodes, key, if_digest, rung=rung, reason=reason, **evictions)
 
+    def run_test(
+        self,
+        test: str,
+        nodes: Nodes,
+        *,
+        job: bool = False,
+        reason: str = "",
+        key: str | None = None,
+        if_digest: str | None = None,
+        **evictions: Unpack[Evictions],
+    ) -> Outcome:
+        """Drain nodes, have them run a test, and release them. It succeeds only if the verdict is `ok`."""
+        return self.order("test", nodes, key, if_digest, test=test, job=job, reason=reason, **evictions)
+
     def forget(
         self, nodes: Nodes, *, reason: str = "", key: str | None = None, if_digest: str | None = None
     ) -> Outcome:

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from nodeward.api.changes import Changes, Duration, Nodes, node_names
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from nodeward_common.api.checks import CheckChange
     from nodeward_common.api.drift import Drift
     from nodeward_common.api.reports import ReliabilityReport
+    from nodeward_common.api.tests import Test, TestResults
 
 _PAGE = 1000
 _HUNG_AFTER = 10.0
@@ -146,6 +148,38 @@ class Client(Transport, Changes[Operation]):
         from nodeward_common.api.reports import ReliabilityReport  # each model adds to every command's start
 
         return self.get(ReliabilityReport, self.within("report"), since=_seconds(since), pool=pool)
+
+    def tests(self) -> "list[Test]":
+        """The active tests that are configured or have results."""
+        from nodeward_common.api.tests import Test
+
+        return list(self.each(Test, self.within("tests")))
+
+    def test_results(
+        self,
+        test: str,
+        nodes: Nodes | None = None,
+        *,
+        pool: str | None = None,
+        rack: str | None = None,
+        selector: str | None = None,
+    ) -> "TestResults":
+        """The latest result of each node that has one."""
+        from nodeward_common.api.tests import TestResults, joined
+
+        where, pages = self.within("tests", test, "results"), list[TestResults]()
+        for each in [None] if nodes is None else _short_hostlists(sorted(node_names(nodes))):
+            ask = partial(self.get, TestResults, where, nodes=each, pool=pool, rack=rack, selector=selector)
+            pages.append(ask())
+            while pages[-1].next:
+                pages.append(ask(cursor=pages[-1].next))
+        return joined(test, pages)
+
+    def test_results_of(self, operation: Operation | str) -> "TestResults":
+        """All that one `run_test` measured and concluded, once it has ended."""
+        from nodeward_common.api.tests import TestResults
+
+        return self.get(TestResults, path("operations", _id_of(operation), "test-results"))
 
     def doctor(self) -> list[Diagnosis]:
         """Have the controller test all that it rests on, for every cluster."""

@@ -2,19 +2,27 @@
 
 import math
 import sys
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, BadParameter, Option
 
-from nodeward.arguments.options import Json
+from nodeward.api.changes import Changes
+from nodeward.api.client import Client
+from nodeward.arguments.bundles import Evictions, Manner, Target, bundled
+from nodeward.arguments.options import Json, Reason
+from nodeward.arguments.submit import begin, see_through
+from nodeward.errors import NotFound
 from nodeward.terminal import test_results
 from nodeward.terminal.exits import Exit, Stop
+from nodeward.terminal.progress import conclude, wait_for
 from nodeward_common.active_tests import saved
 from nodeward_common.active_tests.criteria import Criteria, parse_tolerance
 from nodeward_common.active_tests.formats import Format
 from nodeward_common.active_tests.judge import judge
+from nodeward_common.active_tests.results import Results
 
 app = typer.Typer(name="test", help="Test nodes under load, and find the slow node or path.", no_args_is_help=True)
 
@@ -27,6 +35,37 @@ def _tolerance(text: str) -> str:
     except ValueError as error:
         raise BadParameter(str(error)) from None
     return text
+
+
+@app.command()
+@bundled
+def run(
+    *,
+    name: Annotated[str, Argument(metavar="NAME", help="One of the agents' [tests].")],
+    target: Target,
+    job: Annotated[bool, Option("--job", help="Make one run on all the nodes, as a job of the scheduler.")] = False,
+    evictions: Evictions,
+    reason: Reason = "",
+    manner: Manner,
+) -> None:
+    """Drain nodes, test them, and release them. A slow or failed node gets a failing check."""
+
+    def change(changes: Changes[Any], nodes: list[str], /, *, if_digest: str | None) -> Any:
+        return changes.run_test(name, nodes, job=job, reason=reason, if_digest=if_digest, **asdict(evictions))
+
+    client = Client(cluster=target.cluster)
+    if not (operation := begin(client, "test", target, manner, change)):
+        return
+    if manner.no_wait:
+        see_through(client, operation, manner)
+        return
+    operation = wait_for(client, operation, manner.timeout, quiet=manner.as_json)
+    try:
+        results = client.test_results_of(operation)
+    except NotFound:  # it has not got as far as a verdict
+        conclude(operation, as_json=manner.as_json)
+    else:
+        _show(results, as_json=manner.as_json)
 
 
 @app.command("judge")
@@ -47,6 +86,10 @@ def judge_files(
         raise Stop(Exit.BAD_INPUT, "--min must be a number")
     criteria = Criteria.model_validate({"tolerance": tolerance, "min": minimum, "lower_is_better": lower_is_better})
     results = judge(saved.measure(((path, _text(path)) for path in dict.fromkeys(files)), form), criteria)
+    _show(results, as_json=as_json)
+
+
+def _show(results: Results, *, as_json: bool) -> None:
     test_results.show(results, as_json=as_json)
     if results.verdict != "ok":
         raise Stop(Exit.FAILED)

@@ -2,15 +2,18 @@
 
 import asyncio
 import uuid
+from collections.abc import Callable
 from typing import NoReturn
 
 from nodeward.demo.faults import Failure
 from nodeward_agent.reporter import Identity, Reporter
 from nodeward_agent.request_queue import Result
 from nodeward_agent.snapshot import Snapshot
+from nodeward_common.active_tests.results import Measurement
 from nodeward_common.mqtt.link import BrokerConfig
 from nodeward_common.protocol.health import CheckResult, Gpu, Status
-from nodeward_common.protocol.messages import Action, Outcome
+from nodeward_common.protocol.messages import Action, Outcome, Peer
+from nodeward_common.protocol.tests import VALIDATE
 
 NEW_DRIVER = "580.65"
 
@@ -28,7 +31,7 @@ class SimulatedMachine:
         self._broker = broker
         self._heartbeat = heartbeat
         self._actions: tuple[str, ...] = (Action.MEASURE, Action.RESTART_KUBELET, Action.REBOOT, "site-upgrade")
-        self._actions += (Action.RESET_GPU, Action.VALIDATE) if gpus else ()
+        self._actions += (Action.RESET_GPU, VALIDATE) if gpus else ()
         self._failures: dict[str, Failure] = {}
         self._unlatched_at: float | None = None
         self._reporter: Reporter | None = None
@@ -102,6 +105,15 @@ class SimulatedMachine:
         if action == "site-upgrade":
             self.gpus = tuple(gpu.model_copy(update={"driver": NEW_DRIVER}) for gpu in self.gpus)
         return Outcome.SUCCEEDED, "simulated"
+
+    async def run_test(self, test: str, peer: Peer | None, timeout: float) -> list[Measurement]:
+        await asyncio.sleep(_SECONDS_TO_ACT)
+        return [Measurement(message="simulated")]
+
+    async def serve_test(self, test: str, peer: Peer | None, timeout: float, ready: Callable[[int], None]) -> str:
+        ready(0)
+        await asyncio.sleep(timeout)
+        return "it was not stopped in time"
 
     def _cure(self, action: str) -> None:
         self._failures = {check: failure for check, failure in self._failures.items() if action not in failure.cured_by}

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
@@ -91,6 +91,12 @@ class SimulatedScheduler:
         while True:
             yield await self.workloads(node, options)
             await asyncio.sleep(_FOLLOW_EVERY)
+
+    async def pending_work(self, nodes: Collection[str]) -> dict[str, str]:
+        return {}
+
+    async def address(self, node: str) -> str | None:
+        return None
 
     def eviction(self, workload: Workload, options: DrainOptions) -> Write:
         async def perform() -> None:

@@ -42,18 +42,25 @@ def poll(
 
 def follow(client: Client, operation: Operation, timeout: float | None, *, as_json: bool) -> Operation:
     """Wait for an operation and print its outcome. Returns only if it has succeeded."""
-    latest = operation
-    if not operation.state.finished:
-        try:
-            latest = poll(
-                lambda patience: client.operation_within(operation, patience),
-                progress_of,
-                timeout,
-                quiet=as_json,
-                answer=operation,
-            )
-        except Unreachable as error:
-            raise Unreachable(f"{error}\n{_how_to_go_on(operation)}") from None
+    return conclude(wait_for(client, operation, timeout, quiet=as_json), as_json=as_json)
+
+
+def wait_for(client: Client, operation: Operation, timeout: float | None, *, quiet: bool) -> Operation:
+    if operation.state.finished:
+        return operation
+    try:
+        return poll(
+            lambda patience: client.operation_within(operation, patience),
+            progress_of,
+            timeout,
+            quiet=quiet,
+            answer=operation,
+        )
+    except Unreachable as error:
+        raise Unreachable(f"{error}\n{_how_to_go_on(operation)}") from None
+
+
+def conclude(latest: Operation, *, as_json: bool) -> Operation:
     if as_json:
         output.as_json(latest)
     elif latest.state is OperationState.SUCCEEDED:

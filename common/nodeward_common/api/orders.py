@@ -17,6 +17,7 @@ from pydantic import (
 
 from nodeward_common.api.resources import Mode
 from nodeward_common.config import Duration, Section
+from nodeward_common.protocol.tests import TestName
 from nodeward_common.selectors import SelectorText
 
 MANUAL_HOLD = "manual"
@@ -49,7 +50,7 @@ HoldName = Annotated[
 ]
 AnyHoldName = Annotated[
     str,
-    Field(pattern=r"^([A-Za-z0-9][A-Za-z0-9._-]{0,62}|(manual|maintenance)@[\w.@+-]+)$", max_length=300),
+    Field(pattern=r"^([A-Za-z0-9][A-Za-z0-9._-]{0,62}|(manual|maintenance|test|untested)@[\w.@+-]+)$", max_length=300),
     _else_say("the name of a hold, such as manual, manual@bob or rma"),
 ]
 Label = Annotated[
@@ -202,7 +203,7 @@ class Roll(NodeOrder):
     delete_emptydir_data: Flag = False
     evict_jobs: Flag = False
     skip_validation: Flag = False
-    """Return each node without running its `validate` action."""
+    """Return each node without the tests that it must pass after a roll."""
     skip_if_met: Flag = False
     """Pass over the nodes that already meet `expect`, and count them as done."""
     at: Time = None
@@ -224,6 +225,13 @@ class Roll(NodeOrder):
     def work(self) -> str:
         """The same for two rolls that leave a node in the same state."""
         return hashlib.sha256(repr((self.action, self.command, sorted(self.expect.items()))).encode()).hexdigest()[:16]
+
+
+class RunTest(NodeOrder, EvictionFlags):
+    test: TestName
+    """One of the agents' `[tests]`."""
+    job: Flag = False
+    """Make one run on all the nodes, as a job of the scheduler."""
 
 
 class UnmuteCheck(Order):

@@ -5,12 +5,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from nodeward_common.active_tests.results import Measurement
 from nodeward_common.protocol.health import CheckResult, Gpu, Record
 
 MAX_MESSAGE_BYTES = 256 * 1024
 MAX_CHECKS = 128
 MAX_ACTIONS = 64
 MAX_RECEIPTS = 4
+MAX_MEASUREMENTS = 128
 MISSED_HEARTBEATS = 3
 
 Id = Annotated[str, Field(min_length=1, max_length=64)]
@@ -24,17 +26,17 @@ class Unreadable(Exception):
 
 
 class Action(StrEnum):
-    """What a request can name, besides a site's own actions. The first three are built in."""
+    """What a request can name, besides a site's own actions and tests. The first four are built in."""
 
     REPORT = "report"
     CLEAR = "clear"
     MEASURE = "measure"
+    STOP = "stop"
     RESTART_KUBELET = "restart-kubelet"
     RESTART_RUNTIME = "restart-runtime"
     RESTART_SLURMD = "restart-slurmd"
     RESET_GPU = "reset-gpu"
     REBOOT = "reboot"
-    VALIDATE = "validate"
 
 
 class Outcome(StrEnum):
@@ -50,6 +52,10 @@ class Receipt(Record):
     id: Id
     outcome: Outcome
     message: str = ""
+    server_port: int | None = None
+    """Once a test's server is ready. It is 0 for one that was given no port."""
+    measurements: Annotated[tuple[Measurement, ...], Field(max_length=MAX_MEASUREMENTS)] | None = None
+    """What a test found."""
 
 
 class _FromAgent(Record):
@@ -87,7 +93,9 @@ class Report(_Sequenced):
     unlatched_at: float | None = None
     """The uptime at which a GPU reset or a `clear` last lifted latched faults in this boot."""
     actions: tuple[Id, ...] = Field(default=(), max_length=MAX_ACTIONS)
-    """What may be asked of it, besides `report` and `clear`."""
+    """What may be asked of it, besides `report`, `clear` and `stop`."""
+    test_digests: Annotated[dict[Id, Id], Field(max_length=MAX_ACTIONS)] | None = None
+    """By test. It changes with the test's commands, after which the node's earlier results are no yardstick."""
     receipts: tuple[Receipt, ...] = Field(default=(), max_length=16 * MAX_RECEIPTS)
     inventory: dict[str, str] = Field(default={}, max_length=32)
     """What should be the same on its like nodes, besides what `gpus` has: `kernel`, say."""
@@ -98,6 +106,14 @@ class Goodbye(_FromAgent):
 
     type: Literal["goodbye"] = "goodbye"
     reason: Literal["stopped", "lost"]
+
+
+class Peer(Record):
+    """The other node in a test of a pair. The agent trusts none of it."""
+
+    node: str
+    address: str
+    port: int = 0
 
 
 class Request(Record):
@@ -116,6 +132,7 @@ class Request(Record):
     """The node's uptime past which it is void. Required for every action but `report`."""
     timeout: float = Field(default=600.0, gt=0)
     """Seconds that the action's command may take."""
+    peer: Peer | None = None
 
 
 AgentMessage = Heartbeat | Report | Goodbye

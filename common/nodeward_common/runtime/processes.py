@@ -52,7 +52,7 @@ class Slot:
         *,
         timeout: float,
         env: Mapping[str, str] | None = None,
-        stdin: bytes = b"",
+        stdin: _Input = b"",
         max_output: int = 64 * 1024,
         kill_only_when_late: bool = False,
     ) -> Finished:
@@ -61,7 +61,7 @@ class Slot:
         With `kill_only_when_late`, what it leaves behind lives on, as does the command if this call is cancelled.
         Raises OSError if it cannot start, TimeoutError at the deadline, and StillRunning.
         """
-        await self._wait_until_empty(min(timeout, _PATIENCE))
+        await self.wait_until_empty(min(timeout, _PATIENCE))
         self._child = child = _Child(command, env, stdin, max_output, tidy=not kill_only_when_late)
         deadline = asyncio.timeout(timeout)
         try:
@@ -74,7 +74,8 @@ class Slot:
             raise outcome
         return outcome
 
-    async def _wait_until_empty(self, timeout: float) -> None:
+    async def wait_until_empty(self, timeout: float) -> None:
+        """Raises StillRunning."""
         if self._child and not (await asyncio.wait([self._child.exited], timeout=timeout))[0]:
             raise StillRunning(self._child.pid)
 
@@ -100,7 +101,7 @@ class Worker(Slot):
         channel, self._idle = self._idle, None
         if channel and (finished := await self._exchange(channel, request)).stdout:
             return finished
-        await self._wait_until_empty(_PATIENCE)
+        await self.wait_until_empty(_PATIENCE)
         channel, its_end = socket.socketpair()
         channel.setblocking(False)
         self._child = _Child(self._command, None, its_end, self._max_output, tidy=True)

@@ -25,13 +25,14 @@ from nodeward_controller.model.intent import AUTOMATIC_HOLD, CONTROLLER, Cluster
 from nodeward_controller.model.nodes import selection, signals, snapshots
 from nodeward_controller.model.nodes.node import ClusterFacts, Node, Succession, Verdict
 from nodeward_controller.model.nodes.observations import Check, FeedState, Listing, is_another_machine
-from nodeward_controller.model.nodes.presence import Presence, is_damaged
+from nodeward_controller.model.nodes.presence import Presence, is_damaged, swapped_gpus
 from nodeward_controller.model.nodes.racks import Racks
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.nodes.status import is_missing, judge, retires_at
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.reasons import Reason
+from nodeward_controller.model.tests.rules import Occasion, TestRules
 from nodeward_controller.providers.base import ProviderSpec
 from nodeward_controller.queues import WorkQueue, in_turns
 from nodeward_controller.schedulers.base import Scheduler
@@ -69,6 +70,7 @@ class Cluster:
         self.sunk_resource = sunk_resource
         self.rules = rules
         self.racks = Racks()
+        self.tests: TestRules = {}
         self.own_holds = {AUTOMATIC_HOLD}
         """The names that people cannot give a hold."""
         self.clock = clock
@@ -192,7 +194,7 @@ class Cluster:
         self._announce(node, replace(before, serials=old.summary.serials) if old.summary else before)
 
     def gate_facts(self) -> GateFacts:
-        return GateFacts(self.intent, self.rules, bool(self.schedulers), self.clock.moment())
+        return GateFacts(self.intent, self.rules, bool(self.schedulers), self.clock.moment(), self.tests)
 
     def verdict(self) -> ClusterVerdict:
         under_way = [each for each in self.operations.values() if each.reshapes and not each.state.finished]
@@ -293,6 +295,7 @@ class Cluster:
         before, node.intent = node.intent, intent
         if intent.stage is Stage.REQUESTED and not before.owned:
             node.identity = {}  # whichever machine comes is the one that we asked for
+            self._arrive(node, Occasion.JOIN)
         if intent.stage is Stage.GONE and before.owned:
             self._retire(node)
         elif name in self.nodes and not intent.owned:
@@ -348,6 +351,8 @@ class Cluster:
         """Tell the feed and the listeners. Returns whether what is stored of the node is out of date."""
         for change in node_events.changes(node.name, before, node.verdict):
             self.record(change)
+        if swapped_gpus(before.serials, node.verdict.serials) and not node.intent.holds:  # or the gate sees to it
+            self._arrive(node, Occasion.SWAP)
         if self.clock.now() >= retires_at(node):
             self._retire(node)
             self.record(EventKind.NODE_RETIRED(node=node.name))
@@ -405,6 +410,8 @@ class Cluster:
         if listing is not None and (mistaken := self._by_agent_name.get(node)):
             self.unassign_agent(mistaken)
         found = self.record_of(node)
+        if listing and not found.listings and (self.all_read.is_set() or scheduler in self.intent.watched_for_joins):
+            self._arrive(found, Occasion.JOIN)
         was_listed = (before := found.listings.pop(scheduler, None)) is not None
         found.signals = signals.updated(found.signals, scheduler, listing.signals if listing else ())
         if listing is not None:
@@ -435,9 +442,14 @@ class Cluster:
             else:
                 self._outdated.add(node.name)
 
+    def _arrive(self, node: Node, occasion: Occasion) -> None:
+        if occasion not in node.arrivals and any(occasion in (rule.on or ()) for rule in self.tests.values()):
+            node.arrivals += (occasion,)
+
     def _identify(self, node: Node, seen: Mapping[str, str], source: Succession) -> None:
         if is_another_machine(node.identity, seen) and node.intent.stage is not Stage.REQUESTED:
             node.identity, node.succession = seen, source
+            self._arrive(node, Occasion.JOIN)
         else:
             node.identity = {**node.identity, **seen}
 

@@ -53,7 +53,8 @@ class Draft:
 
     @property
     def gate_facts(self) -> GateFacts:
-        return GateFacts(self.cluster_intent, self.cluster.rules, bool(self.cluster.schedulers), self.now)
+        cluster = self.cluster
+        return GateFacts(self.cluster_intent, cluster.rules, bool(cluster.schedulers), self.now, cluster.tests)
 
     def refusal(self, node: Node, request: Request, drain: DrainState | None = None) -> Reason | None:
         return ask(request, node, self.intent(node), self.gate_facts, drain)

@@ -23,8 +23,10 @@ from nodeward_controller.fleet.usage import Metering
 from nodeward_controller.model.history.usage import Meter
 from nodeward_controller.model.operations import KeyedRequest, Operation
 from nodeward_controller.operations import previews
+from nodeward_controller.operations.arrivals import ArrivalWatch
 from nodeward_controller.operations.automation import Automation
 from nodeward_controller.operations.context import Send, Services
+from nodeward_controller.operations.due_tests import DueTests
 from nodeward_controller.operations.engine import Engine
 from nodeward_controller.operations.host_names import HostNameWatch
 from nodeward_controller.operations.name_reuse import NameReuseWatch
@@ -83,10 +85,12 @@ class ClusterManager:
             self._loops += [provider.run, partial(replace_vanished, cluster, editor, provider)]
         if cluster.sunk_resource:
             self._loops.append(SunkWatch(cluster.sunk_resource, cluster, editor).run)
-        self.engine = Engine(
-            Services(cluster, editor, gate, reconciler, self.reservations, send, provider, self.roll_workers),
-            self._workflows,
+        results, arrivals = store.test_results(cluster.name), ArrivalWatch(cluster, editor)
+        services = Services(
+            cluster, editor, gate, reconciler, self.reservations, send, provider, self.roll_workers, results
         )
+        self._loops += [arrivals.run, arrivals.remember_nodes, DueTests(services).run]
+        self.engine = Engine(services, self._workflows)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -5,19 +5,21 @@ docs/architecture.md has the rules as a table.
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum, auto
 
 from nodeward_common.api.resources import AgentState, ClaimKind, Mode
 from nodeward_common.protocol.health import Status
 from nodeward_controller.model.claims import claims_on
-from nodeward_controller.model.intent import AUTOMATION, ClusterIntent, Moment, NodeIntent, Phase, Stage
+from nodeward_controller.model.intent import AUTOMATION, TEST_HOLD, ClusterIntent, Moment, NodeIntent, Phase, Stage
 from nodeward_controller.model.nodes.node import CONFLICT, IN_TRANSIT, Doubt, Node
 from nodeward_controller.model.nodes.observations import Claim
 from nodeward_controller.model.policy import responses
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.policy.windows import next_opening
 from nodeward_controller.model.reasons import Code, Reason
+from nodeward_controller.model.tests import required
+from nodeward_controller.model.tests.rules import TestRules
 
 DRAIN_KEEPS_FOR = 5.0
 
@@ -39,6 +41,8 @@ class Verb(StrEnum):
     RESET_GPU = auto()
     REBOOT = auto()
     VALIDATE = auto()
+    QUARANTINE = auto()  # hold a node that is new, or has a new GPU, until it has passed a test
+    TEST = auto()  # outside a repair
     MAINTAIN = auto()  # a roll's work
     DECOMMISSION = auto()  # give up one machine, to replace it or to shrink its pool
     TEAR_DOWN = auto()  # give it up with its whole cluster
@@ -107,6 +111,7 @@ class GateFacts:
     rules: Rules
     has_scheduler: bool
     now: Moment
+    tests: TestRules = field(default_factory=dict)
 
     @property
     def set_mode(self) -> Mode | None:
@@ -206,7 +211,7 @@ def _too_soon(it: _Question) -> Reason | None:
 
 def _gpus_unvalidated(it: _Question) -> Reason | None:
     opens = len(it.intent.holds) == 1
-    return Refusal.GPUS_UNVALIDATED() if opens and it.node.has_unvalidated_gpus(it.intent) else None
+    return Refusal.GPUS_UNVALIDATED() if opens and required.for_new_gpus(it.node, it.intent, it.facts.tests) else None
 
 
 def _not_seen_healthy(it: _Question) -> Reason | None:
@@ -231,7 +236,12 @@ def _claimed(it: _Question, counts: Callable[[Claim], bool] = lambda _claim: Tru
 
 def _claim_explains_fault(it: _Question) -> Reason | None:
     """Maintenance stops daemons and unloads drivers. That is no fault, and must not spend the budget."""
-    return _claimed(it, lambda claim: claim.closes and (claim.covers_faults or not it.request.fatal))
+
+    def explains(claim: Claim) -> bool:
+        is_test = claim.name.startswith(TEST_HOLD)  # which is there to bring faults out
+        return claim.closes and not is_test and (claim.covers_faults or not it.request.fatal)
+
+    return _claimed(it, explains)
 
 
 def _claimed_in_a_scheduler(it: _Question) -> Reason | None:
@@ -308,6 +318,8 @@ _RULES: Mapping[Verb, _Rule] = {
     Verb.REBOOT: _Rule((*_A_RUNG, _too_soon, _window_closed), _AS_ORDERED, Drained.STUCK),
     # A trip stops new rungs, and lets the nodes that are mended return.
     Verb.VALIDATE: _Rule((_mode(Mode.REPAIR), _claimed), _ONE_MACHINE_IN_SERVICE, Drained.EMPTY),
+    Verb.QUARANTINE: _Rule((_mode(Mode.CORDON),)),
+    Verb.TEST: _Rule((_mode(Mode.CORDON), _claimed), _AS_ORDERED, Drained.EMPTY),
     Verb.MAINTAIN: _Rule(everyone=(*_AS_ORDERED, _window_closed), drained=Drained.EMPTY),
     Verb.DECOMMISSION: _Rule((_mode(Mode.REPAIR), _tripped, _twins, _too_soon), (_claimed,), Drained.EMPTY),
     Verb.TEAR_DOWN: _Rule(drained=Drained.EMPTY),

@@ -23,6 +23,11 @@ TEARDOWN_HOLD = "teardown"
 REPAIR_HOLD = "repairing"
 ROLL_HOLD = "rolling"
 PLATFORM_HOLD = "maintenance@platform"
+# Each is followed by a test's name. No name that people give has an @ or a colon.
+TEST_HOLD = "test@"  # while the test runs
+UNTESTED_HOLD = "untested@"  # until the node has passed it
+TEST_CHECK = "test:"
+TEST_SOURCE = "test"
 AUTOMATION = "automation"
 CONTROLLER = "nodeward"
 
@@ -72,6 +77,8 @@ class Hold:
     """It closes a node with a fatal fault past its pool's `max_held`. Nothing else is done under it."""
     overdue: bool = False
     """The feed says that its expiry waits."""
+    open_in: str | None = None
+    """The scheduler that is to run a test's job there, and so does not show it."""
 
     @property
     def text(self) -> str:
@@ -157,7 +164,6 @@ class Repair:
     suspicion: Reason | None = None
     drained: bool = False
     """Work was taken off it, or its fault was fatal, so it is validated before it returns."""
-    validation: ActionRequest | None = None
     validated_at: float = 0.0
     given_up: Reason | None = None
     """Why it needs a person."""
@@ -232,7 +238,13 @@ class NodeIntent:
 
     @property
     def personal_holds(self) -> list[Hold]:
-        return [hold for hold in self.holds if not hold.automatic and hold.name not in (REMOVAL_HOLD, TEARDOWN_HOLD)]
+        others = (hold for hold in self.holds if not (hold.automatic or hold.name.startswith(UNTESTED_HOLD)))
+        return [hold for hold in others if hold.name not in (REMOVAL_HOLD, TEARDOWN_HOLD)]
+
+    @property
+    def is_newly_tested(self) -> bool:
+        released = any(name.startswith(UNTESTED_HOLD) for name in self.releasing)
+        return released and not any(hold.name.startswith(UNTESTED_HOLD) for hold in self.holds)
 
     @property
     def overridden_claims(self) -> tuple[str, ...]:
@@ -325,3 +337,5 @@ class ClusterIntent:
     """The pool of each machine that the provider lists and nobody asked for, by the machine's name."""
     sunk_mode: str | None = None
     """Once known it never changes, as a cluster cannot move between modes."""
+    watched_for_joins: tuple[str, ...] = ()
+    """The schedulers whose nodes were all known when a test began to guard the way in. Any other node is new."""

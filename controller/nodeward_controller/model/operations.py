@@ -12,6 +12,7 @@ from nodeward_common.api.rolls import WorkDone
 from nodeward_common.text import count
 from nodeward_controller.model.intent import ActionRequest, Moment, Plan
 from nodeward_controller.model.reasons import Code, Reason, about, several
+from nodeward_controller.model.tests.state import NOT_BEGUN, TestState
 
 _MOST_WORKLOADS = 1000
 
@@ -101,8 +102,9 @@ class Operation:
     errand: ActionRequest | None = None
     """A roll's work on this node, once it may have begun."""
     work_done: WorkDone | None = None
-    validation: ActionRequest | None = None
-    """Outside a repair, whose own record has it."""
+    validations: Mapping[str, str] = field(default_factory=dict)
+    """By test, the child that runs it before the node returns."""
+    test: TestState = NOT_BEGUN
     releases: bool = False
     """It will release its hold later, unless someone places that again first."""
 

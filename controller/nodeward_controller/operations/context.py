@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
@@ -24,6 +25,7 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Ending, Operation, OperationCause
 from nodeward_controller.model.reasons import Reason
 from nodeward_controller.queues import wait
+from nodeward_controller.store.test_results import TestResults
 
 Params = TypeVar("Params", bound=BaseModel, covariant=True)
 Result = TypeVar("Result")
@@ -68,8 +70,11 @@ class Services:
     send: Send
     provider: ProviderClient | None
     roll_workers: RollWorkers
+    test_results: TestResults
     evictions: WriteQueue = field(default_factory=lambda: WriteQueue(_EVICTIONS_AT_ONCE))
     """All drains share it."""
+    waiters: defaultdict[str, set[asyncio.Event]] = field(default_factory=lambda: defaultdict(set))
+    """By node, what the engine sets when there is news of it."""
 
 
 class OperationContext(Generic[Params]):
@@ -152,6 +157,17 @@ class OperationContext(Generic[Params]):
             raise Failed(ending.cause)
         return ending.cause
 
+    @contextlib.contextmanager
+    def woken_by(self, node: str) -> Iterator[None]:
+        waiters = self.services.waiters
+        waiters[node].add(self.wake)
+        try:
+            yield
+        finally:
+            waiters[node].discard(self.wake)
+            if not waiters[node]:
+                del waiters[node]
+
     async def pause(self) -> None:
         """Wait for news of the node, or a moment."""
         await wait(self.wake, _LOOK_EVERY)
@@ -182,6 +198,31 @@ class OperationContext(Generic[Params]):
         }
         if any(getattr(operation, name) != value for name, value in news.items()):
             self.cluster.operations[self.id] = replace(operation, **news)
+
+
+class NodeContext(OperationContext[Params]):
+    """One node's part in an operation on several, for steps that are written for one. It keeps what they report."""
+
+    def __init__(self, whole: OperationContext[Params], node: Node) -> None:
+        super().__init__(whole.services, whole.operation, whole._params_of)
+        self.cause: Reason | None = None
+        self.blocked = False
+        self.waiting_for: Sequence[Workload] = ()
+        self._node = node
+
+    @property
+    def node(self) -> Node:
+        return self._node
+
+    def report(
+        self,
+        cause: Reason,
+        *,
+        blocked: bool = False,
+        progress: Progress | None = None,
+        waiting_for: Sequence[Workload] = (),
+    ) -> None:
+        self.cause, self.blocked, self.waiting_for = cause, blocked, waiting_for
 
 
 Context = OperationContext[BaseModel]

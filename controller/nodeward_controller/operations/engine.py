@@ -1,11 +1,9 @@
 """Running every operation as stored, idempotent steps, with a deadline, cancellation and children."""
 
 import asyncio
-import contextlib
 import functools
 import logging
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -38,7 +36,6 @@ class Engine:
         self._workflows = workflows
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._undoing: set[str] = set()
-        self._running_on: defaultdict[str, set[Context]] = defaultdict(set)
         self._endings: dict[str, asyncio.Event] = {}
         self._next_endings_at = 0.0
         self._to_start: WorkQueue[str] = WorkQueue()
@@ -63,8 +60,11 @@ class Engine:
             await wait(self._endings.setdefault(operation_id, asyncio.Event()), timeout)
 
     def _wake(self, node: Node) -> None:
-        for ctx in self._running_on.get(node.name, ()):
-            ctx.wake.set()
+        self._wake_waiters(node.name)
+
+    def _wake_waiters(self, node: str) -> None:
+        for waiter in self._services.waiters.get(node, ()):
+            waiter.set()
 
     def _follow(self, operation: Operation) -> None:
         """Tasks follow what is stored: an operation that is under way has one, and a finished one does not."""
@@ -72,8 +72,7 @@ class Engine:
         if (operation.state.finished or turning_back) and (task := self._tasks.get(operation.id)):
             task.cancel()
         if len(operation.nodes) == 1:  # its parent may be waiting for it, or its steps for what was just stored
-            for ctx in self._running_on.get(operation.subject, ()):
-                ctx.wake.set()
+            self._wake_waiters(operation.subject)
         if not operation.state.finished:
             self._to_start.add(operation.id)
             return
@@ -148,7 +147,7 @@ class Engine:
                 return replace(ctx.operation, state=ending.state, cause=ending.cause)
 
     async def _take_steps(self, ctx: Context) -> Operation:
-        with self._woken_by_its_node(ctx):
+        with ctx.woken_by(ctx.operation.subject):
             for name, step in self._workflows[ctx.operation.kind].steps.items():
                 if name in ctx.operation.steps_done:
                     continue
@@ -164,17 +163,6 @@ class Engine:
                     )
                 await self._store(ctx, functools.partial(_step_done, name))
         raise AssertionError("its last step has not ended it")
-
-    @contextlib.contextmanager
-    def _woken_by_its_node(self, ctx: Context) -> Iterator[None]:
-        subject = ctx.operation.subject
-        self._running_on[subject].add(ctx)
-        try:
-            yield
-        finally:
-            self._running_on[subject].discard(ctx)
-            if not self._running_on[subject]:
-                del self._running_on[subject]
 
     async def _gather(self, ctx: Context) -> Operation:
         children = [child.id for child in self._children(ctx.id)]

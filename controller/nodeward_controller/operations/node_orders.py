@@ -1,6 +1,6 @@
 """What the commands about nodes share: choosing the nodes, and holding them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from nodeward_common.api import orders
 from nodeward_controller.fleet.cluster import Cluster
@@ -13,7 +13,7 @@ from nodeward_controller.model.nodes.advice import release_command
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import Mark
 from nodeward_controller.model.operations import OperationCause
-from nodeward_controller.model.reasons import Code
+from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.operations import records
 
 _MAX_HOLDS = 16
@@ -46,7 +46,10 @@ def holdable(draft: Draft, order: orders.NodeOrder, actor: str) -> list[Node]:
 
 def require(draft: Draft, nodes: Iterable[Node], request: Request) -> None:
     """An order is refused whole if the gate refuses one of its nodes."""
-    refusals = {node.name: refusal for node in nodes if (refusal := draft.refusal(node, request))}
+    refuse_any({node.name: refusal for node in nodes if (refusal := draft.refusal(node, request))})
+
+
+def refuse_any(refusals: Mapping[str, Reason]) -> None:
     if first := next(iter(refusals.values()), None):
         alike = [name for name, refusal in refusals.items() if refusal == first]
         raise Refused(NodeOrderRefusal.NOT_ALLOWED(nodes=alike, why=first))

@@ -20,6 +20,7 @@ from nodeward_controller.operations.workflows.roll.roll_node import MAINTAIN
 from nodeward_controller.operations.workflows.roll.workflow import ROLL
 from nodeward_controller.operations.workflows.scale import SCALE
 from nodeward_controller.operations.workflows.sunk_scale import SUNK_SCALE
+from nodeward_controller.operations.workflows.test.workflow import TEST
 from nodeward_controller.operations.workflows.uncordon import UNCORDON
 
 WORKFLOWS: list[Workflow[Any]] = [
@@ -40,5 +41,6 @@ WORKFLOWS: list[Workflow[Any]] = [
     ROLL,
     SCALE,
     SUNK_SCALE,
+    TEST,
     UNCORDON,
 ]

@@ -106,6 +106,12 @@ class Scheduler(Protocol):
     def follow(self, node: str, options: DrainOptions) -> AsyncGenerator[list[Workload], None]:
         """The node's workloads, now and whenever they may have changed."""
 
+    async def pending_work(self, nodes: Collection[str]) -> dict[str, str]:
+        """For each of these nodes that some waiting job or pod could use, the name of one."""
+
+    async def address(self, node: str) -> str | None:
+        """Where other nodes reach it, if the scheduler knows."""
+
     def eviction(self, workload: Workload, options: DrainOptions) -> Write: ...
 
     def removal(self, node: str) -> Write | None:

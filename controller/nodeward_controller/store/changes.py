@@ -17,6 +17,7 @@ from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.operations import KeyedRequest, Operation
 from nodeward_controller.model.server.tokens import IssuedToken
+from nodeward_controller.model.tests.state import LatestResult, TestRecord
 from nodeward_controller.store import history_queries, schema
 
 _EXPIRE_AT_ONCE = 2000
@@ -48,6 +49,8 @@ class Changes:
     samples: list[tuple[str, Sample]] = field(default_factory=list)
     """Each with its cluster. They add to what is stored for the same minute."""
     tokens: dict[str, IssuedToken] = field(default_factory=dict)
+    test_runs: dict[str, TestRecord] = field(default_factory=dict)
+    test_results: dict[tuple[str, str, str], LatestResult] = field(default_factory=dict)
     expired_before: float | None = None
     """A batch of the history from before this time goes."""
     expired_nodes: set[tuple[str, str]] = field(default_factory=set)
@@ -70,6 +73,8 @@ class Changes:
         self.events += later.events
         self.samples += later.samples
         self.tokens |= later.tokens
+        self.test_runs |= later.test_runs
+        self.test_results |= later.test_results
         self.expired_before = later.expired_before or self.expired_before
         self.expired_nodes |= later.expired_nodes
         self.renamed_nodes |= later.renamed_nodes
@@ -122,6 +127,11 @@ class Changes:
             upsert(schema.ledgers),
             [{"provider": provider, "document": text} for provider, text in self.ledgers.items()],
         )
+        yield upsert(schema.test_runs), [_dated(each, operation=key) for key, each in self.test_runs.items()]
+        yield (
+            upsert(schema.test_results),
+            [_dated(each, cluster=c, test=test, node=node) for (c, test, node), each in self.test_results.items()],
+        )
         if self.expired_before:
             for table, keys in expired(self.expired_before).items():
                 yield delete(table).where(tuple_(*table.primary_key).in_(keys)), [{}]
@@ -143,6 +153,8 @@ def expired(before: float) -> dict[Table, Select[Any]]:
         schema.event_spans: schema.event_spans.c.latest < before,
         schema.hourly_samples: schema.hourly_samples.c.time < int(before),
         schema.samples: schema.samples.c.time < int(before),
+        schema.test_runs: schema.test_runs.c.time < before,
+        schema.test_results: schema.test_results.c.time < before,
         schema.operations: (operations.finished_at < before) & ~needed,
         schema.keyed_requests: ~select(parents.id).where(parents.id == schema.keyed_requests.c.operation).exists(),
     }
@@ -167,6 +179,10 @@ def _operation_row(operation: Operation) -> dict[str, Any]:
         "finished_at": operation.finished.wall.timestamp() if operation.finished else None,
         "document": dump(operation),
     }
+
+
+def _dated(document: TestRecord | LatestResult, **key: str) -> dict[str, Any]:
+    return {**key, "time": document.time.timestamp(), "document": dump(document)}
 
 
 def _event_row(event: Event) -> dict[str, Any]:

@@ -147,6 +147,27 @@ samples, hourly_samples = (
     for name in ("samples", "hourly_samples")
 )
 
+test_runs = Table(
+    "test_runs",
+    metadata,
+    Column("operation", Text, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("document", Text, nullable=False),
+    Index("test_runs_by_time", "time"),
+)
+
+# Each node's latest.
+test_results = Table(
+    "test_results",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    Column("test", Text, primary_key=True),
+    Column("node", Text, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("document", Text, nullable=False),
+    Index("test_results_by_time", "time"),
+)
+
 tokens = Table(
     "tokens",
     metadata,

@@ -28,6 +28,7 @@ from nodeward_controller.store.changes import Changes, checkpoint_statement, exp
 from nodeward_controller.store.database import Deposed, StoreError, Unanswered, Unstorable, translated
 from nodeward_controller.store.lease_store import LeaseStore
 from nodeward_controller.store.reader import Reader
+from nodeward_controller.store.test_results import TestResults
 
 log = logging.getLogger(__name__)
 
@@ -376,6 +377,9 @@ class Store:
     async def samples(self, cluster: str, since: datetime, step: int, pool: str | None = None) -> list[Sample]:
         """Oldest first, summed over steps of so many seconds. With no `pool`, for each pool but not WHOLE_CLUSTER."""
         return await self._reader.search(history_queries.samples(cluster, since, step, pool), rows.sample)
+
+    def test_results(self, cluster: str) -> TestResults:
+        return TestResults(self._reader, cluster)
 
     async def tokens(self) -> list[IssuedToken]:
         return await self._reader.look_up(select(schema.tokens), rows.token)

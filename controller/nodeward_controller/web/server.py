@@ -30,6 +30,7 @@ from nodeward_controller.web.routes import (
     maintenance,
     overview,
     queries,
+    tests,
     tokens,
 )
 from nodeward_controller.web.routing import Backend, Call, Route, Stream
@@ -47,6 +48,7 @@ ROUTES = [
     *checks.routes,
     *lifecycle.routes,
     *maintenance.routes,
+    *tests.routes,
 ]
 
 _OPEN_PATHS = ("/", "/healthz", "/readyz")

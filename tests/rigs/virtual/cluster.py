@@ -126,6 +126,9 @@ class _Store:
     async def commit(self, changes: Changes) -> None:
         self.saved.add(changes)
 
+    def test_results(self, cluster) -> None:
+        """No agent here offers a test."""
+
     def note_event(self, event) -> bool:
         self.saved.events.append(event)
         return True

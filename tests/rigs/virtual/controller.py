@@ -94,7 +94,12 @@ class _Scheduler(SimulatedScheduler):
         """Nodes whose pods a budget keeps."""
         self.read_only: set[str] = set()
         """Nodes whose marks it refuses to change."""
+        self.wanted: dict[str, str] = {}
+        """By node, the work that waits for it."""
         self._outside = outside
+
+    async def pending_work(self, nodes):
+        return {node: self.wanted[node] for node in nodes if node in self.wanted}
 
     def closed(self) -> set[str]:
         return {name for name, node in self._nodes.items() if node.listing.closed}

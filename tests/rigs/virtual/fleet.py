@@ -68,7 +68,7 @@ class ActingAgent(VirtualAgent):
 
     def receive(self, request: Request) -> None:
         if self.running and (request.node, request.boot_id, request.run_id) == (self._name, self.boot_id, self.run_id):
-            self.requests.admit(request)
+            (self.requests.stop if request.action == "stop" else self.requests.admit)(request)
 
     def report(self, now, answers=None):
         more = {"actions": ("measure", *self.offers), "receipts": self.requests.receipts, "gpus": (self.gpu,)}
@@ -110,10 +110,12 @@ class ActingAgent(VirtualAgent):
 class VirtualFleet(VirtualController):
     """The adopted nodes n0 and on, each with three pods. Keywords add to the `automation` table."""
 
-    def __init__(self, size: int = 3, *, repair: dict | None = None, **automation) -> None:
+    agent_class = ActingAgent
+
+    def __init__(self, size: int = 3, *, repair: dict | None = None, tests: dict | None = None, **automation) -> None:
         rungs = dict.fromkeys(("restart-kubelet", "reset-gpu", "reboot", "power-cycle"), _QUICK)
         repair = {"rungs": rungs, "stuck_after": 20, "blocked_drain_deadline": 60} | (repair or {})
-        super().__init__({NAME: {"automation": _RULES | automation | {"repair": repair}}})
+        super().__init__({NAME: {"automation": _RULES | automation | {"repair": repair}, "tests": tests or {}}})
         self.can_reboot = False
         self.done: list[tuple[str, str, int]] = []
         """Each action that ran: its node, its name, and how many pods were there."""
@@ -132,7 +134,7 @@ class VirtualFleet(VirtualController):
         is_new = node not in self.made
         machine = super().bear(node, pool, **options)
         if is_new:
-            self.agents[node] = ActingAgent(self, node)
+            self.agents[node] = self.agent_class(self, node)
         return machine
 
     def lose(self, node) -> None:

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from nodeward_agent import actions
-from nodeward_common.runtime.processes import Slot
+from tests.rigs.agents import validate
 
 V3, V4 = "DCGM GPU Diagnostic", "DCGM Diagnostic"
 
@@ -91,7 +90,7 @@ BROKEN = "failed: dcgmi diag: memory failed on GPU 3: bad ECC"
 )
 async def test_a_validation_is_judged_by_dcgms_results_and_by_its_exit_code(output, code, expected):
     text = output if isinstance(output, str) else json.dumps(output)
-    outcome, message = await actions.run("validate", ["sh", "-c", f'printf %s "$0"; exit {code}', text], Slot(), 60)
+    outcome, message = await validate("sh", "-c", f'printf %s "$0"; exit {code}', text)
     assert f"{outcome}: {message}".startswith(expected)
 
 
@@ -99,5 +98,5 @@ async def test_a_validation_is_judged_by_dcgms_results_and_by_its_exit_code(outp
 async def test_dcgmi_that_is_asked_for_json_and_prints_none_has_tested_nothing(tmp_path, options, expected):
     (dcgmi := tmp_path / "dcgmi").write_text("#!/bin/sh\necho PARSE ERROR; exit 254\n")
     dcgmi.chmod(0o755)
-    outcome, message = await actions.run("validate", [str(dcgmi), "diag", *options], Slot(), 60)
+    outcome, message = await validate(str(dcgmi), "diag", *options)
     assert (outcome, message.endswith("PARSE ERROR")) == (expected, True)

@@ -5,10 +5,9 @@ import json
 
 import pytest
 
-from nodeward_agent import actions
 from nodeward_agent.request_queue import RequestQueue
 from nodeward_common.protocol.messages import Outcome, Request
-from nodeward_common.runtime.processes import Slot
+from tests.rigs.agents import validate
 from tests.rigs.waiting import eventually_async
 
 
@@ -21,7 +20,7 @@ from tests.rigs.waiting import eventually_async
 )
 async def test_a_credential_reaches_neither_the_receipt_nor_the_log(printed, expected, caplog):
     def perform(request):
-        return actions.run(request.action, ["sh", "-c", 'printf %s "$0"; exit 1', printed], Slot(), 60)
+        return validate("sh", "-c", 'printf %s "$0"; exit 1', printed)
 
     queue = RequestQueue(perform, announce=lambda: None, uptime=lambda: 0.0, room=1)
     queue.admit(Request(id="1", action="validate", not_after=1))

@@ -94,6 +94,7 @@ class EventKind(Code):
     REPAIR_WORKED = "{node} passes its checks after {rung}"
     ROLL_SKIPPED = "roll {operation} skipped {node}: {why}"
     SUNK_MODE = "SUNK runs in {mode} mode ({how})"
+    TEST_SKIPPED = "would hold {node} until it has passed the test {test}, but {why}"
     WRITE_FAILED = 'the write "{write}" failed: {error}'
     WRITE_STARTED = 'starting the write "{write}"'
 

@@ -7,13 +7,14 @@ from enum import StrEnum
 
 from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.protocol.health import Status
-from nodeward_common.protocol.messages import Action, Report
-from nodeward_controller.model.intent import NodeIntent, Stage
+from nodeward_common.protocol.messages import Report
+from nodeward_controller.model.intent import TEST_CHECK, NodeIntent, Stage
 from nodeward_controller.model.nodes.faults import FaultWatch
 from nodeward_controller.model.nodes.mutes import Mute
 from nodeward_controller.model.nodes.observations import Announcement, Check, Claim, FeedState, Listing
-from nodeward_controller.model.nodes.presence import AgentRun, Presence, swapped_gpus, unpack
+from nodeward_controller.model.nodes.presence import AgentRun, Presence, unpack
 from nodeward_controller.model.reasons import Code, Reason
+from nodeward_controller.model.tests.rules import Occasion
 
 DEFAULT_POOL = "default"
 CONFLICT = "two machines report under this name"
@@ -103,6 +104,11 @@ class Verdict:
         return self.faults or self.excused
 
     @property
+    def to_repair_by_hand(self) -> tuple[Check, ...]:
+        """A person may have mended what a test found, so their repair first runs that again."""
+        return tuple(each for each in self.to_repair if not each.name.startswith(TEST_CHECK))
+
+    @property
     def is_leaving(self) -> bool:
         """Someone else is removing it, so its hold takes up no budget."""
         return self.away and self.status is NodeStatus.DELETING
@@ -140,6 +146,8 @@ class Node:
     identity: Mapping[str, str] = field(default_factory=dict)
     succession: Succession | None = None
     """Set until what belonged to the machine before has been put away. Nothing is written meanwhile."""
+    arrivals: tuple[Occasion, ...] = ()
+    """It has joined or has a new GPU, and is yet to be held for the tests that are then due."""
     agent_name: str | None = None
     """What its agent calls it, if not as its scheduler does."""
     rack: str | None = None
@@ -157,6 +165,10 @@ class Node:
     @property
     def ignored(self) -> bool:
         return any(listing.ignored for listing in self.listings.values())
+
+    @property
+    def untested(self) -> bool:
+        return any(listing.untested for listing in self.listings.values())
 
     @property
     def address(self) -> str:
@@ -187,14 +199,6 @@ class Node:
         run = self.presence.latest
         return unpack(run.report) if run and run.report else None
 
-    @property
-    def can_validate(self) -> bool:
-        return (report := self.last_report()) is not None and Action.VALIDATE in report.actions
-
-    def has_unvalidated_gpus(self, intent: NodeIntent) -> bool:
-        """A GPU was swapped under a hold, and the node offers a validation that has not run since."""
-        return bool(swapped_gpus(intent.serials, self.verdict.serials)) and self.can_validate
-
     def recent_lifts(self, now: float) -> tuple[float, ...]:
         return tuple(time for time in self.lifts if now - time < CONTESTED_WINDOW)
 
@@ -223,7 +227,8 @@ class Node:
     @property
     def holders(self) -> list[str]:
         """All that keeps it closed."""
-        return [f"hold {hold}" for hold in self.intent.holds] + list(self.outside_cordons.values())
+        taints = ["the taint nodeward/untested"] * self.untested
+        return [*(f"hold {hold}" for hold in self.intent.holds), *self.outside_cordons.values(), *taints]
 
     @property
     def scheduler_problem(self) -> Reason | None:

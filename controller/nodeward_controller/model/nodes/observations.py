@@ -125,6 +125,8 @@ class Listing:
     dormant: bool = False
     """Powered down, or not there yet, on purpose."""
     ignored: bool = False
+    untested: bool = False
+    """It has registered with the taint that keeps work off it until it has passed its tests."""
     pool: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     gpus: int = 0

@@ -9,6 +9,7 @@ from nodeward_controller.model.nodes import inventory
 from nodeward_controller.model.nodes.node import Node, Succession, Verdict
 from nodeward_controller.model.nodes.observations import Check, Listing, is_another_machine
 from nodeward_controller.model.nodes.presence import AgentRun, Summary
+from nodeward_controller.model.tests.rules import Occasion
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,7 @@ class NodeSnapshot:
     conflict: bool
     identity: Mapping[str, str] = field(default_factory=dict)
     succession: Succession | None = None
+    arrivals: tuple[Occasion, ...] = ()
     agent_name: str | None = None
     retired_at: float | None = None
     """In seconds since 1970, as it expires with the history."""
@@ -42,6 +44,7 @@ def sight(node: Node, now: float) -> tuple[NodeSnapshot, bytes]:
         conflict=node.verdict.conflict,
         identity=node.identity,
         succession=node.succession,
+        arrivals=node.arrivals,
         agent_name=node.agent_name,
         signals=node.signals,
     )
@@ -73,7 +76,7 @@ def recall_identity(node: Node, old: NodeSnapshot) -> None:
 def restore(name: str, intent: NodeIntent, sighting: NodeSnapshot, report: bytes, now: float) -> Node:
     node = Node(name, intent, listings=dict(sighting.listings), joined=sighting.joined, retired=sighting.retired)
     node.verdict, node.identity, node.succession = Verdict(pool=sighting.pool), sighting.identity, sighting.succession
-    node.agent_name, node.signals = sighting.agent_name, sighting.signals
+    node.agent_name, node.signals, node.arrivals = sighting.agent_name, sighting.signals, sighting.arrivals
     if sighting.summary:
         summary = replace(sighting.summary, inventory=inventory.shared(sighting.summary.inventory))
         run = AgentRun("", summary, report)  # it matches no message, so the agent has to prove itself again

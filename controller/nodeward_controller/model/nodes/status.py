@@ -162,7 +162,7 @@ class _Evidence:
         self.absence = self._absence()
         self.away = self.dormant or self.absence is not None
         self.silent = self.agent is AgentState.SILENT and not self.away
-        closed = bool(node.intent.holds) or any(listing.closed for listing in node.listings.values())
+        closed = bool(node.intent.holds) or any(each.closed or each.untested for each in node.listings.values())
         self.closed = closed or any(claim.closes for claim in self.claims)
         self.pool = _pool(node, facts)
         self.checks = tuple(map(self._under_mutes, self._checks())) if facts.mutes else self._checks()

@@ -17,6 +17,8 @@ from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.model.repair import repairs
 from nodeward_controller.model.repair.phases import RepairPhase
 from nodeward_controller.model.repair.repairs import RepairRecord
+from nodeward_controller.model.tests import required
+from nodeward_controller.model.tests.rules import Occasion
 
 FAULT_MEMORY = 7 * 86400.0
 _LEMON_FAULTS = 2
@@ -234,7 +236,9 @@ class _Review:
             return any(rules.has_ladder(fault.name, fatal=fault.fatal) for fault in faults)
         assert intent.episode
         laddered = any(rules.has_ladder(check, fatal=intent.episode.fatal) for check in intent.episode.checks)
-        may_validate = intent.episode.drain_started or self._node.has_unvalidated_gpus(intent)
+        may_validate = intent.episode.drain_started or bool(
+            required.for_new_gpus(self._node, intent, self._facts.tests)
+        )
         return laddered or (may_validate and not self._node.verdict.faults)
 
     def _drain(self, faults: list[Check]) -> Reason:
@@ -252,7 +256,8 @@ class _Review:
 
     def _recover(self, episode: Episode) -> Reason | None:
         node, held = self._node, self._given.intent.held_automatically
-        to_validate = self._given.intent.awaits_slot and node.can_validate and not self._ask(Verb.VALIDATE)
+        has_tests = self._given.intent.awaits_slot and required.after(node, self._facts.tests, Occasion.REPAIR)
+        to_validate = has_tests and not self._ask(Verb.VALIDATE)
         if to_validate and (refusal := self._take_slot()):
             return Standing.WAITING_FOR_SLOT(why=refusal)
         if held and (repair := self._begin_repair()):

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, PlainValidator
 from nodeward_common.api.orders import DrainOptions, EvictionFlags
 from nodeward_common.api.resources import Mode
 from nodeward_common.config import Duration, Section
+from nodeward_controller.model.intent import TEST_CHECK
 from nodeward_controller.model.policy.windows import MaintenanceWindow
 from nodeward_controller.model.repair.ladders import HARM_WORK, OUTLIVED, RepairRules
 
@@ -93,11 +94,12 @@ class Rules(Section):
         mode = for_both.mode or _most_cautious(for_pool.mode, for_check.mode) or set_mode or self.mode
         usual_delay = _first(for_pool.evict_after, default=self.evict_after) if check in OUTLIVED else 0.0
         evicts = check in HARM_WORK or check in OUTLIVED or for_both.mode or for_check.mode
+        # A test repeats itself before it blames a node, and its result does not change by waiting.
+        is_test = (check or "").startswith(TEST_CHECK)
+        usual_wait = 0.0 if is_test else _first(for_pool.confirm_after, default=self.confirm_after)
         return Rule(
             mode=_most_cautious(mode, set_mode) or mode,
-            confirm_after=_first(
-                for_both.confirm_after, for_check.confirm_after, for_pool.confirm_after, default=self.confirm_after
-            ),
+            confirm_after=_first(for_both.confirm_after, for_check.confirm_after, default=usual_wait),
             evict_after=_first(for_both.evict_after, for_check.evict_after, default=usual_delay)
             if evicts
             else math.inf,

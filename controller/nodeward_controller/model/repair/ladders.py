@@ -7,9 +7,9 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from nodeward_common.api.orders import Rung
-from nodeward_common.config import Duration, Name, Section
+from nodeward_common.config import Duration, Section, check_name
 from nodeward_common.protocol.health import Finding, Status
-from nodeward_controller.model.intent import Attempt
+from nodeward_controller.model.intent import TEST_CHECK, Attempt
 from nodeward_controller.model.nodes.observations import UNREACHABLE
 
 HARM_WORK = ("gpu", "kernel", "infiniband")
@@ -84,8 +84,16 @@ def _has_each_once(ladder: tuple[Rung, ...]) -> tuple[Rung, ...]:
     return ladder
 
 
+def _names_a_fault(name: str) -> str:
+    check_name(name.removeprefix(TEST_CHECK))
+    return name
+
+
+_Fault = Annotated[str, AfterValidator(_names_a_fault)]
+
+
 class RepairRules(Section):
-    ladders: dict[Name, Annotated[tuple[Rung, ...], AfterValidator(_has_each_once)]] = {}
+    ladders: dict[_Fault, Annotated[tuple[Rung, ...], AfterValidator(_has_each_once)]] = {}
     rungs: dict[Rung, RungOverride] = {}
     relapse_within: Duration = 86400.0
     validate_deadline: _Period = 3600.0

@@ -47,8 +47,7 @@ def begin(intent: NodeIntent, operation: str) -> NodeIntent:
     """It goes on from where the one before stopped, even in the middle of an attempt."""
     repair = move(intent.repair or Repair(), Trigger.BEGIN)
     drained = repair.drained or bool(intent.episode and (intent.episode.drain_started or intent.episode.fatal))
-    # No earlier validation counts, as a person may have had their hands in it since.
-    repair = replace(repair, operation=operation, drained=drained, given_up=None, validation=None)
+    repair = replace(repair, operation=operation, drained=drained, given_up=None)
     return replace(intent, repair=repair, holds=_holds(intent, needs_person=False))
 
 
@@ -57,7 +56,7 @@ def attempt(repair: Repair, new: Attempt) -> Repair:
         repair = replace(repair, suspected=new.faults, suspicion=RepairRecord.RUNG_ASKED_FOR(rung=new.rung))
     attempts = (*repair.attempts, new)[-_MOST_ATTEMPTS:]
     repair = replace(move(repair, Trigger.ATTEMPT), drained=repair.drained or new.rung not in RESTARTS)
-    return replace(repair, attempts=attempts, first_rung=None, validation=None)
+    return replace(repair, attempts=attempts, first_rung=None)
 
 
 def conclude_attempt(repair: Repair, failure: Reason | None, now: float) -> Repair:
@@ -78,7 +77,7 @@ def without_attempts(repair: Repair) -> Repair:
 
 
 def validated(repair: Repair, now: float) -> Repair:
-    return replace(move(repair, Trigger.VALIDATED), validation=None, validated_at=now)
+    return replace(move(repair, Trigger.VALIDATED), validated_at=now)
 
 
 def rejected(repair: Repair, why: Reason) -> Repair:
@@ -86,7 +85,7 @@ def rejected(repair: Repair, why: Reason) -> Repair:
     last = repair.attempts[-1].faults if repair.attempts else ()
     suspected = tuple(fault for fault in last if fault != ASKED_FOR) or (VALIDATION,)
     suspicion = RepairRecord.VALIDATION_FAILED(why=why)
-    return replace(move(repair, Trigger.REJECTED), validation=None, suspected=suspected, suspicion=suspicion)
+    return replace(move(repair, Trigger.REJECTED), suspected=suspected, suspicion=suspicion)
 
 
 def give_up(intent: NodeIntent, why: Reason, *, for_good: bool) -> NodeIntent:

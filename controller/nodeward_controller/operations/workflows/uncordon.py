@@ -19,6 +19,7 @@ from nodeward_controller.model.nodes.advice import release_command
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code, Reason
+from nodeward_controller.model.tests import required
 from nodeward_controller.operations import node_orders, records
 from nodeward_controller.operations.automation_preview import foresee_automation
 from nodeward_controller.operations.context import Context, Failed, OperationContext
@@ -28,11 +29,16 @@ from nodeward_controller.operations.steps.validate import validate
 from nodeward_controller.operations.workflow import Forecast, Workflow
 from nodeward_controller.operations.workflows import planned_drain
 from nodeward_controller.operations.workflows.replace import REPLACE
+from nodeward_controller.operations.workflows.test.params import time_limit
+from nodeward_controller.operations.workflows.test.workflow import TEST
 from nodeward_controller.schedulers.base import SchedulerError
+
+_RUNS_OF_A_TEST = 3
 
 
 class Release(Code):
     HOLD_OF_AN_OPERATION = "the hold {hold} belongs to an operation; see `nodeward op list`, and cancel that instead"
+    HOLD_OF_A_TEST = "the hold {hold} belongs to a test that is under way; run `nodeward op cancel {operation}`"
     HOLD_OF_A_REPLACEMENT = "{node} is being replaced; to keep it, first run `nodeward op cancel {operation}`"
     NOT_THEIRS = "{actor} has no hold on {node}, which has the hold {hold}; to release that, run `{command}`"
     ITS_HOLD_RELEASED = "{actor} released its hold"
@@ -106,7 +112,9 @@ def _release(draft: Draft, node: Node, hold: str, actor: str, reason: str) -> No
 
 
 def _validate_first(draft: Draft, part: Operation, hold: str) -> None:
-    deadline = draft.now.clock + draft.cluster.rules.repair.validate_deadline + HOLDING_DEADLINE
+    node = draft.cluster.node(part.subject)
+    tests = required.for_new_gpus(node, draft.intent(node), draft.cluster.tests)
+    deadline = draft.now.clock + HOLDING_DEADLINE + _RUNS_OF_A_TEST * sum(time_limit(draft.cluster, it) for it in tests)
     draft.put(replace(part, hold=hold, releases=True, leads=True, deadline=deadline))
 
 
@@ -114,6 +122,9 @@ def _require_releasable(draft: Draft, holds: Mapping[str, str]) -> None:
     of_operation = next((hold for hold in holds.values() if hold in (REMOVAL_HOLD, TEARDOWN_HOLD)), None)
     if of_operation and any(each.reshapes for each in draft.all_unfinished()):
         raise Refused(Release.HOLD_OF_AN_OPERATION(hold=of_operation))
+    for each in TEST.under_way(draft):  # the test has to be stopped first
+        if (hold := TEST.params_of(each).own_hold) in map(holds.get, each.nodes):
+            raise Refused(Release.HOLD_OF_A_TEST(hold=hold, operation=each.id))
     # A repair cannot end before its replacement does, which would then give back a broken node with no hold.
     for each in REPLACE.under_way(draft):
         repair = draft.unfinished(each.parent or "")
@@ -141,8 +152,9 @@ async def _validate(ctx: OperationContext[orders.Uncordon]) -> None:
         _release(draft, ctx.node, hold, ctx.actor, ctx.operation.reason)
 
     try:
-        await _require_idle(ctx)
-        await validate(ctx, hold)
+        if not ctx.operation.validations:
+            await _require_idle(ctx)
+        await validate(ctx, hold, required.for_new_gpus(ctx.node, ctx.node.intent, ctx.cluster.tests))
     except Failed as error:
         command = release_command(ctx.node.name, hold)
         raise Failed(Release.STAYS_HELD(node=ctx.node.name, why=error.reason, command=command)) from None

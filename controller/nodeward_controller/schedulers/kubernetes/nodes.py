@@ -26,6 +26,7 @@ from nodeward_controller.schedulers.kubernetes.conditions import signals_of
 HOLDS_ANNOTATION = "nodeward/holds"
 IGNORE_ANNOTATION = "nodeward/ignore"
 TAINT = {"key": "nodeward/held", "effect": "NoSchedule"}
+UNTESTED_TAINT = "nodeward/untested"
 CONDITION = OUR_CONDITION
 
 _POOL_LABELS = (
@@ -131,6 +132,10 @@ class KubeNode:
         return any(taint["key"] == TAINT["key"] for taint in self.taints)
 
     @property
+    def untested(self) -> bool:
+        return any(taint["key"] == UNTESTED_TAINT for taint in self.taints)
+
+    @property
     def closed(self) -> bool:
         return self.unschedulable or self.tainted
 
@@ -156,6 +161,7 @@ class KubeNode:
             outside_cordon=cordon.detail if cordon else None,
             claims=(cordon, *self.absences) if cordon else self.absences,
             ignored=self.ignored,
+            untested=self.untested,
             pool=next(filter(None, pools), None),
             labels=self.labels,
             gpus=self.gpus,
@@ -186,16 +192,13 @@ def holds_patch(node: KubeNode, desired: DesiredState, *, taint: bool) -> Json |
     annotation = _annotation(desired.holds, annotated, cordoned_before=theirs) if desired.holds else None
     unschedulable = bool(desired.holds) or theirs
     tainted = bool(desired.holds) and taint
-    if (annotation, unschedulable, tainted, set(annotated)) == (
-        node.annotation,
-        node.unschedulable,
-        node.tainted,
-        ours,
-    ):
+    dropped = (TAINT["key"], UNTESTED_TAINT) if desired.tested else (TAINT["key"],)
+    same_taints = tainted == node.tainted and not (desired.tested and node.untested)
+    if same_taints and (annotation, unschedulable, set(annotated)) == (node.annotation, node.unschedulable, ours):
         return None
     spec: Json = {"unschedulable": unschedulable or None}
-    if tainted != node.tainted:
-        others = [other for other in node.taints if other["key"] != TAINT["key"]]
+    if not same_taints:
+        others = [other for other in node.taints if other["key"] not in dropped]
         spec["taints"] = [*others, TAINT] if tainted else others
     annotations = {HOLDS_ANNOTATION: annotation} | {
         key: "true" if key in annotated else None for key in (*ours, *annotated)

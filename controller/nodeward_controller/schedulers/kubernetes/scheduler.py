@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Collection, Iterable, Sequence
 from http import HTTPStatus
 from typing import NoReturn
 
@@ -11,11 +11,15 @@ from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.model.reasons import Code
+from nodeward_controller.model.tests.rules import JobConfig
+from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import Observer, Outdated, Plan, SchedulerError, Write, Written
-from nodeward_controller.schedulers.kubernetes import evictions, nodes
+from nodeward_controller.schedulers.jobs import Jobs
+from nodeward_controller.schedulers.kubernetes import evictions, nodes, pending
 from nodeward_controller.schedulers.kubernetes.api import Api, ApiError, Json
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
 from nodeward_controller.schedulers.kubernetes.informer import Informer
+from nodeward_controller.schedulers.kubernetes.jobs import KubernetesJobs
 from nodeward_controller.schedulers.kubernetes.nodes import KubeNode
 from nodeward_controller.schedulers.kubernetes.pod_watches import PodWatches, pod_informer
 from nodeward_controller.schedulers.kubernetes.pods import DisruptionBudget, Pod, SlurmPods, as_workload
@@ -100,6 +104,19 @@ class KubernetesScheduler:
                     yield self._as_workloads(node, pods, options)
                 await changed.wait()
 
+    async def pending_work(self, nodes: Collection[str]) -> dict[str, str]:
+        pods, found = (await self._api.get("/api/v1/pods", pending.QUERY)).get("items") or (), dict[str, str]()
+        seen = [self._nodes.items[name] for name in nodes if name in self._nodes.items]
+        async for pod in in_turns(pods):
+            name = f"pod {pod['metadata']['namespace']}/{pod['metadata']['name']}"
+            found |= {node.name: name for node in seen if node.name not in found and pending.could_use(pod, node)}
+        return found
+
+    async def address(self, node: str) -> str | None:
+        addresses = (await self._api.get(f"{_NODES}/{node}")).get("status", {}).get("addresses") or ()
+        by_type = {each["type"]: each["address"] for each in reversed(addresses)}
+        return by_type.get("InternalIP") or by_type.get("ExternalIP") or by_type.get("Hostname")
+
     def eviction(self, workload: Workload, options: DrainOptions) -> Write:
         perform = functools.partial(evictions.evict, self._api, workload, options.grace_period)
         return Write("evicted", Written.EVICTED(kind=workload.kind, workload=workload.name), perform)
@@ -115,6 +132,9 @@ class KubernetesScheduler:
                     raise
 
         return Write("removed", Written.DEREGISTERED(node=node, scheduler="Kubernetes"), perform)
+
+    def jobs_for(self, config: JobConfig) -> Jobs | None:
+        return KubernetesJobs(self._api, config.pod, self.address) if config.pod else None
 
     def verdict_notice(self, node: str, failing: Sequence[str], muted: Sequence[str]) -> Write | None:
         seen = self._nodes.items.get(node)

@@ -33,6 +33,8 @@ class SlurmNode:
     """The end of its reboot will lift any drain."""
     reason_replaced: bool = False
     """Slurm has since lost the start of `reason`, which is from an earlier read."""
+    address: str = ""
+    """Its NodeAddr, unless that is its name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +68,21 @@ class SlurmReservation:
     is_maintenance: bool
 
 
+@dataclass(frozen=True, slots=True)
+class PendingJob:
+    """It waits for nodes, and for nothing else."""
+
+    id: int
+    partitions: frozenset[str]
+    only_on: frozenset[str]
+    """Empty unless it names all its nodes."""
+    not_on: frozenset[str]
+
+    def could_use(self, node: SlurmNode) -> bool:
+        allowed = node.name not in self.not_on and (not self.only_on or node.name in self.only_on)
+        return allowed and not self.partitions.isdisjoint(node.partitions)
+
+
 class SlurmClient(Protocol):
     """Its methods raise SlurmError and nothing else, and may be called concurrently."""
 
@@ -83,6 +100,8 @@ class SlurmClient(Protocol):
 
     async def topology(self) -> dict[str, str]:
         """Each node's leaf switch or block, where it has one."""
+
+    async def pending_jobs(self) -> list[PendingJob]: ...
 
     async def update(self, names: Sequence[str], state: NodeUpdate, reason: str | None = None) -> None:
         """Change the state of nodes that Slurm lists under just these names. DRAIN and FAIL need a reason.

@@ -14,6 +14,7 @@ from nodeward_controller.schedulers.slurm import replies
 from nodeward_controller.schedulers.slurm.calls import DEADLINE, UpdateGuard, describe_update, failing
 from nodeward_controller.schedulers.slurm.client import (
     NodeUpdate,
+    PendingJob,
     SlurmError,
     SlurmJob,
     SlurmNode,
@@ -44,6 +45,8 @@ class CommandClient:
         self._node_reads, self._job_reads, self._writes = _Lane(env), _Lane(env), _Lane(env)
         self._rereads = _Lane(env)
         self._reservations = _Lane(env | {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC0"})  # Slurm's times have no zone
+        # A job inherits the environment of sbatch, and ours may hold secrets.
+        self._own_jobs = _Lane({key: value for key, value in env.items() if key in _LOCATING or key == "PATH"})
         self._release: tuple[int, int] | None = None
         self._guard = UpdateGuard(self._read_nodes)
 
@@ -64,6 +67,11 @@ class CommandClient:
     async def topology(self) -> dict[str, str]:
         with failing("read Slurm's topology"):
             return parse_topology(await self._node_reads.run("scontrol", "show", "topology"))
+
+    async def pending_jobs(self) -> list[PendingJob]:
+        with failing("read Slurm's jobs"):
+            reply = await self._job_reads.run(*_jobs_command(self._release or _OLDEST, ()), "--states=PENDING")
+            return await asyncio.to_thread(replies.parse_pending_jobs, reply)
 
     async def update(self, names: Sequence[str], state: NodeUpdate, reason: str | None = None) -> None:
         await self._guard.check(names, state, reason)
@@ -107,6 +115,11 @@ class CommandClient:
     async def delete_reservation(self, name: str) -> None:
         with failing(f"delete the reservation {name} from Slurm"):
             await self._reservations.run("scontrol", "delete", f"ReservationName={name}")
+
+    async def run_own_job(self, *command: str) -> str:
+        """A command that submits, lists or cancels a job of ours."""
+        with failing(f"run {command[0]}"):
+            return await self._own_jobs.run(*command)
 
     async def close(self) -> None:
         """There is nothing to close: a command ends with the call that runs it."""

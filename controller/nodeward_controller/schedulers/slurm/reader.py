@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Collection, Iterator
 from typing import NoReturn
 
 from nodeward_common.api.orders import DrainOptions
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.model.nodes.observations import Listing
-from nodeward_controller.queues import SharedRead
+from nodeward_controller.queues import SharedRead, in_turns
 from nodeward_controller.schedulers.base import Observer, SchedulerError, Write, Written
 from nodeward_controller.schedulers.retry import keep_trying
 from nodeward_controller.schedulers.slurm import states
@@ -81,6 +81,17 @@ class SlurmReader(ABC):
             await asyncio.sleep(self._jobs_due_at - self._clock.now())
             # All drains wake on the same beat, and so share one read.
             await asyncio.sleep(self._poll_interval - self._clock.now() % self._poll_interval)
+
+    async def pending_work(self, nodes: Collection[str]) -> dict[str, str]:
+        with translated():
+            jobs, found = await self._client.pending_jobs(), dict[str, str]()
+        seen = [(name, each) for name in nodes for each in self._slurm_nodes_on(name)]
+        async for job in in_turns(jobs):
+            found |= {name: f"job {job.id}" for name, each in seen if name not in found and job.could_use(each)}
+        return found
+
+    async def address(self, node: str) -> str | None:
+        return next((each.address or each.name for each in self._slurm_nodes_on(node)), None)
 
     def eviction(self, workload: Workload, options: DrainOptions) -> Write:
         async def perform() -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from nodeward_common import hostlist
-from nodeward_controller.schedulers.slurm.client import SlurmError, SlurmJob, SlurmNode, SlurmReservation
+from nodeward_controller.schedulers.slurm.client import PendingJob, SlurmError, SlurmJob, SlurmNode, SlurmReservation
 
 _UNLIMITED_MINUTES = 365 * 24 * 60  # what the backfill scheduler writes in place of no limit
 _LARGEST_NUMBER = 2**37  # as seconds, a date that can still be shown
@@ -20,8 +20,10 @@ _LISTED_RESERVATION = re.compile(
 
 # A job has a base state and flags. The first of these that it has is the one to show.
 _OCCUPYING = ("COMPLETING", "CONFIGURING", "STOPPED", "SUSPENDED", "RUNNING")
+# Any other reason, such as a dependency, a limit or a hold, is one that a free node would not end.
+_WAITS_FOR_NODES = ("None", "Priority", "Resources", "ReqNodeNotAvail", "NodeDown", "Nodes required")
 # A state that is in neither list counts as occupying: unknown is not drained.
-_OFF_ITS_NODES = frozenset(
+OFF_ITS_NODES = frozenset(
     {"PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
     | {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED"}
     | {"REVOKED", "STAGE_OUT", "TIMEOUT"}
@@ -50,6 +52,7 @@ class _Node(BaseModel):
     state_flags: list[str] = []
     reason: str | None
     partitions: list[str] | None = None
+    address: str | None = None
     comment: str | None = None
     gres: str | None = None
     reason_set_by_user: str | None = None
@@ -72,6 +75,11 @@ class _Job(BaseModel):
     array_task_id: _Number = None
     het_job_id: _Number = None
     het_job_offset: _Number = None
+    state_reason: str | None = None
+    partition: str | None = None
+    node_count: _Number = None
+    required_nodes: str | None = None
+    excluded_nodes: str | None = None
 
 
 class _Reservation(BaseModel):
@@ -117,6 +125,7 @@ def parse_nodes(text: str) -> list[SlurmNode]:
             gpus=count_gpus(node.gres or ""),
             reason_by=(node.reason and node.reason_set_by_user) or "",
             reservation=node.reservation or "",
+            address=node.address if node.address and node.address != node.name else "",
             # INVALID stands for none.
             opens_after_reboot={"INVALID", "DOWN"}.isdisjoint(node.next_state_after_reboot or ["INVALID"]),
         )
@@ -125,13 +134,13 @@ def parse_nodes(text: str) -> list[SlurmNode]:
 
 
 def parse_jobs(text: str) -> list[SlurmJob]:
-    """The jobs that occupy a node. Replies also hold waiting and finished ones.
+    """The jobs that occupy a node. Replies also hold waiting and finished ones."""
+    return [_job(job, state) for job in _all_jobs(text) if (state := _occupying_state(job))]
 
-    A job takes 10 KB, of which little is read. Dropping the rest in Python lets other threads run meanwhile.
-    """
-    with contextlib.suppress(ValueError, RecursionError):  # _parse says what is wrong
-        text = json.dumps(json.loads(text, object_hook=_what_is_read))
-    return [_job(job, state) for job in _parse(text, _JobsReply).jobs if (state := _occupying_state(job))]
+
+def parse_pending_jobs(text: str) -> list[PendingJob]:
+    pending = (job for job in _all_jobs(text) if "PENDING" in job.job_state)
+    return [_pending_job(job) for job in pending if (job.state_reason or "None").startswith(_WAITS_FOR_NODES)]
 
 
 def parse_reservations(text: str) -> list[SlurmReservation]:
@@ -169,6 +178,13 @@ def count_gpus(gres: str) -> int:
     return sum(int(count) if re.fullmatch(r"[0-9]{1,9}", count) else 1 for count in counts)
 
 
+def _all_jobs(text: str) -> list[_Job]:
+    """A job takes 10 KB, of which little is read. Dropping the rest in Python lets other threads run meanwhile."""
+    with contextlib.suppress(ValueError, RecursionError):  # _parse says what is wrong
+        text = json.dumps(json.loads(text, object_hook=_what_is_read))
+    return _parse(text, _JobsReply).jobs
+
+
 def _what_is_read(item: dict[str, Any]) -> dict[str, Any]:
     return {key: item[key] for key in _Job.model_fields if key in item} if "job_state" in item else item
 
@@ -204,22 +220,35 @@ def _describe_invalid(invalid: ValidationError) -> str:
 def _occupying_state(job: _Job) -> str | None:
     if not job.nodes:
         return None
-    otherwise = job.job_state[0] if _OFF_ITS_NODES.isdisjoint(job.job_state) else None
+    otherwise = job.job_state[0] if OFF_ITS_NODES.isdisjoint(job.job_state) else None
     return next((state for state in _OCCUPYING if state in job.job_state), otherwise)
 
 
-def _job(job: _Job, state: str) -> SlurmJob:
+def _nodes(job: _Job, names: str | None) -> frozenset[str]:
     try:
-        nodes = frozenset(hostlist.expand(job.nodes or ""))
+        return frozenset(hostlist.expand(names) if names else ())
     except ValueError as error:
         raise SlurmError(f"the nodes of job {job.job_id} cannot be read: {error}") from None
+
+
+def _pending_job(job: _Job) -> PendingJob:
+    required = _nodes(job, job.required_nodes)
+    return PendingJob(
+        id=job.job_id,
+        partitions=frozenset((job.partition or "").split(",")),
+        only_on=required if len(required) >= (job.node_count or 1) else frozenset(),
+        not_on=_nodes(job, job.excluded_nodes),
+    )
+
+
+def _job(job: _Job, state: str) -> SlurmJob:
     limit = job.time_limit * 60.0 if job.time_limit and job.time_limit < _UNLIMITED_MINUTES else None
     return SlurmJob(
         id=job.job_id,
         name=job.name or "",
         user=job.user_name or f"uid {job.user_id}",
         state=state,
-        nodes=nodes,
+        nodes=_nodes(job, job.nodes),
         time_limit=limit,
         ends_at=float(job.end_time) if limit and job.end_time and state != "SUSPENDED" else None,
         requeueable=job.batch_flag and job.requeue,

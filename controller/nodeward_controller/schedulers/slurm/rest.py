@@ -16,6 +16,7 @@ from nodeward_controller.schedulers.slurm.access import SlurmAccess
 from nodeward_controller.schedulers.slurm.calls import DEADLINE, UpdateGuard, describe_update, failing
 from nodeward_controller.schedulers.slurm.client import (
     NodeUpdate,
+    PendingJob,
     SlurmError,
     SlurmJob,
     SlurmNode,
@@ -65,6 +66,10 @@ class RestClient:
 
     async def topology(self) -> dict[str, str]:
         return {}  # it has no call for it
+
+    async def pending_jobs(self) -> list[PendingJob]:
+        with failing("read Slurm's jobs"):
+            return await asyncio.to_thread(replies.parse_pending_jobs, await self._read("jobs"))
 
     async def update(self, names: Sequence[str], state: NodeUpdate, reason: str | None = None) -> None:
         await self._guard.check(names, state, reason)  # it has read the nodes at some time, so the version is known

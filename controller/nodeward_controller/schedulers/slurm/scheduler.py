@@ -13,11 +13,15 @@ from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.model.plans import Reservation
 from nodeward_controller.model.reasons import Code, Reason
+from nodeward_controller.model.tests.rules import JobConfig
 from nodeward_controller.queues import Batcher, SharedRead
 from nodeward_controller.schedulers.base import Outdated, Plan, Write, Written
+from nodeward_controller.schedulers.jobs import Jobs
 from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmError, SlurmNode, SlurmReservation
+from nodeward_controller.schedulers.slurm.commands import CommandClient
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
+from nodeward_controller.schedulers.slurm.jobs import SlurmJobs
 from nodeward_controller.schedulers.slurm.reader import SlurmReader, translated
 
 _TOPOLOGY_KEEPS_FOR = 300.0
@@ -138,6 +142,11 @@ class SlurmScheduler(SlurmReader):
         ]:
             return replace(node, reservation=theirs[0]) if node.reservation in self.own_reservations else node
         return replace(node, flags=node.flags - {"MAINTENANCE"})
+
+    def jobs_for(self, config: JobConfig) -> Jobs | None:
+        if config.pod or not isinstance(self._client, CommandClient):
+            return None
+        return SlurmJobs(self._client, self._slurm_nodes_on)
 
     def _assign(self, nodes: list[SlurmNode]) -> dict[str, Listing]:
         self._nodes = {self._names.get(node.name, node.name): node for node in nodes}

@@ -27,6 +27,7 @@ from nodeward_controller.operations.steps.child_drain import ChildDrain
 from nodeward_controller.operations.steps.health import Health, act, failing, wait_for_boot, wait_for_health
 from nodeward_controller.operations.workflows.repair import replacement
 from nodeward_controller.operations.workflows.repair.context import RepairContext
+from nodeward_controller.operations.workflows.test.holds import retest
 from nodeward_controller.providers.base import ProviderError, ProviderSpec
 
 _VERBS = {
@@ -163,6 +164,7 @@ class Escalation:
     def _store(self, draft: Draft, attempt: Attempt, why: Reason) -> None:
         event = EventKind.REPAIR_ATTEMPT(node=self._node.name, rung=attempt.rung, why=why)
         self._repair.change_in(draft, lambda record: repairs.attempt(record, attempt), event)
+        retest(draft, self._node, self._ctx.actor)
 
     async def _skip(self, attempt: Attempt, why: Reason, obstacle: Reason) -> None:
         def skip(draft: Draft) -> None:

@@ -4,13 +4,17 @@ from dataclasses import replace
 
 from nodeward_common.api import orders
 from nodeward_common.api.orders import Rung
+from nodeward_common.protocol.tests import VALIDATE
 from nodeward_controller.fleet.editor import Draft
-from nodeward_controller.model.intent import Repair
+from nodeward_controller.model.intent import REPAIR_HOLD, Repair
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.model.repair.ladders import RESTARTS, VALIDATION
+from nodeward_controller.model.tests import required
+from nodeward_controller.model.tests.rules import Occasion
 from nodeward_controller.operations.steps.child_drain import options_for
+from nodeward_controller.operations.steps.validate import foresee
 from nodeward_controller.operations.workflow import Forecast
 from nodeward_controller.operations.workflows.repair.escalation import kinds_of, next_rung, offered
 
@@ -36,17 +40,23 @@ def preview(draft: Draft, operation: Operation, order: orders.Repair) -> Forecas
 
 def foresee_repair(draft: Draft, node: Node) -> tuple[list[Reason], bool]:
     """The effects, and whether one of them needs a drain."""
-    record = draft.intent(node).repair or Repair()
-    kinds = {*kinds_of(draft.cluster, node, node.verdict.to_repair).values(), *record.suspected}
-    if not (rungs := _rungs(draft, node, kinds, record)) and (kinds or node.verdict.to_repair):
+    intent = draft.intent(node)
+    record, tests = (
+        intent.repair or Repair(),
+        required.before_return(node, intent, draft.cluster.tests, Occasion.REPAIR),
+    )
+    faults = node.verdict.to_repair_by_hand if intent.hold(REPAIR_HOLD) else node.verdict.to_repair
+    kinds = {*kinds_of(draft.cluster, node, faults).values(), *record.suspected}
+    if not (rungs := _rungs(draft, node, kinds, record)) and (kinds or faults):
         return [WouldRepair.WOULD_NEED_PERSON()], False
-    if not (rungs or node.can_validate):
+    if not (rungs or tests):
         return [WouldRepair.WOULD_ONLY_MEASURE()], False
     is_drained = not rungs or record.drained or any(rung not in RESTARTS for rung in rungs)
     effects = [WouldRepair.WOULD_BEGIN_WITH(rung=rungs[0]) if rungs else WouldRepair.WOULD_ONLY_VALIDATE()]
     if rungs[1:]:
         effects.append(WouldRepair.MIGHT_GO_ON_TO(rungs=rungs[1:]))
-    on_no_ladder = not kinds and is_drained and node.can_validate  # so a failed validation begins its own
+    effects += foresee(node, tests) if is_drained and tests != [VALIDATE] else []
+    on_no_ladder = not kinds and is_drained and VALIDATE in tests  # so a failed validation begins its own
     if on_no_ladder and (later := _rungs(draft, node, {VALIDATION}, replace(record, first_rung=None))):
         effects.append(WouldRepair.IF_REJECTED(rungs=later))
         rungs += later

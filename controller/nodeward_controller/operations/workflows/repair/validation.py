@@ -4,20 +4,22 @@ import functools
 import math
 from dataclasses import replace
 
-from nodeward_common.protocol.messages import Action, Outcome
+from nodeward_common.protocol.tests import VALIDATE
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.gate import SPARES_WORK, Verb
 from nodeward_controller.model.history.events import EventKind
-from nodeward_controller.model.intent import ActionRequest
+from nodeward_controller.model.intent import TEST_CHECK
 from nodeward_controller.model.operations import OperationCause
 from nodeward_controller.model.policy import decisions
 from nodeward_controller.model.policy.decisions import Standing
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.model.repair import repairs
+from nodeward_controller.model.tests import required
+from nodeward_controller.model.tests.rules import Occasion
 from nodeward_controller.operations import records
-from nodeward_controller.operations.steps.agent_requests import Asking, Withheld, address, ask_agent
+from nodeward_controller.operations.steps.agent_requests import Asking
 from nodeward_controller.operations.steps.health import measure
-from nodeward_controller.operations.steps.validate import Validating, note_passed
+from nodeward_controller.operations.steps.validate import Validated, Validating, note_passed, run_tests
 from nodeward_controller.operations.workflows.repair.context import RepairContext
 
 
@@ -26,23 +28,26 @@ class Validation(Code):
 
 
 async def validate(repair: RepairContext) -> None:
-    ctx, node, record = repair.ctx, repair.node, repair.record
-    if record.validation:
-        return await _await_result(repair, record.validation)
-    report = node.last_report()
-    applies = node.has_unvalidated_gpus(node.intent) or (
-        record.drained and node.can_validate and not _spares_work(repair)
-    )
-    if applies and not await repair.may("validation", repair.request(Verb.VALIDATE)):
+    ctx, node, report = repair.ctx, repair.node, repair.node.last_report()
+    if (tests := _due(repair)) and not await repair.may("validation", repair.request(Verb.VALIDATE)):
         return None
     if report and not await measure(ctx):
         return await repair.stall("validation", Validation.AGENT_DOES_NOT_MEASURE(), repair.rules.validate_deadline)
     if node.verdict.doubt:
         return await ctx.pause()
-    if not applies:
+    if not tests:
         return await repair.change(lambda record: repairs.validated(record, ctx.clock.now()))
-    action = address(node, Action.VALIDATE, ctx.clock.now() + repair.rules.validate_deadline)
-    return await repair.change(lambda record: replace(record, validation=action))
+    return await see_through(repair)
+
+
+async def see_through(repair: RepairContext) -> None:
+    result = await run_tests(repair.ctx, repair.hold, _due(repair))
+    await repair.ctx.edit(functools.partial(_conclude, repair, result))
+
+
+def _due(repair: RepairContext) -> list[str]:
+    occasion = Occasion.REPAIR if repair.record.drained and not _spares_work(repair) else None
+    return required.before_return(repair.node, repair.node.intent, repair.ctx.cluster.tests, occasion)
 
 
 def _spares_work(repair: RepairContext) -> bool:
@@ -52,23 +57,21 @@ def _spares_work(repair: RepairContext) -> bool:
     return left and refusal is not None and refusal.is_a(*SPARES_WORK)
 
 
-async def _await_result(repair: RepairContext, action: ActionRequest) -> None:
-    ctx, name = repair.ctx, repair.node.name
-    try:
-        answer = await ask_agent(ctx, action, repair.request(Verb.VALIDATE), repair.drain)
-    except Withheld:
-        return await repair.change(lambda record: replace(record, validation=None))
-    why = answer.said or Asking.ACTION_FAILED()
-    if answer.outcome is Outcome.UNKNOWN:
-        return await repair.give_up(Validating.COULD_NOT_VALIDATE(why=why), for_good=True)
-    if answer.outcome is Outcome.FAILED:
-        return await repair.change(lambda it: repairs.rejected(it, why), EventKind.REPAIR_REJECTED(node=name, why=why))
-
-    def passed(draft: Draft) -> None:
+def _conclude(repair: RepairContext, result: Validated, draft: Draft) -> None:
+    ctx, node, why = repair.ctx, repair.node, result.said or Asking.ACTION_FAILED()
+    draft.update(ctx.id, lambda it: replace(it, validations={}))
+    rejection = EventKind.REPAIR_REJECTED(node=node.name, why=why)
+    if result.passed:
         repair.change_in(draft, lambda record: repairs.validated(record, draft.now.clock))
-        note_passed(draft, ctx, answer.said)
-
-    return await ctx.edit(passed)
+        note_passed(draft, ctx, result.said)
+    elif result.passed is None:
+        repair.give_up_in(draft, Validating.COULD_NOT_VALIDATE(why=why), for_good=True, then_drain=True)
+    elif result.test == VALIDATE:
+        repair.change_in(draft, lambda record: repairs.rejected(record, why), rejection)
+    elif any(fault.name == TEST_CHECK + result.test for fault in node.verdict.faults):
+        draft.record(rejection, ctx.actor)  # it is a fault like any other, with a ladder only if the config gives one
+    else:  # its check is muted
+        repair.give_up_in(draft, Validating.FAILED_VALIDATION(why=why), for_good=True, then_drain=True)
 
 
 async def serve_probation(repair: RepairContext) -> None:

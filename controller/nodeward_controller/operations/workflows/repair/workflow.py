@@ -22,6 +22,7 @@ from nodeward_controller.model.reasons import Code, Reason, several
 from nodeward_controller.model.repair import repairs
 from nodeward_controller.model.repair.phases import TRANSITIONS, RepairPhase, Trigger
 from nodeward_controller.model.repair.repairs import RepairRecord
+from nodeward_controller.model.tests import required
 from nodeward_controller.operations import node_orders, records
 from nodeward_controller.operations.context import Context, Done, Failed, OperationContext
 from nodeward_controller.operations.steps.child_drain import NotDrained
@@ -32,6 +33,7 @@ from nodeward_controller.operations.workflows.repair.context import RepairContex
 from nodeward_controller.operations.workflows.repair.escalation import Escalation, offered
 from nodeward_controller.operations.workflows.repair.preview import preview
 from nodeward_controller.operations.workflows.replace import REPLACE
+from nodeward_controller.operations.workflows.test.holds import retest
 
 _DOUBT_PATIENCE = 1800.0
 
@@ -115,12 +117,13 @@ def _hold(draft: Draft, node: Node, order: orders.Repair, actor: str) -> None:
         record = Repair(drained=record.drained)
     elif not (automatic or intent.hold(REPAIR_HOLD)):
         record = repairs.remembered(record, rules.relapse_within, draft.now.clock) or Repair()
-    faults = node.verdict.to_repair
+    faults = node.verdict.to_repair_by_hand
     record = replace(record, first_rung=order.rung, drained=record.drained or not (faults or order.rung))
     reason = order.reason or public_summary_of(faults) or "being validated"
     draft.place(node, Hold(REPAIR_HOLD, reason, actor, automatic.placed if automatic else draft.now, adopted=True))
     intent = draft.intent(node)
     draft.set_intent(node, replace(intent.release(AUTOMATIC_HOLD, actor) if automatic else intent, repair=record))
+    retest(draft, node, actor)
 
 
 async def _mend(ctx: OperationContext[orders.Repair]) -> Done | None:
@@ -158,6 +161,8 @@ class _Repairer:
             if refusal.is_a(Refusal.MODE):
                 return await self._stand_down(refusal)
             return await repair.wait(Standing.LEFT_ALONE(why=refusal), blocked=True)
+        if self._ctx.operation.validations:
+            return await validation.see_through(repair)
         if trigger := next((each for each in self._observed() if (phase, each) in TRANSITIONS), None):
             self._doubted_since = None
             return await repair.change(lambda record: repairs.move(record, trigger))
@@ -176,7 +181,8 @@ class _Repairer:
             return [Trigger.FAULT]
         if self._node.verdict.doubt:
             return [Trigger.FAULT_GONE]
-        swapped = [Trigger.GPUS_CHANGED] if self._node.has_unvalidated_gpus(self._node.intent) else []
+        node, tests = self._node, self._ctx.cluster.tests
+        swapped = [Trigger.GPUS_CHANGED] if required.for_new_gpus(node, node.intent, tests) else []
         return [Trigger.FAULT_GONE, Trigger.HEALTHY, *swapped]
 
     async def _wait_out(self, doubt: Reason) -> None:

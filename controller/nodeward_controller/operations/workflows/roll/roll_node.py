@@ -13,6 +13,8 @@ from nodeward_controller.model.intent import ROLL_HOLD, ActionRequest, Rolled
 from nodeward_controller.model.nodes.node import Doubt, Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code, Reason, quoted, several
+from nodeward_controller.model.tests import required
+from nodeward_controller.model.tests.rules import Occasion
 from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Done, Failed, OperationContext
 from nodeward_controller.operations.steps.agent_requests import Withheld, address
@@ -22,6 +24,7 @@ from nodeward_controller.operations.steps.schedulers import confirm_release
 from nodeward_controller.operations.steps.validate import validate
 from nodeward_controller.operations.workflow import Workflow
 from nodeward_controller.operations.workflows.roll.eligibility import RollParams, unmet_by
+from nodeward_controller.operations.workflows.test.holds import retest
 from nodeward_controller.schedulers.base import Write
 
 RollContext = OperationContext[RollParams]
@@ -107,6 +110,7 @@ class _Worker:
         draft.update(ctx.id, lambda part: replace(part, errand=action))
         since = intent.rolled.at if intent.rolled and not intent.rolled.done else draft.now.clock
         draft.set_intent(ctx.node, replace(intent, rolled=Rolled(order.work, since)))
+        retest(draft, ctx.node, ctx.actor)
 
     def _take_back(self, draft: Draft) -> None:
         """The node is untouched again, unless an earlier roll left it half done."""
@@ -149,8 +153,9 @@ async def _check(ctx: RollContext) -> None:
 
 
 async def _validate(ctx: RollContext) -> None:
-    if ctx.node.can_validate and not ctx.params.skip_validation:
-        await validate(ctx, ROLL_HOLD)
+    if not ctx.params.skip_validation:
+        node = ctx.node
+        await validate(ctx, ROLL_HOLD, required.before_return(node, node.intent, ctx.cluster.tests, Occasion.ROLL))
 
 
 async def _release(ctx: RollContext) -> Done:

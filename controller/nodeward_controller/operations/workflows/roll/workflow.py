@@ -15,10 +15,12 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.plans import span_of, times_of
 from nodeward_controller.model.reasons import Code, Reason
+from nodeward_controller.model.tests import required
+from nodeward_controller.model.tests.rules import Occasion
 from nodeward_controller.operations import node_orders, records
 from nodeward_controller.operations.context import Done
 from nodeward_controller.operations.steps.child_drain import options_for
-from nodeward_controller.operations.steps.validate import Validating
+from nodeward_controller.operations.steps.validate import foresee
 from nodeward_controller.operations.workflow import Forecast, Workflow
 from nodeward_controller.operations.workflows.roll.eligibility import (
     RollParams,
@@ -145,8 +147,8 @@ def _preview(draft: Draft, roll: Operation, order: RollParams) -> Forecast:
         effects[node.name] = [RollOrder.WOULD_BE_ROLLED(hold=ROLL_HOLD, work=order.action or "the command", wait=wait)]
         if order.action == Action.REBOOT or "boot" in order.expect:
             effects[node.name].append(RollOrder.WOULD_BE_REBOOTED())
-        if node.can_validate and not order.skip_validation:
-            effects[node.name].append(Validating.WOULD_BE_VALIDATED())
+        if not order.skip_validation:
+            effects[node.name] += foresee(node, required.before_return(node, node.intent, cluster.tests, Occasion.ROLL))
         drains[node.name] = options_for(cluster.rules, node, roll.actor, order)
     return Forecast(effects, drains, changes=[RollOrder.BEGINS_AT(at=span_of(roll.plan))] if roll.plan else [])
 

@@ -1,0 +1,1 @@
+"""The `[tests]` tables, and running them. docs/tests.md describes both."""

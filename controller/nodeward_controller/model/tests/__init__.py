@@ -1,0 +1,1 @@
+"""Active tests: when they are due, and how far a run has got."""

@@ -1,0 +1,77 @@
+"""Putting a test's measurements before the judge, beside the latest results of like nodes."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Self
+
+from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
+
+from nodeward_common.active_tests.criteria import Subject
+from nodeward_common.active_tests.judge import judge
+from nodeward_common.active_tests.results import Measurement, Results
+from nodeward_common.active_tests.search import Round, next_step
+from nodeward_controller.model.nodes.likeness import likeness
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.tests import required
+from nodeward_controller.model.tests.state import LatestResult
+from nodeward_controller.operations.workflows.test.params import TestContext, rule_of
+from nodeward_controller.queues import in_turns
+from nodeward_controller.store.database import StoreError
+
+_COMPARABLE_FOR = 30 * 86400.0
+_NEWEST = 2000
+_MOST_OTHERS = 64
+_JUDGED_AT_ONCE = 64
+"""More measurements are judged in a thread."""
+
+
+class Judging:
+    def __init__(self, ctx: TestContext, earlier: Sequence[LatestResult]) -> None:
+        self._ctx = ctx
+        self._params = ctx.params
+        self._rule = rule_of(ctx.cluster, self._params.test)
+        self._subjects = [_subject(ctx.cluster.record_of(name)) for name in ctx.operation.nodes]
+        self._earlier = [each for result in earlier for each in result.measurements]
+        others = {name for each in self._earlier for name in each.nodes}.difference(ctx.operation.nodes)
+        self._others = [_subject(ctx.cluster.record_of(name)) for name in sorted(others)]
+
+    @classmethod
+    async def load(cls, ctx: TestContext) -> Self:
+        return cls(
+            ctx, await AsyncRetrying(retry=retry_if_exception_type(StoreError), wait=wait_fixed(1.0))(_earlier, ctx)
+        )
+
+    async def next_step(self) -> Round | Results:
+        state = self._ctx.operation.test
+        present = [each for each in self._subjects if each.name not in state.left_out]
+        if set(self._params.partners) >= {each.name for each in present}:  # nobody is left for them to be paired with
+            present = []
+
+        def decide() -> Round | Results:
+            beside = [*self._others, *self._subjects]
+            step = next_step(
+                present, state.measurements, self._rule, pairs=self._params.pair, others=beside, earlier=self._earlier
+            )
+            return self.verdict(state.measurements) if isinstance(step, Results) and state.left_out else step
+
+        return decide() if len(state.measurements) <= _JUDGED_AT_ONCE else await asyncio.to_thread(decide)
+
+    def verdict(self, measurements: Sequence[Measurement]) -> Results:
+        return judge(measurements, self._rule, self._subjects, others=self._others, earlier=self._earlier)
+
+
+def _subject(node: Node) -> Subject:
+    return Subject(node.name, str(likeness(node)), node.rack)
+
+
+async def _earlier(ctx: TestContext) -> list[LatestResult]:
+    """The newest of other like nodes, unless their test has been changed since."""
+    cluster, test, stored = ctx.cluster, ctx.params.test, ctx.services.test_results
+    ours = set(ctx.operation.nodes)
+    kinds, chosen = {likeness(cluster.record_of(name)) for name in ours}, list[str]()
+    tested = await stored.nodes_since(test, ctx.clock.wall().timestamp() - _COMPARABLE_FOR, _NEWEST)
+    async for name in in_turns(tested):
+        if name not in ours and name in cluster.nodes and likeness(cluster.nodes[name]) in kinds:
+            chosen.append(name)
+    found = await stored.latest(test, chosen[:_MOST_OTHERS])
+    return [each for each in found if each.digest == required.digest(cluster.record_of(each.result.name), test)]

@@ -1,0 +1,174 @@
+"""A test's command, its steps, its undoing and its preview."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from nodeward_common.active_tests.results import ResultStatus
+from nodeward_common.api import orders
+from nodeward_common.api.resources import AgentState
+from nodeward_common.text import did_you_mean, some
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.claims import overridden_by
+from nodeward_controller.model.errors import Invalid, NotFound
+from nodeward_controller.model.intent import Hold
+from nodeward_controller.model.nodes.node import Doubt, Node
+from nodeward_controller.model.operations import Operation, OperationCause, Stopping
+from nodeward_controller.model.reasons import Code, Reason, about, quoted, several
+from nodeward_controller.model.tests import required
+from nodeward_controller.model.tests.rules import Occasion
+from nodeward_controller.model.tests.state import Run
+from nodeward_controller.operations import node_orders, records
+from nodeward_controller.operations.context import Done, Failed, steps_together
+from nodeward_controller.operations.steps.child_drain import options_for
+from nodeward_controller.operations.steps.schedulers import wait_until_clear
+from nodeward_controller.operations.workflow import Forecast, Workflow, flags_of
+from nodeward_controller.operations.workflows.test import holds, job, outcome
+from nodeward_controller.operations.workflows.test.params import KIND, TestContext, TestParams
+from nodeward_controller.operations.workflows.test.participants import Participants, Unavailable, at_work, why_unable
+from nodeward_controller.operations.workflows.test.rounds import Rounds
+
+_TIME_FOR_POLICY = 3.0
+
+
+class TestCause(Code):
+    UNDER_TEST = "under the test {test}{reason:after=: }"
+    NEEDS_TWO_NODES = "{test} is a test of a pair, so it needs at least two nodes; with three it can tell which is bad"
+    PAIR_AS_JOB = "{test} is a test of a pair, so it cannot run as a job"
+    WOULD_RUN = "would be drained, run the test {test}, and be released"
+    WOULD_RUN_IN_PAIRS = "would be drained, run the test {test} in pairs with the others, and be released"
+    WOULD_RUN_AS_JOB = "would be drained, run the test {test} with the others as a job of {scheduler}, and be released"
+    TEST_ENDED = "{test}: {summary}{details:after=; }"
+
+
+def submit(draft: Draft, order: orders.RunTest, actor: str) -> Operation:
+    nodes = node_orders.holdable(draft, order, actor)
+    names = {node.name for node in nodes}
+    # Asking again, as after a Ctrl-C, joins the test. It goes on with the flags that are given now.
+    for each in (it for it in TEST.under_way(draft) if set(it.nodes) == names and not (it.parent or it.ending)):
+        if (each.actor, (before := TEST.params_of(each)).test, before.job) == (actor, order.test, order.job):
+            return draft.put(TEST.with_params(each, before.model_copy(update=dict(flags_of(order)))))
+    node_orders.require_agents(nodes)
+    _require_known(nodes, order.test)
+    overrides = {node.name: overridden_by(actor, node, draft.intent(node)) for node in nodes if node.claims}
+    params = TestParams(**order.model_dump(), pair=required.needs_partner(nodes[0], order.test), overrides=overrides)
+    if params.pair and (order.job or len(nodes) < 2):
+        raise Invalid(str((TestCause.PAIR_AS_JOB if order.job else TestCause.NEEDS_TWO_NODES)(test=order.test)))
+    _require_able(draft, nodes, params, actor)
+    for node in nodes:
+        if node.untested and not required.awaited(draft.intent(node)):  # so that passing lifts its taint
+            due = required.configured(node, draft.cluster.tests, Occasion.JOIN) or [order.test]
+            holds.await_tests(draft, node, due, holds.Untested.IS_NEW(), actor)
+    return begin(draft, nodes, params, actor, order.reason)
+
+
+def begin(
+    draft: Draft, nodes: Sequence[Node], params: TestParams, actor: str, reason: str, *, parent: str | None = None
+) -> Operation:
+    # A partner's users are not to read why another node is being repaired.
+    text = str(TestCause.UNDER_TEST(test=params.test, reason=None if parent else reason))
+    for node in nodes:
+        if not params.is_parents(node.name):
+            draft.place(node, Hold(params.own_hold, text, actor, draft.now))
+    return TEST.begin(draft, params, actor, reason, nodes=nodes, parent=parent)
+
+
+def _require_known(nodes: Sequence[Node], test: str) -> None:
+    if test not in (known := {name for node in nodes for name in required.offered(node)}):
+        hint = did_you_mean(test, known) or (f"; they have {some(sorted(known))}" if known else "")
+        raise NotFound(f"no agent of these nodes has a test {test} in its config{hint}")
+
+
+def _require_able(draft: Draft, nodes: Sequence[Node], params: TestParams, actor: str) -> None:
+    """An order is refused whole."""
+    busy, jobs = at_work(draft.all_unfinished()), job.scheduler_for(draft.cluster, params.test) if params.job else None
+
+    def obstacle(node: Node) -> Reason | None:
+        if others := busy.get(node.name):
+            return Unavailable.IN_OTHER_OPERATION(kind=others[0].kind, operation=others[0].id)
+        refusal = draft.refusal(node, params.request(actor, node.name)) or why_unable(node, params)
+        silent = Doubt.AGENT_NOT_REPORTING() if node.verdict.agent is AgentState.SILENT else None
+        return refusal or silent or (job.why_no_job(node, *jobs) if jobs else None)
+
+    node_orders.refuse_any({node.name: why for node in nodes if (why := obstacle(node))})
+
+
+async def _run(ctx: TestContext) -> None:
+    if ctx.operation.test.results:
+        return
+    nodes = Participants(ctx)
+    async with nodes.supervised():
+        results = await (job.JobRun(ctx).run(nodes) if nodes.params.job else Rounds(ctx, nodes).run())
+    await ctx.edit(lambda draft: outcome.conclude(draft, ctx.operation, nodes.params, results))
+
+
+async def _release(ctx: TestContext) -> Done:
+    results, nodes = ctx.operation.test.results, Participants(ctx)
+    assert results
+    blamed = [each for each in results.nodes if each.status in outcome.BLAMED]
+    with nodes.awake():
+        await _let_policy_hold(ctx, [nodes[it.name].node for it in blamed if not nodes.params.is_parents(it.name)])
+
+    def release(draft: Draft) -> None:
+        nodes.give_back(draft, nodes)
+        draft.update(ctx.id, lambda it: replace(it, stopping=Stopping.AT_ONCE))  # there is nothing left to undo
+
+    await ctx.edit(release)
+    if not ctx.operation.parent:
+        with nodes.awake():
+            await wait_until_clear(ctx, lambda: list(_unreleased(ctx, nodes)))
+    notable = blamed or [each for each in results.nodes if each.status is ResultStatus.UNKNOWN]
+    details = several(about(each.name, quoted(each.message)) for each in notable) if notable else None
+    ended = TestCause.TEST_ENDED(
+        test=nodes.params.test, verdict=results.verdict, summary=results.message, details=details
+    )
+    if results.verdict != "ok" and not ctx.operation.parent:  # a parent has its own answer
+        raise Failed(ended)
+    return Done(ended, {name: held for name, each in nodes.items() if (held := each.node.holders)})
+
+
+async def _let_policy_hold(ctx: TestContext, blamed: Sequence[Node]) -> None:
+    """Before our hold goes, so that a bad node is never open. It opens an episode even where it only observes."""
+    until = ctx.clock.now() + _TIME_FOR_POLICY
+    while any(node.verdict.faults and not node.intent.episode for node in blamed) and ctx.clock.now() < until:
+        await ctx.pause()
+
+
+def _unreleased(ctx: TestContext, nodes: Participants) -> Iterator[Reason]:
+    return (obstacle for each in nodes.values() for obstacle in ctx.reconciler.obstacles(each.node))
+
+
+async def _undo(ctx: TestContext) -> None:
+    """No node is given back while the test may still run there."""
+    nodes = Participants(ctx)
+    await ctx.edit(
+        lambda draft: records.cancel(draft, OperationCause.PARENT_ENDED(kind=KIND), lambda it: it.parent == ctx.id)
+    )
+    if nodes.params.job:
+        with contextlib.suppress(Failed):  # the config no longer says where it ran
+            await job.JobRun(ctx).remove()
+
+    async def stop(run: Run) -> None:
+        await Rounds(ctx, nodes).stop(run)
+        await ctx.edit(lambda draft: nodes.give_back(draft, run.nodes))
+
+    await ctx.edit(lambda draft: nodes.give_back(draft, nodes.keys() - ctx.operation.test.running_on))
+    with nodes.awake():
+        async with steps_together() as tasks:
+            for run in ctx.operation.test.runs:
+                tasks.create_task(stop(run))
+
+
+def _preview(draft: Draft, operation: Operation, params: TestParams) -> Forecast:
+    cluster = draft.cluster
+    if params.job:
+        effect = TestCause.WOULD_RUN_AS_JOB(test=params.test, scheduler=job.scheduler_for(cluster, params.test)[0])
+    else:
+        effect = (TestCause.WOULD_RUN_IN_PAIRS if params.pair else TestCause.WOULD_RUN)(test=params.test)
+    drains = {
+        name: options_for(cluster.rules, cluster.record_of(name), operation.actor, params) for name in operation.nodes
+    }
+    return Forecast(dict.fromkeys(operation.nodes, (effect,)), drains)
+
+
+TEST = Workflow(KIND, TestParams, {"run": _run, "release": _release}, _preview, undo=_undo, leads=True)

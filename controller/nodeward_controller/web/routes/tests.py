@@ -1,0 +1,92 @@
+"""The routes that run active tests, and show their results."""
+
+from datetime import UTC, datetime
+
+from nodeward_common.active_tests.judge import conclude
+from nodeward_common.api import orders, resources
+from nodeward_common.api.resources import Page, Preview
+from nodeward_common.api.tests import Test, TestResults
+from nodeward_common.hostlist import natural_order
+from nodeward_common.selectors import SelectorText
+from nodeward_controller.model.errors import NotFound
+from nodeward_controller.model.nodes import selection
+from nodeward_controller.model.tests.rules import DEFAULT_RULE
+from nodeward_controller.operations.workflows.test import workflow
+from nodeward_controller.web.paging import Paging
+from nodeward_controller.web.routes.node_orders import one_or_many, submit
+from nodeward_controller.web.routes.queries import find_operation
+from nodeward_controller.web.routing import Call, Nothing, Routes
+
+routes = Routes()
+
+
+class ResultQuery(Paging):
+    nodes: str | None = None
+    pool: str | None = None
+    rack: str | None = None
+    selector: SelectorText | None = None
+
+
+@routes.post(*one_or_many("test"))
+async def post_test(call: Call[orders.RunTest]) -> resources.Operation | Preview:
+    """Hold and drain nodes, have them run a test, judge the results, and release them."""
+    return await submit(call, workflow.submit)
+
+
+@routes.get("/clusters/{cluster}/tests")
+async def list_tests(call: Call[Paging]) -> Page[Test]:
+    """List the tests that are configured or have results."""
+    cluster = call.manager.cluster
+    stored = await call.backend.store.test_results(cluster.name).tests()
+
+    def view(name: str) -> Test:
+        rule, (nodes, time) = cluster.tests.get(name, DEFAULT_RULE), stored.get(name, (0, None))
+        last = None if time is None else datetime.fromtimestamp(time, UTC)
+        return Test(name=name, on=sorted(rule.on or ()), every_seconds=rule.every, nodes_tested=nodes, last_run_at=last)
+
+    return await call.input.by_name({name: name for name in (*cluster.tests, *stored)}, view)
+
+
+@routes.get("/clusters/{cluster}/tests/{test}/results")
+async def get_latest_test_results(call: Call[ResultQuery]) -> TestResults:
+    """Show each node's latest result in a test. A node that has none is left out."""
+    cluster, test, query = call.manager.cluster, call.path["test"], call.input
+    stored = call.backend.store.test_results(cluster.name)
+    chosen = cluster.select(None if query.nodes is None else [query.nodes], query.pool, query.selector, rack=query.rack)
+    page = await query.by_name({node.name: node.name for node in chosen}, str)
+    latest = sorted(await stored.latest(test, page.items), key=lambda each: natural_order(each.result.name))
+    if not latest and test not in (known := {*cluster.tests, *await stored.tests()}):
+        raise selection.unknown("test with results", [test], known)
+    newest = max(latest, key=lambda each: each.time, default=None)
+    wanted = {each.operation for each in latest if each.on_a_path or each is newest}
+    runs = {operation: run.results for operation in wanted if (run := await stored.run(operation))}
+    paths = {
+        path: None
+        for each in latest
+        if each.on_a_path and each.operation in runs
+        for path in runs[each.operation].paths
+        if any(each.result.name in side for side in path.between)
+    }
+    nodes = [each.result for each in latest]
+    verdict, message = conclude(nodes, list(paths))
+    return TestResults(
+        test=test,
+        verdict=verdict,
+        message=message,
+        nodes=nodes,
+        paths=list(paths),
+        baselines=runs[newest.operation].baselines if newest and newest.operation in runs else [],
+        measurements=[measurement for each in latest for measurement in each.measurements],
+        tested_at={each.result.name: each.time for each in latest},
+        next=page.next,
+    )
+
+
+@routes.get("/operations/{id}/test-results")
+async def get_test_results(call: Call[Nothing]) -> TestResults:
+    """Show all that one test's operation measured and concluded."""
+    operation = await find_operation(call.backend, call.path["id"])
+    if not (run := await call.backend.store.test_results(operation.cluster).run(operation.id)):
+        raise NotFound(f"operation {operation.id} ({operation.kind}, {operation.state}) has no test results")
+    tested_at = dict.fromkeys((each.name for each in run.results.nodes), run.time)
+    return TestResults(test=run.test, tested_at=tested_at, **dict(run.results))
