@@ -4,17 +4,15 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
-from nodeward_common import hostlist
 from nodeward_common.api.resources import AgentState, ClusterStatus
 from nodeward_common.text import one_line
 from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.agenda import Agenda, is_steady
-from nodeward_controller.fleet.retired_nodes import RetiredNodes
+from nodeward_controller.fleet.node_directory import NodeDirectory
 from nodeward_controller.model.clusters.pools import PoolCounts, judge_pools
 from nodeward_controller.model.clusters.status import ClusterVerdict, judge_cluster
 from nodeward_controller.model.clusters.sunk import SunkCluster
@@ -50,7 +48,7 @@ _REFRESH_AT_ONCE = 2000
 _RECALL_AT_ONCE = 100
 
 
-class Cluster:
+class Cluster(NodeDirectory):
     def __init__(
         self,
         name: str,
@@ -63,6 +61,7 @@ class Cluster:
         sunk_resource: SunkResource | None = None,
         sources: Sequence[Source] = (),
     ) -> None:
+        super().__init__()
         self.name = name
         self.schedulers = schedulers
         self.sources = sources
@@ -75,7 +74,6 @@ class Cluster:
         """The names that people cannot give a hold."""
         self.clock = clock
         self.intent = ClusterIntent()
-        self.nodes: dict[str, Node] = {}
         self.pools: dict[str, PoolCounts] = {}
         self.operations: dict[str, Operation] = {}
         """Those under way, and all their children."""
@@ -94,11 +92,9 @@ class Cluster:
         self.fence: Callable[[], contextlib.AbstractAsyncContextManager[None]] = contextlib.nullcontext
         """Around each outside write. It raises Refused once another controller may be leading."""
         self._store = store
-        self._retired = RetiredNodes()
         self._to_recall: WorkQueue[Node] = WorkQueue()
         self._unrecalled: set[Node] = set()
         """They have returned, and nothing is stored over what the database has of them until that has been read."""
-        self._by_agent_name: dict[str, Node] = {}
         self._agenda = Agenda(self.nodes)
         self._outdated: set[str] = set()
         self._listening_since: float | None = None
@@ -142,7 +138,8 @@ class Cluster:
                 if name in self._outdated and name in self.nodes:
                     self.refresh(self.nodes[name])
                 self._outdated.discard(name)
-            await self._unload_retired(now)
+            if not self._store.problem:
+                await self._unload_retired(self.operations.values(), self.clock.moment())
             verdict = self.verdict()
             degraded = verdict.status is ClusterStatus.WARNING
             gist = (verdict.status, set(verdict.warnings) if degraded else None)
@@ -152,21 +149,6 @@ class Cluster:
                     EventKind.CLUSTER_STATUS(cluster=self.name, cluster_status=verdict.status, detail=verdict.message)
                 )
             await asyncio.sleep(_TICK)
-
-    async def _unload_retired(self, now: float) -> None:
-        if self._store.problem or not (settled := self._retired.settled(now)):
-            return
-        at_work_on = {name for each in self.operations.values() for name in each.nodes}
-        async for node in in_turns(settled):
-            if self._retired.loaded.get(node.name) is not node:
-                continue
-            if node.name in at_work_on:
-                self._retired.add(node, now)
-            elif self._retired.unload(node):
-                self._name_agent(node, None)
-            elif node.presence.state(now) is not AgentState.REPORTING:
-                slim = snapshots.sight_retired(node, node.intent, self.clock.moment())
-                node.presence = snapshots.restore(node.name, node.intent, *slim, now).presence
 
     async def recall_returned_nodes(self) -> NoReturn:
         """They were taken in at once, as no decision rests on what is read here."""
@@ -226,22 +208,6 @@ class Cluster:
             node.refused_by ^= {scheduler}
             self.refresh(node)
 
-    def record_of(self, name: str) -> Node:
-        """Of a retired node too, and a blank one for a new name."""
-        return self.nodes.get(name) or self._retired.get(name) or Node(name)
-
-    def find(self, name: str) -> Node | None:
-        """By its scheduler's name for it, or its agent's."""
-        return self.nodes.get(self._listed_name(name))
-
-    def node(self, name: str, *, retired_too: bool = False) -> Node:
-        if (found := self.find(name) or (self._retired.get(self._listed_name(name)) if retired_too else None)) is None:
-            raise selection.unknown("node", [name], self.nodes)
-        return found
-
-    def _listed_name(self, name: str) -> str:
-        return self._by_agent_name[name].name if name in self._by_agent_name else name
-
     def select(
         self,
         names: Sequence[str] | None,
@@ -256,20 +222,11 @@ class Cluster:
         sources = selection.Sources(
             labelled=[each.name for each in self.schedulers if each.has_labels], unread=[each.name for each in unread]
         )
-        known = ChainMap(self.nodes, self._retired_among(names)) if names and retired_too else self.nodes
-        chosen: Iterable[Node] = (
-            self.nodes.values() if names is None else selection.named(known, names, self._listed_name)
-        )
+        chosen: Iterable[Node] = self.nodes.values() if names is None else self._named(names, retired_too=retired_too)
         pools = self.pools if pool is None or pool in self.pools else self.verdict().pools
         if rack is not None:
             chosen = selection.in_rack(chosen, rack, self.nodes.values(), sources)
         return selection.select(chosen, pools, pool, labels, sources)
-
-    def _retired_among(self, hostlists: Sequence[str]) -> dict[str, Node]:
-        with contextlib.suppress(ValueError):  # the selection says what is wrong with them
-            found = map(self._retired.get, map(self._listed_name, hostlist.expand(",".join(hostlists))))
-            return {node.name: node for node in found if node}
-        return {}
 
     def schedulers_of(self, node: Node) -> list[Scheduler]:
         """Those that list it."""
@@ -330,12 +287,6 @@ class Cluster:
             self.refresh(node)
             self._remember(node)
 
-    def _name_agent(self, node: Node, name: str | None) -> None:
-        self._by_agent_name.pop(node.agent_name or "", None)
-        node.agent_name = name
-        if name:
-            self._by_agent_name[name] = node
-
     def refresh(self, node: Node) -> None:
         if not node.retired and self._reconsider(node):
             self._remember(node)
@@ -367,13 +318,6 @@ class Cluster:
         )
 
     # What the feed calls.
-
-    def presence(self, node: str) -> Presence | None:
-        found = self._by_agent_name.get(node) or self.nodes.get(node) or self._retired.loaded.get(node)
-        return found.presence if found else None
-
-    def unheard(self) -> Iterable[str]:
-        return [node.address for node in self.nodes.values() if node.verdict.agent is AgentState.UNHEARD]
 
     def heard(self, node: str, presence: Presence) -> None:
         found = self.record_of(self._listed_name(node))

@@ -1,0 +1,78 @@
+"""Finding a cluster's nodes by name: a scheduler's name, an agent's, or that of a node that is retired."""
+
+import contextlib
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
+
+from nodeward_common import hostlist
+from nodeward_common.api.resources import AgentState
+from nodeward_controller.fleet.retired_nodes import RetiredNodes
+from nodeward_controller.model.intent import Moment
+from nodeward_controller.model.nodes import selection, snapshots
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.nodes.presence import Presence
+from nodeward_controller.model.operations import Operation
+from nodeward_controller.queues import in_turns
+
+
+class NodeDirectory:
+    """The part of a Cluster that only keeps the nodes, and judges none."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self._retired = RetiredNodes()
+        self._by_agent_name: dict[str, Node] = {}
+
+    def record_of(self, name: str) -> Node:
+        """Of a retired node too, and a blank one for a new name."""
+        return self.nodes.get(name) or self._retired.get(name) or Node(name)
+
+    def find(self, name: str) -> Node | None:
+        """By its scheduler's name for it, or its agent's."""
+        return self.nodes.get(self._listed_name(name))
+
+    def node(self, name: str, *, retired_too: bool = False) -> Node:
+        if (found := self.find(name) or (self._retired.get(self._listed_name(name)) if retired_too else None)) is None:
+            raise selection.unknown("node", [name], self.nodes)
+        return found
+
+    def presence(self, node: str) -> Presence | None:
+        found = self._by_agent_name.get(node) or self.nodes.get(node) or self._retired.loaded.get(node)
+        return found.presence if found else None
+
+    def unheard(self) -> Iterable[str]:
+        return [node.address for node in self.nodes.values() if node.verdict.agent is AgentState.UNHEARD]
+
+    def _listed_name(self, name: str) -> str:
+        return self._by_agent_name[name].name if name in self._by_agent_name else name
+
+    def _name_agent(self, node: Node, name: str | None) -> None:
+        self._by_agent_name.pop(node.agent_name or "", None)
+        node.agent_name = name
+        if name:
+            self._by_agent_name[name] = node
+
+    def _named(self, hostlists: Sequence[str], *, retired_too: bool) -> list[Node]:
+        known = ChainMap(self.nodes, self._retired_among(hostlists)) if hostlists and retired_too else self.nodes
+        return selection.named(known, hostlists, self._listed_name)
+
+    def _retired_among(self, hostlists: Sequence[str]) -> dict[str, Node]:
+        with contextlib.suppress(ValueError):  # the selection says what is wrong with them
+            found = map(self._retired.get, map(self._listed_name, hostlist.expand(",".join(hostlists))))
+            return {node.name: node for node in found if node}
+        return {}
+
+    async def _unload_retired(self, operations: Iterable[Operation], now: Moment) -> None:
+        if not (settled := self._retired.settled(now.clock)):
+            return
+        at_work_on = {name for each in operations for name in each.nodes}
+        async for node in in_turns(settled):
+            if self._retired.loaded.get(node.name) is not node:
+                continue
+            if node.name in at_work_on:
+                self._retired.add(node, now.clock)
+            elif self._retired.unload(node):
+                self._name_agent(node, None)
+            elif node.presence.state(now.clock) is not AgentState.REPORTING:
+                slim = snapshots.sight_retired(node, node.intent, now)
+                node.presence = snapshots.restore(node.name, node.intent, *slim, now.clock).presence
