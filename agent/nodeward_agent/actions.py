@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -32,16 +33,21 @@ ActionName = Annotated[str, AfterValidator(_known)]
 
 
 async def run(command: Sequence[str], slot: Slot, timeout: float) -> Result:
+    ended = await execute(command, slot, timeout)
+    return read_exit(ended) if isinstance(ended, Finished) else ended
+
+
+async def execute(command: Sequence[str], slot: Slot, timeout: float, cwd: Path | None = None) -> Finished | Result:
+    """Returns how it has finished, or why it has not."""
     try:
         # A reboot stops the agent, and a restart may leave a daemon behind. Neither may be killed for it.
-        finished = await slot.run(command, timeout=timeout, max_output=_MAX_OUTPUT, kill_only_when_late=True)
+        return await slot.run(command, timeout=timeout, cwd=cwd, max_output=_MAX_OUTPUT, kill_only_when_late=True)
     except TimeoutError:
         return Outcome.UNKNOWN, f"it did not end within {format_duration(timeout)}, and was killed"
     except StillRunning as error:
         return Outcome.UNKNOWN, f"it was not run: {error}"
     except OSError as error:
         return Outcome.UNKNOWN, f"cannot run {command[0]}: {error.strerror}"
-    return read_exit(finished)
 
 
 def read_exit(finished: Finished) -> Result:

@@ -5,10 +5,12 @@ import logging
 from collections.abc import Callable
 from typing import NoReturn
 
-from nodeward_agent import actions, machine
+from nodeward_agent import actions, collecting, machine
 from nodeward_agent.active_tests.runner import TestRunner
 from nodeward_agent.cache import CacheWriter
+from nodeward_agent.checks.kubelet import KubeletConfig
 from nodeward_agent.config import AgentConfig
+from nodeward_agent.pod_gpus import PodGpus
 from nodeward_agent.reporter import Identity, Reporter
 from nodeward_agent.request_queue import Result
 from nodeward_agent.runner import Runner
@@ -45,6 +47,8 @@ class Agent:
         self._latest = Snapshot(())
         self._action_slot = Slot()
         self._tests = TestRunner(self._action_slot)
+        self._collect_slot = Slot()  # apart, so that one which hangs on a dead GPU holds up no reboot
+        self._pod_gpus = PodGpus(self._look_for_change)
 
     async def run(self) -> None:
         self._runner.run(self._suite.checks)
@@ -90,6 +94,7 @@ class Agent:
             config.offered,
             inventory=self._suite.inventory(),
             test_digests=config.test_digests,
+            pod_gpus=self._pod_gpus.by_pod,
         )
 
     async def clear(self) -> None:
@@ -102,6 +107,8 @@ class Agent:
             return Outcome.SUCCEEDED, ""
         if not (command := self._config.actions.get(action)):
             return Outcome.UNKNOWN, _RELOADED
+        if action == Action.COLLECT:
+            return await collecting.collect(command, self._config.state_dir, self._collect_slot, timeout)
         if action != Action.RESET_GPU:
             return await actions.run(command, self._action_slot, timeout)
         async with self._runner.paused("gpu"):  # the driver resets no GPU that the probe has open
@@ -122,6 +129,9 @@ class Agent:
         return await self._tests.serve(config, self._config.node, peer, timeout, ready)
 
     def _look_for_change(self) -> None:
+        kubelet = self._config.checks.kubelet or KubeletConfig()
+        if self._pod_gpus.is_reading(self._runner.results, kubelet.device_checkpoint):
+            return
         if (snapshot := self.snapshot()) != self._latest:
             if self._reporter:
                 self._reporter.notify()

@@ -1,12 +1,12 @@
 """A hardware or kernel fault, and a bounded tally in which repeats become one fault with a count."""
 
-import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
+from nodeward_common.pci import pci_slot
 from nodeward_common.protocol.health import Finding, Status
 from nodeward_common.text import one_line
 
@@ -15,12 +15,6 @@ _RANKS = {verdict: rank for rank, verdict in enumerate(get_args(Verdict))}
 
 MAX_MESSAGE = 300
 PCI_ADDRESS = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7]|)"
-
-
-@functools.lru_cache(256)
-def pci_slot(address: str | None) -> tuple[int, ...] | None:
-    """Domain, bus and device: what an Xid line, sysfs and NVML agree on, as each spells an address its own way."""
-    return tuple(int(part, 16) for part in address.partition(".")[0].split(":")) if address else None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,6 +33,7 @@ class Fault:
     gpu_index: int | None = None
     gpu_uuid: str | None = None
     gpu_serial: str | None = None
+    gpu_minor: int | None = None
     count: int = 1
     threshold: int = 1
     """It is not shown until `count` gets this far."""
@@ -88,6 +83,7 @@ class Fault:
             gpu_index=self.gpu_index,
             gpu_uuid=self.gpu_uuid,
             gpu_serial=self.gpu_serial,
+            gpu_minor=self.gpu_minor,
         )
 
 

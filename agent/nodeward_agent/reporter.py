@@ -167,6 +167,7 @@ class Reporter:
                     answers=answers,
                     checks=content.checks,
                     gpus=content.gpus,
+                    pod_gpus=content.pod_gpus,
                     unlatched_at=content.unlatched_at,
                     actions=content.actions,
                     test_digests=content.test_digests,

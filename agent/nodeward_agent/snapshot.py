@@ -17,18 +17,19 @@ class Snapshot:
     receipts: tuple[Receipt, ...] = ()
     inventory: Mapping[str, str] = field(default_factory=dict)
     test_digests: dict[str, str] | None = None
+    pod_gpus: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def verdicts(self) -> object:
         """The part that the controller acts on, so that a change in it cannot wait."""
         statuses = [(check.name, check.status, check.fatal, check.pending) for check in self.checks]
-        return self.unlatched_at, self.actions, self.receipts, statuses
+        return self.unlatched_at, self.actions, self.receipts, self.pod_gpus, statuses
 
     def ever_shorter(self) -> Iterator["Snapshot"]:
         """Itself, then with less and less detail. Every check keeps its status, and its worst findings stay longest."""
         yield self
         for findings, characters in ((64, 1000), (16, 500), (4, 200), (1, 100)):
             yield replace(self, checks=tuple(_shorten(check, findings, characters) for check in self.checks))
-        yield replace(self, checks=tuple(_shorten(check, 0, 100) for check in self.checks), gpus=())
+        yield replace(self, checks=tuple(_shorten(check, 0, 100) for check in self.checks), gpus=(), pod_gpus={})
 
 
 def _shorten(check: CheckResult, findings: int, characters: int) -> CheckResult:

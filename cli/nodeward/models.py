@@ -2,7 +2,8 @@
 
 from nodeward_common.api.checks import CheckChange
 from nodeward_common.api.drift import Drift
-from nodeward_common.api.reports import Durations, Reliability, ReliabilityReport, WorstNode
+from nodeward_common.api.incidents import GpuRecord, Incident, IncidentWorkload
+from nodeward_common.api.reports import Durations, Loss, Reliability, ReliabilityReport, WorstGpu, WorstNode
 from nodeward_common.api.resources import (
     Agent,
     AgentState,
@@ -59,8 +60,12 @@ __all__ = [
     "Event",
     "Finding",
     "Gpu",
+    "GpuRecord",
     "Hold",
     "Identity",
+    "Incident",
+    "IncidentWorkload",
+    "Loss",
     "Maintenance",
     "Mode",
     "Mute",
@@ -87,5 +92,6 @@ __all__ = [
     "Token",
     "Usage",
     "Workload",
+    "WorstGpu",
     "WorstNode",
 ]

@@ -71,6 +71,7 @@ spec:
             - {name: credentials, mountPath: /etc/nodeward/node, readOnly: true}
             - {name: machine-id, mountPath: /etc/machine-id, readOnly: true}
             - {name: runtime, mountPath: /run/containerd, readOnly: true}
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins, readOnly: true}
             - {name: state, mountPath: /var/lib/nodeward-agent}
             - {name: state-fallback, mountPath: /run/nodeward-agent}
             - {name: scratch, mountPath: /tmp}
@@ -80,6 +81,8 @@ spec:
         - {name: machine-id, hostPath: {path: /etc/machine-id, type: File}}
         # The folder, because a restarted runtime makes a new socket.
         - {name: runtime, hostPath: {path: /run/containerd, type: Directory}}
+        # The kubelet notes here which pod has which GPU.
+        - {name: device-plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: DirectoryOrCreate}}
         - {name: state, hostPath: {path: /var/lib/nodeward-agent, type: DirectoryOrCreate}}
         # The state goes here while the disk is full.
         - {name: state-fallback, hostPath: {path: /run/nodeward-agent, type: DirectoryOrCreate}}

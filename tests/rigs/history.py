@@ -5,6 +5,7 @@ import contextlib
 import heapq
 import itertools
 import json
+import math
 import random
 import sqlite3
 import statistics
@@ -104,19 +105,33 @@ class History:
                 yield CLUSTER, pool, minute, 60.0, 0.0, 60.0 * (nodes - sick), 45.0 * sick, 15.0 * sick, 0.0
 
 
-def plain_figures(events: Iterable[dict], samples: Iterable[tuple], until: float) -> dict[str | None, dict]:
-    """The report by pool, worked out the slow way from each event's document and each (pool, running, billed)."""
-    faults, unended = [], {}
+def _plain_faults(events: Iterable[dict]) -> list[dict]:
+    faults, unended, last_end, failed_at = [], {}, {}, {}
     for event in events:
         node, kind, time = event["node"], event["kind"], datetime.fromisoformat(event["time"]).timestamp()
         is_back = kind == "machine.gone" or (kind == "node.status" and event["data"]["status"] == "running")
         if node in unended and (is_back or kind in ("fault.confirmed", "node.retired")):
-            unended.pop(node).update(ended=time, repaired=is_back)
+            fault, last_end[node], failed_at[node] = unended.pop(node), time, []
+            fault.update(ended=max(time, fault["began"]), repaired=is_back)
         if kind == "fault.confirmed":
-            unended[node] = event["data"] | {"node": node, "began": time, "ended": until}
-            faults.append(unended[node])
+            unended[node] = fault = event["data"] | {"node": node, "began": time, "ended": math.inf}
+            if time - fault["detected_in"] < last_end.get(node, 0):  # the release counted from the fault before
+                fault["detected_in"] = max(0, time - [*failed_at[node], time][0])
+            faults.append(fault)
         elif kind == "repair.needs_person" and node in unended:
             unended[node]["needed_person"] = True
+        elif kind == "check.failed" and node in failed_at:
+            failed_at[node].append(time)
+    return faults
+
+
+def plain_figures(
+    events: Iterable[dict], samples: Iterable[tuple], since: float, until: float
+) -> dict[str | None, dict]:
+    """The report by pool, worked out the slow way from each event's document and each (pool, running, billed)."""
+    faults = [
+        each for each in _plain_faults(events) if each["ended"] > since and each["began"] - each["detected_in"] < until
+    ]
     running, billed = Counter(), Counter()
     for pool, *seconds in samples:
         for tally, amount in zip((running, billed), seconds, strict=True):
@@ -124,18 +139,18 @@ def plain_figures(events: Iterable[dict], samples: Iterable[tuple], until: float
             tally[None] += amount
     figures = {}
     for pool in billed:
-        own = [each | {"out": max(0, each["ended"] - each["began"])} for each in faults if pool in (None, each["pool"])]
-        repairs, times, out = [each["out"] for each in own if each.get("repaired")], Counter(), Counter()
+        own, times, out = [each for each in faults if pool in (None, each["pool"])], Counter(), Counter()
+        repairs = [each["ended"] - each["began"] for each in own if each.get("repaired") and each["ended"] <= until]
         for each in own:
             times[each["node"]] += 1
-            out[each["node"]] += each["out"]
+            out[each["node"]] += max(0, min(each["ended"], until) - max(each["began"], since))
         worst = sorted(times, key=lambda node: (-times[node], -round(out[node], 1), node))[:10]
         figures[pool] = {
             "node_days": round(billed[pool] / DAY, 4),
             "availability": round(running[pool] / billed[pool], 6),
             "faults": len(own),
             "needed_person": sum("needed_person" in each for each in own),
-            "detected_in": round(statistics.fmean(each["detected_in"] for each in own), 1),
+            "detected_in": round(statistics.fmean(each["detected_in"] for each in own if each["began"] >= since), 1),
             "repairs": (len(repairs), round(statistics.fmean(repairs), 1)),
             "worst_nodes": [(node, times[node], round(out[node], 1)) for node in worst],
         }
@@ -157,12 +172,14 @@ def figures_of(report: dict) -> dict[str | None, dict]:
 
 
 def read_plainly(database: Path | str, since: float, until: float) -> dict[str | None, dict]:
-    """`plain_figures` of a SQLite file or a PostgreSQL URL, from the rows that the first release read for them."""
-    kinds = "'fault.confirmed', 'repair.needs_person', 'node.status', 'machine.gone', 'node.retired'"
-    events = f"SELECT document FROM events WHERE kind IN ({kinds}) AND time >= {since} ORDER BY number"
+    """`plain_figures` of a SQLite file or a PostgreSQL URL, from the rows that the first release stored."""
+    kinds = "'fault.confirmed', 'repair.needs_person', 'node.status', 'machine.gone', 'node.retired', 'check.failed'"
+    events = f"SELECT document FROM events WHERE kind IN ({kinds}) ORDER BY number"
     samples = "SELECT pool, running, provisioning + running + not_ready + cordoned + deleting FROM samples"
-    samples += f" WHERE pool != '' AND time > {int(since) - 60}"
-    return plain_figures((json.loads(row[0]) for row in query(database, events)), query(database, samples), until)
+    samples += f" WHERE pool != '' AND time > {int(since) - 60} AND time < {until}"
+    return plain_figures(
+        (json.loads(row[0]) for row in query(database, events)), query(database, samples), since, until
+    )
 
 
 def query(database: Path | str, statement: str) -> list[tuple]:

@@ -38,6 +38,7 @@ def elements(gpu):
         "mig_mode/current_mig": word("mig", *switch),
         "mig_mode/pending_mig": word("mig_pending" if "mig_pending" in gpu else "mig", *switch),
         "serial": shown("serial"),
+        "minor_number": shown("minor"),
         "uuid": shown("uuid"),
         "vbios_version": shown("vbios"),
         "platformInfo/chassis_serial_number": CHASSIS_SERIAL,

@@ -104,7 +104,7 @@ class Nvml:
         self.env = {"LD_LIBRARY_PATH": str(folder), "NVML_STAND_IN": str(self._file)}
         self._machine = {"init": 0, "driver": "570.86.15", "sessions": self._sessions, "device": self._device}
         self._gpus = [
-            _H100 | {"pci": f"0000{pci(index).upper()}.0", "uuid": uuid(index), "serial": serial(index)}
+            _H100 | {"pci": f"0000{pci(index).upper()}.0", "uuid": uuid(index), "serial": serial(index), "minor": index}
             for index in range(gpus)
         ]
         self.set()

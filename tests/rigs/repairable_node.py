@@ -19,7 +19,16 @@ XID_79 = "NVRM: Xid (PCI:0000:18:00): 79, pid=1, name=train, GPU has fallen off 
 
 class Machine:
     def __init__(
-        self, cluster: Cluster, name: str, folder: Path, broker_url: str, launch, *, gpus: int = 0, scripts: str = ""
+        self,
+        cluster: Cluster,
+        name: str,
+        folder: Path,
+        broker_url: str,
+        launch,
+        *,
+        gpus: int = 0,
+        scripts: str = "",
+        actions: str = "",
     ) -> None:
         self.name = name
         self.restarts_help = True
@@ -28,6 +37,7 @@ class Machine:
         self._cluster = cluster
         self._served = 0
         self._asked, self._boot_id, self._log = (folder / f"{name}.{end}" for end in ("asked", "boot_id", "kern.log"))
+        self.device_checkpoint = folder / f"{name}.kubelet_internal_checkpoint"
         self._asked.touch()
         self._begin_boot()
         self._diag = folder / f"{name}.diag.json"
@@ -35,12 +45,14 @@ class Machine:
         self.nvml = Nvml(folder / name, gpus) if gpus else None
         text = f'cluster = "{CLUSTER}"\nnode = "{name}"\nstate_dir = "{name}.state"\nheartbeat = "2s"\n'
         text += f'boot_id_file = "{self._boot_id}"\n[broker]\nurl = "{broker_url}"\n{cluster.agent_checks(name)}'
+        text = text.replace("[checks.kubelet]\n", f'[checks.kubelet]\ndevice_checkpoint = "{self.device_checkpoint}"\n')
         text += "".join(f"[checks.{check}]\nenabled = false\n" for check in ("infiniband", "host"))
         text += "[checks.gpu]\n" + ('sysfs = "no-sysfs"\ninterval = "1s"\n' if gpus else "enabled = false\n") + scripts
         text += f'[checks.kernel]\nsource = "{self._log}"\n[actions]\n'
         for action in ("restart-kubelet", "reset-gpu", "reboot", "validate", "site-upgrade"):
             script = f"echo {action} >> {self._asked}" + f"; cat {self._diag}" * (action == "validate")
             text += f"{action} = {json.dumps(['sh', '-c', script])}\n"
+        text += actions
         (config := folder / f"{name}.toml").write_text(text)
         self.agent = launch(f"agent-{name}", agent_command("run", config), self.nvml and self.nvml.env)
 

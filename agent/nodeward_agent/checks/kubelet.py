@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import re
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
@@ -12,6 +13,7 @@ from pydantic import field_validator
 from nodeward_agent.checks.base import CheckConfig
 from nodeward_agent.checks.daemons import BadReply, DaemonCheck, Detection, Down, process_name
 from nodeward_agent.checks.files import read
+from nodeward_common.config import ConfigPath
 from nodeward_common.masking import mask
 from nodeward_common.runtime.threads import in_thread
 
@@ -20,6 +22,7 @@ _MAX_REPLY = 4096
 
 class KubeletConfig(CheckConfig):
     url: str = "http://127.0.0.1:10248/healthz"
+    device_checkpoint: ConfigPath = Path("/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint")
 
     @field_validator("url")
     @classmethod

@@ -1,6 +1,8 @@
 """The typed client. docs/python.md lists its public methods, and they must keep working as they do."""
 
+import contextlib
 import copy
+import heapq
 import itertools
 import os
 import time
@@ -42,6 +44,7 @@ from nodeward_common.times import parse_time
 if TYPE_CHECKING:
     from nodeward_common.api.checks import CheckChange
     from nodeward_common.api.drift import Drift
+    from nodeward_common.api.incidents import GpuRecord, Incident
     from nodeward_common.api.reports import ReliabilityReport
     from nodeward_common.api.tests import Test, TestResults
 
@@ -143,11 +146,64 @@ class Client(Transport, Changes[Operation]):
     def billing(self) -> list[Usage]:
         return list(self.each(Usage, self.within("billing")))
 
-    def report(self, *, since: Duration = "7d", pool: str | None = None) -> "ReliabilityReport":
-        """Availability, faults, and the time to detect and to repair them, for each pool."""
+    def report(
+        self,
+        *,
+        since: datetime | Duration | None = None,
+        until: datetime | Duration | None = None,
+        pool: str | None = None,
+    ) -> "ReliabilityReport":
+        """Availability, faults, GPU-hours lost, and the time to detect and to repair. By default of seven days."""
         from nodeward_common.api.reports import ReliabilityReport  # each model adds to every command's start
 
-        return self.get(ReliabilityReport, self.within("report"), since=_seconds(since), pool=pool)
+        # A duration is counted by the controller's clock, where ours may be off.
+        with contextlib.suppress(Invalid):
+            since = _seconds(since) if isinstance(since, str | timedelta) else since
+        ago, start = (since, None) if isinstance(since, int | float) else (None, _past(since))
+        return self.get(ReliabilityReport, self.within("report"), since=ago, start=start, until=_past(until), pool=pool)
+
+    def incidents(
+        self,
+        nodes: Nodes | None = None,
+        *,
+        job: str | int | None = None,
+        user: str | None = None,
+        serial: str | None = None,
+        since: datetime | Duration | None = None,
+        until: datetime | Duration | None = None,
+        is_open: bool | None = None,
+        limit: int | None = None,
+    ) -> Iterator["Incident"]:
+        """Those that match all that is given and were open at some time between `since` and `until`, newest first."""
+        from nodeward_common.api.incidents import Incident
+
+        filters = {
+            "job": job,
+            "user": user,
+            "serial": serial,
+            "since": _past(since),
+            "until": _past(until),
+            "open": is_open,
+        }
+        hostlists = [None] if nodes is None else _short_hostlists(sorted(node_names(nodes)))
+        found = [self._newest(Incident, self.within("incidents"), limit, nodes=each, **filters) for each in hostlists]
+        return itertools.islice(heapq.merge(*found, key=lambda each: -each.id), limit)
+
+    def incident(self, number: int | str) -> "Incident":
+        from nodeward_common.api.incidents import Incident
+
+        return self.get(Incident, self.within("incidents", str(number)))
+
+    def gpus(self, *, faulty: bool = False) -> list["GpuRecord"]:
+        """Every GPU that is or was in the cluster, or those that have had an incident, in order of serial."""
+        from nodeward_common.api.incidents import GpuRecord
+
+        return list(self.each(GpuRecord, self.within("gpus"), faulty=faulty or None))
+
+    def gpu(self, serial: str) -> "GpuRecord":
+        from nodeward_common.api.incidents import GpuRecord
+
+        return self.get(GpuRecord, self.within("gpus", serial))
 
     def tests(self) -> "list[Test]":
         """The active tests that are configured or have results."""

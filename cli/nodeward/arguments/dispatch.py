@@ -25,6 +25,8 @@ _SECTIONS = {
         "explain.app": "explain",
         "drift.app": "drift",
         "events.app": "events",
+        "incidents.app": "incidents",
+        "gpus.app": "gpus",
         "evidence.app": "evidence",
         "report.app": "report",
         "doctor.app": "doctor",

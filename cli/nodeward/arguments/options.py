@@ -88,6 +88,7 @@ Timeout = Annotated[
 Since = Annotated[
     datetime | None, Option("--since", parser=past_time, metavar="TIME", help="From then on, as in 2h or 'mon 09:00'.")
 ]
+Until = Annotated[datetime | None, Option("--until", parser=past_time, metavar="TIME", help="Only up to then.")]
 ExpiresIn = Annotated[
     float | None, Option("--expires-in", parser=seconds, metavar="4h", help="Release the hold after this long.")
 ]

@@ -87,6 +87,9 @@ def _next_steps(client: Client, node: Node) -> Iterator[str]:
         yield node.next_step
     if hidden := mutes.hidden_checks(node):
         yield f"see who muted {' and '.join(hidden)}, and for how long: nodeward automation status"
+    if node.status is not NodeStatus.RUNNING:
+        for incident in client.incidents(node.name, is_open=True, limit=1):
+            yield f"whom its fault has hit: nodeward incidents show {incident.id}"
     if any(check.fatal for check in node.checks):
         yield f"for an RMA: nodeward evidence {node.name}"
 

@@ -31,6 +31,7 @@ class Failure:
             return result
         gpu = gpus[_BROKEN_GPU]
         where = {"pci": gpu.pci, "gpu_index": gpu.index, "gpu_uuid": gpu.uuid, "gpu_serial": gpu.serial}
+        where["gpu_minor"] = gpu.minor
         finding = Finding(kind="xid", code=self.xid, status=Status.FAIL, fatal=True, message=self.message)
         return result.model_copy(update={"fatal": True, "findings": (finding.model_copy(update=where),)})
 

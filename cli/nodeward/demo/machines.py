@@ -31,7 +31,7 @@ class SimulatedMachine:
         self._broker = broker
         self._heartbeat = heartbeat
         self._actions: tuple[str, ...] = (Action.MEASURE, Action.RESTART_KUBELET, Action.REBOOT, "site-upgrade")
-        self._actions += (Action.RESET_GPU, VALIDATE) if gpus else ()
+        self._actions += (Action.COLLECT, Action.RESET_GPU, VALIDATE) if gpus else ()
         self._failures: dict[str, Failure] = {}
         self._unlatched_at: float | None = None
         self._reporter: Reporter | None = None
@@ -95,6 +95,8 @@ class SimulatedMachine:
     async def perform(self, action: str, timeout: float) -> Result:
         if action == Action.MEASURE:
             return Outcome.SUCCEEDED, ""
+        if action == Action.COLLECT:
+            return Outcome.SUCCEEDED, "/simulated/nvidia-bug-report.log.gz"
         await asyncio.sleep(_SECONDS_TO_ACT)
         if action == Action.REBOOT:
             self.power(on=True, boots_in=_SECONDS_TO_REBOOT)
@@ -123,6 +125,7 @@ def _gpu(node: str, index: int) -> Gpu:
     identifier = uuid.uuid5(uuid.NAMESPACE_DNS, f"{index}.{node}")
     return Gpu(
         index=index,
+        minor=index,
         pci=f"0000:{0x18 + index * 0x10:02x}:00.0",
         uuid=f"GPU-{identifier}",
         model="simulated H100",

@@ -2,17 +2,21 @@
 
 import asyncio
 import itertools
-from collections.abc import AsyncGenerator, Collection, Mapping
+from collections import deque
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 from nodeward_common.api.orders import DrainOptions
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.drain.workloads import Fate, Workload, WorkloadCause
+from nodeward_controller.model.incidents.incident import AffectedJob
 from nodeward_controller.model.nodes.observations import Listing, Mark
 from nodeward_controller.schedulers.base import Observer, Plan, Write, Written
 
 _SECONDS_TO_END = (1.0, 2.0, 3.0)
+_GPUS = (("0", "1", "2", "3"), ("4", "5"), ("6", "7"))
+"""Of each of a node's pods."""
 _IN_WORDS = "the simulated scheduler"
 _FOLLOW_EVERY = 0.1
 
@@ -41,6 +45,7 @@ class SimulatedScheduler:
     def __init__(self, listings: Mapping[str, Listing]) -> None:
         self.answering = asyncio.Event()
         self.answering.set()
+        self.notices: deque[tuple[str, str]] = deque(maxlen=1000)
         self._observer: Observer | None = None
         self._nodes: dict[str, _Node] = {}
         self._numbers = itertools.count(1)
@@ -74,7 +79,7 @@ class SimulatedScheduler:
 
         async def perform() -> None:
             self._show(node, replace(state.listing, marks=marks, closed=bool(marks)))
-            if not marks:
+            if not marks and not (state.pods and all(pod.gone_at is None for pod in state.pods)):
                 self._start_pods(state)
 
         if marks and state.listing.closed:
@@ -106,6 +111,16 @@ class SimulatedScheduler:
 
         return Write("evicted", Written.EVICTED(kind=workload.kind, workload=workload.name), perform)
 
+    async def affected_jobs(self, nodes: Collection[str]) -> Mapping[str, Sequence[AffectedJob]]:
+        options, listed = DrainOptions(), filter(self._nodes.__contains__, nodes)
+        return {node: [_job(each, node) for each in await self.workloads(node, options)] for node in listed}
+
+    def owner_notice(self, job: AffectedJob, incident: int, text: str) -> Write:
+        async def perform() -> None:
+            self.notices.append((job.id, text))
+
+        return Write("published", Written.OWNER_TOLD(workload=job.id, incident=incident), perform)
+
     def removal(self, node: str) -> Write:
         async def perform() -> None:
             self._nodes.pop(node, None)
@@ -128,3 +143,11 @@ class SimulatedScheduler:
             for name in names
         )
         node.pods = [_Pod(workload, takes) for takes, workload in zip(_SECONDS_TO_END, workloads, strict=False)]
+
+
+def _job(pod: Workload, node: str) -> AffectedJob:
+    namespace, _, name = pod.name.rpartition("/")
+    job = AffectedJob("simulated", pod.id, pod.name, name, node, namespace=namespace or None)
+    if not (number := name.removeprefix("train-")).isdecimal():
+        return job
+    return replace(job, owner="Job/train", aliases=(name, "train"), devices=_GPUS[(int(number) - 1) % len(_GPUS)])

@@ -24,6 +24,7 @@ Try, in another terminal:
   nodeward drain --rack h100-4 --at 2m --until 3m --no-wait     # then: nodeward plans
   nodeward demo fault gpu07 xid{port}      # drained, rebooted, validated and back; or kubelet, power, heat
   nodeward explain gpu07
+  nodeward incidents --job train
   nodeward demo fault gpu09 cable{port}    # no reboot helps, so it ends with a person
   nodeward demo heal gpu09{port}           # be that person, then: nodeward repair gpu09
   nodeward roll --pool h100 --max-unavailable 4 --action site-upgrade --expect gpu.driver={driver} --yes

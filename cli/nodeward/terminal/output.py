@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
 _BOLD = "1"
 _STYLES = {
-    "32": ("running", "ok", "succeeded", "evict"),  # green
+    "32": ("running", "ok", "succeeded", "evict", "returned", "completed"),  # green
     "33": ("cordoned", "warning", "warn", "blocked", "cancelled", "orphan", "muted", "overdue", "slow"),  # yellow
-    "31": ("not_ready", "fail", "failed", "delete_failed"),  # red
+    "31": ("not_ready", "fail", "failed", "delete_failed", "open"),  # red
     "35": ("unknown", "pending", "provisioning", "deploying", "scaling", "deleting"),  # magenta
     "2": ("skipped", "stay"),  # dim
 }

@@ -1,4 +1,4 @@
-"""What `GET /api/v1/clusters/{cluster}/report` returns. docs/repair.md says how each figure is worked out."""
+"""What `GET /api/v1/clusters/{cluster}/report` returns. docs/incidents.md says how each figure is worked out."""
 
 from datetime import datetime
 
@@ -19,8 +19,25 @@ class WorstNode(Record):
     pool: str
     faults: int
     out_seconds: float
-    """From the confirmation of each fault until the node was running again."""
+    """From the confirmation of each fault until the node was running again, within the period."""
     checks: list[str]
+    gone: bool = False
+    """The machine has left the cluster, and another may have its name."""
+
+
+class WorstGpu(Record):
+    serial: str
+    faults: int
+    nodes: list[str]
+    """Where it was faulty, in order."""
+    causes: list[str]
+
+
+class Loss(Record):
+    cause: str
+    planned: bool
+    faults: int
+    gpu_hours: float
 
 
 class Reliability(Record):
@@ -36,6 +53,15 @@ class Reliability(Record):
     needed_person: int
     """Faults whose repair was given up."""
     worst_nodes: list[WorstNode]
+    worst_gpus: list[WorstGpu] = []
+    faults_from_before: int = 0
+    """Those of `faults` that were still open when the period began."""
+    unplanned_gpu_hours: float = 0.0
+    planned_gpu_hours: float = 0.0
+    losses: list[Loss] = []
+    """The GPU-hours by cause, the most first."""
+    jobs_hit: int = 0
+    jobs_interrupted: int = 0
 
 
 class ReliabilityReport(Record):
@@ -44,3 +70,5 @@ class ReliabilityReport(Record):
     until: datetime
     total: Reliability
     pools: list[Reliability]
+    previous: Reliability | None = None
+    """The total of the period of the same length before. Null if nothing is on record for it."""

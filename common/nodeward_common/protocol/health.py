@@ -47,6 +47,7 @@ class Finding(Record):
     gpu_index: int | None = None
     gpu_uuid: str | None = None
     gpu_serial: str | None = None
+    gpu_minor: int | None = None
 
 
 class CheckResult(Record):
@@ -70,4 +71,6 @@ class Gpu(Record):
     model: str | None = None
     driver: str | None = None
     vbios: str | None = None
+    minor: int | None = None
+    """The N of its /dev/nvidiaN, which need not be its index."""
     readings: dict[str, JsonValue] = {}

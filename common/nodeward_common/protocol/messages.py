@@ -13,6 +13,7 @@ MAX_CHECKS = 128
 MAX_ACTIONS = 64
 MAX_RECEIPTS = 4
 MAX_MEASUREMENTS = 128
+MAX_PODS = 256
 MISSED_HEARTBEATS = 3
 
 Id = Annotated[str, Field(min_length=1, max_length=64)]
@@ -37,6 +38,7 @@ class Action(StrEnum):
     RESTART_SLURMD = "restart-slurmd"
     RESET_GPU = "reset-gpu"
     REBOOT = "reboot"
+    COLLECT = "collect"
 
 
 class Outcome(StrEnum):
@@ -90,6 +92,8 @@ class Report(_Sequenced):
     machine_id: Id | None = None
     checks: tuple[CheckResult, ...] = Field(max_length=MAX_CHECKS)
     gpus: tuple[Gpu, ...] = ()
+    pod_gpus: dict[Id, tuple[Id, ...]] = Field(default_factory=dict, max_length=MAX_PODS)
+    """By the pod's UID, as the kubelet had given them out when a GPU failed. Empty while none fails."""
     unlatched_at: float | None = None
     """The uptime at which a GPU reset or a `clear` last lifted latched faults in this boot."""
     actions: tuple[Id, ...] = Field(default=(), max_length=MAX_ACTIONS)

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import IO
 
 from nodeward_common.runtime.threads import in_thread
@@ -53,6 +54,7 @@ class Slot:
         timeout: float,
         env: Mapping[str, str] | None = None,
         stdin: _Input = b"",
+        cwd: Path | None = None,
         max_output: int = 64 * 1024,
         kill_only_when_late: bool = False,
     ) -> Finished:
@@ -62,7 +64,7 @@ class Slot:
         Raises OSError if it cannot start, TimeoutError at the deadline, and StillRunning.
         """
         await self.wait_until_empty(min(timeout, _PATIENCE))
-        self._child = child = _Child(command, env, stdin, max_output, tidy=not kill_only_when_late)
+        self._child = child = _Child(command, env, stdin, max_output, cwd, tidy=not kill_only_when_late)
         deadline = asyncio.timeout(timeout)
         try:
             async with deadline:
@@ -137,9 +139,17 @@ class Worker(Slot):
 
 class _Child:
     def __init__(
-        self, command: Sequence[str], env: Mapping[str, str] | None, stdin: _Input, max_output: int, *, tidy: bool
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str] | None,
+        stdin: _Input,
+        max_output: int,
+        cwd: Path | None = None,
+        *,
+        tidy: bool,
     ) -> None:
         self._tidy = tidy
+        self._cwd = cwd
         self._loop = asyncio.get_running_loop()
         self._max_output = max_output
         self._unwanted = False
@@ -160,6 +170,7 @@ class _Child:
             process = subprocess.Popen(
                 command,
                 env=env,
+                cwd=self._cwd,
                 stdin=source,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

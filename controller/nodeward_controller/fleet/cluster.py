@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,6 +20,7 @@ from nodeward_controller.model.clusters.sunk import SunkCluster
 from nodeward_controller.model.gate import GateFacts, Request, Verb, ask
 from nodeward_controller.model.history import node_events
 from nodeward_controller.model.history.events import AUDIT_KINDS, Event, EventKind
+from nodeward_controller.model.incidents.incident import Incident
 from nodeward_controller.model.intent import AUTOMATIC_HOLD, CONTROLLER, ClusterIntent, NodeIntent, Stage
 from nodeward_controller.model.nodes import selection, signals, snapshots
 from nodeward_controller.model.nodes.node import ClusterFacts, Node, Succession, Verdict
@@ -77,6 +79,9 @@ class Cluster(NodeDirectory):
         self.pools: dict[str, PoolCounts] = {}
         self.operations: dict[str, Operation] = {}
         """Those under way, and all their children."""
+        self.incidents: dict[str, Incident] = {}
+        """By node: those that are open, or that a relapse would open again."""
+        self.incident_ids = itertools.count(1)
         self.standings: dict[str, Reason | None] = {}
         """Each node that automation has to review regularly, and where it stands."""
         self.waiting_for_budget: set[str] = set()
@@ -89,6 +94,7 @@ class Cluster(NodeDirectory):
         self.facts = ClusterFacts(unread, FeedState(), (), configured_pools, unpolled)
         self.listeners: list[Callable[[Node], None]] = []
         """Told of each node whose intent or observations may have changed."""
+        self.event_listeners: list[Callable[[Event], None]] = []
         self.fence: Callable[[], contextlib.AbstractAsyncContextManager[None]] = contextlib.nullcontext
         """Around each outside write. It raises Refused once another controller may be leading."""
         self._store = store
@@ -105,6 +111,8 @@ class Cluster(NodeDirectory):
         saved, now = await self._store.cluster(self.name), self.clock.now()
         self.set_intent(saved.intent)
         self.operations = {each.id: each for each in await self._store.operations_under_way(self.name)}
+        self.incidents = {each.node: each for each in saved.open_incidents}
+        self.incident_ids = itertools.count(saved.last_incident + 1)
         async for name in in_turns(sorted(saved.sightings.keys() | saved.node_intents.keys())):
             intent = saved.node_intents.get(name, NodeIntent())
             seen = saved.sightings.get(name)
@@ -241,6 +249,8 @@ class Cluster(NodeDirectory):
     def note(self, event: Event) -> None:
         if self._store.note_event(event):
             log.log(logging.DEBUG if event.kind in _NOT_LOGGED else logging.INFO, "%s: %s", self.name, event.message)
+            for listener in self.event_listeners:
+                listener(event)
 
     def set_intent(self, intent: ClusterIntent) -> None:
         before, self.intent = self.intent, intent

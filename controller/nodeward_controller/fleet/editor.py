@@ -14,6 +14,7 @@ from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.clusters.pools import PoolCounts
 from nodeward_controller.model.gate import DrainState, GateFacts, Request, ask
 from nodeward_controller.model.history.events import EventKind
+from nodeward_controller.model.incidents.incident import Incident
 from nodeward_controller.model.intent import ClusterIntent, Hold, NodeIntent
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
@@ -38,6 +39,8 @@ class Draft:
         self.afterwards: list[Callable[[], None]] = []
         """What changes only in memory. It runs once the rest is stored, and never in a dry run."""
         self._earlier = earlier.changes if earlier else Changes()
+        self._incidents: dict[str, Incident] = {}
+        self._earlier_incidents = earlier._incidents if earlier else {}
         self._newly_held: Counter[str] = earlier._newly_held.copy() if earlier else Counter()
         self._newly_awaiting: Counter[str] = earlier._newly_awaiting.copy() if earlier else Counter()
 
@@ -87,6 +90,19 @@ class Draft:
             self.set_intent(node, self.intent(node).release(hold, actor))
             self.record(EventKind.HOLD_RELEASED(node=node.name, hold=hold, reason=why), actor)
 
+    def incident(self, node: str) -> Incident | None:
+        return self._incidents.get(node) or self._earlier_incidents.get(node) or self.cluster.incidents.get(node)
+
+    def set_incident(self, incident: Incident) -> Incident:
+        if incident is not (before := self.incident(incident.node)) and incident != before:
+            self._incidents[incident.node] = self.changes.incidents[incident.cluster, incident.id] = incident
+        return incident
+
+    def change_incident(self, node: str, change: Callable[[Incident], Incident]) -> None:
+        """If the node has one."""
+        if incident := self.incident(node):
+            self.set_incident(change(incident))
+
     def members(self, pool: str | None = None) -> list[tuple[Node, NodeIntent]]:
         """The machines that we own, in one pool or in all."""
         drafted = {name for _, name in (*self._earlier.node_intents, *self.changes.node_intents)}
@@ -128,6 +144,7 @@ class Draft:
     def absorb(self, later: "Draft") -> None:
         self.changes.add(later.changes)
         self.afterwards += later.afterwards
+        self._incidents |= later._incidents
         self._newly_held, self._newly_awaiting = later._newly_held, later._newly_awaiting
 
 
@@ -139,6 +156,7 @@ class Editor:
 
     def __init__(self, cluster: Cluster, store: Store) -> None:
         self.operation_listeners: list[Callable[[Operation], None]] = []
+        self.incident_listeners: list[Callable[[Incident], None]] = []
         self._cluster = cluster
         self._store = store
         self._queue: asyncio.Queue[_Edit] = asyncio.Queue()
@@ -210,9 +228,24 @@ class Editor:
             await self._store.commit(changes)
         except StoreError as error:
             return error
+        self._announce(changes)
+        self._apply(changes)
+        return None
+
+    def _announce(self, changes: Changes) -> None:
+        """Incidents come first, as their events and their nodes' listeners look for them."""
         cluster = self._cluster
+        for incident in changes.incidents.values():
+            cluster.incidents[incident.node] = incident
+            for incident_listener in self.incident_listeners:
+                incident_listener(incident)
         for event in changes.events:
             log.info("%s: %s: %s", cluster.name, event.actor, event.message)
+            for event_listener in cluster.event_listeners:
+                event_listener(event)
+
+    def _apply(self, changes: Changes) -> None:
+        cluster = self._cluster
         for intent in changes.cluster_intents.values():
             cluster.set_intent(intent)
         for (_, node), node_intent in changes.node_intents.items():
@@ -223,4 +256,3 @@ class Editor:
         for operation in changes.operations.values():
             for listener in self.operation_listeners:
                 listener(operation)
-        return None

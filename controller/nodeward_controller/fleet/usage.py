@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from datetime import timedelta
+from datetime import datetime
 from typing import NoReturn
 
 from nodeward_common.api.reports import ReliabilityReport
@@ -11,9 +11,11 @@ from nodeward_common.api.resources import OperationState
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.problem_index import ProblemIndex
 from nodeward_controller.model.history import reliability
+from nodeward_controller.model.history.downtime import DowntimeMeter, planned_cause
 from nodeward_controller.model.history.timings import Timings
 from nodeward_controller.model.history.usage import ORPHAN, SAMPLE_SECONDS, Meter, Sample, samples
 from nodeward_controller.model.nodes import selection
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import StoreError
@@ -33,6 +35,14 @@ class Metering:
         self._reporting = asyncio.Lock()
         self.timings: defaultdict[tuple[str, OperationState], Timings] = defaultdict(Timings)
         self.problem_index = ProblemIndex(cluster, store)
+        self._downtime = DowntimeMeter()
+        for node in cluster.nodes.values():
+            self._look_at(node)
+        cluster.listeners.append(self._look_at)
+
+    def _look_at(self, node: Node) -> None:
+        incident = self._cluster.incidents.get(node.name)
+        self._downtime.see(node, None if incident and incident.is_open else planned_cause(node))
 
     def billable(self) -> dict[str, dict[str, int]]:
         """How many machines may exist now, by pool and status."""
@@ -59,27 +69,45 @@ class Metering:
         """Bring the stored history up to now. What the database cannot take leaves a gap."""
         unsaved, self._unsaved = self._unsaved, {}
         if unsaved:
+            name = self._cluster.name
+            changes = Changes(samples=[(name, each) for each in unsaved.values()])
+            changes.downtime = {(name, it.pool, it.cause, it.began_at): it for it in self._downtime.take()}
             with contextlib.suppress(StoreError):
-                await self._store.commit(Changes(samples=[(self._cluster.name, each) for each in unsaved.values()]))
+                await self._store.commit(changes)
 
-    async def report(self, seconds: float, chosen: str | None) -> ReliabilityReport:
-        """On the last so many seconds, of one pool or of all."""
-        cluster = self._cluster
+    async def report(self, since: datetime, until: datetime, chosen: str | None) -> ReliabilityReport:
+        """Of one pool, or of all."""
         async with self._reporting:  # one at a time, as each has all its faults in memory
-            until = cluster.clock.wall()
-            since = until - timedelta(seconds=seconds)
             await self.save_samples()
-            sums = await self._store.samples(cluster.name, since, _ONE_STEP)
-            faults = await self._store.faults(cluster.name, since)
-            # In threads, as there are more of them the longer the history is.
-            pools = await asyncio.to_thread(reliability.pools, list(cluster.pools), faults, sums)
+            start, end = since.timestamp(), until.timestamp()
+            period, before = await self._period(start, end), await self._period(2 * start - end, start)
+            # In threads, as there are more faults the longer the history is.
+            pools = sorted({*self._cluster.pools, *await asyncio.to_thread(period.pools)})
             if chosen and chosen not in pools:
                 raise selection.unknown("pool", [chosen], pools)
             total, *each = [
-                await asyncio.to_thread(reliability.figures, pool, faults, sums, until.timestamp())
+                await asyncio.to_thread(reliability.figures, pool, period)
                 for pool in (chosen, *([chosen] if chosen else pools))
             ]
-        return ReliabilityReport(cluster=cluster.name, since=since, until=until, total=total, pools=each)
+            previous = await asyncio.to_thread(reliability.figures, chosen, before)
+        return ReliabilityReport(
+            cluster=self._cluster.name,
+            since=since,
+            until=until,
+            total=total,
+            pools=each,
+            previous=previous if previous.node_days or previous.faults else None,
+        )
+
+    async def _period(self, since: float, until: float) -> reliability.Period:
+        name, store = self._cluster.name, self._store
+        return reliability.Period(
+            since,
+            until,
+            await store.incidents.faults(name, since, until),
+            await store.samples(name, since, until, _ONE_STEP),
+            await store.planned_downtime(name, since, until),
+        )
 
     async def run(self) -> NoReturn:
         while True:
@@ -93,6 +121,8 @@ class Metering:
     def _sample(self, seconds: float) -> None:
         cluster = self._cluster
         counts = {pool: tally.counts for pool, tally in cluster.pools.items()}
-        for sample in samples(counts, cluster.clock.wall().timestamp(), min(seconds, SAMPLE_SECONDS)):
+        now, seconds = cluster.clock.wall().timestamp(), min(seconds, SAMPLE_SECONDS)
+        self._downtime.count(now - seconds, now)
+        for sample in samples(counts, now, seconds):
             key = sample.pool, sample.time
             self._unsaved[key] = self._unsaved[key] + sample if key in self._unsaved else sample

@@ -11,6 +11,8 @@ from nodeward_common.api.resources import Preview
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft, Editor
 from nodeward_controller.fleet.gate import Gate
+from nodeward_controller.fleet.incidents.job_watch import JobWatch
+from nodeward_controller.fleet.incidents.recorder import IncidentRecorder
 from nodeward_controller.fleet.plans import PlanIndex
 from nodeward_controller.fleet.provider import ProviderClient
 from nodeward_controller.fleet.publisher import Publisher
@@ -28,6 +30,7 @@ from nodeward_controller.operations.automation import Automation
 from nodeward_controller.operations.context import Send, Services
 from nodeward_controller.operations.due_tests import DueTests
 from nodeward_controller.operations.engine import Engine
+from nodeward_controller.operations.gpu_watch import GpuWatch
 from nodeward_controller.operations.host_names import HostNameWatch
 from nodeward_controller.operations.name_reuse import NameReuseWatch
 from nodeward_controller.operations.platform_maintenance import PlatformMaintenanceWatch
@@ -75,8 +78,9 @@ class ClusterManager:
         self._loops += [self.reservations.run, PlatformMaintenanceWatch(cluster, editor).run]
         self.source_watches = [SourceWatch(source, cluster) for source in cluster.sources]
         self._loops += [watch.run for watch in self.source_watches]
+        self._loops += [IncidentRecorder(cluster, editor).run, GpuWatch(cluster, editor, store).run]
         for scheduler in cluster.schedulers:
-            self._loops.append(partial(scheduler.observe, cluster))
+            self._loops += [partial(scheduler.observe, cluster), JobWatch(scheduler, cluster, editor, gate).run]
             if isinstance(scheduler, EventRecorder):
                 self._loops.append(
                     Publisher(scheduler, cluster, gate, reconciler, verdicts=options.publish_verdicts).run

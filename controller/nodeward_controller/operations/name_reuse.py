@@ -4,6 +4,7 @@ import functools
 from dataclasses import replace
 from typing import NoReturn
 
+from nodeward_common.api.incidents import Outcome
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft, Editor
 from nodeward_controller.model.history.events import EventKind
@@ -52,5 +53,6 @@ def _start_afresh(node: Node, draft: Draft) -> None:
         for hold in intent.holds:
             intent = intent.release(hold.name, CONTROLLER)
     draft.set_intent(node, intent)
+    draft.change_incident(node.name, lambda it: it.handed_to([node.name]).ended(Outcome.REPLACED, draft.now.wall))
     holds = NameReuse.HOLDS_STAY() if intent.holds else NameReuse.NO_HOLDS()
     draft.record(EventKind.NODE_SUCCEEDED(node=node.name, holds=holds), CONTROLLER)

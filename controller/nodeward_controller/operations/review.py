@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.history.events import EventKind
-from nodeward_controller.model.intent import AUTOMATIC_HOLD, AUTOMATION
+from nodeward_controller.model.incidents import faults
+from nodeward_controller.model.incidents.incident import Incident
+from nodeward_controller.model.intent import AUTOMATIC_HOLD, AUTOMATION, Moment
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.model.nodes.observations import UNREACHABLE, Check, summary_of
+from nodeward_controller.model.nodes.observations import Check, summary_of
 from nodeward_controller.model.operations import OperationCause
 from nodeward_controller.model.policy import decisions
 from nodeward_controller.model.policy.decisions import Standing
@@ -26,7 +28,9 @@ def review(draft: Draft, node: Node) -> None:
     draft.set_intent(node, decision.intent)
     draft.cluster_intent = decision.cluster
     if decision.confirmed:
-        draft.record(_fault_confirmed(node, decision.confirmed, draft.now.clock), AUTOMATION)
+        incident = _keep_incident(draft, node, decision.confirmed)
+        if decision.is_new:
+            draft.record(_fault_confirmed(node, decision.confirmed, incident, draft.now), AUTOMATION)
     for event in decision.events:
         draft.record(event, AUTOMATION)
     if before.held_automatically and not decision.intent.held_automatically:
@@ -49,16 +53,20 @@ def _show(cluster: Cluster, node: str, decision: decisions.Decision) -> None:
         cluster.waiting_for_budget.discard(node)
 
 
-def _fault_confirmed(node: Node, faults: Sequence[Check], now: float) -> Reason:
-    """The reliability report reads its fields."""
-    run, checks = node.presence.latest, [fault.name for fault in faults]
-    onsets = [node.watch.onset(check, now) for check in checks]
-    if run and run.id and UNREACHABLE in checks:
-        onsets.append(run.heard_at)
+def _keep_incident(draft: Draft, node: Node, confirmed: Sequence[Check]) -> Incident:
+    """In the same commit as the hold, so that no crash can leave a fault without one."""
+    cluster, incident = draft.cluster, draft.incident(node.name)
+    if incident and faults.can_take_on(incident, node):
+        return draft.set_incident(faults.with_faults(incident, node, confirmed, draft.now))
+    return draft.set_incident(faults.begin(cluster.name, next(cluster.incident_ids), node, confirmed, draft.now))
+
+
+def _fault_confirmed(node: Node, confirmed: Sequence[Check], incident: Incident, now: Moment) -> Reason:
     return EventKind.FAULT_CONFIRMED(
         node=node.name,
-        fault=summary_of(faults),
+        fault=summary_of(confirmed),
         pool=node.verdict.pool,
-        checks=checks,
-        detected_in=round(now - min(onsets), 3),
+        checks=[fault.name for fault in confirmed],
+        detected_in=round((now.wall - faults.began_at(node, confirmed, now)).total_seconds(), 3),
+        incident=incident.id,
     )

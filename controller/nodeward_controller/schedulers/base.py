@@ -7,6 +7,7 @@ from typing import Literal, NoReturn, Protocol, runtime_checkable
 from nodeward_common.api.orders import DrainOptions
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.drain.workloads import Workload
+from nodeward_controller.model.incidents.incident import AffectedJob
 from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.model.plans import Reservation
 from nodeward_controller.model.reasons import Code, Reason
@@ -34,6 +35,7 @@ class Written(Code):
     MARKED = "updated the record of our holds on {node} in {scheduler}"
     EVICTED = "evicted {kind} {workload}"
     REQUEUED = "requeued {kind} {workload}"
+    OWNER_TOLD = "told the owner of {workload} about incident {incident}"
     DEREGISTERED = "deleted the node {node} from {scheduler}"
 
 
@@ -113,6 +115,11 @@ class Scheduler(Protocol):
         """Where other nodes reach it, if the scheduler knows."""
 
     def eviction(self, workload: Workload, options: DrainOptions) -> Write: ...
+
+    async def affected_jobs(self, nodes: Collection[str]) -> Mapping[str, Sequence[AffectedJob]]:
+        """By node: its users' work, also if it has ended. From a read that begins after this call."""
+
+    def owner_notice(self, job: AffectedJob, incident: int, text: str) -> Write: ...
 
     def removal(self, node: str) -> Write | None:
         """For a node whose machine is gone. None if the scheduler keeps its nodes whatever happens."""

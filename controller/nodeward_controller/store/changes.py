@@ -10,15 +10,17 @@ from sqlalchemy import Executable, Select, Table, bindparam, delete, insert, sel
 from sqlalchemy.dialects import postgresql, sqlite
 
 from nodeward_controller.clock import Checkpoint
-from nodeward_controller.model.history import reliability
+from nodeward_controller.model.history.downtime import Downtime
 from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.history.usage import SAMPLE_SECONDS, Meter, Sample
+from nodeward_controller.model.incidents.incident import Incident
+from nodeward_controller.model.incidents.placements import Placement
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.operations import KeyedRequest, Operation
 from nodeward_controller.model.server.tokens import IssuedToken
 from nodeward_controller.model.tests.state import LatestResult, TestRecord
-from nodeward_controller.store import history_queries, schema
+from nodeward_controller.store import history_queries, incident_rows, schema
 
 _EXPIRE_AT_ONCE = 2000
 _OF_NODES = (schema.node_intents, schema.sightings)
@@ -48,6 +50,9 @@ class Changes:
     events: list[Event] = field(default_factory=list)
     samples: list[tuple[str, Sample]] = field(default_factory=list)
     """Each with its cluster. They add to what is stored for the same minute."""
+    downtime: dict[tuple[str, str, str, float], Downtime] = field(default_factory=dict)
+    incidents: dict[tuple[str, int], Incident] = field(default_factory=dict)
+    placements: dict[tuple[str, str, float], Placement] = field(default_factory=dict)
     tokens: dict[str, IssuedToken] = field(default_factory=dict)
     test_runs: dict[str, TestRecord] = field(default_factory=dict)
     test_results: dict[tuple[str, str, str], LatestResult] = field(default_factory=dict)
@@ -59,7 +64,7 @@ class Changes:
     """Their events are listed under the new name."""
     dropped_nodes: set[tuple[str, str]] = field(default_factory=set)
     dropped_clusters: set[str] = field(default_factory=set)
-    """Their events, operations and samples remain."""
+    """Their events, operations, samples and incidents remain."""
 
     def add(self, later: "Changes") -> None:
         """Where both change the same row, the later stands."""
@@ -72,6 +77,9 @@ class Changes:
         self.ledgers |= later.ledgers
         self.events += later.events
         self.samples += later.samples
+        self.downtime |= later.downtime
+        self.incidents |= later.incidents
+        self.placements |= later.placements
         self.tokens |= later.tokens
         self.test_runs |= later.test_runs
         self.test_results |= later.test_results
@@ -115,6 +123,10 @@ class Changes:
         yield upsert(schema.hourly_samples), [_sample_row(*each, schema.HOUR) for each in self.samples]
         # With the samples, which come each minute from whoever leads the cluster, and which no order waits for.
         yield history_queries.ADD_SPAN, [{"within": cluster} for cluster in {cluster for cluster, _ in self.samples}]
+        yield upsert(schema.downtime), [{"cluster": key[0], **asdict(each)} for key, each in self.downtime.items()]
+        yield upsert(schema.incidents), [incident_rows.row(each, dump(each)) for each in self.incidents.values()]
+        yield upsert(schema.incident_keys), [row for it in self.incidents.values() for row in incident_rows.keys(it)]
+        yield upsert(schema.placements), list(map(incident_rows.placement, self.placements.values()))
         yield (
             upsert(schema.tokens),
             [{"digest": digest, "document": dump(token)} for digest, token in self.tokens.items()],
@@ -145,10 +157,17 @@ def checkpoint_statement(checkpoint: Checkpoint, dialect: str) -> tuple[Executab
 
 
 def expired(before: float) -> dict[Table, Select[Any]]:
-    """The keys of a batch of each table's old rows. A child stays while its parent is under way."""
+    """The keys of a batch of each table's old rows. A child stays while its parent is under way.
+
+    Incidents stay for good, and so does the record of each GPU that has had one.
+    """
     operations, parents = schema.operations.c, schema.operations.alias().c
     needed = select(parents.id).where(parents.id == operations.parent, ~parents.finished).exists()
+    gpus, keys = schema.placements.c, schema.incident_keys.c
+    was_faulty = select(keys.name).where(keys.cluster == gpus.cluster, keys.kind == "serial", keys.name == gpus.serial)
     conditions = {
+        schema.downtime: schema.downtime.c.ended_at < before,
+        schema.placements: (gpus.until < before) & ~was_faulty.exists(),
         schema.events: schema.events.c.time < before,
         schema.event_spans: schema.event_spans.c.latest < before,
         schema.hourly_samples: schema.hourly_samples.c.time < int(before),
@@ -192,7 +211,6 @@ def _event_row(event: Event) -> dict[str, Any]:
         "kind": event.kind,
         "time": event.time.timestamp(),
         "actor": event.actor,
-        "in_report": reliability.counts(event),
         "document": dump(event),
     }
 
@@ -211,7 +229,9 @@ def _upsert(dialect: str, table: Table) -> Executable:
     new = {each.name: statement.excluded[each.name] for each in changing}
     if table in (schema.samples, schema.hourly_samples):
         new = {each.name: each + new[each.name] for each in changing}
-    upsert: Executable = statement.on_conflict_do_update(index_elements=key, set_=new)
+    upsert: Executable = (
+        statement.on_conflict_do_update(index_elements=key, set_=new) if new else statement.on_conflict_do_nothing()
+    )
     return upsert
 
 

@@ -1,13 +1,13 @@
 """Queries on the history, shaped so that an index answers each of them however long it is."""
 
+import math
 from collections.abc import Collection, Mapping
-from datetime import datetime
 from typing import Any
 
 from sqlalchemy import ColumnElement, Select, Table, bindparam, case, false, func, insert, select, true, union_all
 
 from nodeward_common.api.resources import NodeStatus
-from nodeward_controller.model.history.events import AUDIT_KINDS, EventKind
+from nodeward_controller.model.history.events import AUDIT_KINDS
 from nodeward_controller.model.history.usage import SAMPLE_SECONDS, WHOLE_CLUSTER
 from nodeward_controller.store import schema
 
@@ -76,34 +76,33 @@ ADD_SPAN = insert(schema.event_spans).from_select(
 )
 
 
-def faults(cluster: str, limit: int) -> Select[Any]:
-    """Each confirmed fault, with the next event of its node that the report reads, and the one that ends it."""
-    later = schema.events.alias("later").c
-    following = select(later.kind).where(later.in_report == true(), later.number > _events.number)
-    following = following.where(later.cluster == _events.cluster, later.node == _events.node)
-    following = following.order_by(later.number).limit(1).correlate(schema.events)
-    end = following.where(later.kind != EventKind.REPAIR_NEEDS_PERSON.code)
-    confirmed = events({"cluster": cluster, "kind": EventKind.FAULT_CONFIRMED.code}, None, limit, newest_first=False)
-    course = (each.scalar_subquery() for each in (following, end, end.with_only_columns(later.time)))
-    return confirmed.with_only_columns(*_events["number", "node", "document", "time"], *course)
+def planned_downtime(cluster: str, since: float, until: float) -> Select[Any]:
+    rows = schema.downtime.c
+    end = case((rows.ended_at < until, rows.ended_at), else_=until)
+    start = case((rows.began_at > since, rows.began_at), else_=since)
+    query = select(rows.pool, rows.cause, func.sum(rows.gpus * (end - start)).label("gpu_seconds"))
+    query = query.where(rows.cluster == cluster, rows.ended_at > since, rows.began_at < until)
+    return query.group_by(rows.pool, rows.cause)
 
 
-def samples(cluster: str, since: datetime, step: int, pool: str | None) -> Select[Any]:
-    """A step of whole hours takes the hourly sums, and only the minutes before the first of them."""
+def samples(cluster: str, since: float, until: float | None, step: int, pool: str | None) -> Select[Any]:
+    """A step of whole hours takes the hourly sums, and only the minutes before the first and after the last."""
 
-    def of(table: Table) -> Select[Any]:
+    def of(table: Table, start: int, stop: int) -> Select[Any]:
         return select(table).where(
             (table.c.cluster if pool is not None else table.c.cluster.concat("")) == cluster,  # all pools: by time
             table.c.pool != WHOLE_CLUSTER if pool is None else table.c.pool == pool,
-            table.c.time > int(since.timestamp()) - SAMPLE_SECONDS,
+            table.c.time >= start,
+            table.c.time < stop,
         )
 
-    minutes, hours = of(schema.samples), of(schema.hourly_samples)
-    if step % schema.HOUR:
-        rows = minutes.subquery()
+    start, stop = int(since - since % SAMPLE_SECONDS), NEVER if until is None else math.ceil(until)
+    first_hour, last_hour = start + -start % schema.HOUR, stop - stop % schema.HOUR
+    if step % schema.HOUR or first_hour >= last_hour:
+        rows = of(schema.samples, start, stop).subquery()
     else:
-        first_hour = hours.with_only_columns(func.min(schema.hourly_samples.c.time)).scalar_subquery()
-        rows = union_all(minutes.where(schema.samples.c.time < func.coalesce(first_hour, NEVER)), hours).subquery()
-    start = (rows.c.time - rows.c.time % step).label("start")
+        ends = of(schema.samples, start, first_hour), of(schema.samples, last_hour, stop)
+        rows = union_all(*ends, of(schema.hourly_samples, first_hour, last_hour)).subquery()
+    begins = (rows.c.time - rows.c.time % step).label("start")
     sums = (func.sum(rows.c[name]).label(name) for name in _AMOUNTS)
-    return select(rows.c.pool, start, *sums).group_by(rows.c.pool, "start").order_by("start", rows.c.pool)
+    return select(rows.c.pool, begins, *sums).group_by(rows.c.pool, "start").order_by("start", rows.c.pool)

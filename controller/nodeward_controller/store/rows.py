@@ -3,7 +3,6 @@
 import functools
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -14,8 +13,9 @@ from nodeward_common.api.resources import NodeStatus
 from nodeward_common.text import one_line
 from nodeward_controller.clock import Checkpoint
 from nodeward_controller.model.history.events import Event
-from nodeward_controller.model.history.reliability import Confirmation, PastFault
 from nodeward_controller.model.history.usage import Meter, Sample
+from nodeward_controller.model.incidents.incident import Incident
+from nodeward_controller.model.incidents.placements import Placement
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.operations import Operation
@@ -26,11 +26,6 @@ from nodeward_controller.store.database import StoreError
 log = logging.getLogger(__name__)
 
 Document = TypeVar("Document")
-
-
-@dataclass(frozen=True, slots=True)
-class _ConfirmedFault:
-    data: Confirmation
 
 
 def checkpoint(row: Row[Any]) -> Checkpoint:
@@ -71,16 +66,19 @@ def event(row: Row[Any]) -> tuple[int, Event]:
         return row.number, load(Event, row.document)
     except ValidationError:
         time = datetime.fromtimestamp(row.time, UTC)
-        return row.number, Event(row.cluster, time, row.actor, row.kind, _damaged_event(row.number), row.node)
+        return row.number, Event(row.cluster, time, row.actor, row.kind, _damaged("event", row.number), row.node)
 
 
-def fault(row: Sequence[Any]) -> tuple[int, PastFault | None]:
-    number, node, document, *course = row
+def incident(row: Row[Any]) -> Incident | None:
     try:
-        return number, PastFault(node, load(_ConfirmedFault, document).data, *course)
+        return load(Incident, row.document)
     except ValidationError:
-        _damaged_event(number)
-        return number, None
+        _damaged("incident", row.id)
+        return None
+
+
+def placement(row: Sequence[Any]) -> Placement:
+    return Placement(*row)
 
 
 def sample(row: Row[Any]) -> Sample:
@@ -88,8 +86,8 @@ def sample(row: Row[Any]) -> Sample:
 
 
 @functools.lru_cache(1000)  # so that each is logged once
-def _damaged_event(number: int) -> str:
-    log.warning("%s", message := f"the database has a damaged record of event {number}")
+def _damaged(what: str, number: int) -> str:
+    log.warning("%s", message := f"the database has a damaged record of {what} {number}")
     return message
 
 

@@ -15,8 +15,6 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
-    false,
-    true,
 )
 
 from nodeward_common.api.resources import NodeStatus
@@ -107,19 +105,12 @@ events = Table(
     Column("document", Text, nullable=False),
     Column("time", Double, nullable=False, server_default="0"),
     Column("actor", Text, nullable=False, server_default=""),
-    Column("in_report", Boolean, nullable=False, server_default=false()),
     Index("events_by_time", "time"),
     Index("events_by_cluster", "cluster", "number"),
     Index("events_by_kind", "kind", "cluster", "number", "actor"),
     Index("events_by_actor", "actor", "cluster", "number"),
     Index("events_by_node", "cluster", "node", "number"),
     sqlite_autoincrement=True,  # an id is never used twice, even after old events are deleted
-)
-Index(
-    "events_in_report",
-    *events.c["cluster", "node", "number", "kind", "time"],
-    sqlite_where=events.c.in_report == true(),
-    postgresql_where=events.c.in_report == true(),
 )
 
 # Pages of events are in order of number, and times are only roughly so. These say which numbers a time may have.
@@ -166,6 +157,64 @@ test_results = Table(
     Column("time", Double, nullable=False),
     Column("document", Text, nullable=False),
     Index("test_results_by_time", "time"),
+)
+
+downtime = Table(
+    "downtime",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    Column("pool", Text, primary_key=True),
+    Column("cause", Text, primary_key=True),
+    Column("began_at", Double, primary_key=True),
+    Column("ended_at", Double, nullable=False),
+    Column("gpus", Integer, nullable=False),
+    Index("downtime_by_ended_at", "ended_at"),
+)
+
+# The report reads only columns, as parsing the documents of a long period would take seconds.
+incidents = Table(
+    "incidents",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    Column("id", BigInteger, primary_key=True),
+    Column("node", Text, nullable=False),
+    Column("machine", Text),
+    *(Column(name, Text, nullable=False) for name in ("pool", "checks", "category", "outcome")),
+    *(Column(name, Double, nullable=False) for name in ("began_at", "confirmed_at", "seconds_in_service")),
+    Column("ended_at", Double),
+    Column("needed_person", Boolean, nullable=False),
+    Column("gpu_count", Integer, nullable=False),
+    *(Column(name, Text, nullable=False) for name in ("serials", "jobs_hit", "jobs_interrupted", "document")),
+    Index("incidents_for_search", "cluster", "id", "began_at", "ended_at", "node"),
+)
+
+incident_keys = Table(
+    "incident_keys",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("incident", BigInteger, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+placements = Table(
+    "placements",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    Column("serial", Text, primary_key=True),
+    Column("since", Double, primary_key=True),
+    Column("node", Text, nullable=False),
+    *(Column(name, Text) for name in ("pci", "uuid", "model")),
+    Column("until", Double),
+    Index("placements_by_node", "cluster", "node"),
+    sqlite_with_rowid=False,
+)
+Index(
+    "placements_by_until",
+    placements.c.until,
+    sqlite_where=placements.c.until.is_not(None),
+    postgresql_where=placements.c.until.is_not(None),
 )
 
 tokens = Table(

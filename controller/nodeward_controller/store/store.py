@@ -16,8 +16,8 @@ from nodeward_common.text import one_line
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.history.flaps import FlapFilter
-from nodeward_controller.model.history.reliability import PastFault
 from nodeward_controller.model.history.usage import Meter, Sample
+from nodeward_controller.model.incidents.incident import Incident
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.operations import KeyedRequest, Operation
@@ -26,6 +26,7 @@ from nodeward_controller.queues import wait
 from nodeward_controller.store import history_queries, rows, schema
 from nodeward_controller.store.changes import Changes, checkpoint_statement, expired
 from nodeward_controller.store.database import Deposed, StoreError, Unanswered, Unstorable, translated
+from nodeward_controller.store.incident_store import IncidentStore
 from nodeward_controller.store.lease_store import LeaseStore
 from nodeward_controller.store.reader import Reader
 from nodeward_controller.store.test_results import TestResults
@@ -55,6 +56,8 @@ class SavedCluster:
     node_intents: dict[str, NodeIntent]
     sightings: dict[str, tuple[NodeSnapshot, bytes]]
     meter: Meter | None
+    open_incidents: Sequence[Incident] = ()
+    last_incident: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +83,7 @@ class Store:
         """Set, and replaced by a new one, by the next write of events. Take it before reading, and wait on it after."""
         self._engine = engine
         self._reader = Reader(engine)
+        self.incidents = IncidentStore(self._reader)
         self._clock = clock
         self._lease_store = lease_store
         self._flaps = FlapFilter()
@@ -262,11 +266,14 @@ class Store:
         own = await look_up(select(schema.cluster_intents).filter_by(cluster=name), rows.cluster_intent)
         meters = await look_up(select(schema.meters).filter_by(cluster=name), rows.meter)
         needed = seen.retired_at.is_(None) | seen.node.in_(select(decided.node).where(decided.cluster == name))
+        open_incidents, last_incident = await self.incidents.resume(name)
         return SavedCluster(
             intent=dict(own).get(name, ClusterIntent()),
             node_intents=dict(await look_up(select(schema.node_intents).filter_by(cluster=name), rows.node_intent)),
             sightings=await self._sightings(name, needed),
             meter=meters[0] if meters else None,
+            open_incidents=open_incidents,
+            last_incident=last_incident,
         )
 
     async def sightings(self, cluster: str, nodes: Collection[str]) -> dict[str, tuple[NodeSnapshot, bytes]]:
@@ -342,16 +349,6 @@ class Store:
         query = history_queries.events(equal, kinds, limit, newest_first=False)
         return await self._reader.search(query.where(schema.events.c.number > after), rows.event)
 
-    async def faults(self, cluster: str, since: datetime) -> list[PastFault]:
-        """Oldest first."""
-        await self._save_noted_events()
-        query = history_queries.faults(cluster, _PAGE).where(history_queries.during(since.timestamp(), math.inf))
-        left, faults = await self._numbers_during(cluster, since.timestamp(), math.inf), list[PastFault]()
-        while left and (page := await self._reader.scan(query.where(schema.events.c.number >= left[0]), rows.fault)):
-            faults += (fault for _, fault in page if fault)
-            left = range(page[-1][0] + 1, left.stop)
-        return faults
-
     async def _numbers_during(self, cluster: str, since: float, until: float) -> range:
         ((first, last),) = await self._reader.search(history_queries.numbers_during(cluster, since, until), tuple)
         return range(0) if first is None else range(first, last + 1)
@@ -374,9 +371,16 @@ class Store:
                 times[node, kind] = datetime.fromtimestamp(latest, UTC)
         return times
 
-    async def samples(self, cluster: str, since: datetime, step: int, pool: str | None = None) -> list[Sample]:
+    async def samples(
+        self, cluster: str, since: float, until: float | None, step: int, pool: str | None = None
+    ) -> list[Sample]:
         """Oldest first, summed over steps of so many seconds. With no `pool`, for each pool but not WHOLE_CLUSTER."""
-        return await self._reader.search(history_queries.samples(cluster, since, step, pool), rows.sample)
+        return await self._reader.search(history_queries.samples(cluster, since, until, step, pool), rows.sample)
+
+    async def planned_downtime(self, cluster: str, since: float, until: float) -> dict[tuple[str, str], float]:
+        """GPU-seconds by pool and cause."""
+        query = history_queries.planned_downtime(cluster, since, until)
+        return dict(await self._reader.search(query, lambda row: ((row.pool, row.cause), row.gpu_seconds)))
 
     def test_results(self, cluster: str) -> TestResults:
         return TestResults(self._reader, cluster)

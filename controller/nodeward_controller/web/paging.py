@@ -10,6 +10,7 @@ from pydantic import Field
 
 from nodeward_common.api.resources import Page
 from nodeward_common.config import Section
+from nodeward_common.text import one_line
 from nodeward_controller.model.errors import Invalid
 from nodeward_controller.queues import in_turns
 
@@ -30,6 +31,11 @@ class Paging(Section):
         return Page(
             items=[view(sources[name]) async for name in in_turns(shown)], next=_cursor(shown[-1]) if more else None
         )
+
+    @property
+    def after(self) -> str:
+        """For `by_name`, where only the names of one page, and one more, are fetched."""
+        return "" if self.cursor is None else one_line(self._decoded())
 
     @property
     def before(self) -> int | None:

@@ -120,6 +120,8 @@ class VirtualFleet(VirtualController):
         self.done: list[tuple[str, str, int]] = []
         """Each action that ran: its node, its name, and how many pods were there."""
         self.most_closed = 0
+        """For any length of time. Within one instant, a fatal fault's cordon goes before the release that made room."""
+        self._closed = (0.0, 0)
         self.wall_offset = timedelta()
         self.clock.wall = lambda: MONDAY_NOON + self.wall_offset + timedelta(seconds=self.clock.now())
         for number in range(size):
@@ -237,5 +239,7 @@ class VirtualFleet(VirtualController):
             self.agents[node].boot_soon()
 
     def _check_status(self) -> None:
-        self.most_closed = max(self.most_closed, len(self.scheduler().closed()))
+        (since, closed), self._closed = self._closed, (self.clock.now(), len(self.scheduler().closed()))
+        if self.clock.now() > since:
+            self.most_closed = max(self.most_closed, closed)
         super()._check_status()

@@ -7,7 +7,8 @@ from nodeward_agent.checks.gpu.config import GpuConfig
 from nodeward_agent.checks.gpu.evaluate import fault
 from nodeward_agent.checks.gpu.known import Known
 from nodeward_agent.checks.gpu.survey import Survey
-from nodeward_agent.faults import Fault, Verdict, pci_slot
+from nodeward_agent.faults import Fault, Verdict
+from nodeward_common.pci import pci_slot
 from nodeward_common.protocol.health import Gpu
 from nodeward_common.text import count
 

@@ -9,8 +9,9 @@ from nodeward_agent.checks.gpu.prober import Broken, Hung, Prober
 from nodeward_agent.checks.gpu.survey import Survey
 from nodeward_agent.checks.latched import LatchingCheck
 from nodeward_agent.checks.reasons import Reason
-from nodeward_agent.faults import Fault, pci_slot
+from nodeward_agent.faults import Fault
 from nodeward_agent.latches import Latches
+from nodeward_common.pci import pci_slot
 from nodeward_common.protocol.health import CheckResult, Status
 from nodeward_common.text import count
 

@@ -7,7 +7,8 @@ from typing import Literal, Self
 from nodeward_agent.checks.gpu.smi import Shown
 from nodeward_agent.checks.gpu.smi_rules import NO_READING, RULES, Value
 from nodeward_agent.checks.gpu.survey import Reading, Survey
-from nodeward_agent.faults import PCI_ADDRESS, pci_slot
+from nodeward_agent.faults import PCI_ADDRESS
+from nodeward_common.pci import pci_slot
 from nodeward_common.protocol.health import Record
 
 _ADDRESS = "pci/pci_bus_id"

@@ -96,7 +96,15 @@ class GpuJudge:
         )
         device = None if gpu.pci else gpu.key
         return [
-            replace(one, pci=gpu.pci, device=device, gpu_index=gpu.index, gpu_uuid=gpu.uuid, gpu_serial=gpu.serial)
+            replace(
+                one,
+                pci=gpu.pci,
+                device=device,
+                gpu_index=gpu.index,
+                gpu_uuid=gpu.uuid,
+                gpu_serial=gpu.serial,
+                gpu_minor=gpu.minor,
+            )
             for one in found
         ]
 

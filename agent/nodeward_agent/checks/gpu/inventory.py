@@ -7,8 +7,9 @@ from dataclasses import replace
 from nodeward_agent.checks.gpu.grace import DriverHistory
 from nodeward_agent.checks.gpu.known import IDENTITY, Known
 from nodeward_agent.checks.gpu.survey import Reading, Survey
-from nodeward_agent.faults import Fault, pci_slot
+from nodeward_agent.faults import Fault
 from nodeward_agent.state import StateDir
+from nodeward_common.pci import pci_slot
 from nodeward_common.protocol.health import Gpu
 
 _STEADY = {
@@ -53,7 +54,8 @@ class Inventory:
         # The kernel's word on the UUID is of this boot, while ours may be of a GPU that has since been replaced.
         if gpu is None or fault.gpu_uuid not in (None, gpu.uuid):
             return fault
-        return replace(fault, gpu_index=gpu.index, gpu_uuid=gpu.uuid, gpu_serial=gpu.serial or fault.gpu_serial)
+        serial = gpu.serial or fault.gpu_serial
+        return replace(fault, gpu_index=gpu.index, gpu_uuid=gpu.uuid, gpu_serial=serial, gpu_minor=gpu.minor)
 
     def publish(self, gpus: Sequence[Reading], now: float, *, reporting_anyway: bool) -> None:
         """A reading that never sits still rides along with other news, and otherwise waits for ten minutes."""

@@ -5,11 +5,11 @@ from typing import Self
 from pydantic import Field
 
 from nodeward_agent.checks.gpu.survey import Reading, Survey
-from nodeward_agent.faults import pci_slot
 from nodeward_agent.state import Remembered
+from nodeward_common.pci import pci_slot
 from nodeward_common.protocol.health import Gpu
 
-IDENTITY = {"index", "pci", "uuid", "serial", "model", "driver", "vbios"}
+IDENTITY = {"index", "pci", "uuid", "serial", "model", "driver", "vbios", "minor"}
 
 
 class Known(Remembered):

@@ -88,6 +88,7 @@ def _misconfigured(gpu: Reading) -> Value:
 RULES = {
     "uuid": _Rule("uuid", _text),
     "serial": _Rule("serial", _text),
+    "minor": _Rule("minor_number", _first_number),
     "model": _Rule("product_name", _text),
     "driver": _Rule("driver_version", _text),
     "vbios": _Rule("vbios_version", _text),

@@ -26,6 +26,7 @@ class Reading(Record):
     model: Label | None = None
     driver: Label | None = None
     vbios: Label | None = None
+    minor: int | None = None
     persistence: bool | None = None
     mig: bool | None = None
     mig_pending: bool | None = None

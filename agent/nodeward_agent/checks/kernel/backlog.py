@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nodeward_agent.faults import Fault, Tally, pci_slot
+from nodeward_agent.faults import Fault, Tally
+from nodeward_common.pci import pci_slot
 from nodeward_common.protocol.health import CheckResult, Gpu, Status
 
 

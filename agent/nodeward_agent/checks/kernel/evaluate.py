@@ -6,7 +6,8 @@ from collections.abc import Callable
 from nodeward_agent.checks.kernel.config import KernelConfig
 from nodeward_agent.checks.kernel.matcher import LogMatch
 from nodeward_agent.checks.kernel.rules import Code, shipped_codes
-from nodeward_agent.faults import PCI_ADDRESS, Fault, pci_slot
+from nodeward_agent.faults import PCI_ADDRESS, Fault
+from nodeward_common.pci import pci_slot
 
 _CODE_NAMES = {"xid": "Xid", "sxid": "SXid"}
 _UNLISTED = {"xid": "not in the Xid table", "sxid": "NVSwitch error"}

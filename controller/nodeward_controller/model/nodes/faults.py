@@ -11,10 +11,11 @@ _MAX_SPANS = 1000
 class FaultWatch:
     """Counts only what was seen, so it starts afresh with the controller."""
 
-    __slots__ = ("_failing_since", "_spans", "healthy_since")
+    __slots__ = ("_explained_until", "_failing_since", "_spans", "healthy_since")
 
     def __init__(self) -> None:
         self.healthy_since: float | None = None
+        self._explained_until = 0.0
         self._failing_since: dict[str, float] = {}
         self._spans: deque[tuple[str, float, float]] | None = None
 
@@ -29,9 +30,14 @@ class FaultWatch:
         elif self.healthy_since is None:
             self.healthy_since = now
 
+    def explain(self, now: float) -> None:
+        """The failures that have ended by now belong to a known fault, and are no first sign of the next."""
+        self._explained_until = now
+
     def onset(self, check: str, now: float) -> float:
         """When a check first failed within the window."""
-        starts = (start for name, start, end in self._spans or () if name == check and now - end < CONFIRM_WINDOW)
+        opens = max(now - CONFIRM_WINDOW, self._explained_until)
+        starts = (start for name, start, end in self._spans or () if name == check and end > opens)
         return min(starts, default=self._failing_since.get(check, now))
 
     def failing_for(self, check: str, now: float) -> float:

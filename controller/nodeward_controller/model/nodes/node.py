@@ -12,7 +12,7 @@ from nodeward_controller.model.intent import TEST_CHECK, NodeIntent, Stage
 from nodeward_controller.model.nodes.faults import FaultWatch
 from nodeward_controller.model.nodes.mutes import Mute
 from nodeward_controller.model.nodes.observations import Announcement, Check, Claim, FeedState, Listing
-from nodeward_controller.model.nodes.presence import AgentRun, Presence, unpack
+from nodeward_controller.model.nodes.presence import AgentRun, Presence, Summary, unpack
 from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.model.tests.rules import Occasion
 
@@ -161,6 +161,8 @@ class Node:
     watch: FaultWatch = field(default_factory=FaultWatch)
     verdict: Verdict = _NO_VERDICT
     look_at: float = math.inf
+    gpus_recorded: Summary | None = None
+    """The report whose GPUs are on record, or about to be."""
 
     @property
     def ignored(self) -> bool:

@@ -70,7 +70,9 @@ class Decision:
     start_drain: bool = False
     start_repair: bool = False
     confirmed: Sequence[Check] = ()
-    """The faults with which a new episode begins."""
+    """The faults that its episode has now."""
+    is_new: bool = False
+    """The episode begins with them."""
     due: float = math.inf
     """When time alone will change the answer."""
 
@@ -192,10 +194,11 @@ class _Review:
 
     def _open_episode(self, faults: list[Check]) -> None:
         decision = self._decision
+        decision.confirmed = faults
         if (episode := decision.intent.episode) is None:
             earlier = recent_faults(decision.intent, self._now)
             episode = Episode(checks=(), earlier_faults=len(earlier))
-            decision.intent, decision.confirmed = replace(decision.intent, faults=(*earlier, self._now)), faults
+            decision.intent, decision.is_new = replace(decision.intent, faults=(*earlier, self._now)), True
         checks = tuple(sorted({*episode.checks, *(fault.name for fault in faults)}))
         latched_in = self._given.latch_epoch if any(fault.fatal for fault in faults) else episode.latched_in
         if (checks, latched_in) != (episode.checks, episode.latched_in):

@@ -79,6 +79,8 @@ class Rules(Section):
     window: Annotated[Duration, Field(gt=0)] = 600.0
     max_held: _Limit = Limit(Fraction(10))
     max_held_fatal: _Limit = Limit(Fraction(25))
+    tell_owners: bool | None = None
+    """By default, wherever automation may cordon."""
     drain: DrainOptions = DrainOptions()
     repair: RepairRules = RepairRules()
     maintenance_windows: tuple[MaintenanceWindow, ...] = ()

@@ -96,6 +96,7 @@ class RepairRules(Section):
     ladders: dict[_Fault, Annotated[tuple[Rung, ...], AfterValidator(_has_each_once)]] = {}
     rungs: dict[Rung, RungOverride] = {}
     relapse_within: Duration = 86400.0
+    collect_deadline: _Period = 600.0
     validate_deadline: _Period = 3600.0
     blocked_drain_deadline: _Period = 3600.0
     stuck_after: _Period = 600.0

@@ -137,4 +137,5 @@ def _mark_gone(draft: Draft, node: Node, *, keep_closed: bool) -> None:
     draft.set_intent(node, after)
     draft.changes.sightings[draft.cluster.name, node.name] = snapshots.sight_retired(node, after, draft.now)
     records.cancel(draft, Destroying.ITS_NODE_GONE(), lambda each: each.nodes == (node.name,) and not each.reshapes)
+    draft.change_incident(node.name, lambda incident: incident.destroyed(draft.now.wall))
     draft.record(EventKind.MACHINE_GONE(node=node.name), CONTROLLER)

@@ -11,6 +11,7 @@ from nodeward_common.api import orders, resources
 from nodeward_common.api.orders import DrainOptions
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.incidents.job_watch import wait_for_jobs
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.claims import OWN_PLATFORM_HOLD
 from nodeward_controller.model.drain.drain_state import DrainProgress
@@ -168,6 +169,7 @@ class _Evictor:
     async def _evict(self, scheduler: Scheduler, workload: Workload) -> None:
         ctx, end = self._ctx, functools.partial(self._progress.end_eviction, workload)
         writer, is_fatal = (ctx.id, workload.id), any(check.fatal for check in ctx.node.verdict.failing)
+        await wait_for_jobs(ctx.cluster, self._name)
         async with ctx.services.evictions.turn(writer, writer, urgent=is_fatal):
             if not self._may_evict(scheduler):
                 return self._progress.abandon_eviction(workload)

@@ -8,6 +8,7 @@ from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.claims import overridden_by
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Request, Verb
+from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import Stage
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
@@ -68,15 +69,18 @@ async def _grow(ctx: OperationContext[ReplaceParams]) -> None:
 
 async def _destroy(ctx: OperationContext[ReplaceParams]) -> Done:
     old, successors = ctx.operation.subject, machines_of(ctx, Stage.JOINED)
+    names = [node.name for node in successors]
 
     def hand_on(draft: Draft) -> None:
+        draft.change_incident(old, lambda incident: incident.handed_to(names))
         if record := repairs.handed_on(draft.cluster.record_of(old).intent.repair, draft.now.clock):
             for node in successors:
                 draft.set_intent(node, replace(draft.intent(node), repair=draft.intent(node).repair or record))
 
     await ctx.edit(hand_on)
     await scale_down(ctx, ctx.params.overrides)
-    return Done(Replacing.REPLACED(node=old, successors=[node.name for node in successors]))
+    ctx.cluster.record(EventKind.NODE_REPLACED(node=old, successors=names), ctx.actor)
+    return Done(Replacing.REPLACED(node=old, successors=names))
 
 
 def _preview(draft: Draft, operation: Operation, params: ReplaceParams) -> Forecast:

@@ -224,22 +224,6 @@ def condition_patch(node: KubeNode, failing: Sequence[str], muted: Sequence[str]
     return {"status": {"conditions": [condition]}}
 
 
-def event(node: KubeNode, kind: str, message: str, now: datetime) -> Json:
-    return {
-        "apiVersion": "events.k8s.io/v1",
-        "kind": "Event",
-        "metadata": {"generateName": "nodeward-"},
-        "eventTime": now.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
-        "type": "Normal",
-        "action": kind.capitalize(),
-        "reason": f"Nodeward{kind.capitalize()}",
-        "note": message.encode()[:1024].decode(errors="ignore"),
-        "regarding": {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid},
-        "reportingController": "nodeward/controller",
-        "reportingInstance": "nodeward-controller",
-    }
-
-
 @functools.lru_cache(256)
 def _annotation(holds: tuple[Hold, ...], annotated: tuple[str, ...], *, cordoned_before: bool) -> str:
     entries = [

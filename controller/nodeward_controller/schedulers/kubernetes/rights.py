@@ -1,6 +1,7 @@
 """Asking the API server which of the rights in deploy/rbac.yaml the controller lacks."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nodeward_controller.schedulers.kubernetes.api import Api
@@ -26,11 +27,13 @@ RIGHTS = (
     *(Right(verb, "poddisruptionbudgets", "policy") for verb in ("list", "watch")),
     Right("create", "events", "events.k8s.io", "default"),
 )
+TO_TELL_OWNERS = (Right("create", "events", "events.k8s.io"),)
+"""In every namespace. Nothing else needs it."""
 
 
-async def missing_rights(api: Api) -> list[Right]:
-    allowed = await asyncio.gather(*(_is_allowed(api, right) for right in RIGHTS))
-    return [right for right, has_it in zip(RIGHTS, allowed, strict=True) if not has_it]
+async def missing_rights(api: Api, rights: Sequence[Right] = RIGHTS) -> list[Right]:
+    allowed = await asyncio.gather(*(_is_allowed(api, right) for right in rights))
+    return [right for right, has_it in zip(rights, allowed, strict=True) if not has_it]
 
 
 async def _is_allowed(api: Api, right: Right) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncGenerator, Collection, Iterable, Sequence
+from collections.abc import AsyncGenerator, Collection, Iterable, Mapping, Sequence
 from http import HTTPStatus
 from typing import NoReturn
 
@@ -10,12 +10,14 @@ from nodeward_common.api.orders import DrainOptions
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.drain.workloads import Workload
+from nodeward_controller.model.incidents.incident import AffectedJob
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.model.tests.rules import JobConfig
 from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import Observer, Outdated, Plan, SchedulerError, Write, Written
 from nodeward_controller.schedulers.jobs import Jobs
-from nodeward_controller.schedulers.kubernetes import evictions, nodes, pending
+from nodeward_controller.schedulers.kubernetes import events, evictions, nodes, pending
+from nodeward_controller.schedulers.kubernetes.affected_jobs import as_job
 from nodeward_controller.schedulers.kubernetes.api import Api, ApiError, Json
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
 from nodeward_controller.schedulers.kubernetes.informer import Informer
@@ -29,6 +31,8 @@ _NODES = "/api/v1/nodes"
 _BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 _PING_EVERY = 5.0
 _SHORTEST_READ = 1.0
+_JOB_READS_AT_ONCE = 4
+"""So that a storm of faults leaves room for the reads that a cordon needs."""
 
 
 class Published(Code):
@@ -121,6 +125,33 @@ class KubernetesScheduler:
         perform = functools.partial(evictions.evict, self._api, workload, options.grace_period)
         return Write("evicted", Written.EVICTED(kind=workload.kind, workload=workload.name), perform)
 
+    async def affected_jobs(self, nodes: Collection[str]) -> Mapping[str, Sequence[AffectedJob]]:
+        slots = asyncio.Semaphore(_JOB_READS_AT_ONCE)
+
+        async def on(node: str) -> list[AffectedJob]:
+            pods = Informer(self._api, "/api/v1/pods", as_job, {"fieldSelector": f"spec.nodeName={node}"})
+            async with slots:
+                await pods.load()
+            return list(filter(None, pods.items.values()))
+
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                reads = {node: tasks.create_task(on(node)) for node in nodes}
+        except* SchedulerError as errors:
+            raise errors.exceptions[0] from None
+        return {node: read.result() for node, read in reads.items()}
+
+    def owner_notice(self, job: AffectedJob, incident: int, text: str) -> Write:
+        async def perform() -> None:
+            event = events.about_pod(job, incident, text, self._clock.wall())
+            try:
+                await self._api.post(events.path(job.namespace or "default"), event)
+            except ApiError as error:
+                if error.code != HTTPStatus.CONFLICT:
+                    raise
+
+        return Write("published", Written.OWNER_TOLD(workload=job.id, incident=incident), perform)
+
     def removal(self, node: str) -> Write | None:
         uid = self._nodes.items[node].uid
 
@@ -155,10 +186,10 @@ class KubernetesScheduler:
     def action_notice(self, node: str, kind: str, message: str) -> Write | None:
         if (seen := self._nodes.items.get(node)) is None:
             return None
-        event = nodes.event(seen, kind, message, self._clock.wall())
+        event = events.about_node(seen, kind, message, self._clock.wall())
 
         async def perform() -> None:
-            await self._api.post("/apis/events.k8s.io/v1/namespaces/default/events", event)
+            await self._api.post(events.path("default"), event)
 
         return Write("published", Published.EVENT_POSTED(node=node), perform)
 

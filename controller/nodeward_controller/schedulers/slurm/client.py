@@ -1,7 +1,7 @@
 """What Nodeward needs of Slurm, whether it is reached through its commands or through slurmrestd."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from nodeward_controller.model.plans import Reservation
@@ -52,6 +52,11 @@ class SlurmJob:
     requeueable: bool
     part: str = ""
     """For a task of an array or a component of a heterogeneous job, its id in the form 4711_3 or 4711+1."""
+    started_at: float | None = None
+    ended_at: float | None = None
+    """Once it has left its nodes."""
+    gpus: Mapping[str, tuple[int, ...]] = field(default_factory=dict, hash=False)
+    """By node, as Slurm numbers them."""
 
     @property
     def label(self) -> str:
@@ -95,13 +100,17 @@ class SlurmClient(Protocol):
     async def some_nodes(self, names: Collection[str]) -> list[SlurmNode] | None:
         """Just these. None if that is not possible, or would be no quicker than reading all."""
 
-    async def jobs(self, nodes: Collection[str] = ()) -> list[SlurmJob]:
+    async def jobs(self, nodes: Collection[str] = (), *, ended_too: bool = False) -> list[SlurmJob]:
         """Every job that still occupies a node, in one read. Given nodes, it may leave out the jobs of the others."""
 
     async def topology(self) -> dict[str, str]:
         """Each node's leaf switch or block, where it has one."""
 
     async def pending_jobs(self) -> list[PendingJob]: ...
+    async def notify(self, job: int, text: str) -> None:
+        """Write to the standard error of a job that runs."""
+
+    async def why_it_cannot_notify(self) -> str | None: ...
 
     async def update(self, names: Sequence[str], state: NodeUpdate, reason: str | None = None) -> None:
         """Change the state of nodes that Slurm lists under just these names. DRAIN and FAIL need a reason.

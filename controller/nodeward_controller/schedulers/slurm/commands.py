@@ -43,10 +43,10 @@ class CommandClient:
             env["SLURM_CONF"] = str(conf)
         # Apart, so that a slow read of many jobs holds up no drain.
         self._node_reads, self._job_reads, self._writes = _Lane(env), _Lane(env), _Lane(env)
-        self._rereads = _Lane(env)
         self._reservations = _Lane(env | {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC0"})  # Slurm's times have no zone
         # A job inherits the environment of sbatch, and ours may hold secrets.
         self._own_jobs = _Lane({key: value for key, value in env.items() if key in _LOCATING or key == "PATH"})
+        self._rereads, self._notices = _Lane(env), _Lane(env)
         self._release: tuple[int, int] | None = None
         self._guard = UpdateGuard(self._read_nodes)
 
@@ -59,10 +59,24 @@ class CommandClient:
         with failing("read Slurm's nodes"):
             return replies.parse_nodes(await self._rereads.run(*_nodes_command(self._release), ",".join(names)))
 
-    async def jobs(self, nodes: Collection[str] = ()) -> list[SlurmJob]:
+    async def jobs(self, nodes: Collection[str] = (), *, ended_too: bool = False) -> list[SlurmJob]:
         with failing("read Slurm's jobs"):
-            reply = await self._job_reads.run(*_jobs_command(self._release or _OLDEST, nodes))
-            return await asyncio.to_thread(replies.parse_jobs, reply)
+            command = _jobs_command(self._release or _OLDEST, nodes)
+            reply = await self._job_reads.run(*command, *(["--states=all"] if ended_too else []))
+            return await asyncio.to_thread(replies.parse_jobs, reply, ended_too=ended_too)
+
+    async def notify(self, job: int, text: str) -> None:
+        with failing(f"write to the output of Slurm job {job}"):
+            await self._notices.run("scontrol", "notify", str(job), text)
+
+    async def why_it_cannot_notify(self) -> str | None:
+        with failing("read Slurm's config"):
+            found = re.search(
+                r"^SlurmUser\s*= (.+)\((\d+)\)", await self._notices.run("scontrol", "show", "config"), re.MULTILINE
+            )
+        if found and os.getuid() not in (0, int(found[2])):
+            return f"Slurm lets only its SlurmUser and root write to others' jobs; run the controller as {found[1]}"
+        return None
 
     async def topology(self) -> dict[str, str]:
         with failing("read Slurm's topology"):

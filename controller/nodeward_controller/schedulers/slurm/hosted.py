@@ -40,6 +40,7 @@ class _Slurmd:
 
 class HostedSlurmScheduler(SlurmReader):
     saves_within = 0.0  # no hold is written to it
+    runs_on_the_machines = False
     drains_first = True
     has_labels = False
 

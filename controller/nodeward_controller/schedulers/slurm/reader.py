@@ -4,17 +4,20 @@ import asyncio
 import contextlib
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Collection, Iterator
+from collections.abc import AsyncGenerator, Collection, Iterator, Mapping, Sequence
 from typing import NoReturn
 
+from nodeward_common.api.incidents import JobState
 from nodeward_common.api.orders import DrainOptions
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.workloads import Workload
+from nodeward_controller.model.incidents.incident import AffectedJob
 from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.queues import SharedRead, in_turns
 from nodeward_controller.schedulers.base import Observer, SchedulerError, Write, Written
 from nodeward_controller.schedulers.retry import keep_trying
 from nodeward_controller.schedulers.slurm import states
+from nodeward_controller.schedulers.slurm.affected_jobs import as_job, number_of
 from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmError, SlurmJob, SlurmNode
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
 
@@ -35,6 +38,7 @@ class SlurmReader(ABC):
     name = "slurm"
     writes_blind = True
     writes_at_once = 32
+    runs_on_the_machines = True
     _observer: Observer
 
     def __init__(self, client: SlurmClient, config: SlurmConfig, clock: Clock) -> None:
@@ -45,7 +49,7 @@ class SlurmReader(ABC):
         self._unresponsive_since: dict[str, float] = {}
         self._last_read: dict[str, SlurmNode] = {}
         self._jobs_wanted_on: set[str] = set()
-        self._jobs_due_at = 0.0
+        self._jobs_due_at = self._history_due_at = 0.0
         self._read_nodes = SharedRead(self._fetch_nodes)
         self._read_jobs = SharedRead(self._fetch_jobs)
 
@@ -99,6 +103,28 @@ class SlurmReader(ABC):
                 await self._client.requeue(workload.name)
 
         return Write("requeued", Written.REQUEUED(kind=workload.kind, workload=workload.name), perform)
+
+    async def affected_jobs(self, nodes: Collection[str]) -> Mapping[str, Sequence[AffectedJob]]:
+        hosts = {each.name: (node, each) for node in nodes for each in self._slurm_nodes_on(node)}
+        found: dict[str, list[AffectedJob]] = {node: [] for node in nodes}
+        await asyncio.sleep(self._history_due_at - self._clock.now())
+        began = self._clock.now()
+        with translated():
+            listed = await self._client.jobs(hosts, ended_too=True) if hosts else []
+        self._history_due_at = 2 * self._clock.now() - began
+        async for job in in_turns(listed):
+            for node, seen in map(hosts.__getitem__, job.nodes.intersection(hosts)):
+                found[node].append(as_job(job, seen, machines_gpus=self.runs_on_the_machines))
+        return found
+
+    def owner_notice(self, job: AffectedJob, incident: int, text: str) -> Write:
+        async def perform() -> None:
+            if job.state is not JobState.RUNNING:
+                raise SchedulerError(f"job {job.id} had ended, and Slurm writes nothing to a job after that")
+            with translated():
+                await self._client.notify(number_of(job), text)
+
+        return Write("published", Written.OWNER_TOLD(workload=f"job {job.id}", incident=incident), perform)
 
     async def _poll(self) -> NoReturn:
         while True:

@@ -68,7 +68,9 @@ class _Job(BaseModel):
     user_name: str | None = None
     user_id: int | None = None
     time_limit: _Number = None
+    start_time: _Number = None
     end_time: _Number = None
+    gres_detail: list[str | None] | None = None
     batch_flag: bool = False
     requeue: bool = False
     array_job_id: _Number = None
@@ -133,9 +135,10 @@ def parse_nodes(text: str) -> list[SlurmNode]:
     ]
 
 
-def parse_jobs(text: str) -> list[SlurmJob]:
+def parse_jobs(text: str, *, ended_too: bool = False) -> list[SlurmJob]:
     """The jobs that occupy a node. Replies also hold waiting and finished ones."""
-    return [_job(job, state) for job in _all_jobs(text) if (state := _occupying_state(job))]
+    jobs = ((job, _occupying_state(job)) for job in _all_jobs(text) if job.nodes)
+    return [_job(job, state) for job, state in jobs if state or (ended_too and "PENDING" not in job.job_state)]
 
 
 def parse_pending_jobs(text: str) -> list[PendingJob]:
@@ -218,42 +221,51 @@ def _describe_invalid(invalid: ValidationError) -> str:
 
 
 def _occupying_state(job: _Job) -> str | None:
-    if not job.nodes:
-        return None
     otherwise = job.job_state[0] if OFF_ITS_NODES.isdisjoint(job.job_state) else None
     return next((state for state in _OCCUPYING if state in job.job_state), otherwise)
 
 
-def _nodes(job: _Job, names: str | None) -> frozenset[str]:
+def _nodes(job: _Job, names: str | None) -> list[str]:
     try:
-        return frozenset(hostlist.expand(names) if names else ())
+        return hostlist.expand(names) if names else []
     except ValueError as error:
         raise SlurmError(f"the nodes of job {job.job_id} cannot be read: {error}") from None
 
 
 def _pending_job(job: _Job) -> PendingJob:
-    required = _nodes(job, job.required_nodes)
+    required = frozenset(_nodes(job, job.required_nodes))
     return PendingJob(
         id=job.job_id,
         partitions=frozenset((job.partition or "").split(",")),
         only_on=required if len(required) >= (job.node_count or 1) else frozenset(),
-        not_on=_nodes(job, job.excluded_nodes),
+        not_on=frozenset(_nodes(job, job.excluded_nodes)),
     )
 
 
-def _job(job: _Job, state: str) -> SlurmJob:
+def _job(job: _Job, occupying: str | None) -> SlurmJob:
+    state, nodes, details = occupying or job.job_state[0], _nodes(job, job.nodes), job.gres_detail or ()
     limit = job.time_limit * 60.0 if job.time_limit and job.time_limit < _UNLIMITED_MINUTES else None
     return SlurmJob(
         id=job.job_id,
         name=job.name or "",
         user=job.user_name or f"uid {job.user_id}",
         state=state,
-        nodes=_nodes(job, job.nodes),
+        nodes=frozenset(nodes),
         time_limit=limit,
         ends_at=float(job.end_time) if limit and job.end_time and state != "SUSPENDED" else None,
         requeueable=job.batch_flag and job.requeue,
         part=_part(job),
+        started_at=job.start_time or None,
+        ended_at=None if occupying else float(job.end_time or 0),
+        gpus=dict(zip(nodes, map(_gpus_in, details), strict=True)) if len(details) == len(nodes) else {},
     )
+
+
+def _gpus_in(detail: str | None) -> tuple[int, ...]:
+    """From `gpu:h100:3(IDX:0-1,4),shard:0(IDX:)`."""
+    lists = re.findall(r"(?:^|,)(?:gres[:/])?gpu\b[^(,]*\(IDX:([0-9,-]+)\)", detail or "")
+    spans = re.findall(r"([0-9]{1,3})(?:-([0-9]{1,3}))?", ",".join(lists))
+    return tuple(number for first, last in spans for number in range(int(first), int(last or first) + 1))
 
 
 def _reservation(found: _Reservation) -> SlurmReservation:

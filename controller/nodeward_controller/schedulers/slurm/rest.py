@@ -29,6 +29,7 @@ _READ_ONLY_VERSION = "v0.0.38"
 _FIRST_TO_RESERVE = "v0.0.43"
 _CALLS_AT_ONCE = 8
 _REFUSED = {HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NETWORK_AUTHENTICATION_REQUIRED}
+_CANNOT_NOTIFY = "slurmrestd has no call that writes to a job's output; set conf in place of rest_url"
 
 
 class _NotServed(SlurmError):
@@ -60,9 +61,16 @@ class RestClient:
                 for node in replies.parse_nodes(await self._request("GET", self._node_path(name)))
             ]
 
-    async def jobs(self, nodes: Collection[str] = ()) -> list[SlurmJob]:
+    async def jobs(self, nodes: Collection[str] = (), *, ended_too: bool = False) -> list[SlurmJob]:
         with failing("read Slurm's jobs"):
-            return await asyncio.to_thread(replies.parse_jobs, await self._read("jobs"))  # it takes no filter
+            reply = await self._read("jobs")  # it takes no filter
+            return await asyncio.to_thread(replies.parse_jobs, reply, ended_too=ended_too)
+
+    async def notify(self, job: int, text: str) -> None:
+        raise SlurmError(_CANNOT_NOTIFY)
+
+    async def why_it_cannot_notify(self) -> str | None:
+        return _CANNOT_NOTIFY
 
     async def topology(self) -> dict[str, str]:
         return {}  # it has no call for it

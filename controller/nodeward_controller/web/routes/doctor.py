@@ -4,15 +4,15 @@ import asyncio
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Collection, Iterator
 from datetime import timedelta
 
 from aiohttp import web
 
 from nodeward_common import __version__, hostlist
-from nodeward_common.api.resources import AgentState, Area, Diagnosis, Page
+from nodeward_common.api.resources import AgentState, Area, Diagnosis, Mode, Page
 from nodeward_common.text import count, describe, one_line, some
-from nodeward_controller.config import ControllerConfig
+from nodeward_controller.config import ClusterConfig, ControllerConfig
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.model.intent import Stage
@@ -22,7 +22,7 @@ from nodeward_controller.providers.base import ProviderError, ProviderSpec
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.schedulers.kubernetes.api import Api
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
-from nodeward_controller.schedulers.kubernetes.rights import RIGHTS, missing_rights
+from nodeward_controller.schedulers.kubernetes.rights import RIGHTS, TO_TELL_OWNERS, missing_rights
 from nodeward_controller.schedulers.slurm.access import SlurmAccess
 from nodeward_controller.schedulers.slurm.client import SlurmError
 from nodeward_controller.schedulers.slurm.factory import connect
@@ -85,7 +85,35 @@ async def _of_cluster(manager: ClusterManager, config: ControllerConfig) -> list
     if provider:
         probes["provider"] = _provider(provider, cluster.name)
     found = await asyncio.gather(*(_probe(area, cluster, probe) for area, probe in probes.items()))
-    return [*found, *_signals(manager), *_agents(cluster)]
+    sound = {each.area for each in found if each.status == "ok"} if _tells_owners(cluster) else set()
+    return [*found, *await _untold_owners(cluster, tables, sound), *_signals(manager), *_agents(cluster)]
+
+
+def _tells_owners(cluster: Cluster) -> bool:
+    rules = cluster.rules
+    modes = (rules.rule(pool, None, cluster.intent.mode).mode for pool in ("", *rules.pools))
+    return any(mode.allows(Mode.CORDON) for mode in modes) if rules.tell_owners is None else rules.tell_owners
+
+
+async def _untold_owners(cluster: Cluster, tables: ClusterConfig, areas: Collection[Area]) -> list[Diagnosis]:
+    obstacles: dict[Area, str | None] = {}
+    with contextlib.suppress(SchedulerError, SlurmError, TimeoutError):  # it has answered a moment ago
+        async with contextlib.AsyncExitStack() as stack, asyncio.timeout(_PATIENCE):
+            if tables.kubernetes and "kubernetes" in areas:
+                stack.push_async_callback((api := Api(tables.kubernetes)).close)
+                if await missing_rights(api, TO_TELL_OWNERS):
+                    obstacles["kubernetes"] = (
+                        "the controller may not create events in every namespace; apply deploy/rbac.yaml"
+                    )
+            if tables.slurm and "slurm" in areas:
+                stack.push_async_callback((client := connect(tables.slurm)).close)
+                obstacles["slurm"] = await client.why_it_cannot_notify()
+    message = "owners are not told when a fault hits their work: {}, or set automation.tell_owners = false"
+    return [
+        Diagnosis(area=area, cluster=cluster.name, status="warn", message=message.format(why))
+        for area, why in obstacles.items()
+        if why
+    ]
 
 
 async def _probe(area: Area, cluster: Cluster | None, probe: Awaitable[str]) -> Diagnosis:

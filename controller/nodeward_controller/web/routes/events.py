@@ -1,6 +1,6 @@
 """The activity feed, in pages and as a stream."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AwareDatetime, Field
 
@@ -36,7 +36,7 @@ class StreamQuery(_Filters):
 @routes.get("/clusters/{cluster}/events")
 async def list_events(call: Call[EventQuery]) -> Page[resources.Event]:
     """List the activity feed, newest first. It remains after its cluster is deleted."""
-    query, cluster = call.input, await _cluster_with_a_feed(call)
+    query, cluster = call.input, await cluster_with_a_history(call)
     rows = await call.backend.store.events(
         before=query.before,
         limit=query.limit + 1,
@@ -51,7 +51,7 @@ async def list_events(call: Call[EventQuery]) -> Page[resources.Event]:
 @routes.get("/clusters/{cluster}/events/stream")
 async def stream_events(call: Call[StreamQuery]) -> Stream:
     """Follow the activity feed: from the event after `Last-Event-ID`, else after `after`, else from now."""
-    store, cluster, after = call.backend.store, await _cluster_with_a_feed(call), call.input.after
+    store, cluster, after = call.backend.store, await cluster_with_a_history(call), call.input.after
     if resumed := call.headers.get("Last-Event-ID"):
         if not (resumed.isdecimal() and len(resumed) < 19):
             raise Invalid("Last-Event-ID: it is not the id of an event")
@@ -61,7 +61,8 @@ async def stream_events(call: Call[StreamQuery]) -> Stream:
     return Stream(call.backend.event_streams.follow(cluster, start, call.input.equal()))
 
 
-async def _cluster_with_a_feed(call: Call[EventQuery] | Call[StreamQuery]) -> str:
+async def cluster_with_a_history(call: Call[Any]) -> str:
+    """It may have been deleted."""
     name, backend = call.path["cluster"], call.backend
     if name not in backend.managers and not await backend.store.events(before=None, limit=1, cluster=name):
         raise selection.unknown("cluster", [name], backend.managers)

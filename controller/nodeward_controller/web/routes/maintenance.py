@@ -1,12 +1,8 @@
-"""The routes that repair nodes, roll maintenance through a pool, and report on both."""
+"""The routes that repair nodes, and roll maintenance through a pool."""
 
 from functools import partial
-from typing import Annotated
-
-from pydantic import Field
 
 from nodeward_common.api import orders, resources
-from nodeward_common.api.reports import ReliabilityReport
 from nodeward_common.api.resources import Page, Preview
 from nodeward_common.api.rolls import Attend, Attendance
 from nodeward_controller.model.errors import Invalid
@@ -17,17 +13,9 @@ from nodeward_controller.web import plan_views, views
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes.node_orders import one_or_many, submit
 from nodeward_controller.web.routes.queries import find_operation
-from nodeward_controller.web.routing import Call, Nothing, Routes
+from nodeward_controller.web.routing import Call, Routes
 
 routes = Routes()
-
-_DAY = 86400
-_LONGEST_REPORT = 400 * _DAY
-
-
-class ReportQuery(Nothing):
-    since: Annotated[float, Field(gt=0, le=_LONGEST_REPORT, description="Seconds ago.")] = 7 * _DAY
-    pool: Annotated[str, Field(min_length=1)] | None = None
 
 
 @routes.post(*one_or_many("repair"))
@@ -61,9 +49,3 @@ async def attend(call: Call[Attend]) -> Attendance:
         await manager.editor.edit(partial(note_work_done, roll_id=operation.id, done=call.input.done))
     due = manager.roll_workers.attend(operation.id, call.input)
     return Attendance(operation=views.operation(operation), yours=due is not None, due=due or [])
-
-
-@routes.get("/clusters/{cluster}/report")
-async def get_report(call: Call[ReportQuery]) -> ReliabilityReport:
-    """Show availability, faults, and the time to detect and to repair them, for each pool."""
-    return await call.manager.metering.report(call.input.since, call.input.pool)

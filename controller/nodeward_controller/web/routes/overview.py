@@ -1,6 +1,6 @@
 """The routes that show a whole cluster at a glance."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Annotated
 
 from pydantic import Field
@@ -65,8 +65,8 @@ async def get_availability(call: Call[AvailabilityQuery]) -> Availability:
     cluster, query = call.manager.cluster, call.input
     step = next(step for step in _STEPS if query.since <= step * _MOST_POINTS)
     await call.manager.metering.save_samples()
-    since = cluster.clock.wall() - timedelta(seconds=query.since)
-    samples = await call.backend.store.samples(cluster.name, since, step, query.pool or WHOLE_CLUSTER)
+    since = cluster.clock.wall().timestamp() - query.since
+    samples = await call.backend.store.samples(cluster.name, since, None, step, query.pool or WHOLE_CLUSTER)
     if query.pool and not samples and query.pool not in (pools := cluster.verdict().pools):
         raise selection.unknown("pool", [query.pool], pools)
     points = [

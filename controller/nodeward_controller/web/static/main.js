@@ -10,6 +10,7 @@ import { session } from "./core/session.js";
 import { theme } from "./core/theme.js";
 import { activityPage } from "./pages/activity.js";
 import { clustersPage } from "./pages/clusters.js";
+import { incidentsPage } from "./pages/incidents.js";
 import { nodePage } from "./pages/node.js";
 import { nodesPage } from "./pages/nodes.js";
 import { operationsPage } from "./pages/operations.js";
@@ -22,6 +23,7 @@ import { loaded } from "./parts/widgets.js";
 const PAGES = new Map([
   ["nodes", nodesPage],
   ["node", nodePage],
+  ["incidents", incidentsPage],
   ["operations", operationsPage],
   ["activity", activityPage],
   ["report", reportPage],

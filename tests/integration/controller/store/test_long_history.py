@@ -12,10 +12,12 @@ from urllib.parse import urlencode
 import pytest
 import sqlalchemy
 
+from nodeward_common.api.incidents import Outcome
 from nodeward_common.api.resources import NodeStatus
 from nodeward_controller.model.history import reliability
 from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.history.usage import Sample, samples
+from nodeward_controller.model.incidents.incident import Incident
 from nodeward_controller.store import database as databases
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import open_database
@@ -59,13 +61,46 @@ def test_the_migration_shows_its_progress_and_asks_systemd_for_time(upgraded):
     assert told.startswith("EXTEND_TIMEOUT_USEC=")
 
 
-@pytest.mark.parametrize("days", [90, 1.23])
-def test_the_report_has_the_figures_that_all_the_rows_give(upgraded, days):
+@pytest.mark.parametrize(("days", "days_left_out"), [(90, 0), (1.23, 0), (1.71, 0.64)])
+def test_the_report_has_the_figures_that_all_the_rows_give(upgraded, days, days_left_out):
     controller, database, _ = upgraded
-    report = controller.get(f"clusters/prod/report?since={days * DAY}")
+    period = {"since": days * DAY, "until": at(HISTORY.until - days_left_out * DAY)}
+    report = controller.get(f"clusters/prod/report?{urlencode(period)}")
     since, until = (datetime.fromisoformat(report[name]).timestamp() for name in ("since", "until"))
     assert report["total"]["faults"] > 50
     assert figures_of(report) == read_plainly(database, since, until)
+
+
+def test_each_fault_of_the_release_is_an_incident_with_what_it_evicted(upgraded):
+    controller, database, _ = upgraded
+    confirmed = query(database, "SELECT node FROM events WHERE kind = 'fault.confirmed' ORDER BY number")
+    found, cursor = [], {}
+    while cursor is not None:
+        page = controller.get(f"clusters/prod/incidents?{urlencode({'limit': 70} | cursor)}")
+        found, cursor = found + page["items"], page["next"] and {"cursor": page["next"]}
+    assert [(each["node"],) for each in reversed(found)] == confirmed
+    by_pod = controller.get("clusters/prod/incidents?job=worker-2&user=train&nodes=node00[07-09]")["items"]
+    hit = [each for each in found if "train/worker-2" in (job["id"] for job in each["workloads"])]
+    assert by_pod == [each for each in hit if each["node"] in ("node0007", "node0008", "node0009")] != []
+    assert "Xid 48" in by_pod[0]["cause"]
+    assert {"rung": "reboot"} in [action["data"] for each in by_pod for action in each["actions"]]
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "cause"),
+    [
+        ("incidents/999999", 404, "no incident 999999"),
+        ("incidents/" + "9" * 30, 404, "no incident"),
+        ("incidents?nodes=n[1-", 400, "nodes"),
+        ("incidents?since=2030-01-02T00:00:00Z&until=2030-01-01T00:00:00Z", 400, "before"),
+        ("gpus/none", 404, "no GPU"),
+        ("report?since=60&until=2001-01-01T00:00:00Z", 400, "before it ends"),
+        ("report?start=2001-01-01T00:00:00Z", 400, "400 days"),
+    ],
+)
+def test_a_bad_question_about_incidents_names_its_cause(upgraded, path, status, cause):
+    got, problem = upgraded[0].request("GET", f"clusters/prod/{path}")
+    assert (got, cause in problem["detail"]) == (status, True), problem
 
 
 def test_pages_of_events_are_what_a_plain_search_finds(upgraded):
@@ -138,24 +173,26 @@ async def test_readers_of_the_history_leave_connections_for_writes_and_lookups(p
 
 
 async def test_the_report_keeps_pools_apart_and_times_only_finished_repairs(tmp_path):
+    def incident(number, node, detected_in, confirmed, ended, outcome):
+        times = at(confirmed - detected_in), at(confirmed)
+        began = Incident("prod", number, node, node[0], ("gpu",), "", "gpu", *times, gpu_count=8)
+        return began.ended(outcome, at(ended)) if ended else began
+
     history = [
-        (0, "a1", "fault.confirmed", {"pool": "a", "checks": ["gpu"], "detected_in": 0}),
-        (50, "a1", "node.status", {"status": "cordoned"}),
-        (100, "a1", "node.status", {"status": "running"}),
-        (200, "a1", "fault.confirmed", {"pool": "a", "checks": ["kubelet"], "detected_in": 30}),
-        (500, "a1", "machine.gone", {}),
-        (600, "b1", "fault.confirmed", {"pool": "b", "checks": ["gpu"], "detected_in": 60}),
-        (700, "b2", "node.status", {"status": "running"}),
+        incident(1, "a1", 0, 1000, 1100, Outcome.RETURNED),
+        incident(2, "a1", 30, 1200, 1500, Outcome.DESTROYED),
+        incident(3, "b1", 60, 1600, None, None),
     ]
     async with opened(tmp_path / "state.db") as store:
-        events = [Event("prod", at(1000 + second), "x", kind, "", node, data) for second, node, kind, data in history]
-        await store.commit(Changes(events=events))
-        faults = await store.faults("prod", at(0))
+        await store.commit(Changes(incidents={("prod", each.id): each for each in history}))
+        faults = await store.incidents.faults("prod", 0, 2600)
     day = dict.fromkeys(NodeStatus, 0) | {NodeStatus.RUNNING: 3 * 86400, NodeStatus.CORDONED: 86400}
-    a, b, both = (reliability.figures(pool, faults, [Sample("a", 0, 86400, day)], 2600) for pool in ("a", "b", None))
+    period = reliability.Period(0, 2600, faults, [Sample("a", 0, 86400, day)], {("b", "hold rma"): 7200})
+    a, b, both = (reliability.figures(pool, period) for pool in ("a", "b", None))
     assert (a.node_days, a.availability, a.faults_per_1000_node_days) == (4, 0.75, 500)
     assert (a.time_to_detect.mean, a.time_to_repair.median, a.time_to_repair.p95) == (15, 200, 300)
     assert (b.availability, b.time_to_repair.count, b.time_to_repair.median) == (None, 0, None)
+    assert [(each.unplanned_gpu_hours, each.planned_gpu_hours) for each in (a, b)] == [(0.9556, 0), (2.3556, 2)]
     assert [(each.node, each.faults, each.out_seconds) for each in both.worst_nodes] == [
         ("a1", 2, 400),
         ("b1", 1, 1000),

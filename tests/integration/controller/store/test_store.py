@@ -90,7 +90,9 @@ async def test_history_expires_but_not_what_is_recent_or_under_way(store):
     async with running(store.expire_history(90 * 86400)):
         await eventually_async(only_the_recent_event_is_left)
     assert {each.id for _, each in await store.operations(before=None, limit=9)} == {"recent", "stuck", "child"}
-    assert [each.node_seconds["running"] for each in await store.samples("prod", LONG_AGO, 60)] == [120]
+    assert [each.node_seconds["running"] for each in await store.samples("prod", LONG_AGO.timestamp(), None, 60)] == [
+        120
+    ]
 
 
 async def test_a_controller_keeps_events_for_90_days(broker, tmp_path):
@@ -106,7 +108,7 @@ async def test_samples_add_up_within_a_minute_and_over_a_step(store):
     await store.commit(Changes(samples=sampled(LONG_AGO + timedelta(minutes=1), a=1)))
 
     async def read(step, pool=None):
-        found = await store.samples("prod", LONG_AGO, step, pool)
+        found = await store.samples("prod", LONG_AGO.timestamp(), None, step, pool)
         return [(each.pool, each.seconds, each.node_seconds["running"]) for each in found]
 
     assert await read(60) == [("a", 30, 60), ("b", 20, 40), ("a", 60, 60)]

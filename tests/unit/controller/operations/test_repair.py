@@ -7,10 +7,8 @@ import pytest
 from nodeward_common.api import orders
 from nodeward_common.protocol.health import CheckResult, Status
 from nodeward_common.protocol.messages import Outcome
-from nodeward_controller.model.history import reliability
 from nodeward_controller.operations.workflows import adopt, cordon
 from tests.rigs.causes import fields_of, has, refused
-from tests.rigs.virtual.controller import NAME
 from tests.rigs.virtual.fleet import MONDAY_NOON, VirtualFleet
 
 pytestmark = pytest.mark.looptime
@@ -64,8 +62,8 @@ async def test_a_node_that_keeps_failing_stays_with_a_person_until_they_ask_for_
             {"node": "n0", "pci": "0000:18:00.0", "old_serial": "111", "serial": "222"}
         ]
 
-        faults = await fleet.store.faults(NAME, MONDAY_NOON)
-        figures = reliability.figures("gpu", faults, [], fleet.clock.wall().timestamp())
+        await fleet.wait(1)
+        figures = (await fleet.manager.metering.report(MONDAY_NOON, fleet.clock.wall(), "gpu")).total
         assert (figures.faults, figures.needed_person, figures.worst_nodes[0].checks) == (1, 1, ["kubelet"])
         assert 3 <= figures.time_to_detect.median < 4
         assert figures.time_to_repair.median == figures.worst_nodes[0].out_seconds > 30

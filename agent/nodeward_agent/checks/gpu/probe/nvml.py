@@ -155,6 +155,7 @@ def _identity(reader: _Reader) -> dict[str, Any]:
         "pci": pci and _address(pci.busId),
         "uuid": reader.device("UUID"),
         "serial": reader.device("Serial"),
+        "minor": reader.device("MinorNumber"),
         "model": reader.device("Name"),
         "vbios": reader.device("VbiosVersion"),
         "persistence": reader.device("PersistenceMode"),

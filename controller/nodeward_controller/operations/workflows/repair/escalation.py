@@ -25,7 +25,7 @@ from nodeward_controller.operations.context import Done
 from nodeward_controller.operations.steps.agent_requests import Asking, Withheld, address
 from nodeward_controller.operations.steps.child_drain import ChildDrain
 from nodeward_controller.operations.steps.health import Health, act, failing, wait_for_boot, wait_for_health
-from nodeward_controller.operations.workflows.repair import replacement
+from nodeward_controller.operations.workflows.repair import collection, replacement
 from nodeward_controller.operations.workflows.repair.context import RepairContext
 from nodeward_controller.operations.workflows.test.holds import retest
 from nodeward_controller.providers.base import ProviderError, ProviderSpec
@@ -150,6 +150,8 @@ class Escalation:
             stuck = repair.drain.state.level is Drained.STUCK and not gate.refusal(self._node, request)
             if stuck and rung is Rung.RESET_GPU:  # so that the ladder gets on to the reboot
                 await self._skip(self._attempt(rung, kinds), why, Ladder.WORK_IS_STUCK())
+        elif rung not in ladders.RESTARTS and collection.is_due(self._ctx):
+            await collection.collect(self._ctx)  # it takes minutes, so the next turn chooses and asks again
         elif rung is Rung.REPLACE:
             await self._replace(self._attempt(rung, kinds), why)
         elif rung is Rung.POWER_CYCLE:

@@ -10,42 +10,24 @@ from nodeward_controller.store.migrating import progress
 revision = "0006"
 down_revision = "0005"
 
-_ROWS_AT_ONCE = 200_000
 _AMOUNTS = ("seconds", "provisioning", "running", "not_ready", "cordoned", "deleting")
-_KINDS_IN_REPORT = ("fault.confirmed", "repair.needs_person", "machine.gone", "node.retired")
 _INDEXES = {
     "events_by_kind": ("kind", "cluster", "number", "actor"),
     "events_by_actor": ("actor", "cluster", "number"),
 }
 
-_events = sa.table("events", *map(sa.column, ("number", "cluster", "node", "kind", "time", "document", "in_report")))
+_events = sa.table("events", *map(sa.column, ("number", "cluster", "node", "kind", "time")))
 _sightings = sa.table("sightings", *map(sa.column, ("cluster", "node", "document", "retired_at")))
 _samples = sa.table("samples", *map(sa.column, ("cluster", "pool", "time", *_AMOUNTS)))
 
 
 def upgrade() -> None:
-    _mark_events()
     for name, columns in _INDEXES.items():
         progress(f"building the index {name}")
         op.create_index(name, "events", list(columns))
-    progress("building the index events_in_report")
-    marked = sa.column("in_report", sa.Boolean) == sa.true()
-    columns = ("cluster", "node", "number", "kind", "time")
-    op.create_index("events_in_report", "events", list(columns), sqlite_where=marked, postgresql_where=marked)
     _span_events()
     _sum_samples()
     _date_retired_nodes()
-
-
-def _mark_events() -> None:
-    op.add_column("events", sa.Column("in_report", sa.Boolean, nullable=False, server_default=sa.false()))
-    database, events = op.get_bind(), _events.c
-    first, last = (database.scalar(sa.select(end(events.number))) or 0 for end in (sa.func.min, sa.func.max))
-    back_at_work = (events.kind == "node.status") & _has(events.document, '"status":"running"')
-    mark = sa.update(_events).where(events.kind.in_(_KINDS_IN_REPORT) | back_at_work).values(in_report=sa.true())
-    for start in range(first, last + 1, _ROWS_AT_ONCE):
-        progress(f"going through the events: {(start - first) / (last + 1 - first):.0%}")
-        database.execute(mark.where(events.number >= start, events.number < start + _ROWS_AT_ONCE))
 
 
 def _span_events() -> None:

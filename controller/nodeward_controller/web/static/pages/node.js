@@ -8,11 +8,13 @@ import { read } from "../core/live.js";
 import { href } from "../core/route.js";
 import { driftPanel } from "../parts/drift.js";
 import { eventList } from "../parts/events.js";
+import { finding } from "../parts/findings.js";
+import { incidentList, serialLink } from "../parts/incidents.js";
 import { healthOf, lookOf, stateOf } from "../parts/looks.js";
 import { mutesPanel } from "../parts/mutes.js";
 import { operationList } from "../parts/operation-list.js";
 import { maintenancePanel } from "../parts/plans.js";
-import { advice, badge, empty, facts, icon, loaded, panel, prose, table, tag } from "../parts/widgets.js";
+import { advice, badge, empty, facts, icon, loaded, nodeLink, panel, prose, table, tag } from "../parts/widgets.js";
 import { workloadList } from "../parts/workloads.js";
 
 const WORST_FIRST = ["fail", "unknown", "warn", "ok", "skipped"];
@@ -24,7 +26,15 @@ export function nodePage(cluster, { node: name = "" }) {
     heading(cluster, node),
     h(
       ".columns",
-      h(".column", underWay(cluster, node), checks(node), gpus(node), driftPanel(cluster, name), timeline(cluster, node)),
+      h(
+        ".column",
+        underWay(cluster, node),
+        checks(node),
+        gpus(node),
+        driftPanel(cluster, name),
+        incidents(cluster, name),
+        timeline(cluster, node),
+      ),
       h(
         ".column.side",
         holds(cluster, node),
@@ -35,7 +45,31 @@ export function nodePage(cluster, { node: name = "" }) {
       ),
     ),
   ];
-  return [back, loaded(read(own), view)];
+  const reading = read(own);
+  return [back, (reading.error?.status === 404 && gone(cluster, name)) || loaded(reading, view)];
+}
+
+/** A node that has left the cluster keeps its page for as long as anything is on record. */
+function gone(cluster, name) {
+  const newest = (resource, query) =>
+    read(withQuery(path`clusters/${cluster.name}/${resource}`, { ...query, limit: 1 })).data?.items[0];
+  const [event, incident] = [newest("events", { node: name }), newest("incidents", { nodes: name })];
+  const successors = newest("events", { node: name, kind: "node.replaced" })?.data.successors ?? incident?.successors;
+  const fate = successors?.length ? ["It was replaced by ", successors.map(nodeLink), "."] : "It has left the cluster.";
+  const title = h(".badges", h("h1.name", name), badge("deleting", "gone"));
+  return (
+    (event || incident) && [
+      h("section.panel.hero.idle", { "aria-label": "Summary" }, h(".hero-main", title, h("p.lede", fate))),
+      incidents(cluster, name),
+      timeline(cluster, { name }),
+    ]
+  );
+}
+
+function incidents(cluster, nodes) {
+  const { items = [] } = read(withQuery(path`clusters/${cluster.name}/incidents`, { nodes, limit: 5 })).data ?? {};
+  const aside = h("a.more", { href: href({ page: "incidents", nodes }) }, "All");
+  return items.length > 0 && panel("Incidents", { aside }, incidentList(items, "", { withNode: false }));
 }
 
 function heading(cluster, node) {
@@ -95,20 +129,6 @@ function checks(node) {
   return panel("Checks", {}, sorted.length ? h("ul.rows.dense", sorted.map(row)) : empty("No agent has reported."));
 }
 
-function finding({ status, message, count: times, gpu_index: gpu, gpu_serial: serial, pci }) {
-  const notes = [
-    gpu !== null && `GPU ${gpu}`,
-    pci,
-    serial && `serial ${serial}`,
-    times > 1 && `${number(times)} times`,
-  ];
-  return h(
-    ".finding",
-    icon(status, status),
-    h(".grow", h("p", message), h("p.muted.small", notes.filter(Boolean).join(" · "))),
-  );
-}
-
 function gpus(node) {
   const findings = node.checks.flatMap((check) => check.findings);
   const isAbout = (gpu) => (each) => (each.pci && gpu.pci ? each.pci === gpu.pci : each.gpu_index === gpu.index);
@@ -125,7 +145,7 @@ function gpus(node) {
     ["Finding", (gpu) => worst(gpu) && badge(worst(gpu))],
     ["Model", (gpu) => gpu.model],
     ["PCI", (gpu) => gpu.pci, "name"],
-    ["Serial", (gpu) => gpu.serial, "name"],
+    ["Serial", (gpu) => gpu.serial && serialLink(gpu.serial), "name"],
     ["Driver", (gpu) => gpu.driver],
     ["Readings", more, "wide"],
   ];

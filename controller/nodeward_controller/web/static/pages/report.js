@@ -5,6 +5,7 @@ import { h } from "../core/dom.js";
 import { duration, number, percent } from "../core/format.js";
 import { read } from "../core/live.js";
 import { availabilityPanel, RANGES } from "../parts/availability.js";
+import { serialLink } from "../parts/incidents.js";
 import { choice, empty, loaded, nodeLink, panel, table, tag } from "../parts/widgets.js";
 
 const PERIODS = ["24h", "7d", "30d", "90d"];
@@ -21,22 +22,61 @@ const FIGURES = [
   ["Time to repair", (it) => time(it.time_to_repair.median), (it) => `median · p95 ${time(it.time_to_repair.p95)}`],
 ];
 
+const hours = (amount) => number(amount, amount < 100 ? 1 : 0);
+
+const COSTS = [
+  ["GPU-hours lost to faults", (it) => hours(it.unplanned_gpu_hours), () => "from the first sign to the return"],
+  ["GPU-hours lost to plans", (it) => hours(it.planned_gpu_hours), () => "under holds and claims"],
+  ["Jobs interrupted", (it) => number(it.jobs_interrupted), (it) => `of ${number(it.jobs_hit)} on faulty nodes`],
+];
+
 export function reportPage(cluster, place) {
   const period = PERIODS.includes(place.range) ? place.range : "7d";
   const report = read(path`clusters/${cluster.name}/report?since=${RANGES[period]}`, { every: 60 });
-  const tile =
-    (total) =>
-    ([heading, figure, note]) =>
-      h(".tile", h("span", heading), h("strong", figure(total)), h("span", note(total)));
-  return [
-    h(".spread", h("h1", "Report"), choice("Period", "range", PERIODS, period)),
-    loaded(report, ({ total, pools }) => [
-      h("section.panel.tiles", { "aria-label": "Whole cluster" }, FIGURES.map(tile(total))),
+  const tiles = (label, figures, { total, previous }) => {
+    const tile = ([heading, figure, note]) =>
+      h(
+        ".tile",
+        h("span", heading),
+        h("strong", figure(total)),
+        h("span", note(total)),
+        previous && h("span", `${figure(previous)} in the ${period} before`),
+      );
+    return h("section.panel.tiles", { key: label, "aria-label": label }, figures.map(tile));
+  };
+  const view = (found) => {
+    const { losses, worst_nodes: nodes, worst_gpus: gpus } = found.total;
+    return [
+      tiles("Whole cluster", FIGURES, found),
       availabilityPanel(cluster, period, { withMean: false }),
-      panel("By pool", {}, byPool(pools)),
-      panel("Worst nodes", {}, total.worst_nodes.length ? worst(total.worst_nodes) : empty("No node has had a fault.")),
-    ]),
+      tiles("Costs", COSTS, found),
+      losses.length > 0 && panel("GPU-hours by cause", {}, byCause(losses)),
+      panel("By pool", {}, byPool(found.pools)),
+      panel("Worst nodes", {}, nodes.length ? worst(nodes) : empty("No node has had a fault.")),
+      gpus.length > 0 && panel("Worst GPUs", {}, worstGpus(gpus)),
+    ];
+  };
+  return [h(".spread", h("h1", "Report"), choice("Period", "range", PERIODS, period)), loaded(report, view)];
+}
+
+function byCause(losses) {
+  const columns = [
+    ["Cause", (it) => h("strong", it.cause), "lead"],
+    ["Kind", (it) => (it.planned ? "planned" : "unplanned")],
+    ["Faults", (it) => (it.planned ? "–" : number(it.faults)), "number"],
+    ["GPU-hours", (it) => hours(it.gpu_hours), "number"],
   ];
+  return table(columns, losses, (it) => `${it.planned} ${it.cause}`);
+}
+
+function worstGpus(gpus) {
+  const columns = [
+    ["Serial", (it) => serialLink(it.serial), "lead"],
+    ["Faults", (it) => number(it.faults), "number"],
+    ["In", (it) => it.nodes.map((node, index) => [index > 0 && ", ", nodeLink(node)])],
+    ["Causes", (it) => it.causes.map((cause) => tag(cause)), "wide"],
+  ];
+  return table(columns, gpus, (it) => it.serial);
 }
 
 function byPool(pools) {
@@ -47,7 +87,7 @@ function byPool(pools) {
 
 function worst(nodes) {
   const columns = [
-    ["Node", (it) => nodeLink(it.node), "lead"],
+    ["Node", (it) => [nodeLink(it.node), it.gone && [" ", tag("gone")]], "lead"],
     ["Pool", (it) => it.pool],
     ["Faults", (it) => number(it.faults), "number"],
     ["Out for", (it) => duration(it.out_seconds), "number"],

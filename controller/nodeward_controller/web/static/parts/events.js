@@ -21,8 +21,11 @@ const STATES = {
   "fault.confirmed": "fail",
   "repair.attempt": "in_progress",
   "repair.needs_person": "warn",
+  "gpu.moved": "warn",
   "gpu.replaced": "provisioning",
 };
+
+export const stateOfEvent = ({ kind, data }) => STATES[kind] ?? data.status;
 
 export function eventList(events, { linked = true } = {}) {
   if (!events.length) return empty("Nothing has happened.");
@@ -37,7 +40,7 @@ function entry({ id, time, actor, kind, message, node, data }, linked) {
   return h(
     "li",
     { key: id },
-    icon(STATES[kind] ?? data.status),
+    icon(stateOfEvent({ kind, data })),
     h("p.grow", text),
     h("span.meta", h("span.kind", kind), h("span.actor", actor), when(time)),
   );

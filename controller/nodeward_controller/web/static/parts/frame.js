@@ -8,7 +8,14 @@ import { session } from "../core/session.js";
 import { otherTheme, switchTheme } from "../core/theme.js";
 import { icon } from "./widgets.js";
 
-const TABS = { overview: "Overview", nodes: "Nodes", operations: "Operations", activity: "Activity", report: "Report" };
+const TABS = {
+  overview: "Overview",
+  nodes: "Nodes",
+  incidents: "Incidents",
+  operations: "Operations",
+  activity: "Activity",
+  report: "Report",
+};
 const LINK = {
   live: ["good", "Live", "Changes arrive as they happen"],
   polling: ["idle", "Polling", "With no event stream, the page asks every few seconds"],

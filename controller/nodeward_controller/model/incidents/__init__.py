@@ -1,0 +1,1 @@
+"""Incidents: what each confirmed fault was, whom it hit, and what came of it."""

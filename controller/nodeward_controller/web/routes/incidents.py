@@ -1,0 +1,105 @@
+"""Incidents, and each GPU's record."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import AwareDatetime, Field
+
+from nodeward_common import hostlist
+from nodeward_common.api.incidents import GpuRecord, Incident
+from nodeward_common.api.resources import Page
+from nodeward_controller.model.errors import Invalid, NotFound
+from nodeward_controller.model.incidents.placements import Placement
+from nodeward_controller.queues import in_turns
+from nodeward_controller.store.incident_store import IncidentFilter, IncidentStore
+from nodeward_controller.web import incident_views
+from nodeward_controller.web.paging import Paging
+from nodeward_controller.web.routes.events import cluster_with_a_history
+from nodeward_controller.web.routing import Call, Nothing, Routes
+
+routes = Routes()
+
+_MOST_NODES = 20_000
+
+_Text = Annotated[str, Field(min_length=1, max_length=300)]
+
+
+class IncidentQuery(Paging):
+    nodes: Annotated[str, Field(min_length=1, description="A hostlist. Its nodes may be gone.")] | None = None
+    job: _Text | None = None
+    user: _Text | None = None
+    serial: _Text | None = None
+    since: AwareDatetime | None = None
+    until: AwareDatetime | None = None
+    open: bool | None = None
+
+    def as_filter(self) -> IncidentFilter:
+        if self.since and self.until and self.since >= self.until:
+            raise Invalid("since must be before until")
+        try:
+            nodes = hostlist.expand(self.nodes) if self.nodes else None
+        except ValueError as error:
+            raise Invalid(f"nodes: {error}") from None
+        if nodes and len(nodes) > _MOST_NODES:
+            raise Invalid(f"nodes: name {_MOST_NODES:,} at most, or leave it out for all")
+        keys = self.model_dump(include={"job", "user", "serial"}, exclude_none=True)
+        since, until = (time.timestamp() if time else None for time in (self.since, self.until))
+        return IncidentFilter(nodes, keys, since, until, self.open)
+
+
+class GpuQuery(Paging):
+    serial: _Text | None = None
+    faulty: Annotated[bool, Field(description="Only those that have had an incident.")] = False
+
+
+@routes.get("/clusters/{cluster}/incidents")
+async def list_incidents(call: Call[IncidentQuery]) -> Page[Incident]:
+    """List the incidents that were open at some time between `since` and `until`, newest first."""
+    query, cluster, now = call.input, await cluster_with_a_history(call), call.backend.clock.wall()
+    found = await call.backend.store.incidents.find(cluster, query.as_filter(), query.before, query.limit + 1)
+    shown = [(each.id, incident_views.incident(each, now)) async for each in in_turns(found)]
+    return query.by_number(shown, lambda _, view: view)
+
+
+@routes.get("/clusters/{cluster}/incidents/{incident}")
+async def get_incident(call: Call[Nothing]) -> Incident:
+    """Show one incident."""
+    cluster, number = await cluster_with_a_history(call), call.path["incident"]
+    is_an_id = number.isdecimal() and len(number) < 19
+    if not (is_an_id and (found := await call.backend.store.incidents.get(cluster, int(number)))):
+        raise NotFound(f"there is no incident {number[:40]}; `nodeward incidents` lists them")
+    return incident_views.incident(found, call.backend.clock.wall())
+
+
+@routes.get("/clusters/{cluster}/gpus")
+async def list_gpus(call: Call[GpuQuery]) -> Page[GpuRecord]:
+    """List every GPU that is or was in the cluster, in order of serial."""
+    query, cluster, store = call.input, await cluster_with_a_history(call), call.backend.store.incidents
+    if query.serial:
+        serials = [query.serial]
+    else:
+        serials = await store.serials(cluster, query.after, query.limit + 1, faulty=query.faulty)
+    records = await _records(store, cluster, serials)
+    return await query.by_name({it.serial: it for it in records if it.incidents or not query.faulty}, lambda it: it)
+
+
+@routes.get("/clusters/{cluster}/gpus/{serial}")
+async def get_gpu(call: Call[Nothing]) -> GpuRecord:
+    """Show where one GPU has been, and its incidents."""
+    cluster, serial = await cluster_with_a_history(call), call.path["serial"]
+    if not (found := await _records(call.backend.store.incidents, cluster, [serial])):
+        raise NotFound(f"no GPU with the serial {serial[:100]} has been seen; `nodeward gpus` lists them")
+    return found[0]
+
+
+async def _records(store: IncidentStore, cluster: str, serials: Sequence[str]) -> list[GpuRecord]:
+    placements: defaultdict[str, list[Placement]] = defaultdict(list)
+    for each in await store.placements(cluster, serials):
+        placements[each.serial].append(each)
+    incidents = await store.of_gpus(cluster, serials)
+    return [
+        incident_views.gpu(serial, placements[serial], incidents.get(serial, ()))
+        async for serial in in_turns(serials)
+        if serial in placements or serial in incidents
+    ]
