@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import gc
+import signal
 import sys
 from pathlib import Path
 
@@ -11,11 +12,13 @@ from nodeward_common.config import ConfigError, load_config
 from nodeward_common.runtime.logs import set_up_logging
 from nodeward_common.runtime.service import until_signalled
 from nodeward_common.runtime.systemd import Notifier
+from nodeward_common.text import some
 from nodeward_controller.config import ControllerConfig, parse_database
 from nodeward_controller.daemon import run_controller
 from nodeward_controller.manager.cluster_registry import ClusterRegistry
 from nodeward_controller.store import transfer
 from nodeward_controller.store.database import StoreError
+from nodeward_controller.web.config_file import ConfigFile, load_checked
 
 _MIGRATION_STEP_WITHIN = 1800
 
@@ -24,11 +27,13 @@ def main() -> int:
     arguments = _parser().parse_args()
     set_up_logging()
     try:
-        config = load_config(arguments.config, ControllerConfig)
         if arguments.verb == "run":
-            _run(config)
+            _run(arguments.config)
+        elif arguments.verb == "check":
+            load_checked(arguments.config)
+            print(f"{arguments.config} is valid")
         else:
-            print(asyncio.run(_transfer(config, arguments)))
+            print(asyncio.run(_transfer(load_config(arguments.config, ControllerConfig), arguments)))
     except (ConfigError, StoreError) as error:
         print(error, file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
@@ -45,7 +50,8 @@ def _parser() -> argparse.ArgumentParser:
         added.add_argument("--config", type=Path, required=True, metavar="FILE")
         return added
 
-    verb("run", "run until stopped")
+    verb("run", "run until stopped; SIGHUP reloads the config")
+    verb("check", "validate the config and the secrets that it names, and change nothing")
     verb("backup", "copy the database to a new file, while controllers run").add_argument("file", type=Path)
     verb("restore", "fill the config's empty database from a backup").add_argument("file", type=Path)
     move = verb("move", "copy the stopped controller's SQLite database to an empty one")
@@ -53,18 +59,26 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(config: ControllerConfig) -> None:
+def _run(path: Path) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the event loop has its handler
+    file = ConfigFile(load_config(path, ControllerConfig), path.absolute())
     # A fleet is millions of long-lived objects, which the collector would otherwise keep walking.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
-    herald = _Herald()
-    asyncio.run(until_signalled(run_controller(config, herald.while_serving, on_migration=herald.migrating)))
+    asyncio.run(until_signalled(_serve(file)))
+
+
+async def _serve(file: ConfigFile) -> None:
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, file.reload_wanted.set)
+    herald = _Herald(file)
+    await run_controller(file, herald.while_serving, on_migration=herald.migrating)
 
 
 class _Herald:
     """Keeps systemd informed between terms too. It would kill a controller that fell silent while it joins again."""
 
-    def __init__(self) -> None:
+    def __init__(self, file: ConfigFile) -> None:
+        self._file = file
         self._notifier = Notifier()
         self._notifying: asyncio.Task[None] | None = None
         self._registry: ClusterRegistry | None = None
@@ -82,7 +96,10 @@ class _Herald:
             self._registry = None
 
     def _status(self) -> str:
-        return self._registry.status_line() if self._registry else "joining again; the log says why"
+        line = self._registry.status_line() if self._registry else "joining again; the log says why"
+        if self._file.was_refused:
+            return f"reload refused, see the log; {line}"
+        return f"restart needed for {some(self._file.need_restart, 3)}; {line}" if self._file.need_restart else line
 
 
 async def _transfer(config: ControllerConfig, arguments: argparse.Namespace) -> str:

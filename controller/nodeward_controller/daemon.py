@@ -14,24 +14,25 @@ from typing import Any, NoReturn
 from nodeward_common.config import ConfigError
 from nodeward_common.text import describe
 from nodeward_controller.clock import Clock
-from nodeward_controller.config import ControllerConfig
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.ingest.embedded_broker import embedded_broker
 from nodeward_controller.ingest.feed import Feed
 from nodeward_controller.manager.cluster_registry import ClusterRegistry
 from nodeward_controller.manager.leadership import Leadership
 from nodeward_controller.manager.retention import keep_expiring_nodes
+from nodeward_controller.reloading import reload_when_wanted
 from nodeward_controller.store.database import Deposed, Postgres, StoreError, open_database
 from nodeward_controller.store.lease_store import LeaseStore
 from nodeward_controller.store.migrating import Progress
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.auth import Tokens
+from nodeward_controller.web.config_file import ConfigFile
 from nodeward_controller.web.event_streams import EventStreams
 from nodeward_controller.web.relay import Relay
 from nodeward_controller.web.routing import Backend
 from nodeward_controller.web.server import serve
 from nodeward_controller.web.tls import Tls
-from nodeward_controller.web.webhooks.notifier import Webhook, WebhookNotifier
+from nodeward_controller.web.webhooks.notifier import Webhooks
 from nodeward_controller.wiring import Simulation, Wiring
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ _KEEP_UP_EVERY = 1.0
 
 
 async def run_controller(
-    config: ControllerConfig,
+    file: ConfigFile,
     while_serving: WhileServing,
     simulation: Simulation | None = None,
     on_migration: Progress | None = None,
@@ -59,7 +60,7 @@ async def run_controller(
     while True:
         try:
             # In a task of its own, as task groups that fail leave their task marked as cancelled.
-            await asyncio.create_task(_one_term(config, serving, simulation, on_migration))
+            await asyncio.create_task(_one_term(file, serving, simulation, on_migration))
         except (ExceptionGroup, StoreError) as error:
             if (reason := _reason_to_rejoin(error, is_first_term=is_first_term)) != logged:
                 log.warning("starting again from the database: %s", reason)
@@ -83,11 +84,11 @@ def _reason_to_rejoin(error: Exception, *, is_first_term: bool) -> str:
 
 
 async def _one_term(
-    config: ControllerConfig, while_serving: WhileServing, simulation: Simulation | None, on_migration: Progress | None
+    file: ConfigFile, while_serving: WhileServing, simulation: Simulation | None, on_migration: Progress | None
 ) -> None:
     """What starts first stops last: the API closes, then the clusters stop, and the store saves what they leave."""
-    async with _assembled(config, simulation, on_migration) as backend, asyncio.TaskGroup() as storing:
-        registry, store = backend.registry, backend.store
+    async with _assembled(file, simulation, on_migration) as (backend, wiring), asyncio.TaskGroup() as storing:
+        registry, store, config = backend.registry, backend.store, file.running
         storing.create_task(store.run())
         async with registry.running(), asyncio.TaskGroup() as tasks:
             if backend.relay:
@@ -98,20 +99,20 @@ async def _one_term(
             async with serve(backend):
                 tasks.create_task(store.expire_history(config.keep_history))
                 tasks.create_task(keep_expiring_nodes(registry.managers, store, config.keep_history))
-                for webhook in backend.webhooks:
-                    tasks.create_task(WebhookNotifier(webhook, registry.managers, store, backend.clock).run())
+                tasks.create_task(backend.webhooks.run(registry.managers, store))
+                tasks.create_task(reload_when_wanted(backend, wiring))
                 tasks.create_task(while_serving(registry))
                 await backend.feed.run()
 
 
 @contextlib.asynccontextmanager
 async def _assembled(
-    config: ControllerConfig, simulation: Simulation | None, on_migration: Progress | None
-) -> AsyncIterator[Backend]:
+    file: ConfigFile, simulation: Simulation | None, on_migration: Progress | None
+) -> AsyncIterator[tuple[Backend, Wiring]]:
     """A term's parts, connected to each other and not yet running."""
-    term, clock = f"nodeward-{secrets.token_hex(8)}", Clock()
+    term, clock, config = f"nodeward-{secrets.token_hex(8)}", Clock(), file.running
     tls = Tls(config.tls) if config.tls else None
-    webhooks = [Webhook(name, each, clock) for name, each in config.webhooks.items()]
+    webhooks = Webhooks(config.webhooks, clock)
     async with contextlib.AsyncExitStack() as stack:
         engine = await stack.enter_async_context(open_database(config.database, session=term, on_progress=on_migration))
         lease_store = LeaseStore(engine, clock, term, config.own_url) if isinstance(config.database, Postgres) else None
@@ -133,7 +134,7 @@ async def _assembled(
             feed.is_led_elsewhere = registry.knows
             relay = Relay(Leadership(lease_store, registry), registry, store, tls)
             stack.push_async_callback(relay.close)
-        yield Backend(registry, store, feed, config, clock, tokens, tls, webhooks, relay, EventStreams(store))
+        yield Backend(registry, store, feed, file, clock, tokens, tls, webhooks, relay, EventStreams(store)), wiring
 
 
 async def _lead_a_share(backend: Backend, leadership: Leadership) -> NoReturn:

@@ -51,6 +51,7 @@ class Wiring:
         self._feed = feed
         self._clock = clock
         self._simulation = simulation
+        self._opened: dict[Cluster, str | None] = {}
         self.providers: Mapping[str, ProviderSpec] = (
             {simulation.spec.name: simulation.spec}
             if simulation
@@ -76,8 +77,9 @@ class Wiring:
             for source in sources:
                 stack.push_async_callback(source.close)
             cluster = Cluster(name, schedulers, config.automation, pools, self._store, self._clock, spec, sunk, sources)
-            cluster.racks = Racks(config.rack_label, config.rack_of_each_node())
-            cluster.tests = config.tests
+            _configure(cluster, config)
+            self._opened[cluster] = provider
+            stack.callback(self._opened.pop, cluster)
             if self._lease_store:
                 cluster.fence = self._lease_store.while_sure
             saved = await cluster.restore()
@@ -88,6 +90,12 @@ class Wiring:
                 meter=saved.meter,
             )
             yield ClusterManager(cluster, self._store, self._feed.send, options)
+
+    def reconfigure(self, config: ControllerConfig) -> None:
+        """It differs from the last only in reloadable keys."""
+        self._config = config
+        for cluster, provider in self._opened.items():
+            _configure(cluster, config.of_cluster(cluster.name, provider))
 
     def _provider(self, name: str, config: ProviderConfig) -> ProviderSpec:
         ledger = StoredLedger(self._store, name)
@@ -111,3 +119,8 @@ class Wiring:
             else:
                 schedulers.append(SlurmScheduler(client, slurm, self._clock))
         return schedulers
+
+
+def _configure(cluster: Cluster, config: ClusterConfig) -> None:
+    racks = Racks(config.rack_label, config.rack_of_each_node())
+    cluster.reconfigure(config.automation, config.tests, config.pool_of_each_node(), racks)

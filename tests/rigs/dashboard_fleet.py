@@ -26,6 +26,7 @@ from nodeward_controller.daemon import run_controller
 from nodeward_controller.model.drain.workloads import Fate, Workload
 from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.model.reasons import quoted
+from nodeward_controller.web.config_file import ConfigFile
 from tests.rigs.controller import CLUSTER
 from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.site import Site
@@ -137,7 +138,7 @@ def _listing(index: int, size: int) -> Listing:
 
 async def _serve(config: ControllerConfig, size: int) -> None:
     simulation = _Simulation(config, size)
-    await run_controller(config, lambda _registry: simulation.run(), simulation)
+    await run_controller(ConfigFile(config), lambda _registry: simulation.run(), simulation)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.manager.cluster_registry import ClusterRegistry
 from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.operations.workflows import pool_add
+from nodeward_controller.web.config_file import ConfigFile
 
 _CLUSTER = "demo"
 _POOLS = (AddPool(name="h100", instance_type="gd-8xh100", count=16), AddPool(name="cpu", instance_type="cpu", count=8))
@@ -63,7 +64,7 @@ async def _run(port: int, folder: Path, *, as_json: bool) -> None:
         )
         provider = SimulatedProvider(broker, _HEARTBEAT)
         await run_controller(
-            config, functools.partial(_Stage(port, folder, broker, provider).run, as_json=as_json), provider
+            ConfigFile(config), functools.partial(_Stage(port, folder, broker, provider).run, as_json=as_json), provider
         )
 
 

@@ -454,7 +454,17 @@ class NewToken(Token):
 
 
 Area = Literal[
-    "broker", "database", "controllers", "kubernetes", "slurm", "provider", "signals", "agents", "api", "webhooks"
+    "broker",
+    "database",
+    "controllers",
+    "kubernetes",
+    "slurm",
+    "provider",
+    "signals",
+    "agents",
+    "api",
+    "webhooks",
+    "config",
 ]
 
 

@@ -257,6 +257,12 @@ class Cluster(NodeDirectory):
         if (before.mode, before.mutes) != (intent.mode, intent.mutes):
             self._change_facts(replace(self.facts, mutes=intent.mutes))
 
+    def reconfigure(self, rules: Rules, tests: TestRules, configured_pools: Mapping[str, str], racks: Racks) -> None:
+        before = self.rules, self.tests, self.facts.configured_pools, self.racks
+        self.rules, self.tests, self.racks = rules, tests, racks
+        if before != (rules, tests, configured_pools, racks):
+            self._change_facts(replace(self.facts, configured_pools=configured_pools))
+
     def set_node_intent(self, name: str, intent: NodeIntent) -> None:
         node = self.record_of(name)
         before, node.intent = node.intent, intent

@@ -56,22 +56,30 @@ class DueTests:
         self._awaiting: dict[Node, dict[str, float]] = {}
         """For each test that a node is held for, when to look at it next."""
         self._partners: dict[str, IdleSearch] = {}
+        self._regular: dict[tuple[str, float], asyncio.Task[NoReturn]] = {}
         cluster.listeners.append(self._look_at)
 
     async def run(self) -> NoReturn:
         for node in self._cluster.nodes.values():
             self._look_at(node)
         async with asyncio.TaskGroup() as tasks:
-            for test, rule in self._cluster.tests.items():
-                if rule.every:
-                    tasks.create_task(self._keep_testing_idle_nodes(test, rule.every))
             while True:
+                self._follow_the_config(tasks)
                 began = self._cluster.clock.now()
                 await self._give_way()
                 for test in {test for tests in self._awaiting.values() for test in tests}:
                     with contextlib.suppress(SchedulerError, StoreError):  # the next round tries again
                         await self._test_awaiting(test)
                 await asyncio.sleep(max(_LOOK_EVERY, (self._cluster.clock.now() - began) * _PAUSE_PER_SECOND_READ))
+
+    def _follow_the_config(self, tasks: asyncio.TaskGroup) -> None:
+        """One task for each test that has `every`. A reload may change which those are."""
+        wanted = [(test, rule.every) for test, rule in self._cluster.tests.items() if rule.every]
+        for unwanted in self._regular.keys() - wanted:
+            self._regular.pop(unwanted).cancel()
+        for each in wanted:
+            if each not in self._regular:
+                self._regular[each] = tasks.create_task(self._keep_testing_idle_nodes(*each))
 
     def _look_at(self, node: Node) -> None:
         if tests := [] if node.retired else required.awaited(node.intent):

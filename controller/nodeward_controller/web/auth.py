@@ -59,7 +59,7 @@ class Caller:
 class TokenRefusal(Code):
     TOKEN_EXISTS = "there is a token named {name} already"
     TOO_MANY_TOKENS = "there are {limit} tokens already, which is the limit; revoke one"
-    TOKEN_IN_CONFIG = "the token {name} comes from the controller's config; remove it there and restart"
+    TOKEN_IN_CONFIG = "the token {name} comes from the controller's config; remove it there and reload"
 
 
 class Tokens:
@@ -68,13 +68,9 @@ class Tokens:
     def __init__(self, configured: Sequence[TokenConfig], store: Store, clock: Clock) -> None:
         self._store = store
         self._clock = clock
-        self._configured: dict[str, Caller] = {}
+        self.configured = configured_tokens(configured)
         self._issued: dict[str, IssuedToken] = {}
         self._changing = asyncio.Lock()
-        for token in configured:
-            self._add(token.token_file, Caller(token.name, Role[token.role.upper()]))
-        if not configured:
-            self._add(_local_admin_token(), Caller("admin", Role.ADMIN))
 
     async def load(self) -> None:
         async with self._changing:
@@ -85,12 +81,12 @@ class Tokens:
         if scheme.lower() != "bearer":
             return None
         digest = _digest(secret.strip())
-        known = self._configured | {each.digest: Caller(each.name, Role[each.role.upper()]) for each in self._valid()}
+        known = self.configured | {each.digest: Caller(each.name, Role[each.role.upper()]) for each in self._valid()}
         matches = [caller for other, caller in known.items() if hmac.compare_digest(other, digest)]
         return matches[0] if matches else None
 
     def all(self) -> list[resources.Token]:
-        configured = self._configured.values()
+        configured = self.configured.values()
         return [
             *(resources.Token(name=each.name, role=each.role.label, source="config") for each in configured),
             *map(_view, self._issued.values()),
@@ -98,7 +94,7 @@ class Tokens:
 
     async def create(self, name: str, role: RoleName, lifetime: float | None, actor: str) -> resources.NewToken:
         async with self._alone():
-            if any(each.name == name for each in self._configured.values()) or self._valid_named(name):
+            if any(each.name == name for each in self.configured.values()) or self._valid_named(name):
                 raise Refused(TokenRefusal.TOKEN_EXISTS(name=name))
             if len(self._valid()) >= MOST_TOKENS:
                 raise Refused(TokenRefusal.TOO_MANY_TOKENS(limit=MOST_TOKENS))
@@ -111,7 +107,7 @@ class Tokens:
     async def revoke(self, name: str, actor: str) -> resources.Token:
         async with self._alone():
             if not (valid := self._valid_named(name)):
-                if any(each.name == name for each in self._configured.values()):
+                if any(each.name == name for each in self.configured.values()):
                     raise Refused(TokenRefusal.TOKEN_IN_CONFIG(name=name))
                 raise unknown("valid token", [name], [each.name for each in self._valid()])
             token = await self._save(replace(valid, revoked_by=actor, revoked_at=self._clock.wall()))
@@ -140,9 +136,20 @@ class Tokens:
         self._issued[token.digest] = token
         return _view(token)
 
-    def _add(self, path: Path, caller: Caller) -> None:
-        if (other := self._configured.setdefault(_digest(read_secret(path)), caller)) is not caller:
-            raise ConfigError(f"{path}: the tokens {other.name} and {caller.name} are the same")
+
+def configured_tokens(configs: Sequence[TokenConfig]) -> dict[str, Caller]:
+    """With none in the config, there is a local admin token, which is written if need be."""
+    return read_tokens(configs) or {_digest(read_secret(_local_admin_token())): Caller("admin", Role.ADMIN)}
+
+
+def read_tokens(configs: Sequence[TokenConfig]) -> dict[str, Caller]:
+    """By digest."""
+    callers: dict[str, Caller] = {}
+    for token in configs:
+        caller = Caller(token.name, Role[token.role.upper()])
+        if (other := callers.setdefault(_digest(read_secret(token.token_file)), caller)) is not caller:
+            raise ConfigError(f"{token.token_file}: the tokens {other.name} and {caller.name} are the same")
+    return callers
 
 
 def _view(token: IssuedToken) -> resources.Token:

@@ -20,6 +20,7 @@ _MOST_CHECKS = 50  # nodes name their checks, and must not be able to flood Prom
 
 _METRICS = {
     "build_info": ("Always 1.", "version"),
+    "config_last_reload_successful": ("0 if the last reload was refused, so that the old config still runs.",),
     "ingest_lag_seconds": ("How old the newest of its own messages is that the controller has heard back.",),
     "messages_received_total": ("Messages on the agents' topics.",),
     "messages_dropped_total": ("Messages not taken in.", "reason"),
@@ -68,6 +69,7 @@ class Metrics(Collector):
     def _of_controller(self) -> Iterator[Reading]:
         feed = self._backend.feed
         yield "build_info", 1, __version__
+        yield "config_last_reload_successful", not self._backend.config_file.was_refused
         if feed.state.as_of:
             yield "ingest_lag_seconds", self._backend.clock.now() - feed.state.as_of
         yield "messages_received_total", feed.received

@@ -41,8 +41,9 @@ class Relay:
         self.lease_store = leadership.lease_store
         self._registry = registry
         self._store = store
+        self._tls = tls
         # A new connection each time, so that a failure to connect proves that nothing was sent.
-        connector = aiohttp.TCPConnector(ssl=tls.for_peers if tls else True, force_close=True, limit=0)
+        connector = aiohttp.TCPConnector(force_close=True, limit=0)
         self._session = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(sock_connect=3))
 
     async def close(self) -> None:
@@ -121,7 +122,8 @@ class Relay:
         headers = {name: given[name] for name in _PASSED_ON if name in given} | {RELAYED: "1"}
         whose = f"the leading controller, at {leader.url},"
         try:
-            request = self._session.request(method, leader.url + url, headers=headers, data=body)
+            ssl = self._tls.for_peers if self._tls else True
+            request = self._session.request(method, leader.url + url, headers=headers, data=body, ssl=ssl)
             async with self._while_a_member(leader), request as reply:
                 text = await reply.text()
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:

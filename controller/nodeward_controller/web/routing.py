@@ -18,10 +18,11 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.auth import Caller, Role, Tokens
+from nodeward_controller.web.config_file import ConfigFile
 from nodeward_controller.web.event_streams import EventStreams
 from nodeward_controller.web.relay import RELAYED, Relay
 from nodeward_controller.web.tls import Tls
-from nodeward_controller.web.webhooks.notifier import Webhook
+from nodeward_controller.web.webhooks.notifier import Webhooks
 
 Input = TypeVar("Input", bound=BaseModel)
 Resource = TypeVar("Resource", bound=BaseModel)
@@ -32,16 +33,20 @@ class Backend:
     registry: ClusterRegistry
     store: Store
     feed: Feed
-    config: ControllerConfig
+    config_file: ConfigFile
     clock: Clock
     tokens: Tokens
     tls: Tls | None
-    webhooks: Sequence[Webhook]
+    webhooks: Webhooks
     relay: Relay | None
     """Where other controllers lead some of the clusters."""
     event_streams: EventStreams
     examining: asyncio.Lock = field(default_factory=asyncio.Lock)
     keyed_requests: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @property
+    def config(self) -> ControllerConfig:
+        return self.config_file.running
 
     @property
     def managers(self) -> Mapping[str, ClusterManager]:

@@ -22,3 +22,8 @@ class Tls:
             self.for_peers = ssl.create_default_context(cafile=config.ca_file)
         except ssl.SSLError:
             raise ConfigError(f"tls.ca_file: {config.ca_file} holds no PEM certificate") from None
+
+    def replace_with(self, renewed: "Tls") -> None:
+        """The listening socket keeps its context, which hands each new connection over to the renewed one."""
+        self.context.sni_callback = lambda connection, _name, _context: setattr(connection, "context", renewed.context)
+        self.expires, self.for_peers = renewed.expires, renewed.for_peers

@@ -105,6 +105,22 @@ def test_a_reload_applies_a_good_config_and_logs_a_bad_one_as_an_error(systemd):
     eventually(lambda: re.match(r"reload refused.*added warn", systemd.show(AGENT, "StatusText")))
 
 
+def test_a_reload_of_the_controller_fails_on_a_bad_config_and_applies_a_good_one(systemd):
+    systemd.write(config := "/etc/nodeward/controller.toml", "[clusters.prod]\n")
+    systemd.run("systemctl", "start", CONTROLLER)
+    pid = systemd.show(CONTROLLER, "MainPID")
+
+    systemd.write(config, '[clusters.prod]\nautomation.mode = "fix"\n')
+    assert systemd.run("sh", "-c", f"systemctl reload {CONTROLLER} || echo failed") == "failed\n"
+    eventually(lambda: f"{config}: clusters.prod.automation.mode: must be" in systemd.journal())
+
+    systemd.write(config, 'listen = "127.0.0.1:8471"\n[clusters.prod]\nautomation.mode = "cordon"\n')
+    systemd.run("systemctl", "reload", CONTROLLER)
+    eventually(lambda: "changed: clusters.prod.automation.mode" in systemd.journal())
+    eventually(lambda: systemd.show(CONTROLLER, "StatusText").startswith("restart needed for listen; prod: "))
+    assert (systemd.show(CONTROLLER, "ActiveState"), systemd.show(CONTROLLER, "MainPID")) == ("active", pid)
+
+
 def test_the_agents_hardening_hides_nothing_that_it_checks(systemd):
     systemd.run("mknod", "--mode=444", "/dev/kmsg", "c", "1", "11")
     systemd.run("mknod", "/dev/nvidiactl", "c", "195", "255")

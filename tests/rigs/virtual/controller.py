@@ -204,6 +204,15 @@ class VirtualController:
 
         return await eventually_async(checked, timeout)
 
+    def reload(self, tests: dict | None = None, **automation) -> None:
+        """Replace the adopted cluster's `tests`, and keys of its `automation`."""
+        cluster = self._config.clusters[NAME]
+        changed = type(cluster).model_validate({"automation": automation, "tests": tests or {}})
+        rules = cluster.automation.model_copy(update={key: getattr(changed.automation, key) for key in automation})
+        clusters = {NAME: cluster.model_copy(update={"automation": rules, "tests": changed.tests})}
+        self._config = self._config.model_copy(update={"clusters": clusters})
+        self._wiring.reconfigure(self._config)
+
     def crash(self) -> None:
         self.crashes += 1
         self._engine.usable = False
@@ -385,10 +394,11 @@ class VirtualController:
     async def _run(self) -> None:
         self._engine, clusters = _Engine(self._database), {}
         self.store = Store(self._engine, self.clock)
+        self._wiring = Wiring(self._config, self.store, self, self.clock, self)
         self.registry = ClusterRegistry(
             self.store,
             clusters,
-            Wiring(self._config, self.store, self, self.clock, self).open,
+            self._wiring.open,
             dict.fromkeys(self._config.clusters),
             ["lab"],
         )

@@ -6,6 +6,7 @@ from nodeward_common.config import ConfigError
 from nodeward_controller import daemon
 from nodeward_controller.config import ControllerConfig
 from nodeward_controller.store.database import Deposed, StoreError
+from nodeward_controller.web.config_file import ConfigFile
 
 
 @pytest.mark.looptime
@@ -23,6 +24,6 @@ async def test_a_cause_is_logged_once_however_long_it_lasts_and_again_if_it_ends
 
     monkeypatch.setattr(daemon, "_one_term", term)
     with pytest.raises(ConfigError, match="the end"):
-        await daemon.run_controller(ControllerConfig(), serving)
+        await daemon.run_controller(ConfigFile(ControllerConfig()), serving)
     causes = [message.rpartition(": ")[2] for message in caplog.messages]
     assert causes == ["evicted", "the database is away", "evicted", "evicted"]

@@ -29,7 +29,7 @@ class AlertGrouper:
     """It compares what stands with what it last told, so its size does not depend on how much has happened."""
 
     def __init__(self, wait: float) -> None:
-        self._wait = wait
+        self.wait = wait
         self._ailing: Mapping[str, str] = {}
         self._told_ailing: Mapping[str, str] = {}
         self._warnings: Mapping[str, str] = {}
@@ -55,7 +55,7 @@ class AlertGrouper:
         """What there is to tell, once the news has paused or has gone on too long."""
         if self._first_news_at is None:
             return None
-        if now < min(self._last_news_at + self._wait, self._first_news_at + _LONGEST_WAITS * self._wait):
+        if now < min(self._last_news_at + self.wait, self._first_news_at + _LONGEST_WAITS * self.wait):
             return None
         group = AlertGroup(
             ailing=frozenset(node for node, check in self._ailing.items() if self._told_ailing.get(node) != check),

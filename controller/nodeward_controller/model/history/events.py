@@ -53,6 +53,7 @@ class EventKind(Code):
     CLUSTER_LEADER = "cluster {cluster}: the controller at {url} leads it now, in epoch {epoch}"
     CLUSTER_PROGRESS = "the control plane of {cluster} is up"
     CLUSTER_STATUS = "cluster {cluster} is {cluster_status}: {detail}"
+    CONFIG_RELOADED = "reloaded the config, which changed {keys}"
     DATABASE_RESTORED = "restored from a backup, in observe mode; look, then run `nodeward automation set-mode config`"
     FAULT_CONFIRMED = "{node} has a confirmed fault: {fault}"
     GPU_MOVED = "{node} has a GPU with a history: {why}"

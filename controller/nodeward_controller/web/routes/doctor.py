@@ -11,6 +11,7 @@ from aiohttp import web
 
 from nodeward_common import __version__, hostlist
 from nodeward_common.api.resources import AgentState, Area, Diagnosis, Mode, Page
+from nodeward_common.config import ConfigError
 from nodeward_common.text import count, describe, one_line, some
 from nodeward_controller.config import ClusterConfig, ControllerConfig
 from nodeward_controller.fleet.cluster import Cluster
@@ -44,6 +45,7 @@ async def doctor(call: Call[Paging]) -> Page[Diagnosis]:
     backend = call.backend
     async with backend.examining:  # one at a time, so that nobody can multiply the load on the control planes
         found = [_broker(backend), await _probe("database", None, _database(backend.store)), _api(backend)]
+        found += await _config(backend)
         managers = [manager for _, manager in sorted(backend.managers.items())]
         for of_cluster in await asyncio.gather(*(_of_cluster(each, backend.config) for each in managers)):
             found += of_cluster
@@ -69,7 +71,7 @@ def _controllers(lease_store: LeaseStore) -> Iterator[Diagnosis]:
 
 async def _of_other_leaders(call: Call[Paging]) -> list[Diagnosis]:
     try:
-        return [each for each in await call.from_other_leaders(Diagnosis) if each.cluster]
+        return [each for each in await call.from_other_leaders(Diagnosis) if each.cluster or each.area == "config"]
     except web.HTTPServiceUnavailable as error:
         return [Diagnosis(area="controllers", status="fail", message=error.text or error.reason)]
 
@@ -173,6 +175,28 @@ def _api(backend: Backend) -> Diagnosis:
         return Diagnosis(area="api", status="ok", message=f"HTTP on {listen}, which only this machine can reach")
     message = f"HTTP on {listen}, so tokens cross the network in the clear; add a [tls] table to the config"
     return Diagnosis(area="api", status="warn", message=message)
+
+
+async def _config(backend: Backend) -> list[Diagnosis]:
+    file = backend.config_file
+    if file.path is None:
+        return []
+    where = f" on {file.running.own_url}" if backend.relay else ""
+    try:
+        changes = await file.changes()
+    except ConfigError as error:
+        message = f"the config{where} is not what runs, and would stop a restart: {'; '.join(str(error).splitlines())}"
+        return [Diagnosis(area="config", status="fail", message=one_line(message, 1000))]
+    differences = [
+        f"{file.path}{where} differs from what runs in {one_line(some(keys, 10), 1000)}; {remedy}"
+        for keys, remedy in (
+            (changes.reloadable, "send SIGHUP, or run `systemctl reload nodeward-controller`"),
+            (changes.need_restart, "that takes a restart"),
+        )
+        if keys
+    ]
+    warnings = [Diagnosis(area="config", status="warn", message=message) for message in differences]
+    return warnings or [Diagnosis(area="config", status="ok", message=f"{file.path}{where} is what runs")]
 
 
 def _signals(manager: ClusterManager) -> Iterator[Diagnosis]:

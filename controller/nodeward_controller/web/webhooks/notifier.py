@@ -5,7 +5,7 @@ import contextlib
 import json
 import logging
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from http import HTTPStatus
 from typing import NoReturn
 from urllib.parse import urlsplit
@@ -38,13 +38,13 @@ _PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 class Webhook:
     """The sending end: a bounded queue, delivered in order."""
 
-    def __init__(self, name: str, config: WebhookConfig, clock: Clock) -> None:
+    def __init__(self, name: str, config: WebhookConfig, url: str, clock: Clock) -> None:
         self.name = name
         self.config = config
+        self.url = url
         self.problem: str | None = None
         self.sent = self.dropped = 0
         self._clock = clock
-        self._url = _read_url(config)
         self._waiting: deque[tuple[float, str]] = deque(maxlen=MOST_WAITING)
         self._filled = asyncio.Event()
 
@@ -80,7 +80,7 @@ class Webhook:
         """What went wrong, and how long at least to wait if it is worth another try."""
         headers = {"Content-Type": "application/json"}
         try:
-            async with session.post(self._url, data=body, headers=headers, allow_redirects=False) as reply:
+            async with session.post(self.url, data=body, headers=headers, allow_redirects=False) as reply:
                 status, retry_after = reply.status, reply.headers.get("Retry-After", "")
         except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
             return type(error).__name__, 0.0  # its text may hold the URL
@@ -96,12 +96,15 @@ class WebhookNotifier:
 
     def __init__(self, webhook: Webhook, managers: Mapping[str, ClusterManager], store: Store, clock: Clock) -> None:
         self._webhook = webhook
-        self._config = webhook.config
         self._managers = managers
         self._store = store
         self._clock = clock
         self._groupers: dict[str, AlertGrouper] = {}
         self._read_up_to: dict[str, int] = {}
+
+    @property
+    def _config(self) -> WebhookConfig:
+        return self._webhook.config
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
@@ -114,6 +117,7 @@ class WebhookNotifier:
                 }
                 self._read_up_to = {name: number for name, number in self._read_up_to.items() if name in self._groupers}
                 for name, grouper in self._groupers.items():
+                    grouper.wait = self._config.group_wait
                     with contextlib.suppress(StoreError):  # which is news too
                         await self._read_events(name, grouper)
                     if manager := self._managers.get(name):
@@ -142,6 +146,41 @@ class WebhookNotifier:
             self._webhook.send(
                 json.dumps(news.for_slack()) if self._config.format == "slack" else news.model_dump_json()
             )
+
+
+class Webhooks:
+    """Those of the config. One that outlasts a reload keeps its queue, and does not repeat what it has told."""
+
+    def __init__(self, configs: Mapping[str, WebhookConfig], clock: Clock) -> None:
+        self._clock = clock
+        self._by_name: dict[str, Webhook] = {}
+        self._changed = asyncio.Event()
+        self.configure(configs, read_urls(configs))
+
+    def __iter__(self) -> Iterator[Webhook]:
+        return iter(self._by_name.values())
+
+    def configure(self, configs: Mapping[str, WebhookConfig], urls: Mapping[str, str]) -> None:
+        known, self._by_name = self._by_name, {}
+        for name, config in configs.items():
+            self._by_name[name] = webhook = known.get(name) or Webhook(name, config, urls[name], self._clock)
+            webhook.config, webhook.url = config, urls[name]
+        self._changed.set()
+
+    async def run(self, managers: Mapping[str, ClusterManager], store: Store) -> NoReturn:
+        running: dict[Webhook, asyncio.Task[NoReturn]] = {}
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                await self._changed.wait()
+                self._changed.clear()
+                for removed in running.keys() - self:
+                    running.pop(removed).cancel()
+                for added in set(self) - running.keys():
+                    running[added] = tasks.create_task(WebhookNotifier(added, managers, store, self._clock).run())
+
+
+def read_urls(configs: Mapping[str, WebhookConfig]) -> dict[str, str]:
+    return {name: _read_url(config) for name, config in configs.items()}
 
 
 def _read_url(config: WebhookConfig) -> str:

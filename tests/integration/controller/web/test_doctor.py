@@ -31,7 +31,7 @@ def test_the_doctor_names_a_missing_agent_a_missing_right_and_a_dead_broker(clus
         with Fleet(broker.url, ["n3"]):
             eventually(lambda: troubles(controller) == [], interval=0.5)
             areas = [each["area"] for each in controller.get("doctor")["items"]]
-            assert areas == ["broker", "database", "api", "kubernetes", "slurm", "agents"]
+            assert areas == ["broker", "database", "api", "config", "kubernetes", "slurm", "agents"]
             cluster.kubernetes.kubectl("delete", "rolebinding", "nodeward", "--namespace", "default")
             lack = ("kubernetes", "the controller may not create events in default; apply deploy/rbac.yaml")
             eventually(lambda: troubles(controller) == [lack], interval=0.5)

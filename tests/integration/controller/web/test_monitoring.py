@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from nodeward_common.config import ConfigError
 from nodeward_controller.clock import Clock
 from nodeward_controller.config import WebhookConfig
-from nodeward_controller.web.webhooks.notifier import MOST_WAITING, Webhook
+from nodeward_controller.web.webhooks.notifier import MOST_WAITING, Webhooks
 from tests.rigs import REPOSITORY
 from tests.rigs.controller import Controller
 from tests.rigs.fleet import Fleet
@@ -98,13 +98,13 @@ def test_a_dark_rack_is_one_message_whatever_other_webhooks_do(site, receiver):
 
 async def test_a_webhook_keeps_few_messages_and_does_not_repeat_a_bad_url(tmp_path):
     (url := tmp_path / "url").write_text("http://127.0.0.1:1/")
-    webhook = Webhook("never-run", WebhookConfig(url_file=url), Clock())
+    webhook = next(iter(Webhooks({"never-run": WebhookConfig(url_file=url)}, Clock())))
     for _ in range(MOST_WAITING + 7):
         webhook.send("{}")
     assert webhook.dropped == 7
     url.write_text(f"hooks.example/{SECRET}")
     with pytest.raises(ConfigError, match="should hold just one URL") as error:
-        Webhook("bad", WebhookConfig(url_file=url), Clock())
+        Webhooks({"bad": WebhookConfig(url_file=url)}, Clock())
     assert SECRET not in str(error.value)
 
 

@@ -14,6 +14,7 @@ from nodeward_controller.model.nodes.observations import Check
 from nodeward_controller.model.policy import responses
 from nodeward_controller.model.reasons import Code, Reason, several
 from nodeward_controller.model.repair import repairs
+from nodeward_controller.model.repair.ladders import RepairRules
 from nodeward_controller.model.repair.repairs import RepairRecord
 from nodeward_controller.operations.context import OperationContext
 from nodeward_controller.operations.steps.agent_requests import Asking
@@ -31,12 +32,15 @@ class RepairContext:
     def __init__(self, ctx: OperationContext[orders.Repair]) -> None:
         self.ctx = ctx
         self.node = ctx.node
-        self.rules = ctx.cluster.rules.repair
         self.hold = ctx.operation.hold or REPAIR_HOLD
         self.automatic = ctx.actor == AUTOMATION
         self.drain = ChildDrain(ctx, self.node, self.hold)
         self._stalled_since: dict[str, float] = {}
         self._spared_for = 0.0
+
+    @property
+    def rules(self) -> RepairRules:
+        return self.ctx.cluster.rules.repair
 
     @property
     def record(self) -> Repair:
