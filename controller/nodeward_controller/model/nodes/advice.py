@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from nodeward_common import hostlist
 from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.protocol.health import Status
-from nodeward_controller.model.intent import REPAIR_HOLD, Stage
+from nodeward_controller.model.intent import REPAIR_HOLD, TEST_CHECK, TEST_SOURCE, Stage
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import Check
 
@@ -60,6 +60,8 @@ def _what_to_mend(node: Node, name: str) -> str | None:
 
 def _how_to_pass(node: Node, check: Check, name: str) -> str:
     """Nothing measures a stored result again by itself, and a drain in Slurm stays until it is lifted."""
+    if check.source == TEST_SOURCE:
+        return f", then: nodeward test run {shlex.quote(check.name.removeprefix(TEST_CHECK))} {name}"
     if _is_stored(node, check):
         return f", then: nodeward check unset {name} {shlex.quote(check.name)}"
     if check.is_outside and check.source == "slurm":

@@ -152,6 +152,13 @@ async def test_a_signal_evicts_only_if_the_config_names_it(named, drains):
         assert [each.kind for each in rig.store.saved.operations.values()] == ["drain"] * drains
 
 
+async def test_the_advice_for_a_failed_test_is_to_run_it_again():
+    async with cluster() as rig:
+        await store(rig, "test:burn", source="test")
+        await rig.wait(32)
+        assert advice.next_step(rig.cluster.node("a0")).endswith("nodeward test run burn a0")
+
+
 async def test_a_mute_covers_a_signal_also_once_it_has_expired():
     async with cluster() as rig:
         await store(rig, ttl=40)
