@@ -10,6 +10,7 @@ from nodeward_agent.active_tests.runner import TestRunner
 from nodeward_agent.cache import CacheWriter
 from nodeward_agent.checks.kubelet import KubeletConfig
 from nodeward_agent.config import AgentConfig
+from nodeward_agent.enrollment.keeper import Keeper
 from nodeward_agent.pod_gpus import PodGpus
 from nodeward_agent.reporter import Identity, Reporter
 from nodeward_agent.request_queue import Result
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_PASS = 1.0
 _RELOADED = "a reload has taken it out of the config"
+_OF_A_RUN = ("cluster", "node", "heartbeat", "broker", "enroll")
 
 
 async def run_agent(config: AgentConfig) -> None:
@@ -37,12 +39,13 @@ async def run_agent(config: AgentConfig) -> None:
 
 class Agent:
     def __init__(self, config: AgentConfig) -> None:
-        state = StateDir(config.state_dir)
+        self._state = state = StateDir(config.state_dir)
         self._config = config
         self._suite = Suite(config, state)
         self._runner = Runner(self._look_for_change)
         self._cache = CacheWriter(state, self._suite.boot_id, lambda: self._runner.results)
         self._reporter: Reporter | None = None
+        self._keeper: Keeper | None = None
         self._new_run = asyncio.Event()
         self._latest = Snapshot(())
         self._action_slot = Slot()
@@ -70,7 +73,7 @@ class Agent:
         self._config = config
         self._runner.run(self._suite.checks)
         self._look_for_change()
-        if any(getattr(config, key) != getattr(before, key) for key in ("cluster", "node", "heartbeat", "broker")):
+        if any(getattr(config, key) != getattr(before, key) for key in _OF_A_RUN):
             self._new_run.set()
 
     def status(self) -> str:
@@ -83,6 +86,8 @@ class Agent:
         link = "no broker: not connected yet"
         if reporter := self._reporter:
             link = f"no broker: {reporter.problem}" if reporter.problem else f"reporting to {reporter.url}"
+        if self._keeper and self._keeper.problem:
+            link += f"; cannot enrol: {self._keeper.problem}"
         return f"health {health} ({some(unwell)}); {link}" if unwell else f"health {health}; {link}"
 
     def snapshot(self) -> Snapshot:
@@ -143,11 +148,22 @@ class Agent:
         """A reload that changes whom we report to, or as whom, ends the run and begins another."""
         while True:
             self._new_run.clear()
-            config = self._config
-            identity = Identity(config.cluster, config.node, self._suite.boot_id, machine.machine_id())
-            self._reporter = Reporter(config.broker, identity, config.heartbeat, self)
-            log.info("reporting as node %s of cluster %s, run %s", config.node, config.cluster, self._reporter.run_id)
-            run = tasks.create_task(self._reporter.run())
+            run = tasks.create_task(self._one_run(self._config))
             await self._new_run.wait()
             run.cancel()
             await asyncio.wait([run])
+
+    async def _one_run(self, config: AgentConfig) -> None:
+        broker, enroll = config.broker, config.enroll
+        self._reporter = None
+        self._keeper = keeper = Keeper(enroll, broker, config.cluster, config.node, self._state) if enroll else None
+        if keeper:
+            broker = await keeper.credentials()
+        identity = Identity(config.cluster, config.node, self._suite.boot_id, machine.machine_id())
+        self._reporter = reporter = Reporter(broker, identity, config.heartbeat, self)
+        log.info("reporting as node %s of cluster %s, run %s", config.node, config.cluster, reporter.run_id)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(reporter.run())
+            if keeper:
+                await keeper.renew(lambda: reporter.problem)
+                self._new_run.set()

@@ -20,6 +20,7 @@ from nodeward_agent.checks.plugins import PluginConfig
 from nodeward_agent.checks.runtime import RuntimeConfig
 from nodeward_agent.checks.scripts import Command, ScriptConfig
 from nodeward_agent.checks.slurmd import SlurmdConfig
+from nodeward_agent.enrollment.config import EnrollConfig
 from nodeward_common.config import (
     NAME_PATTERN,
     ConfigError,
@@ -97,7 +98,16 @@ class AgentConfig(TestTables):
     heartbeat: Annotated[Duration, Field(gt=0, le=3600)] = 10.0
     boot_id_file: ConfigPath = Path("/proc/sys/kernel/random/boot_id")
     broker: BrokerConfig = Field(default_factory=BrokerConfig)
+    enroll: EnrollConfig | None = None
     checks: ChecksConfig = Field(default_factory=ChecksConfig)
+
+    @model_validator(mode="after")
+    def _can_use_a_certificate(self) -> Self:
+        if self.enroll and not self.broker.uses_tls:
+            raise ValueError("enroll needs an mqtts:// url in [broker]")
+        if self.enroll and self.broker.cert_file:
+            raise ValueError("enroll takes the place of broker.cert_file and broker.key_file; remove those")
+        return self
 
     def boot_id(self) -> str:
         boot_id = read_text(self.boot_id_file).strip()

@@ -14,6 +14,7 @@ from nodeward_common.config import CLUSTER_PLACEHOLDER, Duration, Name, Readable
 from nodeward_common.mqtt.link import BrokerConfig
 from nodeward_common.protocol.tests import TestName
 from nodeward_common.runtime.local import DEFAULT_PORT, state_folder
+from nodeward_controller.enrollment.config import EnrollConfig
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.tests.rules import TestRule
@@ -217,6 +218,7 @@ class ControllerConfig(Section):
     keep_history: Annotated[Duration, Field(ge=86400, le=36500 * 86400)] = 90 * 86400.0
     """For events, finished operations and availability."""
     tls: TlsConfig | None = None
+    enroll: EnrollConfig | None = None
     webhooks: dict[Name, WebhookConfig] = {}
     broker: BrokerConfig | None = None
     embedded_broker_port: Annotated[int, Field(gt=0, lt=2**16)] = 1883

@@ -6,6 +6,7 @@ or deposed, so that nothing a deposed leader believed outlasts it. On SQLite the
 
 import asyncio
 import contextlib
+import functools
 import logging
 import secrets
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -14,6 +15,10 @@ from typing import Any, NoReturn
 from nodeward_common.config import ConfigError
 from nodeward_common.text import describe
 from nodeward_controller.clock import Clock
+from nodeward_controller.config import ControllerConfig
+from nodeward_controller.enrollment.enroller import Enroller, Schedulers
+from nodeward_controller.enrollment.revocations import Revocations
+from nodeward_controller.enrollment.signer import Signer
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.ingest.embedded_broker import embedded_broker
 from nodeward_controller.ingest.feed import Feed
@@ -128,13 +133,31 @@ async def _assembled(
         adopted = {name: each.provider for name, each in config.clusters.items()}
         registry = ClusterRegistry(store, clusters, wiring.open, adopted, wiring.providers.keys())
 
+        revocations, enroller = Revocations(store, clock), None
+        await revocations.load()
+        feed.is_revoked = revocations.is_revoked
+        if config.enroll:
+            schedulers_of = functools.partial(_schedulers_of, config, registry)
+            enroller = Enroller(Signer(config.enroll), schedulers_of, revocations, store, clock)
+            stack.push_async_callback(enroller.close)
+
         relay = None
         if lease_store:
             await stack.enter_async_context(lease_store.membership(registry.charges, adopted))
             feed.is_led_elsewhere = registry.knows
             relay = Relay(Leadership(lease_store, registry), registry, store, tls)
             stack.push_async_callback(relay.close)
-        yield Backend(registry, store, feed, file, clock, tokens, tls, webhooks, relay, EventStreams(store)), wiring
+        streams = EventStreams(store)
+        backend = Backend(
+            registry, store, feed, file, clock, tokens, tls, webhooks, relay, streams, revocations, enroller
+        )
+        yield backend, wiring
+
+
+async def _schedulers_of(config: ControllerConfig, registry: ClusterRegistry, cluster: str) -> Schedulers | None:
+    provider = await registry.provider_of(cluster)
+    tables = config.of_cluster(cluster, provider)
+    return (tables.kubernetes, tables.slurm) if provider or cluster in config.clusters else None
 
 
 async def _lead_a_share(backend: Backend, leadership: Leadership) -> NoReturn:
@@ -146,5 +169,6 @@ async def _lead_a_share(backend: Backend, leadership: Leadership) -> NoReturn:
             await asyncio.sleep(_KEEP_UP_EVERY)
             with contextlib.suppress(StoreError):
                 await backend.tokens.load()
+                await backend.revocations.load()
                 await backend.registry.read_clusters()
                 backend.store.look_for_events()

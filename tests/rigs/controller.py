@@ -69,11 +69,14 @@ class Controller(Daemon):
             text += f'[[tokens]]\nname = "{name}"\nrole = "{role}"\ntoken_file = "{name}.token"\n'
         self.config.write_text(text + tables)
 
+    def connect(self) -> http.client.HTTPConnection:
+        return http.client.HTTPConnection(self.host, self.port, timeout=90)
+
     def request(self, method: str, path: str, body=None, *, user: str | None = "root", headers=None):
         """Returns the status and the reply, parsed if it is JSON. A path with no leading slash is under /api/v1."""
         headers = ({"Authorization": f"Bearer {user}-token"} if user else {}) | (headers or {})
         payload = body if body is None or isinstance(body, bytes) else json.dumps(body)
-        with closing(http.client.HTTPConnection(self.host, self.port, timeout=90)) as connection:
+        with closing(self.connect()) as connection:
             connection.request(method, path if path.startswith("/") else f"/api/v1/{path}", payload, headers)
             reply = connection.getresponse()
             text = reply.read().decode()

@@ -9,9 +9,9 @@ from tests.rigs.mosquitto import Mosquitto
 
 
 class Pki:
-    def __init__(self, path: Path, broker: str = "127.0.0.1") -> None:
+    def __init__(self, path: Path, broker: str = "127.0.0.1", api: str | None = None) -> None:
         self.path = path
-        self.run("init", f"--broker={broker}")
+        self.run("init", f"--broker={broker}", *([f"--api={api}"] if api else []))
 
     def run(self, *arguments: str, exits: int = 0) -> subprocess.CompletedProcess:
         command = [sys.executable, "-m", "nodeward", "pki", *arguments, "--dir", self.path]

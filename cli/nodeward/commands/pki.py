@@ -23,7 +23,7 @@ from nodeward_common.text import count, some
 
 if TYPE_CHECKING:
     from nodeward.pki.folder import Folder
-    from nodeward.pki.ledger import Holder
+    from nodeward_common.pki.ledger import Holder
 
 app = typer.Typer(name="pki", help="Make certificates and a Mosquitto config.", no_args_is_help=True)
 

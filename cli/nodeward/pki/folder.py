@@ -11,9 +11,9 @@ from typing import TypeVar
 from cryptography import x509
 
 from nodeward.pki import mosquitto
-from nodeward.pki.authority import PEM, Authority, Key, dump_key, load_key, new_key
-from nodeward.pki.ledger import Holder, Issued, Ledger
 from nodeward_common.config import ConfigError
+from nodeward_common.pki.authority import PEM, Authority, Key, dump_key, load_key, new_key
+from nodeward_common.pki.ledger import Holder, Issued, Ledger
 from nodeward_common.runtime.files import write_atomically
 
 _OWN_FILES = ("ca.key", "ca.crt", "ledger.json")
@@ -65,12 +65,12 @@ class Folder:
     def issue(self, holders: Sequence[Holder], lifetime: timedelta) -> None:
         """A renewal keeps its key, so that a machine can never hold a certificate and a key that do not match."""
         now = datetime.now(UTC)
-        if self._authority.certificate.not_valid_after_utc <= now:
+        if self._authority.has_expired:
             raise ConfigError(f"the CA in {self.path} has expired; make a new one in another folder")
         files: dict[Path, bytes] = {}
         for holder in holders:
             key = (self._key(holder) if holder.certificates and not holder.revoked else None) or new_key()
-            signed = self._authority.sign(holder.identity, key, holder.hosts, lifetime)
+            signed = self._authority.sign(holder.identity, key.public_key(), holder.hosts, lifetime)
             record = Issued(serial=f"{signed.serial_number:x}", issued_at=now, expires_at=signed.not_valid_after_utc)
             holder.certificates = [*(old for old in holder.certificates if old.expires_at > now), record]
             self.ledger.holders[holder.identity] = holder

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from nodeward.pki.ledger import Holder
+from nodeward_common.pki.ledger import Holder
 from nodeward_common.protocol import topics
 from nodeward_common.protocol.messages import MAX_MESSAGE_BYTES
 
@@ -31,11 +31,15 @@ max_queued_bytes {64 * 2**20}
 set_tcp_nodelay true
 """
 
+_ENROLLED = "pattern readwrite nodeward/%u/state\npattern read nodeward/%u/requests\n"
+
 
 def acl(holders: Iterable[Holder]) -> str:
-    """An entry for each client. A `%u` pattern could bind neither the cluster nor a name over 64 characters."""
-    entries = ["# Written by `nodeward pki` at every change. Edits are lost.\n"]
+    """Patterns for the nodes that enrol, and an entry for each client whose certificate is from the folder."""
+    entries = ["# Written by `nodeward pki` at every change. Edits are lost.\n", _ENROLLED]
     for holder in holders:
+        if holder.revoked and holder.cluster:  # it may have enrolled too
+            entries.append(f"user {topics.of_node(holder.cluster, holder.name)}\ntopic deny #\n")
         if not holder.revoked and (rights := _rights(holder)):
             entries.append(f"user {holder.identity}\n" + "".join(f"topic {right}\n" for right in rights))
     return "\n".join(entries)

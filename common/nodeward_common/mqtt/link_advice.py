@@ -33,6 +33,11 @@ def advise(cause: str) -> str:
     return f"{advice} ({cause})" if advice else cause
 
 
+def blames_our_certificate(problem: str) -> bool:
+    """Whether a new certificate, or the CA that comes with it, might help."""
+    return "cert_file" in problem or "ca_file" in problem
+
+
 def hung_up(*, tls: bool) -> str:
     """For a broker that closes a new connection and gives no reason."""
     question = "does that port speak TLS, and accept our cert_file?" if tls else "does that port need mqtts://?"

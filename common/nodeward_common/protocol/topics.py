@@ -5,14 +5,19 @@ from nodeward_common.config import NAME_PATTERN
 ALL_STATES = "nodeward/+/nodes/+/state"
 
 
+def of_node(cluster: str, node: str) -> str:
+    """The part that is the node's own. It is also an enrolled certificate's name, so one ACL pattern binds them all."""
+    return f"{_escape(cluster)}/nodes/{_escape(node)}"
+
+
 def state(cluster: str, node: str) -> str:
     """Where an agent publishes."""
-    return f"nodeward/{_escape(cluster)}/nodes/{_escape(node)}/state"
+    return f"nodeward/{of_node(cluster, node)}/state"
 
 
 def requests(cluster: str, node: str) -> str:
     """Where an agent listens."""
-    return f"nodeward/{_escape(cluster)}/nodes/{_escape(node)}/requests"
+    return f"nodeward/{of_node(cluster, node)}/requests"
 
 
 def echo(controller: str) -> str:

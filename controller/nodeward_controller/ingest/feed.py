@@ -56,6 +56,7 @@ class Feed:
         self.dropped: Counter[str] = Counter()
         self.state = FeedState()
         self.is_led_elsewhere: Callable[[str], bool] = lambda _cluster: False
+        self.is_revoked: Callable[[Sender], bool] = lambda _sender: False
         self._clusters = clusters
         self._greeted: dict[str, FeedListener] = {}
         self._clock = clock
@@ -85,7 +86,7 @@ class Feed:
 
     async def send(self, cluster: str, node: str, request: Request) -> None:
         """Best effort: the caller repeats it until the agent answers. It is async as every write at the gate is."""
-        if self._connection:
+        if self._connection and not self.is_revoked((cluster, node)):
             self._connection.send(topics.requests(cluster, node), encode(request))
 
     async def _converse(self, connection: Connection) -> None:
@@ -149,6 +150,8 @@ class Feed:
             return self._drop("malformed", delivery)
         if not (cluster := self._clusters.get(address[0])):
             return None if self.is_led_elsewhere(address[0]) else self._drop("unknown_cluster", delivery)
+        if self.is_revoked(address):
+            return self._drop("revoked", delivery)
         # Before it is parsed. If a report that matters is lost so, a later heartbeat shows it.
         if not self._allowances.spend(delivery.topic, self._clock.now()):
             return self._drop("too_fast", delivery)

@@ -11,6 +11,12 @@ class Invalid(Exception):
     pass
 
 
+class TooOften(Exception):
+    def __init__(self, message: str, retry_after: float) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
 class Explained(Exception):
     def __init__(self, reason: Reason) -> None:
         super().__init__(reason)

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Executable, Select, Table, bindparam, delete, insert, select, tuple_, update
 from sqlalchemy.dialects import postgresql, sqlite
 
+from nodeward_common.api.certificates import Certificate, Revocation
 from nodeward_controller.clock import Checkpoint
 from nodeward_controller.model.history.downtime import Downtime
 from nodeward_controller.model.history.events import Event
@@ -56,6 +57,8 @@ class Changes:
     tokens: dict[str, IssuedToken] = field(default_factory=dict)
     test_runs: dict[str, TestRecord] = field(default_factory=dict)
     test_results: dict[tuple[str, str, str], LatestResult] = field(default_factory=dict)
+    certificates: list[tuple[str, Certificate]] = field(default_factory=list)
+    revocations: dict[tuple[str, str], Revocation] = field(default_factory=dict)
     expired_before: float | None = None
     """A batch of the history from before this time goes."""
     expired_nodes: set[tuple[str, str]] = field(default_factory=set)
@@ -83,6 +86,8 @@ class Changes:
         self.tokens |= later.tokens
         self.test_runs |= later.test_runs
         self.test_results |= later.test_results
+        self.certificates += later.certificates
+        self.revocations |= later.revocations
         self.expired_before = later.expired_before or self.expired_before
         self.expired_nodes |= later.expired_nodes
         self.renamed_nodes |= later.renamed_nodes
@@ -131,6 +136,11 @@ class Changes:
             upsert(schema.tokens),
             [{"digest": digest, "document": dump(token)} for digest, token in self.tokens.items()],
         )
+        yield insert(schema.certificates), [_certificate_row(*each) for each in self.certificates]
+        yield (
+            upsert(schema.revocations),
+            [{"cluster": key[0], "node": key[1], "document": dump(each)} for key, each in self.revocations.items()],
+        )
         yield (
             upsert(schema.meters),
             [{"cluster": cluster, "document": dump(meter)} for cluster, meter in self.meters.items()],
@@ -168,6 +178,7 @@ def expired(before: float) -> dict[Table, Select[Any]]:
     conditions = {
         schema.downtime: schema.downtime.c.ended_at < before,
         schema.placements: (gpus.until < before) & ~was_faulty.exists(),
+        schema.certificates: schema.certificates.c.expires_at < before,
         schema.events: schema.events.c.time < before,
         schema.event_spans: schema.event_spans.c.latest < before,
         schema.hourly_samples: schema.hourly_samples.c.time < int(before),
@@ -182,6 +193,11 @@ def expired(before: float) -> dict[Table, Select[Any]]:
 
 def _delete_nodes(table: Table, nodes: Iterable[tuple[str, str]]) -> tuple[Executable, list[dict[str, Any]]]:
     return _delete(table, "cluster", "node"), [{"cluster": cluster, "node": node} for cluster, node in nodes]
+
+
+def _certificate_row(cluster: str, certificate: Certificate) -> dict[str, Any]:
+    row = {"cluster": cluster, "node": certificate.node, "document": dump(certificate)}
+    return row | {"expires_at": certificate.expires_at.timestamp()}
 
 
 def _sighting_row(cluster: str, node: str, sighting: NodeSnapshot, report: bytes) -> dict[str, Any]:

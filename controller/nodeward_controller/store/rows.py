@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from sqlalchemy import Row
 
+from nodeward_common.api.certificates import Certificate, Revocation
 from nodeward_common.api.resources import NodeStatus
 from nodeward_common.text import one_line
 from nodeward_controller.clock import Checkpoint
@@ -46,6 +47,14 @@ def meter(row: Row[Any]) -> Meter:
 
 def operation(row: Row[Any]) -> Operation:
     return _whole(Operation, row, f"operation {row.id}")
+
+
+def certificate(row: Row[Any]) -> Certificate:
+    return _whole(Certificate, row, "a certificate")
+
+
+def revocation(row: Row[Any]) -> tuple[tuple[str, str], Revocation]:
+    return (row.cluster, row.node), _whole(Revocation, row, "a revocation")
 
 
 def token(row: Row[Any]) -> IssuedToken:

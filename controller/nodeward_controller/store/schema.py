@@ -224,6 +224,26 @@ tokens = Table(
     Column("document", Text, nullable=False),
 )
 
+certificates = Table(
+    "certificates",
+    metadata,
+    Column("number", _Serial, primary_key=True),
+    Column("cluster", Text, nullable=False),
+    Column("node", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Column("document", Text, nullable=False),
+    Index("certificates_by_node", "cluster", "node"),
+    Index("certificates_by_expires_at", "expires_at"),
+)
+
+revocations = Table(
+    "revocations",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    Column("node", Text, primary_key=True),
+    Column("document", Text, nullable=False),
+)
+
 controllers = Table(
     "controllers",
     metadata,

@@ -12,6 +12,7 @@ from typing import NamedTuple, NoReturn, TypeVar
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.ext.asyncio import AsyncEngine
 
+from nodeward_common.api.certificates import Certificate, Revocation
 from nodeward_common.text import one_line
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.history.events import Event
@@ -384,6 +385,24 @@ class Store:
 
     def test_results(self, cluster: str) -> TestResults:
         return TestResults(self._reader, cluster)
+
+    async def certificates(
+        self, cluster: str, valid_at: datetime, *, before: int | None, limit: int
+    ) -> list[tuple[int, Certificate]]:
+        """Newest first, each with its number."""
+        columns = schema.certificates.c
+        query = select(schema.certificates).where(columns.cluster == cluster, columns.expires_at > valid_at.timestamp())
+        query = query if before is None else query.where(columns.number < before)
+        query = query.order_by(columns.number.desc()).limit(limit)
+        return await self._reader.search(query, lambda row: (row.number, rows.certificate(row)))
+
+    async def certificates_of(self, cluster: str, nodes: Collection[str], valid_at: datetime) -> list[Certificate]:
+        columns = schema.certificates.c
+        query = select(schema.certificates).where(columns.cluster == cluster, columns.node.in_(nodes))
+        return await self._reader.look_up(query.where(columns.expires_at > valid_at.timestamp()), rows.certificate)
+
+    async def revocations(self) -> list[tuple[tuple[str, str], Revocation]]:
+        return await self._reader.look_up(select(schema.revocations), rows.revocation)
 
     async def tokens(self) -> list[IssuedToken]:
         return await self._reader.look_up(select(schema.tokens), rows.token)

@@ -33,6 +33,8 @@ MOST_TOKENS = 200
 
 
 class Role(IntEnum):
+    NONE = 0
+    """Of a route that checks for itself who calls it."""
     VIEWER = 1
     OPERATOR = 2
     ADMIN = 3

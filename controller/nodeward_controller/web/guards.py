@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterator
 from http import HTTPStatus
@@ -12,7 +13,8 @@ from aiohttp.typedefs import Handler
 
 from nodeward_common.api.resources import Problem
 from nodeward_common.text import one_line
-from nodeward_controller.model.errors import Invalid, NotFound, Refused
+from nodeward_controller.enrollment.proofs import Denied, Unproven
+from nodeward_controller.model.errors import Explained, Invalid, NotFound, Refused, TooOften
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.store.database import StoreError, Unanswered
 from nodeward_controller.web.auth import Caller, Forbidden
@@ -28,6 +30,9 @@ _STATUSES: dict[type[Exception], HTTPStatus] = {
     web.RequestPayloadError: HTTPStatus.BAD_REQUEST,
     ConnectionResetError: HTTPStatus.BAD_REQUEST,  # the client left in the middle of its body
     Forbidden: HTTPStatus.FORBIDDEN,
+    Unproven: HTTPStatus.UNAUTHORIZED,
+    Denied: HTTPStatus.FORBIDDEN,
+    TooOften: HTTPStatus.TOO_MANY_REQUESTS,
     NotFound: HTTPStatus.NOT_FOUND,
     Refused: HTTPStatus.CONFLICT,
     SchedulerError: HTTPStatus.BAD_GATEWAY,
@@ -91,7 +96,11 @@ async def as_problems(request: web.Request, handler: Handler) -> web.StreamRespo
         headers = {name: error.headers[name] for name in kept if name in error.headers}
     except tuple(_STATUSES) as error:
         status, detail = next(status for kind, status in _STATUSES.items() if isinstance(error, kind)), str(error)
-        cause = error.reason.as_cause() if isinstance(error, Refused) else None
+        cause = error.reason.as_cause() if isinstance(error, Explained) else None
+        if isinstance(error, TooOften):
+            headers = {"Retry-After": str(math.ceil(error.retry_after))}
+        elif isinstance(error, Unproven):
+            headers = {"WWW-Authenticate": "Bearer"}
     except Exception:
         log.exception("%s %s has crashed", request.method, request.path)
         status, detail = HTTPStatus.INTERNAL_SERVER_ERROR, "internal error; the controller's log has the details"

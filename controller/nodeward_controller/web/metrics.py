@@ -15,7 +15,7 @@ from nodeward_controller.web.routing import Backend
 Reading = tuple[str, float, *tuple[str, ...]]
 """A metric's name, its value, and its labels' values."""
 
-_DROP_REASONS = ("malformed", "oversized", "retained", "too_fast", "unknown_cluster")
+_DROP_REASONS = ("malformed", "oversized", "retained", "revoked", "too_fast", "unknown_cluster")
 _MOST_CHECKS = 50  # nodes name their checks, and must not be able to flood Prometheus with series
 
 _METRICS = {

@@ -44,7 +44,7 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
         entry = {
             "operationId": _operation_id(route, routes),
             "summary": route.handler.__doc__,
-            "description": f"Needs the role `{route.role.label}`.",
+            "description": f"Needs the role `{route.role.label}`." if route.role else "Takes no API token.",
             "parameters": parameters,
             "responses": responses | {"4XX": problem, "5XX": problem},
         }

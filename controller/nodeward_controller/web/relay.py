@@ -136,7 +136,7 @@ class Relay:
             ) from None
         if reply.status == HTTPStatus.MISDIRECTED_REQUEST:
             raise _NoLeader(f"{whose} says that it does not lead; is `advertise` right in each config?")
-        if reply.status == HTTPStatus.UNAUTHORIZED:  # a new token takes a moment to reach it
+        if reply.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS):  # a new token takes a moment
             raise _NoLeader(f"{whose} does not know this token; give every controller the same [[tokens]]")
         response = web.Response(text=text, status=reply.status, content_type=reply.content_type)
         if "Content-Encoding" in reply.headers:  # the leader found it worth that

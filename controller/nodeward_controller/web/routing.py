@@ -10,6 +10,8 @@ from pydantic import BaseModel
 from nodeward_common.config import Section
 from nodeward_controller.clock import Clock
 from nodeward_controller.config import ControllerConfig
+from nodeward_controller.enrollment.enroller import Enroller
+from nodeward_controller.enrollment.revocations import Revocations
 from nodeward_controller.ingest.feed import Feed
 from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.manager.cluster_registry import ClusterRegistry
@@ -41,6 +43,8 @@ class Backend:
     relay: Relay | None
     """Where other controllers lead some of the clusters."""
     event_streams: EventStreams
+    revocations: Revocations
+    enroller: Enroller | None
     examining: asyncio.Lock = field(default_factory=asyncio.Lock)
     keyed_requests: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -69,6 +73,8 @@ class Call(Generic[Input]):
     """The query of a GET, or the body of a POST."""
     url: str
     headers: Mapping[str, str]
+    address: str = ""
+    """Where the connection comes from. No header can change it."""
 
     @property
     def idempotency_key(self) -> str | None:

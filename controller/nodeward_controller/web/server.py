@@ -15,13 +15,14 @@ from prometheus_client import CollectorRegistry, generate_latest
 from pydantic import BaseModel, ValidationError
 
 from nodeward_common.config import ConfigError, explain_invalid
-from nodeward_controller.model.errors import Invalid
+from nodeward_controller.model.errors import Invalid, TooOften
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.web import dashboard, guards, openapi
-from nodeward_controller.web.auth import Caller
+from nodeward_controller.web.auth import Caller, Role
 from nodeward_controller.web.metrics import Metrics
 from nodeward_controller.web.routes import (
     actions,
+    certificates,
     checks,
     doctor,
     drift,
@@ -36,6 +37,7 @@ from nodeward_controller.web.routes import (
     tokens,
 )
 from nodeward_controller.web.routing import Backend, Call, Route, Stream
+from nodeward_controller.web.sign_ins import SignIns
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +50,7 @@ ROUTES = [
     *report.routes,
     *doctor.routes,
     *tokens.routes,
+    *certificates.routes,
     *actions.routes,
     *checks.routes,
     *lifecycle.routes,
@@ -83,6 +86,7 @@ class _Server:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._streams = guards.OpenStreams()
+        self._sign_ins = SignIns(backend.tokens.identify, backend.clock)
         self._registry = CollectorRegistry()
         self._registry.register(Metrics(backend))
 
@@ -108,7 +112,10 @@ class _Server:
         return await handler(request)
 
     def _caller(self, request: web.Request) -> Caller:
-        if caller := self._backend.tokens.identify(request.headers.get("Authorization", "")):
+        authorization = request.headers.get("Authorization", "")
+        if request.path == certificates.ENROLL_PATH and authorization:
+            return Caller("a node", Role.NONE)
+        if caller := self._sign_ins.identify(authorization, request.remote or ""):
             return caller
         raise web.HTTPUnauthorized(
             text="the token is missing or not known; send `Authorization: Bearer TOKEN`",
@@ -120,7 +127,7 @@ class _Server:
         caller.require(route.role)
         given = await _input(request, model)
         result = await route.handler(
-            Call(self._backend, caller, request.match_info, given, request.path, request.headers)
+            Call(self._backend, caller, request.match_info, given, request.path, request.headers, request.remote or "")
         )
         if isinstance(result, Stream):
             with self._streams.one_more(caller):
@@ -134,7 +141,7 @@ class _Server:
     async def _stream(self, request: web.Request, stream: Stream) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
         # However it ends, the client resumes where it was.
-        with contextlib.suppress(ConnectionError, TimeoutError, StoreError, web.HTTPUnauthorized):
+        with contextlib.suppress(ConnectionError, TimeoutError, StoreError, TooOften, web.HTTPUnauthorized):
             await response.prepare(request)
             async with contextlib.aclosing(stream.chunks) as chunks:
                 async for chunk in chunks:

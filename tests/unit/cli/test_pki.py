@@ -10,7 +10,7 @@ from cryptography import x509
 from typer.testing import CliRunner
 
 from nodeward.commands.pki import app
-from nodeward.pki.ledger import Holder, Issued
+from nodeward_common.pki.ledger import Holder, Issued
 from tests.rigs.pki import Pki
 from tests.rigs.tools import need
 
@@ -67,7 +67,8 @@ def test_revoking_reaches_renewed_certificates_and_only_reinstating_undoes_it(pk
     pki.run("revoke", "n1", "--cluster=prod")
 
     assert "left out n1: revoked" in pki.run("issue", "n[1-2]", "--cluster=prod", "--renew").stderr
-    assert "n1" not in (pki.path / "broker/acl").read_text()
+    entries = (pki.path / "broker/acl").read_text().split("\n\n")
+    assert [entry for entry in entries if "n1" in entry] == ["user prod/nodes/n1\ntopic deny #"]
     assert issued(pki, "issue", "n[1-2]", "--cluster=prod", "--reinstate") == ["n1"]
     assert pki.node("n1")["key_file"].read_bytes() != key
     revoked = x509.load_pem_x509_crl((pki.path / "broker/crl.pem").read_bytes())

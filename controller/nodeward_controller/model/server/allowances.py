@@ -13,6 +13,10 @@ class Allowances:
         self._sweep_at = 0.0
         self._sweep_above = 0
 
+    def wait(self, sender: Hashable, now: float) -> float:
+        """How long until it can spend."""
+        return max(0.0, self._full_at.get(sender, now) - now + self._cost - self._refill_in)
+
     def spend(self, sender: Hashable, now: float) -> bool:
         if now >= self._sweep_at or len(self._full_at) > self._sweep_above:  # names may come and go faster
             self._full_at = {other: time for other, time in self._full_at.items() if time > now}

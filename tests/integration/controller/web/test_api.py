@@ -151,7 +151,8 @@ def test_a_token_expires(controller):
 
 
 def test_every_route_needs_a_bearer_token_of_its_role(controller):
-    assert {route.role.label for route in ROUTES if route.method == "POST"} == {"operator", "admin"}
+    assert [route.path for route in ROUTES if not route.role] == ["/api/v1/enroll"]
+    assert {route.role.label for route in ROUTES if route.method == "POST" and route.role} == {"operator", "admin"}
     for route in ROUTES:
         path = route.path.replace("{", "").replace("}", "")
         cookie = {"Cookie": "token=root-token"}

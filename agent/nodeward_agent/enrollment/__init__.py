@@ -1,0 +1,1 @@
+"""Getting the node's certificate from the controller, and renewing it."""

@@ -1,0 +1,1 @@
+"""Signing certificates for nodes that prove who they are, and shutting nodes out."""

@@ -1,0 +1,66 @@
+"""Enrolment against a real API server, with real Mosquitto over mutual TLS."""
+
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+from tests.rigs.enrollment import SigningSite
+from tests.rigs.kubernetes import manifests
+from tests.rigs.site import apply_rbac, cluster_table
+from tests.rigs.waiting import eventually
+
+ACCOUNT = 'service_account = "default/agent"'
+
+
+@pytest.fixture
+def broker(kubernetes, pki):
+    with pki.mosquitto() as broker:
+        yield broker
+
+
+@pytest.fixture
+def tables(kubernetes):
+    apply_rbac(kubernetes)
+    for manifest in yaml.safe_load_all((Path(__file__).parents[3] / "deploy/rbac-enroll.yaml").read_text()):
+        kubernetes.create(manifest)
+    kubernetes.kubectl("create", "serviceaccount", "agent")
+    return cluster_table(kubernetes={"kubeconfig": kubernetes.nodeward_kubeconfig})
+
+
+def token_of(kubernetes, pod=None, account="agent", audiences=("nodeward",)):
+    """As a kubelet asks for one that it projects."""
+    spec = {"audiences": audiences, "boundObjectRef": pod and {"kind": "Pod", "name": pod}}
+    path = f"/api/v1/namespaces/default/serviceaccounts/{account}/token"
+    return kubernetes.api("POST", path, {"spec": spec})["status"]["token"]
+
+
+def refusal(answer):
+    return answer[0], answer[1].get("cause", {}).get("code")
+
+
+def test_a_pods_token_gets_its_own_nodes_certificate_and_no_other(kubernetes, pki, broker, tables, tmp_path):
+    kubernetes.create(manifests.pod("ours", "n1", serviceAccountName="agent"))
+    kubernetes.create(manifests.pod("job", "n1"))
+    token = token_of(kubernetes, "ours")
+    with SigningSite(tmp_path / "site", pki, broker, tables, ACCOUNT) as site:
+        with site.agent(tmp_path / "n1", "n1", token) as agent:
+            site.agent_is("n1", "reporting")
+            assert not [each.path for each in psutil.Process(agent.pid).memory_maps() if "cryptography" in each.path]
+        assert "Reloading" not in broker.output()
+        assert (tmp_path / "n1/state/enrollment/node.pem").stat().st_mode & 0o777 == 0o600
+
+        assert refusal(site.enroll("n2", token)) == (403, "other_node")
+        assert refusal(site.enroll("n1", token, cluster="other")) == (401, "token_unknown")
+        assert refusal(site.enroll("n1", token_of(kubernetes))) == (403, "no_pod")
+        assert refusal(site.enroll("n1", token_of(kubernetes, "job", "default"))) == (403, "other_account")
+        for other in (token_of(kubernetes, "ours", audiences=()), token[:-8] + "A" * 8, "root-token"):
+            assert refusal(site.enroll("n1", other)) == (401, "token_unknown")
+        assert site.request("GET", "clusters", headers={"Authorization": f"Bearer {token}"})[0] == 401
+        review = kubernetes.api("POST", "/apis/authentication.k8s.io/v1/tokenreviews", {"spec": {"token": token}})
+        assert not review["status"].get("authenticated"), "it must be no credential for Kubernetes"
+
+        kubernetes.kubectl("delete", "pod", "ours", "--force")
+        eventually(lambda: site.enroll("n1", token)[0] in (401, 403))
+        assert token not in site.output() + agent.output()
