@@ -17,6 +17,7 @@ import { operationsPage } from "./pages/operations.js";
 import { overviewPage } from "./pages/overview.js";
 import { reportPage } from "./pages/report.js";
 import { signInPage } from "./pages/sign-in.js";
+import { testsPage } from "./pages/tests.js";
 import { frame } from "./parts/frame.js";
 import { loaded } from "./parts/widgets.js";
 
@@ -24,6 +25,7 @@ const PAGES = new Map([
   ["nodes", nodesPage],
   ["node", nodePage],
   ["incidents", incidentsPage],
+  ["tests", testsPage],
   ["operations", operationsPage],
   ["activity", activityPage],
   ["report", reportPage],

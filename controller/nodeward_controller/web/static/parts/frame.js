@@ -12,6 +12,7 @@ const TABS = {
   overview: "Overview",
   nodes: "Nodes",
   incidents: "Incidents",
+  tests: "Tests",
   operations: "Operations",
   activity: "Activity",
   report: "Report",

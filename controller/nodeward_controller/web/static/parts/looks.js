@@ -24,6 +24,7 @@ const LOOKS = {
   fail: look("bad", "cross"),
   failed: look("bad", "cross"),
   delete_failed: look("bad", "cross"),
+  slow: look("warn", "bang"),
   warn: look("warn", "bang"),
   warning: look("warn", "bang"),
   muted: look("warn", "slash"),
