@@ -1,5 +1,6 @@
 """`test`: active tests, and their results."""
 
+import json
 import math
 import sys
 from dataclasses import asdict
@@ -12,10 +13,10 @@ from typer import Argument, BadParameter, Option
 from nodeward.api.changes import Changes
 from nodeward.api.client import Client
 from nodeward.arguments.bundles import Evictions, Manner, Target, bundled
-from nodeward.arguments.options import Json, Reason
+from nodeward.arguments.options import Json, Reason, read_nodes
 from nodeward.arguments.submit import begin, see_through
 from nodeward.errors import NotFound
-from nodeward.terminal import test_results
+from nodeward.terminal import output, test_results
 from nodeward.terminal.exits import Exit, Stop
 from nodeward.terminal.progress import conclude, wait_for
 from nodeward_common.active_tests import saved
@@ -23,6 +24,7 @@ from nodeward_common.active_tests.criteria import Criteria, parse_tolerance
 from nodeward_common.active_tests.formats import Format
 from nodeward_common.active_tests.judge import judge
 from nodeward_common.active_tests.results import Results
+from nodeward_common.api.tests import TestResults, overall
 
 app = typer.Typer(name="test", help="Test nodes under load, and find the slow node or path.", no_args_is_help=True)
 
@@ -68,6 +70,50 @@ def run(
         _show(results, as_json=manner.as_json)
 
 
+@app.command("results")
+@bundled
+def latest_results(
+    *,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="By default, every test that has results.")] = None,
+    target: Target,
+    as_json: Json = False,
+) -> None:
+    """Show each node's latest result, and a matrix of the pairs that were tested."""
+    client = Client(cluster=target.cluster)
+    tests = client.tests()
+
+    def of(test: str, nodes: list[str] | None) -> TestResults:
+        return client.test_results(test, nodes, pool=target.pool, rack=target.rack, selector=target.labels)
+
+    nodes = read_nodes(target.nodes)
+    if (
+        name is not None
+        and name not in {each.name for each in tests}
+        and _are_nodes(client, named := read_nodes([name]))
+    ):
+        name, nodes = None, [*(named or ()), *(nodes or ())]
+    if name is not None:
+        test_results.show(of(name, nodes), as_json=as_json)
+        return
+    found = [results for each in tests if each.nodes_tested and (results := of(each.name, nodes)).nodes]
+    if as_json:
+        output.as_json(overall(found))
+        return
+    if not found:
+        output.note("there are no results; `nodeward test run NAME NODES` makes some")
+    for results in found:
+        output.heading(f"Test {results.test}")
+        test_results.show(results, as_json=False)
+
+
+def _are_nodes(client: Client, names: list[str] | None) -> bool:
+    """NAME may be left out before NODES."""
+    try:
+        return bool(client.nodes(names))
+    except NotFound:
+        return False
+
+
 @app.command("judge")
 def judge_files(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="What a test printed, or - for standard input.")],
@@ -103,4 +149,4 @@ def _text(path: Path) -> str:
         raise Stop(Exit.BAD_INPUT, f"cannot read {path}: {error.strerror}") from None
     if len(data) > _LARGEST_FILE:
         raise Stop(Exit.BAD_INPUT, f"{path} is larger than {_LARGEST_FILE >> 20} MiB")
-    return data.decode("utf-8-sig", "replace")
+    return data.decode(json.detect_encoding(data), "replace")

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable
 from typing import NoReturn
 
+from nodeward.demo import speeds
 from nodeward.demo.faults import Failure
 from nodeward_agent.reporter import Identity, Reporter
 from nodeward_agent.request_queue import Result
@@ -13,13 +14,15 @@ from nodeward_common.active_tests.results import Measurement
 from nodeward_common.mqtt.link import BrokerConfig
 from nodeward_common.protocol.health import CheckResult, Gpu, Status
 from nodeward_common.protocol.messages import Action, Outcome, Peer
-from nodeward_common.protocol.tests import VALIDATE
+from nodeward_common.protocol.tests import VALIDATE, run_action, serve_action
 
 NEW_DRIVER = "580.65"
 
 _OLD_VBIOS = ("gpu11", 5)
 _SECONDS_TO_ACT = 4.0
 _SECONDS_TO_REBOOT = 3.0
+_SECONDS_TO_MEASURE = 1.0
+_TESTS = (VALIDATE, run_action(speeds.GEMM), run_action(speeds.LINK), serve_action(speeds.LINK))
 
 
 class SimulatedMachine:
@@ -31,7 +34,8 @@ class SimulatedMachine:
         self._broker = broker
         self._heartbeat = heartbeat
         self._actions: tuple[str, ...] = (Action.MEASURE, Action.RESTART_KUBELET, Action.REBOOT, "site-upgrade")
-        self._actions += (Action.COLLECT, Action.RESET_GPU, VALIDATE) if gpus else ()
+        self._actions += (Action.COLLECT, Action.RESET_GPU, *_TESTS) if gpus else ()
+        self._has_slow_gpu = name == speeds.SLOW_NODE
         self._failures: dict[str, Failure] = {}
         self._unlatched_at: float | None = None
         self._reporter: Reporter | None = None
@@ -63,6 +67,7 @@ class SimulatedMachine:
     def mend(self) -> None:
         """As a person would, who ends with a reboot."""
         self._failures = {check: failure for check, failure in self._failures.items() if failure.cured_by}
+        self._has_slow_gpu = False
         self.power(on=True)
 
     def power(self, *, on: bool, boots_in: float = 0.0) -> None:
@@ -109,8 +114,11 @@ class SimulatedMachine:
         return Outcome.SUCCEEDED, "simulated"
 
     async def run_test(self, test: str, peer: Peer | None, timeout: float) -> list[Measurement]:
-        await asyncio.sleep(_SECONDS_TO_ACT)
-        return [Measurement(message="simulated")]
+        if test == VALIDATE:
+            await asyncio.sleep(_SECONDS_TO_ACT)
+            return [Measurement(message="simulated")]
+        await asyncio.sleep(_SECONDS_TO_MEASURE)
+        return speeds.link(self.name, peer.node) if peer else speeds.gemm(self.gpus, has_slow_gpu=self._has_slow_gpu)
 
     async def serve_test(self, test: str, peer: Peer | None, timeout: float, ready: Callable[[int], None]) -> str:
         ready(0)

@@ -22,6 +22,8 @@ Try, in another terminal:
   nodeward drain gpu03 --reason "new fan"
   nodeward uncordon gpu03
   nodeward drain --rack h100-4 --at 2m --until 3m --no-wait     # then: nodeward plans
+  nodeward test run gemm --pool h100 --yes     # one GPU is slow, and passes every check; `demo heal` mends it
+  nodeward test run link --pool h100 --yes     # one path is slow, and no node is to blame; see Tests in the dashboard
   nodeward demo fault gpu07 xid{port}      # drained, rebooted, validated and back; or kubelet, power, heat
   nodeward explain gpu07
   nodeward incidents --job train

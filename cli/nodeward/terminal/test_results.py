@@ -6,7 +6,8 @@ import sys
 from nodeward.terminal import output
 from nodeward.terminal.layout import Styled, cells
 from nodeward_common import hostlist
-from nodeward_common.active_tests.results import Measurement, Results, ResultStatus, figure
+from nodeward_common.active_tests.results import Measurement, NodeResult, Results, ResultStatus, figure
+from nodeward_common.api.tests import TestResults
 from nodeward_common.text import one_line
 
 _MOST_IN_A_MATRIX = 32
@@ -22,16 +23,7 @@ def show(results: Results, *, as_json: bool) -> None:
         output.as_json(results)
         return
     if results.nodes:
-        rows = (
-            (
-                each.name,
-                output.state(each.status),
-                None if each.value is None else figure(each.value, each.unit),
-                each.message,
-            )
-            for each in results.nodes
-        )
-        output.table(["NODE", "STATUS", "VALUE", "MESSAGE"], rows)
+        _show_nodes(results)
     _show_matrices(results)
     if results.paths:
         output.heading("Bad paths")
@@ -42,6 +34,20 @@ def show(results: Results, *, as_json: bool) -> None:
     if results.nodes:
         output.line()
     output.line(output.state(results.verdict), f": {results.message}")
+
+
+def _show_nodes(results: Results) -> None:
+    times = results.tested_at if isinstance(results, TestResults) else {}
+    differ = len(set(times.values())) > 1
+
+    def row(node: NodeResult) -> list[output.Cell]:
+        value = None if node.value is None else figure(node.value, node.unit)
+        tested = [output.when(times[node.name])] if differ else []
+        return [node.name, output.state(node.status), value, *tested, node.message]
+
+    output.table(["NODE", "STATUS", "VALUE", *(["TESTED"] if differ else []), "MESSAGE"], map(row, results.nodes))
+    if times and not differ:
+        output.paragraph(f"tested at {output.when(max(times.values()))}")
 
 
 def _show_matrices(results: Results) -> None:

@@ -17,7 +17,7 @@ from nodeward_common.active_tests.results import (
     SlowPath,
     Verdict,
 )
-from nodeward_common.active_tests.series import Series, has_run, most_of, split
+from nodeward_common.active_tests.series import Series, has_run, split
 from nodeward_common.active_tests.singles import Singles
 from nodeward_common.text import count
 
@@ -53,10 +53,10 @@ def judge(
         judged: Singles | Links
         if series.of_single_nodes:
             judged = Singles(series)
-            found += _unless_most_are_bad(judged.results(), judged.earlier_results())
+            found += _unless_most_are_bad(judged.results(), judged.earlier_results(), series.proven)
         else:
             judged = Links(series, racks)
-            found += _unless_most_are_bad(judged.results(), [])
+            found += _unless_most_are_bad(judged.results(), [], series.proven)
             slow_paths += paths.find(judged)
             unexplained += len(judged.unexplained)
         baselines.append(series.baseline(judged.usual, judged.limit))
@@ -108,18 +108,26 @@ def _troubles(having: Mapping[ResultCode, list[str]], slow_paths: Sequence[SlowP
         one, other = map(hostlist.compress, slow_paths[0].between)
         more = f", and {len(slow_paths) - 1:,} more" if slow_paths[1:] else ""
         yield f"the path between {one} and {other} is bad{more}"
-    if having[ResultCode.TEST_SUSPECTED] or most_of(len(having[ResultCode.INCONCLUSIVE]), tested):
+    if having[ResultCode.TEST_SUSPECTED] or len(having[ResultCode.INCONCLUSIVE]) > max(2, tested / 2):
         yield "most nodes did badly, so suspect the test, its limit or what they share"
 
 
-def _unless_most_are_bad(results: list[NodeResult], earlier: list[NodeResult]) -> list[NodeResult]:
-    """A broken test fails nodes one by one too, so the latest results of the others count as well."""
-    for among in (results, results + earlier):
-        bad = sum(each.status in _BAD for each in among)
-        tested = sum(each.code is not ResultCode.COULD_NOT_RUN for each in among)
-        if most_of(bad, tested):
-            return [_excused(each, bad, tested) if each.status in _BAD else each for each in results]
+def _unless_most_are_bad(results: list[NodeResult], earlier: list[NodeResult], proven: set[str]) -> list[NodeResult]:
+    """The latest results of other nodes count too: a broken test also fails nodes one by one."""
+    (bad, tested), (bad_in_all, tested_in_all) = _tally(results), _tally(results + earlier)
+    if bad > tested / 2 and (bad > 2 or (bad == 2 and bad_in_all > tested_in_all / 2)):
+        return [_excused(each, bad, tested) if each.status in _BAD else each for each in results]
+    if bad_in_all > max(2, tested_in_all / 2):
+        # Nodes that are tested one by one are often suspects, so those with proof against them stay blamed.
+        doubtful = {each.name for each in results if each.status in _BAD} - proven
+        return [_excused(each, bad_in_all, tested_in_all) if each.name in doubtful else each for each in results]
     return results
+
+
+def _tally(results: list[NodeResult]) -> tuple[int, int]:
+    """How many are bad, and of how many that ran."""
+    ran = [each for each in results if each.code is not ResultCode.COULD_NOT_RUN]
+    return sum(each.status in _BAD for each in ran), len(ran)
 
 
 def _excused(result: NodeResult, bad: int, tested: int) -> NodeResult:

@@ -100,7 +100,7 @@ def _plan_singles(plan: _Plan, nodes: Sequence[Subject], every_series: list[Seri
     if plan.runs:
         return
     for series in every_series:
-        proven = {each.nodes[0] for each in series.measurements if each.conclusive}
+        proven = series.proven
         for result in Singles(series).results():
             if result.status in (ResultStatus.SLOW, ResultStatus.FAIL) and result.name not in proven:
                 plan.add((result.name,), criteria.attempts(after_failure=result.status is ResultStatus.FAIL))

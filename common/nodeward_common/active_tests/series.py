@@ -31,6 +31,11 @@ class Series:
         return len(self.measurements[0].nodes) == 1
 
     @property
+    def proven(self) -> set[str]:
+        """The nodes of runs with a conclusive failure."""
+        return {node for each in self.measurements if each.conclusive for node in each.nodes}
+
+    @property
     def floor(self) -> float:
         return -math.inf if self.minimum is None else self.flip(self.minimum)
 
@@ -75,11 +80,6 @@ def failures(measurements: Iterable[Measurement]) -> list[Measurement]:
     """The conclusive ones come first."""
     found = [each for each in measurements if each.status is ResultStatus.FAIL]
     return sorted(found, key=lambda each: not each.conclusive)
-
-
-def most_of(bad: int, tested: int) -> bool:
-    """So many that the test is the likelier cause. One or two nodes can well be all that were tested, and be bad."""
-    return bad >= 3 and bad > tested / 2
 
 
 def split(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from nodeward_common.active_tests.judge import conclude
+from nodeward_common.active_tests.judge import conclude, gravest
 from nodeward_common.active_tests.results import Results
 from nodeward_common.protocol.health import Record
 
@@ -26,6 +26,22 @@ class TestResults(Results):
     """By node."""
     next: str | None = None
     """The cursor for the next nodes. Each page has the verdict on its own."""
+
+
+class OverallResults(Results):
+    """Of several tests: each node's gravest result, and every path. Each message begins with its test's name."""
+
+    tests: list[TestResults] = []
+
+
+def overall(tests: Sequence[TestResults]) -> OverallResults:
+    def named(test: str, message: str) -> dict[str, str]:
+        return {"message": f"{test}: {message}" if message else test}
+
+    nodes = gravest(node.model_copy(update=named(each.test, node.message)) for each in tests for node in each.nodes)
+    paths = [path.model_copy(update=named(each.test, path.message)) for each in tests for path in each.paths]
+    verdict, message = conclude(nodes, paths)
+    return OverallResults(verdict=verdict, message=message, nodes=nodes, paths=paths, tests=list(tests))
 
 
 def joined(test: str, pages: Sequence[TestResults]) -> TestResults:

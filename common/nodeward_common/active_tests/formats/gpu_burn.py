@@ -13,7 +13,7 @@ _MARK = re.compile(
     r"proc'd: |Tested \d+ GPUs|Burning for \d+ seconds|No clients are alive|Couldn't init (a GPU test|CUDA)"
 )
 _PROGRESS = re.compile(r"proc'd: (.*?) errors: (.*?)(?:te?mps:|$)", re.MULTILINE)
-_RATE = re.compile(r"\((\d+) Gflop/s\)")
+_RATE = re.compile(r"\((\S+) Gflop/s\)")
 _ERRORS = re.compile(r"(-?\d+)\s*(?:\((WARNING|DIED)!\))?")
 _TESTED = re.compile(r"Tested (\d+) GPUs")
 _VERDICT = re.compile(r"GPU (\d+): (OK|FAULTY)\b")
@@ -32,7 +32,7 @@ def read(output: str) -> list[Measurement]:
     notes: defaultdict[str, set[str]] = defaultdict(set)
     for processed, errors in _PROGRESS.findall(output):
         for gpu, rate in enumerate(_RATE.findall(processed)):
-            rates[str(gpu)] += [int(rate)] if int(rate) else []
+            rates[str(gpu)] += [int(rate)] if rate.isdecimal() and int(rate) else []
         for gpu, (_, note) in enumerate(_ERRORS.findall(errors)):
             notes[str(gpu)].add(note)
     verdicts = _VERDICT.findall(output)

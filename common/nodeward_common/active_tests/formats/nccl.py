@@ -15,7 +15,9 @@ _HEADER = re.compile(r"# +size +count +type (.*busbw.*)")
 _NAME = re.compile(r"# Collective test starting: (?:\S*/)?(\S+)")
 _SWEEP = re.compile(r"maxBytes (\d+) step: (\d+)\((factor|bytes)\)")
 _RANK = re.compile(r"# +Rank +\d+ (?:Group +(\d+) )?Pid +\d+ on +(\S+) device +\d+ \[[^\]\n]*\] *(.*)")
-_ROW = re.compile(r"(?<![\w.])(\d+) +(\d+) +((?:u?int|half|float|double|bfloat|f8|fp8|char)\w*)( +[a-z]+(?![\w.:-]))?")
+_ROW = re.compile(
+    r"(?<![\w.])(\d+) +(\d+) +((?:u?int|half|float|double|bfloat|f8|fp8|char)\w*)( +(?:[a-z]+|N/A)(?![\w.:-]))?"
+)
 _NUMBER = re.compile(r"(?<![\w.:,+\[-])(?:-?\d+(?:\.\d+)?(?:e[+-]\d+)?|N/A?|-?nan|inf)(?!\S)")
 _FOOTER = re.compile(r"# (Out of bounds values|Avg bus bandwidth) *: *\S+ *(FAILED)?")
 _END_OF_ROW = re.compile(r"#|: Test | \.\. ")
@@ -159,9 +161,10 @@ def _trouble(run: _Run, series: str) -> Measurement | None:
     if run.out_of_bounds:
         return failed("some values were out of bounds", series, conclusive=True)
     if error := line_with(_ERROR, run.log):
-        # An error before the first row comes most often of the set-up, unless it names the network or the GPU.
+        # An error outside the table comes most often of the set-up, unless it names the network or the GPU.
         cause = line_with(_LOST_TRANSFER, run.log) or line_with(GPU_FAULT, run.log) or line_with(_BROKE, run.log)
-        if cause or (any(row.busbw is not None for row in run.rows) and "out of memory" not in run.log):
+        in_mid_run = not run.is_whole and any(row.busbw is not None for row in run.rows)
+        if cause or (in_mid_run and "out of memory" not in run.log):
             return failed(cause or error, series)
         return could_not_run(error, series)
     if not run.is_whole and (cause := line_with(_LOST_TRANSFER, run.log)):

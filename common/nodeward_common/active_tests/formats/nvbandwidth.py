@@ -64,7 +64,8 @@ def _from_text(text: str, hardware: str) -> Iterator[Measurement]:
         for start, end in zip(starts, [*starts[1:], len(lines)], strict=False):
             labels, *rows = [line.split() for line in lines[start + 1 : end] if line.strip()] or [[]]
             matrix = [row[-len(labels) :] for row in rows if _is_row(row, len(labels))]
-            if any(row[0] == "SUM" for row in rows) or (matrix and not name):
+            is_whole = len(matrix) >= (len(labels) if "GPU(row)" in lines[start] else 1) and not lines[end - 1].strip()
+            if (matrix and is_whole) or any(row[0] == "SUM" for row in rows):
                 yield _worst(name or lines[start].strip(), lines[start], matrix, hardware)
             else:
                 yield could_not_run(f"the output stops before the end of {name or 'the matrix'}")

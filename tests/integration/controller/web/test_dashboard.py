@@ -19,7 +19,7 @@ SIZE = 128
 MARKUP = '<img src=x onerror="alert(1)"><script>alert(2)</script><a href="javascript:alert(3)">x</a>'
 HOSTILE = f"{MARKUP} `nodeward status; reboot` {'W' * 150}"
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
-PAGES = ("overview", "nodes", "operations", "activity", "report")
+PAGES = ("overview", "nodes", "tests", "operations", "activity", "report")
 
 
 def failing(check, message, **more):
@@ -353,7 +353,7 @@ def test_hostile_text_stays_text_and_no_page_scrolls_sideways_on_a_phone(visit, 
         expect(tab.panel(name)).to_contain_text(MARKUP)
     expect(tab.panel("Holds")).to_contain_text(HOSTILE)
     is_inert()
-    for name, panel in zip(PAGES, ("Problems", "Results", "Ended", "Events", None), strict=True):
+    for name, panel in zip(PAGES, ("Problems", "Results", None, "Ended", "Events", None), strict=True):
         tab.go(f"cluster=prod&page={name}")
         expect(page.locator("[aria-current]")).to_have_text(name.title())
         if panel:

@@ -121,6 +121,7 @@ def test_a_test_that_could_not_run_is_no_pass_and_no_fault():
     ("measured", "criteria", "earlier"),
     [
         (fleet(failed("x"), failed("x"), failed("x"), 100), DEFAULT, []),
+        (fleet(failed("x"), failed("x"), 100), DEFAULT, []),
         (fleet(100, 100, 100), Criteria(min=400), []),
         ([on("n9", failed("x"))], DEFAULT, fleet(failed("x"), failed("x"), 100)),
         (all_pairs(6, lambda *_: failed("x")), DEFAULT, []),
@@ -132,6 +133,14 @@ def test_if_most_fail_the_test_is_suspected_and_nobody_is_blamed(measured, crite
     results = judge(measured, criteria, earlier=earlier)
     assert (results.verdict, blamed(results), results.paths) == ("fail", set(), [])
     assert "suspect the test" in results.message
+
+
+def test_a_few_suspects_are_blamed_where_the_test_is_seen_to_work_or_their_results_are_wrong():
+    two = [on(node, failed("x")) for node in ("a", "b")]
+    assert blamed(judge(two, DEFAULT, earlier=fleet(100, 100, 100))) == {"a", "b"}
+    assert blamed(judge(two[:1], DEFAULT, earlier=two[1:])) == {"a"}
+    wrong = failed("wrong", conclusive=True)
+    assert blamed(judge([on("a", wrong)], DEFAULT, earlier=fleet(wrong, wrong, wrong))) == {"a"}
 
 
 @pytest.mark.parametrize("nodes", ["n1 n2", "n1 n2 n3 n4"])

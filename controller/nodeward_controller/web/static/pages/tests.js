@@ -30,7 +30,10 @@ export function testsPage(cluster, place) {
     const names = items.map((each) => each.name);
     return [
       h(".spread", h("h1", "Tests"), chooser("Test", names, test, go)),
-      loaded(reading, (results) => [results.nodes.length ? view(results, place) : nothingYet(test), further(results, place)]),
+      loaded(reading, (results) => [
+        results.nodes.length ? view(results, place) : nothingYet(test),
+        further(results, place),
+      ]),
     ];
   });
 }
@@ -81,7 +84,11 @@ function nodesPanel({ nodes, tested_at: times }) {
   ];
   const aside = nodes.length > MOST_ROWS && h("span.muted", `The worst ${MOST_ROWS} of ${count(nodes.length, "node")}`);
   const rows = nodes.toSorted(gravestFirst).slice(0, MOST_ROWS);
-  return panel("Nodes", { aside }, table(columns, rows, (it) => it.name));
+  return panel(
+    "Nodes",
+    { aside },
+    table(columns, rows, (it) => it.name),
+  );
 }
 
 /** A large cluster's results come a thousand nodes at a time. */

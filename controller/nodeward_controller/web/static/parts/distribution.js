@@ -12,7 +12,9 @@ export function distributionPanel({ name, unit, baselines, runs }) {
   const measured = runs.filter((each) => each.value !== null);
   const noun = runs[0].nodes.length === 2 ? "pair" : runs[0].device ? "device" : "result";
   const title = ["Distribution", h("span.figure", `${count(measured.length, noun)}${name && ` · ${name}`}`)];
-  const lines = baselines.flatMap(({ usual, limit }) => Object.entries({ usual, limit })).filter(([, at]) => at !== null);
+  const lines = baselines
+    .flatMap(({ usual, limit }) => Object.entries({ usual, limit }))
+    .filter(([, at]) => at !== null);
   const content = measured.length ? histogram(measured, lines, unit, noun) : empty("This test gave no figures.");
   return panel(title, { name: "Distribution" }, content);
 }
@@ -32,7 +34,11 @@ function histogram(measured, lines, unit, noun) {
     return h("li", { key: index, class: runs.some(isBad) ? "warn" : "good", vars, title: label, "aria-label": label });
   };
   const line = ([kind, at]) =>
-    h(".histogram-line", { class: kind, vars: { across: across(at) } }, h("span", `${kind} ${figure(at)}`));
+    h(
+      ".histogram-line",
+      { class: `${kind} ${across(at) < 0.3 ? "near-start" : ""}`, vars: { across: across(at) } },
+      h("span", `${kind} ${figure(at)}`),
+    );
   const tick = (value) => h("span", { vars: { across: across(value) } }, figure(value, unit));
   return h(
     ".chart.histogram",

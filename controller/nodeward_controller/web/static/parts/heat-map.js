@@ -19,19 +19,35 @@ export function heatMapPanel(series, paths) {
   const nodes = inOrder(all.slice(0, MOST_NODES), paths);
   const grid = ofPairs ? pairs(nodes, runs) : devices(runs);
   const roomy = grid.columns.length <= MOST_COLUMNS_WITH_FIGURES;
+  const upright = !roomy || grid.columns.some((column) => grid.title(column).length > 8);
   const cell = painter(series, roomy);
-  const header = (column) => h("th", { scope: "col" }, h("span", grid.title(column)));
-  const row = (node) => h("tr", { key: node }, h("th", { scope: "row" }, nodeLink(node)), grid.columns.map((column) => cell(grid.at(node, column))));
-  const part = all.length > nodes.length && `${nodes.length} of ${count(all.length, "node")}, those with a bad run first`;
+  const header = (column) =>
+    h("div", { role: "columnheader" }, h("span", { class: upright && "upright" }, grid.title(column)));
+  const row = (node) =>
+    h(
+      "div",
+      { key: node, role: "row" },
+      h("div", { role: "rowheader" }, nodeLink(node)),
+      grid.columns.map((column) => cell(grid.at(node, column))),
+    );
+  const part =
+    all.length > nodes.length && `${nodes.length} of ${count(all.length, "node")}, those with a bad run first`;
   const note = [series.unit, ofPairs && "from row to column", part].filter(Boolean).join(" · ");
-  const legend = Object.entries(MARKS).map(([status, mark]) => h("li", h("span.heat-cell", { class: status }, mark), status));
+  const legend = Object.entries(MARKS).map(([status, mark]) =>
+    h("li", h("span.heat-cell", { class: status }, mark), status),
+  );
   return panel(
     ["Heat map", h("span.figure", note)],
     { name: "Heat map", aside: h("ul.legend", { "aria-label": "Legend" }, legend) },
     h(
       ".heat-map",
-      { class: `${ofPairs ? "pairs" : "devices"} ${roomy ? "roomy" : ""}`, tabindex: 0 },
-      h("table", h("thead", h("tr", h("td"), grid.columns.map(header))), h("tbody", nodes.map(row))),
+      { class: roomy && "roomy", tabindex: 0 },
+      h(
+        "div",
+        { role: "table", "aria-label": "Heat map" },
+        h("div", { role: "row" }, h("div", { role: "cell" }), grid.columns.map(header)),
+        nodes.map(row),
+      ),
     ),
   );
 }
@@ -52,22 +68,33 @@ function pairs(nodes, runs) {
 function devices(runs) {
   const found = Map.groupBy(runs, (each) => `${each.nodes} ${each.device ?? ""}`);
   const columns = [...new Set(runs.map((each) => each.device ?? ""))].sort(naturally).slice(0, MOST_NODES);
-  return { columns, title: (device) => deviceName(device) || "Node", at: (node, device) => worst(found.get(`${node} ${device}`)) };
+  return {
+    columns,
+    title: (device) => deviceName(device) || "Node",
+    at: (node, device) => worst(found.get(`${node} ${device}`)),
+  };
 }
 
 const worst = (runs) => runs?.find(isBad) ?? runs?.[0];
 
 /** A good cell is the paler, the further it is from the best. */
 function painter({ runs, unit, lowerIsBetter }, roomy) {
-  const values = runs.map((each) => each.value).filter((value) => value !== null).sort((a, b) => a - b);
+  const values = runs
+    .map((each) => each.value)
+    .filter((value) => value !== null)
+    .sort((a, b) => a - b);
   const best = values.at(lowerIsBetter ? 0 : -1);
   return (run) => {
-    if (!run) return h("td.heat-cell");
+    if (!run) return h(".heat-cell", { role: "cell" });
     const { nodes, device, status, value, message } = run;
     const subject = [nodes.join(" to "), device && deviceName(device)].filter(Boolean).join(", ");
     const label = `${subject}: ${[status, value !== null && figure(value, unit), message].filter(Boolean).join(", ")}`;
     const strength = value === null ? 1 : Math.max(0, 1 - (Math.abs((value - best) / best) || 0) / PALEST_AT);
     const text = [roomy && value !== null && figure(value, "", 3), MARKS[status]].filter(Boolean).join(" ");
-    return h("td.heat-cell", { class: status, vars: { strength }, title: label, "aria-label": label }, text);
+    return h(
+      ".heat-cell",
+      { role: "cell", class: status, vars: { strength }, title: label, "aria-label": label },
+      text,
+    );
   };
 }

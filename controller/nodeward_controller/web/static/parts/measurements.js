@@ -11,7 +11,8 @@ export const gravestFirst = (a, b) =>
   GRAVEST_FIRST.indexOf(a.status) - GRAVEST_FIRST.indexOf(b.status) || naturally(a.name, b.name);
 
 export function figure(value, unit = "", digits = 4) {
-  const precision = Math.abs(value) >= 10 ** digits ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits };
+  const precision =
+    Math.abs(value) >= 10 ** digits ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits };
   return `${value.toLocaleString("en-US", precision)} ${unit}`.trim();
 }
 
@@ -21,7 +22,10 @@ const known = new WeakMap();
 export function seriesOf(results) {
   if (!known.has(results)) {
     const grouped = [...Map.groupBy(results.measurements, (each) => each.series)];
-    known.set(results, grouped.map(([name, measurements]) => series(name, measurements, results.baselines)));
+    known.set(
+      results,
+      grouped.map(([name, measurements]) => series(name, measurements, results.baselines)),
+    );
   }
   return known.get(results);
 }

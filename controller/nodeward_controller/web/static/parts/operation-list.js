@@ -15,6 +15,8 @@ export function operationList(operations, { blockers = 3 } = {}) {
   );
 }
 
+const hasResults = ({ kind, state }) => kind === "test" && ["succeeded", "failed"].includes(state);
+
 function operationRow(operation, blockers) {
   const { id, state, actor, reason, created_at: began, finished_at: finished, nodes } = operation;
   const title = operationTitle(operation);
@@ -35,6 +37,7 @@ function operationRow(operation, blockers) {
         cancelButton(operation, title),
       ),
       h("p", prose(operation.message)),
+      hasResults(operation) && h("a.more", { href: href({ page: "tests", operation: id }) }, "Its results"),
       stillHeld(operation),
       progressBar(operation),
       !finished &&
