@@ -52,14 +52,16 @@ def test_results_are_chosen_by_node_with_or_without_a_tests_name(demo):
 
 def test_the_dashboard_draws_a_distribution_and_a_heat_map(demo):
     _, url, token = demo
-    with chromium() as browser, contextlib.closing(Tab(browser, url, viewport={"width": 375, "height": 800})) as tab:
+    with chromium() as browser, contextlib.closing(Tab(browser, url)) as tab:
         slow_cells = tab.panel("Heat map").get_by_role("cell", name=": slow")
         slow_bars = tab.panel("Distribution").locator("li.warn")
         tab.go(f"token={token}&cluster=demo&page=tests")
         expect(tab.panel("Verdict")).to_contain_text("The path between gpu[01-08,13-16] and gpu[09-12] is bad")
         expect(tab.panel("Heat map").get_by_role("columnheader")).to_have_text(PATH[0] + PATH[1])
         expect(tab.panel("Heat map").get_by_role("cell", name="gpu08 to gpu09: slow")).to_have_count(2)
-        assert tab.overflow() == 0
+        for width in (375, 960, 1120):
+            tab.page.set_viewport_size({"width": width, "height": 800})
+            assert tab.overflow() == 0
 
         tab.page.get_by_role("combobox", name="Test").select_option("gemm")
         expect(slow_cells).to_have_count(1)
