@@ -24,7 +24,8 @@ def client(port, *options):
         *options,
     ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert detect(output := done.stdout + done.stderr) == "iperf3"
+    output = done.stdout + done.stderr
+    assert detect(output) == "iperf3"
     (found,) = parse("iperf3", output, done.returncode)
     return found
 
