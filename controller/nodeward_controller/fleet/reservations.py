@@ -18,7 +18,7 @@ from nodeward_controller.model.reasons import Code, Reason, quoted
 from nodeward_controller.queues import in_turns, wait
 from nodeward_controller.schedulers.base import Reserver, SchedulerError
 
-_LOOK_EVERY = 10.0
+_LOOK_EVERY = 5.0
 _RETRY_AFTER = 2.0
 _READ_BACK_AFTER = 0.2
 
@@ -35,6 +35,7 @@ class Reservations:
         self._plans = plans
         self._slurm = next((each for each in cluster.schedulers if isinstance(each, Reserver)), None)
         self._shown: Mapping[str, frozenset[str]] = {}
+        self._written: dict[str, frozenset[str]] = {}
         self._errors: dict[str, str] = {}
         self._gone_since: dict[str, float] = {}
         if self._slurm:
@@ -81,7 +82,7 @@ class Reservations:
                 if await self._write(slurm, name, wanted.get(name), actors.get(name, CONTROLLER)):
                     pause = _READ_BACK_AFTER
             except (SchedulerError, Refused) as error:
-                errors[name], pause = str(error), min(pause, _RETRY_AFTER)
+                errors[name] = str(error)
         self._errors = errors
         await self._record(slurm, dropped=self._long_gone(slurm, wanted))
         return pause
@@ -113,11 +114,15 @@ class Reservations:
 
     async def _write(self, slurm: Reserver, name: str, wanted: Reservation | None, actor: str) -> bool:
         """Returns whether there was anything to write."""
-        if self._shown.get(name) == (wanted.nodes if wanted else None):
+        nodes, just_written = wanted.nodes if wanted else frozenset(), self._written.pop(name, None)
+        if self._shown.get(name) == (nodes or None):
             return False
+        if just_written == nodes:
+            raise SchedulerError(f"Slurm accepted a change to the reservation {name}, but does not show it")
         write = slurm.reservation(name, wanted, exists=name in self._shown)
         await self._gate.perform(NO_NODE, write, Request(Verb.RESERVE, actor))
-        if wanted:
+        self._written[name] = nodes
+        if wanted:  # so that a release waits for it, even before it has been read back
             self._shown = {**self._shown, name: self._shown.get(name, frozenset()) | wanted.nodes}
         return True
 

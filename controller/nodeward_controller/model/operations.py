@@ -146,8 +146,9 @@ def summarise(parent: Operation, children: Sequence[Operation]) -> Operation:
     ]
     total = count(len(children), "node" if parent.nodes else "pool")
     cause = OperationCause.GATHERED(kind=parent.kind, done=done, total=total, troubles=troubles)
-    if parent.plan and state is OperationState.RUNNING and not (done or troubles):
-        first = min(children, key=lambda child: str(child.cause.fields.get("due", "")))
+    running = by_state[OperationState.RUNNING]
+    if parent.plan and running and len(running) + len(by_state[OperationState.CANCELLED]) == len(children):
+        first = min(running, key=lambda child: str(child.cause.fields.get("due", "")))
         cause = about(first.subject, first.cause)
     return replace(
         parent,

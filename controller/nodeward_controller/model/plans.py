@@ -28,7 +28,8 @@ def times_of(at: str, until: str | None, now: datetime) -> tuple[datetime, datet
     if start < now - _JUST_NOW:
         raise Invalid(f"{format_time(start)} is in the past; it is {format_time(now)} now")
     if end and end <= max(start, now):
-        raise Invalid(f"the end, {format_time(end)}, is not after the start, {format_time(max(start, now))}")
+        times = f"the end, {format_time(end)}, is not after the start, {format_time(max(start, now))}"
+        raise Invalid(f"{times}; a length of time such as 4h counts from now")
     if (end or start) > now + _A_YEAR:
         raise Invalid(f"{format_time(end or start)} is more than a year ahead")
     return start, end

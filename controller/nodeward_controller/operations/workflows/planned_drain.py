@@ -205,7 +205,7 @@ async def _wait(ctx: PlanContext, code: Code, choose: Callable[[Lead, Lead], Lea
             Planned.WAITING(at=format_time(plan.at), due=when.fields["due"], when=when, more=more[:3]),
             blocked=bool(obstacles),
         )
-        await wait(ctx.wake, min(left, _REPORT_EVERY))
+        await wait(ctx.wake, min(left, _REPORT_EVERY * (1 + len(ctx.cluster.operations) / 500)))
         ctx.wake.clear()
 
 
@@ -248,6 +248,7 @@ async def _drain(ctx: PlanContext) -> Done:
     plan, hold = plan_of(ctx.operation), ctx.operation.hold or ""
 
     def begin_drain(draft: Draft) -> Operation:
+        draft.update(ctx.id, lambda it: replace(it, leads=True))  # no sooner, or cancelling a large plan is slow
         return draft.put(replace(drain.begin_unattended(draft, ctx.node, hold, ctx.params.options), plan=plan))
 
     refusal = ctx.gate.refusal(ctx.node, Request(Verb.EVACUATE, ctx.actor)) if hold == PLATFORM_HOLD else None
@@ -257,7 +258,8 @@ async def _drain(ctx: PlanContext) -> Done:
     while not (child := ctx.cluster.operations[child.id]).state.finished:
         is_late = bool(child.waiting_for) and ctx.clock.wall() > plan.at
         cause = Planned.LATE(at=format_time(plan.at), why=child.cause) if is_late else child.cause
-        ctx.report(cause, blocked=is_late or child.state is OperationState.BLOCKED, waiting_for=child.waiting_for)
+        if not cause.is_a(OperationCause.ACCEPTED):
+            ctx.report(cause, blocked=is_late or child.state is OperationState.BLOCKED, waiting_for=child.waiting_for)
         await ctx.pause()
     return Done(await ctx.wait_for_child(child.id))
 
@@ -278,5 +280,4 @@ PLANNED_DRAIN = Workflow(
     PlanParams,
     {"wait": _wait_to_cordon, "hold": _hold, "close": close, "wait-to-evict": _wait_to_evict, "drain": _drain},
     _preview,
-    leads=True,
 )

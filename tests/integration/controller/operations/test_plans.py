@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import time
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
@@ -111,3 +112,15 @@ def test_platforms_announce_and_a_node_is_emptied_for_its_time_and_returned(kube
     eventually(lambda: kubernetes.cordoned("n1") and not pod_names(kubernetes, "n1"))
     label("n1", {gke: None})
     eventually(lambda: not kubernetes.cordoned("n1"))
+
+
+def test_a_reservation_that_slurm_refuses_blocks_its_plan_until_it_is_made(slurm, slurm_commands, start_controller):
+    slurm.scontrol("update", "NodeName=n2", "State=DOWN", "Reason=smoke")
+    controller, real = start_controller(), shutil.which("scontrol", path=slurm.search_path)
+    slurm_commands.replace("scontrol", f'[ "$1" != create ] && exec {real} "$@"; echo "Access denied" >&2; exit 1')
+    drain = controller.post("clusters/prod/drain", nodes=["n[1-2]"], at="2h")
+    controller.operation_shows(drain, state="blocked", quoting="Access denied")
+    controller.cluster_shows("reservations")
+    slurm_commands.restore("scontrol")
+    controller.operation_shows(drain, state="running")
+    assert list(reservations(slurm).values()) == ["n[1-2]"]

@@ -269,7 +269,7 @@ def test_each_role_sees_its_own_buttons_and_scale_and_retry_delete_work(visit, c
     expect(page.locator("h1")).to_have_text("All 2 nodes are running")
 
     tab.go("cluster=lab&page=node&node=cpu01")
-    expect(page.locator("[aria-haspopup]")).to_have_text(["Cordon", "Drain", "Repair", "Replace"])
+    expect(page.locator("[aria-haspopup]")).to_have_text(["Cordon", "Drain", "Plan drain", "Repair", "Replace"])
     tab.button("Replace").click()
     expect(tab.panel("Dry run")).to_contain_text("Replace cpu01 in pool small")
     tab.go("cluster=lab")

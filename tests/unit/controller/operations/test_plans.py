@@ -112,7 +112,7 @@ async def test_what_is_in_the_way_blocks_it_ahead_of_time_and_a_late_cancel_keep
         await fleet.skip_to(20)
         assert has(fleet.live(drain).cause, "late")
         await fleet.cancel(drain)
-        assert (fleet.holds(), len(fleet.pods("n0"))) == (["manual"], 4)
+        assert (fleet.holds(), len(fleet.pods("n0")), fleet.manager.cluster.operations) == (["manual"], 4, {})
 
 
 async def test_a_job_that_ends_in_time_is_not_requeued():
