@@ -152,6 +152,7 @@ class Client(Transport, Changes[Operation]):
         since: datetime | Duration | None = None,
         until: datetime | Duration | None = None,
         pool: str | None = None,
+        rack: str | None = None,
     ) -> "ReliabilityReport":
         """Availability, faults, GPU-hours lost, and the time to detect and to repair. By default of seven days."""
         from nodeward_common.api.reports import ReliabilityReport  # each model adds to every command's start
@@ -160,7 +161,9 @@ class Client(Transport, Changes[Operation]):
         with contextlib.suppress(Invalid):
             since = _seconds(since) if isinstance(since, str | timedelta) else since
         ago, start = (since, None) if isinstance(since, int | float) else (None, _past(since))
-        return self.get(ReliabilityReport, self.within("report"), since=ago, start=start, until=_past(until), pool=pool)
+        return self.get(
+            ReliabilityReport, self.within("report"), since=ago, start=start, until=_past(until), pool=pool, rack=rack
+        )
 
     def incidents(
         self,

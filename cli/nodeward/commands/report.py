@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from nodeward.api.client import Client
-from nodeward.arguments.options import ClusterName, Csv, Json, PoolName, Until, one_format
+from nodeward.arguments.options import ClusterName, Csv, Json, PoolName, RackName, Until, one_format
 from nodeward.terminal import output
 from nodeward_common.api.reports import Durations, Reliability, ReliabilityReport
 from nodeward_common.durations import format_duration
@@ -29,13 +29,14 @@ def report(
     ] = None,
     until: Until = None,
     pool: PoolName = None,
+    rack: RackName = None,
     as_csv: Csv = False,
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:
     """Show availability, faults, GPU-hours lost, jobs interrupted, and the worst nodes and GPUs."""
     one_format(csv=as_csv, json=as_json)
-    found = Client(cluster=cluster).report(since=since, until=until, pool=pool)
+    found = Client(cluster=cluster).report(since=since, until=until, pool=pool, rack=rack)
     if as_json:
         output.as_json(found)
     elif as_csv:
@@ -46,7 +47,8 @@ def report(
 
 def _show(found: ReliabilityReport) -> None:
     total = found.total
-    output.line(f"cluster {found.cluster}, from {output.when(found.since)} to {output.when(found.until)}")
+    subject = f"cluster {found.cluster}" + (f", rack {found.rack}" if found.rack else "")
+    output.line(f"{subject}, from {output.when(found.since)} to {output.when(found.until)}")
     parts = [(each.pool or "(all)", each) for each in (found.pools if len(found.pools) == 1 else [*found.pools, total])]
     parts += [("(before)", found.previous)] if found.previous else []
     output.heading("Pools")
@@ -87,7 +89,7 @@ def _show_worst(total: Reliability) -> None:
 def _reliability(figures: Reliability) -> tuple[output.Cell, ...]:
     available, rate = figures.availability, figures.faults_per_1000_node_days
     return (
-        f"{figures.node_days:.2f}",
+        None if figures.node_days is None else f"{figures.node_days:.2f}",
         None if available is None else f"{available:.2%}",
         figures.faults,
         None if rate is None else f"{rate:.1f}",
@@ -106,8 +108,8 @@ def _costs(figures: Reliability) -> tuple[output.Cell, ...]:
     )
 
 
-def _hours(hours: float) -> str:
-    return f"{hours:,.2f}"
+def _hours(hours: float | None) -> str | None:
+    return None if hours is None else f"{hours:,.2f}"
 
 
 def _typical(durations: Durations) -> str | None:

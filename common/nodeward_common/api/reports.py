@@ -43,7 +43,8 @@ class Loss(Record):
 class Reliability(Record):
     pool: str | None
     """Null for the whole cluster."""
-    node_days: float
+    node_days: float | None
+    """Kept by pool only, and so null for a rack, like `planned_gpu_hours`."""
     availability: float | None
     """The share of `node_days` spent `running`, from 0 to 1."""
     faults: int
@@ -57,7 +58,7 @@ class Reliability(Record):
     faults_from_before: int = 0
     """Those of `faults` that were still open when the period began."""
     unplanned_gpu_hours: float = 0.0
-    planned_gpu_hours: float = 0.0
+    planned_gpu_hours: float | None = 0.0
     losses: list[Loss] = []
     """The GPU-hours by cause, the most first."""
     jobs_hit: int = 0
@@ -68,6 +69,7 @@ class ReliabilityReport(Record):
     cluster: str
     since: datetime
     until: datetime
+    rack: str | None = None
     total: Reliability
     pools: list[Reliability]
     previous: Reliability | None = None

@@ -6,7 +6,7 @@ from collections import defaultdict
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.model.history.events import EventKind
-from nodeward_controller.model.intent import Plan
+from nodeward_controller.model.intent import MaintenancePlan
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import Announcement
 from nodeward_controller.model.operations import Operation
@@ -17,10 +17,10 @@ class PlanIndex:
         self.changed = asyncio.Event()
         self.announced = {name: node.announcement for name, node in cluster.nodes.items() if node.announcement}
         self._cluster = cluster
-        self._operations: dict[str, tuple[Plan, tuple[str, ...]]] = {}
-        self._awaited: defaultdict[str, dict[str, Plan]] = defaultdict(dict)
+        self._operations: dict[str, tuple[MaintenancePlan, tuple[str, ...]]] = {}
+        self._awaited: defaultdict[str, dict[str, MaintenancePlan]] = defaultdict(dict)
         """By node and operation."""
-        self._held: dict[str, list[Plan]] = {}
+        self._held: dict[str, list[MaintenancePlan]] = {}
         for operation in cluster.operations.values():
             self._follow(operation)
         for node in cluster.nodes.values():
@@ -28,13 +28,13 @@ class PlanIndex:
         editor.operation_listeners.append(self._follow)
         cluster.listeners.append(self._look_at)
 
-    def of(self, node: str) -> list[Plan]:
+    def of(self, node: str) -> list[MaintenancePlan]:
         """The soonest first."""
         plans = {*self._awaited.get(node, {}).values(), *self._held.get(node, ())}
         return sorted(plans, key=lambda plan: (plan.at, plan.id))
 
-    def nodes_by_plan(self) -> dict[Plan, list[str]]:
-        found: defaultdict[Plan, list[str]] = defaultdict(list)
+    def nodes_by_plan(self) -> dict[MaintenancePlan, list[str]]:
+        found: defaultdict[MaintenancePlan, list[str]] = defaultdict(list)
         for node in self._awaited.keys() | self._held.keys():
             for plan in self.of(node):
                 found[plan].append(node)

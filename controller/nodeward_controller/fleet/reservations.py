@@ -11,7 +11,7 @@ from nodeward_controller.fleet.gate import Gate
 from nodeward_controller.fleet.plans import PlanIndex
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Request, Verb
-from nodeward_controller.model.intent import AUTOMATION, CONTROLLER, Plan
+from nodeward_controller.model.intent import AUTOMATION, CONTROLLER, MaintenancePlan
 from nodeward_controller.model.nodes.node import NO_NODE, Node
 from nodeward_controller.model.plans import Reservation, reservation_for, reservation_name
 from nodeward_controller.model.reasons import Code, Reason, quoted
@@ -41,10 +41,10 @@ class Reservations:
         if self._slurm:
             self._slurm.own_reservations = cluster.intent.reservations
 
-    def name_in_slurm(self, plan: Plan) -> str | None:
+    def name_in_slurm(self, plan: MaintenancePlan) -> str | None:
         return name if (name := reservation_name(plan)) in self._shown else None
 
-    def problem(self, plan: Plan) -> Reason | None:
+    def problem(self, plan: MaintenancePlan) -> Reason | None:
         return quoted(error) if (error := self._errors.get(reservation_name(plan))) else None
 
     def leftovers(self, node: Node) -> list[Reason]:
@@ -87,7 +87,7 @@ class Reservations:
         await self._record(slurm, dropped=self._long_gone(slurm, wanted))
         return pause
 
-    async def _wanted(self, slurm: Reserver, plan: Plan, names: list[str]) -> Reservation | None:
+    async def _wanted(self, slurm: Reserver, plan: MaintenancePlan, names: list[str]) -> Reservation | None:
         if plan.kind != "drain" or not slurm.can_reserve:
             return None
         nodes, request = map(self._cluster.record_of, names), Request(Verb.RESERVE, plan.actor)

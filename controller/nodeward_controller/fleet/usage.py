@@ -75,14 +75,21 @@ class Metering:
             with contextlib.suppress(StoreError):
                 await self._store.commit(changes)
 
-    async def report(self, since: datetime, until: datetime, chosen: str | None) -> ReliabilityReport:
-        """Of one pool, or of all."""
+    async def report(
+        self, since: datetime, until: datetime, chosen: str | None, rack: str | None = None
+    ) -> ReliabilityReport:
+        """Of one pool or of all, and of all their nodes or of those that a rack has now."""
+        nodes = [] if rack is None else self._cluster.select(None, chosen, None, rack=rack)
         async with self._reporting:  # one at a time, as each has all its faults in memory
             await self.save_samples()
             start, end = since.timestamp(), until.timestamp()
             period, before = await self._period(start, end), await self._period(2 * start - end, start)
             # In threads, as there are more faults the longer the history is.
-            pools = sorted({*self._cluster.pools, *await asyncio.to_thread(period.pools)})
+            if rack is not None:
+                names = {node.name for node in nodes}
+                period, before = [await asyncio.to_thread(each.of_nodes, names) for each in (period, before)]
+            present = self._cluster.pools if rack is None or chosen else {node.verdict.pool for node in nodes}
+            pools = sorted({*present, *await asyncio.to_thread(period.pools)})
             if chosen and chosen not in pools:
                 raise selection.unknown("pool", [chosen], pools)
             total, *each = [
@@ -94,6 +101,7 @@ class Metering:
             cluster=self._cluster.name,
             since=since,
             until=until,
+            rack=rack,
             total=total,
             pools=each,
             previous=previous if previous.node_days or previous.faults else None,

@@ -45,7 +45,7 @@ class Moment:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class MaintenancePlan:
     """Work at a set time, which follows the wall clock. It stands for as long as an operation or a hold has it."""
 
     id: str
@@ -71,7 +71,7 @@ class Hold:
     """Placed before any scheduler had listed the node, which may bear its mark from a database that was lost."""
     needs_person: bool = False
     """The repair under it has given up."""
-    plan: Plan | None = None
+    plan: MaintenancePlan | None = None
     """The planned drain that placed it."""
     awaits_slot: bool = False
     """It closes a node with a fatal fault past its pool's `max_held`. Nothing else is done under it."""

@@ -10,7 +10,7 @@ from pydantic import JsonValue
 from nodeward_common.api.resources import OperationState, Progress, Workload
 from nodeward_common.api.rolls import WorkDone
 from nodeward_common.text import count
-from nodeward_controller.model.intent import ActionRequest, Moment, Plan
+from nodeward_controller.model.intent import ActionRequest, MaintenancePlan, Moment
 from nodeward_controller.model.reasons import Code, Reason, about, several
 from nodeward_controller.model.tests.state import NOT_BEGUN, TestState
 
@@ -84,7 +84,7 @@ class Operation:
     """Its steps begin children, which have no purpose once it has ended."""
     pool: str | None = None
     parent: str | None = None
-    plan: Plan | None = None
+    plan: MaintenancePlan | None = None
     """What it waits for, or carries out. A roll drops it as it begins."""
     remark: Reason | None = None
     """What else its order did. It is added to the cause with which it ends."""

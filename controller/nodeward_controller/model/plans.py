@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from nodeward_common.times import format_time, parse_span, parse_time
 from nodeward_controller.model.errors import Invalid
-from nodeward_controller.model.intent import Plan
+from nodeward_controller.model.intent import MaintenancePlan
 
 _JUST_NOW = timedelta(minutes=1)  # the caller's clock may be behind ours
 _A_YEAR = timedelta(days=365)
@@ -35,14 +35,14 @@ def times_of(at: str, until: str | None, now: datetime) -> tuple[datetime, datet
     return start, end
 
 
-def span_of(plan: Plan) -> str:
+def span_of(plan: MaintenancePlan) -> str:
     return format_time(plan.at) + (f", until {format_time(plan.until)}" if plan.until else "")
 
 
-def reservation_name(plan: Plan) -> str:
+def reservation_name(plan: MaintenancePlan) -> str:
     return f"nodeward-{plan.id}"
 
 
-def reservation_for(plan: Plan, nodes: frozenset[str]) -> Reservation:
+def reservation_for(plan: MaintenancePlan, nodes: frozenset[str]) -> Reservation:
     """With no end it lasts a year, as Slurm's own UNLIMITED does."""
     return Reservation(nodes, plan.at, plan.until or plan.at + _A_YEAR)

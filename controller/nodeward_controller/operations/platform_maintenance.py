@@ -11,7 +11,7 @@ from nodeward_common.api.resources import ClaimKind
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft, Editor
 from nodeward_controller.model.gate import Request, Verb
-from nodeward_controller.model.intent import AUTOMATION, PLATFORM_HOLD, Plan
+from nodeward_controller.model.intent import AUTOMATION, PLATFORM_HOLD, MaintenancePlan
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import Announcement
 from nodeward_controller.model.operations import Operation
@@ -74,7 +74,7 @@ def _answer(nodes: Sequence[Node], draft: Draft) -> None:
     for (announcement, at, pool), members in alike.items():
         options = rules.emptying_options(pool).model_dump()
         params = PlanParams(**options, hold=PLATFORM_HOLD, lead=rules.platform_maintenance.lead)
-        planned_drain.begin(draft, members, params, Plan("", "drain", AUTOMATION, str(announcement), at))
+        planned_drain.begin(draft, members, params, MaintenancePlan("", "drain", AUTOMATION, str(announcement), at))
 
 
 def _call_off(draft: Draft, node: Node, operation: Operation | None, next_at: datetime | None) -> None:

@@ -7,7 +7,7 @@ from typing import Literal
 from nodeward_common.api import resources
 from nodeward_common.api.resources import Maintenance, OperationState
 from nodeward_controller.manager.cluster_manager import ClusterManager
-from nodeward_controller.model.intent import Plan
+from nodeward_controller.model.intent import MaintenancePlan
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import Announcement
 
@@ -34,7 +34,7 @@ def plans(manager: ClusterManager) -> Iterator[resources.Plan]:
 
 
 def _standing(
-    manager: ClusterManager, plan: Plan, names: list[str]
+    manager: ClusterManager, plan: MaintenancePlan, names: list[str]
 ) -> tuple[Literal["planned", "blocked", "begun"], str]:
     if (operation := manager.cluster.operations.get(plan.id)) is None:
         return "begun", "its nodes stay held until " + ("its end" if plan.until else "their holds are released")
@@ -48,5 +48,5 @@ def _announced(state: Announcement) -> Maintenance:
     return Maintenance(kind="platform", at=state.at, by=state.by, reason=state.what)
 
 
-def _planned(plan: Plan) -> Maintenance:
+def _planned(plan: MaintenancePlan) -> Maintenance:
     return Maintenance(kind=plan.kind, at=plan.at, until=plan.until, by=plan.actor, reason=plan.reason, id=plan.id)

@@ -61,3 +61,11 @@ def test_the_dashboard_shows_drift_and_plans_a_drain_in_the_browsers_zone(shell)
         expect(tab.panel("Drift")).to_contain_text("gpu11")
     assert f"{day} 01:00 EST" in shell.export(TZ="EST5").run("explain", "gpu11").stdout
     assert "short names are ambiguous" in shell.run("drain", "gpu11", "--at", "06:00 CST", exits=2).stderr
+
+
+def test_the_report_of_a_rack_has_its_faults_and_no_figure_that_is_kept_by_pool(shell):
+    shell.run("demo", "fault", "gpu16", "xid", "--port", shell.env["DEMO_PORT"])
+    eventually(lambda: shell.json("report", "--rack", "h100-4")["total"]["faults"] == 1)
+    (pool,) = shell.json("report", "--rack", "h100-3")["pools"]
+    assert (pool["pool"], pool["faults"], pool["node_days"], pool["availability"]) == ("h100", 0, None, None)
+    assert "rack h100-4" in shell.run("report", "--rack", "h100-4").stdout

@@ -15,7 +15,7 @@ _FOR_A_BUDGET = 600.0
 
 
 class Early(Code):
-    RESERVED = "a reservation in Slurm lets only those jobs start that end in time"
+    JOBS_END_IN_TIME = "a reservation in Slurm lets only those jobs start that end in time"
     TO_CONFIRM = "it takes a moment to confirm that it is empty"
     USUAL_GRACE = "a pod usually has {grace:duration} to end"
     LONGEST_GRACE = "{workload} has {grace:duration} to end"
@@ -42,7 +42,7 @@ class Intake(NamedTuple):
 
 def eviction_lead(at: datetime, workloads: Sequence[Workload], options: DrainOptions, intake: Intake) -> Lead:
     needs = [
-        Lead(0.0, Early.TO_CONFIRM() if intake.has_unreserved_jobs else Early.RESERVED()),
+        Lead(0.0, Early.TO_CONFIRM() if intake.has_unreserved_jobs else Early.JOBS_END_IN_TIME()),
         *_needs(sparing(workloads, at)),
     ]
     if intake.has_pods:  # one may yet come

@@ -4,7 +4,7 @@ import heapq
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -48,12 +48,17 @@ class Period:
     samples: Sequence[Sample]
     planned: Mapping[tuple[str, str], float]
     """GPU-seconds by pool and cause."""
+    only_faults: bool = False
 
     def seconds_out(self, fault: PastFault, start: float) -> float:
         """Time in service before a relapse is spread over the whole incident."""
         end = fault.ended_at or self.until
         within = min(end, self.until) - max(start, self.since)
         return within * max(0.0, 1 - fault.seconds_in_service / (end - start)) if within > 0 else 0.0
+
+    def of_nodes(self, names: Collection[str]) -> "Period":
+        """Only faults are kept by node."""
+        return Period(self.since, self.until, [each for each in self.faults if each.node in names], (), {}, True)
 
     def pools(self) -> set[str]:
         return {*(fault.pool for fault in self.faults), *(sample.pool for sample in self.samples)}
@@ -71,7 +76,7 @@ def figures(pool: str | None, period: Period) -> Reliability:
     ]
     return Reliability(
         pool=pool,
-        node_days=round(billed / 86400, 4),
+        node_days=None if period.only_faults else round(billed / 86400, 4),
         availability=round(sum(each[NodeStatus.RUNNING] for each in seconds) / billed, 6) if billed else None,
         faults=len(faults),
         faults_from_before=len(faults) - len(new),
@@ -80,7 +85,9 @@ def figures(pool: str | None, period: Period) -> Reliability:
         time_to_repair=_durations(repairs),
         needed_person=sum(fault.needed_person for fault in faults),
         unplanned_gpu_hours=round(sum(each.gpu_hours for each in losses if not each.planned), 4),
-        planned_gpu_hours=round(sum(each.gpu_hours for each in losses if each.planned), 4),
+        planned_gpu_hours=None
+        if period.only_faults
+        else round(sum(each.gpu_hours for each in losses if each.planned), 4),
         losses=losses,
         jobs_hit=_distinct(fault.jobs_hit for fault in new),
         jobs_interrupted=_distinct(fault.jobs_interrupted for fault in new),

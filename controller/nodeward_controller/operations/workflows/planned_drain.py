@@ -18,7 +18,7 @@ from nodeward_controller.model.drain.timing import Intake, Lead
 from nodeward_controller.model.drain.workloads import Fate, Workload
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Refusal, Request, Verb
-from nodeward_controller.model.intent import PLATFORM_HOLD, Hold, Plan
+from nodeward_controller.model.intent import PLATFORM_HOLD, Hold, MaintenancePlan
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation, OperationCause
 from nodeward_controller.model.plans import span_of, times_of
@@ -89,11 +89,11 @@ def submit(draft: Draft, order: orders.Drain, actor: str) -> Operation:
             return each
     replaced = [each for each in earlier if not each.gathers and each.subject in names]
     cancel(draft, replaced, Planned.PLAN_REPLACED(actor=actor), actor)
-    return begin(draft, nodes, params, Plan("", "drain", actor, order.reason, at, until), _spans(replaced))
+    return begin(draft, nodes, params, MaintenancePlan("", "drain", actor, order.reason, at, until), _spans(replaced))
 
 
 def begin(
-    draft: Draft, nodes: Sequence[Node], params: PlanParams, plan: Plan, replaced: Sequence[str] = ()
+    draft: Draft, nodes: Sequence[Node], params: PlanParams, plan: MaintenancePlan, replaced: Sequence[str] = ()
 ) -> Operation:
     whole = PLANNED_DRAIN.begin_on_each(draft, params, plan.actor, plan.reason, nodes)
     plan, cause = replace(plan, id=whole.id), Planned.PLANNED(span=span_of(plan), replaced=replaced)
@@ -135,7 +135,7 @@ def is_ahead(draft: Draft, operation: Operation) -> bool:
     return operation.kind == PLANNED_DRAIN.kind and draft.now.wall < plan_of(operation).at
 
 
-def plan_of(operation: Operation) -> Plan:
+def plan_of(operation: Operation) -> MaintenancePlan:
     assert operation.plan
     return operation.plan
 
@@ -152,7 +152,9 @@ def _spans(operations: Sequence[Operation]) -> list[str]:
     return sorted({span_of(plan_of(each)) for each in operations})
 
 
-def _leads(cluster: Cluster, node: Node, plan: Plan, params: PlanParams, work: Sequence[Workload]) -> tuple[Lead, Lead]:
+def _leads(
+    cluster: Cluster, node: Node, plan: MaintenancePlan, params: PlanParams, work: Sequence[Workload]
+) -> tuple[Lead, Lead]:
     """Of the cordon, and of the evictions."""
     schedulers = cluster.schedulers_of(node)
     intake = Intake(
@@ -167,11 +169,11 @@ def _can_reserve(scheduler: Scheduler) -> bool:
     return isinstance(scheduler, SlurmScheduler) and scheduler.can_reserve
 
 
-def _due(plan: Plan, lead: Lead, now: datetime) -> datetime:
+def _due(plan: MaintenancePlan, lead: Lead, now: datetime) -> datetime:
     return now if lead.seconds >= (plan.at - now).total_seconds() else plan.at - timedelta(seconds=lead.seconds)
 
 
-def _outlook(code: Code, plan: Plan, lead: Lead, work: Sequence[Workload], now: datetime) -> list[Reason]:
+def _outlook(code: Code, plan: MaintenancePlan, lead: Lead, work: Sequence[Workload], now: datetime) -> list[Reason]:
     due, stays = _due(plan, lead, now), timing.in_the_way(work, plan.at)
     when = (
         code(due=format_time(due), lead=lead.seconds, why=lead.why)

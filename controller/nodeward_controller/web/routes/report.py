@@ -21,6 +21,7 @@ class ReportQuery(Nothing):
     start: Annotated[AwareDatetime, Field(description="In place of `since`.")] | None = None
     until: AwareDatetime | None = None
     pool: Annotated[str, Field(min_length=1)] | None = None
+    rack: str | None = None
 
     def period(self, now: datetime) -> tuple[datetime, datetime]:
         if self.since and self.start:
@@ -40,4 +41,6 @@ class ReportQuery(Nothing):
 async def get_report(call: Call[ReportQuery]) -> ReliabilityReport:
     """Show availability, faults, GPU-hours lost, and the time to detect and to repair, for each pool."""
     manager = call.manager
-    return await manager.metering.report(*call.input.period(manager.cluster.clock.wall()), call.input.pool)
+    return await manager.metering.report(
+        *call.input.period(manager.cluster.clock.wall()), call.input.pool, call.input.rack
+    )

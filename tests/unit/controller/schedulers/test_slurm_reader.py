@@ -21,6 +21,9 @@ class IdleSlurm:
     async def nodes(self):
         return [SlurmNode(name, "IDLE", frozenset(), "", (), "", 0) for name in ("n1", "n2", "n3")]
 
+    async def topology(self):
+        return {}
+
     async def jobs(self, nodes):
         self.asked.append(nodes)
         await asyncio.sleep(self.read_takes)

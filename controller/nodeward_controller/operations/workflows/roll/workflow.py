@@ -10,7 +10,7 @@ from nodeward_common.protocol.messages import Action
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.claims import overridden_by
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.intent import ROLL_HOLD, Plan, Rolled
+from nodeward_controller.model.intent import ROLL_HOLD, MaintenancePlan, Rolled
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.plans import span_of, times_of
@@ -75,7 +75,7 @@ def _plan(draft: Draft, nodes: Sequence[Node], order: RollParams, actor: str, at
     if (roll := next(same, None)) and not roll.plan:
         raise Refused(RollOrder.HAS_BEGUN(operation=roll.id))
     roll = _resume(draft, roll, nodes, order) if roll else _begin(draft, nodes, order, actor)
-    plan = Plan(roll.id, "roll", roll.actor, roll.reason, at)
+    plan = MaintenancePlan(roll.id, "roll", roll.actor, roll.reason, at)
     return draft.put(replace(roll, plan=plan, cause=RollOrder.BEGINS_AT(at=span_of(plan))))
 
 
