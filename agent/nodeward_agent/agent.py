@@ -159,7 +159,9 @@ class Agent:
         self._keeper = keeper = Keeper(enroll, broker, config.cluster, config.node, self._state) if enroll else None
         if keeper:
             broker = await keeper.credentials()
-        identity = Identity(config.cluster, config.node, self._suite.boot_id, machine.machine_id())
+        identity = Identity(
+            config.cluster, config.node, self._suite.boot_id, machine.machine_id(), machine.system_uuid()
+        )
         self._reporter = reporter = Reporter(broker, identity, config.heartbeat, self)
         log.info("reporting as node %s of cluster %s, run %s", config.node, config.cluster, reporter.run_id)
         async with asyncio.TaskGroup() as tasks:

@@ -21,6 +21,10 @@ def machine_id() -> str | None:
         return None
 
 
+def system_uuid() -> str | None:
+    return read("/sys/class/dmi/id/product_uuid")[:64].lower() or None
+
+
 @functools.cache
 def versions() -> dict[str, str]:
     """Those that only a reboot changes."""

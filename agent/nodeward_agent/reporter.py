@@ -29,6 +29,7 @@ class Identity:
     node: str
     boot_id: str
     machine_id: str | None = None
+    system_uuid: str | None = None
 
 
 class Source(Protocol):
@@ -159,7 +160,8 @@ class Reporter:
         if snapshot != self._reported:
             self._revision += 1
             self._reported = snapshot
-        head = self._stamp() | {"agent_version": __version__, "machine_id": self._identity.machine_id}
+        machine = {"machine_id": self._identity.machine_id, "system_uuid": self._identity.system_uuid}
+        head = self._stamp() | {"agent_version": __version__} | machine
         for content in snapshot.ever_shorter():
             payload = messages.encode(
                 Report(

@@ -18,6 +18,7 @@ from nodeward_controller.enrollment.config import EnrollConfig
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.tests.rules import TestRule
+from nodeward_controller.providers.bmc.config import PowerConfig
 from nodeward_controller.providers.command import ExecConfig
 from nodeward_controller.providers.inventory import InventoryConfig
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig, SunkConfig
@@ -138,6 +139,7 @@ class ClusterConfig(_ClusterTables):
     pools: dict[Name, NodeSet] = {}
     racks: dict[Name, NodeSet] = {}
     provider: str | None = None
+    power: PowerConfig | None = None
     sunk: SunkConfig = SunkConfig()
 
     @model_validator(mode="after")

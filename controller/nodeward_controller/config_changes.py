@@ -16,7 +16,7 @@ _RELOADABLE: tuple[Key, ...] = (
     ("tokens",),
     ("webhooks",),
     ("tls", _ANY),
-    *(("clusters", _ANY, key) for key in ("automation", "tests", "pools", "racks", "rack_label")),
+    *(("clusters", _ANY, key) for key in ("automation", "tests", "pools", "racks", "rack_label", "power")),
     *(("providers", _ANY, key) for key in ("automation", "tests", "rack_label")),
 )
 """With all that is under them. Any other key needs a restart, and so does adding or removing a table above these."""

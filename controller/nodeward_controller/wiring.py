@@ -123,4 +123,5 @@ class Wiring:
 
 def _configure(cluster: Cluster, config: ClusterConfig) -> None:
     racks = Racks(config.rack_label, config.rack_of_each_node())
+    cluster.power = config.power
     cluster.reconfigure(config.automation, config.tests, config.pool_of_each_node(), racks)

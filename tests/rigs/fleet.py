@@ -24,6 +24,10 @@ def allow_many_files() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
+def system_uuid(node: str) -> uuid.UUID:
+    return uuid.uuid5(uuid.NAMESPACE_DNS, node)
+
+
 class _Results:
     def __init__(self) -> None:
         self.failure: CheckResult | None = None
@@ -88,7 +92,7 @@ class Fleet:
 
     async def _boot(self, names) -> None:
         for name in names:
-            identity = Identity(self._cluster, name, boot_id=str(uuid.uuid4()))
+            identity = Identity(self._cluster, name, boot_id=str(uuid.uuid4()), system_uuid=str(system_uuid(name)))
             self._reporters[name] = Reporter(self._broker, identity, self._heartbeat, self._results[name])
             self._tasks[name] = asyncio.create_task(self._reporters[name].run())
 

@@ -6,6 +6,7 @@ set -euo pipefail
 tools=${NODEWARD_TOOLS:-${TMPDIR:-/tmp}/nodeward-tools}
 kubernetes=1.34
 packages=(
+    ipmitool openipmi
     gcc libc6-dev iperf3 iproute2 libfaketime libseccomp2 openssl util-linux systemd prometheus-node-exporter
     munge slurm-client slurmctld slurmd slurmrestd slurm-wlm-jwt-plugin mmdebstrap
     ansible-core chromium fonts-dejavu-core prometheus-alertmanager
@@ -39,7 +40,9 @@ install_packages() {
     fi
     apt install -y --no-install-recommends "${wanted[@]}"
     for package in "${wanted[@]}"; do # nor shall they start at the next boot
-        [ ! -e "/lib/systemd/system/$package.service" ] || systemctl --quiet disable "$package"
+        if [ -e "/lib/systemd/system/$package.service" ] || [ -e "/etc/init.d/$package" ]; then
+            systemctl --quiet disable "$package"
+        fi
     done
 }
 

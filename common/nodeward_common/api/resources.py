@@ -460,6 +460,7 @@ Area = Literal[
     "kubernetes",
     "slurm",
     "provider",
+    "power",
     "signals",
     "agents",
     "api",

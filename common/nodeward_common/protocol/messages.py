@@ -90,6 +90,8 @@ class Report(_Sequenced):
     """The id of the `report` request that this answers."""
     agent_version: Id
     machine_id: Id | None = None
+    system_uuid: Id | None = None
+    """From the firmware, in lower case. The machine's BMC shows the same."""
     checks: tuple[CheckResult, ...] = Field(max_length=MAX_CHECKS)
     gpus: tuple[Gpu, ...] = ()
     pod_gpus: dict[Id, tuple[Id, ...]] = Field(default_factory=dict, max_length=MAX_PODS)

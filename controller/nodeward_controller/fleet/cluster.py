@@ -34,6 +34,7 @@ from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.reasons import Reason
 from nodeward_controller.model.tests.rules import Occasion, TestRules
 from nodeward_controller.providers.base import ProviderSpec
+from nodeward_controller.providers.bmc.config import PowerConfig
 from nodeward_controller.queues import WorkQueue, in_turns
 from nodeward_controller.schedulers.base import Scheduler
 from nodeward_controller.schedulers.kubernetes.sunk import SunkResource
@@ -71,6 +72,7 @@ class Cluster(NodeDirectory):
         self.sunk_resource = sunk_resource
         self.rules = rules
         self.racks = Racks()
+        self.power: PowerConfig | None = None
         self.tests: TestRules = {}
         self.own_holds = {AUTOMATIC_HOLD}
         """The names that people cannot give a hold."""

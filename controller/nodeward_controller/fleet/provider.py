@@ -11,9 +11,10 @@ from nodeward_common.api.orders import PoolSpec
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft, Editor
 from nodeward_controller.fleet.gate import Gate
+from nodeward_controller.fleet.power import PowerCycle
 from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.gate import DrainState, Request, Verb
+from nodeward_controller.model.gate import Request, Verb
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import CONTROLLER, Phase, Stage
 from nodeward_controller.model.nodes.node import Node
@@ -69,27 +70,15 @@ class ProviderClient:
         async with self._destroys:
             await self._gate.perform(self._cluster.record_of(machine.node), write, Request(Verb.DESTROY, actor))
 
-    async def find(self, node: Node) -> Machine | None:
+    async def power_cycle_of(self, node: Node) -> PowerCycle | None:
         """From a fresh list, and only if no other machine has the node's name. Raises ProviderError."""
-        listed = [each for each in await self.spec.driver.machines(self._cluster.name) if each.node == node.name]
-        owned = node.intent.owned
-        return listed[0] if len(listed) == 1 and (not owned or owned.machine_id == listed[0].id) else None
-
-    async def reboot(self, node: Node, machine: Machine, request: Request, drain: DrainState) -> None:
-        """Raises Refused if the provider was never called, and ProviderError if it may have done the work."""
-        called = False
-
-        async def perform() -> None:
-            nonlocal called
-            assert isinstance(self.spec.driver, Rebooter)
-            called = True
-            await self.spec.driver.reboot(self._cluster.name, machine.id)
-
-        summary = ProviderWrite.REBOOTED(provider=self.spec.name, node=node.name, machine=machine.id)
-        try:
-            await self._gate.perform(node, Write("requested", summary, perform), request, drain)
-        except Refused as error:  # the fence can also cut a call short
-            raise ProviderError(str(error)) if called else error from None
+        cluster, driver, owned = self._cluster.name, self.spec.driver, node.intent.owned
+        assert isinstance(driver, Rebooter)
+        listed = [each.id for each in await driver.machines(cluster) if each.node == node.name]
+        if len(listed) != 1 or (owned and owned.machine_id != listed[0]):
+            return None
+        summary = ProviderWrite.REBOOTED(provider=self.spec.name, node=node.name, machine=listed[0])
+        return PowerCycle(summary, functools.partial(driver.reboot, cluster, listed[0]))
 
     async def _list(self) -> list[Machine]:
         cluster = self._cluster

@@ -306,6 +306,11 @@ def unpack(report: bytes) -> Report:
     return Report.model_validate_json(zlib.decompressobj(zdict=_USUAL_WORDS).decompress(report))
 
 
+def begins_by_saying(report: bytes, text: str) -> bool:
+    """Whether the text is in the fields before its checks, for a fraction of what unpacking it would cost."""
+    return text.encode() in zlib.decompressobj(zdict=_USUAL_WORDS).decompress(report, 1024)
+
+
 def is_damaged(report: bytes) -> bool:
     unpacker = zlib.decompressobj(zdict=_USUAL_WORDS)
     with contextlib.suppress(zlib.error):

@@ -14,12 +14,15 @@ from nodeward_common.api.resources import AgentState, Area, Diagnosis, Mode, Pag
 from nodeward_common.config import ConfigError
 from nodeward_common.text import count, describe, one_line, some
 from nodeward_controller.config import ClusterConfig, ControllerConfig
+from nodeward_controller.fleet import power
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.model.intent import Stage
+from nodeward_controller.model.nodes import system_uuid
 from nodeward_controller.model.nodes.host_names import short_name
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.providers.base import ProviderError, ProviderSpec
+from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.schedulers.kubernetes.api import Api
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
@@ -86,6 +89,8 @@ async def _of_cluster(manager: ClusterManager, config: ControllerConfig) -> list
         probes["slurm"] = _slurm(tables.slurm)
     if provider:
         probes["provider"] = _provider(provider, cluster.name)
+    if cluster.power and cluster.nodes:
+        probes["power"] = _bmc(cluster)
     found = await asyncio.gather(*(_probe(area, cluster, probe) for area, probe in probes.items()))
     sound = {each.area for each in found if each.status == "ok"} if _tells_owners(cluster) else set()
     return [*found, *await _untold_owners(cluster, tables, sound), *_signals(manager), *_agents(cluster)]
@@ -152,6 +157,18 @@ async def _slurm(access: SlurmAccess) -> str:
 
 async def _provider(provider: ProviderSpec, cluster: str) -> str:
     return f"{provider.name} lists {count(len(await provider.driver.machines(cluster)), 'machine')}"
+
+
+async def _bmc(cluster: Cluster) -> str:
+    """One node's stands for all, as BMCs are slow and lock an account after a few wrong passwords."""
+    async for node in in_turns(list(cluster.nodes.values())):
+        if (bmc := power.bmc_of(cluster, node)) and (uuid := system_uuid.of(node)):
+            try:
+                state = "on" if await bmc.is_on(uuid) else "off"
+            except ProviderError as error:
+                raise ProviderError(f"cannot use the BMC of {node.name}, at {bmc.address}: {error}") from None
+            return f"the BMC at {bmc.address} is that of {node.name}, which is {state}; no other was tried"
+    raise ProviderError("no node that a scheduler lists has both a BMC's address and a system UUID")
 
 
 def _broker(backend: Backend) -> Diagnosis:

@@ -91,13 +91,16 @@ class RepairContext:
 
         The patience starts again with each new `key`.
         """
-        now, faults = self.ctx.clock.now(), self.node.verdict.faults
+        now = self.ctx.clock.now()
         if now - self._stalled_since.setdefault(step + key, now) < patience:
             self.ctx.report(Asking.ACTION_IS_NEXT(action=step, why=why), blocked=True)
             return await self.ctx.pause()
+        return await self.ask_a_person(Stall.COULD_NOT_BEGIN(step=step, patience=patience, why=why))
+
+    async def ask_a_person(self, obstacle: Reason) -> None:
+        faults = self.node.verdict.faults
         hidden = bool(self.record.suspected) or not faults  # so no check could show that the trouble has passed
-        stalled = Stall.COULD_NOT_BEGIN(step=step, patience=patience, why=why)
-        return await self.give_up(several([*self.evidence(faults), stalled]), for_good=hidden)
+        await self.give_up(several([*self.evidence(faults), obstacle]), for_good=hidden)
 
     def end_stall(self, step: str, key: str) -> None:
         self._stalled_since.pop(step + key, None)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from nodeward_common.api.orders import Rung
 from nodeward_common.api.resources import AgentState, OperationState
 from nodeward_common.runtime.backoff import Backoff
+from nodeward_controller.fleet import power
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.errors import Refused
@@ -28,7 +29,8 @@ from nodeward_controller.operations.steps.health import Health, act, failing, wa
 from nodeward_controller.operations.workflows.repair import collection, replacement
 from nodeward_controller.operations.workflows.repair.context import RepairContext
 from nodeward_controller.operations.workflows.test.holds import retest
-from nodeward_controller.providers.base import ProviderError, ProviderSpec
+from nodeward_controller.providers.base import ProviderError
+from nodeward_controller.providers.bmc.base import BmcMisconfigured
 
 _VERBS = {
     **dict.fromkeys(ladders.RESTARTS, Verb.RESTART),
@@ -50,14 +52,15 @@ class Ladder(Code):
     NOT_RUN = "not run: {why}"
     WORK_IS_STUCK = "work that will not end is stuck on the node"
     CANNOT_LIST = "{provider} cannot list its machines: {error}"
+    BMC_FAILED = "cannot use the BMC at {address}: {error}"
     MACHINE_NOT_LISTED = "{provider} does not list its machine"
     NOT_REPLACED = "replacing it: {why}"
 
 
-def offered(node: Node, provider: ProviderSpec | None) -> set[Rung]:
-    report = node.last_report() if node.agent else None
+def offered(cluster: Cluster, node: Node) -> set[Rung]:
+    report, provider = node.last_report() if node.agent else None, cluster.provider
     rungs = {rung for rung in Rung if report and rung in report.actions} - {Rung.POWER_CYCLE, Rung.REPLACE}
-    if provider and provider.can_reboot:
+    if (provider and provider.can_reboot) or power.bmc_of(cluster, node):
         rungs.add(Rung.POWER_CYCLE)
     if provider and node.intent.owned:
         rungs.add(Rung.REPLACE)
@@ -73,7 +76,7 @@ def kinds_of(cluster: Cluster, node: Node, faults: Sequence[Check]) -> dict[str,
 
 
 def next_rung(cluster: Cluster, node: Node, kinds: Collection[str], record: Repair) -> Rung | None:
-    return record.first_rung or cluster.rules.repair.next_rung(kinds, record.attempts, offered(node, cluster.provider))
+    return record.first_rung or cluster.rules.repair.next_rung(kinds, record.attempts, offered(cluster, node))
 
 
 class Escalation:
@@ -130,7 +133,7 @@ class Escalation:
         return await repair.give_up(several([*evidence, why]), for_good=tried or bool(record.suspected))
 
     async def _is_on_offer(self, rung: Rung) -> bool:
-        if rung in offered(self._node, self._ctx.cluster.provider):
+        if rung in offered(self._ctx.cluster, self._node):
             self._repair.end_stall(rung, Ladder.NOT_ON_OFFER.code)
             return True
         if self._node.verdict.agent is AgentState.UNHEARD:
@@ -179,14 +182,16 @@ class Escalation:
         await self._repair.stall(rung, why, self._repair.rules.limits(rung).deadline, key)
 
     async def _power_cycle(self, kinds: tuple[str, ...], why: Reason) -> None:
-        """Nothing on the provider's side tells a repeat from a new call, so a resumed attempt only waits."""
-        repair, ctx, rung, provider = self._repair, self._ctx, Rung.POWER_CYCLE, self._ctx.provider
+        """Neither a provider nor a BMC can tell a repeat from a new call, so a resumed attempt only waits."""
+        repair, ctx, node, rung = self._repair, self._ctx, self._node, Rung.POWER_CYCLE
+        if rung not in offered(ctx.cluster, node):  # since the rung was chosen
+            return None
+        bmc = power.bmc_of(ctx.cluster, node)
         try:
-            machine = await provider.find(self._node)
+            cycle = await (power.through_bmc(ctx.cluster, node, bmc) if bmc else ctx.provider.power_cycle_of(node))
         except ProviderError as error:
-            await self._stall(rung, Ladder.CANNOT_LIST(provider=provider.spec.name, error=str(error)))
-            return await asyncio.sleep(0.0 if repair.record.phase.needs_person else self._provider_backoff.next_delay())
-        # While the provider was listing, it may have come back or been claimed, and its drain has grown old.
+            return await self._cannot_power_cycle(error, bmc.address if bmc else None)
+        # While the machine was being looked for, it may have come back or been claimed, and its drain has grown old.
         while self.is_due() and (refusal := await repair.drain.check(repair.request(Verb.REBOOT))):
             if not refusal.is_a(Refusal.NOT_DRAINED):
                 return None
@@ -195,17 +200,28 @@ class Escalation:
         if not self.is_due():
             return None
         attempt = self._attempt(rung, kinds)
-        if machine is None:
-            return await self._skip(attempt, why, Ladder.MACHINE_NOT_LISTED(provider=provider.spec.name))
+        if cycle is None:
+            return await self._skip(attempt, why, Ladder.MACHINE_NOT_LISTED(provider=ctx.provider.spec.name))
         await ctx.edit(lambda draft: self._store(draft, attempt, why))
         try:
-            await provider.reboot(self._node, machine, repair.request(Verb.REBOOT), repair.drain.state)
+            await cycle.perform(ctx.gate, node, repair.request(Verb.REBOOT), repair.drain.state)
         except Refused as error:
             await self._withdraw(error.reason)
             await asyncio.sleep(self._provider_backoff.next_delay())
         except ProviderError as error:  # it may have done the work all the same
             await self.remediate(quoted(error, 500))
         return None
+
+    async def _cannot_power_cycle(self, error: ProviderError, bmc: str | None) -> None:
+        if bmc:
+            why = Ladder.BMC_FAILED(address=bmc, error=str(error))
+        else:
+            why = Ladder.CANNOT_LIST(provider=self._ctx.provider.spec.name, error=str(error))
+        if isinstance(error, BmcMisconfigured):
+            return await self._repair.ask_a_person(why)
+        await self._stall(Rung.POWER_CYCLE, why)
+        needs_person = self._repair.record.phase.needs_person
+        return await asyncio.sleep(0.0 if needs_person else self._provider_backoff.next_delay())
 
     async def _replace(self, attempt: Attempt, why: Reason) -> None:
         def begin(draft: Draft) -> Operation:

@@ -66,5 +66,5 @@ def foresee_repair(draft: Draft, node: Node) -> tuple[list[Reason], bool]:
 def _rungs(draft: Draft, node: Node, kinds: set[str], record: Repair) -> list[Rung]:
     if (first := next_rung(draft.cluster, node, kinds, record)) is None:
         return []
-    on_offer = offered(node, draft.cluster.provider)
+    on_offer = offered(draft.cluster, node)
     return [first, *draft.cluster.rules.repair.rungs_after(first, kinds, record.attempts, on_offer)]

@@ -103,7 +103,7 @@ def _require_repairable(draft: Draft, nodes: Sequence[Node], order: orders.Repai
         if draft.intent(node).hold(ROLL_HOLD):
             command = release_command(node.name, ROLL_HOLD)
             raise Refused(RepairCause.HELD_BY_A_ROLL(node=node.name, hold=ROLL_HOLD, command=command))
-        if order.rung and order.rung not in (rungs := offered(node, draft.cluster.provider)):
+        if order.rung and order.rung not in (rungs := offered(draft.cluster, node)):
             raise Refused(
                 RepairCause.RUNG_NOT_OFFERED(node=node.name, rung=order.rung, offered=sorted(rungs) or ["nothing"])
             )

@@ -1,0 +1,1 @@
+"""Cycling the power of bare metal through its BMC."""
