@@ -20,12 +20,14 @@ import psutil
 from bench._measuring import chosen, peak_mib, verdict
 from tests.rigs.controller import CLUSTER, Controller
 from tests.rigs.fleet import allow_many_files
+from tests.rigs.history import query
 from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.processes import Daemon
 from tests.rigs.tools import need
 
 MAX_SECONDS_TO_KNOW = 60
 MAX_STATUS_MILLISECONDS = 100
+_RECORDED = "SELECT count(DISTINCT node) FROM placements"
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,14 @@ def seconds_until_all_known(controller: Controller, load: Load) -> float:
     return time.monotonic() - began
 
 
+def seconds_until_gpus_are_recorded(controller: Controller, load: Load) -> float:
+    """That happens once in a database's life, so it is no part of the steady cost."""
+    began = time.monotonic()
+    while query(controller.database, _RECORDED)[0][0] < load.nodes and time.monotonic() - began < 600:
+        time.sleep(2)
+    return time.monotonic() - began
+
+
 def measure(load: Load, folder: Path) -> bool:
     with contextlib.ExitStack() as stack:
         broker = stack.enter_context(Mosquitto(folder))
@@ -68,6 +78,7 @@ def measure(load: Load, folder: Path) -> bool:
         controller.start().wait_until_ready()
         stack.enter_context(Daemon(command, folder / "fleet.log"))
         known = seconds_until_all_known(controller, load)
+        recorded = known + seconds_until_gpus_are_recorded(controller, load)
         command = [need("mosquitto_sub"), "-p", broker.port, "-t", "nodeward/+/nodes/+/state"]
         baseline = stack.enter_context(Daemon(command, Path("/dev/null")))
 
@@ -90,7 +101,9 @@ def measure(load: Load, folder: Path) -> bool:
         )
         print(f"{'':18}mosquitto_sub {theirs:.1f}%; the broker {brokers:.1f}% and {peak_mib(broker.pid):.0f} MiB")
         print(f"  peak memory     {memory:.0f} MiB (limit {load.max_mib})")
-        print(f"  all known in    {known:.1f} s (limit {MAX_SECONDS_TO_KNOW})")
+        print(
+            f"  all known in    {known:.1f} s (limit {MAX_SECONDS_TO_KNOW}), their GPUs on record in {recorded:.0f} s"
+        )
         print(f"  cluster status  median {statistics.median(replies):.1f} ms, worst {max(replies):.1f} ms")
         print(f"  wrongly silent  {silent}", flush=True)
     within_means = ours <= min(load.max_percent, load.max_ratio * theirs) and memory <= load.max_mib

@@ -89,7 +89,7 @@ class LoadNode:
         digits = hashlib.shake_128(self.name.encode()).hexdigest(16 * (_GPUS + 1))  # as hard to compress as real ids
         machine, *gpus = (digits[start : start + 32] for start in range(0, len(digits), 32))
         ids = {f"uuid{i}": f"{h[:8]}-{h[8:12]}-{h[12:16]}-{h[16:20]}-{h[20:]}" for i, h in enumerate(gpus)}
-        content = _content(self.failure) % (ids | {"serial": f"{int(machine[:8], 16):010}"})
+        content = _content(self.failure) % (ids | {"serial": f"{int(machine[:12], 16) % 10**10:010}"})
         own = f'"answers":{answers},"machine_id":"{machine}","receipts":[{",".join(self._receipts)}]'
         return f"{{{self._stamp(uptime)},{own},{content}".encode()
 

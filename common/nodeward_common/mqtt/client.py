@@ -16,7 +16,8 @@ _PUBLISH = 0x30
 _READ_AT_ONCE = 256
 _BUFFER = 64 * 1024
 _BUSY_AFTER = 50  # messages in a row, each soon after the last
-_NAP = 0.005
+_SOON = 0.01
+_NAP = 0.02
 
 
 class Delivery(NamedTuple):
@@ -129,10 +130,11 @@ class MqttClient(aiomqtt.Client):
             while isinstance(sock, ssl.SSLSocket) and sock.pending():  # decrypted, so no longer seen by the loop
                 self._read_some(sock)
         now = self._loop.time()
-        self._streak = self._streak + len(self._inbox) - before if now - self._read_at < 2 * _NAP else 0
+        self._streak = self._streak + len(self._inbox) - before if now - self._read_at < _SOON else 0
         self._read_at = now
         if self._streak > _BUSY_AFTER and len(self._inbox) < _READ_AT_ONCE and sock.fileno() >= 0:
             self._loop.remove_reader(sock.fileno())  # to wake for each message would double its cost
+            self._read_at += _NAP
             self._loop.call_later(_NAP, self._watch, sock)
 
     def _read_some(self, sock: Any) -> bool:

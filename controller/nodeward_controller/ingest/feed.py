@@ -172,7 +172,8 @@ class Feed:
             return
         if presence is None or address in self._strangers:
             presence = self._stranger(address)
-        heard = presence.hear(message, self._clock.now(), payload)
+        if (heard := presence.hear(message, self._clock.now(), payload)) is Heard.NOTHING:
+            return
         if Heard.NEWS in heard:
             self._strangers.pop(address, None)
             cluster.heard(address[1], presence)

@@ -20,7 +20,6 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.presence import Summary, by_slot
 from nodeward_controller.model.reasons import several
 from nodeward_controller.operations import stored_checks
-from nodeward_controller.queues import WorkQueue
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import Store
 
@@ -35,9 +34,9 @@ class GpuWatch:
         self._cluster = cluster
         self._editor = editor
         self._store = store
-        self._changed: WorkQueue[str] = WorkQueue()
-        self._had: dict[str, str] = {}
-        """The serials that each of those had before."""
+        self._changed: dict[str, str] = {}
+        """Each node that needs a look, with the serials that it had before."""
+        self._has_changes = asyncio.Event()
         self._added = 0
         for node in cluster.nodes.values():
             if run := node.presence.latest:  # with no epoch, so that its first report is compared with the record
@@ -48,20 +47,22 @@ class GpuWatch:
         recorded, summary = node.gpus_recorded, node.agent.summary if node.agent else node.gpus_recorded
         node.gpus_recorded = None if node.retired else summary
         if node.verdict.serials and (node.retired or _gist(summary) != _gist(recorded)):
-            self._changed.add(node.name)
-            self._had.setdefault(node.name, recorded.serials if recorded else "")
+            self._changed.setdefault(node.name, recorded.serials if recorded else "")
+            self._has_changes.set()
             self._added += 1
 
     async def run(self) -> NoReturn:
         while True:
-            names = await self._changed.take(_AT_ONCE)
+            await self._has_changes.wait()
             while self._added > _AT_ONCE:  # a fleet that is starting comes first
                 self._added = 0
                 await asyncio.sleep(_GATHER_FOR)
             self._added = 0
-            had = {name: self._had.pop(name, "") for name in names}
-            await AsyncRetrying(retry=retry_if_exception_type(StoreError), wait=wait_fixed(1.0))(self._record, had)
-            await asyncio.sleep(0 if self._changed else _GATHER_FOR)
+            self._has_changes.clear()
+            while self._changed:
+                had = dict(self._changed.popitem() for _ in range(min(_AT_ONCE, len(self._changed))))
+                await AsyncRetrying(retry=retry_if_exception_type(StoreError), wait=wait_fixed(1.0))(self._record, had)
+            await asyncio.sleep(_GATHER_FOR)
 
     async def _record(self, had: Mapping[str, str]) -> None:
         cluster, store = self._cluster.name, self._store.incidents

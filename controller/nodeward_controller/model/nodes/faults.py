@@ -2,10 +2,12 @@
 
 import math
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 CONFIRM_WINDOW = 600.0
 _MAX_SPANS = 1000
+_NONE: Mapping[str, float] = {}
+"""Shared, as an empty dict for each of 100,000 nodes is 6 MiB."""
 
 
 class FaultWatch:
@@ -16,15 +18,15 @@ class FaultWatch:
     def __init__(self) -> None:
         self.healthy_since: float | None = None
         self._explained_until = 0.0
-        self._failing_since: dict[str, float] = {}
+        self._failing_since: Mapping[str, float] = _NONE
         self._spans: deque[tuple[str, float, float]] | None = None
 
     def observe(self, now: float, failing: Collection[str], *, healthy: bool) -> None:
-        for check in [check for check in self._failing_since if check not in failing]:
-            self._spans = self._spans or deque(maxlen=_MAX_SPANS)
-            self._spans.append((check, self._failing_since.pop(check), now))
-        for check in failing:
-            self._failing_since.setdefault(check, now)
+        for check, since in self._failing_since.items():
+            if check not in failing:
+                self._spans = self._spans or deque(maxlen=_MAX_SPANS)
+                self._spans.append((check, since, now))
+        self._failing_since = {check: self._failing_since.get(check, now) for check in failing} or _NONE
         if not healthy:
             self.healthy_since = None
         elif self.healthy_since is None:

@@ -17,6 +17,8 @@ from nodeward_controller.model.nodes.inventory import Inventory, inventory_of
 from nodeward_controller.model.nodes.observations import Check, FeedState
 
 CHALLENGE_LIFETIME = 30.0
+_NEVER = -math.inf
+_NO_CHALLENGE = ("", _NEVER)
 _MAX_RUNS = 4
 _MAX_SLOTS = 32
 _SLOT = re.compile(r"[\w:.]{1,20}=[\w.-]{1,40}")
@@ -99,9 +101,8 @@ class Presence:
     def __init__(self) -> None:
         self.runs: list[AgentRun] = []
         self.silent = False
-        self.conflict_until = -math.inf
-        self.asked_at = -math.inf
-        self._challenge = ("", -math.inf)
+        self.conflict_until = self.asked_at = _NEVER
+        self._challenge = _NO_CHALLENGE
 
     @property
     def latest(self) -> AgentRun | None:
@@ -124,6 +125,8 @@ class Presence:
             return Heard.NEWS | Heard.NEEDS_REPORT  # only a hint: a run that answers is still there
         if run and message.seq <= run.seq:
             return Heard.NOTHING
+        if now - self._challenge[1] > CHALLENGE_LIFETIME:
+            self._challenge = _NO_CHALLENGE
         if run is None or now - (message.uptime + run.offset) > run.patience:
             # Unknown or late. It may be a replay, which only an answer to our own question rules out.
             if not (isinstance(message, Report) and self._answers_challenge(message, now)):
