@@ -61,6 +61,12 @@ class NetworkNamespace:
         self._on_shore(f"ip rule add priority {rule} to {self.address} {back} blackhole")
         return functools.partial(self._mend, rule)
 
+    def throttle(self, megabits: float) -> None:
+        """In both directions."""
+        limit = f"root tbf rate {megabits}mbit burst 16kb latency 20ms"
+        self._on_island(f"{need('tc')} qdisc replace dev cable {limit}")
+        self._on_shore(f"{need('tc')} qdisc replace dev {self._cable} {limit}")
+
     def mend(self) -> None:
         for rule in list(self._cuts):
             self._mend(rule)
