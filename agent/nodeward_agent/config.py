@@ -28,13 +28,14 @@ from nodeward_common.config import (
     Duration,
     Name,
     Section,
+    TestName,
     load_config,
     read_text,
 )
 from nodeward_common.mqtt.link import BrokerConfig
 from nodeward_common.protocol.health import BUILT_IN_CHECKS
 from nodeward_common.protocol.messages import MAX_ACTIONS, Action
-from nodeward_common.protocol.tests import VALIDATE, TestName
+from nodeward_common.protocol.tests import VALIDATE
 
 DEFAULT_FILE = Path("/etc/nodeward/agent.toml")
 

@@ -41,6 +41,12 @@ def check_name(value: str) -> str:
     return value
 
 
+def _short_name(value: str) -> str:
+    if len(value) > 50 or not NAME_PATTERN.fullmatch(value):
+        raise ValueError(f"{value[:80]!r} is not a name: use up to 50 letters, digits, dots, dashes and underscores")
+    return value
+
+
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
     if "\0" in str(path):
@@ -63,6 +69,7 @@ def _readable(path: Path) -> Path:
 
 Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=0, allow_inf_nan=False)]
 Name = Annotated[str, AfterValidator(check_name)]
+TestName = Annotated[str, AfterValidator(_short_name)]
 ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
 ReadableFile = Annotated[ConfigPath, AfterValidator(_readable)]
 

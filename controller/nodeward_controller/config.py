@@ -10,9 +10,8 @@ from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, mode
 
 from nodeward_common import hostlist
 from nodeward_common.api.resources import RoleName
-from nodeward_common.config import CLUSTER_PLACEHOLDER, Duration, Name, ReadableFile, Section
+from nodeward_common.config import CLUSTER_PLACEHOLDER, Duration, Name, ReadableFile, Section, TestName
 from nodeward_common.mqtt.link import BrokerConfig
-from nodeward_common.protocol.tests import TestName
 from nodeward_common.runtime.local import DEFAULT_PORT, state_folder
 from nodeward_controller.enrollment.config import EnrollConfig
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER

@@ -16,8 +16,7 @@ from pydantic import (
 )
 
 from nodeward_common.api.resources import Mode
-from nodeward_common.config import Duration, Section
-from nodeward_common.protocol.tests import TestName
+from nodeward_common.config import Duration, Section, TestName
 from nodeward_common.selectors import SelectorText
 
 MANUAL_HOLD = "manual"

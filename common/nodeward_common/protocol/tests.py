@@ -1,10 +1,9 @@
 """How an agent offers its active tests, and tells of them. docs/protocol.md has the rules."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from nodeward_common.active_tests.results import Measurement, ResultStatus, could_not_run, failed
 from nodeward_common.protocol.health import Record
@@ -13,21 +12,10 @@ from nodeward_common.protocol.messages import Outcome
 VALIDATE = "validate"
 """The one test that is also a key of `[actions]`, and is offered under its bare name."""
 
-NAME_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,49}")
-
 JOB_RESULT_BYTES = 1000
 """Slurm takes a comment of up to 1,024."""
 
 _RUN, _SERVE = "test:", "serve:"
-
-
-def check_name(name: str) -> str:
-    if not NAME_PATTERN.fullmatch(name):
-        raise ValueError(f"{name[:80]!r} is not a name: use up to 50 letters, digits, dots, dashes and underscores")
-    return name
-
-
-TestName = Annotated[str, AfterValidator(check_name)]
 
 
 class JobResult(Record):

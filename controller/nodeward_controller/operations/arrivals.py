@@ -63,6 +63,9 @@ def _hold_all(nodes: list[Node], draft: Draft) -> None:
 
 def _hold(draft: Draft, node: Node) -> None:
     intent, arrivals = draft.intent(node), node.arrivals
+    if Occasion.JOIN in arrivals:  # what was released under its name before must not lift the newcomer's taint
+        releasing = frozenset(name for name in intent.releasing if not name.startswith(UNTESTED_HOLD))
+        draft.set_intent(node, intent := replace(intent, releasing=releasing))
     tainted = node.untested and not (required.awaited(intent) or intent.is_newly_tested)
     is_worker = not (intent.owned and intent.owned.control_plane)
     for occasion in dict.fromkeys([*arrivals, *[Occasion.JOIN] * tainted]) if is_worker else ():

@@ -107,19 +107,10 @@ class DueTests:
             await self._services.editor.insist(functools.partial(_cancel, operation, why))
 
     async def _test_awaiting(self, test: str) -> None:
-        cluster, now, ready = self._cluster, self._cluster.clock.now(), list[Node]()
+        cluster, params = self._cluster, TestParams(test=test)
         if (room := idle.room(Draft(cluster), test, AUTOMATION)) <= 0:
             return
-        busy, params = at_work(cluster.operations.values()), TestParams(test=test)
-        async for node, looks in in_turns(list(self._awaiting.items())):
-            if looks.get(test, math.inf) > now or node.name in busy or not self._may_run(node, params):
-                continue
-            if not required.offers(node, test):
-                await self._explain([node], test, Unavailable.TEST_NOT_OFFERED(test=test))
-            elif looks[test] == _AFTER_ITS_RUN:
-                await self._explain([node], test, Due.NO_VERDICT(test=test, node=node.name), _TRY_AGAIN_AFTER)
-            elif len(ready) < _READ_TOGETHER and (not ready or likeness(node) == likeness(ready[0])):
-                ready.append(node)
+        ready = await self._next_ready(params)
         empty = await idle.idle_among(cluster, ready)
         await self._explain([node for node in ready if node not in empty], test, Due.NOT_EMPTY())
         if nodes := empty[: int(min(room, len(empty)))]:
@@ -128,6 +119,23 @@ class DueTests:
                     self._look_again(nodes, test, _AFTER_ITS_RUN)
             except Refused as error:
                 await self._explain(nodes, test, error.reason)
+
+    async def _next_ready(self, params: TestParams) -> list[Node]:
+        """A few like nodes that could be tested if they are empty."""
+        test, now, ready = params.test, self._cluster.clock.now(), list[Node]()
+        busy = at_work(self._cluster.operations.values())
+        async for node, looks in in_turns(list(self._awaiting.items())):
+            if looks.get(test, math.inf) > now or node.name in busy or not self._may_run(node, params):
+                continue
+            if not required.offers(node, test):
+                await self._explain([node], test, Unavailable.TEST_NOT_OFFERED(test=test))
+            elif looks[test] == _AFTER_ITS_RUN:
+                await self._explain([node], test, Due.NO_VERDICT(test=test, node=node.name), _TRY_AGAIN_AFTER)
+            elif not ready or likeness(node) == likeness(ready[0]):
+                ready.append(node)
+            if len(ready) == _READ_TOGETHER:
+                break
+        return ready
 
     def _may_run(self, node: Node, params: TestParams) -> bool:
         """One that has failed is left to the policy, even if its check is muted."""
@@ -148,8 +156,7 @@ class DueTests:
         while search:
             if (room := idle.room(Draft(cluster), test, AUTOMATION)) == rule.max_nodes:  # a full batch compares best
                 nodes = await search.take(int(room), lambda it: it.name not in tested and rule.covers(it.verdict.pool))
-                wanted = await idle.pending_work(cluster, [node.name for node in nodes]) if nodes else {}
-                if nodes := [node for node in nodes if node.name not in wanted]:
+                if nodes := await idle.unwanted_among(cluster, nodes):
                     with contextlib.suppress(Refused):
                         await self._begin(nodes, params, Due.IDLE_AND_DUE(every=every))
             await asyncio.sleep(_PAUSE_BETWEEN_READS)
@@ -160,9 +167,12 @@ class DueTests:
         if pair := required.needs_partner(nodes[0], test):
             if rule_of(cluster, test).max_nodes < 2:
                 raise Refused(Due.NO_ROOM_FOR_A_PAIR(test=test))
+            if not idle.has_room(Draft(cluster), test, AUTOMATION, pair=True):
+                return False
             search = self._partners.setdefault(test, IdleSearch(cluster, test, AUTOMATION))
             if (wanted := min(idle.room(Draft(cluster), test, AUTOMATION), MOST_PARTNERS + 1) - len(nodes)) > 0:
                 partners = await search.partners_for(nodes, int(wanted))
+                partners = await idle.unwanted_among(cluster, partners) if params.when_idle else partners
             if len(nodes) + len(partners) < 2:
                 raise Refused(Due.NO_PARTNER())
         params = params.model_copy(update={"pair": pair, "partners": tuple(node.name for node in partners)})

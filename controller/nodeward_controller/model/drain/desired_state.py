@@ -31,7 +31,7 @@ def desired_state_of(node: Node, scheduler: str) -> DesiredState:
         lift_outside_cordon=to_lift is not None and to_lift == node.outside_cordons.get(scheduler),
         slurmd_failing=any(check.name == "slurmd" and check.status is Status.FAIL for check in node.verdict.checks),
         under_repair=_is_under_repair(intent),
-        tested=intent.is_newly_tested,
+        tested=intent.is_newly_tested and not node.arrivals,
     )
 
 

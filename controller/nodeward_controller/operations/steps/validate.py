@@ -93,18 +93,19 @@ async def _begin(ctx: Context, hold: str, test: str) -> Reason | None:
     params = TestParams(test=test, pair=pair, parents_hold=hold, **flags_of(ctx.params).model_dump())
     give_up_at = ctx.clock.now() + time_limit(ctx.cluster, test)
     while True:
-        wanted, partners = min(idle.room(Draft(ctx.cluster), test, ctx.actor) - 1, idle.MOST_PARTNERS), []
-        if pair and wanted > 0:
-            with contextlib.suppress(SchedulerError):
-                partners = await search.partners_for([ctx.node], int(wanted))
-        if pair and not partners:
-            if ctx.clock.now() >= give_up_at:
-                return Validating.AWAITING_PARTNER(test=test)
-            ctx.report(Validating.AWAITING_PARTNER(test=test), blocked=True)
-        elif await ctx.edit(functools.partial(_accept, ctx, params, partners)):
-            return None
-        else:
+        if not idle.has_room(draft := Draft(ctx.cluster), test, ctx.actor, pair=pair):
             ctx.report(Validating.AWAITING_ROOM(test=test))
+        else:
+            wanted, partners = min(idle.room(draft, test, ctx.actor) - 1, idle.MOST_PARTNERS), []
+            with contextlib.suppress(SchedulerError):
+                partners = await search.partners_for([ctx.node], int(wanted)) if pair else []
+            if partners or not pair:
+                if await ctx.edit(functools.partial(_accept, ctx, params, partners)):
+                    return None
+            elif ctx.clock.now() < give_up_at:
+                ctx.report(Validating.AWAITING_PARTNER(test=test), blocked=True)
+            else:
+                return Validating.AWAITING_PARTNER(test=test)
         await asyncio.sleep(_PAUSE_BETWEEN_SEARCHES)
 
 

@@ -13,6 +13,7 @@ from tests.rigs.kubernetes import manifests
 from tests.rigs.network_namespace import NetworkNamespace
 from tests.rigs.processes import Daemon
 from tests.rigs.site import Agent
+from tests.rigs.slurm_releases import on_oldest_slurm
 from tests.rigs.tools import SEARCH_PATH, need
 from tests.rigs.waiting import eventually
 
@@ -68,6 +69,7 @@ def test_real_iperf3_finds_the_one_node_whose_link_is_throttled(sandbox, slurm, 
         assert controller.get(f"clusters/{CLUSTER}/tests/link/results")["nodes"] == results["nodes"]
 
 
+@on_oldest_slurm  # a job of the other release has a /usr without Python
 def test_a_job_runs_once_on_all_its_nodes_in_slurm_also_across_a_crash(slurm, start_agent, start_controller, tmp_path):
     ran, may_end = tmp_path / "ran", tmp_path / "may-end"
     script = f"echo $SLURM_JOB_ID $SLURMD_NODENAME >>{ran}; until [ -e {may_end} ]; do sleep 0.1; done; "

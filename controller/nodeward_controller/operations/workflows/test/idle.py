@@ -31,6 +31,11 @@ def room(draft: Draft, test: str, actor: str) -> float:
     return rule_of(draft.cluster, test).max_nodes - sum(len(it.nodes) for it in ours if it.order["test"] == test)
 
 
+def has_room(draft: Draft, test: str, actor: str, *, pair: bool) -> bool:
+    """Pairs wait until they can have all their partners."""
+    return room(draft, test, actor) >= (min(rule_of(draft.cluster, test).max_nodes, MOST_PARTNERS + 1) if pair else 1)
+
+
 def is_free(cluster: Cluster, node: Node, test: str, actor: str) -> bool:
     """In service and healthy, and nobody else has a stake in it."""
     if node.retired or node.verdict.status is not NodeStatus.RUNNING or node.verdict.doubt or node.claims:
@@ -53,6 +58,12 @@ async def idle_among(cluster: Cluster, nodes: Sequence[Node]) -> list[Node]:
 async def pending_work(cluster: Cluster, nodes: Collection[str]) -> dict[str, str]:
     """Raises SchedulerError."""
     return {name: work for each in cluster.schedulers for name, work in (await each.pending_work(nodes)).items()}
+
+
+async def unwanted_among(cluster: Cluster, nodes: Sequence[Node]) -> list[Node]:
+    """Those that no waiting work could use. Raises SchedulerError."""
+    wanted = await pending_work(cluster, [node.name for node in nodes]) if nodes else {}
+    return [node for node in nodes if node.name not in wanted]
 
 
 class IdleSearch:

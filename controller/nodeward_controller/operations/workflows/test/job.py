@@ -73,10 +73,13 @@ class JobRun:
         self._job = Job(f"nodeward-test-{ctx.id}", test, ctx.operation.nodes, limit, config)
 
     async def run(self, nodes: Participants) -> Results:
-        """Raises Failed if it cannot be made to run."""
         ctx = self._ctx
         if not ctx.operation.test.measurements:
-            found = tuple(ran_on(self._job.nodes, _measurements(await self._follow(nodes), len(self._job.nodes))))
+            try:
+                measured = _measurements(await self._follow(nodes), len(self._job.nodes))
+            except Failed as error:
+                measured = [could_not_run(str(error.reason))]
+            found = tuple(ran_on(self._job.nodes, measured))
             await ctx.update(lambda it: replace(it, test=replace(it.test, measurements=found)))
         await self.remove()
         return (await Judging.load(ctx)).verdict(ctx.operation.test.measurements)
@@ -85,7 +88,8 @@ class JobRun:
         ctx = self._ctx
         if ctx.operation.test.job_since is None:
             # After a crash it may have been submitted, and its own pods must not be taken for work to evict.
-            if (await self._status()).phase is JobPhase.ABSENT:
+            if (status := await self._status()).phase in (JobPhase.ABSENT, JobPhase.ENDED) and not status.results:
+                await self.remove()  # what there is of it
                 await nodes.get_ready()
                 await self._submit(nodes)
             await ctx.edit(functools.partial(self._let_it_in, nodes))

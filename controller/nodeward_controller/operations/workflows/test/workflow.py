@@ -74,7 +74,8 @@ def begin(
 
 
 def _require_known(nodes: Sequence[Node], test: str) -> None:
-    if test not in (known := {name for node in nodes for name in required.offered(node)}):
+    if not any(required.offers(node, test) for node in nodes):
+        known = {name for node in nodes for name in required.offered(node)}
         hint = did_you_mean(test, known) or (f"; they have {some(sorted(known))}" if known else "")
         raise NotFound(f"no agent of these nodes has a test {test} in its config{hint}")
 
