@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from nodeward_common import hostlist
 from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.protocol.health import Status
-from nodeward_controller.model.intent import REPAIR_HOLD, TEST_CHECK, TEST_SOURCE, Stage
+from nodeward_controller.model.intent import REPAIR_HOLD, TEST_CHECK, TEST_HOLD, TEST_SOURCE, UNTESTED_HOLD, Stage
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import Check
+from nodeward_controller.model.tests import required
 
 
 def next_step(node: Node) -> str | None:
@@ -61,7 +62,9 @@ def _what_to_mend(node: Node, name: str) -> str | None:
 def _how_to_pass(node: Node, check: Check, name: str) -> str:
     """Nothing measures a stored result again by itself, and a drain in Slurm stays until it is lifted."""
     if check.source == TEST_SOURCE:
-        return f", then: nodeward test run {shlex.quote(check.name.removeprefix(TEST_CHECK))} {name}"
+        test = check.name.removeprefix(TEST_CHECK)  # for a test of a pair, a repair finds partners
+        verb = "repair" if required.needs_partner(node, test) else f"test run {shlex.quote(test)}"
+        return f", then: nodeward {verb} {name}"
     if _is_stored(node, check):
         return f", then: nodeward check unset {name} {shlex.quote(check.name)}"
     if check.is_outside and check.source == "slurm":
@@ -70,7 +73,7 @@ def _how_to_pass(node: Node, check: Check, name: str) -> str:
 
 
 def _is_stored(node: Node, check: Check) -> bool:
-    return any(each.source == check.source for each in node.intent.checks)
+    return check.source != TEST_SOURCE and any(each.source == check.source for each in node.intent.checks)
 
 
 def _who_else_has_it(node: Node, name: str) -> str | None:
@@ -102,6 +105,12 @@ def _what_has_it_in_hand(node: Node, name: str) -> str | None:
 
 
 def _how_to_open(node: Node, name: str) -> str | None:
+    if any(hold.name.startswith(TEST_HOLD) for hold in node.intent.holds):
+        return "wait for its test, or find that and cancel it: nodeward op list"
+    if hold := next((hold for hold in node.intent.holds if hold.name.startswith(UNTESTED_HOLD)), None):
+        return f"it is released once it passes; to let it in untested: {release_command(name, hold.name)}"
+    if node.untested:
+        return f"its taint goes once it has passed a test: nodeward test run TEST {name}"
     if hold := next((hold for hold in node.intent.holds if not hold.automatic), None):
         return f"to release it: {release_command(name, hold.name)}"
     if node.outside_cordons:
