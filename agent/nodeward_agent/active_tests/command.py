@@ -65,7 +65,7 @@ def _describe(measurement: Measurement) -> str:
     parts = (
         measurement.status,
         measurement.series,
-        measurement.device,
+        measurement.device and f"device {measurement.device}",
         value,
         measurement.message,
     )

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from sqlalchemy import Select, func, select
 
-from nodeward_controller.model.tests.state import LatestResult, TestRecord
+from nodeward_controller.model.tests.state import AS_JOB, LatestResult, TestRecord
 from nodeward_controller.store import schema
 from nodeward_controller.store.changes import load
 from nodeward_controller.store.reader import Reader
@@ -36,6 +36,13 @@ class TestResults:
             found += await self._reader.search(page, lambda row: _load(LatestResult, row.document))
         return list(filter(None, found))
 
+    async def newest(self, test: str, nodes: Sequence[str]) -> list[LatestResult]:
+        """For each node, be it from a job or not."""
+        found = sorted(
+            [*await self.latest(test, nodes), *await self.latest(test + AS_JOB, nodes)], key=lambda it: it.time
+        )
+        return list({each.result.name: each for each in found}.values())
+
     async def nodes_since(self, test: str, since: float, limit: int | None = None) -> list[str]:
         """The most recently tested come first."""
         query = select(_COLUMNS.node).where(self._ours, _COLUMNS.test == test, _COLUMNS.time >= since)
@@ -43,9 +50,10 @@ class TestResults:
 
     async def tests(self) -> dict[str, tuple[int, float]]:
         """For each, how many nodes have a result, and the time of the newest."""
-        columns = [_COLUMNS.test, func.count().label("nodes"), func.max(_COLUMNS.time).label("time")]
-        query: Select[Any] = select(*columns).where(self._ours).group_by(_COLUMNS.test)
-        return dict(await self._reader.search(query, lambda row: (row.test, (row.nodes, row.time))))
+        name = func.replace(_COLUMNS.test, AS_JOB, "").label("name")
+        columns = [name, func.count(_COLUMNS.node.distinct()).label("nodes"), func.max(_COLUMNS.time).label("time")]
+        query: Select[Any] = select(*columns).where(self._ours).group_by("name")
+        return dict(await self._reader.search(query, lambda row: (row.name, (row.nodes, row.time))))
 
 
 def _load(kind: type[Document], text: str) -> Document | None:

@@ -22,17 +22,17 @@ class Occasion(StrEnum):
 
 
 class JobConfig(Section):
-    agent: Annotated[tuple[_Word, ...], Field(min_length=1)] = ("nodeward-agent", "test")
+    agent: Annotated[list[_Word], Field(min_length=1)] = ["nodeward-agent", "test"]
     """What the job runs, with the test's name after it."""
-    sbatch: tuple[_Word, ...] = ()
+    sbatch: list[_Word] = []
     pod: ReadableFile | None = None
     """With this manifest the job runs in Kubernetes, and otherwise in Slurm."""
 
 
 class TestRule(Criteria):
-    on: frozenset[Occasion] | None = None
+    on: list[Occasion] | None = None
     every: Annotated[Duration, Field(ge=1)] | None = None
-    pools: Annotated[frozenset[str], Field(min_length=1)] | None = None
+    pools: Annotated[list[str], Field(min_length=1)] | None = None
     """To which `on` and `every` apply. By default all."""
     max_nodes: Annotated[int, Field(strict=True, ge=1)] = 4
     deadline: Annotated[Duration, Field(gt=0, le=7 * 86400)] | None = None

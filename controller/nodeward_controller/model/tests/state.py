@@ -44,6 +44,10 @@ class TestState:
 NOT_BEGUN = TestState()
 
 
+AS_JOB = "@job"
+"""After a test's name, for the latest results of its jobs. They are no yardstick for single nodes, and replace none."""
+
+
 @dataclass(frozen=True, slots=True)
 class TestRecord:
     """One operation's results."""

@@ -210,5 +210,6 @@ def _cause(program: str, finished: Finished) -> str:
     if finished.code < 0:
         return f"{program} was ended by signal {-finished.code}"
     # Earlier lines are warnings and retries. scontrol prints some of its errors to standard output.
-    last_line = (finished.stderr.strip() or finished.stdout.strip()).rpartition("\n")[2]
+    said = (finished.stderr.strip() or finished.stdout.strip()).partition(f'\nTry "{program} --help"')[0]
+    last_line = said.rpartition("\n")[2]
     return replies.reported_errors(finished.stdout) or last_line[:300] or f"{program} exited with {finished.code}"

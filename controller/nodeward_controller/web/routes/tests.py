@@ -54,7 +54,7 @@ async def get_latest_test_results(call: Call[ResultQuery]) -> TestResults:
     stored = call.backend.store.test_results(cluster.name)
     chosen = cluster.select(None if query.nodes is None else [query.nodes], query.pool, query.selector, rack=query.rack)
     page = await query.by_name({node.name: node.name for node in chosen}, str)
-    latest = sorted(await stored.latest(test, page.items), key=lambda each: natural_order(each.result.name))
+    latest = sorted(await stored.newest(test, page.items), key=lambda each: natural_order(each.result.name))
     if not latest and test not in (known := {*cluster.tests, *await stored.tests()}):
         raise selection.unknown("test with results", [test], known)
     newest = max(latest, key=lambda each: each.time, default=None)

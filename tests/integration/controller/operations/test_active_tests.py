@@ -93,7 +93,7 @@ def test_a_job_runs_once_on_all_its_nodes_in_slurm_also_across_a_crash(slurm, st
     controller.kill()
     may_end.touch()
     controller.start().wait_for(operation)
-    results = controller.get(f"operations/{operation['id']}/test-results")
+    results = controller.get(f"clusters/{CLUSTER}/tests/ring/results")
     assert [(each["name"], each["value"]) for each in results["nodes"]] == [("n1", 412.5), ("n2", 412.5)]
     assert sorted(ran.read_text().splitlines()) == ["2 n1", "2 n2"]
     assert "DRAIN" not in slurm.state("n1") | slurm.state("n2")

@@ -13,6 +13,7 @@ import sqlalchemy
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from nodeward_common.active_tests.results import NodeResult
 from nodeward_common.api.resources import NodeStatus, OperationState
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.errors import Refused
@@ -22,6 +23,7 @@ from nodeward_controller.model.intent import ClusterIntent, Hold, Moment, NodeIn
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.server.leases import TENURE
+from nodeward_controller.model.tests.state import LatestResult
 from nodeward_controller.store import schema, transfer
 from nodeward_controller.store.changes import Changes, dump
 from nodeward_controller.store.database import Deposed, Postgres, StoreError, open_database
@@ -283,3 +285,20 @@ async def test_a_noted_event_is_read_even_while_it_is_being_written(store, monke
     await eventually_async(lambda: reading.done() or store._commits)
     may_end.set()
     assert [event.message for _, event in await reading] == ["seen"]
+
+
+async def test_a_jobs_result_is_the_newest_but_no_yardstick_and_results_expire_with_the_history(store):
+    def latest(node, operation, days):
+        result = NodeResult(name=node, status="ok", code="passed")
+        return LatestResult(operation, ago(days), result, (), False, None)
+
+    rows = {("burn", "n1"): latest("n1", "a", 3), ("burn", "n2"): latest("n2", "b", 2)}
+    rows |= {("burn@job", "n1"): latest("n1", "job", 1), ("old", "n1"): latest("n1", "c", 100)}
+    await store.commit(Changes(test_results={("prod", *key): each for key, each in rows.items()}))
+    await store.expire(keep=90 * 86400)
+
+    results = store.test_results("prod")
+    assert {name: nodes for name, (nodes, _) in (await results.tests()).items()} == {"burn": 2}
+    assert sorted(each.operation for each in await results.newest("burn", ["n1", "n2"])) == ["b", "job"]
+    assert await results.nodes_since("burn", ago(5).timestamp()) == ["n2", "n1"]
+    assert await store.test_results("other").tests() == {}

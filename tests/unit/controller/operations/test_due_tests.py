@@ -81,6 +81,18 @@ async def test_machines_that_a_pool_gains_are_tested_before_they_are_open():
         assert fleet.runs == [(node,)]
 
 
+async def test_a_machine_that_takes_anothers_name_must_pass_and_one_that_leaves_untested_keeps_no_hold():
+    async with FleetWithTests(2, idle=True, tests=ON_JOIN) as fleet:
+        fleet.speeds["n0"] = CANNOT_RUN
+        fleet.scheduler().change("n0", identity={"machine_id": "another"})
+        await fleet.until(lambda: fleet.runs and fleet.holds() == ["untested@burn"])
+        fleet.lose("n0")
+        await fleet.scheduler().removal("n0").perform()
+        await fleet.until(lambda: fleet.manager.cluster.record_of("n0").retired, 900)
+        await fleet.wait(1)
+        assert fleet.manager.cluster.record_of("n0").intent.holds == ()
+
+
 @pytest.mark.parametrize("held", [False, True])
 async def test_a_node_with_a_new_gpu_must_pass_whether_or_not_it_was_held(held):
     async with FleetWithTests(1, idle=True, mode="cordon", tests={"burn": {"on": ["swap"]}}) as fleet:

@@ -67,11 +67,11 @@ def _subject(node: Node) -> Subject:
 async def _earlier(ctx: TestContext) -> list[LatestResult]:
     """The newest of other like nodes, unless their test has been changed since."""
     cluster, test, stored = ctx.cluster, ctx.params.test, ctx.services.test_results
-    ours = set(ctx.operation.nodes)
+    key, ours = ctx.params.results_key, set(ctx.operation.nodes)
     kinds, chosen = {likeness(cluster.record_of(name)) for name in ours}, list[str]()
-    tested = await stored.nodes_since(test, ctx.clock.wall().timestamp() - _COMPARABLE_FOR, _NEWEST)
+    tested = await stored.nodes_since(key, ctx.clock.wall().timestamp() - _COMPARABLE_FOR, _NEWEST)
     async for name in in_turns(tested):
         if name not in ours and name in cluster.nodes and likeness(cluster.nodes[name]) in kinds:
             chosen.append(name)
-    found = await stored.latest(test, chosen[:_MOST_OTHERS])
+    found = await stored.latest(key, chosen[:_MOST_OTHERS])
     return [each for each in found if each.digest == required.digest(cluster.record_of(each.result.name), test)]

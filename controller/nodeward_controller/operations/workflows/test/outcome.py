@@ -29,7 +29,7 @@ def conclude(draft: Draft, operation: Operation, params: TestParams, results: Re
     results = results.model_copy(
         update={"nodes": [_explained(each, left_out.get(each.name)) for each in results.nodes]}
     )
-    _record(draft, operation, params.test, results)
+    _record(draft, operation, params, results)
     for each in results.nodes:
         if node := draft.cluster.nodes.get(each.name):
             _act_on(draft, node, each, params, operation.actor)
@@ -52,8 +52,8 @@ def _explained(result: NodeResult, left_out: Reason | None) -> NodeResult:
     return result
 
 
-def _record(draft: Draft, operation: Operation, test: str, results: Results) -> None:
-    cluster, time = draft.cluster, draft.now.wall
+def _record(draft: Draft, operation: Operation, params: TestParams, results: Results) -> None:
+    cluster, test, time = draft.cluster, params.test, draft.now.wall
     draft.changes.test_runs[operation.id] = TestRecord(operation.id, cluster.name, test, time, results)
     own: defaultdict[str, list[Measurement]] = defaultdict(list)
     for measurement in results.measurements:
@@ -63,12 +63,12 @@ def _record(draft: Draft, operation: Operation, test: str, results: Results) -> 
         if result.code is not ResultCode.NOT_TESTED:  # or its last result stands
             name, digest = result.name, required.digest(cluster.record_of(result.name), test)
             latest = LatestResult(operation.id, time, result, tuple(own[name]), name in on_paths, digest)
-            draft.changes.test_results[cluster.name, test, name] = latest
+            draft.changes.test_results[cluster.name, params.results_key, name] = latest
 
 
 def _act_on(draft: Draft, node: Node, result: NodeResult, params: TestParams, actor: str) -> None:
     check, passed = TEST_CHECK + params.test, Passed.PASSED_TEST(test=params.test)
-    if result.status is ResultStatus.OK:
+    if result.status is ResultStatus.OK and not params.job:  # a job is compared with other jobs, if with anything
         stored_checks.remove(draft, node, check, source=TEST_SOURCE, actor=actor, reason=str(passed))
         holds.release(draft, node, UNTESTED_HOLD + params.test, actor, passed)
     elif result.status in BLAMED and not (params.test == VALIDATE and params.is_parents(node.name)):

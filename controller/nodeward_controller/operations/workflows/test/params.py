@@ -5,6 +5,7 @@ from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.gate import Request, Verb
 from nodeward_controller.model.intent import TEST_CHECK, TEST_HOLD
 from nodeward_controller.model.tests.rules import DEFAULT_RULE, TestRule
+from nodeward_controller.model.tests.state import AS_JOB
 from nodeward_controller.operations.context import OperationContext
 
 KIND = "test"
@@ -24,6 +25,10 @@ class TestParams(orders.RunTest):
     @property
     def own_hold(self) -> str:
         return TEST_HOLD + self.test
+
+    @property
+    def results_key(self) -> str:
+        return self.test + AS_JOB * self.job
 
     def is_parents(self, node: str) -> bool:
         return self.parents_hold is not None and node not in self.partners

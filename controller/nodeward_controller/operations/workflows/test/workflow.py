@@ -55,7 +55,7 @@ def submit(draft: Draft, order: orders.RunTest, actor: str) -> Operation:
     if params.pair and (order.job or len(nodes) < 2):
         raise Invalid(str((TestCause.PAIR_AS_JOB if order.job else TestCause.NEEDS_TWO_NODES)(test=order.test)))
     _require_able(draft, nodes, params, actor)
-    for node in nodes:
+    for node in () if order.job else nodes:
         if node.untested and not required.awaited(draft.intent(node)):  # so that passing lifts its taint
             due = required.configured(node, draft.cluster.tests, Occasion.JOIN) or [order.test]
             holds.await_tests(draft, node, due, holds.Untested.IS_NEW(), actor)
