@@ -57,7 +57,12 @@ def begin(client: Client, verb: str, target: Target, manner: Manner, change: Nod
     def action(preview: Preview) -> str:
         return f"{verb} {count(len(preview.nodes), 'node')} of {client.cluster_name()} ({nodes_of(preview)})"
 
-    return submit(client, manner, on_nodes, Question(action) if len(names) > ASK_ABOVE and not manner.yes else None)
+    question = Question(action) if len(names) > ASK_ABOVE and not manner.yes else None
+    operation = submit(client, manner, on_nodes, question)
+    if operation and operation.cause and operation.cause.code in _FOR_LATER and not manner.as_json:
+        detach = "" if manner.no_wait else ", and Ctrl-C does not cancel it"
+        output.note(one_line(f"{operation.message}; `{aimed('nodeward plans')}` lists it{detach}"))
+    return operation
 
 
 def submit(client: Client, manner: Manner, change: Change, question: Question | None) -> Operation | None:
@@ -145,9 +150,6 @@ def names_of(client: Client, target: Target) -> list[str]:
 
 def see_through(client: Client, operation: Operation, manner: Manner) -> Operation | None:
     """Returns the operation if it was followed to its success."""
-    if operation.cause and operation.cause.code in _FOR_LATER and not manner.as_json:
-        detach = "" if manner.no_wait else ", and Ctrl-C does not cancel it"
-        output.note(one_line(f"{operation.message}; `{aimed('nodeward plans')}` lists it{detach}"))
     if not manner.no_wait:
         return follow(client, operation, manner.timeout, as_json=manner.as_json)
     command = aimed(f"nodeward op wait {operation.id}")
