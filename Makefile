@@ -2,7 +2,8 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALLED := .venv/installed
+PIP_INSTALL := install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+TOOLS := $(or $(NODEWARD_TOOLS),$(or $(TMPDIR),/tmp)/nodeward-tools)
 # Most tests wait rather than compute, so there are more workers than two cores. A file's tests stay together, to share
 # their servers, and files keep their order, which has the long ones first.
 WORKERS ?= 4
@@ -11,16 +12,28 @@ PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope
 # The tests start Python hundreds of times, and it should not compile our source each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow chaos lint bench venv servers constraints
+.PHONY: demo test test-slow test-helm test-newest-python chaos lint bench venv servers constraints
 
-demo: venv
-	$(BIN)/nodeward demo
+demo: .venv/runs
+	@echo "Starting the demo. Ctrl-C ends it. In another terminal, the command is $(CURDIR)/$(BIN)/nodeward"
+	@$(BIN)/nodeward demo
 
 test: venv servers
 	$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: venv servers
 	$(PYTEST) -m slow $(ARGS)
+
+test-helm: venv servers
+	tests/rigs/install.sh image
+	tests/rigs/build-image.sh
+	$(BIN)/pytest tests/helm/live.py $(ARGS)
+
+test-newest-python: servers
+	rm -rf $(TOOLS)/python
+	micromamba create --quiet --yes --prefix $(TOOLS)/python --channel conda-forge python pip
+	$(TOOLS)/python/bin/pip $(PIP_INSTALL) '.[dev]'
+	$(TOOLS)/python/bin/pytest tests/unit $(ARGS)
 
 chaos: venv servers
 	PYTHONPATH=. $(BIN)/python -m tests.chaos $(ARGS)
@@ -36,12 +49,26 @@ bench: venv servers
 	  echo "== $$script"; PYTHONPATH=. $(BIN)/python $$script || missed="$$missed $$script"; \
 	done; [ -z "$$missed" ] || { echo "Failed, or missed a target:$$missed"; exit 1; }
 
-venv: $(INSTALLED)
+venv: .venv/installed
 
-$(INSTALLED): pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
-	touch $@
+.venv/runs: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Nodeward and the libraries that it runs on into .venv. This takes up to a minute, once."
+	@$(BIN)/pip $(PIP_INSTALL) .
+	@touch $@
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Nodeward and its development tools into .venv. This takes a few minutes, once."
+	@$(BIN)/pip $(PIP_INSTALL) '.[dev]'
+	@touch .venv/runs $@
+
+# Debian packages `venv` apart from Python.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	  { echo "Nodeward needs Python 3.11 or later. If it is not $(PYTHON), name it: make PYTHON=python3.11"; exit 1; }
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { echo "Installing python3-venv, which needs root" && \
+	  apt-get -qq update && apt-get -qq install -y --no-install-recommends python3-venv; } || \
+	  { echo "Run: sudo apt-get install python3-venv"; exit 1; }
+	@$(PYTHON) -m venv .venv
 
 # Outside CI, a server that cannot be installed only skips the tests that need it.
 servers:

@@ -5,6 +5,7 @@ Kubernetes and Slurm each start once for a run, when a test first asks for them,
 
 import contextlib
 import random
+from collections import Counter
 
 import pytest
 
@@ -31,6 +32,15 @@ def pytest_runtest_makereport():
     return report
 
 
+def pytest_terminal_summary(terminalreporter):
+    """One line for each thing that is missing, where pytest would have one for each test."""
+    reports = terminalreporter.stats.get("skipped", ())
+    if reasons := Counter(report.longrepr[2].removeprefix("Skipped: ") for report in reports):
+        terminalreporter.section("what was skipped, and how to get it", yellow=True)
+        for reason, tests in reasons.most_common():
+            terminalreporter.line(f"{tests:5} x {reason}")
+
+
 _NEEDS_KUBERNETES = pytest.StashKey[set]()
 _RUNNING_KUBERNETES = pytest.StashKey[Kubernetes]()
 
@@ -38,7 +48,7 @@ _RUNNING_KUBERNETES = pytest.StashKey[Kubernetes]()
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     """Even an idle cluster takes a tenth of a core, so the files that need one go first, and then it is stopped."""
-    files = config.stash[_NEEDS_KUBERNETES] = {item.path for item in items if "kubernetes" in item.fixturenames}
+    files = config.stash[_NEEDS_KUBERNETES] = {item.path for item in items if "_kubernetes" in item.fixturenames}
     items.sort(key=lambda item: item.path not in files)
 
 

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Installs the real servers that the tests run against. Run it as root, on Debian. It does nothing when all is there.
 # Slurm, munge, systemd, node_exporter and Alertmanager are installed with apt; the rest lands in $NODEWARD_TOOLS.
+# With the argument `image`, it adds what `make test-helm` needs.
 set -euo pipefail
 
 tools=${NODEWARD_TOOLS:-${TMPDIR:-/tmp}/nodeward-tools}
@@ -9,10 +10,12 @@ packages=(
     ipmitool openipmi
     gcc libc6-dev iperf3 iproute2 libfaketime libseccomp2 openssl util-linux systemd prometheus-node-exporter
     munge slurm-client slurmctld slurmd slurmrestd slurm-wlm-jwt-plugin mmdebstrap
-    ansible-core chromium fonts-dejavu-core prometheus-alertmanager
+    ansible-core chromium fonts-dejavu-core git prometheus-alertmanager
 )
+[ "${1:-}" != image ] || packages+=(buildah containernetworking-plugins dnsmasq-base iptables)
 # These are only unpacked, so that they cannot replace or disturb the machine's own container runtime.
 unpacked=(busybox-static containerd runc nats-server prometheus)
+skipped=()
 
 fail() {
     echo "tests/rigs/install.sh: $*" >&2
@@ -79,7 +82,10 @@ conda() {
     local folder=$1 program=$2
     shift 2
     [ ! -x "$folder/$program" ] || return 0
-    command -v micromamba >/dev/null || fail "$* come from conda-forge: install micromamba, then run this again"
+    if ! command -v micromamba >/dev/null; then
+        skipped+=("$*")
+        return
+    fi
     echo "Installing $* into $tools"
     rm -rf "$folder"
     micromamba create --quiet --yes --prefix "$tools/$folder" --channel conda-forge "$@"
@@ -93,9 +99,16 @@ cd "$tools"
 exec 9>.lock
 flock 9
 
+if command -v micromamba >/dev/null; then # conda-forge has the latest releases
+    conda mqtt sbin/mosquitto mosquitto
+    conda postgres bin/postgres postgresql
+else
+    [ -d mqtt ] || packages+=(mosquitto)
+    [ -d postgres ] || packages+=(postgresql)
+fi
 install_packages
 unpack_packages
 unpack_slurm 24.11 trixie
-conda mqtt sbin/mosquitto mosquitto
 conda env bin/kubelet kubernetes-{server,node,client}=$kubernetes etcd
-conda postgres bin/postgres postgresql
+conda helm bin/helm kubernetes-helm
+[ ${#skipped[@]} = 0 ] || echo "Not installed, since they come from conda-forge and micromamba is not on the PATH: ${skipped[*]}"

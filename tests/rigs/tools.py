@@ -13,7 +13,9 @@ TOOLS = Path(os.environ.get("NODEWARD_TOOLS") or Path(tempfile.gettempdir(), "no
 """Where install.sh puts the programs that it does not install system-wide."""
 
 _REMEDY = "run `sudo tests/rigs/install.sh`"
-_FOLDERS = ("env/bin", "mqtt/sbin", "mqtt/bin", "deb/usr/bin", "deb/usr/sbin", "deb/bin", "postgres/bin")
+_CONDA_REMEDY = "put micromamba (https://mamba.readthedocs.io) on root's PATH, then " + _REMEDY
+_ONLY_FROM_CONDA = ("etcd", "helm", "kube")
+_FOLDERS = ("env/bin", "helm/bin", "mqtt/sbin", "mqtt/bin", "deb/usr/bin", "deb/usr/sbin", "deb/bin", "postgres/bin")
 # Anyone can make that folder first, and root must not run what they put there.
 _TRUSTED = not TOOLS.exists() or TOOLS.stat().st_uid in (0, os.geteuid())
 SEARCH_PATH = os.pathsep.join(
@@ -23,6 +25,7 @@ SEARCH_PATH = os.pathsep.join(
         os.environ.get("PATH", os.defpath),
         "/usr/sbin",
         "/sbin",
+        *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)),  # Debian keeps these off the PATH
     ]
 )
 
@@ -39,7 +42,8 @@ def missing(what: str, remedy: str) -> NoReturn:
 def need(program: str) -> str:
     """The full path of a program."""
     __tracebackhide__ = True
-    return shutil.which(program, path=SEARCH_PATH) or missing(program, _REMEDY)
+    remedy = _CONDA_REMEDY if program.startswith(_ONLY_FROM_CONDA) else _REMEDY
+    return shutil.which(program, path=SEARCH_PATH) or missing(program, remedy)
 
 
 def need_folder(name: str) -> Path:

@@ -83,7 +83,8 @@ class ControlPlane:
         certify(
             "apiserver",
             *("-CA", self.ca_file, "-CAkey", self._folder / "ca.key"),
-            *("-addext", "basicConstraints=CA:FALSE", "-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost"),
+            *("-addext", "basicConstraints=CA:FALSE"),
+            *("-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost,IP:10.96.0.1"),  # the last is what pods call it
         )
 
     def _etcd(self, durable: bool) -> list[str]:

@@ -2,7 +2,9 @@
 
 import itertools
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from tests.rigs.kubernetes.api import AdminApi
 from tests.rigs.kubernetes.control_plane import ControlPlane
@@ -89,14 +91,20 @@ class Kubernetes(AdminApi):
             }
         )
 
-    def join(self, name: str) -> Worker:
-        """Start a further node, which registers itself shortly. The caller must `power_off()` it."""
+    def helm(self, *arguments: str | Path, **options: Any) -> str:
+        """Run Helm as `admin`, and return its output."""
+        env = {"KUBECONFIG": str(self.admin_kubeconfig), "HOME": str(self._folder)}
+        return self._sandbox.run(need("helm"), *arguments, env=env, **options).stdout
+
+    def join(self, name: str, prepare: Callable[[Worker], None] = lambda _: None) -> Worker:
+        """Start a further node, which registers itself shortly after `prepare`. The caller must `power_off()` it."""
         number = next(self._spare_numbers)
         assert number < 100, "the ports for further nodes are used up"
         kubeconfig = self._control_plane.kubeconfig(f"system:node:{name}")
         worker = Worker(self._sandbox, self._folder / str(number) / name, number, kubeconfig)
         worker.containerd.start()
         worker.load_image(self._folder / "image.tar")
+        prepare(worker)
         worker.kubelet.start()
         return worker
 

@@ -4,6 +4,8 @@ import contextlib
 import json
 import resource
 from pathlib import Path
+from subprocess import CompletedProcess
+from typing import Any
 
 import psutil
 
@@ -11,6 +13,9 @@ from tests.rigs.kubernetes.image import IMAGE
 from tests.rigs.processes import listening
 from tests.rigs.sandbox import Sandbox
 from tests.rigs.tools import need
+
+DNS_ADDRESS = "192.0.2.253"
+"""Nothing answers there without a `PodNetwork`."""
 
 _CONTAINERD_CONFIG = """\
 version = 2
@@ -41,6 +46,10 @@ _CNI_CONFIG = {"cniVersion": "0.4.0", "name": "lo", "plugins": [{"type": "loopba
 class Worker:
     def __init__(self, sandbox: Sandbox, folder: Path, number: int, kubeconfig: Path) -> None:
         self.name = folder.name
+        self.number = number
+        self.cni = folder / "cni"
+        """The network's config and its plugins."""
+        self._folder = folder
         self._sandbox = sandbox
         self.runtime_socket = folder / "containerd.sock"
         self.manifests = folder / "manifests"
@@ -50,8 +59,8 @@ class Worker:
         address = f"192.0.2.{number}"  # on the sandbox's loopback interface; the kubelet refuses 127.0.0.1
 
         self.manifests.mkdir(parents=True)
-        (folder / "cni").mkdir()
-        (folder / "cni/lo.conflist").write_text(json.dumps(_CNI_CONFIG))
+        self.cni.mkdir()
+        (self.cni / "lo.conflist").write_text(json.dumps(_CNI_CONFIG))
         (folder / "containerd.toml").write_text(
             _CONTAINERD_CONFIG.format(folder=folder, socket=self.runtime_socket, image=IMAGE)
         )
@@ -77,7 +86,21 @@ class Worker:
         )
 
     def load_image(self, archive: Path) -> None:
-        self._inside.run(need("ctr"), "-a", self.runtime_socket, "-n", "k8s.io", "images", "import", archive)
+        self.ctr("images", "import", archive, timeout=300)
+
+    def keep_images_in_memory(self) -> None:
+        """A large image is thousands of files, which a disk is slow to sync and to remove. Call it before pods run."""
+        self.containerd.stop()
+        move = "mv $0 $0.old && mkdir $0 && mount -t tmpfs tmpfs $0 && cp -a $0.old/. $0"
+        self.run("sh", "-c", move, self._folder / "containerd")
+        self.containerd.start()
+
+    def ctr(self, *arguments: str | Path, **options: Any) -> CompletedProcess[str]:
+        return self.run(need("ctr"), "-a", self.runtime_socket, "-n", "k8s.io", *arguments, **options)
+
+    def run(self, *command: str | Path, **options: Any) -> CompletedProcess[str]:
+        """Run a program among this node's mounts."""
+        return self._inside.run(*command, **options)
 
     def power_off(self) -> None:
         """End it for good, with its containers. Their shims outlive containerd, adopted by PID 1."""
@@ -102,6 +125,8 @@ class Worker:
             "staticPodPath": str(self.manifests),
             "volumePluginDir": str(folder / "flex"),
             "resolvConf": "",
+            "clusterDNS": [DNS_ADDRESS],
+            "clusterDomain": "cluster.local",
             # Quick to be missed, and quick to come back.
             "nodeLeaseDurationSeconds": 4,
             "nodeStatusUpdateFrequency": "1s",
