@@ -25,13 +25,14 @@ class Links:
     def __init__(self, series: Series, racks: Mapping[str, str]) -> None:
         self.series, self.racks = series, racks
         self.runs = _by_link(series.measurements)
-        self.best = _best(series, self.runs)
+        self._scores = _scores(series, self.runs)
+        self.best = _best(self._scores)
         self.of_node: dict[str, list[Link]] = defaultdict(list)
         for link in self.runs:
             for node in link:
                 self.of_node[node].append(link)
 
-        earlier = _best(series, _by_link(series.earlier))
+        earlier = _best(_scores(series, _by_link(series.earlier)))
         self.limit = max(series.floor, self._lowest_full_speed(earlier | self.best))
         self.good = {link for link in self.runs if self._passes(link)}
         self.lagging = self._lagging()
@@ -59,9 +60,7 @@ class Links:
             return -math.inf
         top = sorted(of_nodes.values(), reverse=True)[(len(of_nodes) - 1) // 4]
         # Where a fifth of the links differ from one run to the next, the test itself is that unsteady.
-        swings = sorted(
-            max(scores) - min(scores) for runs in self.runs.values() if (scores := self.series.scores(runs))
-        )
+        swings = sorted(max(max(scores) - min(scores) for scores in devices) for devices in self._scores.values())
         unsteady = 3 * swings[-max(2, len(swings) // 5)] if len(swings) > 1 else 0
         return top - max(max(self.series.tolerance, WIDE_GAP) * abs(top), min(unsteady, _WIDEST_GAP * abs(top)))
 
@@ -97,7 +96,7 @@ class Links:
     def in_role(self, node: str, role: int) -> list[Link]:
         return [link for link in self.of_node[node] if len(link) == 2 and link[role] == node]
 
-    def evidence(self, node: str) -> list[Link]:
+    def _evidence(self, node: str) -> list[Link]:
         """Its bad links with cleared partners. Of a cleared node, those of a direction in which it is never good."""
 
         def telling(links: Iterable[Link]) -> list[Link]:
@@ -111,7 +110,7 @@ class Links:
         return []
 
     def _blamed(self) -> dict[str, list[Link]]:
-        accused = {node: links for node in self.of_node if len(set(map(frozenset, links := self.evidence(node)))) > 1}
+        accused = {node: links for node in self.of_node if len(set(map(frozenset, links := self._evidence(node)))) > 1}
         # With trouble all round, a node's partners may all have been across a slow path.
         strays = sum(accused.keys().isdisjoint(link) for link in self.bad)
         widespread = strays > _STRAY_SHARE * len(self.runs) or len(accused) > max(2, len(self.of_node) / 5)
@@ -181,17 +180,19 @@ def _by_link(measurements: Iterable[Measurement]) -> dict[Link, list[Measurement
     return found
 
 
-def _best(series: Series, runs: Mapping[Link, list[Measurement]]) -> dict[Link, float]:
-    """A run may give a figure for each device, and the link is then as its worst."""
-    return {
-        link: min(
-            max(scores)
-            for device in devices
-            if (scores := series.scores(each for each in measured if each.device == device))
-        )
-        for link, measured in runs.items()
-        if (devices := {each.device for each in measured if has_run(each) and each.value is not None})
-    }
+def _scores(series: Series, runs: Mapping[Link, list[Measurement]]) -> dict[Link, list[list[float]]]:
+    """For each link that has figures, those of each device."""
+    found: defaultdict[Link, dict[str | None, list[float]]] = defaultdict(dict)
+    for link, measured in runs.items():
+        for each in measured:
+            for score in series.scores([each]):
+                found[link].setdefault(each.device, []).append(score)
+    return {link: list(devices.values()) for link, devices in found.items()}
+
+
+def _best(scores: Mapping[Link, list[list[float]]]) -> dict[Link, float]:
+    """A link is as its worst device's best run."""
+    return {link: min(map(max, devices)) for link, devices in scores.items()}
 
 
 def _connected(links: Iterable[Link]) -> list[list[str]]:

@@ -19,7 +19,7 @@ def measure(outputs: Iterable[tuple[PurePath, str]], form: Format | None = None)
     for path, (found, measured) in read.items():
         name = path.stem if stems[path.stem] == 1 else str(path)
         for each in measured:
-            is_named = each.nodes and (is_mesh or found is not Format.IPERF3)
+            is_named = each.nodes not in ((), ("localhost",)) and (is_mesh or found is not Format.IPERF3)
             measurements.append(each if is_named else each.model_copy(update={"nodes": (name,)}))
     return measurements
 

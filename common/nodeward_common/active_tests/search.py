@@ -75,19 +75,24 @@ class _Plan:
         self.most_turns = 12 + 2 * math.ceil(math.log2(len(nodes) or 1))
         self._free = {each.name for each in nodes if self.turns[each.name] < self.most_turns}
 
-    def add(self, link: Link, attempts: int = 1) -> bool:
-        if fits := self.tries[link] < attempts and self._free.issuperset(link):
+    def add(self, link: Link, attempts: int = 1) -> None:
+        self.add_one_of([link], attempts)
+
+    def add_one_of(self, choices: Iterable[Link], attempts: int = 1) -> None:
+        """The first whose nodes are free, and that has not had its attempts."""
+        if link := next(
+            (each for each in choices if self._free.issuperset(each) and self.tries[each] < attempts), None
+        ):
             self.runs.append(link)
             self._free.difference_update(link)
-        return fits
 
-    def join(self, clients: Iterable[str], servers: Sequence[str]) -> bool:
-        """Add one pair that has not met."""
-        return any(
-            client != server and (server, client) not in self.tries and self.add((client, server))
-            for client in clients
-            if client in self._free
-            for server in servers
+    def join(self, clients: Iterable[str], *servers: Sequence[str]) -> None:
+        """Add one pair that has not met, with a server from the first group that has one."""
+        self.add_one_of(
+            (client, server)
+            for client in filter(self._free.__contains__, clients)
+            for server in itertools.chain(*servers)
+            if client != server and (server, client) not in self.tries
         )
 
     def rested_first(self, nodes: Iterable[str]) -> list[str]:
@@ -170,8 +175,7 @@ class _Inquiry:
         self._join_sides()
         for suspect in self.suspects:
             self._try_with_cleared(suspect)
-        if (lagging := self.links.lagging) and len(self.links.of_node[lagging]) < _PARTNERS:
-            self.plan.join([lagging], self.sides[0])
+        self._try_lagging()
         self._try_suspects_together()
         self._try_directions()
         self._try_racks()
@@ -197,7 +201,12 @@ class _Inquiry:
         wanted += [side for index, side in enumerate(self.sides[:_SIDES_TO_TRY]) if index not in met_sides]
         if len(met) < _PARTNERS or self._bad_links_are_common():
             wanted += self.sides[:_SIDES_TO_TRY]
-        any(self.plan.join([suspect], partners) for partners in wanted)
+        self.plan.join([suspect], *wanted)
+
+    def _try_lagging(self) -> None:
+        """A slow node can look nearly sound while it meets only the partners nearest to it."""
+        if (lagging := self.links.lagging) and len(self.links.of_node[lagging]) < _PARTNERS:
+            self.plan.join([lagging], self.sides[0])
 
     def _bad_links_are_common(self) -> bool:
         """Then a sound node can well have a few in a row."""
@@ -219,7 +228,7 @@ class _Inquiry:
                 partners: Iterable[str] = [link[role] for link in links.in_role(node, 1 - role) if link in links.good]
                 if any(link[::-1] in links.good for link in tried):
                     partners = itertools.chain(self.racks[links.racks.get(node)], self.sides[links.side_of[node]])
-                any(self.plan.add((each, node) if role else (node, each)) for each in partners if each != node)
+                self.plan.add_one_of((each, node) if role else (node, each) for each in partners if each != node)
 
     def _try_racks(self) -> None:
         """A bad link may be one of many between two racks."""

@@ -68,7 +68,9 @@ def test_bad_input_exits_2_and_names_the_cause(nodeward, arguments, complaint):
 
 
 def test_nodes_are_the_hosts_that_a_file_names_or_else_the_file():
-    results = judged(**{"run.log": nccl(hosts=["h1"]), "a/h2.txt": perftest(98), "b/out": perftest(98), "c/out": ""})
+    results = judged(
+        **{"run.log": nccl(hosts=["h1"]), "a/h2.txt": nccl(hosts=["localhost"]), "b/out": perftest(98), "c/out": ""}
+    )
     assert [each.name for each in results.nodes] == ["b/out", "c/out", "h1", "h2"]
 
 

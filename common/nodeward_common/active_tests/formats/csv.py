@@ -28,7 +28,7 @@ def read(output: str) -> list[Measurement]:
         if any(map(str.strip, row)) and row != names and not row[0].startswith("# ")
     ]
     if all(each.value is None for each in found):
-        return found or [could_not_run("its CSV has no row")]
+        return list(dict.fromkeys(found)) or [could_not_run("its CSV has no row")]
     # A row with neither a number nor a name is a line of something else, such as a warning on standard error.
     return [each for each in found if each.value is not None or each.device or each.nodes]
 

@@ -12,12 +12,12 @@ _SERIES = "gpu-burn"
 _MARK = re.compile(
     r"proc'd: |Tested \d+ GPUs|Burning for \d+ seconds|No clients are alive|Couldn't init (a GPU test|CUDA)"
 )
-_PROGRESS = re.compile(r"proc'd: (.*?) errors: (.*?)(?:te?mps:|$)", re.MULTILINE)
+_PROGRESS = re.compile(r"proc'd: ([^:\n]*) errors: ([^:\n]*)")
 _RATE = re.compile(r"\((\S+) Gflop/s\)")
 _ERRORS = re.compile(r"(-?\d+)\s*(?:\((WARNING|DIED)!\))?")
 _TESTED = re.compile(r"Tested (\d+) GPUs")
 _VERDICT = re.compile(r"GPU (\d+): (OK|FAULTY)\b")
-_MODEL = re.compile(r"GPU \d+: (.+?) \(UUID")
+_MODEL = re.compile(r"GPU \d+: ([^:\n]+?) \(UUID")
 _ARITHMETIC = re.compile(r"using (FLOATS|DOUBLES)(, using Tensor Cores)?")
 _NO_START = re.compile(r"Couldn't init|No CUDA devices|cuInit returned|terminate called")
 _NOT_SET_UP = re.compile(

@@ -11,7 +11,9 @@ from nodeward_common.text import count
 _JSON = re.compile(r'"connected"\s*:|"sum_received"\s*:|"event"\s*:\s*"(end|error)"|"intervals"\s*:')
 _TEXT = re.compile(r"Connecting to host \S+, port|Accepted connection from|\[ ID\].* Interval|iperf3: ")
 _ERROR = re.compile(r"iperf3: (error|interrupt|parameter error)")
-_SUMMARY = re.compile(r"\[ *(\d+|SUM)\](\[\w+-\w\])? +\S+ +sec .*? ([\d.]+) ([KMGT]?)(bits|Bytes)/sec.* receiver")
+_SUMMARY = re.compile(
+    r"\[ *(\d+|SUM)\](\[\w+-\w\])? +\S+ +sec .{0,40}? ([\d.]+) ([KMGT]?)(bits|Bytes)/sec.{0,80} receiver"
+)
 _CONNECTED = re.compile(r"local (\S+) port \d+ connected to (\S+) port")
 # An error in mid-run is the network's doing only if it is one of these. The others say that a program went away.
 _STALLED = re.compile(r"timed out|idle timeout|No route to host|unreachable")

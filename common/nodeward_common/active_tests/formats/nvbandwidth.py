@@ -79,7 +79,7 @@ def _is_row(words: list[str], width: int) -> bool:
 
 
 def _worst(name: str, description: str, matrix: _Matrix, hardware: str) -> Measurement:
-    is_latency, between_gpus = "(ns)" in description, "GPU(row)" in description or len(matrix) > 1
+    is_latency, between_gpus = "(ns)" in description, "CPU(row)" not in description and len(matrix) > 1
     cells = [
         (float(cell), row, column)
         for row, line in enumerate(matrix)

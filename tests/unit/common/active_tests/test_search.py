@@ -148,6 +148,16 @@ def test_a_fault_that_shows_in_one_series_of_several_is_found():
     assert sweep(names(8), run).blamed == {"n5"}
 
 
+def test_one_slow_adapter_of_several_is_found():
+    def run(*pair):
+        return [
+            Measurement(device="mlx5_0", value=100),
+            Measurement(device="mlx5_1", value=80 if "n5" in pair else 100),
+        ]
+
+    assert sweep(names(5), run).blamed == {"n5"}
+
+
 def test_the_answer_is_the_same_when_only_one_run_of_each_round_is_made():
     done = sweep(names(12), fabric(slow={"n7"}, apart=set(names(4))), at_once=1)
     assert (done.blamed, done.paths) == ({"n7"}, [path(names(4), set(names(12)[4:]) - {"n7"})])
