@@ -3,11 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from datetime import datetime
 from typing import NoReturn
 
 from nodeward_agent import actions, collecting, machine
 from nodeward_agent.active_tests.runner import TestRunner
 from nodeward_agent.cache import CacheWriter
+from nodeward_agent.certificate_watch import watch_certificate
 from nodeward_agent.checks.kubelet import KubeletConfig
 from nodeward_agent.config import AgentConfig
 from nodeward_agent.enrollment.keeper import Keeper
@@ -45,6 +47,7 @@ class Agent:
         self._runner = Runner(self._look_for_change)
         self._cache = CacheWriter(state, self._suite.boot_id, lambda: self._runner.results)
         self._reporter: Reporter | None = None
+        self._certificate_expires_at: datetime | None = None
         self._keeper: Keeper | None = None
         self._new_run = asyncio.Event()
         self._latest = Snapshot(())
@@ -98,6 +101,7 @@ class Agent:
             hardware.unlatched_at,
             config.offered,
             inventory=self._suite.inventory(),
+            certificate_expires_at=self._certificate_expires_at,
             test_digests=config.test_digests,
             pod_gpus=self._pod_gpus.by_pod,
         )
@@ -133,6 +137,10 @@ class Agent:
             return _RELOADED
         return await self._tests.serve(config, self._config.node, peer, timeout, ready)
 
+    def _note_expiry(self, at: datetime | None) -> None:
+        self._certificate_expires_at = at
+        self._look_for_change()
+
     def _look_for_change(self) -> None:
         kubelet = self._config.checks.kubelet or KubeletConfig()
         if self._pod_gpus.is_reading(self._runner.results, kubelet.device_checkpoint):
@@ -155,7 +163,7 @@ class Agent:
 
     async def _one_run(self, config: AgentConfig) -> None:
         broker, enroll = config.broker, config.enroll
-        self._reporter = None
+        self._reporter, self._certificate_expires_at = None, None
         self._keeper = keeper = Keeper(enroll, broker, config.cluster, config.node, self._state) if enroll else None
         if keeper:
             broker = await keeper.credentials()
@@ -166,6 +174,8 @@ class Agent:
         log.info("reporting as node %s of cluster %s, run %s", config.node, config.cluster, reporter.run_id)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(reporter.run())
+            if broker.cert_file:
+                tasks.create_task(watch_certificate(broker.cert_file, self._note_expiry, renews_itself=bool(keeper)))
             if keeper:
                 await keeper.renew(lambda: reporter.problem)
                 self._new_run.set()

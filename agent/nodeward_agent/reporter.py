@@ -172,6 +172,7 @@ class Reporter:
                     pod_gpus=content.pod_gpus,
                     unlatched_at=content.unlatched_at,
                     actions=content.actions,
+                    certificate_expires_at=content.certificate_expires_at,
                     test_digests=content.test_digests,
                     receipts=content.receipts,
                     inventory=dict(content.inventory),

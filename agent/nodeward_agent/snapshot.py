@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from nodeward_common.protocol.health import SEVERITY, CheckResult, Gpu
 from nodeward_common.protocol.messages import Receipt
@@ -18,6 +19,7 @@ class Snapshot:
     inventory: Mapping[str, str] = field(default_factory=dict)
     test_digests: dict[str, str] | None = None
     pod_gpus: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    certificate_expires_at: datetime | None = None
 
     def verdicts(self) -> object:
         """The part that the controller acts on, so that a change in it cannot wait."""

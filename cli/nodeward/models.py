@@ -1,5 +1,6 @@
 """What the client returns: the HTTP API's resources, as frozen pydantic models. They may gain fields."""
 
+from nodeward_common.api.certificates import Certificate, Revocation
 from nodeward_common.api.checks import CheckChange
 from nodeward_common.api.drift import Drift
 from nodeward_common.api.incidents import GpuRecord, Incident, IncidentWorkload
@@ -48,6 +49,7 @@ __all__ = [
     "AgentState",
     "Automation",
     "Cause",
+    "Certificate",
     "Check",
     "CheckChange",
     "Claim",
@@ -84,6 +86,7 @@ __all__ = [
     "Progress",
     "Reliability",
     "ReliabilityReport",
+    "Revocation",
     "SchedulerView",
     "Source",
     "Status",

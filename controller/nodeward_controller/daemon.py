@@ -31,6 +31,7 @@ from nodeward_controller.store.lease_store import LeaseStore
 from nodeward_controller.store.migrating import Progress
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.auth import Tokens
+from nodeward_controller.web.certificate_watch import CertificateWatch
 from nodeward_controller.web.config_file import ConfigFile
 from nodeward_controller.web.event_streams import EventStreams
 from nodeward_controller.web.relay import Relay
@@ -106,6 +107,7 @@ async def _one_term(
                 tasks.create_task(keep_expiring_nodes(registry.managers, store, config.keep_history))
                 tasks.create_task(backend.webhooks.run(registry.managers, store))
                 tasks.create_task(reload_when_wanted(backend, wiring))
+                tasks.create_task(backend.certificate_watch.run())
                 tasks.create_task(while_serving(registry))
                 await backend.feed.run()
 
@@ -147,9 +149,9 @@ async def _assembled(
             feed.is_led_elsewhere = registry.knows
             relay = Relay(Leadership(lease_store, registry), registry, store, tls)
             stack.push_async_callback(relay.close)
-        streams = EventStreams(store)
+        streams, watch = EventStreams(store), CertificateWatch(config, tls, clock)
         backend = Backend(
-            registry, store, feed, file, clock, tokens, tls, webhooks, relay, streams, revocations, enroller
+            registry, store, feed, file, clock, tokens, tls, webhooks, relay, streams, revocations, enroller, watch
         )
         yield backend, wiring
 

@@ -160,6 +160,27 @@ tests:
             exp_annotations:
               summary: "The webhook oncall fails. Run: nodeward doctor"
               runbook: docs/runbook.md#nodewardwebhookfailing
+  - name: certificates are about to expire
+    interval: 1m
+    input_series:
+      - {series: nodeward_certificates_expiring, values: 1x10}
+      - {series: 'nodeward_node_certificates_expiring{cluster="prod"}', values: 3x10}
+      - {series: 'nodeward_node_certificates_expiring{cluster="lab"}', values: 0x10}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: NodewardCertificateExpiring
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "A certificate of the controller, the broker or their CA is about to expire. Run: nodeward doctor"
+              runbook: docs/runbook.md#nodewardcertificateexpiring
+      - eval_time: 10m
+        alertname: NodewardNodeCertificatesExpiring
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: prod}
+            exp_annotations:
+              summary: "prod: nodes' certificates are about to expire (3). Run: nodeward doctor"
+              runbook: docs/runbook.md#nodewardnodecertificatesexpiring
   - name: a warning is not a failure
     interval: 1m
     input_series:

@@ -44,6 +44,20 @@ groups:
         annotations:
           summary: "The webhook {{ $labels.webhook }} fails. Run: nodeward doctor"
           runbook: docs/runbook.md#nodewardwebhookfailing
+      - alert: NodewardCertificateExpiring
+        expr: nodeward_certificates_expiring > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A certificate of the controller, the broker or their CA is about to expire. Run: nodeward doctor"
+          runbook: docs/runbook.md#nodewardcertificateexpiring
+      - alert: NodewardNodeCertificatesExpiring
+        expr: nodeward_node_certificates_expiring > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster }}: nodes' certificates are about to expire ({{ $value }}). Run: nodeward doctor"
+          runbook: docs/runbook.md#nodewardnodecertificatesexpiring
   - name: nodeward-fleet
     rules:
       - alert: NodewardPoolNotReady

@@ -2,7 +2,10 @@
 
 import http.client
 import json
+import os
 import ssl
+import subprocess
+import unittest.mock
 from pathlib import Path
 
 from cryptography import x509
@@ -17,6 +20,10 @@ from tests.rigs.site import Site
 from tests.rigs.waiting import eventually
 
 JOIN_TOKEN = "0123456789abcdef-join"
+
+
+def refusal(answer: tuple[int, dict]) -> tuple[int, str | None]:
+    return answer[0], answer[1].get("cause", {}).get("code")
 
 
 class SigningSite(Site):
@@ -58,6 +65,15 @@ class SigningSite(Site):
             )
             reply["files"] = {"ca_file": self.ca_file, "cert_file": file}
         return status, reply
+
+    def cli(self, *arguments: str, user: str = "root", timeout: float = 120) -> subprocess.CompletedProcess:
+        with unittest.mock.patch.dict(os.environ, NODEWARD_CA_FILE=str(self.ca_file)):
+            return super().cli(*arguments, user=user, timeout=timeout)
+
+    def complaints(self) -> list[str]:
+        """The doctor's, about certificates."""
+        found = self.get("doctor")["items"]
+        return [each["message"] for each in found if each["area"] in ("api", "certificates") and each["status"] != "ok"]
 
     def agent_is(self, node: str, state: str) -> None:
         eventually(lambda: self.node(node)["agent"]["state"] == state, timeout=60)

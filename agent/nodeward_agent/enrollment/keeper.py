@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import math
 import random
 import sys
 from collections.abc import Callable
@@ -29,8 +30,9 @@ CREDENTIALS, CA = "node.pem", "ca.crt"
 
 _REQUEST = [sys.executable, "-P", "-m", "nodeward_agent.enrollment.request"]
 _TIMEOUT = 60.0
-_LOOK_EVERY = 10.0
+_LOOK_EVERY = 5.0
 _LONGEST_PAUSE = 20.0
+_UNHURRIED_PAUSE = 600.0
 _REJECTED_AGAIN_AFTER = 600.0  # if a new certificate is rejected too, the fault is likely the broker's
 
 
@@ -77,22 +79,26 @@ class Keeper:
         """Returns only if the files have moved. The link reads them at each connect, so it need not be told."""
         assert self._held
         clock, folder = asyncio.get_running_loop().time, self._held.folder
-        lifetime = self._held.validity.lifetime.total_seconds()
-        backoff = Backoff(first=1.0, longest=max(_LONGEST_PAUSE, min(lifetime / 20, 600.0)))
-        not_before = 0.0
+        backoff, renewed_at = Backoff(first=1.0, longest=_LONGEST_PAUSE), -math.inf
         while self._held.folder == folder:
-            await asyncio.sleep(min(_LOOK_EVERY, lifetime / 20))
-            problem, validity = link_problem(), self._held.validity
-            is_due = datetime.now(UTC) > validity.issued_at + validity.lifetime * self._renew_after
-            is_rejected = problem and blames_our_certificate(problem) and clock() > not_before
+            validity = self._held.validity
+            lifetime = validity.lifetime.total_seconds()
+            await asyncio.sleep(min(_LOOK_EVERY, max(0.5, lifetime / 20)))
+            age, problem = clock() - renewed_at, link_problem()
+            # By a clock that is far ahead, even a new certificate is due.
+            is_due = (
+                datetime.now(UTC) > validity.issued_at + validity.lifetime * self._renew_after and age > lifetime / 10
+            )
+            is_rejected = problem and blames_our_certificate(problem) and age > _REJECTED_AGAIN_AFTER
             if not (is_due or is_rejected):
                 continue
             if await self._enroll():
-                not_before = clock() + _REJECTED_AGAIN_AFTER if is_rejected else not_before
+                renewed_at = clock()
                 backoff.reset()
-            else:
-                pause = backoff.next_delay()
-                await asyncio.sleep(min(pause, _LONGEST_PAUSE) if problem else pause)
+            else:  # there is no hurry while the old one works
+                await asyncio.sleep(
+                    backoff.next_delay() if problem else min(lifetime / 20, _UNHURRIED_PAUSE) * random.random()
+                )
 
     async def _enroll(self) -> bool:
         job = next(self._jobs)

@@ -28,6 +28,7 @@ from nodeward_common.api.resources import (
     Node,
     Operation,
     OperationState,
+    Page,
     Plan,
     Pool,
     Preview,
@@ -42,6 +43,7 @@ from nodeward_common.text import some
 from nodeward_common.times import parse_time
 
 if TYPE_CHECKING:
+    from nodeward_common.api.certificates import Certificate, Revocation
     from nodeward_common.api.checks import CheckChange
     from nodeward_common.api.drift import Drift
     from nodeward_common.api.incidents import GpuRecord, Incident
@@ -376,6 +378,29 @@ class Client(Transport, Changes[Operation]):
 
     def revoke_token(self, name: str) -> Token:
         return self.post(Token, path("tokens", name, "revoke"))
+
+    def certificates(self) -> "list[Certificate]":
+        """Those that nodes got by enrolling and that have not expired, newest first."""
+        from nodeward_common.api.certificates import Certificate
+
+        return list(self.each(Certificate, self.within("certificates")))
+
+    def revocations(self) -> "list[Revocation]":
+        from nodeward_common.api.certificates import Revocation
+
+        return list(self.each(Revocation, self.within("revocations")))
+
+    def revoke_nodes(self, nodes: Nodes, *, reason: str = "") -> "list[Revocation]":
+        """Drop their messages from now on, and refuse to enrol them."""
+        return self._change_standing("revoke", nodes, reason=reason)
+
+    def reinstate_nodes(self, nodes: Nodes, *, reason: str = "", force: bool = False) -> "list[Revocation]":
+        return self._change_standing("reinstate", nodes, reason=reason, force=force)
+
+    def _change_standing(self, verb: str, nodes: Nodes, **options: object) -> "list[Revocation]":
+        from nodeward_common.api.certificates import Revocation
+
+        return self.post(Page[Revocation], self.within("certificates", verb), nodes=node_names(nodes), **options).items
 
     # What follows is internal, like the methods of Transport.
 

@@ -50,6 +50,7 @@ _SECTIONS = {
     "Set up and try out": {
         "context.app": "context",
         "tokens.app": "token",
+        "certificates.app": "certificate",
         "pki.app": "pki",
         "completion.app": "completion",
         "demo.app": "demo",

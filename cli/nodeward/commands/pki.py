@@ -1,4 +1,4 @@
-"""`pki`: certificates for nodes, and a broker config that binds each to its own topics. It needs no controller."""
+"""`pki`: certificates, and a broker config that binds each node to its own topics. Only `sync` needs a controller."""
 
 import ipaddress
 import json
@@ -29,6 +29,7 @@ app = typer.Typer(name="pki", help="Make certificates and a Mosquitto config.", 
 
 _FOLDER = Path("pki")
 _DAYS = 730
+_IF_ENROLLED = "For a node that has enrolled, use `nodeward certificate revoke`"
 _DNS_NAME = re.compile(r"(\*\.)?[\w-]{1,63}(\.[\w-]{1,63})*", re.ASCII)
 
 Dir = Annotated[Path, Option("--dir", metavar="FOLDER", help="Where the CA and all that it issues are kept.")]
@@ -113,12 +114,30 @@ def revoke(
         holders = [folder.ledger.entry(name, cluster) for name in names]
         holders += [folder.ledger.entry("controller")] if controller else []
         if unknown := [holder.identity for holder in holders if not holder.certificates]:
-            raise Stop(Exit.BAD_INPUT, f"{path} has issued nothing to {some(unknown)}; nothing was revoked")
+            raise Stop(
+                Exit.BAD_INPUT, f"{path} has issued nothing to {some(unknown)}; nothing was revoked. {_IF_ENROLLED}"
+            )
         if len(names) > ASK_ABOVE:
             confirm(f"revoke the certificates of {count(len(names), 'node')}", yes=yes)
         folder.revoke(holders)
     _show(holders, as_json)
     output.note(f"to take effect, copy {path}/broker to the broker and restart it")
+
+
+@app.command()
+def sync(path: Dir = _FOLDER, as_json: Json = False) -> None:
+    """Put the enrolled certificates that the controller has revoked on the broker's revocation list."""
+    from nodeward.api.client import Client
+
+    everything = (each for cluster in Client().clusters() for each in Client(cluster=cluster.name).certificates())
+    revoked = {each.serial: each.revoked_at for each in everything if each.revoked_at}
+    with _open(path) as folder:
+        new = sorted(revoked.keys() - folder.ledger.enrolled.keys())
+        folder.revoke_enrolled(revoked)
+    if as_json:
+        print(json.dumps({"items": [{"serial": serial} for serial in new], "next": None}, indent=2))
+    advice = f"; to take effect, copy {path}/broker to the broker and restart it" if new else ""
+    output.note(f"added {count(len(new), 'certificate')} to the revocation list{advice}")
 
 
 @app.command("list")

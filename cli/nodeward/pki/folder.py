@@ -3,7 +3,7 @@
 import contextlib
 import fcntl
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TypeVar
@@ -90,6 +90,11 @@ class Folder:
                 certificate.revoked_at = certificate.revoked_at or now
         for file in files:  # first, so that a later certificate can never be given the same key
             file.unlink(missing_ok=True)
+        self._save()
+
+    def revoke_enrolled(self, revoked_at: Mapping[str, datetime]) -> None:
+        """By serial."""
+        self.ledger.enrolled |= revoked_at
         self._save()
 
     def _save(self) -> None:

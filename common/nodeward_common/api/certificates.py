@@ -8,6 +8,8 @@ from pydantic import Field
 from nodeward_common.config import Name, Section
 from nodeward_common.protocol.health import Record
 
+Proof = Literal["service-account", "join-token"]
+
 
 class Enroll(Section):
     cluster: Name
@@ -39,7 +41,7 @@ class Certificate(Record):
     node: str
     serial: str
     """In hexadecimal."""
-    proof: Literal["service-account", "join-token"]
+    proof: Proof
     address: str
     """Where the request came from."""
     issued_at: datetime

@@ -466,6 +466,7 @@ Area = Literal[
     "api",
     "webhooks",
     "config",
+    "certificates",
 ]
 
 

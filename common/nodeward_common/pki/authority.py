@@ -21,6 +21,9 @@ PEM = serialization.Encoding.PEM
 
 _LIFETIME = timedelta(days=20 * 365)
 
+# An enrolled node's name may pass X.509's 64 characters, as a kubelet's does. OpenSSL takes that.
+warnings.filterwarnings("ignore", "Attribute's length must be", module=__name__)
+
 
 def new_key() -> Key:
     return ec.generate_private_key(ec.SECP256R1())
@@ -133,9 +136,7 @@ def _draft(name: str, key: PublicKey, expires: datetime, *, is_ca: bool) -> x509
 
 
 def _subject(name: str) -> x509.Name:
-    # An enrolled node's name may pass X.509's 64 characters, as a kubelet's does. OpenSSL and Go take that.
-    with warnings.catch_warnings(action="ignore"):
-        return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name, _validate=False)])
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name, _validate=False)])
 
 
 def _alternative_name(host: str) -> x509.GeneralName:

@@ -67,6 +67,8 @@ class Ledger(BaseModel):
     version: Literal[1] = 1
     holders: dict[str, Holder] = {}
     """By identity."""
+    enrolled: dict[str, AwareDatetime] = {}
+    """When each certificate that the controller signed was revoked, by serial."""
 
     def entry(self, name: str, cluster: str | None = None) -> Holder:
         """A new one has no certificates, and is not in the ledger until it gets one."""
@@ -75,4 +77,5 @@ class Ledger(BaseModel):
 
     def revoked_serials(self) -> dict[int, datetime]:
         issued = (each for holder in self.holders.values() for each in holder.certificates)
-        return {int(each.serial, 16): each.revoked_at for each in issued if each.revoked_at}
+        revoked = {each.serial: each.revoked_at for each in issued if each.revoked_at} | self.enrolled
+        return {int(serial, 16): at for serial, at in revoked.items()}

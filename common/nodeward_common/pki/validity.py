@@ -11,7 +11,8 @@ from typing import Any, Self
 BACKDATED = timedelta(days=2)
 """Our certificates start this early, for machines whose clocks are behind."""
 
-_LONGEST_WARNING = timedelta(days=30)
+_LONGEST_NOTICE = timedelta(days=30)
+_NOTICE_FOR_A_PERSON = timedelta(days=14)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,7 @@ class Validity:
     def lifetime(self) -> timedelta:
         return self.expires_at - self.issued_at
 
-    def is_expiring(self, now: datetime) -> bool:
-        """In the last quarter of its life and its last 30 days, by when any renewal should have happened."""
-        return self.expires_at - now < min(self.lifetime / 4, _LONGEST_WARNING)
+    def is_expiring(self, now: datetime, *, renews_itself: bool = False) -> bool:
+        """In the last quarter of its life, by when a renewal should have happened. A person needs some days for one."""
+        notice = min(self.lifetime / 4, _LONGEST_NOTICE)
+        return self.expires_at - now < (notice if renews_itself else max(notice, _NOTICE_FOR_A_PERSON))

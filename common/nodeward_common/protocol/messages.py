@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
 
 from nodeward_common.active_tests.results import Measurement
 from nodeward_common.protocol.health import CheckResult, Gpu, Record
@@ -105,6 +105,8 @@ class Report(_Sequenced):
     receipts: tuple[Receipt, ...] = Field(default=(), max_length=16 * MAX_RECEIPTS)
     inventory: dict[str, str] = Field(default={}, max_length=32)
     """What should be the same on its like nodes, besides what `gpus` has: `kernel`, say."""
+    certificate_expires_at: AwareDatetime | None = None
+    """Only once that is soon."""
 
 
 class Goodbye(_FromAgent):

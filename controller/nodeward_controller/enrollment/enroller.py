@@ -5,10 +5,9 @@ import contextlib
 import hmac
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Literal
 
-from nodeward_common.api.certificates import Certificate, Enroll, Enrolled
-from nodeward_common.pki.authority import PEM
+from nodeward_common.api.certificates import Certificate, Enroll, Enrolled, Proof
+from nodeward_common.pki.authority import PEM, PublicKey
 from nodeward_controller.clock import Clock
 from nodeward_controller.enrollment.proofs import Denial, Denied, Proofs, Unproven, open_proofs
 from nodeward_controller.enrollment.revocations import Revocations
@@ -60,16 +59,17 @@ class Enroller:
             if wait := self._failures.wait(address, self._clock.now()):
                 raise TooOften(f"too many enrolments from {address} have failed", wait)
             try:
+                key = requested_key(order.csr)
                 proof = await self._prove(order, token, address)
                 await self._check_standing(order)
-            except (Unproven, Denied) as error:
+            except Exception as error:
                 self._failures.spend(address, self._clock.now())
                 self.refused += 1
                 log.warning("refused to enrol %s of %s, from %s: %s", order.node, order.cluster, address, error)
                 raise
-        return await self._sign(order, proof, address)
+        return await self._sign(order, key, proof, address)
 
-    async def _prove(self, order: Enroll, token: str, address: str) -> Literal["service-account", "join-token"]:
+    async def _prove(self, order: Enroll, token: str, address: str) -> Proof:
         join_tokens = await asyncio.to_thread(self.signer.join_tokens)
         if any(hmac.compare_digest(each.encode(), token.encode(errors="replace")) for each in join_tokens):
             await (await self._proofs_of(order.cluster)).check_address(address, order.node)
@@ -89,14 +89,13 @@ class Enroller:
     async def _check_standing(self, order: Enroll) -> None:
         await self._revocations.load()  # another controller may just have changed them
         if self._revocations.is_revoked((order.cluster, order.node)):
-            raise Denied(Denial.REVOKED(node=order.node, command="certificate list"))
+            raise Denied(Denial.REVOKED(node=order.node, command="certificate list --revoked"))
         if await asyncio.to_thread(self.signer.has_revoked, order.cluster, order.node):
             raise Denied(Denial.REVOKED(node=order.node, command="pki list"))
-
-    async def _sign(self, order: Enroll, proof: Literal["service-account", "join-token"], address: str) -> Enrolled:
-        key, node = requested_key(order.csr), (order.cluster, order.node)
-        if not self._certificates.spend(node, now := self._clock.now()):
+        if not self._certificates.spend(node := (order.cluster, order.node), now := self._clock.now()):
             raise TooOften(f"{order.node} has had too many certificates", self._certificates.wait(node, now))
+
+    async def _sign(self, order: Enroll, key: PublicKey, proof: Proof, address: str) -> Enrolled:
         signed, ca = await asyncio.to_thread(self.signer.sign, order.cluster, order.node, key)
         record = Certificate(
             node=order.node,

@@ -1,8 +1,8 @@
 """The nodes that are shut out. They are in the database, so every controller knows them."""
 
 import asyncio
+import math
 from collections.abc import Sequence
-from datetime import datetime
 
 from nodeward_common import hostlist
 from nodeward_common.api.certificates import Certificate, Reinstate, Revocation, Revoke
@@ -17,8 +17,8 @@ from nodeward_controller.store.store import Store
 
 class Reinstating(Code):
     CERTIFICATE_STILL_VALID = (
-        "a revoked certificate of {nodes} is valid until {day}, and would work again; "
-        "put it on the broker's revocation list with `nodeward pki sync`, and then use --force"
+        "the old certificate of {nodes} would work again; put it on the broker's revocation list, "
+        "with `nodeward pki sync` or `nodeward pki revoke`, and then use --force"
     )
 
 
@@ -49,7 +49,7 @@ class Revocations:
     async def revoke(self, cluster: Cluster, order: Revoke, actor: str) -> list[Revocation]:
         """A node's name may be its scheduler's while its agent reports under another. Both are shut out."""
         now = self._clock.wall()
-        enrolled = {each.node for each in await self._store.certificates_of(cluster.name, order.nodes, now)}
+        enrolled = await self._store.last_expiries(cluster.name, order.nodes)
         names = set(order.nodes)
         for name in order.nodes:
             if name not in enrolled and not self.is_revoked((cluster.name, name)):
@@ -69,11 +69,12 @@ class Revocations:
     async def reinstate(self, cluster: Cluster, order: Reinstate, actor: str) -> list[Revocation]:
         now, standing = self._clock.wall(), self.of_cluster(cluster.name)
         if others := set(order.nodes) - standing.keys():
-            raise NotFound(f"not revoked: {hostlist.compress(others)}; see `nodeward certificate list`")
-        if not order.force and (valid := await self._store.certificates_of(cluster.name, order.nodes, now)):
-            last: datetime = max(each.expires_at for each in valid)
-            nodes = hostlist.compress({each.node for each in valid})
-            raise Refused(Reinstating.CERTIFICATE_STILL_VALID(nodes=nodes, day=f"{last:%Y-%m-%d}"))
+            raise NotFound(f"not revoked: {hostlist.compress(others)}; see `nodeward certificate list --revoked`")
+        expiries = await self._store.last_expiries(cluster.name, order.nodes)
+        # Of a certificate that was made by hand we know nothing.
+        doubtful = {name for name in order.nodes if expiries.get(name, math.inf) > now.timestamp()}
+        if doubtful and not order.force:
+            raise Refused(Reinstating.CERTIFICATE_STILL_VALID(nodes=hostlist.compress(doubtful)))
         lifted = [standing[name].model_copy(update={"reinstated_at": now}) for name in sorted(set(order.nodes))]
         events = [EventKind.NODE_REINSTATED(node=each.node, reason=order.reason) for each in lifted]
         await self._save(cluster, lifted, events, actor)

@@ -12,7 +12,6 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from nodeward_common.config import ConfigError, read_text
 from nodeward_common.pki.authority import Authority
 from nodeward_common.pki.ledger import Ledger
-from nodeward_common.pki.validity import Validity
 from nodeward_common.protocol import topics
 from nodeward_controller.enrollment.config import EnrollConfig
 from nodeward_controller.model.errors import Invalid
@@ -29,11 +28,12 @@ class Signer:
         self.config = config
         self._revoked: frozenset[tuple[str | None, str]] = frozenset()
         self._ledger_version: tuple[int, int] | None = None
-        self._authority(), self.join_tokens(), self.has_revoked("", "")  # a mistake shows at the start
+        self.check()
 
-    @property
-    def validity(self) -> Validity:
-        return Validity.of_file(self.config.pki_dir / "ca.crt")
+    def check(self) -> None:
+        self._authority()
+        self.join_tokens()
+        self._read_ledger()
 
     def join_tokens(self) -> list[str]:
         if not (path := self.config.join_token_file):
@@ -47,20 +47,23 @@ class Signer:
 
     def has_revoked(self, cluster: str, node: str) -> bool:
         """Whether `nodeward pki revoke` has."""
+        self._read_ledger()
+        return (cluster, node) in self._revoked
+
+    def _read_ledger(self) -> None:
         path = self.config.pki_dir / "ledger.json"
         version = ((found := path.stat()).st_ino, found.st_mtime_ns) if path.exists() else None
         if version and version != self._ledger_version:
             holders = _read(path, Ledger.model_validate_json).holders.values()
             self._revoked = frozenset((each.cluster, each.name) for each in holders if each.revoked)
             self._ledger_version = version
-        return (cluster, node) in self._revoked
 
     def sign(
         self, cluster: str, node: str, key: ec.EllipticCurvePublicKey
     ) -> tuple[x509.Certificate, x509.Certificate]:
         """A client's certificate for the node, and the CA's."""
         authority, lifetime = self._authority(), timedelta(seconds=self.config.lifetime)
-        if authority.has_expired:
+        if authority.has_expired:  # not at the start, as the controller has other work
             raise ConfigError(f"the CA in {self.config.pki_dir} has expired")
         return authority.sign(topics.of_node(cluster, node), key, (), lifetime), authority.certificate
 

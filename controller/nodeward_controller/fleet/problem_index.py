@@ -3,6 +3,7 @@
 import contextlib
 from collections import Counter
 from dataclasses import replace
+from datetime import datetime
 from typing import TypeVar
 
 from nodeward_common.api.resources import AgentState
@@ -43,6 +44,7 @@ class ProblemIndex:
         self.affected: dict[str, AffectedNode] = {}
         self.failing_checks: NodeCounter[str] = NodeCounter()
         self.absent_agents: NodeCounter[AgentState] = NodeCounter()
+        self.expiring_certificates: dict[str, datetime] = {}
         self._cluster = cluster
         self._store = store
         self._rack_sizes: NodeCounter[str] = NodeCounter()
@@ -60,11 +62,15 @@ class ProblemIndex:
 
     def _look_at(self, node: Node) -> None:
         name, verdict = node.name, node.verdict
+        self.expiring_certificates.pop(name, None)
         if node.retired:
             for counter in (self._rack_sizes, self.failing_checks, self.absent_agents):
                 counter.enter(name)
             self.affected.pop(name, None)
             return
+        # A node that is off for good would warn for ever, and its silence has its own warning.
+        if (run := node.presence.latest) and not node.presence.silent and (at := run.summary.certificate_expires_at):
+            self.expiring_certificates[name] = at
         rack = node.rack
         self._rack_sizes.enter(name, *([rack] if rack else []))
         failing = (check.name for check in verdict.checks if check.status is Status.FAIL)

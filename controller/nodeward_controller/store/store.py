@@ -396,10 +396,12 @@ class Store:
         query = query.order_by(columns.number.desc()).limit(limit)
         return await self._reader.search(query, lambda row: (row.number, rows.certificate(row)))
 
-    async def certificates_of(self, cluster: str, nodes: Collection[str], valid_at: datetime) -> list[Certificate]:
+    async def last_expiries(self, cluster: str, nodes: Collection[str]) -> dict[str, float]:
+        """Of the certificates of those nodes that have enrolled."""
         columns = schema.certificates.c
-        query = select(schema.certificates).where(columns.cluster == cluster, columns.node.in_(nodes))
-        return await self._reader.look_up(query.where(columns.expires_at > valid_at.timestamp()), rows.certificate)
+        query = select(columns.node, func.max(columns.expires_at).label("last")).group_by(columns.node)
+        query = query.where(columns.cluster == cluster, columns.node.in_(nodes))
+        return dict(await self._reader.look_up(query, lambda row: (row.node, row.last)))
 
     async def revocations(self) -> list[tuple[tuple[str, str], Revocation]]:
         return await self._reader.look_up(select(schema.revocations), rows.revocation)

@@ -8,6 +8,7 @@ from nodeward_common.runtime.threads import in_thread
 from nodeward_controller import config_changes
 from nodeward_controller.config import ControllerConfig
 from nodeward_controller.config_changes import ConfigChanges
+from nodeward_controller.enrollment.signer import Signer
 from nodeward_controller.web.auth import read_tokens
 from nodeward_controller.web.tls import Tls
 from nodeward_controller.web.webhooks.notifier import read_urls
@@ -22,6 +23,8 @@ def load_checked(path: Path) -> ControllerConfig:
     read_urls(config.webhooks)
     if config.tls:
         Tls(config.tls)
+    if config.enroll:
+        Signer(config.enroll)
     return config
 
 

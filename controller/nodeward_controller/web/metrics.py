@@ -26,6 +26,10 @@ _METRICS = {
     "messages_dropped_total": ("Messages not taken in.", "reason"),
     "webhook_up": ("0 if the last try to send failed.", "webhook"),
     "webhook_messages_total": ("Messages sent, and given up.", "webhook", "outcome"),
+    "certificate_expiry_timestamp_seconds": ("When a certificate that is no node's expires.", "certificate"),
+    "certificates_expiring": ("How many of those are about to expire, or have.",),
+    "enrollments_total": ("Nodes' requests for a certificate.", "outcome"),
+    "node_certificates_expiring": ("Reporting nodes whose certificate is about to expire, or has.", "cluster"),
     "cluster_ready": ("1 if the cluster is ready.", "cluster"),
     "cluster_status": ("1 for the cluster's status.", "cluster", "status"),
     "source_up": ("1 if the broker, database, scheduler, provider or Alertmanager works.", "cluster", "source"),
@@ -75,6 +79,13 @@ class Metrics(Collector):
         yield "messages_received_total", feed.received
         for reason in sorted({*_DROP_REASONS, *feed.dropped}):
             yield "messages_dropped_total", feed.dropped[reason], reason
+        certificates, now = self._backend.certificate_watch.certificates, self._backend.clock.wall()
+        yield "certificates_expiring", sum(each.is_expiring(now) for each in certificates.values())
+        for name, validity in certificates.items():
+            yield "certificate_expiry_timestamp_seconds", validity.expires_at.timestamp(), name
+        if enroller := self._backend.enroller:
+            yield "enrollments_total", enroller.signed, "signed"
+            yield "enrollments_total", enroller.refused, "refused"
         for webhook in self._backend.webhooks:
             yield "webhook_up", not webhook.problem, webhook.name
             yield "webhook_messages_total", webhook.sent, webhook.name, "sent"
@@ -111,6 +122,7 @@ def _of_nodes(manager: ClusterManager) -> Iterator[Reading]:
     for pool, tally in cluster.pools.items():
         for status in NodeStatus:
             yield "nodes", tally.counts[status], pool, status
+    yield "node_certificates_expiring", len(index.expiring_certificates)
     reporting = len(cluster.nodes) - index.absent_agents.total()
     for state in AgentState:
         yield "agents", reporting if state is AgentState.REPORTING else index.absent_agents[state], state

@@ -20,6 +20,7 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.auth import Caller, Role, Tokens
+from nodeward_controller.web.certificate_watch import CertificateWatch
 from nodeward_controller.web.config_file import ConfigFile
 from nodeward_controller.web.event_streams import EventStreams
 from nodeward_controller.web.relay import RELAYED, Relay
@@ -45,6 +46,7 @@ class Backend:
     event_streams: EventStreams
     revocations: Revocations
     enroller: Enroller | None
+    certificate_watch: CertificateWatch
     examining: asyncio.Lock = field(default_factory=asyncio.Lock)
     keyed_requests: asyncio.Lock = field(default_factory=asyncio.Lock)
 

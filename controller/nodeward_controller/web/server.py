@@ -62,6 +62,7 @@ _OPEN_PATHS = ("/", "/healthz", "/readyz")
 _OPEN_FOLDER = "/static/"
 _COMPRESS_FROM = 16 * 1024
 _STALLED_AFTER = 60.0
+_STRANGERS_BODY = 16 * 1024
 
 
 @contextlib.asynccontextmanager
@@ -125,7 +126,7 @@ class _Server:
     async def _dispatch(self, route: Route, model: type[BaseModel], request: web.Request) -> web.StreamResponse:
         caller = self._caller(request)
         caller.require(route.role)
-        given = await _input(request, model)
+        given = await _input(request if route.role else request.clone(client_max_size=_STRANGERS_BODY), model)
         result = await route.handler(
             Call(self._backend, caller, request.match_info, given, request.path, request.headers, request.remote or "")
         )

@@ -2,9 +2,8 @@
 
 import ssl
 
-from cryptography import x509
-
 from nodeward_common.config import ConfigError
+from nodeward_common.pki.validity import Validity
 from nodeward_controller.config import TlsConfig
 
 
@@ -13,7 +12,7 @@ class Tls:
         self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         try:
             self.context.load_cert_chain(config.cert_file, config.key_file, password="")  # or OpenSSL would prompt
-            self.expires = x509.load_pem_x509_certificate(config.cert_file.read_bytes()).not_valid_after_utc
+            self.validity = Validity.of_file(config.cert_file)
         except (ssl.SSLError, ValueError) as error:
             mismatch = "KEY_VALUES_MISMATCH" in str(error)
             cause = "the key is not that of the certificate" if mismatch else "both must be PEM, with no password"
@@ -26,4 +25,4 @@ class Tls:
     def replace_with(self, renewed: "Tls") -> None:
         """The listening socket keeps its context, which hands each new connection over to the renewed one."""
         self.context.sni_callback = lambda connection, _name, _context: setattr(connection, "context", renewed.context)
-        self.expires, self.for_peers = renewed.expires, renewed.for_peers
+        self.validity, self.for_peers = renewed.validity, renewed.for_peers

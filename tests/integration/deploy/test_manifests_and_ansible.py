@@ -65,12 +65,14 @@ def test_the_playbook_and_the_example_inventory_parse():
 
 
 @pytest.mark.slow
-def test_the_role_starts_an_agent_that_has_its_own_key(tmp_path):
+@pytest.mark.parametrize("enroll", [False, True], ids=["issued", "enrolling"])
+def test_the_role_starts_an_agent_that_has_its_own_key(tmp_path, enroll):
     """The rig lends this checkout in place of the wheels."""
     variables = {
         "nodeward_cluster": "prod",
         "nodeward_broker_urls": ["mqtts://127.0.0.1:1", "mqtts://127.0.0.1:2"],
         "nodeward_agent_config": "heartbeat = 1\n[checks.kernel]\nenabled = false",
+        "nodeward_enroll": enroll,
         "ansible_connection": "local",
         "ansible_become": False,
         "ansible_pipelining": True,
@@ -82,14 +84,18 @@ def test_the_role_starts_an_agent_that_has_its_own_key(tmp_path):
     with contextlib.closing(Systemd()) as host:
         for file in pki.node("n1.example.com").values():
             host.write(f"/tmp/site/{file.relative_to(tmp_path)}", file.read_text())
-        host.write("/tmp/site/hosts.json", json.dumps({"nodeward_nodes": {"hosts": {"n1.example.com": variables}}}))
+        host.write("/tmp/site/pki/ca.crt", (pki.path / "ca.crt").read_text())
+        groups = {"nodeward_nodes": {"n1.example.com": variables}, "nodeward_controller": {"127.0.0.1": None}}
+        host.write("/tmp/site/hosts.json", json.dumps({name: {"hosts": hosts} for name, hosts in groups.items()}))
         environment = ["env", "-i", "HOME=/tmp", "LANG=C.UTF-8", "PATH=/usr/sbin:/usr/bin:/sbin:/bin"]
 
-        host.run(*environment, *playbook, "--inventory=/tmp/site/hosts.json")
+        host.run(*environment, *playbook, "--inventory=/tmp/site/hosts.json", "--limit=nodeward_nodes")
 
         assert host.show("nodeward-agent", "UnitFileState") == "enabled"
-        assert host.run("stat", "--format=%a %U", "/etc/nodeward/node/node.key") == "600 root\n"
-        for words in ("reporting as node n1.example.com of cluster prod", *variables["nodeward_broker_urls"]):
+        secret = "join.token" if enroll else "node.key"
+        assert host.run("stat", "--format=%a %U", f"/etc/nodeward/node/{secret}") == "600 root\n"
+        reports = ("reporting as node n1.example.com of cluster prod", *variables["nodeward_broker_urls"])
+        for words in ["cannot enrol at https://127.0.0.1:8470: Connection refused"] if enroll else reports:
             eventually(lambda words=words: words in host.journal("--unit=nodeward-agent"))
 
 

@@ -7,6 +7,7 @@ import re
 import sys
 import zlib
 from dataclasses import dataclass, replace
+from datetime import datetime
 from enum import Flag, auto
 
 from nodeward_common.api.resources import AgentState
@@ -63,6 +64,8 @@ class Summary:
     serials: str = ""
     """`PCI=SERIAL` for each slot in which a GPU was ever seen. As one string, it takes a tenth of the memory."""
     inventory: Inventory = ()
+    certificate_expires_at: datetime | None = None
+    """Only once that is soon."""
 
     @property
     def health(self) -> Status:
@@ -250,7 +253,15 @@ class Presence:
         gpus = max(len(report.gpus), latest.summary.gpus if latest and is_failing else 0)  # a lost GPU still bills
         inventory = inventory_of(report, latest.summary.inventory if latest else ())
         return Summary(
-            _shared_list(tuple(checks)), report.interval, version, gpus, epoch, report.machine_id, serials, inventory
+            _shared_list(tuple(checks)),
+            report.interval,
+            version,
+            gpus,
+            epoch,
+            report.machine_id,
+            serials,
+            inventory,
+            report.certificate_expires_at,
         )
 
 

@@ -1,18 +1,16 @@
 """The routes by which nodes enrol, and by which people see and revoke their certificates."""
 
-import logging
-
 from aiohttp import web
 
 from nodeward_common.api.certificates import Certificate, Enroll, Enrolled, Reinstate, Revocation, Revoke
 from nodeward_common.api.resources import Page
 from nodeward_common.config import ConfigError
 from nodeward_controller.model.errors import NotFound
+from nodeward_controller.schedulers.base import SchedulerError
+from nodeward_controller.store.database import StoreError
 from nodeward_controller.web.auth import Role
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routing import Call, Routes
-
-log = logging.getLogger(__name__)
 
 routes = Routes()
 
@@ -27,9 +25,9 @@ async def enroll(call: Call[Enroll]) -> Enrolled:
     token = call.headers["Authorization"].partition(" ")[2].strip()
     try:
         return await enroller.enroll(call.input, token, call.address)
-    except ConfigError as error:
-        log.error("cannot enrol %s: %s", call.input.node, error)
-        raise web.HTTPServiceUnavailable(text="the controller cannot sign; its log says why") from None
+    except (ConfigError, SchedulerError, StoreError) as error:  # whose words are not for a stranger
+        part = "its CA or join token" if isinstance(error, ConfigError) else "the scheduler or the database"
+        raise web.HTTPServiceUnavailable(text=f"the controller cannot use {part}; run `nodeward doctor`") from None
 
 
 @routes.get("/clusters/{cluster}/certificates")

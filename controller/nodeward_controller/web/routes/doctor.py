@@ -5,7 +5,6 @@ import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Awaitable, Collection, Iterator
-from datetime import timedelta
 
 from aiohttp import web
 
@@ -34,12 +33,13 @@ from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.lease_store import LeaseStore
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.paging import Paging
+from nodeward_controller.web.routes import doctor_certificates
 from nodeward_controller.web.routing import Backend, Call, Routes
 
 routes = Routes()
 
 _PATIENCE = 10.0
-_RENEW_WITHIN = timedelta(days=14)
+_OF_EACH = ("config", "certificates")
 
 
 @routes.get("/doctor")
@@ -48,7 +48,7 @@ async def doctor(call: Call[Paging]) -> Page[Diagnosis]:
     backend = call.backend
     async with backend.examining:  # one at a time, so that nobody can multiply the load on the control planes
         found = [_broker(backend), await _probe("database", None, _database(backend.store)), _api(backend)]
-        found += await _config(backend)
+        found += [*await _config(backend), *await doctor_certificates.diagnose(backend)]
         managers = [manager for _, manager in sorted(backend.managers.items())]
         for of_cluster in await asyncio.gather(*(_of_cluster(each, backend.config) for each in managers)):
             found += of_cluster
@@ -74,7 +74,7 @@ def _controllers(lease_store: LeaseStore) -> Iterator[Diagnosis]:
 
 async def _of_other_leaders(call: Call[Paging]) -> list[Diagnosis]:
     try:
-        return [each for each in await call.from_other_leaders(Diagnosis) if each.cluster or each.area == "config"]
+        return [each for each in await call.from_other_leaders(Diagnosis) if each.cluster or each.area in _OF_EACH]
     except web.HTTPServiceUnavailable as error:
         return [Diagnosis(area="controllers", status="fail", message=error.text or error.reason)]
 
@@ -183,10 +183,10 @@ def _broker(backend: Backend) -> Diagnosis:
 
 
 def _api(backend: Backend) -> Diagnosis:
-    listen, expires = backend.config.listen, backend.tls.expires if backend.tls else None
-    if expires:
-        soon = expires - backend.clock.wall() < _RENEW_WITHIN
-        message = f"HTTPS on {listen}, with a certificate that is valid until {expires:%Y-%m-%d}"
+    listen, validity = backend.config.listen, backend.tls.validity if backend.tls else None
+    if validity:
+        soon = validity.is_expiring(backend.clock.wall())
+        message = f"HTTPS on {listen}, with a certificate that is valid until {validity.expires_at:%Y-%m-%d}"
         return Diagnosis(area="api", status="warn" if soon else "ok", message=message)
     if listen.is_loopback:
         return Diagnosis(area="api", status="ok", message=f"HTTP on {listen}, which only this machine can reach")

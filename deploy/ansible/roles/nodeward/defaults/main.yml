@@ -17,6 +17,12 @@ nodeward_node: "{{ inventory_hostname }}"
 nodeward_broker_urls: ["mqtts://{{ groups.nodeward_broker | first }}:8883"]
 nodeward_listen: "0.0.0.0:8470"
 
+# Nodes enrol with a join token, and need no `nodeward pki issue`. The controller then gets the CA's key.
+nodeward_enroll: false
+nodeward_enroll_urls: "{{ groups.nodeward_controller | map('regex_replace', '^(.+)$', 'https://\\1:' ~ nodeward_listen.split(':')[-1]) }}"
+# It is made if the file does not exist.
+nodeward_join_token_file: "{{ inventory_dir }}/join.token"
+
 # Further TOML: first any top-level keys, then tables.
 nodeward_agent_config: ""
 nodeward_controller_config: "[clusters.{{ nodeward_cluster | to_json }}]"

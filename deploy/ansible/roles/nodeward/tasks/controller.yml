@@ -28,6 +28,22 @@
   no_log: true
   notify: Restart the service
 
+# The controller reads them at every enrolment, so a change needs no restart.
+- name: Give the controller what it signs with
+  ansible.builtin.copy: {src: "{{ nodeward_pki }}/{{ item }}", dest: /etc/nodeward/controller/, group: nodeward, mode: "0640"}
+  loop: [ca.key, ledger.json]
+  diff: false
+  when: nodeward_enroll | bool
+
+- name: Copy the join token
+  ansible.builtin.copy:
+    content: "{{ lookup('ansible.builtin.password', nodeward_join_token_file, chars=['hexdigits'], length=64) }}"
+    dest: /etc/nodeward/controller/join.token
+    group: nodeward
+    mode: "0640"
+  no_log: true
+  when: nodeward_enroll | bool
+
 - name: Write the controller's config
   ansible.builtin.template:
     src: controller.toml.j2
