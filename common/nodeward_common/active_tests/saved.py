@@ -27,5 +27,5 @@ def measure(outputs: Iterable[tuple[PurePath, str]], form: Format | None = None)
 def _read(output: str, form: Format | None) -> tuple[Format | None, list[Measurement]]:
     if form := form or detect(output):
         return form, parse(form, output)
-    why = "its format is not known; --format says more" if output.strip() else "the file is empty"
+    why = "its format is not recognised; name it with --format" if output.strip() else "the file is empty"
     return None, [could_not_run(why)]
