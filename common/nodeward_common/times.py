@@ -20,6 +20,7 @@ _UNIT_WORDS = re.compile(r"(?<![a-z])(?:(d)ays?|(h)(?:ou)?rs?|(m)in(?:ute)?s?|(s
 _RELATIVE = re.compile(r"(?:(?P<ahead>in |(?:now ?)?\+)|(?P<back>(?:now ?)?-))? ?(?P<length>\d.*?)(?P<ago> ago)?")
 _CLOCK = re.compile(r"(?:(?<=\d)t|\b)(\d\d?)(?::(\d\d)(?::(\d\d)(?:[.,](\d+))?)?|(?= ?[ap]m\b))(?: ?([ap])m\b)?")
 _OFFSET = re.compile(r"(?:utc|gmt)? ?([+-])([01]?\d)(?::?([0-5]\d))?")
+_RANGE = re.compile(r"(?<![\dt:])\d\d?:\d\d-\d\d?(?::\d\d)?$")
 _HELP = "write it like 2h, 22:00, 'sat 06:00' or '2027-01-05 06:00 Europe/Berlin'"
 
 
@@ -64,6 +65,8 @@ class _Reader:
             words = " ".join(text.split())
             if moment := self._relative(words.lower()):
                 return moment.astimezone(UTC), None
+            if not self.past and _RANGE.search(words.lower()):
+                raise _Unclear("could be two times, or one with a zone; give one time, and any zone like UTC-06:00")
             day, clock, zone = _split(words)
             return replace(self, zone=zone or self.zone)._on_calendar(day, clock), zone
         except _Unclear as why:

@@ -51,6 +51,9 @@ def in_new_york(monkeypatch):
         ("  2027-01-05  06:00 -0800 ", "2027-01-05 14:00"),
         ("2027-01-05 06:00 UTC+2", "2027-01-05 04:00"),
         ("Tue, 05 Jan 2027 06:00:00 GMT", "2027-01-05 06:00"),
+        ("22:00 UTC-06:00", "2026-12-31 04:00"),
+        ("2027-01-05T06:00-10:00", "2027-01-05 16:00"),
+        ("2027-01-05 06:00:00-10:00", "2027-01-05 16:00"),
         ("Jan 5th 6am UTC", "2027-01-05 06:00"),
     ],
 )
@@ -86,6 +89,7 @@ def test_a_time_in_the_past_is_the_last_that_fits(typed, meant):
         ("friday midnight", "start or the end"),
         ("next friday 06:00", "different days"),
         ("0600", "time of day or a length"),
+        *((each, "two times, or one with a zone") for each in ("22:00-06:00", "sat 6:00-10", "2027-01-05 06:00-10:00")),
         ("Mon 2027-01-05 06:00", "no Monday"),
         ("06:00 Mars/Olympus", "not known"),
         ("06:00 UTC Europe/Berlin", "two time zones"),
