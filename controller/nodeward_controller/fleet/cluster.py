@@ -285,6 +285,12 @@ class Cluster(NodeDirectory):
             node.signals = observed
             self.observed(node)
 
+    def drop_signals(self, node: Node, stale: Sequence[Check]) -> None:
+        """From its listings too, or a scheduler's next read would seem to bring no news."""
+        for name in node.listings.keys() & {each.source for each in stale}:
+            node.listings[name] = replace(node.listings[name], signals=())
+        self.set_signals(node, tuple(each for each in node.signals if each not in stale))
+
     def forget(self, name: str) -> None:
         self._name_agent(self.record_of(name), None)
         self._retire(self.record_of(name), remember=False)

@@ -12,7 +12,6 @@ from nodeward_controller.model.errors import Invalid, NotFound, Refused
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.nodes import signals
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.model.nodes.observations import Check
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import node_orders, stored_checks
 
@@ -63,14 +62,11 @@ def _unset(draft: Draft, node: Node, name: str, reason: str, actor: str) -> bool
     for each in stored:
         stored_checks.remove(draft, node, each.name, source=each.source, actor=actor, reason=reason)
     observed = (each for each in node.signals if name in (each.name, signals.qualified(each)))
-    if stale := [each for each in observed if each.was_failing or draft.cluster.facts.sources.get(each.source)]:
+    problems = {**draft.cluster.facts.schedulers, **draft.cluster.facts.sources}
+    if stale := [each for each in observed if each.was_failing or problems.get(each.source)]:
         draft.record(EventKind.CHECK_UNSET(node=node.name, check=name, reason=reason), actor)
-        draft.afterwards.append(functools.partial(_drop, draft, node, stale))
+        draft.afterwards.append(functools.partial(draft.cluster.drop_signals, node, stale))
     return bool(stored or stale)
-
-
-def _drop(draft: Draft, node: Node, stale: list[Check]) -> None:
-    draft.cluster.set_signals(node, tuple(each for each in node.signals if each not in stale))
 
 
 def _is_its_agents(node: Node, name: str) -> bool:

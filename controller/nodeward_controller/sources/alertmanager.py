@@ -7,12 +7,13 @@ import re
 import ssl
 from base64 import b64encode
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 import aiohttp
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, AwareDatetime, Field, model_validator
 
 from nodeward_common.config import ConfigError, ReadableFile, read_secret
 from nodeward_common.masking import mask
@@ -25,6 +26,7 @@ from nodeward_controller.sources.base import Signal, SourceConfig, SourceError
 
 _DEADLINE = 10.0
 _LARGEST_REPLY = 16 * 2**20
+_CLOCKS_DIFFER_BY = timedelta(seconds=30)
 _MATCHER = re.compile(r'\s*[A-Za-z_]\w*\s*(=~|!~|!=|=)\s*("([^"\\]|\\.)*"|[^"\'{},]*?)\s*')
 
 
@@ -78,10 +80,17 @@ class _AlertStatus(Record):
     state: str
 
 
+_TIMED_OUT = _AlertStatus(state="timed out")
+
+
 class _Alert(Record):
     labels: dict[str, str]
     annotations: dict[str, str] = {}
     status: _AlertStatus
+    fingerprint: str
+    updated_at: AwareDatetime = Field(alias="updatedAt")
+    ends_at: AwareDatetime = Field(alias="endsAt")
+    """When Alertmanager drops it, unless it is sent again. Prometheus keeps that minutes ahead."""
 
     def as_check(self) -> Check:
         name = one_line(self.labels.get("alertname", "")[:101], 100) or "alert"
@@ -89,6 +98,8 @@ class _Alert(Record):
         message = _masked(next(filter(None, texts), "the alert is firing")[:2000])
         if self.status.state == "suppressed":  # someone wants nothing done about it, yet nothing is mended
             return Check(name, Status.UNKNOWN, f"the alert is silenced or inhibited: {message}")
+        if self.status.state == _TIMED_OUT.state:
+            return Check(name, Status.UNKNOWN, f"the alert timed out, and the watchdog may be about to: {message}")
         return Check(name, Status.FAIL, message)
 
 
@@ -99,12 +110,16 @@ class Alertmanager:
         self.poll_interval = config.poll_interval
         self._config = config
         self._session: aiohttp.ClientSession | None = None
+        self._last_read: list[_Alert] = []
 
     async def read(self) -> list[Signal]:
         config = self._config
         alerts = await self._alerts(config.filter)
-        if config.watchdog and not await self._alerts([f'alertname="{config.watchdog}"']):
-            raise SourceError(f"the alert {config.watchdog} is not firing, so no other may be getting through")
+        if config.watchdog:
+            if not (watchdogs := await self._alerts([f'alertname="{config.watchdog}"'])):
+                raise SourceError(f"the alert {config.watchdog} is not firing, so no other may be getting through")
+            alerts += await self._timed_out(alerts, since=max(each.updated_at for each in watchdogs))
+            self._last_read = alerts
         return [
             Signal(alert.labels.get(config.node_label), alert.as_check())
             async for alert in in_turns(alerts)
@@ -114,6 +129,15 @@ class Alertmanager:
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+
+    async def _timed_out(self, listed: Sequence[_Alert], since: datetime) -> list[_Alert]:
+        """When Prometheus stops, its alerts time out one by one, and the watchdog need not be the first."""
+        still_there, now = {each.fingerprint for each in listed}, datetime.now(UTC)
+        return [
+            each.model_copy(update={"status": _TIMED_OUT})
+            async for each in in_turns(self._last_read)
+            if each.fingerprint not in still_there and since < each.ends_at <= now + _CLOCKS_DIFFER_BY
+        ]
 
     async def _alerts(self, matchers: Sequence[str]) -> list[_Alert]:
         url, query, body = self._config.url, [("filter", each) for each in matchers], bytearray()

@@ -1,6 +1,7 @@
 """Reading Alertmanager: its config, the real server, and a stand-in for a proxy in front of it."""
 
 import contextlib
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from aiohttp import web
@@ -57,6 +58,29 @@ async def test_what_is_no_list_of_alerts_does_not_pass_for_an_empty_one(reply, c
     async with answering(answer) as url:
         with pytest.raises(SourceError, match=complaint):
             await read(url)
+
+
+async def test_an_alert_that_times_out_has_passed_only_once_the_watchdog_was_sent_after_that():
+    def alert(name, sent, ends):
+        times = {"updatedAt": sent, "endsAt": ends}
+        rest = {key: (datetime.now(UTC) + timedelta(seconds=each)).isoformat() for key, each in times.items()}
+        return {"labels": {"alertname": name}, "fingerprint": name, "status": {"state": "active"}} | rest
+
+    async def answer(request):
+        return web.json_response([watchdog] if "Watchdog" in request.query["filter"] else firing)
+
+    async def statuses():
+        return {check.name: check.status for _, check in await source.read()}
+
+    firing, watchdog = [alert("Old", -240, -1), alert("Mended", -10, 230)], alert("Watchdog", -200, 40)
+    async with answering(answer) as url:
+        source = AlertmanagerConfig(url=url, watchdog="Watchdog").connect()
+        assert await statuses() == {"Old": "fail", "Mended": "fail"}
+        firing = []
+        assert await statuses() == await statuses() == {"Old": "unknown"}
+        watchdog = alert("Watchdog", 0, 240)
+        assert await statuses() == {}
+        await source.close()
 
 
 async def test_a_token_or_a_password_is_sent(tmp_path):

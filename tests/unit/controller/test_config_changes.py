@@ -31,6 +31,19 @@ def config(text):
         (PROD, f'listen = "127.0.0.1:1"\n{PROD}rack_label = "row"', ["clusters.prod.rack_label"], ["listen"]),
         (PROD, '[clusters.test]\nautomation.mode = "drain"', [], ["clusters.prod", "clusters.test"]),
         (PROD + "slurm = {}", PROD + "slurm.poll_interval = 77", [], ["clusters.prod.slurm.poll_interval"]),
+        (PROD, PROD + 'alertmanager.url = "http://127.0.0.1:9093"', [], ["clusters.prod.alertmanager"]),
+        (
+            PROD + 'slurm.reasons = {nhc = "^NHC", same = "^x"}\nkubernetes = {}',
+            PROD + 'slurm.reasons = {nhc = "^nhc", same = "^x"}\nkubernetes.conditions.KernelDeadlock = "True"',
+            [],
+            ["clusters.prod.kubernetes.conditions.KernelDeadlock", "clusters.prod.slurm.reasons.nhc"],
+        ),
+        (
+            PROD,
+            PROD + 'automation.platform_maintenance.drain = true\nracks.r1.nodes = "n1"',
+            ["clusters.prod.automation.platform_maintenance.drain", "clusters.prod.racks.r1"],
+            [],
+        ),
         ("", 'database = "postgresql://me:secret@db/nodeward"', [], ["database"]),
         ("", f'tls = {{cert_file = "{__file__}", key_file = "{__file__}"}}', [], ["tls"]),
         (

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from nodeward_common.protocol.health import SEVERITY, Status
-from nodeward_controller.model.intent import StoredCheck
+from nodeward_controller.model.intent import TEST_CHECK, TEST_SOURCE, StoredCheck
 from nodeward_controller.model.nodes.observations import BUILT_IN, Check
 
 MOST_CHECKS = 32
@@ -57,7 +57,10 @@ def as_of_now(
 def beside(own: tuple[Check, ...], signals: tuple[Check, ...]) -> tuple[Check, ...]:
     """The node's own checks, and then the signals. One that has the name of another gets its source before it."""
     taken = {*RESERVED, *(each.name for each in own)}
-    renamed = (replace(each, name=qualified(each)) if each.name in taken else each for each in signals)
+    renamed = (
+        replace(each, name=qualified(each)) if each.name in taken or _is_named_as_a_test(each) else each
+        for each in signals
+    )
     return (*own, *sorted(_worst_of_each(renamed), key=lambda each: each.name))
 
 
@@ -67,6 +70,11 @@ def qualified(check: Check | StoredCheck) -> str:
 
 def next_expiry(stored: Iterable[StoredCheck], now: float) -> float:
     return min((each.expires_at for each in stored if each.expires_at and each.expires_at > now), default=math.inf)
+
+
+def _is_named_as_a_test(check: Check) -> bool:
+    """An alert's name may have a colon, and the policy does not wait to confirm a test's result."""
+    return check.name.startswith(TEST_CHECK) and check.source != TEST_SOURCE
 
 
 def _unknown(check: Check, why: str) -> Check:

@@ -1,5 +1,7 @@
 """Outside signals under the one policy, over minutes and hours, judged by what the scheduler saw."""
 
+from dataclasses import replace
+
 import pytest
 
 from nodeward_common.api.checks import SetCheck, UnsetCheck
@@ -311,3 +313,22 @@ async def test_where_a_repair_has_given_up_the_advice_is_what_would_pass_the_che
         await remove(rig)
         await rig.wait(65)
         assert not rig.scheduler.closed()
+
+
+async def test_a_schedulers_signal_that_was_unset_in_an_outage_comes_back_with_the_next_read():
+    async with cluster() as rig:
+        name, listings = rig.scheduler.name, {name: each.listing for name, each in rig.scheduler._nodes.items()}
+        listings["a0"] = replace(listings["a0"], signals=(Check("KernelDeadlock", Status.FAIL),))
+        rig.cluster.listed(name, listings)
+        rig.cluster.lost(name, "it is down")
+        await rig.command(check_orders.unset, "KernelDeadlock", UnsetCheck(nodes=["a0"]))
+        assert "KernelDeadlock" not in checks(rig)
+        rig.cluster.listed(name, listings)
+        assert checks(rig)["KernelDeadlock"].status is Status.FAIL
+
+
+async def test_an_alert_that_is_named_like_a_test_has_to_be_confirmed_all_the_same(alerts):
+    async with cluster(alerts) as rig:
+        alerts.fire("a0", name="test:burn")
+        await rig.wait(20)
+        assert (checks(rig)["alerts:test:burn"].status, rig.scheduler.closed()) == (Status.FAIL, set())
