@@ -13,7 +13,7 @@ from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Request, Verb
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER, MaintenancePlan
 from nodeward_controller.model.nodes.node import NO_NODE, Node
-from nodeward_controller.model.plans import Reservation, reservation_for, reservation_name
+from nodeward_controller.model.plans import Reservation, planned, reservation_for, reservation_name
 from nodeward_controller.model.reasons import Code, Reason, quoted
 from nodeward_controller.queues import in_turns, wait
 from nodeward_controller.schedulers.base import Reserver, SchedulerError
@@ -77,7 +77,7 @@ class Reservations:
             self._errors = dict.fromkeys(slurm.own_reservations, str(error))
             return _RETRY_AFTER
         errors, pause = {}, _LOOK_EVERY
-        for name in slurm.own_reservations:
+        for name in sorted(slurm.own_reservations, key=lambda name: not self._lacks_nodes(name, wanted.get(name))):
             try:
                 if await self._write(slurm, name, wanted.get(name), actors.get(name, CONTROLLER)):
                     pause = _READ_BACK_AFTER
@@ -90,7 +90,7 @@ class Reservations:
     async def _wanted(self, slurm: Reserver, plan: MaintenancePlan, names: list[str]) -> Reservation | None:
         if plan.kind != "drain" or not slurm.can_reserve:
             return None
-        nodes, request = map(self._cluster.record_of, names), Request(Verb.RESERVE, plan.actor)
+        nodes, request = map(self._cluster.record_of, names), planned(Verb.RESERVE, plan.actor)
         allowed = [
             node.name
             async for node in in_turns(nodes)
@@ -98,6 +98,10 @@ class Reservations:
         ]
         reservation = reservation_for(plan, frozenset(allowed))
         return reservation if allowed and reservation.end > self._cluster.clock.wall() else None
+
+    def _lacks_nodes(self, name: str, wanted: Reservation | None) -> bool:
+        """Those are written first, or a long job could start on a node that moves from one plan to another."""
+        return wanted is not None and not wanted.nodes <= self._shown.get(name, frozenset())
 
     def _long_gone(self, slurm: Reserver, wanted: Mapping[str, Reservation | None]) -> list[str]:
         """So long that Slurm has saved their deletion."""

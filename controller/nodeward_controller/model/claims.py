@@ -1,12 +1,9 @@
 """Other people's stakes in a node. The gate keeps automation from undoing or disturbing their work."""
 
 from nodeward_common.api.resources import ClaimKind
-from nodeward_controller.model.intent import AUTOMATION, PLATFORM_HOLD, NodeIntent
+from nodeward_controller.model.intent import AUTOMATION, NodeIntent
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import Claim
-
-OWN_PLATFORM_HOLD = (f"{ClaimKind.HOLD}/{PLATFORM_HOLD}",)
-"""That hold keeps automation from answering faults, and not from the drain that it is there for."""
 
 
 def claims_on(node: Node, intent: NodeIntent) -> list[Claim]:

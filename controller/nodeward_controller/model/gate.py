@@ -97,8 +97,8 @@ class DrainState:
 class Request:
     verb: Verb
     actor: str
-    checks: Collection[str] = ()
-    """The faults that automation answers with it. By default those of the node's episode."""
+    checks: Collection[str | None] = ()
+    """The faults that automation answers with it. By default those of the node's episode. None stands for no fault."""
     fatal: bool = False
     ignore_windows: bool = False
     overrides: Collection[str] = ()

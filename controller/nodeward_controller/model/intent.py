@@ -56,6 +56,9 @@ class MaintenancePlan:
     at: datetime
     until: datetime | None = None
 
+    def is_over(self, now: datetime) -> bool:
+        return self.until is not None and self.until <= now
+
 
 @dataclass(frozen=True, slots=True)
 class Hold:
@@ -84,6 +87,12 @@ class Hold:
     def text(self) -> str:
         """What people and schedulers are shown as its reason."""
         return one_line(f"needs a person: {self.reason}", 1000) if self.needs_person else self.reason
+
+    def has_expired(self, now: Moment) -> bool:
+        """A plan's end is by the wall clock, which also runs while the controller's machine is down."""
+        if self.expires_at is None:
+            return False
+        return self.plan.is_over(now.wall) if self.plan and self.plan.until else self.expires_at <= now.clock
 
     def __str__(self) -> str:
         return f"{self.name} by {self.actor}" + (f" ({self.text})" if self.text else "")

@@ -1,11 +1,13 @@
-"""The times of an order for later, and the reservation that a planned drain has in Slurm."""
+"""The times of an order for later, how it asks the gate, and the reservation that a planned drain has in Slurm."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from nodeward_common.api.resources import ClaimKind
 from nodeward_common.times import format_time, parse_span, parse_time
 from nodeward_controller.model.errors import Invalid
-from nodeward_controller.model.intent import MaintenancePlan
+from nodeward_controller.model.gate import Request, Verb
+from nodeward_controller.model.intent import PLATFORM_HOLD, MaintenancePlan
 
 _JUST_NOW = timedelta(minutes=1)  # the caller's clock may be behind ours
 _A_YEAR = timedelta(days=365)
@@ -33,6 +35,11 @@ def times_of(at: str, until: str | None, now: datetime) -> tuple[datetime, datet
     if (end or start) > now + _A_YEAR:
         raise Invalid(f"{format_time(end or start)} is more than a year ahead")
     return start, end
+
+
+def planned(verb: Verb, actor: str) -> Request:
+    """A plan answers no fault, so no check's mode applies. The platform's hold is no claim against its own drain."""
+    return Request(verb, actor, checks=[None], overrides=[f"{ClaimKind.HOLD}/{PLATFORM_HOLD}"])
 
 
 def span_of(plan: MaintenancePlan) -> str:

@@ -22,7 +22,7 @@ def expire_mutes(draft: Draft) -> None:
 
 def expire_holds(draft: Draft, node: Node) -> None:
     for hold in draft.intent(node).holds:
-        if hold.expires_at is not None and hold.expires_at <= draft.now.clock:
+        if hold.has_expired(draft.now):
             _expire(draft, node, hold)
 
 

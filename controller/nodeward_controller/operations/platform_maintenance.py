@@ -10,11 +10,12 @@ from typing import NoReturn
 from nodeward_common.api.resources import ClaimKind
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft, Editor
-from nodeward_controller.model.gate import Request, Verb
+from nodeward_controller.model.gate import Verb
 from nodeward_controller.model.intent import AUTOMATION, PLATFORM_HOLD, MaintenancePlan
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import Announcement
 from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.plans import planned
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import records
 from nodeward_controller.operations.workflows import planned_drain
@@ -59,14 +60,14 @@ def _time_of(cluster: Cluster, node: Node) -> datetime | None:
 
 
 def _answer(nodes: Sequence[Node], draft: Draft) -> None:
-    planned = {each.subject: each for each in planned_drain.under_way(draft, PLATFORM_HOLD, None) if not each.gathers}
+    drains = {each.subject: each for each in planned_drain.under_way(draft, PLATFORM_HOLD, None) if not each.gathers}
     alike: defaultdict[tuple[Announcement, datetime, str], list[Node]] = defaultdict(list)
     for node in nodes:
         if node.retired or (at := _time_of(draft.cluster, node)) == draft.intent(node).announced_for:
             continue
-        if draft.refusal(node, Request(Verb.RESERVE, AUTOMATION)):  # it gets another look when the mode changes
+        if draft.refusal(node, planned(Verb.RESERVE, AUTOMATION)):  # it gets another look when the mode changes
             at = None
-        _call_off(draft, node, planned.get(node.name), at)
+        _call_off(draft, node, drains.get(node.name), at)
         draft.set_intent(node, replace(draft.intent(node), announced_for=at))
         if node.announcement and at and at > draft.now.wall:
             alike[node.announcement, at, node.verdict.pool].append(node)

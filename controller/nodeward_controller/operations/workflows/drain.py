@@ -13,7 +13,6 @@ from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.incidents.job_watch import wait_for_jobs
 from nodeward_controller.fleet.occupancy import workloads_on
-from nodeward_controller.model.claims import OWN_PLATFORM_HOLD
 from nodeward_controller.model.drain.drain_state import DrainProgress
 from nodeward_controller.model.drain.job_advice import how_to_end
 from nodeward_controller.model.drain.timing import sparing
@@ -23,6 +22,7 @@ from nodeward_controller.model.gate import SPARES_WORK, Request, Verb
 from nodeward_controller.model.intent import AUTOMATION, PLATFORM_HOLD
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.plans import planned
 from nodeward_controller.model.policy import responses
 from nodeward_controller.model.reasons import Code, Reason, about, several
 from nodeward_controller.operations import node_orders, records
@@ -118,7 +118,7 @@ class _Evictor:
     @property
     def _request(self) -> Request:
         if self._ctx.operation.hold == PLATFORM_HOLD:
-            return Request(Verb.EVACUATE, self._ctx.actor, overrides=OWN_PLATFORM_HOLD)
+            return planned(Verb.EVACUATE, self._ctx.actor)
         return Request(Verb.EVICT, self._ctx.actor)  # whose actor changes if the hold is adopted
 
     async def run(self) -> None:

@@ -12,7 +12,6 @@ from nodeward_common.times import format_time
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
-from nodeward_controller.model.claims import OWN_PLATFORM_HOLD
 from nodeward_controller.model.drain import timing
 from nodeward_controller.model.drain.timing import Intake, Lead
 from nodeward_controller.model.drain.workloads import Fate, Workload
@@ -21,7 +20,7 @@ from nodeward_controller.model.gate import Refusal, Request, Verb
 from nodeward_controller.model.intent import PLATFORM_HOLD, Hold, MaintenancePlan
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation, OperationCause
-from nodeward_controller.model.plans import span_of, times_of
+from nodeward_controller.model.plans import planned, span_of, times_of
 from nodeward_controller.model.reasons import Code, Reason, about
 from nodeward_controller.operations import node_orders, records
 from nodeward_controller.operations.context import Done, Failed, OperationContext
@@ -43,6 +42,7 @@ class Planned(Code):
     PLANNED = "to be empty by {span}{replaced:after=; this replaces the plan for }"
     PLAN_REPLACED = "{actor} planned another drain in its place"
     PLAN_WITHDRAWN = "its plan was cancelled"
+    PLAN_MOVED = "its plan has moved, and the cordon is not due yet"
     PLAN_DROPPED = "the drain that was planned for {spans:list} is cancelled"
     WAITING = "to be empty by {at}; {when}{more:after=; }"
     CORDON_DUE = "the cordon comes at {due}, {lead:duration} early, as {why}"
@@ -50,7 +50,7 @@ class Planned(Code):
     EVICTIONS_DUE = "it is cordoned, and is drained from {due}, {lead:duration} early, as {why}"
     MAY_OUTLAST = "{workloads:list=3} may still run at {at}"
     LATE = "it was to be empty by {at}: {why}"
-    TIME_IS_OVER = "nothing was done, as its time ended at {until}"
+    TIME_IS_OVER = "it was not drained before its time ended at {until}"
     ONLY_CORDONED = "{node} is only cordoned, as {why}"
     WOULD_BE_PLANNED = "would be empty by {span}, under the hold {hold}"
 
@@ -88,8 +88,19 @@ def submit(draft: Draft, order: orders.Drain, actor: str) -> Operation:
         ):
             return each
     replaced = [each for each in earlier if not each.gathers and each.subject in names]
-    cancel(draft, replaced, Planned.PLAN_REPLACED(actor=actor), actor)
-    return begin(draft, nodes, params, MaintenancePlan("", "drain", actor, order.reason, at, until), _spans(replaced))
+    ids = {each.id for each in replaced}
+    records.cancel(draft, Planned.PLAN_REPLACED(actor=actor), lambda each: each.id in ids)
+    whole = begin(draft, nodes, params, MaintenancePlan("", "drain", actor, order.reason, at, until), _spans(replaced))
+    for node in nodes:
+        _inherit_hold(draft, node, node_orders.name_for(draft, node, order.hold, actor), plan_of(whole))
+    return whole
+
+
+def _inherit_hold(draft: Draft, node: Node, name: str, plan: MaintenancePlan) -> None:
+    """The node stays closed until the new plan has seen what runs there, and so knows whether its cordon is due."""
+    intent = draft.intent(node)
+    if (hold := intent.hold(name)) and hold.plan and draft.now.wall < hold.plan.at:
+        draft.set_intent(node, intent.amend(replace(hold, plan=plan)))
 
 
 def begin(
@@ -115,12 +126,15 @@ def cancel(draft: Draft, operations: Sequence[Operation], why: Reason, actor: st
     chosen = {each.id for each in operations}
     records.cancel(draft, why, lambda each: each.id in chosen)
     for each in operations:
-        node = draft.cluster.record_of(each.subject)
-        hold = draft.intent(node).hold(each.hold or "")
-        may_release = draft.refusal(node, Request(Verb.RELEASE, actor)) != Refusal.GPUS_UNVALIDATED()
-        if hold and hold.plan == each.plan and is_ahead(draft, each) and may_release:
-            draft.release(node, hold.name, actor, Planned.PLAN_WITHDRAWN())
-            review(draft, node)  # in the same edit, so that a node that fails is never open
+        for name in each.nodes if is_ahead(draft, each) else ():  # with those that were empty early, and so are done
+            _release(draft, draft.cluster.record_of(name), plan_of(each), actor, Planned.PLAN_WITHDRAWN())
+
+
+def _release(draft: Draft, node: Node, plan: MaintenancePlan, actor: str, why: Reason) -> None:
+    hold = next((each for each in draft.intent(node).holds if each.plan == plan), None)
+    if hold and draft.refusal(node, Request(Verb.RELEASE, actor)) != Refusal.GPUS_UNVALIDATED():
+        draft.release(node, hold.name, actor, why)
+        review(draft, node)  # in the same edit, so that a node that fails is never open
 
 
 def drop(draft: Draft, nodes: Sequence[Node], order: orders.Uncordon, actor: str) -> Reason | None:
@@ -199,6 +213,8 @@ async def _wait(ctx: PlanContext, code: Code, choose: Callable[[Lead, Lead], Lea
                 unseen = [drain.DrainCause.CANNOT_SEE(error=str(error))]
             read_at = ctx.clock.now()
             continue
+        if not (unseen or ctx.operation.hold) and any(hold.plan == plan for hold in ctx.node.intent.holds):
+            await ctx.edit(lambda draft: _release(draft, ctx.node, plan, ctx.actor, Planned.PLAN_MOVED()))
         obstacles = [about(str(each), each.why) for each in work if each.fate is Fate.NEEDS_FLAG]
         obstacles += filter(None, [ctx.services.reservations.problem(plan)])
         when, *risks = _outlook(code, plan, lead, work, now)
@@ -219,12 +235,17 @@ async def _wait_to_evict(ctx: PlanContext) -> None:
     await _wait(ctx, Planned.EVICTIONS_DUE, lambda _cordon, eviction: eviction)
 
 
+def _require_time_left(plan: MaintenancePlan, now: datetime) -> None:
+    """After a long outage, an eviction would cost work and serve nothing."""
+    if plan.until and plan.is_over(now):
+        raise Failed(Planned.TIME_IS_OVER(until=format_time(plan.until)))
+
+
 async def _hold(ctx: PlanContext) -> None:
-    plan, request = plan_of(ctx.operation), Request(Verb.HOLD, ctx.actor, overrides=OWN_PLATFORM_HOLD)
+    plan, request = plan_of(ctx.operation), planned(Verb.HOLD, ctx.actor)
 
     def place(draft: Draft) -> None:
-        if plan.until and plan.until <= draft.now.wall:  # as after a long outage
-            raise Failed(Planned.TIME_IS_OVER(until=format_time(plan.until)))
+        _require_time_left(plan, draft.now.wall)
         name = node_orders.name_for(draft, ctx.node, ctx.params.hold, ctx.actor)
         expires_at = draft.now.clock + (plan.until - draft.now.wall).total_seconds() if plan.until else None
         old = draft.intent(ctx.node).hold(name)
@@ -250,14 +271,16 @@ async def _drain(ctx: PlanContext) -> Done:
     plan, hold = plan_of(ctx.operation), ctx.operation.hold or ""
 
     def begin_drain(draft: Draft) -> Operation:
+        _require_time_left(plan, draft.now.wall)
         draft.update(ctx.id, lambda it: replace(it, leads=True))  # no sooner, or cancelling a large plan is slow
         return draft.put(replace(drain.begin_unattended(draft, ctx.node, hold, ctx.params.options), plan=plan))
 
-    refusal = ctx.gate.refusal(ctx.node, Request(Verb.EVACUATE, ctx.actor)) if hold == PLATFORM_HOLD else None
+    refusal = ctx.gate.refusal(ctx.node, planned(Verb.EVACUATE, ctx.actor)) if hold == PLATFORM_HOLD else None
     if refusal and refusal.is_a(Refusal.MODE):
         return Done(Planned.ONLY_CORDONED(node=ctx.node.name, why=refusal))
     child = next(iter(ctx.children(drain.DRAIN.kind)), None) or await ctx.start_child(begin_drain)
     while not (child := ctx.cluster.operations[child.id]).state.finished:
+        _require_time_left(plan, ctx.clock.wall())
         is_late = bool(child.waiting_for) and ctx.clock.wall() > plan.at
         cause = Planned.LATE(at=format_time(plan.at), why=child.cause) if is_late else child.cause
         if not cause.is_a(OperationCause.ACCEPTED):

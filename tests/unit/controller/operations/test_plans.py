@@ -162,6 +162,57 @@ async def test_a_plan_that_was_slept_through_drains_nothing():
         assert (fleet.holds(), len(fleet.pods("n0"))) == ([], 3)
 
 
+async def test_a_plan_that_had_cordoned_early_and_was_slept_through_evicts_nothing_and_opens_its_node():
+    async with Fleet() as fleet:
+        drain = await fleet.plan(until="19:00", lead="7h")
+        await fleet.until(fleet.scheduler().closed)
+        fleet.crash()
+        await fleet.skip_to(7200)
+        await fleet.wait(15)
+        assert (await fleet.outcome(drain)).state != "succeeded"
+        assert (await fleet.events("write.evicted"), fleet.scheduler().closed()) == ([], set())
+
+
+async def test_a_drain_ends_with_its_plan_although_the_hold_stays():
+    async with Fleet() as fleet:
+        await fleet.hold(reason="RMA")
+        fleet.scheduler().guarded.add("n0")
+        drain = await fleet.plan(at="1m", until="2m")
+        await fleet.wait(125)
+        fleet.scheduler().guarded.clear()
+        await fleet.wait(70)
+        assert has((await fleet.outcome(drain)).cause, "time_is_over")
+        assert (fleet.holds(), len(fleet.pods("n0"))) == (["manual"], 3)
+
+
+async def test_a_plan_that_is_ordered_again_opens_its_nodes_only_if_their_cordon_is_no_longer_due():
+    async with Fleet() as fleet:
+        await fleet.plan("n0", "n1", lead="7h")
+        again = {"lead": "7h", "force": True, "until": "19:00"}
+        preview = await fleet.plan("n0", "n1", dry_run=True, **again)
+        drain = await fleet.plan("n0", "n1", if_digest=preview.digest, **again)
+        await fleet.wait(10)
+        assert (await fleet.events("hold.released"), [each.id for each in fleet.node("n0").maintenance]) == (
+            [],
+            [drain.id],
+        )
+        await fleet.plan("n1", at="22:00 UTC", lead="7h")
+        await fleet.wait(10)
+        assert fleet.scheduler().closed() == {"n0"}
+
+
+@pytest.mark.parametrize("change", [Fleet.cancel, lambda fleet, _: fleet.plan("n0", "n1", at="22:00 UTC")])
+async def test_a_node_that_was_empty_early_opens_when_its_plan_is_cancelled_or_moved(change):
+    async with Fleet() as fleet:
+        fleet.change_a_pod(takes=3600)
+        drain = await fleet.plan("n0", "n1", at="1h")
+        await fleet.wait(20)
+        assert (fleet.scheduler().closed(), fleet.pods("n0")) == ({"n0"}, [])
+        await change(fleet, drain)
+        await fleet.wait(10)
+        assert fleet.scheduler().closed() == set()
+
+
 async def test_a_time_that_cannot_be_meant_is_refused():
     async with Fleet() as fleet:
         for order, cause in (
@@ -215,6 +266,18 @@ async def test_announced_maintenance_always_shows_and_is_drained_for_only_as_con
         assert fleet.holds() == []
         await fleet.wait(49)
         assert (fleet.holds(), len(fleet.pods("n0"))) == (holds, pods)
+
+
+@pytest.mark.parametrize(("mode", "of_check", "pods"), [("drain", "observe", 0), ("cordon", "drain", 3)])
+async def test_the_mode_of_a_check_that_has_failed_has_no_say_in_announced_maintenance(mode, of_check, pods):
+    rules = {"mode": mode, "probation": 600, "checks": {"kubelet": {"mode": of_check, "evict_after": 600}}}
+    async with Fleet(platform_maintenance={"drain": True}, **rules) as fleet:
+        fleet.agents["n0"].break_down("kubelet")
+        await fleet.wait(10)
+        await fleet.announce()
+        await fleet.skip_to(-50)
+        await fleet.wait(49)
+        assert (HOLD in fleet.holds(), len(fleet.pods("n0"))) == (True, pods)
 
 
 async def test_a_node_returns_once_its_platform_is_done_and_it_is_healthy():
