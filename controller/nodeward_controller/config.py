@@ -92,6 +92,14 @@ class TokenConfig(Section):
     name: TokenName
     role: RoleName
     token_file: ReadableFile
+    only_cluster: Name | None = None
+    only_pool: Annotated[str, Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_cluster_for_its_pool(self) -> Self:
+        if self.only_pool and not self.only_cluster:
+            raise ValueError("only_pool needs only_cluster")
+        return self
 
 
 class TlsConfig(Section):

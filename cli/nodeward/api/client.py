@@ -15,7 +15,7 @@ from nodeward.api.changes import Changes, Duration, Nodes, node_names
 from nodeward.api.poll import POLL_EVERY, answers
 from nodeward.api.settings import find_settings
 from nodeward.api.transport import Resource, Transport, path
-from nodeward.errors import Invalid, OperationFailed, StillRunning, Unreachable
+from nodeward.errors import Denied, Invalid, OperationFailed, StillRunning, Unreachable
 from nodeward_common import hostlist
 from nodeward_common.api.resources import (
     Automation,
@@ -357,14 +357,34 @@ class Client(Transport, Changes[Operation]):
         return self.post(Automation, where, reason=reason, **scope)
 
     def set_check(
-        self, nodes: Nodes, name: str, status: str, *, message: str = "", ttl: Duration | None = None
+        self,
+        nodes: Nodes | None,
+        name: str,
+        status: str,
+        *,
+        message: str = "",
+        ttl: Duration | None = None,
+        pool: str | None = None,
+        rack: str | None = None,
+        selector: str | None = None,
     ) -> "CheckChange":
         """Give a check of your own the status `ok`, `warn` or `fail`. Past `ttl` it is unknown."""
-        return self._change_check(nodes, name, status=status, message=message, ttl=ttl)
+        return self._change_check(
+            nodes, name, status=status, message=message, ttl=ttl, pool=pool, rack=rack, selector=selector
+        )
 
-    def unset_check(self, nodes: Nodes, name: str, *, reason: str = "") -> "CheckChange":
+    def unset_check(
+        self,
+        nodes: Nodes | None,
+        name: str,
+        *,
+        reason: str = "",
+        pool: str | None = None,
+        rack: str | None = None,
+        selector: str | None = None,
+    ) -> "CheckChange":
         """Remove a result that was set, or an outside signal that has become unknown."""
-        return self._change_check(nodes, name, "unset", reason=reason)
+        return self._change_check(nodes, name, "unset", reason=reason, pool=pool, rack=rack, selector=selector)
 
     def whoami(self) -> Identity:
         return self.get(Identity, "/whoami")
@@ -372,9 +392,18 @@ class Client(Transport, Changes[Operation]):
     def tokens(self) -> list[Token]:
         return list(self.each(Token, "/tokens"))
 
-    def create_token(self, name: str, role: RoleName, *, expires_in: Duration | None = None) -> NewToken:
+    def create_token(
+        self,
+        name: str,
+        role: RoleName,
+        *,
+        expires_in: Duration | None = None,
+        only_cluster: str | None = None,
+        only_pool: str | None = None,
+    ) -> NewToken:
         """Its `secret` is shown this once."""
-        return self.post(NewToken, "/tokens", name=name, role=role, expires_in=expires_in)
+        only = {"only_cluster": only_cluster, "only_pool": only_pool}
+        return self.post(NewToken, "/tokens", name=name, role=role, expires_in=expires_in, **only)
 
     def revoke_token(self, name: str) -> Token:
         return self.post(Token, path("tokens", name, "revoke"))
@@ -408,7 +437,7 @@ class Client(Transport, Changes[Operation]):
         """The cluster that calls are about: the client's, or the only one."""
         if (known := self._only_cluster if self._cluster is None else self._cluster) is not None:
             return known
-        match [cluster.name for cluster in self.clusters()]:
+        match self._cluster_names():
             case [only]:
                 self._only_cluster = only
                 return only
@@ -417,6 +446,14 @@ class Client(Transport, Changes[Operation]):
             case several:
                 raise Invalid(f"there are several clusters ({some(several)}); choose one with --cluster or cluster=")
 
+    def _cluster_names(self) -> list[str]:
+        try:
+            return [cluster.name for cluster in self.clusters()]
+        except Denied:
+            if (names := self.whoami().clusters) is None:  # it is no reporter
+                raise
+            return names
+
     def within(self, *parts: str) -> str:
         return path("clusters", self.cluster_name(), *parts)
 
@@ -424,10 +461,11 @@ class Client(Transport, Changes[Operation]):
         """Answers as soon as it has ended, and otherwise after that long."""
         return self.get(Operation, path("operations", _id_of(operation)), seconds + _HUNG_AFTER, wait=round(seconds, 3))
 
-    def _change_check(self, nodes: Nodes, *where: str, **order: object) -> "CheckChange":
+    def _change_check(self, nodes: Nodes | None, *where: str, **order: object) -> "CheckChange":
         from nodeward_common.api.checks import CheckChange  # each model adds to every command's start
 
-        return self.post(CheckChange, self.within("checks", *where), nodes=node_names(nodes), **order)
+        names = None if nodes is None else node_names(nodes)
+        return self.post(CheckChange, self.within("checks", *where), nodes=names, **order)
 
     def _about(self, model: type[Resource], what: str, nodes: Nodes | None, **query: object) -> list[Resource]:
         hostlists = [None] if nodes is None else _short_hostlists(sorted(node_names(nodes)))

@@ -10,7 +10,7 @@ from nodeward.api.changes import Changes
 from nodeward.api.client import Client
 from nodeward.arguments.bundles import Manner, Target, bundled
 from nodeward.arguments.options import ClusterName, Json, Nodes, PoolName, RackName, Reason, read_nodes, seconds
-from nodeward.arguments.submit import act, names_of
+from nodeward.arguments.submit import act
 from nodeward.terminal import mutes, output
 from nodeward_common import hostlist
 from nodeward_common.api.resources import Automation
@@ -63,7 +63,9 @@ def set_result(
 ) -> None:
     """Report the result of a check of your own. Automation acts on it as on any other."""
     client = Client(cluster=target.cluster)
-    done = client.set_check(names_of(client, target), name, status, message=message or reason, ttl=ttl)
+    done = client.set_check(
+        read_nodes(target.nodes), name, status, message=message or reason, ttl=ttl, **_selectors(target)
+    )
     lasting = "" if ttl is None else f", for {format_duration(ttl)}"
     sentence = f"set {name} to {status} on {_short_list(done.nodes)}{lasting}"
     output.outcome(done, sentence, in_json=as_json)
@@ -74,7 +76,7 @@ def set_result(
 def unset(*, target: Target, name: CheckName, reason: Reason = "", as_json: Json = False) -> None:
     """Remove a result that was set, or an outside signal that has become unknown."""
     client = Client(cluster=target.cluster)
-    done = client.unset_check(names_of(client, target), name, reason=reason)
+    done = client.unset_check(read_nodes(target.nodes), name, reason=reason, **_selectors(target))
     sentence = f"removed {name} from {_short_list(done.nodes)}"
     output.outcome(done, sentence, in_json=as_json)
 
@@ -148,3 +150,8 @@ def _show(state: Automation, *, as_json: bool) -> None:
     output.line()
     rows = ((each.pool, each.mode, each.held, each.limit, each.fatal_limit) for each in state.pools)
     output.table(["POOL", "MODE", "HELD", "LIMIT", "FATAL-LIMIT"], rows)
+
+
+def _selectors(target: Target) -> dict[str, str | None]:
+    """They go to the controller as they are, since a reporter cannot list nodes."""
+    return {"pool": target.pool, "rack": target.rack, "selector": target.labels}

@@ -19,14 +19,17 @@ Name = Annotated[str, Argument(metavar="NAME", help="The feed shows it as the ac
 @app.command()
 def create(
     name: Name,
-    role: Annotated[RoleName, Option(help="What it may do.")] = "viewer",
+    role: Annotated[RoleName, Option(help="What it may do. A reporter may only set checks.")] = "viewer",
     expires_in: Annotated[float | None, Option(parser=seconds, metavar="90d", help="By default, never.")] = None,
+    only_cluster: Annotated[str | None, Option(metavar="NAME", help="It sees and changes only this cluster.")] = None,
+    only_pool: Annotated[str | None, Option(metavar="NAME", help="It sees and changes only this pool.")] = None,
     as_json: Json = False,
 ) -> None:
     """Make a token, and print it this once. Standard output has nothing else, so it can go to a file."""
-    token = Client().create_token(name, role, expires_in=expires_in)
+    token = Client().create_token(name, role, expires_in=expires_in, only_cluster=only_cluster, only_pool=only_pool)
     output.outcome(token, token.secret, in_json=as_json)
-    output.note(f"made the {token.role} token {token.name}; it cannot be shown again")
+    where = f" for {_confinement(token)}" if token.only_cluster else ""
+    output.note(f"made the {token.role} token {token.name}{where}; it cannot be shown again")
 
 
 @app.command("list")
@@ -36,8 +39,10 @@ def list_tokens(as_json: Json = False) -> None:
     if as_json:
         output.as_json(Page(items=found))
         return
-    rows = ((each.name, each.role, each.created_by or each.source, _standing(each)) for each in found)
-    output.table(["NAME", "ROLE", "FROM", "STATE"], rows)
+    rows = (
+        (each.name, each.role, each.created_by or each.source, _standing(each), _confinement(each)) for each in found
+    )
+    output.table(["NAME", "ROLE", "FROM", "STATE", "ONLY"], rows)
 
 
 @app.command()
@@ -45,6 +50,10 @@ def revoke(name: Name, as_json: Json = False) -> None:
     """Stop a token from working, at once."""
     token = Client().revoke_token(name)
     output.outcome(token, f"revoked the token {token.name}", in_json=as_json)
+
+
+def _confinement(token: Token) -> str:
+    return "/".join(filter(None, (token.only_cluster, token.only_pool)))
 
 
 def _standing(token: Token) -> str:

@@ -2,9 +2,9 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Generic, Literal, TypeVar
+from typing import Annotated, Generic, Literal, TypeVar
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from nodeward_common.protocol.health import Finding, Gpu, Record, Status
 
@@ -431,12 +431,19 @@ class Automation(Record):
     """They are counted apart from `new_holds`, against a limit of the same size."""
 
 
-RoleName = Literal["viewer", "operator", "admin"]
+RoleName = Literal["reporter", "viewer", "operator", "admin"]
+
+
+_UNLESS_NONE = Field(exclude_if=lambda given: given is None)
 
 
 class Identity(Record):
     name: str
     role: RoleName
+    only_cluster: Annotated[str | None, _UNLESS_NONE] = None
+    only_pool: Annotated[str | None, _UNLESS_NONE] = None
+    clusters: Annotated[list[str] | None, _UNLESS_NONE] = None
+    """`whoami` names them for a reporter, who cannot list them."""
 
 
 class Token(Identity):

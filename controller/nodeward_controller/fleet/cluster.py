@@ -228,22 +228,26 @@ class Cluster(NodeDirectory):
         retired_too: bool = False,
     ) -> list[Node]:
         """A retired node is found only by its name."""
-        unread = [each for each in self.schedulers if each.name not in self.ever_read]
-        sources = selection.Sources(
-            labelled=[each.name for each in self.schedulers if each.has_labels], unread=[each.name for each in unread]
-        )
+        sources = self.label_sources()
         chosen: Iterable[Node] = self.nodes.values() if names is None else self._named(names, retired_too=retired_too)
         pools = self.pools if pool is None or pool in self.pools else self.verdict().pools
         if rack is not None:
             chosen = selection.in_rack(chosen, rack, self.nodes.values(), sources)
         return selection.select(chosen, pools, pool, labels, sources)
 
+    def label_sources(self) -> selection.Sources:
+        return selection.Sources(
+            labelled=[each.name for each in self.schedulers if each.has_labels],
+            unread=[each.name for each in self.schedulers if each.name not in self.ever_read],
+        )
+
     def schedulers_of(self, node: Node) -> list[Scheduler]:
         """Those that list it."""
         return [scheduler for scheduler in self.schedulers if scheduler.name in node.listings]
 
-    def event(self, what: Reason, actor: str, kind: str | None = None) -> Event:
-        return Event.of(what, self.name, self.clock.wall(), actor, kind)
+    def event(self, what: Reason, actor: str, kind: str | None = None, pool: str | None = None) -> Event:
+        event = Event.of(what, self.name, self.clock.wall(), actor, kind)
+        return replace(event, pool=pool or self.pool_of([event.node] if event.node else []))
 
     def record(self, what: Reason, actor: str = CONTROLLER) -> None:
         self.note(self.event(what, actor))

@@ -129,7 +129,18 @@ class Draft:
         latest = self.cluster.operations | self._earlier.operations | self.changes.operations
         return (operation for operation in latest.values() if not operation.state.finished)
 
+    def operation_before(self, operation_id: str) -> Operation | None:
+        """As this draft found it."""
+        return self._earlier.operations.get(operation_id) or self.cluster.operations.get(operation_id)
+
     def put(self, operation: Operation) -> Operation:
+        known = self.changes.operations.get(operation.id) or self.operation_before(operation.id)
+        if known and known.nodes == operation.nodes:
+            pool = known.in_pool
+        else:
+            pool = operation.pool or self.cluster.pool_of(operation.nodes)
+        if pool != operation.in_pool:
+            operation = replace(operation, in_pool=pool)
         self.changes.operations[operation.id] = operation
         return operation
 
@@ -138,8 +149,9 @@ class Draft:
         assert operation
         return self.put(change(operation))
 
-    def record(self, what: Reason, actor: str) -> None:
-        self.changes.events.append(self.cluster.event(what, actor))
+    def record(self, what: Reason, actor: str, pool: str | None = None) -> None:
+        """`pool` is for an event that is all about one pool, and may name no node."""
+        self.changes.events.append(self.cluster.event(what, actor, pool=pool))
 
     def absorb(self, later: "Draft") -> None:
         self.changes.add(later.changes)

@@ -36,6 +36,12 @@ class NodeDirectory:
             raise selection.unknown("node", [name], self.nodes)
         return found
 
+    def pool_of(self, names: Iterable[str]) -> str | None:
+        """The pool that all of these nodes are in, if there is one."""
+        nodes = (self.nodes.get(name) or self._retired.loaded.get(name) for name in names)
+        pools = {node.verdict.pool if node else None for node in nodes}
+        return pools.pop() if len(pools) == 1 else None
+
     def presence(self, node: str) -> Presence | None:
         found = self._by_agent_name.get(node) or self.nodes.get(node) or self._retired.loaded.get(node)
         return found.presence if found else None

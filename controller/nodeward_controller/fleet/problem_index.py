@@ -54,11 +54,13 @@ class ProblemIndex:
         """Nodes that were ailing before the controller started."""
         cluster.listeners.append(self._look_at)
 
-    async def problems(self) -> list[Problem]:
+    async def problems(self, pool: str | None = None) -> list[Problem]:
         if self._undated:
             with contextlib.suppress(StoreError):  # until it can be read, they date from the start
                 await self._recall_onsets()
-        return problems.group(self.affected.values(), self._rack_sizes)
+        nodes = self._cluster.nodes
+        affected = (each for name, each in self.affected.items() if pool is None or nodes[name].verdict.pool == pool)
+        return problems.group(affected, self._rack_sizes)
 
     def _look_at(self, node: Node) -> None:
         name, verdict = node.name, node.verdict

@@ -79,6 +79,11 @@ class ClusterRegistry:
         intents = await self._store.cluster_intents()
         self._made = {name: intent for name, intent in intents.items() if intent.phase is not Phase.ADOPTED}
 
+    def names(self) -> list[str]:
+        """Of all clusters, whoever leads them."""
+        made = (name for name, intent in self._made.items() if intent.phase is not Phase.DELETED)
+        return sorted({*self._adopted, *made, *self.managers})
+
     def knows(self, cluster: str) -> bool:
         return cluster in self._adopted or cluster in self._made
 

@@ -7,6 +7,17 @@ class NotFound(Exception):
     pass
 
 
+class UnknownName(NotFound):
+    def __init__(self, kind: str, sentence: str, hint: str) -> None:
+        super().__init__(sentence + hint)
+        self.kind = kind
+        self.without_hint = sentence
+
+
+class Forbidden(Exception):
+    pass
+
+
 class Invalid(Exception):
     pass
 

@@ -83,6 +83,8 @@ class Operation:
     leads: bool = False
     """Its steps begin children, which have no purpose once it has ended."""
     pool: str | None = None
+    in_pool: str | None = None
+    """The one pool that it is about, by name or through all of its nodes. The draft sets it."""
     parent: str | None = None
     plan: MaintenancePlan | None = None
     """What it waits for, or carries out. A roll drops it as it begins."""

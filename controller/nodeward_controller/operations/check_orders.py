@@ -44,6 +44,16 @@ def set_result(draft: Draft, name: str, order: SetCheck, actor: str) -> list[str
     return [node.name for node in nodes]
 
 
+def withdraw(draft: Draft, name: str, order: UnsetCheck, actor: str) -> list[str]:
+    """`unset` for a reporter, who may remove what was set, but no test's result and no other tool's."""
+    nodes = [node for node in node_orders.chosen(draft.cluster, order) if _has_stored(draft, node, name)]
+    if not nodes:
+        raise NotFound(f"no check {one_line(name, 100)!r} has been set on these nodes")
+    for node in nodes:
+        stored_checks.remove(draft, node, name, source=API, actor=actor, reason=order.reason)
+    return [node.name for node in nodes]
+
+
 def unset(draft: Draft, name: str, order: UnsetCheck, actor: str) -> list[str]:
     nodes = node_orders.chosen(draft.cluster, order)
     if removed := [node.name for node in nodes if _unset(draft, node, name, order.reason, actor)]:

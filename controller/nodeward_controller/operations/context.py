@@ -188,7 +188,7 @@ class OperationContext(Generic[Params]):
         if blocked and not self._was_blocked:
             node = next(iter(operation.nodes), None)
             event = EventKind.OPERATION_BLOCKED(kind=operation.kind, operation=self.id, why=cause, node=node)
-            self.cluster.record(event, operation.actor)
+            self.cluster.note(replace(self.cluster.event(event, operation.actor), pool=operation.in_pool))
         self._was_blocked = blocked
         news: dict[str, Any] = {
             "state": OperationState.BLOCKED if blocked else OperationState.RUNNING,

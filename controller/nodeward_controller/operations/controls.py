@@ -57,14 +57,16 @@ def mute(draft: Draft, check: str, order: orders.MuteCheck, actor: str) -> None:
     if len(draft.cluster_intent.mutes) > _MAX_MUTES:
         raise Refused(Control.TOO_MANY_MUTES(limit=_MAX_MUTES))
     event = EventKind.CHECK_MUTED(check=check, scope=str(new), seconds=order.duration, reason=order.reason)
-    draft.record(event, actor)
+    draft.record(event, actor, scope.pool)
 
 
-def unmute(draft: Draft, check: str, order: orders.UnmuteCheck, actor: str) -> None:
-    mutes, scope = draft.cluster_intent.mutes, _scope(draft, check, order)
+def unmute(draft: Draft, check: str, order: orders.UnmuteCheck, actor: str, only_pool: str | None = None) -> None:
+    """With `only_pool`, it knows just the mutes that are limited to that pool."""
+    mutes = [each for each in draft.cluster_intent.mutes if only_pool in (None, each.scope.pool)]
+    scope = _scope(draft, check, order)
     if not (of_check := [each for each in mutes if each.scope.check == check]):
         raise selection.unknown("muted check", [check], {each.scope.check for each in mutes})
-    if not (lifted := [each for each in of_check if scope in (each.scope, MuteScope(check))]):
+    if not (lifted := [each for each in of_check if scope in (each.scope, MuteScope(check, pool=only_pool))]):
         raise NotFound(f"no mute has just that scope; there is {some(map(str, of_check), separator='; ')}")
     for each in lifted:
         lift(draft, each, order.reason, actor)
@@ -73,7 +75,9 @@ def unmute(draft: Draft, check: str, order: orders.UnmuteCheck, actor: str) -> N
 def lift(draft: Draft, lifted: Mute, reason: str, actor: str) -> None:
     mutes = tuple(each for each in draft.cluster_intent.mutes if each is not lifted)
     draft.cluster_intent = replace(draft.cluster_intent, mutes=mutes)
-    draft.record(EventKind.CHECK_UNMUTED(check=lifted.scope.check, scope=str(lifted), reason=reason), actor)
+    draft.record(
+        EventKind.CHECK_UNMUTED(check=lifted.scope.check, scope=str(lifted), reason=reason), actor, lifted.scope.pool
+    )
 
 
 def _scope(draft: Draft, check: str, order: orders.UnmuteCheck) -> MuteScope:

@@ -21,7 +21,7 @@ def announce(draft: Draft, operation: Operation, what: Reason) -> Operation:
     event = EventKind.OPERATION_ACCEPTED(
         kind=operation.kind, operation=operation.id, what=what, reason=operation.reason
     )
-    draft.record(event, operation.actor)
+    draft.record(event, operation.actor, operation.in_pool)
     return operation
 
 
@@ -30,7 +30,8 @@ def end(draft: Draft, outcome: Operation) -> Operation:
     undoes = outcome.stopping is Stopping.AFTER_UNDOING and outcome.ending is None
     if outcome.state is OperationState.SUCCEEDED or not undoes:
         return finish(draft, outcome)
-    draft.record(EventKind.OPERATION_UNDOING(kind=outcome.kind, operation=outcome.id, why=outcome.cause), outcome.actor)
+    undoing = EventKind.OPERATION_UNDOING(kind=outcome.kind, operation=outcome.id, why=outcome.cause)
+    draft.record(undoing, outcome.actor, outcome.in_pool)
     return draft.put(replace(outcome, state=OperationState.RUNNING, ending=Ending(outcome.state, outcome.cause)))
 
 
@@ -39,7 +40,7 @@ def finish(draft: Draft, operation: Operation) -> Operation:
     operation = draft.put(replace(operation, finished=draft.now, cause=cause))
     node = operation.nodes[0] if len(operation.nodes) == 1 else None
     event = _ENDINGS[operation.state](kind=operation.kind, operation=operation.id, why=operation.cause, node=node)
-    draft.record(event, operation.actor)
+    draft.record(event, operation.actor, operation.in_pool)
     if operation.leads and not operation.gathers:
         cancel(draft, OperationCause.PARENT_ENDED(kind=operation.kind), lambda each: each.parent == operation.id)
     return operation

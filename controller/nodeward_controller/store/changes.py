@@ -209,6 +209,7 @@ def _operation_row(operation: Operation) -> dict[str, Any]:
     return {
         "id": operation.id,
         "cluster": operation.cluster,
+        "in_pool": operation.in_pool,
         "parent": operation.parent,
         "finished": operation.state.finished,
         "finished_at": operation.finished.wall.timestamp() if operation.finished else None,
@@ -224,6 +225,7 @@ def _event_row(event: Event) -> dict[str, Any]:
     return {
         "cluster": event.cluster,
         "node": event.node,
+        "pool": event.pool,
         "kind": event.kind,
         "time": event.time.timestamp(),
         "actor": event.actor,

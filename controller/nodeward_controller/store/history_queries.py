@@ -32,7 +32,7 @@ def events(
     are written as ranges, which that index can test, and which make no other index look better.
     """
     query, leading = select(schema.events), []
-    telling = next((name for name in ("node", "kind", "actor") if name in equal), None)
+    telling = next((name for name in ("node", "kind", "actor", "pool") if name in equal), None)
     for name, value in equal.items():
         if name == telling != "node":
             query, leading = query.where(_events[name].in_([value, value])), [_events[name]]

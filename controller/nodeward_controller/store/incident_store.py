@@ -1,7 +1,7 @@
 """Reading incidents and placements. Each search is answered from an index, and only then are documents read."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +26,7 @@ class IncidentFilter:
     since: float | None = None
     until: float | None = None
     is_open: bool | None = None
+    pool: str | None = None
 
 
 class IncidentStore:
@@ -76,6 +77,15 @@ class IncidentStore:
         both = union(*(select(page.limit(limit).subquery()) for page in pages)).subquery()
         return await self._reader.search(select(both).order_by(both.c.serial).limit(limit), lambda row: row.serial)
 
+    async def serials_in_pool(self, cluster: str, pool: str, nodes: Sequence[str], *, faulty: bool) -> set[str]:
+        """Of the GPUs that have had an incident in the pool, and of those that are in its nodes now."""
+        ours = _keys.incident.in_(_ids(cluster, IncidentFilter(pool=pool)))
+        queries = [select(_keys.name).filter_by(cluster=cluster, kind="serial").where(ours)]
+        standing = select(_placements.serial).filter_by(cluster=cluster, until=None)
+        for start in range(0, 0 if faulty else len(nodes), _PAGE):
+            queries.append(standing.where(_placements.node.in_(nodes[start : start + _PAGE])))
+        return {serial for query in queries for serial in await self._reader.scan(query, lambda row: row[0])}
+
     async def placements(self, cluster: str, serials: Collection[str]) -> list[Placement]:
         """Oldest first."""
         query = _placed(cluster).where(_placements.serial.in_(serials))
@@ -109,6 +119,8 @@ def _ids(cluster: str, wanted: IncidentFilter) -> Select[Any]:
         query = query.where(found.id.in_(keyed))
     if wanted.nodes is not None:
         query = query.where(found.node.in_(wanted.nodes))
+    if wanted.pool is not None:
+        query = query.where(found.pool == wanted.pool)
     if wanted.since is not None:
         query = query.where(found.ended_at.is_(None) | (found.ended_at > wanted.since))
     if wanted.until is not None:

@@ -81,6 +81,7 @@ operations = Table(
     Column("finished", Boolean, nullable=False),
     Column("document", Text, nullable=False),
     Column("finished_at", Double),
+    Column("in_pool", Text),
     Index("operations_by_finished_at", "finished_at"),
     Index("operations_by_id", "id", unique=True),
     Index("operations_by_parent", "parent"),
@@ -105,12 +106,19 @@ events = Table(
     Column("document", Text, nullable=False),
     Column("time", Double, nullable=False, server_default="0"),
     Column("actor", Text, nullable=False, server_default=""),
+    Column("pool", Text),
     Index("events_by_time", "time"),
     Index("events_by_cluster", "cluster", "number"),
     Index("events_by_kind", "kind", "cluster", "number", "actor"),
     Index("events_by_actor", "actor", "cluster", "number"),
     Index("events_by_node", "cluster", "node", "number"),
     sqlite_autoincrement=True,  # an id is never used twice, even after old events are deleted
+)
+Index(
+    "events_by_pool",
+    *events.c["cluster", "pool", "number"],
+    sqlite_where=events.c.pool.is_not(None),
+    postgresql_where=events.c.pool.is_not(None),
 )
 
 # Pages of events are in order of number, and times are only roughly so. These say which numbers a time may have.

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 from enum import IntEnum
 from pathlib import Path
-from typing import cast
+from typing import Self, cast
 
 from nodeward_common.api import resources
 from nodeward_common.api.resources import RoleName
@@ -20,9 +20,10 @@ from nodeward_common.config import ConfigError, read_secret
 from nodeward_common.runtime.local import ADMIN_TOKEN, state_folder
 from nodeward_controller.clock import Clock
 from nodeward_controller.config import TokenConfig
-from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.errors import Forbidden, Refused
 from nodeward_controller.model.nodes.selection import unknown
 from nodeward_controller.model.reasons import Code
+from nodeward_controller.model.server.confinement import Confinement, Scope
 from nodeward_controller.model.server.tokens import IssuedToken
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.store import Store
@@ -35,27 +36,43 @@ MOST_TOKENS = 200
 class Role(IntEnum):
     NONE = 0
     """Of a route that checks for itself who calls it."""
-    VIEWER = 1
-    OPERATOR = 2
-    ADMIN = 3
+    ANY = 1
+    """Of a route that every token may call."""
+    REPORTER = 2
+    VIEWER = 3
+    OPERATOR = 4
+    ADMIN = 5
+
+    def includes(self, other: "Role") -> bool:
+        """A reporter cannot read, and a viewer cannot report."""
+        return self >= other and (self, other) != (Role.VIEWER, Role.REPORTER)
 
     @property
     def label(self) -> RoleName:
         return cast(RoleName, self.name.lower())
 
 
-class Forbidden(Exception):
-    pass
-
-
 @dataclass(frozen=True, slots=True)
 class Caller:
     name: str
     role: Role
+    confinement: Confinement = Confinement()  # noqa: RUF009 - it is frozen
 
-    def require(self, role: Role) -> None:
-        if self.role < role:
-            raise Forbidden(f"this needs the role {role.label}, and {self.name} has {self.role.label}")
+    @classmethod
+    def of(cls, token: TokenConfig | IssuedToken) -> Self:
+        return cls(token.name, Role[token.role.upper()], Confinement(token.only_cluster, token.only_pool))
+
+    def require(self, role: Role, scope: Scope = Scope.POOL) -> None:
+        if not self.role.includes(role):
+            needed = "reporter or operator" if role is Role.REPORTER else role.label
+            raise Forbidden(f"this needs the role {needed}, and {self.name} has {self.role.label}")
+        if self.confinement.scope < scope:
+            reach = "the whole cluster" if scope is Scope.CLUSTER else "all clusters"
+            raise Forbidden(f"this needs a token for {reach}, and {self.name} is confined to {self.confinement}")
+
+    def identity(self) -> resources.Identity:
+        only = self.confinement
+        return resources.Identity(name=self.name, role=self.role.label, only_cluster=only.cluster, only_pool=only.pool)
 
 
 class TokenRefusal(Code):
@@ -83,18 +100,20 @@ class Tokens:
         if scheme.lower() != "bearer":
             return None
         digest = _digest(secret.strip())
-        known = self.configured | {each.digest: Caller(each.name, Role[each.role.upper()]) for each in self._valid()}
+        known = self.configured | {each.digest: Caller.of(each) for each in self._valid()}
         matches = [caller for other, caller in known.items() if hmac.compare_digest(other, digest)]
         return matches[0] if matches else None
 
     def all(self) -> list[resources.Token]:
         configured = self.configured.values()
         return [
-            *(resources.Token(name=each.name, role=each.role.label, source="config") for each in configured),
+            *(resources.Token(**each.identity().model_dump(), source="config") for each in configured),
             *map(_view, self._issued.values()),
         ]
 
-    async def create(self, name: str, role: RoleName, lifetime: float | None, actor: str) -> resources.NewToken:
+    async def create(
+        self, name: str, role: RoleName, lifetime: float | None, actor: str, only: Confinement
+    ) -> resources.NewToken:
         async with self._alone():
             if any(each.name == name for each in self.configured.values()) or self._valid_named(name):
                 raise Refused(TokenRefusal.TOKEN_EXISTS(name=name))
@@ -102,8 +121,11 @@ class Tokens:
                 raise Refused(TokenRefusal.TOO_MANY_TOKENS(limit=MOST_TOKENS))
             secret, now = f"nw_{secrets.token_urlsafe(32)}", self._clock.wall()
             expires_at = None if lifetime is None else now + timedelta(seconds=lifetime)
-            token = await self._save(IssuedToken(_digest(secret), name, role, actor, now, expires_at))
-        log.info("%s created the token %s, with the role %s", actor, name, role)
+            issued = IssuedToken(_digest(secret), name, role, actor, now, expires_at)
+            token = await self._save(replace(issued, only_cluster=only.cluster, only_pool=only.pool))
+        log.info(
+            "%s created the token %s, with the role %s%s", actor, name, role, f" in {only}" if only.cluster else ""
+        )
         return resources.NewToken(**dict(token), secret=secret)
 
     async def revoke(self, name: str, actor: str) -> resources.Token:
@@ -148,7 +170,7 @@ def read_tokens(configs: Sequence[TokenConfig]) -> dict[str, Caller]:
     """By digest."""
     callers: dict[str, Caller] = {}
     for token in configs:
-        caller = Caller(token.name, Role[token.role.upper()])
+        caller = Caller.of(token)
         if (other := callers.setdefault(_digest(read_secret(token.token_file)), caller)) is not caller:
             raise ConfigError(f"{token.token_file}: the tokens {other.name} and {caller.name} are the same")
     return callers

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from http import HTTPStatus
 
 from aiohttp import web
@@ -14,10 +14,11 @@ from aiohttp.typedefs import Handler
 from nodeward_common.api.resources import Problem
 from nodeward_common.text import one_line
 from nodeward_controller.enrollment.proofs import Denied, Unproven
-from nodeward_controller.model.errors import Explained, Invalid, NotFound, Refused, TooOften
+from nodeward_controller.model.errors import Explained, Forbidden, Invalid, NotFound, Refused, TooOften, UnknownName
+from nodeward_controller.model.nodes import selection
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.store.database import StoreError, Unanswered
-from nodeward_controller.web.auth import Caller, Forbidden
+from nodeward_controller.web.auth import Caller, Role
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +64,22 @@ class OpenStreams:
             yield
         finally:
             self._open[caller.name] -= 1
+
+
+@contextlib.contextmanager
+def within_confinement(caller: Caller, path: Mapping[str, str]) -> Iterator[None]:
+    """What is beyond a token is answered just as what does not exist, and no error suggests its name."""
+    only = caller.confinement
+    try:
+        if "cluster" in path and not only.has_cluster(path["cluster"]):
+            raise selection.unknown("cluster", [path["cluster"]], ())
+        if "pool" in path and only.pool not in (None, path["pool"]):
+            raise selection.unknown("pool", [path["pool"]], ())
+        yield
+    except UnknownName as error:
+        if only.pool or (only.cluster and error.kind == "cluster"):
+            raise NotFound(f"{error.without_hint} for {caller.name}, who is confined to {only}") from None
+        raise (NotFound(error.without_hint) if caller.role is Role.REPORTER else error) from None
 
 
 async def add_safe_headers(_request: web.Request, response: web.StreamResponse) -> None:

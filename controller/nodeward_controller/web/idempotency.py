@@ -8,7 +8,7 @@ from nodeward_common.api import resources
 from nodeward_common.api.orders import Change
 from nodeward_common.api.resources import Preview
 from nodeward_controller.manager.cluster_manager import IdempotencyKey
-from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.errors import Invalid, Refused
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.web import views
@@ -32,6 +32,8 @@ async def once(
         known = await call.backend.store.keyed_request(key.id)
         if known is None or (earlier := await call.backend.operation(known.operation)) is None:
             return _view(await submit(key))
+    if not call.sees(earlier):  # an earlier token of this name reached further
+        raise Invalid("this idempotency key has been used; choose another")
     if known.fingerprint != key.fingerprint:
         raise Refused(Idempotency.KEY_REUSED(operation=earlier.id))
     return Preview(kind=earlier.kind, nodes=[]) if call.input.dry_run else _view(earlier)

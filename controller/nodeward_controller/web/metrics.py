@@ -8,7 +8,9 @@ from prometheus_client.registry import Collector
 
 from nodeward_common import __version__
 from nodeward_common.api.resources import AgentState, ClusterStatus, Mode, NodeStatus, OperationState
+from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.manager.cluster_manager import ClusterManager
+from nodeward_controller.model.server.confinement import Confinement
 from nodeward_controller.web import views
 from nodeward_controller.web.routing import Backend
 
@@ -52,10 +54,21 @@ _METRICS = {
 
 
 class Metrics(Collector):
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, confinement: Confinement) -> None:
         self._backend = backend
+        self._confinement = confinement
 
     def collect(self) -> Iterator[Metric]:
+        """A confined token gets just the series whose labels show that they are its own."""
+        for family in self._families():
+            family.samples = [
+                each
+                for each in family.samples
+                if self._confinement.has(each.labels.get("cluster"), each.labels.get("pool"))
+            ]
+            yield family
+
+    def _families(self) -> Iterator[Metric]:
         families = {
             name: (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(
                 f"nodeward_{name}", meaning, labels=labels
@@ -133,7 +146,7 @@ def _of_nodes(manager: ClusterManager) -> Iterator[Reading]:
 
 
 def _of_automation(manager: ClusterManager) -> Iterator[Reading]:
-    automation = views.automation(manager.cluster)
+    automation = views.automation(ClusterView(manager.cluster))
     for mode in Mode:
         yield "automation_mode", automation.mode is mode, mode
     yield "automation_tripped", automation.tripped

@@ -9,6 +9,7 @@ from pydantic.json_schema import models_json_schema
 
 from nodeward_common import __version__
 from nodeward_common.api.resources import Operation, Preview, Problem
+from nodeward_controller.web.auth import Role
 from nodeward_controller.web.routing import Route, Stream
 
 _MODE: Literal["validation"] = "validation"
@@ -44,7 +45,8 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
         entry = {
             "operationId": _operation_id(route, routes),
             "summary": route.handler.__doc__,
-            "description": f"Needs the role `{route.role.label}`." if route.role else "Takes no API token.",
+            "description": _needs(route),
+            "x-narrowest-token": route.scope.name.lower(),
             "parameters": parameters,
             "responses": responses | {"4XX": problem, "5XX": problem},
         }
@@ -63,6 +65,15 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
         "components": {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
         "security": [{"token": []}],
     }
+
+
+def _needs(route: Route) -> str:
+    special = {
+        Role.NONE: "Takes no API token.",
+        Role.ANY: "Takes any token.",
+        Role.REPORTER: "Needs the role `reporter` or `operator`.",
+    }
+    return special.get(route.role, f"Needs the role `{route.role.label}`.")
 
 
 def status_of(route: Route, output: type[BaseModel]) -> int:

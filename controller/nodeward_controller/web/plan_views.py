@@ -6,6 +6,7 @@ from typing import Literal
 
 from nodeward_common.api import resources
 from nodeward_common.api.resources import Maintenance, OperationState
+from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.model.intent import MaintenancePlan
 from nodeward_controller.model.nodes.node import Node
@@ -17,16 +18,22 @@ def maintenance(manager: ClusterManager, node: Node) -> list[Maintenance]:
     return announced + [_planned(plan) for plan in manager.plans.of(node.name)]
 
 
-def plans(manager: ClusterManager) -> Iterator[resources.Plan]:
+def plans(manager: ClusterManager, only_pool: str | None = None) -> Iterator[resources.Plan]:
+    view = ClusterView(manager.cluster, only_pool)
     announced: defaultdict[Announcement, list[str]] = defaultdict(list)
     for name, announcement in manager.plans.announced.items():
-        announced[announcement].append(name)
+        if view.has(name):
+            announced[announcement].append(name)
     for announcement, names in announced.items():
         yield resources.Plan(
             **dict(_announced(announcement)), nodes=sorted(names), state="announced", message=str(announcement)
         )
-    for plan, names in manager.plans.nodes_by_plan().items():
+    for plan, everyone in manager.plans.nodes_by_plan().items():
+        if not (names := list(filter(view.has, everyone))):
+            continue
         state, message = _standing(manager, plan, names)
+        if (operation := manager.cluster.operations.get(plan.id)) and not view.has_pool(operation.in_pool):
+            message = "it is part of a larger plan"
         reservation = manager.reservations.name_in_slurm(plan)
         yield resources.Plan(
             **dict(_planned(plan)), nodes=sorted(names), state=state, message=message, reservation=reservation

@@ -16,6 +16,7 @@ from nodeward_common.api.resources import Page
 from nodeward_common.text import describe
 from nodeward_controller.manager.cluster_registry import ClusterRegistry
 from nodeward_controller.manager.leadership import Leadership
+from nodeward_controller.model.server.confinement import Confinement
 from nodeward_controller.model.server.leases import Member, charge_to_ask
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.tls import Tls
@@ -49,9 +50,8 @@ class Relay:
     async def close(self) -> None:
         await self._session.close()
 
-    @web.middleware
-    async def to_the_leader(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if (charge := await self._charge_of(request)) is None:
+    async def to_the_leader(self, request: web.Request, handler: Handler, only: Confinement) -> web.StreamResponse:
+        if (charge := await self._charge_of(request, only)) is None:
             return await handler(request)
         body = await request.read()  # first, so that a slow client holds up no hand-over
 
@@ -66,12 +66,16 @@ class Relay:
 
         return await self._patiently(attempt)
 
-    async def gather(self, url: str, headers: Mapping[str, str], model: type[Item]) -> list[Item]:
-        """A list from every other leader. It waits out a takeover, as a cluster left out would seem deleted."""
+    async def gather(
+        self, url: str, headers: Mapping[str, str], model: type[Item], only_cluster: str | None = None
+    ) -> list[Item]:
+        """A list from every other leader, or one cluster's. It waits out a takeover, lest one seem deleted."""
         page: Any = Page.__class_getitem__(model)
 
         async def attempt() -> list[Item]:
-            charges = self.lease_store.roll.charges
+            charges = (
+                filter(None, [await self._charge(only_cluster)]) if only_cluster else self.lease_store.roll.charges
+            )
             leaders = {
                 leader.id: leader for leader in map(self._leader, charges) if leader.id != self.lease_store.me.id
             }
@@ -85,7 +89,7 @@ class Relay:
 
         return await self._patiently(attempt)
 
-    async def _charge_of(self, request: web.Request) -> str | None:
+    async def _charge_of(self, request: web.Request, only: Confinement) -> str | None:
         """None if any controller can answer, if only to say that there is no such thing."""
         path, provider = request.match_info, None
         cluster = None if request.path.endswith("/events/stream") else path.get("cluster")
@@ -95,8 +99,11 @@ class Relay:
             with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
                 document = json.loads(await request.read())["document"]
                 cluster, provider = str(document["name"]), str(document["provider"])
-        if cluster is None:
+        if cluster is None or not only.has_cluster(cluster):
             return None
+        return await self._charge(cluster, None if only.cluster else provider)
+
+    async def _charge(self, cluster: str, provider: str | None = None) -> str | None:
         provider = await self._registry.provider_of(cluster) or provider
         return charge_to_ask(self.lease_store.me, self.lease_store.roll, cluster, provider)
 

@@ -12,12 +12,16 @@ from nodeward_controller.clock import Clock
 from nodeward_controller.config import ControllerConfig
 from nodeward_controller.enrollment.enroller import Enroller
 from nodeward_controller.enrollment.revocations import Revocations
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.ingest.feed import Feed
 from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.manager.cluster_registry import ClusterRegistry
 from nodeward_controller.model.nodes import selection
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.server.confinement import Confinement, Scope
+from nodeward_controller.operations import pool_limits
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.auth import Caller, Role, Tokens
 from nodeward_controller.web.certificate_watch import CertificateWatch
@@ -28,6 +32,7 @@ from nodeward_controller.web.tls import Tls
 from nodeward_controller.web.webhooks.notifier import Webhooks
 
 Input = TypeVar("Input", bound=BaseModel)
+Result = TypeVar("Result")
 Resource = TypeVar("Resource", bound=BaseModel)
 
 
@@ -89,7 +94,9 @@ class Call(Generic[Input]):
 
     async def from_other_leaders(self, model: type[Resource], query: str = "") -> list[Resource]:
         relay = self.backend.relay
-        return await relay.gather(f"{self.url}?{query}", self.headers, model) if relay and not self.is_relayed else []
+        if not relay or self.is_relayed:
+            return []
+        return await relay.gather(f"{self.url}?{query}", self.headers, model, self.confinement.cluster)
 
     @property
     def actor(self) -> str:
@@ -103,8 +110,40 @@ class Call(Generic[Input]):
         return self.backend.managers[name]
 
     @property
+    def confinement(self) -> Confinement:
+        return self.caller.confinement
+
+    @property
+    def managers(self) -> dict[str, ClusterManager]:
+        """Of the caller's clusters that this controller leads."""
+        return {name: each for name, each in self.backend.managers.items() if self.confinement.has_cluster(name)}
+
+    @property
+    def view(self) -> ClusterView:
+        return ClusterView(self.manager.cluster, self.confinement.pool)
+
+    @property
     def node(self) -> Node:
-        return self.manager.cluster.node(self.path["node"])
+        return self.view.node(self.path["node"])
+
+    def sees(self, operation: Operation) -> bool:
+        return self.confinement.has(operation.cluster, operation.in_pool)
+
+    async def operation(self) -> Operation:
+        if (found := await self.backend.operation(self.path["id"])) and self.sees(found):
+            return found
+        raise selection.unknown("operation", [self.path["id"]], ())
+
+    def confined(self, change: Callable[[Draft], Result]) -> Callable[[Draft], Result]:
+        """The same change, which fails whole if it reaches beyond the caller's pool."""
+
+        def checked(draft: Draft) -> Result:
+            result = change(draft)
+            if self.confinement.pool:
+                pool_limits.require_within(draft, self.confinement.pool)
+            return result
+
+        return checked
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +162,8 @@ class Route:
     method: str
     path: str
     role: Role
+    scope: Scope
+    """A token that is confined more narrowly is refused. The server checks only the path's cluster and pool."""
     handler: Handler
 
     @property
@@ -136,15 +177,21 @@ class Route:
 
 
 class Routes(list[Route]):
-    def get(self, path: str, role: Role = Role.VIEWER) -> Callable[[AnyHandler], AnyHandler]:
-        return self._adding("GET", [path], role)
+    def get(
+        self, path: str, role: Role = Role.VIEWER, scope: Scope = Scope.EVERYTHING
+    ) -> Callable[[AnyHandler], AnyHandler]:
+        return self._adding("GET", [path], role, scope)
 
-    def post(self, *paths: str, role: Role = Role.OPERATOR) -> Callable[[AnyHandler], AnyHandler]:
-        return self._adding("POST", paths, role)
+    def post(
+        self, *paths: str, role: Role = Role.OPERATOR, scope: Scope = Scope.EVERYTHING
+    ) -> Callable[[AnyHandler], AnyHandler]:
+        return self._adding("POST", paths, role, scope)
 
-    def _adding(self, method: str, paths: Sequence[str], role: Role) -> Callable[[AnyHandler], AnyHandler]:
+    def _adding(
+        self, method: str, paths: Sequence[str], role: Role, scope: Scope
+    ) -> Callable[[AnyHandler], AnyHandler]:
         def add(handler: AnyHandler) -> AnyHandler:
-            self.extend(Route(method, f"/api/v1{path}", role, handler) for path in paths)
+            self.extend(Route(method, f"/api/v1{path}", role, scope, handler) for path in paths)
             return handler
 
         return add

@@ -11,7 +11,7 @@ from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from pydantic import BaseModel, ValidationError
 
 from nodeward_common.config import ConfigError, explain_invalid
@@ -88,13 +88,9 @@ class _Server:
         self._backend = backend
         self._streams = guards.OpenStreams()
         self._sign_ins = SignIns(backend.tokens.identify, backend.clock)
-        self._registry = CollectorRegistry()
-        self._registry.register(Metrics(backend))
 
     def application(self) -> web.Application:
-        middlewares = [guards.as_problems, self._behind_tokens, guards.within_limits]
-        if relay := self._backend.relay:
-            middlewares.append(relay.to_the_leader)
+        middlewares = [guards.as_problems, self._behind_tokens, guards.within_limits, self._to_the_leader]
         app = web.Application(middlewares=middlewares, client_max_size=guards.MAX_BODY)
         app.on_response_prepare.append(guards.add_safe_headers)
         app.router.add_get("/healthz", self._healthz)
@@ -108,9 +104,15 @@ class _Server:
 
     @web.middleware
     async def _behind_tokens(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path not in _OPEN_PATHS and not request.path.startswith(_OPEN_FOLDER):
+        if not _is_open(request):
             self._caller(request)
         return await handler(request)
+
+    @web.middleware
+    async def _to_the_leader(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if _is_open(request) or not (relay := self._backend.relay):
+            return await handler(request)
+        return await relay.to_the_leader(request, handler, self._caller(request).confinement)
 
     def _caller(self, request: web.Request) -> Caller:
         authorization = request.headers.get("Authorization", "")
@@ -125,28 +127,30 @@ class _Server:
 
     async def _dispatch(self, route: Route, model: type[BaseModel], request: web.Request) -> web.StreamResponse:
         caller = self._caller(request)
-        caller.require(route.role)
+        caller.require(route.role, route.scope)
         given = await _input(request if route.role else request.clone(client_max_size=_STRANGERS_BODY), model)
-        result = await route.handler(
-            Call(self._backend, caller, request.match_info, given, request.path, request.headers, request.remote or "")
-        )
+        with guards.within_confinement(caller, path := request.match_info):
+            result = await route.handler(
+                Call(self._backend, caller, path, given, request.path, request.headers, request.remote or "")
+            )
         if isinstance(result, Stream):
             with self._streams.one_more(caller):
-                return await self._stream(request, result)
+                return await self._stream(request, result, caller)
         text = result.model_dump_json()
         response = web.json_response(text=text, status=openapi.status_of(route, type(result)))
         if len(text) >= _COMPRESS_FROM:
             response.enable_compression()
         return response
 
-    async def _stream(self, request: web.Request, stream: Stream) -> web.StreamResponse:
+    async def _stream(self, request: web.Request, stream: Stream, caller: Caller) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
         # However it ends, the client resumes where it was.
         with contextlib.suppress(ConnectionError, TimeoutError, StoreError, TooOften, web.HTTPUnauthorized):
             await response.prepare(request)
             async with contextlib.aclosing(stream.chunks) as chunks:
                 async for chunk in chunks:
-                    self._caller(request)  # its token may have been revoked since
+                    if self._caller(request) != caller:  # its token may have been revoked or changed since
+                        break
                     async with asyncio.timeout(_STALLED_AFTER):
                         await response.write(chunk.encode())
         return response
@@ -160,9 +164,10 @@ class _Server:
             raise web.HTTPServiceUnavailable(text="the database cannot be written")
         return web.Response(text="ok\n")
 
-    async def _metrics(self, _request: web.Request) -> web.Response:
+    async def _metrics(self, request: web.Request) -> web.Response:
+        (caller := self._caller(request)).require(Role.VIEWER)
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        return web.Response(body=generate_latest(self._registry), headers=headers)
+        return web.Response(body=generate_latest(Metrics(self._backend, caller.confinement)), headers=headers)
 
     async def _openapi(self, _request: web.Request) -> web.Response:
         return web.json_response(self._document)
@@ -170,6 +175,10 @@ class _Server:
     @functools.cached_property
     def _document(self) -> dict[str, Any]:
         return openapi.document(ROUTES)
+
+
+def _is_open(request: web.Request) -> bool:
+    return request.path in _OPEN_PATHS or request.path.startswith(_OPEN_FOLDER)
 
 
 async def _input(request: web.Request, model: type[BaseModel]) -> BaseModel:

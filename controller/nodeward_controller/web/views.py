@@ -10,6 +10,7 @@ from nodeward_common.api.resources import NodeStatus
 from nodeward_common.protocol.health import Finding
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.usage import Metering
+from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.model.claims import claims_on
 from nodeward_controller.model.clusters.pools import PoolVerdict
@@ -31,33 +32,38 @@ _MOST_CLAIMS = 10
 _MOST_HOSTS = 20
 
 
-def cluster(manager: ClusterManager, store: Store) -> resources.Cluster:
-    state = manager.cluster
-    verdict = state.verdict()
+def cluster(manager: ClusterManager, store: Store, only_pool: str | None = None) -> resources.Cluster:
+    state, view = manager.cluster, ClusterView(manager.cluster, only_pool)
+    verdict, billable = view.verdict(), manager.metering.billable()
     return resources.Cluster(
         name=state.name,
         status=verdict.status,
         status_message=verdict.message,
         ready=verdict.ready,
         ready_blockers=verdict.blockers,
-        counts=_every_status(sum((tally.counts for tally in state.pools.values()), Counter())),
-        billable=sum(sum(counts.values()) for counts in manager.metering.billable().values()),
+        counts=_every_status(
+            sum((tally.counts for name, tally in state.pools.items() if view.has_pool(name)), Counter())
+        ),
+        billable=sum(sum(counts.values()) for name, counts in billable.items() if view.has_pool(name)),
         schedulers=[scheduler.name for scheduler in state.schedulers],
         automation_mode=state.gate_facts().set_mode or state.rules.mode,
         provider=manager.cluster.provider.name if manager.cluster.provider else None,
         adopted=state.intent.phase is Phase.ADOPTED,
-        orphans=sorted(state.intent.orphans),
+        orphans=view.orphans(),
         sunk_mode=state.intent.sunk_mode,
-        sources=sources(manager, store),
+        sources=sources(manager, store, only_pool),
         warnings=dict(verdict.warnings),
-        mutes=mutes(state),
+        mutes=mutes(view),
     )
 
 
-def sources(manager: ClusterManager, store: Store) -> list[resources.Source]:
-    warnings = manager.cluster.verdict().warnings
+def sources(manager: ClusterManager, store: Store, only_pool: str | None = None) -> list[resources.Source]:
+    warnings = ClusterView(manager.cluster, only_pool).verdict().warnings
     names = ["broker", *manager.cluster.facts.schedulers, *(["provider"] if manager.cluster.provider else [])]
     problems = {"database": store.problem} | {name: warnings.get(name) for name in names}
+    if only_pool:
+        problems |= {watch.source.name: warnings.get(watch.source.name) for watch in manager.source_watches}
+        problems["database"] = store.problem and "it is not working; an administrator can see why"
     polled = (
         resources.Source(
             name=watch.source.name,
@@ -66,6 +72,7 @@ def sources(manager: ClusterManager, store: Store) -> list[resources.Source]:
             unmatched_hosts=heapq.nsmallest(_MOST_HOSTS, watch.unmatched),
         )
         for watch in manager.source_watches
+        if not only_pool
     )
     return [*(resources.Source(name=name, problem=problem) for name, problem in problems.items()), *polled]
 
@@ -212,14 +219,15 @@ def hold(within: Cluster, on: Node, state: Hold) -> resources.Hold:
     )
 
 
-def automation(state: Cluster) -> resources.Automation:
+def automation(view: ClusterView) -> resources.Automation:
+    state = view.cluster
     rules, intent, now = state.rules, state.intent, state.clock.now()
     mode = state.gate_facts().set_mode or rules.mode
     return resources.Automation(
         mode=mode,
         configured_mode=rules.mode,
         tripped=bool(intent.tripped or intent.tripped_fatal),
-        message=state.verdict().automation_trouble or f"in {mode} mode, and within its budgets",
+        message=view.verdict().automation_trouble or f"in {mode} mode, and within its budgets",
         new_holds=len(budgets.recently_spent(intent.spent, rules, now)),
         new_fatal_holds=len(budgets.recently_spent(intent.spent_fatal, rules, now)),
         new_holds_limit=rules.new_holds_limit(len(state.nodes)),
@@ -233,13 +241,14 @@ def automation(state: Cluster) -> resources.Automation:
                 fatal_limit=rules.fatal_held_limit(name, tally.size),
             )
             for name, tally in sorted(state.pools.items())
+            if view.has_pool(name)
         ],
-        waiting=sorted(state.waiting_for_budget),
-        mutes=mutes(state),
+        waiting=view.waiting_for_budget(),
+        mutes=mutes(view),
     )
 
 
-def mutes(state: Cluster) -> list[resources.Mute]:
+def mutes(view: ClusterView) -> list[resources.Mute]:
     return [
         resources.Mute(
             check=each.scope.check,
@@ -250,9 +259,9 @@ def mutes(state: Cluster) -> list[resources.Mute]:
             summary=str(each),
             reason=each.reason,
             actor=each.actor,
-            expires_in_seconds=round(each.expires_at - state.clock.now(), 1),
+            expires_in_seconds=round(each.expires_at - view.cluster.clock.now(), 1),
         )
-        for each in sorted(state.intent.mutes, key=lambda each: each.scope.check)
+        for each in sorted(view.mutes(), key=lambda each: each.scope.check)
     ]
 
 

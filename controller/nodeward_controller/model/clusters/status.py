@@ -68,19 +68,48 @@ def judge_cluster(
     if trips := "; ".join(dict.fromkeys(filter(None, (intent.tripped_fatal, intent.tripped)))):
         warnings["tripped"] = f"automation has tripped: {trips}; look, then run `nodeward automation reset`"
     elif waiting:
-        warnings["waiting"] = f"{count(len(waiting), 'failing node')} waiting for budget ({some(sorted(waiting), 3)})"
+        warnings["waiting"] = _waiting(waiting)
     warnings |= {
         f"pool/{name}": f"pool {name} has {why}" for name, pool in pools.items() if (why := pool.tally.trouble)
     }
     if intent.orphans:
-        names = some(sorted(intent.orphans), 3)
-        warnings["orphans"] = f"the provider lists {count(len(intent.orphans), 'orphan')} ({names}), still billing"
+        warnings["orphans"] = _orphans(intent.orphans)
     if transition := _transition(intent, under_way, pools, sunk if not warnings else None):
         return ClusterVerdict(*transition, warnings, pools)
     if intent.phase is Phase.UNBUILT:
         warnings = {"unbuilt": f"its creation was given up: {intent.create_failure}", "orphans": warnings["orphans"]}
+    return _settled(warnings, pools)
+
+
+def seen_from_pool(
+    whole: ClusterVerdict, pool: str, sources: Collection[str], waiting: Collection[str], orphans: Collection[str]
+) -> ClusterVerdict:
+    """What bears on the pool, in sentences of its own, as those about the cluster may name any node."""
+    warnings = {name: f"{name} is not working; an administrator can see why" for name in sources}
+    warnings["tripped"] = "automation has tripped for the whole cluster, and waits for an administrator"
+    warnings[f"pool/{pool}"] = whole.warnings.get(f"pool/{pool}", "")
+    warnings = {key: text for key, text in warnings.items() if key in whole.warnings}
+    if waiting and "tripped" not in warnings:
+        warnings["waiting"] = _waiting(waiting)
+    if orphans:
+        warnings["orphans"] = _orphans(orphans)
+    pools = {pool: whole.pools[pool]} if pool in whole.pools else {}
+    if whole.status in (ClusterStatus.RUNNING, ClusterStatus.WARNING):
+        return _settled(warnings, pools)
+    return ClusterVerdict(whole.status, "an administrator can see more", warnings, pools)
+
+
+def _settled(warnings: Mapping[str, str], pools: Mapping[str, PoolVerdict]) -> ClusterVerdict:
     status = ClusterStatus.WARNING if warnings else ClusterStatus.RUNNING
     return ClusterVerdict(status, "; ".join(warnings.values()) or "every control plane answers", warnings, pools)
+
+
+def _waiting(nodes: Collection[str]) -> str:
+    return f"{count(len(nodes), 'failing node')} waiting for budget ({some(sorted(nodes), 3)})"
+
+
+def _orphans(names: Collection[str]) -> str:
+    return f"the provider lists {count(len(names), 'orphan')} ({some(sorted(names), 3)}), still billing"
 
 
 def _transition(

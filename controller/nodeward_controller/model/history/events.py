@@ -21,6 +21,8 @@ class Event:
     message: str
     node: str | None = None
     data: Mapping[str, JsonValue] = field(default_factory=dict)
+    pool: str | None = None
+    """The one that it was all about. A token that is confined to a pool sees no other event."""
 
     @classmethod
     def of(cls, what: Reason, cluster: str, time: datetime, actor: str, kind: str | None = None) -> Self:

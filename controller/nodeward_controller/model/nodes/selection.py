@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nodeward_common import hostlist
 from nodeward_common.selectors import Selector
 from nodeward_common.text import did_you_mean, one_line, some
-from nodeward_controller.model.errors import Invalid, NotFound, Refused
+from nodeward_controller.model.errors import Invalid, NotFound, Refused, UnknownName
 from nodeward_controller.model.nodes.node import DEFAULT_POOL, Node
 from nodeward_controller.model.nodes.racks import nvlink_domain
 from nodeward_controller.model.reasons import Code
@@ -31,7 +31,7 @@ class Sources:
 def unknown(kind: str, names: Sequence[str], known: Collection[str]) -> NotFound:
     shown = [repr(one_line(name, 100)) for name in names[:_MOST_SHOWN]]
     listed = some([*shown, *names[_MOST_SHOWN:]], _MOST_SHOWN)
-    return NotFound(f"there is no {kind} {listed}{did_you_mean(names[0], known)}")
+    return UnknownName(kind, f"there is no {kind} {listed}", did_you_mean(names[0], known))
 
 
 def select(

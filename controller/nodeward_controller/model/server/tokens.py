@@ -18,6 +18,8 @@ class IssuedToken:
     expires_at: datetime | None = None
     revoked_by: str | None = None
     revoked_at: datetime | None = None
+    only_cluster: str | None = None
+    only_pool: str | None = None
 
     def is_valid(self, now: datetime) -> bool:
         return self.revoked_at is None and (self.expires_at is None or now < self.expires_at)

@@ -6,6 +6,7 @@ from nodeward_common.api.certificates import Certificate, Enroll, Enrolled, Rein
 from nodeward_common.api.resources import Page
 from nodeward_common.config import ConfigError
 from nodeward_controller.model.errors import NotFound
+from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.web.auth import Role
@@ -30,7 +31,7 @@ async def enroll(call: Call[Enroll]) -> Enrolled:
         raise web.HTTPServiceUnavailable(text=f"the controller cannot use {part}; run `nodeward doctor`") from None
 
 
-@routes.get("/clusters/{cluster}/certificates")
+@routes.get("/clusters/{cluster}/certificates", scope=Scope.CLUSTER)
 async def list_certificates(call: Call[Paging]) -> Page[Certificate]:
     """List the certificates that nodes got by enrolling and that have not expired, newest first."""
     backend, cluster, paging = call.backend, call.manager.cluster.name, call.input
@@ -38,19 +39,19 @@ async def list_certificates(call: Call[Paging]) -> Page[Certificate]:
     return paging.by_number(rows, lambda _, each: backend.revocations.marked(cluster, each))
 
 
-@routes.get("/clusters/{cluster}/revocations")
+@routes.get("/clusters/{cluster}/revocations", scope=Scope.CLUSTER)
 async def list_revocations(call: Call[Paging]) -> Page[Revocation]:
     """List the nodes that are revoked."""
     return await call.input.by_name(call.backend.revocations.of_cluster(call.manager.cluster.name), lambda each: each)
 
 
-@routes.post("/clusters/{cluster}/certificates/revoke", role=Role.ADMIN)
+@routes.post("/clusters/{cluster}/certificates/revoke", role=Role.ADMIN, scope=Scope.CLUSTER)
 async def revoke_nodes(call: Call[Revoke]) -> Page[Revocation]:
     """Drop these nodes' messages from now on, and refuse to enrol them."""
     return Page(items=await call.backend.revocations.revoke(call.manager.cluster, call.input, call.actor))
 
 
-@routes.post("/clusters/{cluster}/certificates/reinstate", role=Role.ADMIN)
+@routes.post("/clusters/{cluster}/certificates/reinstate", role=Role.ADMIN, scope=Scope.CLUSTER)
 async def reinstate_nodes(call: Call[Reinstate]) -> Page[Revocation]:
     """Let revoked nodes report and enrol again."""
     return Page(items=await call.backend.revocations.reinstate(call.manager.cluster, call.input, call.actor))

@@ -5,8 +5,10 @@ from typing import TypeVar
 
 from nodeward_common.api.checks import CheckChange, SetCheck, UnsetCheck
 from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.operations import check_orders
-from nodeward_controller.web.routes.node_orders import one_or_many, with_node_of_path
+from nodeward_controller.web.auth import Role
+from nodeward_controller.web.routes.node_orders import one_or_many, order_of
 from nodeward_controller.web.routing import Call, Routes
 
 routes = Routes()
@@ -14,19 +16,19 @@ routes = Routes()
 _Order = TypeVar("_Order", SetCheck, UnsetCheck)
 
 
-@routes.post(*one_or_many("checks/{check}"))
+@routes.post(*one_or_many("checks/{check}"), role=Role.REPORTER, scope=Scope.POOL)
 async def set_check(call: Call[SetCheck]) -> CheckChange:
     """Give a check a result, on which automation acts as on any other."""
     return await _edit(call, check_orders.set_result)
 
 
-@routes.post(*one_or_many("checks/{check}/unset"))
+@routes.post(*one_or_many("checks/{check}/unset"), role=Role.REPORTER, scope=Scope.POOL)
 async def unset_check(call: Call[UnsetCheck]) -> CheckChange:
     """Remove a result that was set, or an outside signal that has become unknown."""
-    return await _edit(call, check_orders.unset)
+    return await _edit(call, check_orders.withdraw if call.caller.role is Role.REPORTER else check_orders.unset)
 
 
 async def _edit(call: Call[_Order], command: Callable[[Draft, str, _Order, str], list[str]]) -> CheckChange:
-    check, order = call.path["check"], with_node_of_path(call)
-    nodes = await call.manager.editor.edit(lambda draft: command(draft, check, order, call.actor))
+    check, order = call.path["check"], order_of(call)
+    nodes = await call.manager.editor.edit(call.confined(lambda draft: command(draft, check, order, call.actor)))
     return CheckChange(check=check, nodes=nodes)

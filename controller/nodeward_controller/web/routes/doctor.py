@@ -5,6 +5,7 @@ import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Awaitable, Collection, Iterator
+from typing import get_args
 
 from aiohttp import web
 
@@ -15,11 +16,13 @@ from nodeward_common.text import count, describe, one_line, some
 from nodeward_controller.config import ClusterConfig, ControllerConfig
 from nodeward_controller.fleet import power
 from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.model.intent import Stage
 from nodeward_controller.model.nodes import system_uuid
 from nodeward_controller.model.nodes.host_names import short_name
 from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.providers.base import ProviderError, ProviderSpec
 from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
@@ -32,9 +35,11 @@ from nodeward_controller.schedulers.slurm.factory import connect
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.lease_store import LeaseStore
 from nodeward_controller.store.store import Store
+from nodeward_controller.web import views
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes import doctor_certificates
 from nodeward_controller.web.routing import Backend, Call, Routes
+from nodeward_controller.web.webhooks.notifier import Webhook
 
 routes = Routes()
 
@@ -42,24 +47,45 @@ _PATIENCE = 10.0
 _OF_EACH = ("config", "certificates")
 
 
-@routes.get("/doctor")
+@routes.get("/doctor", scope=Scope.POOL)
 async def doctor(call: Call[Paging]) -> Page[Diagnosis]:
     """Test the broker, the database, each scheduler and provider, and list the agents that need attention."""
-    backend = call.backend
+    backend, only = call.backend, call.confinement
+    managers = [manager for _, manager in sorted(call.managers.items())]
+    found: list[Diagnosis] = []
     async with backend.examining:  # one at a time, so that nobody can multiply the load on the control planes
-        found = [_broker(backend), await _probe("database", None, _database(backend.store)), _api(backend)]
-        found += [*await _config(backend), *await doctor_certificates.diagnose(backend)]
-        managers = [manager for _, manager in sorted(backend.managers.items())]
-        for of_cluster in await asyncio.gather(*(_of_cluster(each, backend.config) for each in managers)):
+        if not only.cluster:
+            found += [_broker(backend), await _probe("database", None, _database(backend.store)), _api(backend)]
+            found += [*await _config(backend), *await doctor_certificates.diagnose(backend)]
+        for of_cluster in await asyncio.gather(*(_of_cluster(each, backend.config, only.pool) for each in managers)):
             found += of_cluster
-    if backend.relay:
-        found += [*_controllers(backend.relay.lease_store), *await _of_other_leaders(call)]
-    for hook in backend.webhooks:
-        outcome = f"cannot be reached: {hook.problem}" if hook.problem else f"has taken {count(hook.sent, 'message')}"
-        found.append(
-            Diagnosis(area="webhooks", status="warn" if hook.problem else "ok", message=f"{hook.name} {outcome}")
-        )
+    if only.cluster:
+        found += [
+            *(it for each in managers for it in _sources(each, backend.store, only.pool)),
+            *await _of_other_leaders(call),
+        ]
+    else:
+        found += [*await _of_controllers(call), *map(_webhook, backend.webhooks)]
     return await call.input.by_name({f"{place:09}": each for place, each in enumerate(found)}, lambda each: each)
+
+
+def _sources(manager: ClusterManager, store: Store, only_pool: str | None) -> Iterator[Diagnosis]:
+    """For a confined token, what its cluster's status has in place of the probes that it does not get."""
+    for source in views.sources(manager, store, only_pool):
+        if only_pool or source.name in ("broker", "database"):
+            area = source.name if source.name in get_args(Area) else "signals"
+            state = {"status": "fail" if source.problem else "ok", "message": source.problem or f"{source.name} works"}
+            yield Diagnosis.model_validate({"area": area, "cluster": manager.cluster.name, **state})
+
+
+def _webhook(hook: Webhook) -> Diagnosis:
+    outcome = f"cannot be reached: {hook.problem}" if hook.problem else f"has taken {count(hook.sent, 'message')}"
+    return Diagnosis(area="webhooks", status="warn" if hook.problem else "ok", message=f"{hook.name} {outcome}")
+
+
+async def _of_controllers(call: Call[Paging]) -> list[Diagnosis]:
+    relay = call.backend.relay
+    return [*_controllers(relay.lease_store), *await _of_other_leaders(call)] if relay else []
 
 
 def _controllers(lease_store: LeaseStore) -> Iterator[Diagnosis]:
@@ -79,8 +105,10 @@ async def _of_other_leaders(call: Call[Paging]) -> list[Diagnosis]:
         return [Diagnosis(area="controllers", status="fail", message=error.text or error.reason)]
 
 
-async def _of_cluster(manager: ClusterManager, config: ControllerConfig) -> list[Diagnosis]:
-    cluster, provider = manager.cluster, manager.cluster.provider
+async def _of_cluster(manager: ClusterManager, config: ControllerConfig, only_pool: str | None) -> list[Diagnosis]:
+    cluster, provider, view = manager.cluster, manager.cluster.provider, ClusterView(manager.cluster, only_pool)
+    if only_pool:
+        return [*_lapsed(view), *_agents(view)]
     tables = config.of_cluster(cluster.name, provider.name if provider else None)
     probes: dict[Area, Awaitable[str]] = {}
     if tables.kubernetes:
@@ -93,7 +121,7 @@ async def _of_cluster(manager: ClusterManager, config: ControllerConfig) -> list
         probes["power"] = _bmc(cluster)
     found = await asyncio.gather(*(_probe(area, cluster, probe) for area, probe in probes.items()))
     sound = {each.area for each in found if each.status == "ok"} if _tells_owners(cluster) else set()
-    return [*found, *await _untold_owners(cluster, tables, sound), *_signals(manager), *_agents(cluster)]
+    return [*found, *await _untold_owners(cluster, tables, sound), *_signals(manager), *_lapsed(view), *_agents(view)]
 
 
 def _tells_owners(cluster: Cluster) -> bool:
@@ -228,23 +256,27 @@ def _signals(manager: ClusterManager) -> Iterator[Diagnosis]:
         if lost := watch.unmatched.total():
             hosts = some(sorted(watch.unmatched), 10)
             yield diagnosis(status="warn", message=f"{name} has {count(lost, 'signal')} about no known node: {hosts}")
-    lapsed = sorted(name for name, node in cluster.nodes.items() if node.verdict.lapsed)
+
+
+def _lapsed(view: ClusterView) -> Iterator[Diagnosis]:
+    lapsed = sorted(name for name, node in view.nodes().items() if node.verdict.lapsed)
     if lapsed:
         names = one_line(hostlist.compress(lapsed), 300)
         message = f"{count(len(lapsed), 'node')} with a check that failed and is now unknown: {names}"
-        yield diagnosis(status="warn", message=message, nodes=lapsed)
+        yield Diagnosis(area="signals", cluster=view.cluster.name, status="warn", message=message, nodes=lapsed)
 
 
-def _agents(cluster: Cluster) -> Iterator[Diagnosis]:
+def _agents(view: ClusterView) -> Iterator[Diagnosis]:
+    cluster = view.cluster
     by_complaint: defaultdict[str, list[str]] = defaultdict(list)
-    for name, node in sorted(cluster.nodes.items()):
+    for name, node in sorted(view.nodes().items()):
         for complaint in (*_complaints(node), *_second_name(node, cluster)):
             by_complaint[complaint].append(name)
     for complaint, nodes in sorted(by_complaint.items()):
         message = f"{count(len(nodes), 'node')} {complaint}: {one_line(hostlist.compress(nodes), 300)}"
         yield Diagnosis(area="agents", cluster=cluster.name, status="warn", message=message, nodes=nodes)
     if not by_complaint:
-        reporting = sum(node.verdict.agent is AgentState.REPORTING for node in cluster.nodes.values())
+        reporting = sum(node.verdict.agent is AgentState.REPORTING for node in view.nodes().values())
         message = f"{count(reporting, 'agent')} reporting, and none missing, duplicated or of another version"
         yield Diagnosis(area="agents", cluster=cluster.name, status="ok", message=message)
 

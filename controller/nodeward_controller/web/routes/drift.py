@@ -3,6 +3,7 @@
 from nodeward_common.api.drift import Drift
 from nodeward_common.api.resources import Page
 from nodeward_controller.model.nodes.drift import Census, Difference
+from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.queues import in_turns
 from nodeward_controller.web.routes.queries import NodeChoice
 from nodeward_controller.web.routing import Call, Routes
@@ -10,12 +11,12 @@ from nodeward_controller.web.routing import Call, Routes
 routes = Routes()
 
 
-@routes.get("/clusters/{cluster}/drift")
+@routes.get("/clusters/{cluster}/drift", scope=Scope.POOL)
 async def list_drift(call: Call[NodeChoice]) -> Page[Drift]:
     """List where the chosen nodes differ from most of their like nodes, whether those are chosen or not."""
     cluster, census = call.manager.cluster, Census()
-    chosen = call.input.among(cluster)
-    async for name in in_turns(sorted(cluster.nodes)):  # so that a tie ends the same for every page
+    chosen = call.input.among(call.view)
+    async for name in in_turns(sorted(call.view.nodes())):  # so that a tie ends the same for every page
         census.count(cluster.record_of(name))
     found = {
         f"{node.name} {each.key}": (node.name, each)

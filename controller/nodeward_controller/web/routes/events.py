@@ -8,6 +8,7 @@ from nodeward_common.api import resources
 from nodeward_common.api.resources import Page
 from nodeward_controller.model.errors import Invalid
 from nodeward_controller.model.nodes import selection
+from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.web import views
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routing import Call, Nothing, Routes, Stream
@@ -20,8 +21,8 @@ class _Filters(Nothing):
     kind: str | None = None
     actor: str | None = None
 
-    def equal(self) -> dict[str, str]:
-        return self.model_dump(include=set(_Filters.model_fields), exclude_none=True)
+    def equal(self, pool: str | None) -> dict[str, str]:
+        return self.model_dump(include=set(_Filters.model_fields), exclude_none=True) | ({"pool": pool} if pool else {})
 
 
 class EventQuery(_Filters, Paging):
@@ -33,7 +34,7 @@ class StreamQuery(_Filters):
     after: Annotated[int, Field(ge=0, lt=10**18)] | None = None
 
 
-@routes.get("/clusters/{cluster}/events")
+@routes.get("/clusters/{cluster}/events", scope=Scope.POOL)
 async def list_events(call: Call[EventQuery]) -> Page[resources.Event]:
     """List the activity feed, newest first. It remains after its cluster is deleted."""
     query, cluster = call.input, await cluster_with_a_history(call)
@@ -43,12 +44,12 @@ async def list_events(call: Call[EventQuery]) -> Page[resources.Event]:
         since=query.since,
         until=query.until,
         cluster=cluster,
-        **query.equal(),
+        **query.equal(call.confinement.pool),
     )
     return query.by_number(rows, views.event)
 
 
-@routes.get("/clusters/{cluster}/events/stream")
+@routes.get("/clusters/{cluster}/events/stream", scope=Scope.POOL)
 async def stream_events(call: Call[StreamQuery]) -> Stream:
     """Follow the activity feed: from the event after `Last-Event-ID`, else after `after`, else from now."""
     store, cluster, after = call.backend.store, await cluster_with_a_history(call), call.input.after
@@ -58,7 +59,7 @@ async def stream_events(call: Call[StreamQuery]) -> Stream:
         after = int(resumed)
     last = await store.last_event_number(cluster)  # an id beyond it is from before the database was restored
     start = last if after is None else min(after, last)
-    return Stream(call.backend.event_streams.follow(cluster, start, call.input.equal()))
+    return Stream(call.backend.event_streams.follow(cluster, start, call.input.equal(call.confinement.pool)))
 
 
 async def cluster_with_a_history(call: Call[Any]) -> str:

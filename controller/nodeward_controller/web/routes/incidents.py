@@ -1,8 +1,9 @@
 """Incidents, and each GPU's record."""
 
+import heapq
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AwareDatetime, Field
 
@@ -10,9 +11,11 @@ from nodeward_common import hostlist
 from nodeward_common.api.incidents import GpuRecord, Incident
 from nodeward_common.api.resources import Page
 from nodeward_controller.model.errors import Invalid, NotFound
+from nodeward_controller.model.incidents import incident
 from nodeward_controller.model.incidents.placements import Placement
+from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.queues import in_turns
-from nodeward_controller.store.incident_store import IncidentFilter, IncidentStore
+from nodeward_controller.store.incident_store import IncidentFilter
 from nodeward_controller.web import incident_views
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes.events import cluster_with_a_history
@@ -34,7 +37,7 @@ class IncidentQuery(Paging):
     until: AwareDatetime | None = None
     open: bool | None = None
 
-    def as_filter(self) -> IncidentFilter:
+    def as_filter(self, pool: str | None) -> IncidentFilter:
         if self.since and self.until and self.since >= self.until:
             raise Invalid("since must be before until")
         try:
@@ -45,7 +48,7 @@ class IncidentQuery(Paging):
             raise Invalid(f"nodes: name {_MOST_NODES:,} at most, or leave it out for all")
         keys = self.model_dump(include={"job", "user", "serial"}, exclude_none=True)
         since, until = (time.timestamp() if time else None for time in (self.since, self.until))
-        return IncidentFilter(nodes, keys, since, until, self.open)
+        return IncidentFilter(nodes, keys, since, until, self.open, pool)
 
 
 class GpuQuery(Paging):
@@ -53,51 +56,81 @@ class GpuQuery(Paging):
     faulty: Annotated[bool, Field(description="Only those that have had an incident.")] = False
 
 
-@routes.get("/clusters/{cluster}/incidents")
+@routes.get("/clusters/{cluster}/incidents", scope=Scope.POOL)
 async def list_incidents(call: Call[IncidentQuery]) -> Page[Incident]:
     """List the incidents that were open at some time between `since` and `until`, newest first."""
-    query, cluster, now = call.input, await cluster_with_a_history(call), call.backend.clock.wall()
-    found = await call.backend.store.incidents.find(cluster, query.as_filter(), query.before, query.limit + 1)
-    shown = [(each.id, incident_views.incident(each, now)) async for each in in_turns(found)]
+    query, cluster = call.input, await cluster_with_a_history(call)
+    found = await call.backend.store.incidents.find(
+        cluster, query.as_filter(call.confinement.pool), query.before, query.limit + 1
+    )
+    shown = [(each.id, _shown(call, each)) async for each in in_turns(found)]
     return query.by_number(shown, lambda _, view: view)
 
 
-@routes.get("/clusters/{cluster}/incidents/{incident}")
+@routes.get("/clusters/{cluster}/incidents/{incident}", scope=Scope.POOL)
 async def get_incident(call: Call[Nothing]) -> Incident:
     """Show one incident."""
     cluster, number = await cluster_with_a_history(call), call.path["incident"]
     is_an_id = number.isdecimal() and len(number) < 19
-    if not (is_an_id and (found := await call.backend.store.incidents.get(cluster, int(number)))):
+    found = await call.backend.store.incidents.get(cluster, int(number)) if is_an_id else None
+    if not (found and call.confinement.has(cluster, found.pool)):
         raise NotFound(f"there is no incident {number[:40]}; `nodeward incidents` lists them")
-    return incident_views.incident(found, call.backend.clock.wall())
+    return _shown(call, found)
 
 
-@routes.get("/clusters/{cluster}/gpus")
+def _shown(call: Call[Any], stored: incident.Incident) -> Incident:
+    """A job may also have run in other pools."""
+    shown = incident_views.incident(stored, call.backend.clock.wall())
+    if not call.confinement.pool:
+        return shown
+    workloads = [
+        each.model_copy(update={"nodes": [name for name in each.nodes if name == stored.node or _sees(call, name)]})
+        for each in shown.workloads
+    ]
+    return shown.model_copy(update={"workloads": workloads})
+
+
+def _sees(call: Call[Any], node: str) -> bool:
+    return not call.confinement.pool or (call.path["cluster"] in call.managers and call.view.has(node))
+
+
+@routes.get("/clusters/{cluster}/gpus", scope=Scope.POOL)
 async def list_gpus(call: Call[GpuQuery]) -> Page[GpuRecord]:
     """List every GPU that is or was in the cluster, in order of serial."""
     query, cluster, store = call.input, await cluster_with_a_history(call), call.backend.store.incidents
     if query.serial:
         serials = [query.serial]
+    elif pool := call.confinement.pool:
+        own = await store.serials_in_pool(cluster, pool, list(call.view.nodes()), faulty=query.faulty)
+        after = query.after
+        serials = heapq.nsmallest(query.limit + 1, (serial for serial in own if serial > after))
     else:
         serials = await store.serials(cluster, query.after, query.limit + 1, faulty=query.faulty)
-    records = await _records(store, cluster, serials)
+    records = await _records(call, cluster, serials)
     return await query.by_name({it.serial: it for it in records if it.incidents or not query.faulty}, lambda it: it)
 
 
-@routes.get("/clusters/{cluster}/gpus/{serial}")
+@routes.get("/clusters/{cluster}/gpus/{serial}", scope=Scope.POOL)
 async def get_gpu(call: Call[Nothing]) -> GpuRecord:
     """Show where one GPU has been, and its incidents."""
     cluster, serial = await cluster_with_a_history(call), call.path["serial"]
-    if not (found := await _records(call.backend.store.incidents, cluster, [serial])):
+    if not (found := await _records(call, cluster, [serial])):
         raise NotFound(f"no GPU with the serial {serial[:100]} has been seen; `nodeward gpus` lists them")
     return found[0]
 
 
-async def _records(store: IncidentStore, cluster: str, serials: Sequence[str]) -> list[GpuRecord]:
+async def _records(call: Call[Any], cluster: str, serials: Sequence[str]) -> list[GpuRecord]:
+    """A pool's token gets only the part of each record that was in its pool."""
+    store = call.backend.store.incidents
     placements: defaultdict[str, list[Placement]] = defaultdict(list)
     for each in await store.placements(cluster, serials):
-        placements[each.serial].append(each)
-    incidents = await store.of_gpus(cluster, serials)
+        if _sees(call, each.node):
+            placements[each.serial].append(each)
+    incidents = {
+        serial: own
+        for serial, found in (await store.of_gpus(cluster, serials)).items()
+        if (own := [each for each in found if call.confinement.has(cluster, each.pool)])
+    }
     return [
         incident_views.gpu(serial, placements[serial], incidents.get(serial, ()))
         async for serial in in_turns(serials)

@@ -8,6 +8,7 @@ from nodeward_common.api.resources import Preview
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.errors import Invalid
 from nodeward_controller.model.operations import Operation
+from nodeward_controller.operations import pool_limits
 from nodeward_controller.web.idempotency import once
 from nodeward_controller.web.routing import Call
 
@@ -21,17 +22,19 @@ def one_or_many(verb: str) -> tuple[str, str]:
 async def submit(
     call: Call[AnyOrder], command: Callable[[Draft, AnyOrder, str], Operation]
 ) -> resources.Operation | Preview:
-    order = with_node_of_path(call)
+    order = order_of(call)
     return await once(
-        call, lambda key: call.manager.submit(lambda draft: command(draft, order, call.actor), order, key)
+        call,
+        lambda key: call.manager.submit(call.confined(lambda draft: command(draft, order, call.actor)), order, key),
     )
 
 
-def with_node_of_path(call: Call[AnyOrder]) -> AnyOrder:
+def order_of(call: Call[AnyOrder]) -> AnyOrder:
+    """With the path's node, and within the caller's pool."""
     order = call.input
     if "node" in call.path:
         if {order.pool, order.rack, order.selector} != {None} or order.nodes is not None:
             raise Invalid("the path names the node, so the body cannot have nodes, pool, rack or selector")
-        node = call.manager.cluster.node(call.path["node"], retired_too=True)  # the command says if it takes those
+        node = call.view.node(call.path["node"], retired_too=True)  # the command says if it takes those
         order = order.model_copy(update={"nodes": [node.name]})
-    return order
+    return pool_limits.narrowed(call.view, order)

@@ -8,6 +8,7 @@ from pydantic import Field
 from nodeward_common.api.resources import Availability, AvailabilityPoint, FleetMap, Page, ProblemGroup
 from nodeward_controller.model.history.usage import WHOLE_CLUSTER
 from nodeward_controller.model.nodes import selection
+from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.queues import in_turns
 from nodeward_controller.web import views
 from nodeward_controller.web.paging import Paging
@@ -24,21 +25,21 @@ class AvailabilityQuery(Nothing):
     pool: Annotated[str, Field(min_length=1)] | None = None
 
 
-@routes.get("/clusters/{cluster}/problems")
+@routes.get("/clusters/{cluster}/problems", scope=Scope.POOL)
 async def list_problems(call: Call[Paging]) -> Page[ProblemGroup]:
     """List what is wrong, grouped by cause, rack and onset. The largest group is first."""
     manager = call.manager
     ranked = {
         f"{10**9 - len(each.nodes):09} {each.nodes[0]}": each
-        for each in await manager.metering.problem_index.problems()
+        for each in await manager.metering.problem_index.problems(call.confinement.pool)
     }
     return await call.input.by_name(ranked, lambda problem: views.problem(manager.cluster, problem))
 
 
-@routes.get("/clusters/{cluster}/map")
+@routes.get("/clusters/{cluster}/map", scope=Scope.POOL)
 async def get_map(call: Call[Nothing]) -> FleetMap:
     """Show every node in a few bytes."""
-    nodes = call.manager.cluster.nodes
+    nodes = call.view.nodes()
     rows, muted = [], []
     async for name in in_turns(sorted(nodes)):
         if node := nodes.get(name):
@@ -59,14 +60,14 @@ async def get_map(call: Call[Nothing]) -> FleetMap:
     return FleetMap.model_construct(nodes=rows, muted=muted)
 
 
-@routes.get("/clusters/{cluster}/availability")
+@routes.get("/clusters/{cluster}/availability", scope=Scope.POOL)
 async def get_availability(call: Call[AvailabilityQuery]) -> Availability:
     """Show how many nodes were in each status over time."""
-    cluster, query = call.manager.cluster, call.input
+    cluster, query, pool = call.manager.cluster, call.input, call.view.pool(call.input.pool)
     step = next(step for step in _STEPS if query.since <= step * _MOST_POINTS)
     await call.manager.metering.save_samples()
     since = cluster.clock.wall().timestamp() - query.since
-    samples = await call.backend.store.samples(cluster.name, since, None, step, query.pool or WHOLE_CLUSTER)
+    samples = await call.backend.store.samples(cluster.name, since, None, step, pool or WHOLE_CLUSTER)
     if query.pool and not samples and query.pool not in (pools := cluster.verdict().pools):
         raise selection.unknown("pool", [query.pool], pools)
     points = [

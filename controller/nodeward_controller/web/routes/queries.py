@@ -10,18 +10,18 @@ from nodeward_common.api import resources
 from nodeward_common.api.resources import NodeStatus, Page
 from nodeward_common.protocol.health import Status
 from nodeward_common.selectors import SelectorText
-from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.occupancy import workloads_on
+from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model.drain.drain_state import foresee
 from nodeward_controller.model.nodes import selection
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy import decisions
+from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.operations.workflows import drain
 from nodeward_controller.queues import in_turns
 from nodeward_controller.web import views
 from nodeward_controller.web.paging import Paging
-from nodeward_controller.web.routing import Backend, Call, Nothing, Routes
+from nodeward_controller.web.routing import Call, Nothing, Routes
 
 routes = Routes()
 
@@ -32,8 +32,8 @@ class NodeChoice(Paging):
     rack: Annotated[str | None, Field(description="A rack, or an NVLink domain.")] = None
     selector: SelectorText | None = None
 
-    def among(self, cluster: Cluster) -> list[Node]:
-        return cluster.select(None if self.nodes is None else [self.nodes], self.pool, self.selector, rack=self.rack)
+    def among(self, view: ClusterView) -> list[Node]:
+        return view.select(None if self.nodes is None else [self.nodes], self.pool, self.selector, rack=self.rack)
 
 
 class NodeQuery(NodeChoice):
@@ -64,58 +64,60 @@ class Patience(Nothing):
     wait: Annotated[float, Field(ge=0, le=60)] = 0
 
 
-@routes.get("/clusters")
+@routes.get("/clusters", scope=Scope.POOL)
 async def list_clusters(call: Call[Paging]) -> Page[resources.Cluster]:
     """List the clusters."""
     elsewhere = await call.from_other_leaders(resources.Cluster)
-    here = (views.cluster(manager, call.backend.store) for manager in call.backend.managers.values())
+    here = (views.cluster(manager, call.backend.store, call.confinement.pool) for manager in call.managers.values())
     return await call.input.by_name({each.name: each for each in (*elsewhere, *here)}, lambda each: each)
 
 
-@routes.get("/clusters/{cluster}")
+@routes.get("/clusters/{cluster}", scope=Scope.POOL)
 async def get_cluster(call: Call[Nothing]) -> resources.Cluster:
     """Show a cluster."""
-    return views.cluster(call.manager, call.backend.store)
+    return views.cluster(call.manager, call.backend.store, call.confinement.pool)
 
 
-@routes.get("/clusters/{cluster}/pools")
+@routes.get("/clusters/{cluster}/pools", scope=Scope.POOL)
 async def list_pools(call: Call[Paging]) -> Page[resources.Pool]:
     """List a cluster's pools."""
-    return await call.input.by_name(call.manager.cluster.verdict().pools, views.pool)
+    return await call.input.by_name(call.view.verdict().pools, views.pool)
 
 
-@routes.get("/clusters/{cluster}/pools/{pool}")
+@routes.get("/clusters/{cluster}/pools/{pool}", scope=Scope.POOL)
 async def get_pool(call: Call[Nothing]) -> resources.Pool:
     """Show a pool."""
-    pools, name = call.manager.cluster.verdict().pools, call.path["pool"]
+    pools, name = call.view.verdict().pools, call.path["pool"]
     if name not in pools:
         raise selection.unknown("pool", [name], pools)
     return views.pool(pools[name])
 
 
-@routes.get("/clusters/{cluster}/billing")
+@routes.get("/clusters/{cluster}/billing", scope=Scope.POOL)
 async def list_usage(call: Call[Paging]) -> Page[resources.Usage]:
     """List billable nodes and node-hours, by pool and status."""
-    rows = {f"{row.pool} {row.status}": row for row in views.usage(call.manager.metering)}
+    rows = {
+        f"{row.pool} {row.status}": row for row in views.usage(call.manager.metering) if call.view.has_pool(row.pool)
+    }
     return await call.input.by_name(rows, lambda row: row)
 
 
-@routes.get("/clusters/{cluster}/nodes")
+@routes.get("/clusters/{cluster}/nodes", scope=Scope.POOL)
 async def list_nodes(call: Call[NodeQuery]) -> Page[resources.Node]:
     """List the nodes that match every filter given."""
     manager, query = call.manager, call.input
-    cluster, now = manager.cluster, manager.cluster.clock.now()
-    found = {node.name: node async for node in in_turns(query.among(cluster)) if query.matches(node, now)}
+    view, now = call.view, manager.cluster.clock.now()
+    found = {node.name: node async for node in in_turns(query.among(view)) if query.matches(node, now)}
     return await query.by_name(found, lambda node: views.node(manager, node, in_full=False))
 
 
-@routes.get("/clusters/{cluster}/nodes/{node}")
+@routes.get("/clusters/{cluster}/nodes/{node}", scope=Scope.POOL)
 async def get_node(call: Call[Nothing]) -> resources.Node:
     """Show a node, with its findings and GPUs."""
     return views.node(call.manager, call.node, in_full=True)
 
 
-@routes.get("/clusters/{cluster}/nodes/{node}/workloads")
+@routes.get("/clusters/{cluster}/nodes/{node}/workloads", scope=Scope.POOL)
 async def list_workloads(call: Call[Paging]) -> Page[resources.Workload]:
     """List the pods and jobs on a node, read from its schedulers now, with what a drain would do about each."""
     node = call.node
@@ -124,26 +126,30 @@ async def list_workloads(call: Call[Paging]) -> Page[resources.Workload]:
     return await call.input.by_name(workloads, lambda workload: workload)
 
 
-@routes.get("/clusters/{cluster}/holds")
+@routes.get("/clusters/{cluster}/holds", scope=Scope.POOL)
 async def list_holds(call: Call[Paging]) -> Page[resources.Hold]:
     """List every hold."""
     cluster = call.manager.cluster
-    nodes = in_turns(list(cluster.nodes.values()))
+    nodes = in_turns(list(call.view.nodes().values()))
     holds = {f"{node.name} {hold.name}": (node, hold) async for node in nodes for hold in node.intent.holds}
     return await call.input.by_name(holds, lambda found: views.hold(cluster, *found))
 
 
-@routes.get("/clusters/{cluster}/automation")
+@routes.get("/clusters/{cluster}/automation", scope=Scope.POOL)
 async def get_automation(call: Call[Nothing]) -> resources.Automation:
     """Show automation's mode, budgets and mutes."""
-    return views.automation(call.manager.cluster)
+    return views.automation(call.view)
 
 
-@routes.get("/operations")
+@routes.get("/operations", scope=Scope.POOL)
 async def list_operations(call: Call[OperationQuery]) -> Page[resources.Operation]:
     """List operations, newest first. The per-node children of one are listed only under its `parent`."""
     query, backend = call.input, call.backend
     filters = query.model_dump(include={"cluster", "finished"}, exclude_none=True)
+    if cluster := call.confinement.cluster:
+        if filters.setdefault("cluster", cluster) != cluster:
+            return Page(items=[])
+        filters |= {"in_pool": call.confinement.pool} if call.confinement.pool else {}
     rows = await backend.store.operations(before=query.before, limit=query.limit + 1, parent=query.parent, **filters)
     # Only its leader knows how an operation is going.
     live = {each.id: views.operation(each) for _, stored in rows if (each := backend.live_operation(stored.id))}
@@ -155,15 +161,9 @@ async def list_operations(call: Call[OperationQuery]) -> Page[resources.Operatio
     return query.by_number(rows, lambda _number, stored: live.get(stored.id) or views.operation(stored))
 
 
-@routes.get("/operations/{id}")
+@routes.get("/operations/{id}", scope=Scope.POOL)
 async def get_operation(call: Call[Patience]) -> resources.Operation:
     """Show an operation. With `wait`, answer when it ends or after that many seconds."""
-    if call.input.wait and (live := call.backend.live_operation(call.path["id"])):
+    if call.input.wait and (live := call.backend.live_operation(call.path["id"])) and call.sees(live):
         await call.backend.managers[live.cluster].engine.wait_for_end(live.id, call.input.wait)
-    return views.operation(await find_operation(call.backend, call.path["id"]))
-
-
-async def find_operation(backend: Backend, operation_id: str) -> Operation:
-    if found := await backend.operation(operation_id):
-        return found
-    raise selection.unknown("operation", [operation_id], ())
+    return views.operation(await call.operation())

@@ -7,6 +7,7 @@ from pydantic import AwareDatetime, Field
 
 from nodeward_common.api.reports import ReliabilityReport
 from nodeward_controller.model.errors import Invalid
+from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.web.routing import Call, Nothing, Routes
 
 routes = Routes()
@@ -37,10 +38,10 @@ class ReportQuery(Nothing):
         return since, until
 
 
-@routes.get("/clusters/{cluster}/report")
+@routes.get("/clusters/{cluster}/report", scope=Scope.POOL)
 async def get_report(call: Call[ReportQuery]) -> ReliabilityReport:
     """Show availability, faults, GPU-hours lost, and the time to detect and to repair, for each pool."""
-    manager = call.manager
-    return await manager.metering.report(
-        *call.input.period(manager.cluster.clock.wall()), call.input.pool, call.input.rack
-    )
+    manager, query, pool = call.manager, call.input, call.view.pool(call.input.pool)
+    if call.confinement.pool and query.rack is not None:  # a rack with none of its nodes does not exist for it
+        call.view.select(None, pool, None, rack=query.rack)
+    return await manager.metering.report(*query.period(manager.cluster.clock.wall()), pool, query.rack)

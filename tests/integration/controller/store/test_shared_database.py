@@ -130,7 +130,9 @@ def test_every_route_of_a_cluster_answers_through_a_standby_as_it_does_on_the_le
     leader, standby, _ = pair
     for route in ROUTES:
         if "{cluster}" in route.path and not route.path.endswith("/stream"):
-            path = route.path.format(cluster="prod", node="n1", pool="gpu", check="gpu")
+            path = route.path.format(
+                cluster="prod", node="n1", pool="gpu", check="gpu", incident=1, serial=1, test="burn"
+            )
             direct, relayed = (each.request(route.method, path) for each in (leader, standby))
             assert direct[0] == relayed[0] < 500, (path, relayed)
             assert direct[0] == 200 or direct == relayed

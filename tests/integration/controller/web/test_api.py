@@ -152,12 +152,13 @@ def test_a_token_expires(controller):
 
 def test_every_route_needs_a_bearer_token_of_its_role(controller):
     assert [route.path for route in ROUTES if not route.role] == ["/api/v1/enroll"]
-    assert {route.role.label for route in ROUTES if route.method == "POST" and route.role} == {"operator", "admin"}
+    to_change = {route.role.label for route in ROUTES if route.method == "POST" and route.role}
+    assert to_change == {"reporter", "operator", "admin"}
     for route in ROUTES:
         path = route.path.replace("{", "").replace("}", "")
         cookie = {"Cookie": "token=root-token"}
         assert controller.request(route.method, f"{path}?token=root-token", user=None, headers=cookie)[0] == 401
-        if lower := {"operator": "vera", "admin": "alice"}.get(route.role.label):
+        if lower := {"reporter": "vera", "operator": "vera", "admin": "alice"}.get(route.role.label):
             assert controller.request(route.method, path, user=lower)[0] == 403
     assert controller.request("GET", "/static/../metrics", user=None)[0] in (401, 404)
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model.drain.workloads import Fate, WorkloadCause
 from nodeward_controller.web import views
 from tests.rigs.causes import has
@@ -143,7 +144,9 @@ async def test_past_max_held_a_fatal_fault_is_only_closed_and_takes_the_next_slo
         await fleet.stands("pool_full_for_fatal", "n4", limit=3)
         assert (fleet.scheduler().closed(), fleet.done) == ({"n0", "n2", "n3"}, [])
         assert [len(fleet.pods(node)) for node in ("n2", "n3")] == [3, 3]
-        await fleet.until(lambda: views.automation(fleet.manager.cluster).waiting == ["n1", "n2", "n3", "n4"], 10)
+        await fleet.until(
+            lambda: views.automation(ClusterView(fleet.manager.cluster)).waiting == ["n1", "n2", "n3", "n4"], 10
+        )
         fleet.scheduler().empty("n0")
         await fleet.until(lambda: len(fleet.done) == 10, 600)
         assert ([node for node, _, _ in fleet.done[::2]], fleet.most_closed) == (["n0", "n2", "n3", "n4", "n1"], 3)

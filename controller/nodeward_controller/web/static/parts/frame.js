@@ -37,7 +37,7 @@ export function frame({ clusters, cluster, place, me }, content, toasts) {
       ".corner",
       h("span.link-state", { class: tone, title: meaning }, label),
       h("button.plain", { "aria-label": `Use the ${otherTheme()} theme`, onclick: switchTheme }, contrastIcon()),
-      me && h("span.me", me.name, me.name !== me.role && h("span.muted", ` · ${me.role}`)),
+      me && h("span.me", me.name, me.name !== me.role && h("span.muted", ` · ${me.role}`), confinement(me)),
       h("button.plain", { onclick: () => session.signOut() }, "Sign out"),
     ),
   );
@@ -95,4 +95,8 @@ function contrastIcon() {
     h("circle", { cx: 8, cy: 8, r: 6.25, fill: "none" }),
     h("path", { d: "M8 1.75a6.25 6.25 0 0 1 0 12.5z" }),
   );
+}
+
+function confinement({ only_cluster: cluster, only_pool: pool }) {
+  return cluster && h("span.muted", ` · only ${pool ? `pool ${pool}` : cluster}`);
 }
