@@ -1,6 +1,5 @@
 """Incidents, where GPUs have been, and planned downtime. Each fault in the feed becomes an incident."""
 
-import contextlib
 import functools
 import itertools
 import json
@@ -9,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from alembic import op
+from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from nodeward_controller.store.migrating import progress
 
@@ -29,6 +29,35 @@ _events = sa.table("events", *map(sa.column, ("number", "cluster", "node", "kind
 _sightings = sa.table("sightings", *map(sa.column, ("cluster", "node", "document")))
 
 Json = dict[str, Any]
+Document = TypeVar("Document", bound=BaseModel)
+
+
+class _Event(BaseModel):
+    time: AwareDatetime
+    actor: str
+    kind: str
+    message: str
+
+
+class _Confirmation(BaseModel):
+    pool: str
+    checks: list[str] = Field(min_length=1)
+    detected_in: float = Field(ge=0, le=1e9)
+
+
+class _Confirmed(_Event):
+    cluster: str
+    node: str
+    data: _Confirmation
+
+
+class _Count(BaseModel):
+    gpus: int = Field(default=0, ge=0, lt=2**31)
+
+
+class _Sighting(BaseModel):
+    summary: _Count | None = None
+    listings: dict[str, _Count] = {}
 
 
 def upgrade() -> None:
@@ -78,7 +107,7 @@ def _create_tables() -> tuple[sa.Table, sa.Table]:
 @dataclass
 class _Fault:
     number: int
-    event: Json
+    event: _Confirmed
     began: float
     confirmed: float
     gpus: int
@@ -88,28 +117,31 @@ class _Fault:
     actions: list[Json] = field(default_factory=list)
     jobs: dict[str, Json] = field(default_factory=dict)
 
-    def note(self, event: Json) -> None:
-        kind, words = event["kind"], event["message"].split()
+    def note(self, event: _Event) -> None:
+        kind, words = event.kind, event.message.split()
         self.needed_person |= kind == "repair.needs_person"
-        if len(self.actions) < _MOST_ACTIONS and not event["message"].endswith("measure its checks again"):
-            self.actions.append({name: event[name] for name in ("time", "actor", "kind", "message")})
-            if kind == "repair.attempt" or (kind == "write.requested" and words[-2] == "run"):
-                self.actions[-1]["data"] = {"rung": words[1]} if kind == "repair.attempt" else {"action": words[-1]}
-        if kind in _EVICTIONS:
+        if len(self.actions) < _MOST_ACTIONS and not event.message.endswith("measure its checks again"):
+            self.actions.append(event.model_dump(mode="json"))
+            match kind, words:
+                case "repair.attempt", [_, rung, *_]:
+                    self.actions[-1]["data"] = {"rung": rung}
+                case "write.requested", [*_, "run", action]:
+                    self.actions[-1]["data"] = {"action": action}
+        if kind in _EVICTIONS and len(words) > 2:
             job = words[2] if kind == "write.evicted" else words[-1]
             (scheduler, state), (namespace, _, name) = _EVICTIONS[kind], job.rpartition("/")
             ids = {"scheduler": scheduler, "uid": f"{job}@{self.number}", "id": job, "name": name, "aliases": [name]}
-            self.jobs[job] = ids | {"namespace": namespace or None, "nodes": self.event["node"], "state": state}
+            self.jobs[job] = ids | {"namespace": namespace or None, "nodes": self.event.node, "state": state}
 
     def row(self) -> Json:
-        event, checks = self.event, self.event["data"]["checks"]
-        cause = event["message"].partition(" has a confirmed fault: ")[2]
+        event, checks = self.event, self.event.data.checks
+        cause = event.message.partition(" has a confirmed fault: ")[2]
         xid = re.search(r"\bXid (\d+)", cause) if checks[0] == "kernel" else None
         both = {
-            "cluster": event["cluster"],
+            "cluster": event.cluster,
             "id": self.number,
-            "node": event["node"],
-            "pool": event["data"]["pool"],
+            "node": event.node,
+            "pool": event.data.pool,
             "category": f"kernel: xid {xid[1]}" if xid else checks[0],
             "outcome": self.outcome,
             "needed_person": self.needed_person,
@@ -127,7 +159,7 @@ class _Fault:
     def key_rows(self) -> list[Json]:
         names = {("job", name.lower()) for job in self.jobs.values() for name in (job["id"], job["name"])}
         names |= {("user", job["namespace"]) for job in self.jobs.values() if job["namespace"]}
-        return [{"cluster": self.event["cluster"], "kind": k, "name": n, "incident": self.number} for k, n in names]
+        return [{"cluster": self.event.cluster, "kind": k, "name": n, "incident": self.number} for k, n in names]
 
 
 def _faults() -> Iterator[_Fault]:
@@ -141,7 +173,7 @@ def _faults() -> Iterator[_Fault]:
         if kind == "check.failed" and node in returned_at:
             failed_again_at.setdefault(node, time)
         if fault := unended.get(node):
-            if kind.startswith(_ACTIONS) and (event := _parsed(document)):
+            if kind.startswith(_ACTIONS) and (event := _parsed(_Event, document)):
                 fault.note(event)
             is_back = kind == "node.status" and '"status":"running"' in document.replace(" ", "")
             if outcome := "returned" if is_back else _ENDINGS.get(kind):
@@ -149,11 +181,11 @@ def _faults() -> Iterator[_Fault]:
                 returned_at[node] = time
                 failed_again_at.pop(node, None)
                 yield unended.pop(node)
-        if kind == "fault.confirmed" and (event := _parsed(document)) and event["data"].get("checks"):
+        if kind == "fault.confirmed" and (confirmed := _parsed(_Confirmed, document)):
             # The time to detect of a repeat fault was counted from the one before.
-            if (began := time - event["data"]["detected_in"]) < returned_at.get(node, 0.0):
+            if (began := time - confirmed.data.detected_in) < returned_at.get(node, 0.0):
                 began = min(failed_again_at.get(node, time), time)
-            unended[node] = _Fault(next(numbers[cluster]), event, began, time, gpus_of(*node))
+            unended[node] = _Fault(next(numbers[cluster]), confirmed, began, time, gpus_of(*node))
     yield from unended.values()
 
 
@@ -169,17 +201,16 @@ def _each_event() -> Iterator[Sequence[Any]]:
 
 def _gpus_of(cluster: str, node: str) -> int:
     """As many as the node has now."""
-    seen = _parsed(op.get_bind().scalar(_SEEN, {"cluster": cluster, "node": node}) or "") or {}
-    counts = (each["gpus"] for each in (seen.get("summary"), *seen.get("listings", {}).values()) if each)
-    return next(filter(None, counts), 0)
+    seen = _parsed(_Sighting, op.get_bind().scalar(_SEEN, {"cluster": cluster, "node": node}) or "") or _Sighting()
+    return next((each.gpus for each in (seen.summary, *seen.listings.values()) if each and each.gpus), 0)
 
 
 _SEEN = sa.select(_sightings.c.document).filter_by(cluster=sa.bindparam("cluster"), node=sa.bindparam("node"))
 
 
-def _parsed(document: str) -> Json | None:
+def _parsed(kind: type[Document], document: str) -> Document | None:
     """A damaged row must not stop the upgrade."""
-    with contextlib.suppress(ValueError):
-        if isinstance(found := json.loads(document), dict):
-            return found
-    return None
+    try:
+        return kind.model_validate_json(document)
+    except ValidationError:
+        return None
