@@ -7,6 +7,8 @@ from typing import Protocol, runtime_checkable
 
 from nodeward_controller.model.tests.rules import JobConfig
 
+NAME_PREFIX = "nodeward-test-"
+
 
 @dataclass(frozen=True, slots=True)
 class Job:

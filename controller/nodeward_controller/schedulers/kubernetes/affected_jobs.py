@@ -3,23 +3,29 @@
 from datetime import datetime
 
 from nodeward_common.api.incidents import JobState
+from nodeward_common.text import one_line
 from nodeward_controller.model.incidents.incident import AffectedJob
+from nodeward_controller.schedulers.jobs import NAME_PREFIX
 from nodeward_controller.schedulers.kubernetes.api import Json
 from nodeward_controller.schedulers.kubernetes.pods import Pod
 
 _GROUP_LABELS = ("batch.kubernetes.io/job-name", "jobset.sigs.k8s.io/jobset-name", "training.kubeflow.org/job-name")
 _GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 _STATES = {"Succeeded": JobState.COMPLETED, "Failed": JobState.FAILED}
+_LONGEST_NAME = 300
+"""The API server puts no limit of this kind on an annotation, or on the name of an owner."""
 
 
 def as_job(raw: Json) -> AffectedJob | None:
-    """None for the cluster's own machinery."""
+    """None for the cluster's own machinery, and for our tests."""
     pod, metadata, status = Pod.parse(raw), raw["metadata"], raw.get("status") or {}
-    if pod.mirror or pod.controller == "DaemonSet" or pod.runs_slurmd or pod.namespace == "kube-system":
+    is_machinery = pod.mirror or pod.controller == "DaemonSet" or pod.runs_slurmd or pod.namespace == "kube-system"
+    if is_machinery or pod.name.startswith(NAME_PREFIX):
         return None
     owners = _owners(pod)
     groups = [*map(pod.labels.get, _GROUP_LABELS), (metadata.get("annotations") or {}).get(_GROUP_ANNOTATION)]
     names = [*filter(None, groups), *(name for _, name in owners), *(f"{kind}/{name}" for kind, name in owners)]
+    aliases = (pod.name, *names, *(f"{pod.namespace}/{name}" for name in names))
     conditions = {each["type"]: each.get("lastTransitionTime") for each in status.get("conditions") or ()}
     return AffectedJob(
         scheduler="kubernetes",
@@ -29,8 +35,8 @@ def as_job(raw: Json) -> AffectedJob | None:
         nodes=pod.node or "",
         state=_STATES.get(pod.phase, JobState.RUNNING),
         namespace=pod.namespace,
-        owner="/".join(owners[-1]) if owners else None,
-        aliases=tuple(dict.fromkeys((pod.name, *names, *(f"{pod.namespace}/{name}" for name in names)))),
+        owner=one_line("/".join(owners[-1]), _LONGEST_NAME) if owners else None,
+        aliases=tuple(dict.fromkeys(one_line(each, _LONGEST_NAME) for each in aliases)),
         started_at=_time(conditions.get("PodScheduled") or metadata.get("creationTimestamp")),
         ended_at=_time(max(_finishing_times(status), default=conditions.get("Ready"))) if pod.finished else None,
     )

@@ -17,7 +17,7 @@ from nodeward_controller.queues import SharedRead, in_turns
 from nodeward_controller.schedulers.base import Observer, SchedulerError, Write, Written
 from nodeward_controller.schedulers.retry import keep_trying
 from nodeward_controller.schedulers.slurm import states
-from nodeward_controller.schedulers.slurm.affected_jobs import as_job, number_of
+from nodeward_controller.schedulers.slurm.affected_jobs import number_of, on_nodes
 from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmError, SlurmJob, SlurmNode
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
 
@@ -113,8 +113,9 @@ class SlurmReader(ABC):
             listed = await self._client.jobs(hosts, ended_too=True) if hosts else []
         self._history_due_at = 2 * self._clock.now() - began
         async for job in in_turns(listed):
-            for node, seen in map(hosts.__getitem__, job.nodes.intersection(hosts)):
-                found[node].append(as_job(job, seen, machines_gpus=self.runs_on_the_machines))
+            hit = [hosts[name][1] for name in job.nodes.intersection(hosts)]
+            for name, affected in on_nodes(job, hit, machines_gpus=self.runs_on_the_machines):
+                found[hosts[name][0]].append(affected)
         return found
 
     def owner_notice(self, job: AffectedJob, incident: int, text: str) -> Write:

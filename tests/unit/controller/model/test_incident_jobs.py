@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,7 @@ from nodeward_common.api.incidents import FaultyGpu, IncidentFinding, JobState
 from nodeward_controller.model.incidents import jobs, notices
 from nodeward_controller.model.incidents.incident import ALL_GPUS, AffectedJob, Incident
 from nodeward_controller.schedulers.kubernetes.affected_jobs import as_job
+from nodeward_controller.schedulers.slurm import affected_jobs
 from nodeward_controller.schedulers.slurm.replies import parse_jobs
 
 NOON = datetime(2030, 1, 7, 12, tzinfo=UTC)
@@ -99,3 +101,31 @@ def test_a_pod_is_known_by_its_deployment_and_its_group():
     assert {"web-5d9-x", "web", "ml/web", "Deployment/web", "llama"} <= set(job.aliases)
     owner["kind"] = "DaemonSet"
     assert as_job({"metadata": metadata, "spec": {"containers": []}}) is None
+
+
+def test_a_pod_cannot_swell_an_incident_and_a_test_of_ours_is_in_none():
+    owner = {"kind": "Job", "name": "j" * 99_000, "controller": True}
+    annotations = {"scheduling.k8s.io/group-name": "g" * 99_000}
+    metadata = {"namespace": "ml", "name": "p", "uid": "u", "annotations": annotations, "ownerReferences": [owner]}
+    assert len(repr(as_job({"metadata": metadata, "spec": {"containers": []}}))) < 3000
+    assert as_job({"metadata": metadata | {"name": "nodeward-test-1f-0"}, "spec": {"containers": []}}) is None
+
+
+def slurm_jobs(nodes, **fields):
+    listed = {"job_id": 1, "job_state": ["RUNNING"], "nodes": "n[1-3]", "end_time": 50} | fields
+    (job,) = parse_jobs(json.dumps({"errors": [], "jobs": [listed]}), ended_too=True)
+    hit = [SimpleNamespace(name=name, gpus=2) for name in nodes]
+    return dict(affected_jobs.on_nodes(job, hit, machines_gpus=True))
+
+
+def test_a_slurm_job_has_its_own_gpus_on_each_node_and_one_hostlist():
+    found = slurm_jobs(["n1", "n3"], gres_detail=["gpu:1(IDX:1)", "gpu:1(IDX:0)", "gpu:2(IDX:0-1)"])
+    assert {name: job.devices for name, job in found.items()} == {"n1": ("1",), "n3": (ALL_GPUS,)}
+    assert found["n1"].nodes is found["n3"].nodes
+    assert slurm_jobs(["n1"], name="nodeward-test-1f") == {}
+
+
+@pytest.mark.parametrize(("state", "is_hit"), [("FAILED", True), ("TIMEOUT", False), ("PREEMPTED", False)])
+def test_a_job_that_slurm_ended_just_before_the_fault_did_not_die_of_it(state, is_hit):
+    found = slurm_jobs(["n1"], job_state=[state], end_time=int(at(-20).timestamp()))
+    assert len(jobs.at_the_fault(found.values(), NOON, NOON, NOON)) == is_hit

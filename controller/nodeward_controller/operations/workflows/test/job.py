@@ -24,7 +24,7 @@ from nodeward_controller.operations.workflows.test.judging import Judging
 from nodeward_controller.operations.workflows.test.params import TestContext, rule_of, time_limit
 from nodeward_controller.operations.workflows.test.participants import Participants
 from nodeward_controller.schedulers.base import SchedulerError, Write
-from nodeward_controller.schedulers.jobs import Job, JobPhase, Jobs, JobStatus, RunsJobs
+from nodeward_controller.schedulers.jobs import NAME_PREFIX, Job, JobPhase, Jobs, JobStatus, RunsJobs
 
 _LOOK_EVERY = 1.0
 _SUBMIT_TRIES = 3
@@ -70,7 +70,7 @@ class JobRun:
         except Refused as error:  # the config has changed
             raise Failed(error.reason) from None
         limit, config = time_limit(ctx.cluster, test), rule_of(ctx.cluster, test).job
-        self._job = Job(f"nodeward-test-{ctx.id}", test, ctx.operation.nodes, limit, config)
+        self._job = Job(f"{NAME_PREFIX}{ctx.id}", test, ctx.operation.nodes, limit, config)
 
     async def run(self, nodes: Participants) -> Results:
         ctx = self._ctx
