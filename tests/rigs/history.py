@@ -150,7 +150,7 @@ def plain_figures(
             "availability": round(running[pool] / billed[pool], 6),
             "faults": len(own),
             "needed_person": sum("needed_person" in each for each in own),
-            "detected_in": round(statistics.fmean(each["detected_in"] for each in own if each["began"] >= since), 1),
+            "detected_in": round(statistics.fmean(it["detected_in"] for it in own if since <= it["began"] <= until), 1),
             "repairs": (len(repairs), round(statistics.fmean(repairs), 1)),
             "worst_nodes": [(node, times[node], round(out[node], 1)) for node in worst],
         }

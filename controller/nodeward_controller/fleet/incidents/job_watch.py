@@ -19,7 +19,7 @@ from nodeward_controller.model.incidents.incident import NOT_READ_YET, AffectedJ
 from nodeward_controller.model.nodes.faults import CONFIRM_WINDOW
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import UNREACHABLE
-from nodeward_controller.queues import WorkQueue
+from nodeward_controller.queues import WorkQueue, in_turns
 from nodeward_controller.schedulers.base import Scheduler, SchedulerError
 
 _CORDON_FIRST = 0.05
@@ -82,7 +82,7 @@ class JobWatch:
     async def _keep_time(self) -> NoReturn:
         cluster = self._cluster
         while True:
-            for name in {*cluster.incidents, *self._watched}:
+            async for name in in_turns({*cluster.incidents, *self._watched}):
                 self._consider(name)
                 self._forget_signs(name)
             await asyncio.sleep(_TICK)
@@ -101,7 +101,7 @@ class JobWatch:
         verdict, run, now = node.verdict, node.presence.latest, self._cluster.clock.now()
         onsets = {fault.name: faults.first_sign(node, fault.name, now) for fault in verdict.faults}
         if verdict.agent is AgentState.SILENT and run and run.id and not verdict.away:
-            onsets[UNREACHABLE] = run.heard_at
+            onsets.setdefault(UNREACHABLE, run.heard_at)
         return onsets
 
     def _forget_signs(self, name: str) -> None:
@@ -118,13 +118,18 @@ class JobWatch:
             del self._watched[name]
 
     def _consider(self, name: str) -> None:
+        """A confirmed fault goes before a fleet's worth of silent agents, as its evictions will not wait."""
         if self._is_due(name):
-            self._wanted.add(name)
+            self._wanted.add(name, first=self._is_unread(name))
+
+    def _is_unread(self, name: str) -> bool:
+        incident = self._cluster.incidents.get(name)
+        return incident is not None and incident.unread.get(self._scheduler.name) == NOT_READ_YET
 
     def _is_due(self, name: str) -> bool:
         watched, incident = self._watched.get(name) or _Watched(), self._cluster.incidents.get(name)
         since_read = self._cluster.clock.now() - watched.read_at
-        if incident and incident.unread.get(self._scheduler.name) == NOT_READ_YET:
+        if self._is_unread(name):
             return True
         if any(sign.ran is None for sign in watched.signs.values()) and not (incident and incident.is_open):
             return not watched.has_failed or since_read >= _TICK

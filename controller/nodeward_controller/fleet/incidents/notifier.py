@@ -15,6 +15,7 @@ from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Request, Verb
 from nodeward_controller.model.incidents import notices
 from nodeward_controller.model.incidents.incident import AffectedJob, Incident
+from nodeward_controller.model.incidents.notices import Telling
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER
 from nodeward_controller.model.server.allowances import Allowances
 from nodeward_controller.queues import WorkQueue
@@ -39,6 +40,10 @@ class OwnerNotifier:
         self._first_told_of: dict[tuple[str, str], Incident] = {}
         """By job and category, oldest first. A switch that fails takes a hundred of a job's nodes with it."""
         self._warnings = Allowances(1, refill_in=600.0)
+        long_ago = cluster.clock.wall() - 2 * _STILL_NEWS_FOR
+        recent = (each for each in cluster.incidents.values() if each.confirmed_at > long_ago)
+        for incident in sorted(recent, key=lambda each: each.confirmed_at):
+            self._first_told_of |= {(job.uid, incident.category): incident for job in incident.jobs if job.notice}
 
     def with_notices_due(self, incident: Incident, draft: Draft) -> Incident:
         node, struck_at = self._cluster.record_of(incident.node), incident.struck_at
@@ -46,17 +51,23 @@ class OwnerNotifier:
         if self._cluster.rules.tell_owners is False or not is_news or draft.refusal(node, self._request):
             return incident
         for job in incident.jobs:
-            is_due = job.scheduler == self._scheduler.name and job.notice in (None, Notice.FAILED)
-            if is_due and self._first_of(job, incident).id == incident.id:
+            if job.scheduler != self._scheduler.name or job.notice not in (None, Notice.FAILED):
+                continue
+            if (first := self._first_of(job, incident)).id == incident.id:
                 incident = notices.with_notice(incident, job.uid, Notice.SENDING)
                 draft.afterwards.append(functools.partial(self._due.add, (incident.node, job.uid)))
+            elif not job.notice_error:
+                incident = notices.with_notice(incident, job.uid, None, str(Telling.TOLD_OF_ANOTHER(incident=first.id)))
         return incident
 
     def _first_of(self, job: AffectedJob, incident: Incident) -> Incident:
-        told, long_ago = self._first_told_of, incident.confirmed_at - _STILL_NEWS_FOR
-        while told and told[oldest := next(iter(told))].confirmed_at < long_ago:
+        """Each is kept for as long as one that it stands for can still be news."""
+        told, key = self._first_told_of, (job.uid, incident.category)
+        while told and told[oldest := next(iter(told))].confirmed_at < incident.confirmed_at - 2 * _STILL_NEWS_FOR:
             del told[oldest]
-        first = told.setdefault((job.uid, incident.category), incident)
+        if key in told and told[key].confirmed_at < incident.confirmed_at - _STILL_NEWS_FOR:
+            del told[key]
+        first = told.setdefault(key, incident)
         return incident if first.node == incident.node else first
 
     async def run(self) -> NoReturn:

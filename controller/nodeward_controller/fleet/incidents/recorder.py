@@ -15,7 +15,7 @@ from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.incidents import faults, timeline
 from nodeward_controller.model.incidents.incident import Incident
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.queues import WorkQueue
+from nodeward_controller.queues import WorkQueue, in_turns
 
 _GATHER_FOR = 0.25
 _AT_ONCE = 100
@@ -90,8 +90,9 @@ class IncidentRecorder:
         cluster, over = self._cluster, list[Incident]()
         while True:
             await asyncio.sleep(_UNLOAD_AFTER)
-            for incident in over:
+            async for incident in in_turns(over):
                 if cluster.incidents.get(incident.node) is incident:
                     for kept in (cluster.incidents, self._reports, self._endings):
                         kept.pop(incident.node, None)
-            over = [it for it in cluster.incidents.values() if not faults.can_take_on(it, cluster.record_of(it.node))]
+            loaded = in_turns(list(cluster.incidents.values()))
+            over = [it async for it in loaded if not faults.can_take_on(it, cluster.record_of(it.node))]

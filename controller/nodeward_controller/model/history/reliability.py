@@ -66,7 +66,7 @@ class Period:
 
 def figures(pool: str | None, period: Period) -> Reliability:
     faults = [fault for fault in period.faults if pool in (None, fault.pool)]
-    new = [fault for fault in faults if fault.confirmed_at >= period.since]
+    new = [fault for fault in faults if period.since <= fault.confirmed_at <= period.until]
     seconds = [sample.node_seconds for sample in period.samples if pool in (None, sample.pool)]
     billed, losses = sum(sum(each.values()) for each in seconds), _losses(pool, faults, period)
     repairs = [
@@ -79,7 +79,7 @@ def figures(pool: str | None, period: Period) -> Reliability:
         node_days=None if period.only_faults else round(billed / 86400, 4),
         availability=round(sum(each[NodeStatus.RUNNING] for each in seconds) / billed, 6) if billed else None,
         faults=len(faults),
-        faults_from_before=len(faults) - len(new),
+        faults_from_before=sum(fault.confirmed_at < period.since for fault in faults),
         faults_per_1000_node_days=round(1000 * len(new) / (billed / 86400), 2) if billed else None,
         time_to_detect=_durations([fault.confirmed_at - fault.began_at for fault in new]),
         time_to_repair=_durations(repairs),

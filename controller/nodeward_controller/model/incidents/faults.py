@@ -1,12 +1,14 @@
 """What an incident keeps of a node's faults, so that no reboot can wipe it."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from typing import TypeVar
 
 from nodeward_common.api.incidents import FaultyGpu, IncidentFinding, Outcome
 from nodeward_common.pci import pci_slot
-from nodeward_common.protocol.health import Finding, Gpu, Status
+from nodeward_common.protocol.health import Finding, Gpu, Record, Status
 from nodeward_common.text import one_line
 from nodeward_controller.model.incidents.incident import NOT_READ_YET, Incident
 from nodeward_controller.model.intent import Moment
@@ -14,13 +16,19 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import IDENTIFIERS, UNREACHABLE, Check, public_summary_of, summary_of
 from nodeward_controller.model.nodes.presence import by_slot
 
-_MOST_FINDINGS = 64
+_MOST_FINDINGS = _MOST_GPUS = 64
+_NOTICED_WITHIN = 1800.0
+"""A scheduler gives up on a dead machine sooner. One that it kept for longer has outlived its agent."""
+
+AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 
 def first_sign(node: Node, check: str, now: float) -> float:
     """Of an unreachable node it is the last word, as the machine died before anyone could tell."""
     onset, run = node.watch.onset(check, now), node.presence.latest
-    return min(onset, run.heard_at) if check == UNREACHABLE and run and run.id else onset
+    if check == UNREACHABLE and run and run.id and onset - run.heard_at < _NOTICED_WITHIN:
+        return min(onset, run.heard_at)
+    return onset
 
 
 def began_at(node: Node, faults: Iterable[Check], now: Moment) -> datetime:
@@ -69,7 +77,7 @@ def with_findings(incident: Incident, node: Node, now: datetime) -> Incident:
         return replace(incident, gpu_count=incident.gpu_count or node.gpus)
     failing = (each for each in report.checks if each.status is Status.FAIL)
     reported = [
-        (check.name, finding)
+        (check.name, _tidy(finding))
         for check in failing
         if check.name in incident.checks or check.fatal
         for finding in check.findings
@@ -80,13 +88,17 @@ def with_findings(incident: Incident, node: Node, now: datetime) -> Incident:
         key = _key(check, finding)
         kept[key] = _merged(kept.get(key), check, finding, now)
     findings = sorted(kept.values(), key=lambda each: (not each.fatal, each.status is not Status.FAIL))[:_MOST_FINDINGS]
-    gpus = {_which(gpu): gpu for gpu in incident.gpus}
-    for gpu in _faulty_gpus(findings, report.gpus, node.verdict.serials):
-        known = gpus.get(_which(gpu), gpu)
-        gpus[_which(gpu)] = gpu.model_copy(update=known.model_dump(exclude_none=True))
-    return replace(
-        incident, findings=tuple(findings), gpus=tuple(gpus.values()), gpu_count=max(incident.gpu_count, node.gpus)
-    )
+    # A slot may get a new GPU, which only a finding that stands now and has its ids can blame.
+    taken = {pci_slot(gpu.pci) for gpu in incident.gpus if gpu.pci and (gpu.serial or gpu.uuid)}
+    naming = (each for _, each in reported if each.gpu_serial or each.gpu_uuid or pci_slot(each.pci) not in taken)
+    named = _faulty_gpus(naming, report.gpus, node.verdict.serials)
+    gpus = _with_gpus(incident.gpus, list(itertools.islice(named, _MOST_GPUS)), report.gpus[:_MOST_GPUS])
+    return replace(incident, findings=tuple(findings), gpus=gpus, gpu_count=max(incident.gpu_count, node.gpus))
+
+
+def _tidy(record: AnyRecord) -> AnyRecord:
+    texts = {name: one_line(it, 1000 if name == "message" else 100) for name, it in record if isinstance(it, str)}
+    return record.model_copy(update=texts)
 
 
 def _key(check: str, finding: Finding) -> tuple[object, ...]:
@@ -100,14 +112,38 @@ def _without_numbers(message: str) -> str:
 
 def _merged(known: IncidentFinding | None, check: str, finding: Finding, now: datetime) -> IncidentFinding:
     """A GPU's serial may come a moment after its Xid."""
-    fields = dict(finding, check=check, seen_at=now, message=one_line(finding.message, 1000))
+    fields = dict(finding, check=check, seen_at=now)
     if known:
         fields |= known.model_dump(exclude_none=True) | {"count": max(known.count, finding.count)}
     return IncidentFinding(**fields)
 
 
-def _which(gpu: FaultyGpu) -> object:
-    return pci_slot(gpu.pci) or gpu.uuid or gpu.serial or gpu.index
+def _with_gpus(known: Sequence[FaultyGpu], named: Sequence[FaultyGpu], present: Sequence[Gpu]) -> tuple[FaultyGpu, ...]:
+    """What is known of each stays. One that was off the bus may say more of itself when it is back."""
+    gpus = list(known)
+    for gpu in named:
+        if len(gpus) < _MOST_GPUS and not any(_is_same(each, gpu) for each in gpus):
+            gpus.append(gpu)
+
+    def completed(gpu: FaultyGpu) -> FaultyGpu:
+        fields = gpu.model_dump(exclude_none=True)
+        others: Sequence[FaultyGpu | Gpu] = (*named, *present) if gpu.serial or gpu.uuid else named
+        for other in others:
+            if _is_same(gpu, other):
+                fields = other.model_dump(exclude_none=True) | fields
+        return _tidy(FaultyGpu.model_validate(fields))
+
+    return tuple(map(completed, gpus))
+
+
+def _is_same(one: FaultyGpu, other: FaultyGpu | Gpu) -> bool:
+    """GPUs on one board share a serial, and a slot may get another GPU."""
+    ours, theirs = ((gpu.uuid, gpu.serial, pci_slot(gpu.pci)) for gpu in (one, other))
+    if one.uuid and other.uuid:
+        return one.uuid == other.uuid
+    if matches := [mine == its for mine, its in zip(ours, theirs, strict=True) if mine and its]:
+        return all(matches)
+    return ours == theirs and one.index == other.index
 
 
 def _faulty_gpus(findings: Iterable[Finding], present: Sequence[Gpu], serials: str) -> Iterator[FaultyGpu]:
@@ -124,4 +160,4 @@ def _faulty_gpus(findings: Iterable[Finding], present: Sequence[Gpu], serials: s
         if same or serial or finding.gpu_uuid or finding.gpu_index is not None or finding.kind == "xid":
             named = {"uuid": finding.gpu_uuid, "index": finding.gpu_index, "minor": finding.gpu_minor, "serial": serial}
             fields = {"pci": finding.pci} | (same[0].model_dump(exclude_none=True) if same else {})
-            yield FaultyGpu.model_validate(fields | {name: it for name, it in named.items() if it is not None})
+            yield _tidy(FaultyGpu.model_validate(fields | {name: it for name, it in named.items() if it is not None}))

@@ -20,6 +20,7 @@ class Telling(Code):
     HAD_THE_GPU = "Your {noun} had the faulty GPU."
     HAD_OTHER_GPUS = "Your {noun} was on that node, but did not have the faulty GPU."
     WAS_ON_THE_NODE = "Your {noun} was on that node."
+    TOLD_OF_ANOTHER = "incident {incident} has the notice, as it is the same fault on another of the job's nodes"
 
 
 _ABOUT_THE_GPU = {True: Telling.HAD_THE_GPU, False: Telling.HAD_OTHER_GPUS, None: Telling.WAS_ON_THE_NODE}
@@ -36,7 +37,7 @@ def text_for(job: AffectedJob, incident: Incident) -> Reason:
     )
 
 
-def with_notice(incident: Incident, uid: str, notice: Notice, error: str | None = None) -> Incident:
+def with_notice(incident: Incident, uid: str, notice: Notice | None, error: str | None = None) -> Incident:
     jobs = (replace(job, notice=notice, notice_error=error) if job.uid == uid else job for job in incident.jobs)
     return replace(incident, jobs=tuple(jobs))
 

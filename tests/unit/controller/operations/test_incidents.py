@@ -1,11 +1,14 @@
 """Incidents from their first sign to their end, on a virtual clock, with the real store."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
 
-from nodeward_common.protocol.health import CheckResult, Finding, Status
+from nodeward_common.protocol.health import CheckResult, Finding, Gpu, Status
 from nodeward_common.protocol.messages import Outcome
+from nodeward_controller.fleet.incidents import job_watch
+from nodeward_controller.model.incidents import faults
 from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.store.incident_store import IncidentFilter
@@ -18,9 +21,9 @@ pytestmark = pytest.mark.looptime
 LINE = "NVRM: Xid (PCI:0000:18:00): 79, pid=1, name=train, GPU has fallen off the bus."
 
 
-def lose_gpu(fleet, node="n0", *cured_by):
+def lose_gpu(fleet, node="n0", *cured_by, pci="0000:18:00", serial=None):
     agent = fleet.agents[node]
-    found = Finding(kind="xid", code=79, pci="0000:18:00", status=Status.FAIL, fatal=True, message=LINE)
+    found = Finding(kind="xid", code=79, pci=pci, status=Status.FAIL, fatal=True, message=LINE, gpu_serial=serial)
     agent.checks["kernel"] = CheckResult(name="kernel", status="fail", message="Xid 79", fatal=True, findings=[found])
     agent.cured_by = set(cured_by)
 
@@ -287,3 +290,115 @@ async def test_a_restart_of_a_daemon_collects_nothing():
         await fleet.goes_out_and_returns()
         assert fleet.actions() == ["restart-kubelet"]
         assert (await report(fleet)).total.jobs_interrupted == 0
+
+
+async def test_a_restart_does_not_tell_a_job_on_many_nodes_again():
+    async with VirtualFleet(3, mode="cordon") as fleet:
+        for node in ("n2", "n1", "n0"):
+            fleet.add_job(node)
+            fleet.agents[node].break_down("infiniband")
+            await fleet.wait(10)
+        fleet.crash()
+        await fleet.wait(200)
+        assert [name for name, _ in fleet.scheduler().notices].count("41") == 1
+        first, *others = (each.workloads[-1] for each in await incidents(fleet, job="41"))
+        assert (first.notice, ["incident 1 " in each.notice_error for each in others]) == ("sent", [True, True])
+
+
+async def test_a_later_fault_elsewhere_does_not_tell_a_job_again():
+    async with VirtualFleet(3, mode="cordon") as fleet:
+        for node, pause in (("n0", 400), ("n1", 220), ("n2", 300)):
+            if node != "n2":
+                fleet.add_job(node)
+            fleet.agents[node].break_down("infiniband")
+            await fleet.wait(pause)
+        assert [name for name, _ in fleet.scheduler().notices].count("41") == 1
+
+
+@pytest.mark.parametrize("serial", [None, "old"])
+async def test_the_gpu_that_takes_a_faulty_ones_slot_is_not_blamed(serial):
+    async with VirtualFleet(1, mode="cordon", probation=500) as fleet:
+        agent = fleet.agents["n0"]
+        agent.gpu = Gpu(index=0, pci="0000:2a:00.0")
+        lose_gpu(fleet, pci="0000:3b:00", serial=serial)
+        await fleet.wait(5)
+        agent.gpu = Gpu(index=0, pci="0000:3b:00.0", serial="new", uuid="GPU-new")
+        agent.heal()
+        agent.reboot()
+        await fleet.wait(60)
+        (incident,) = await incidents(fleet)
+        assert (incident.outcome, [(gpu.serial, gpu.uuid) for gpu in incident.gpus]) == ("open", [(serial, None)])
+
+
+async def test_a_new_gpu_that_fails_in_the_same_slot_is_on_record_too_and_one_that_is_back_says_more():
+    async with VirtualFleet(1, mode="cordon", probation=500) as fleet:
+        agent = fleet.agents["n0"]
+        lose_gpu(fleet)
+        await fleet.wait(5)
+        agent.heal()
+        agent.gpu = agent.gpu.model_copy(update={"vbios": "96"})
+        await fleet.wait(5)
+        agent.gpu = agent.gpu.model_copy(update={"serial": "222", "vbios": "97"})
+        lose_gpu(fleet, serial="222")
+        (incident,) = await incidents(fleet)
+        assert [(gpu.serial, gpu.vbios) for gpu in incident.gpus] == [("111", "96"), ("222", "97")]
+
+
+async def test_odd_text_in_a_finding_is_kept_once_and_its_gpu_can_be_shown():
+    async with VirtualFleet(1, mode="cordon") as fleet:
+        for count in (1, 2):
+            odd = Finding(kind="k" * 9000, status="fail", count=count, message="two\nlines", gpu_serial="1\0" * 900)
+            fleet.agents["n0"].checks["gpu"] = CheckResult(name="gpu", status="fail", fatal=True, findings=[odd])
+            await fleet.wait(5)
+        (incident,) = await incidents(fleet)
+        assert [(len(each.kind), each.count) for each in incident.findings] == [(100, 2)]
+        store = fleet.store.incidents
+        (serial,) = await store.serials(NAME, "", 9, faulty=True)
+        assert incident_views.gpu(serial, [], (await store.of_gpus(NAME, [serial]))[serial]).serial == serial
+
+
+@pytest.mark.parametrize(("silent_for", "detected_in"), [(100, 100), (250, 0)])
+async def test_a_machine_that_long_outlives_its_agent_was_not_lost_all_that_time(monkeypatch, silent_for, detected_in):
+    monkeypatch.setattr(faults, "_NOTICED_WITHIN", 200)
+    async with VirtualFleet(1, mode="observe") as fleet:
+        await fleet.wait(5)
+        fleet.agents["n0"].running, ran = False, pods(fleet)
+        await fleet.wait(silent_for - 10)
+        fleet.pods("n0")[0].gone_at = 0.0
+        await fleet.wait(10)
+        fleet.cut_power("n0")
+        await fleet.until_event("fault.confirmed")
+        (incident,) = await incidents(fleet)
+        assert (incident.confirmed_at - incident.began_at).total_seconds() == pytest.approx(detected_in, abs=20)
+        assert [job.id for job in incident.workloads] == (ran if detected_in else ran[1:])
+
+
+async def test_a_confirmed_fault_is_read_before_the_nodes_that_only_show_a_sign(monkeypatch):
+    async def slowly(nodes):
+        await asyncio.sleep(2)
+        return await jobs(nodes)
+
+    monkeypatch.setattr(job_watch, "_NODES_AT_ONCE", 1)
+    async with VirtualFleet(9, confirm_after=500) as fleet:
+        jobs, ran = fleet.scheduler().affected_jobs, pods(fleet)
+        monkeypatch.setattr(fleet.scheduler(), "affected_jobs", slowly)
+        for node in list(fleet.agents)[1:]:
+            fleet.agents[node].break_down("infiniband")
+        await fleet.wait(2)
+        lose_gpu(fleet)
+        await fleet.wait(60)
+        (incident,) = await incidents(fleet)
+        assert [job.id for job in incident.workloads] == ran
+
+
+async def test_a_fault_is_new_only_in_the_period_in_which_it_is_confirmed():
+    async with VirtualFleet(1, mode="observe", confirm_after=20) as fleet:
+        fleet.agents["n0"].break_down("gpu")
+        await fleet.wait(10)
+        since = fleet.clock.wall()
+        await fleet.wait(30)
+        found = await report(fleet, since)
+        figures = [
+            (it.jobs_hit, it.time_to_detect.count, it.faults_from_before) for it in (found.previous, found.total)
+        ]
+        assert figures == [(0, 0, 0), (3, 1, 0)]
