@@ -16,7 +16,7 @@ AnyFinding = TypeVar("AnyFinding", bound=Finding)
 _CHECKS = ("gpu", "kernel", "infiniband")
 _REMEDIES = (Rung.RESET_GPU, Rung.REBOOT, Rung.POWER_CYCLE, Rung.REPLACE)
 _FINDINGS_ABOUT_PROGRAMS = ("oom", "hung_task", "soft_lockup", "amdgpu_page_fault", "driver_mismatch")
-_PROGRAM_IN_XID = re.compile(r"(?<=, name=)[^,]*")
+_PROGRAM_IN_XID = re.compile(r"(?<=, name=).*?(?=, |$)")
 
 # An event's own message may quote a person, a site's check or a site's command, so these stand in for it.
 _STEPS = {

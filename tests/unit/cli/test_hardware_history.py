@@ -75,7 +75,7 @@ def test_a_node_keeps_only_its_hardware_checks_and_names_no_program():
         gpus=[],
         checks=[
             check("filer", str(PRIVATE)),
-            check("kernel", "token=abc", xid=xid.format("alice-train"), oom="Killed process 7 (alice-train)"),
+            check("kernel", "token=abc", xid=xid.format("train,alice"), oom="Killed process 7 (alice-train)"),
         ],
     )
     hardware = Hardware.of(node)

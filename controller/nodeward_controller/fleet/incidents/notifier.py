@@ -35,7 +35,6 @@ class OwnerNotifier:
         self._cluster = cluster
         self._editor = editor
         self._gate = gate
-        self._request = Request(Verb.PUBLISH, CONTROLLER if cluster.rules.tell_owners else AUTOMATION)
         self._due: WorkQueue[tuple[str, str]] = WorkQueue()
         self._first_told_of: dict[tuple[str, str], Incident] = {}
         """By job and category, oldest first. A switch that fails takes a hundred of a job's nodes with it."""
@@ -44,6 +43,10 @@ class OwnerNotifier:
         recent = (each for each in cluster.incidents.values() if each.confirmed_at > long_ago)
         for incident in sorted(recent, key=lambda each: each.confirmed_at):
             self._first_told_of |= {(job.uid, incident.category): incident for job in incident.jobs if job.notice}
+
+    @property
+    def _request(self) -> Request:
+        return Request(Verb.PUBLISH, CONTROLLER if self._cluster.rules.tell_owners else AUTOMATION)
 
     def with_notices_due(self, incident: Incident, draft: Draft) -> Incident:
         node, struck_at = self._cluster.record_of(incident.node), incident.struck_at

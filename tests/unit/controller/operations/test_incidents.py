@@ -114,6 +114,15 @@ async def test_tell_owners_overrules_the_mode(mode, setting, told):
         assert len(fleet.scheduler().notices) == told
 
 
+@pytest.mark.parametrize(("before", "after", "told"), [(None, True, 3), (True, None, 0)])
+async def test_a_reload_takes_up_tell_owners(before, after, told):
+    async with VirtualFleet(1, mode="observe", tell_owners=before) as fleet:
+        fleet.reload(tell_owners=after)
+        lose_gpu(fleet)
+        await fleet.wait(700)
+        assert len(fleet.scheduler().notices) == told
+
+
 async def test_the_notice_has_the_name_of_a_sites_check_and_not_its_output():
     async with VirtualFleet(1) as fleet:
         fleet.agents["n0"].checks["filer"] = CheckResult(name="filer", status="fail", message="filer.internal is away")
