@@ -1,12 +1,13 @@
 """Keeping the orders of a token that is confined to a pool within that pool."""
 
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from nodeward_common.api import orders
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model.errors import Forbidden
+from nodeward_controller.model.operations import Operation
 
 Selecting = TypeVar("Selecting", bound=orders.NodeOrder | orders.UnmuteCheck)
 
@@ -18,8 +19,7 @@ def narrowed(view: ClusterView, order: Selecting) -> Selecting:
     if view.only_pool is None or (isinstance(order, orders.NodeOrder) and not chooses):  # which its command refuses
         return order
     view.select(order.nodes, order.pool, selector, rack=order.rack)
-    narrow: Selecting = order.model_copy(update={"pool": view.only_pool})  # type: ignore[assignment]
-    return narrow
+    return cast(Selecting, order.model_copy(update={"pool": view.only_pool}))
 
 
 def require_within(draft: Draft, pool: str) -> None:
@@ -29,8 +29,11 @@ def require_within(draft: Draft, pool: str) -> None:
     def any_elsewhere(names: Iterable[str]) -> bool:
         return any(name in cluster.nodes and cluster.nodes[name].verdict.pool != pool for name in names)
 
-    earlier = filter(None, map(draft.operation_before, changes.operations))
-    if any_elsewhere(name for _, name in (*changes.node_intents, *changes.dropped_nodes)) or any(
-        each.in_pool != pool or any_elsewhere(each.nodes) for each in (*changes.operations.values(), *earlier)
-    ):
+    def is_within(operation: Operation) -> bool:
+        """Its nodes may have come from another pool since it began, or be gone."""
+        return pool in (operation.in_pool, cluster.pool_of(operation.nodes)) and not any_elsewhere(operation.nodes)
+
+    nodes = (name for _, name in (*changes.node_intents, *changes.dropped_nodes))
+    operations = (*changes.operations.values(), *filter(None, map(draft.operation_before, changes.operations)))
+    if any_elsewhere(nodes) or not all(map(is_within, operations)):
         raise Forbidden(f"nothing was done, as it would change work that reaches beyond pool {pool}")

@@ -57,6 +57,8 @@ async def doctor(call: Call[Paging]) -> Page[Diagnosis]:
         if not only.cluster:
             found += [_broker(backend), await _probe("database", None, _database(backend.store)), _api(backend)]
             found += [*await _config(backend), *await doctor_certificates.diagnose(backend)]
+        elif managers and not only.pool:
+            found += await doctor_certificates.of_cluster(backend, managers[0])
         for of_cluster in await asyncio.gather(*(_of_cluster(each, backend.config, only.pool) for each in managers)):
             found += of_cluster
     if only.cluster:

@@ -22,8 +22,12 @@ async def diagnose(backend: Backend) -> list[Diagnosis]:
     await backend.certificate_watch.look()
     found = [*_own(backend), *await _enrollment(backend)]
     for _, manager in sorted(backend.managers.items()):
-        found += [*_of_nodes(backend, manager), *await _token_reviews(backend, manager)]
+        found += await of_cluster(backend, manager)
     return found
+
+
+async def of_cluster(backend: Backend, manager: ClusterManager) -> list[Diagnosis]:
+    return [*_of_nodes(backend, manager), *await _token_reviews(backend, manager)]
 
 
 def _own(backend: Backend) -> Iterator[Diagnosis]:

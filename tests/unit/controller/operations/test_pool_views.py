@@ -4,8 +4,9 @@ import pytest
 
 from nodeward_common.api import orders
 from nodeward_controller.fleet.view import ClusterView
-from nodeward_controller.model.errors import NotFound
-from nodeward_controller.operations.workflows import drain
+from nodeward_controller.model.errors import Forbidden, NotFound
+from nodeward_controller.operations import pool_limits
+from nodeward_controller.operations.workflows import drain, uncordon
 from nodeward_controller.web import views
 from tests.rigs.virtual.controller import NAME
 from tests.rigs.virtual.fleet import VirtualFleet
@@ -59,3 +60,23 @@ async def test_a_node_that_moves_leaves_its_history_with_the_pool_that_it_was_in
             ClusterView(fleet.manager.cluster, "gpu").node("n0")
         holds = {pool: [it.kind for it in await feed(fleet, pool) if "hold." in it.kind] for pool in ("gpu", "aliens")}
         assert holds == {"gpu": ["hold.placed"], "aliens": ["hold.released"]}
+
+
+async def test_a_drain_is_ended_by_the_pool_that_its_node_is_in_now():
+    def release_as(pool):
+        def command(draft, order, actor):
+            operation = uncordon.submit(draft, order, actor)
+            pool_limits.require_within(draft, pool)
+            return operation
+
+        return fleet.command(command, orders.Uncordon(nodes=["n0"]))
+
+    async with VirtualFleet(2) as fleet:
+        fleet.add_job("n0")
+        draining = await fleet.command(drain.submit, orders.Drain(nodes=["n0"]))
+        fleet.scheduler().change("n0", pool="aliens")
+        with pytest.raises(Forbidden):
+            await release_as("gpu")
+        assert fleet.holds() == ["manual"]
+        await fleet.succeeds(release_as("aliens"))
+        assert (await fleet.outcome(draining)).state == "cancelled"
