@@ -36,6 +36,8 @@ def events(
     for name, value in equal.items():
         if name == telling != "node":
             query, leading = query.where(_events[name].in_([value, value])), [_events[name]]
+        elif name == "pool":  # as a range, it would make its own index look better than the node's
+            query = query.where(_events.pool.concat("") == value)
         else:
             is_key = name in ("cluster", "node")
             query = query.where(_events[name] == value if is_key else _events[name].between(value, value))

@@ -1,12 +1,14 @@
 """What a pool's token sees of a cluster in trouble, on a virtual clock."""
 
 import pytest
+import sqlalchemy
 
 from nodeward_common.api import orders
 from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model.errors import Forbidden, NotFound
 from nodeward_controller.operations import pool_limits
 from nodeward_controller.operations.workflows import drain, uncordon
+from nodeward_controller.store import history_queries, schema
 from nodeward_controller.web import views
 from tests.rigs.virtual.controller import NAME
 from tests.rigs.virtual.fleet import VirtualFleet
@@ -80,3 +82,13 @@ async def test_a_drain_is_ended_by_the_pool_that_its_node_is_in_now():
         assert fleet.holds() == ["manual"]
         await fleet.succeeds(release_as("aliens"))
         assert (await fleet.outcome(draining)).state == "cancelled"
+
+
+@pytest.mark.parametrize("telling", ["pool", "node", "kind", "actor"])
+async def test_a_pools_events_are_found_in_order_by_an_index(telling):
+    schema.metadata.create_all(engine := sqlalchemy.create_engine("sqlite://"))
+    query = history_queries.events({"cluster": "c", "pool": "p", telling: "x"}, None, 10, newest_first=True)
+    text = query.compile(engine, compile_kwargs={"literal_binds": True})
+    with engine.connect() as database:
+        (step,) = database.exec_driver_sql(f"EXPLAIN QUERY PLAN {text}")
+    assert f"INDEX events_by_{telling} " in step.detail
