@@ -17,7 +17,9 @@ MISTAKES = {
     "clusters = 3": "clusters: must be a table",
     '[clusters."a/b"]': "clusters.a/b: 'a/b' is not a name",
     '[broker]\nurl = "http://broker"': "broker.url: ",
-    '[[tokens]]\nname = "a"\nrole = "boss"': "tokens[0].role: must be 'reporter', 'viewer', 'operator' or 'admin', not 'boss'",
+    '[[tokens]]\nname = "a"\nrole = "boss"': (
+        "tokens[0].role: must be 'reporter', 'viewer', 'operator' or 'admin', not 'boss'"
+    ),
     '[[tokens]]\nname = "a"\nrole = "admin"': "tokens[0].token_file: is required",
     '[clusters.prod.kubernetes]\nkubeconfig = "absent"': "clusters.prod.kubernetes.kubeconfig: cannot read",
     '[clusters.prod.pools]\na.nodes = "n[1-2]"\nb.nodes = "n2"': "clusters.prod: n2 is in two pools, a and b",
