@@ -13,7 +13,7 @@ COPY controller controller
 RUN python3 -m pip wheel --no-cache-dir --constraint constraints.txt --wheel-dir /wheels .
 
 FROM ${BASE}
-RUN apt-get update && apt-get install -y --no-install-recommends mosquitto && rm -rf /var/lib/apt/lists/*
+RUN apt-get update && apt-get install -y --no-install-recommends ipmitool mosquitto && rm -rf /var/lib/apt/lists/*
 RUN --mount=from=wheels,source=/wheels,target=/wheels \
     python3 -m venv /opt/nodeward && /opt/nodeward/bin/pip install --no-cache-dir --no-index /wheels/*.whl
 RUN useradd --uid 10001 --no-create-home nodeward && install -d -o nodeward /var/lib/nodeward
