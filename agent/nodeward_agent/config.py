@@ -36,6 +36,7 @@ from nodeward_common.mqtt.link import BrokerConfig
 from nodeward_common.protocol.health import BUILT_IN_CHECKS
 from nodeward_common.protocol.messages import MAX_ACTIONS, Action
 from nodeward_common.protocol.tests import VALIDATE
+from nodeward_common.runtime.files import exists
 
 DEFAULT_FILE = Path("/etc/nodeward/agent.toml")
 
@@ -120,6 +121,6 @@ class AgentConfig(TestTables):
 def read_config(path: Path | None) -> AgentConfig:
     """With no path: the default file if there is one, else every default."""
     with contextlib.suppress(OSError):  # such as a folder that we may not enter; loading names the cause
-        if path is None and not DEFAULT_FILE.exists():
+        if path is None and not exists(DEFAULT_FILE):
             return AgentConfig()
     return load_config(path or DEFAULT_FILE, AgentConfig)

@@ -1,7 +1,16 @@
-"""Replacing a file so that a reader sees all of the old content or all of the new."""
+"""Looking for a file, and replacing one so that a reader sees all of the old content or all of the new."""
 
 import os
 from pathlib import Path
+
+
+def exists(path: Path) -> bool:
+    """It raises if it cannot tell. Since Python 3.14, `Path.exists` then says no."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
 
 
 def write_atomically(

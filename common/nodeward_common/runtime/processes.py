@@ -19,6 +19,7 @@ if sys.version_info < (3, 11, 5):
     # These releases keep the GIL until a vforked child has loaded its program, so no thread could contain a hang.
     subprocess._USE_VFORK = False  # type: ignore[misc]  # the documented switch
 
+_PIDFD_OPEN = 434  # the system call's number on x86-64 and Arm alike
 _PATIENCE = 1.0  # with a child that was killed
 
 _Input = bytes | socket.socket
@@ -221,10 +222,8 @@ def _source_of(content: _Input) -> Iterator[IO[bytes] | int]:
 
 def watch_exit(pid: int) -> asyncio.Future[None]:
     """A future that is done once a process has ended, be it our child or not. Cancel it to stop watching."""
-    if not hasattr(os, "pidfd_open"):
-        raise OSError("this build of Python cannot watch a process")
     loop = asyncio.get_running_loop()
-    pidfd = os.pidfd_open(pid)
+    pidfd = _pidfd_open(pid)
     ended: asyncio.Future[None] = loop.create_future()
 
     def notice() -> None:
@@ -238,6 +237,16 @@ def watch_exit(pid: int) -> asyncio.Future[None]:
     ended.add_done_callback(release)
     loop.add_reader(pidfd, notice)
     return ended
+
+
+def _pidfd_open(pid: int) -> int:
+    if hasattr(os, "pidfd_open"):
+        return os.pidfd_open(pid)
+    import ctypes  # conda-forge builds Python against the headers of an old kernel, and so without that function
+
+    if (pidfd := ctypes.CDLL(None, use_errno=True).syscall(_PIDFD_OPEN, pid, 0)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return int(pidfd)
 
 
 class _Capture:

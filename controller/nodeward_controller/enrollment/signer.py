@@ -13,6 +13,7 @@ from nodeward_common.config import ConfigError, read_text
 from nodeward_common.pki.authority import Authority
 from nodeward_common.pki.ledger import Ledger
 from nodeward_common.protocol import topics
+from nodeward_common.runtime.files import exists
 from nodeward_controller.enrollment.config import EnrollConfig
 from nodeward_controller.model.errors import Invalid
 
@@ -52,7 +53,7 @@ class Signer:
 
     def _read_ledger(self) -> None:
         path = self.config.pki_dir / "ledger.json"
-        version = ((found := path.stat()).st_ino, found.st_mtime_ns) if path.exists() else None
+        version = ((found := path.stat()).st_ino, found.st_mtime_ns) if exists(path) else None
         if version and version != self._ledger_version:
             holders = _read(path, Ledger.model_validate_json).holders.values()
             self._revoked = frozenset((each.cluster, each.name) for each in holders if each.revoked)

@@ -13,10 +13,12 @@ from tests.rigs.agents import has_ended
 from tests.rigs.waiting import eventually_async
 
 
-@pytest.fixture(params=["pidfd", "no pidfd"])
+@pytest.fixture(params=["pidfd", "none in Python", "none in Linux"])
 def slot(request, monkeypatch):
-    if request.param == "no pidfd":
-        monkeypatch.delattr(os, "pidfd_open")
+    if request.param != "pidfd":
+        monkeypatch.delattr(os, "pidfd_open", raising=False)
+    if request.param == "none in Linux":
+        monkeypatch.setattr("nodeward_common.runtime.processes._PIDFD_OPEN", -1)
     return Slot()
 
 
