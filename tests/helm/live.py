@@ -40,7 +40,8 @@ class Release:
         kubernetes.reset()
         self._network = PodNetwork(sandbox, kubernetes)
 
-    def prepare(self, worker):
+    @staticmethod
+    def prepare(worker):
         """Make it a usual node, whose runtime has the usual socket and already has the image."""
         PodNetwork.attach(worker)
         worker.keep_images_in_memory()
@@ -95,6 +96,7 @@ class Release:
         return tls.wrap_socket(socket.create_connection((address, port), timeout=30), server_hostname=HOST)
 
     def statuses(self, token):
+        """Of the nodes whose agents report. One without an agent is `running` too."""
         with contextlib.closing(http.client.HTTPConnection(HOST)) as connection:
             try:
                 connection.sock = self.connect(8470)
@@ -103,7 +105,7 @@ class Release:
             connection.request("GET", "/api/v1/clusters/prod/nodes", headers={"Authorization": f"Bearer {token}"})
             reply = json.load(connection.getresponse())
         assert "items" in reply, reply
-        return {node["name"]: node["status"] for node in reply["items"]}
+        return {node["name"]: node["status"] for node in reply["items"] if node["agent"]["state"] == "reporting"}
 
     def wait_for(self, token, **expected):
         def are_so():
@@ -188,7 +190,7 @@ def test_a_new_node_reports_within_a_minute_and_its_fault_ends_in_a_cordon(relea
         release.wait_for(token, n4="running")
         took = time.monotonic() - started[0]
         with capsys.disabled():
-            print(f"\nn4 was running {took:.1f} s after its kubelet was started")
+            print(f"\nn4's agent reported {took:.1f} s after its kubelet was started")
         assert took < 60
 
         worker.containerd.kill()
