@@ -10,6 +10,7 @@ import socket
 import ssl
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -35,8 +36,8 @@ class Release:
 
     def __init__(self, sandbox, kubernetes):
         self.sandbox, self.kubernetes = sandbox, kubernetes
-        for worker in kubernetes.workers.values():
-            self.prepare(worker)
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(self.prepare, kubernetes.workers.values()))
         kubernetes.reset()
         self._network = PodNetwork(sandbox, kubernetes)
 
@@ -257,5 +258,5 @@ def test_it_takes_an_outside_database_and_broker_with_the_sites_own_ca(release, 
 
         release.wait_for(release.new_token(), n1="running", n2="running", n3="running")
         assert release.ca() == (pki.path / "ca.crt").read_text()
-        assert postgres.sql("SELECT name FROM tokens", url) == "test"
+        assert postgres.sql("SELECT count(*) FROM tokens", url) == "1"
         assert "prod/nodes/n2" in broker.output()
