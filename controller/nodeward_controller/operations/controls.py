@@ -34,7 +34,8 @@ def cancel(draft: Draft, operation_id: str, order: orders.Order, actor: str) -> 
     if operation.ending or operation.stopping is Stopping.NEVER:
         raise Refused((Control.IS_UNDOING if operation.ending else Control.TOO_LATE)(operation=operation_id))
     is_ahead = planned_drain.is_ahead(draft, operation)
-    remark = None if operation.reshapes or is_ahead else "holds stay as they are"
+    undoes = operation.reshapes or operation.stopping is Stopping.AFTER_UNDOING
+    remark = None if undoes or is_ahead else "holds stay as they are"
     chosen = {each.id for each in draft.all_unfinished() if each.parent == operation_id}
     if not (operation.gathers and operation.reshapes):  # which ends when its pools have undone their work
         chosen.add(operation_id)

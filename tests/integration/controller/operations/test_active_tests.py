@@ -13,7 +13,7 @@ from tests.rigs.kubernetes import manifests
 from tests.rigs.network_namespace import NetworkNamespace
 from tests.rigs.processes import Daemon
 from tests.rigs.site import Agent
-from tests.rigs.slurm_releases import on_oldest_slurm
+from tests.rigs.slurm_releases import by_commands_and_rest, on_oldest_slurm
 from tests.rigs.tools import SEARCH_PATH, need
 from tests.rigs.waiting import eventually
 
@@ -99,6 +99,7 @@ def test_a_job_runs_once_on_all_its_nodes_in_slurm_also_across_a_crash(slurm, st
     assert "DRAIN" not in slurm.state("n1") | slurm.state("n2")
 
 
+@by_commands_and_rest
 def test_a_test_of_an_idle_node_gives_way_only_to_a_slurm_job_that_could_use_it(
     slurm, start_agent, start_controller, tmp_path
 ):

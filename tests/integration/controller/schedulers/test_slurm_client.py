@@ -43,10 +43,10 @@ async def test_both_ways_read_the_same_nodes(slurm, commands, rest):
     slurm.scontrol("update", "NodeName=n3", "State=DOWN", "Reason=dead")
     slurm.add_dynamic_node("pod-0")
     expected = [
-        SlurmNode("n1", "MIXED", frozenset({"DRAIN"}), "fan", ("main",), "", 0, "root"),
-        SlurmNode("n2", "IDLE", frozenset(), "", ("main",), '{"node": "k2"}', 4),
-        SlurmNode("n3", "DOWN", frozenset(), "dead", ("main", "secret"), "", 0, "root"),
-        SlurmNode("pod-0", "IDLE", frozenset({"DYNAMIC_NORM"}), "", ("main",), "", 0),
+        SlurmNode("n1", "MIXED", frozenset({"DRAIN"}), "fan", ("main",), "", 0, "root", address="127.0.0.1"),
+        SlurmNode("n2", "IDLE", frozenset(), "", ("main",), '{"node": "k2"}', 4, address="127.0.0.1"),
+        SlurmNode("n3", "DOWN", frozenset(), "dead", ("main", "secret"), "", 0, "root", address="127.0.0.1"),
+        SlurmNode("pod-0", "IDLE", frozenset({"DYNAMIC_NORM"}), "", ("main",), "", 0, address="127.0.0.1"),
     ]
     assert await commands.nodes() == expected
     assert await rest.nodes() == expected

@@ -17,7 +17,9 @@ from tests.rigs import REPOSITORY
 from tests.rigs.tools import need
 
 RECORDED = REPOSITORY / "tests/data/slurm"
-DRAINING_NODE = SlurmNode("n1", "MIXED", frozenset({"DRAIN"}), "gpu: xid 79", ("main",), "", 0, "root")
+DRAINING_NODE = SlurmNode(
+    "n1", "MIXED", frozenset({"DRAIN"}), "gpu: xid 79", ("main",), "", 0, "root", address="127.0.0.1"
+)
 
 
 class Commands:
@@ -100,8 +102,8 @@ async def test_newer_commands_are_read(commands, release):
     client = connect(SlurmAccess())
     assert await client.nodes() == [
         DRAINING_NODE,
-        SlurmNode("n2", "IDLE", frozenset(), "", ("main",), "", 0),
-        SlurmNode("n3", "DOWN", frozenset(), "dead", ("main",), "", 0, "root"),
+        SlurmNode("n2", "IDLE", frozenset(), "", ("main",), "", 0, address="127.0.0.1"),
+        SlurmNode("n3", "DOWN", frozenset(), "dead", ("main",), "", 0, "root", address="127.0.0.1"),
     ]
     assert await client.jobs() == [SlurmJob(2, "my job", "root", "RUNNING", frozenset({"n1"}), None, None, True)]
 
