@@ -17,6 +17,7 @@ from tests.rigs import REPOSITORY
 from tests.rigs.tools import need
 
 RECORDED = REPOSITORY / "tests/data/slurm"
+WHEN_RECORDED = pytest.approx(1798194000, abs=300)
 DRAINING_NODE = SlurmNode(
     "n1", "MIXED", frozenset({"DRAIN"}), "gpu: xid 79", ("main",), "", 0, "root", address="127.0.0.1"
 )
@@ -105,7 +106,9 @@ async def test_newer_commands_are_read(commands, release):
         SlurmNode("n2", "IDLE", frozenset(), "", ("main",), "", 0, address="127.0.0.1"),
         SlurmNode("n3", "DOWN", frozenset(), "dead", ("main",), "", 0, "root", address="127.0.0.1"),
     ]
-    assert await client.jobs() == [SlurmJob(2, "my job", "root", "RUNNING", frozenset({"n1"}), None, None, True)]
+    assert await client.jobs() == [
+        SlurmJob(2, "my job", "root", "RUNNING", frozenset({"n1"}), None, None, True, started_at=WHEN_RECORDED)
+    ]
 
 
 async def test_an_empty_queue_is_a_warning_to_slurm_and_no_error_to_us(commands):
@@ -150,7 +153,9 @@ async def test_each_version_of_the_api_is_found_read_and_written(slurmrestd, res
     slurmrestd.versions = ["v0.0.38", version]
     assert (await rest.nodes())[0] == DRAINING_NODE
     slurmrestd.requests.clear()
-    assert await rest.jobs() == [SlurmJob(3, "wrap", "root", "RUNNING", frozenset({"n1"}), None, None, True)]
+    assert await rest.jobs() == [
+        SlurmJob(3, "wrap", "root", "RUNNING", frozenset({"n1"}), None, None, True, started_at=WHEN_RECORDED)
+    ]
     await rest.update(["n2"], "DRAIN", 'via "rest" \N{SNOWMAN}')
     await rest.update(["n2"], "UNDRAIN")
     assert slurmrestd.posts == [
