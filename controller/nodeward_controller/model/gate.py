@@ -43,6 +43,7 @@ class Verb(StrEnum):
     VALIDATE = auto()
     QUARANTINE = auto()  # hold a node that is new, or has a new GPU, until it has passed a test
     TEST = auto()  # outside a repair
+    STOP_TEST = auto()  # end a run or a job of our own
     MAINTAIN = auto()  # a roll's work
     DECOMMISSION = auto()  # give up one machine, to replace it or to shrink its pool
     TEAR_DOWN = auto()  # give it up with its whole cluster
@@ -320,6 +321,7 @@ _RULES: Mapping[Verb, _Rule] = {
     Verb.VALIDATE: _Rule((_mode(Mode.REPAIR), _claimed), _ONE_MACHINE_IN_SERVICE, Drained.EMPTY),
     Verb.QUARANTINE: _Rule((_mode(Mode.CORDON),)),
     Verb.TEST: _Rule((_mode(Mode.CORDON), _claimed), _AS_ORDERED, Drained.EMPTY),
+    Verb.STOP_TEST: _Rule(),
     Verb.MAINTAIN: _Rule(everyone=(*_AS_ORDERED, _window_closed), drained=Drained.EMPTY),
     Verb.DECOMMISSION: _Rule((_mode(Mode.REPAIR), _tripped, _twins, _too_soon), (_claimed,), Drained.EMPTY),
     Verb.TEAR_DOWN: _Rule(drained=Drained.EMPTY),

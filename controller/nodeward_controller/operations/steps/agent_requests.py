@@ -93,7 +93,7 @@ async def ask_agent(
 
 async def stop_test(ctx: Context, action: ActionRequest) -> None:
     """Return once it is not running and never will be. An agent that cannot stop it ends it at its deadline."""
-    await _Delivery(ctx, replace(action, action=Action.STOP), Request(Verb.MEASURE, ctx.actor), None, None).stop()
+    await _Delivery(ctx, replace(action, action=Action.STOP), Request(Verb.STOP_TEST, ctx.actor), None, None).stop()
 
 
 class _Delivery:

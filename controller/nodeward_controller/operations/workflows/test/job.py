@@ -115,7 +115,7 @@ class JobRun:
                     return
                 if not cancelled:
                     write = self._write("removed", summary, self._jobs.cancel)
-                    await ctx.gate.perform(NO_NODE, write, Request(Verb.MEASURE, ctx.actor))
+                    await ctx.gate.perform(NO_NODE, write, Request(Verb.STOP_TEST, ctx.actor))
                     cancelled = True
             except (SchedulerError, Refused) as error:
                 ctx.report(AsJob.JOB_STATUS(detail=str(error)), blocked=True)
