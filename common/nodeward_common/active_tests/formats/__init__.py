@@ -46,6 +46,8 @@ def parse(form: Format | str, output: str, exit_code: int | None = None) -> list
 
 def detect(output: str) -> Format | None:
     output = _plain(output)
+    if _read(Format.CSV, output.partition("\n")[0]):  # its cells may quote any tool's errors
+        return Format.CSV
     return next((form for form in Format if form is not Format.EXIT and _read(form, output)), None)
 
 

@@ -22,15 +22,23 @@ def read(output: str) -> list[Measurement]:
     except csv.Error as error:
         return [could_not_run(f"its CSV cannot be read: {error}")]
     columns = [name.strip().lower() for name in names]
-    found = [
-        _measure(dict(zip(columns, map(str.strip, row), strict=False)), delimiter, any(row[len(columns) :]))
-        for row in rows
-        if any(map(str.strip, row)) and row != names and not row[0].startswith("# ")
-    ]
+    rows = [row for row in rows if any(map(str.strip, row)) and row != names and not row[0].startswith("# ")]
+    cells = [dict(zip(columns, map(str.strip, row), strict=False)) for row in rows]
+    _ungroup([each for each in cells if each.get("value")], "." if ";" in header[0] else ",")
+    found = [_measure(each, delimiter, any(row[len(columns) :])) for each, row in zip(cells, rows, strict=True)]
     if all(each.value is None for each in found):
         return list(dict.fromkeys(found)) or [could_not_run("its CSV has no row")]
     # A row with neither a number nor a name is a line of something else, such as a warning on standard error.
     return [each for each in found if each.value is not None or each.device or each.nodes]
+
+
+def _ungroup(rows: list[dict[str, str]], mark: str) -> None:
+    """1,002 may be a fraction, but not in a column of whole numbers such as 998."""
+    values = [row["value"] for row in rows]
+    whole = re.compile(rf"[1-9]\d\d|[1-9]\d{{0,2}}([{mark}]\d{{3}})+")
+    if all(map(whole.fullmatch, values)) and any(map(str.isdecimal, values)):
+        for row in rows:
+            row["value"] = row["value"].replace(mark, "")
 
 
 def _measure(row: dict[str, str], delimiter: str, has_more_cells: bool) -> Measurement:

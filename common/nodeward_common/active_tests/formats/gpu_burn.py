@@ -20,6 +20,8 @@ _VERDICT = re.compile(r"GPU (\d+): (OK|FAULTY)\b")
 _MODEL = re.compile(r"GPU \d+: ([^:\n]+?) \(UUID")
 _ARITHMETIC = re.compile(r"using (FLOATS|DOUBLES)(, using Tensor Cores)?")
 _NO_START = re.compile(r"Couldn't init|No CUDA devices|cuInit returned|terminate called")
+_BROKE_OFF = re.compile(r"Failure during compute|No clients are alive")
+_LAST_PROGRESS = re.compile(r"100\.0% +proc'd")
 _NOT_SET_UP = re.compile(
     r"out.of.memory|busy|unavailable|Low mem|compare kernel|not found|PTX|no kernel image", re.IGNORECASE
 )
@@ -44,11 +46,18 @@ def read(output: str) -> list[Measurement]:
         return [could_not_run(no_start)]
     found = list(_of_gpus(output, notes, rates, no_start))
     if not any(each.message for each in found):
-        if gone := line_with(GPU_FAULT, output) or line_with(re.compile("No clients are alive"), output):
+        if gone := line_with(GPU_FAULT, output) or line_with(_BROKE_OFF, output):
             return [failed(gone)]
         if not verdicts or len(verdicts) < sum(map(int, _TESTED.findall(output))):
             return [could_not_run(no_start or "the output stops before the end of the run")]
-    return found
+    # It calls a GPU OK whose worker hangs, and so do old versions one whose worker never began.
+    idle = {gpu for gpu in rates if not rates[gpu]} if no_start or _LAST_PROGRESS.search(output) else set()
+    return [_untested(each, no_start) if each.device in idle and not each.message else each for each in found]
+
+
+def _untested(gpu: Measurement, why: str | None) -> Measurement:
+    message = f"GPU {gpu.device} finished no work" + (f": {why}" if why else "")
+    return could_not_run(message, gpu.series).model_copy(update={"device": gpu.device})
 
 
 def _of_gpus(

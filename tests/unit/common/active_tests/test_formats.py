@@ -234,6 +234,10 @@ NO_MEMORY = "Couldn't init a GPU test: Error (gpu_burn-drv.cpp:200): out of memo
         (gpu_burn(0, 0, errors=["0  (DIED!)"] * 2) + NO_MEMORY + "No clients are alive!  Aborting", ["unknown"]),
         ("Tested 2 GPUs:\n\tGPU 0: OK\n\tGPU 1: FAULTY\n", ["ok", "fail"]),
         ("Tested 2 GPUs:\n\tGPU 0: OK\n", ["unknown"]),
+        (gpu_burn(50000, 0), [50000, "unknown"]),
+        (gpu_burn(0, 0), ["unknown", "unknown"]),
+        (gpu_burn(50000, 0).replace("100.0%", "90.0%") + NO_MEMORY, [50000, "unknown"]),
+        (gpu_burn(50000, 49000) + "Failure during compute: CUDA_ERROR_UNKNOWN", ["fail"]),
         (gpu_burn(50000).partition("Killing")[0], ["unknown"]),
         (gpu_burn(50000).partition("Killing")[0] + "No clients are alive!  Aborting", ["fail"]),
         ("Burning for 60 seconds.\nNo CUDA devices\n", ["unknown"]),
@@ -390,3 +394,23 @@ def test_no_damage_to_an_output_makes_a_reader_raise(sample, data):
     noise = data.draw(st.sampled_from(["", "9" * 400, "nan", "\n", '"', "null", "1e+999"]) | st.text(max_size=5))
     damaged = sample[:start] + noise + sample[start + data.draw(st.integers(0, 60)) :]
     assert all(parse(form, damaged) for form in Format)
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        ("node\tvalue\na\t998\nb\t1,002", [998, 1002]),
+        ("node;value\na;998\nb;1.002", [998, 1002]),
+        ('value\n998\n"1,002"', [998, 1002]),
+        ("node\tvalue\na\t0,998\nb\t1,002", [0.998, 1.002]),
+        ("node;value\na;998\nb;1,002", [998, 1.002]),
+        ("node,value\na,998\nb,1.002", [998, 1.002]),
+        ("value\n998\n1.002", [998, 1.002]),
+    ],
+)
+def test_a_column_of_whole_numbers_shows_that_a_mark_sets_thousands_apart(output, expected):
+    assert read("csv", output) == expected
+
+
+def test_csv_that_quotes_another_tools_error_is_still_csv():
+    assert detect("node,value,note\na,98,Completion with error last week\n") == "csv"
