@@ -41,8 +41,12 @@ def check_name(value: str) -> str:
     return value
 
 
+def is_test_name(value: str) -> bool:
+    return len(value) <= 50 and bool(NAME_PATTERN.fullmatch(value))
+
+
 def _short_name(value: str) -> str:
-    if len(value) > 50 or not NAME_PATTERN.fullmatch(value):
+    if not is_test_name(value):
         raise ValueError(f"{value[:80]!r} is not a name: use up to 50 letters, digits, dots, dashes and underscores")
     return value
 

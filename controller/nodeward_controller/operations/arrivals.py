@@ -1,5 +1,6 @@
 """Holding a node that has joined, or has a new GPU, for the tests that it must then pass."""
 
+import asyncio
 import functools
 from dataclasses import replace
 from typing import NoReturn
@@ -16,6 +17,7 @@ from nodeward_controller.model.tests.rules import Occasion
 from nodeward_controller.operations.workflows.test.holds import Untested, await_tests
 from nodeward_controller.queues import WorkQueue
 
+_LOOK_AT_CONFIG_EVERY = 1.0
 _WHY = {Occasion.JOIN: Untested.IS_NEW(), Occasion.SWAP: Untested.HAS_NEW_GPU()}
 
 
@@ -32,18 +34,19 @@ class ArrivalWatch:
         while True:
             await self._editor.insist(functools.partial(_hold_all, await self._due.take_all()))
 
-    async def remember_nodes(self) -> None:
-        """From then on, a node that joins while no controller runs is known to be new."""
+    async def remember_nodes(self) -> NoReturn:
+        """While a test is due on `join`, a node that joins when no controller runs is known to be new."""
         cluster = self._cluster
 
         def remember(schedulers: tuple[str, ...], draft: Draft) -> None:
             draft.cluster_intent = replace(draft.cluster_intent, watched_for_joins=schedulers)
 
-        guarded = any(Occasion.JOIN in (rule.on or ()) for rule in cluster.tests.values())
-        if guarded:
-            await cluster.all_read.wait()
-        if (watched := tuple(each.name for each in cluster.schedulers if guarded)) != cluster.intent.watched_for_joins:
-            await self._editor.insist(functools.partial(remember, watched))
+        while True:  # a reload may turn it on or off
+            guarded = any(Occasion.JOIN in (rule.on or ()) for rule in cluster.tests.values())
+            watched = tuple(each.name for each in cluster.schedulers if guarded)
+            if watched != cluster.intent.watched_for_joins and (cluster.all_read.is_set() or not guarded):
+                await self._editor.insist(functools.partial(remember, watched))
+            await asyncio.sleep(_LOOK_AT_CONFIG_EVERY)
 
     def _look_at(self, node: Node) -> None:
         # No job wakes a held node, so one that is powered down is held once it is up.

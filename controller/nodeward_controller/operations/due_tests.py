@@ -93,7 +93,7 @@ class DueTests:
         cluster = self._cluster
         running = [
             each
-            for each in (cluster.operations.values() if cluster.tests else ())
+            for each in cluster.operations.values()
             if each.kind == TEST.kind and each.order["when_idle"] and not (each.finished or each.ending)
         ]
         if not running:
@@ -149,13 +149,18 @@ class DueTests:
             await asyncio.sleep(min(_LONGEST_REST, max(_LOOK_EVERY, every / 10)))
 
     async def _test_idle_nodes(self, test: str, every: float) -> None:
-        cluster, rule, search = self._cluster, rule_of(self._cluster, test), IdleSearch(self._cluster, test, AUTOMATION)
+        cluster, search = self._cluster, IdleSearch(self._cluster, test, AUTOMATION)
         tested = set(await self._services.test_results.nodes_since(test, cluster.clock.wall().timestamp() - every))
         params = TestParams(test=test, when_idle=True)
+
+        def is_due(node: Node) -> bool:
+            return node.name not in tested and rule_of(cluster, test).covers(node.verdict.pool)
+
         search.begin()
         while search:
-            if (room := idle.room(Draft(cluster), test, AUTOMATION)) == rule.max_nodes:  # a full batch compares best
-                nodes = await search.take(int(room), lambda it: it.name not in tested and rule.covers(it.verdict.pool))
+            batch = rule_of(cluster, test).max_nodes  # a pass can take days, and a reload may come meanwhile
+            if idle.room(Draft(cluster), test, AUTOMATION) == batch:  # a full batch compares best
+                nodes = await search.take(batch, is_due)
                 if nodes := await idle.unwanted_among(cluster, nodes):
                     with contextlib.suppress(Refused):
                         await self._begin(nodes, params, Due.IDLE_AND_DUE(every=every))

@@ -1,5 +1,6 @@
 """Which tests a node offers, and which it must pass before it takes work."""
 
+from nodeward_common.config import is_test_name
 from nodeward_common.protocol.tests import VALIDATE, run_action, serve_action, tests_among
 from nodeward_controller.model.intent import TEST_CHECK, TEST_SOURCE, UNTESTED_HOLD, NodeIntent
 from nodeward_controller.model.nodes.node import Node
@@ -41,8 +42,9 @@ def for_new_gpus(node: Node, intent: NodeIntent, tests: TestRules) -> list[str]:
 
 
 def awaited(intent: NodeIntent) -> list[str]:
-    """Those that it is held for until it passes them."""
-    return [hold.name.removeprefix(UNTESTED_HOLD) for hold in intent.holds if hold.name.startswith(UNTESTED_HOLD)]
+    """Those that it is held for until it passes them. A hold that came from a scheduler's mark can have any name."""
+    names = (hold.name.removeprefix(UNTESTED_HOLD) for hold in intent.holds if hold.name.startswith(UNTESTED_HOLD))
+    return list(filter(is_test_name, names))
 
 
 def failed(intent: NodeIntent) -> list[str]:

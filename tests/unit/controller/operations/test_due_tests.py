@@ -1,7 +1,12 @@
 """Tests that nobody asks for: those on the way in, and those of idle nodes."""
 
+import asyncio
+
 import pytest
 
+from nodeward_controller.model.intent import AUTOMATION
+from nodeward_controller.model.nodes.observations import Mark
+from nodeward_controller.operations.workflows.test.idle import IdleSearch
 from tests.rigs.causes import has
 from tests.rigs.virtual.active_tests import BROKEN, CANNOT_RUN, FleetWithTests
 
@@ -152,3 +157,22 @@ async def test_a_test_of_idle_nodes_gives_way_to_waiting_work_and_begins_again_a
         assert len(fleet.runs) == 2
         fleet.scheduler().wanted = {}
         await fleet.until(lambda: len(fleet.runs) == 4)
+
+
+async def test_two_tasks_can_look_for_partners_at_once(monkeypatch):
+    monkeypatch.setattr("nodeward_controller.queues._TURN", 1)
+    async with FleetWithTests(4, idle=True) as fleet:
+        search = IdleSearch(fleet.manager.cluster, "link", AUTOMATION)
+        search.begin()
+        found = await asyncio.gather(*(search.take(4, lambda _node: True) for _ in range(2)))
+        assert sorted(node.name for some in found for node in some) == ["n0", "n1", "n2", "n3"]
+
+
+async def test_a_mark_that_names_no_possible_test_is_a_hold_like_any_other():
+    hold = "untested@" + "x" * 51
+    async with FleetWithTests(1, idle=True, tests=ON_JOIN) as fleet:
+        fleet.scheduler().change("n0", closed=True, marks=(Mark(hold, "edited by hand"),))
+        await fleet.until(lambda: fleet.holds() == [hold])
+        await fleet.wait(5)
+        await fleet.succeeds(fleet.release("n0", hold))
+        assert (fleet.runs, fleet.closed()) == ([], set())

@@ -110,6 +110,16 @@ async def test_a_node_that_is_lost_on_the_way_is_not_blamed_and_the_rest_are_tes
         assert (fleet.running, fleet.closed()) == (set(), set())
 
 
+async def test_a_slow_run_blames_no_node_that_is_left_out_before_its_repeat():
+    async with FleetWithTests(idle=True, mode="cordon") as fleet:
+        fleet.takes, fleet.speeds["n2"] = 10, 80
+        operation = await fleet.run("burn")
+        await fleet.until(lambda: fleet.runs.count(("n2",)) == 2)
+        fleet.scheduler().claim("n2", "reservation")
+        assert await fleet.results(operation) == ALL_OK | {"n2": "unknown"}
+        assert ((await fleet.outcome(operation)).state, fleet.failing("n2")) == ("failed", [])
+
+
 async def test_a_run_that_passes_its_deadline_is_unknown_and_is_stopped():
     async with FleetWithTests(1, tests={"burn": {"deadline": 20}}) as fleet:
         fleet.takes = 3000

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import NodeStatus
@@ -84,8 +84,8 @@ class IdleSearch:
     async def take(self, wanted: int, suits: Callable[[Node], bool]) -> list[Node]:
         """Of the next few, those that are free and idle. Raises SchedulerError."""
         free: list[Node] = []
-        async for _ in in_turns(range(len(self._left))):
-            node = self._cluster.nodes.get(self._left.popleft())
+        async for name in in_turns(self._next_names()):
+            node = self._cluster.nodes.get(name)
             if node and suits(node) and is_free(self._cluster, node, self._test, self._actor):
                 free.append(node)
             if len(free) == _READ_TOGETHER:
@@ -100,3 +100,8 @@ class IdleSearch:
             self.begin()
         kind = likeness(nodes[0])
         return await self.take(wanted, lambda node: node not in nodes and likeness(node) == kind)
+
+    def _next_names(self) -> Iterator[str]:
+        """Another task may take some between two of them."""
+        while self._left:
+            yield self._left.popleft()

@@ -1,19 +1,20 @@
 """Putting a test's measurements before the judge, beside the latest results of like nodes."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Self
 
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
 
 from nodeward_common.active_tests.criteria import Subject
-from nodeward_common.active_tests.judge import judge
-from nodeward_common.active_tests.results import Measurement, Results
+from nodeward_common.active_tests.judge import conclude, judge
+from nodeward_common.active_tests.results import Measurement, NodeResult, ResultCode, Results, ResultStatus
 from nodeward_common.active_tests.search import Round, next_step
 from nodeward_controller.model.nodes.likeness import likeness
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.tests import required
 from nodeward_controller.model.tests.state import LatestResult
+from nodeward_controller.operations.workflows.test.outcome import BLAMED
 from nodeward_controller.operations.workflows.test.params import TestContext, rule_of
 from nodeward_controller.queues import in_turns
 from nodeward_controller.store.database import StoreError
@@ -52,12 +53,31 @@ class Judging:
             step = next_step(
                 present, state.measurements, self._rule, pairs=self._params.pair, others=beside, earlier=self._earlier
             )
-            return self.verdict(state.measurements) if isinstance(step, Results) and state.left_out else step
+            if isinstance(step, Round) or not state.left_out:
+                return step
+            results = self.verdict(state.measurements)
+            return _unless_unrepeated(results, state.left_out) if self._rule.repeats else results
 
         return decide() if len(state.measurements) <= _JUDGED_AT_ONCE else await asyncio.to_thread(decide)
 
     def verdict(self, measurements: Sequence[Measurement]) -> Results:
         return judge(measurements, self._rule, self._subjects, others=self._others, earlier=self._earlier)
+
+
+def _unless_unrepeated(results: Results, left_out: Collection[str]) -> Results:
+    """One bad run blames no node that was left out before its repeat, unless that run is proof."""
+
+    def is_unrepeated(node: NodeResult) -> bool:
+        ran = [it for it in results.measurements if node.name in it.nodes and it.status is not ResultStatus.UNKNOWN]
+        return len({each.round for each in ran}) == 1 and not any(each.conclusive for each in ran)
+
+    excused = {it.name for it in results.nodes if it.name in left_out and it.status in BLAMED and is_unrepeated(it)}
+    if not excused:
+        return results
+    unknown = {"status": ResultStatus.UNKNOWN, "code": ResultCode.INCONCLUSIVE}
+    nodes = [each.model_copy(update=unknown) if each.name in excused else each for each in results.nodes]
+    verdict, message = conclude(nodes, results.paths)
+    return results.model_copy(update={"nodes": nodes, "verdict": verdict, "message": message})
 
 
 def _subject(node: Node) -> Subject:
