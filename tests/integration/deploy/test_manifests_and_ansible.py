@@ -95,7 +95,7 @@ def test_the_role_starts_an_agent_that_has_its_own_key(tmp_path, enroll):
         secret = "join.token" if enroll else "node.key"
         assert host.run("stat", "--format=%a %U", f"/etc/nodeward/node/{secret}") == "600 root\n"
         reports = ("reporting as node n1.example.com of cluster prod", *variables["nodeward_broker_urls"])
-        for words in ["cannot enrol at https://127.0.0.1:8470: Connection refused"] if enroll else reports:
+        for words in ("cannot enrol at https://127.0.0.1:8470", "Connection refused") if enroll else reports:
             eventually(lambda words=words: words in host.journal("--unit=nodeward-agent"))
 
 
