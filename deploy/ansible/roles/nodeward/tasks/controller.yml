@@ -50,10 +50,7 @@
     dest: /etc/nodeward/controller.toml
     group: nodeward
     mode: "0640"
-    validate: >-
-      /opt/nodeward/bin/python -c "import pathlib, sys;
-      from nodeward_common.config import load_config; from nodeward_controller.config import ControllerConfig;
-      load_config(pathlib.Path(sys.argv[1]), ControllerConfig)" %s
+    validate: /opt/nodeward/bin/nodeward-controller check --config %s
   notify: Restart the service
 
 - name: Run the controller
