@@ -1,7 +1,7 @@
 import yaml
 
 from nodeward_common import __version__
-from nodeward_controller.schedulers.kubernetes.rights import RIGHTS, Right
+from nodeward_controller.schedulers.kubernetes.rights import RIGHTS, TO_TELL_OWNERS, Right
 from tests.rigs import REPOSITORY
 from tests.rigs.controller import Controller
 from tests.rigs.fleet import Fleet
@@ -21,7 +21,7 @@ def test_the_rights_that_are_asked_about_are_those_that_are_deployed():
         for resource in rule["resources"]
         for verb in rule["verbs"]
     }
-    assert set(RIGHTS) == deployed
+    assert {*RIGHTS, *TO_TELL_OWNERS} == deployed
 
 
 def test_the_doctor_names_a_missing_agent_a_missing_right_and_a_dead_broker(cluster, broker, start_controller):
@@ -33,6 +33,9 @@ def test_the_doctor_names_a_missing_agent_a_missing_right_and_a_dead_broker(clus
             areas = [each["area"] for each in controller.get("doctor")["items"]]
             assert areas == ["broker", "database", "api", "config", "kubernetes", "slurm", "agents"]
             cluster.kubernetes.kubectl("delete", "rolebinding", "nodeward", "--namespace", "default")
+            role = cluster.kubernetes.api("GET", path := "/apis/rbac.authorization.k8s.io/v1/clusterroles/nodeward")
+            rules = [rule for rule in role["rules"] if rule["resources"] != ["events"]]
+            cluster.kubernetes.api("PATCH", path, {"rules": rules})
             lack = ("kubernetes", "the controller may not create events in default; apply deploy/rbac.yaml")
             eventually(lambda: troubles(controller) == [lack], interval=0.5)
     broker.kill()
