@@ -34,6 +34,7 @@ def site(mosquitto, tmp_path_factory):
 
 def documented(site, method):
     paths = site.get("/openapi.json")["paths"]
+    del paths["/api/v1/enroll"]  # it takes no API token, and tests/integration/enrollment tries what it does take
     return [re.sub(r"{\w+}", "prod", path) for path in paths if method in paths[path] and path.startswith("/api/")]
 
 
@@ -42,8 +43,9 @@ def test_only_the_probes_are_open(site):
     calls = [("GET", path) for path in ("/metrics", "/openapi.json", *documented(site, "get"))]
     calls += [("POST", path) for path in documented(site, "post")]
     assert ("POST", "/api/v1/clusters/prod/drain") in calls
-    for method, path in calls:
-        assert [site.request(method, path, user=user)[0] for user in (None, "stranger")] == [401, 401], path
+    for number, (method, path) in enumerate(calls):
+        stranger = f"stranger{number // 20}"  # one that failed more often would get 429
+        assert [site.request(method, path, user=user)[0] for user in (None, stranger)] == [401, 401], path
 
 
 def test_a_viewer_reads_and_changes_nothing(site):
