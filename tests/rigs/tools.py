@@ -13,7 +13,7 @@ TOOLS = Path(os.environ.get("NODEWARD_TOOLS") or Path(tempfile.gettempdir(), "no
 """Where install.sh puts the programs that it does not install system-wide."""
 
 _REMEDY = "run `sudo tests/rigs/install.sh`"
-_CONDA_REMEDY = "put micromamba (https://mamba.readthedocs.io) on root's PATH, then " + _REMEDY
+CONDA_REMEDY = "put micromamba (https://mamba.readthedocs.io) on root's PATH, then " + _REMEDY
 _ONLY_FROM_CONDA = ("etcd", "helm", "kube")
 _FOLDERS = ("env/bin", "helm/bin", "mqtt/sbin", "mqtt/bin", "deb/usr/bin", "deb/usr/sbin", "deb/bin", "postgres/bin")
 # Anyone can make that folder first, and root must not run what they put there.
@@ -42,7 +42,7 @@ def missing(what: str, remedy: str) -> NoReturn:
 def need(program: str) -> str:
     """The full path of a program."""
     __tracebackhide__ = True
-    remedy = _CONDA_REMEDY if program.startswith(_ONLY_FROM_CONDA) else _REMEDY
+    remedy = CONDA_REMEDY if program.startswith(_ONLY_FROM_CONDA) else _REMEDY
     return shutil.which(program, path=SEARCH_PATH) or missing(program, remedy)
 
 

@@ -49,6 +49,7 @@ class Kubernetes(AdminApi):
 
     def __init__(self, sandbox: Sandbox, *, durable: bool = False) -> None:
         """A `durable` etcd syncs to disk, as a real one does. In tests, a busy disk would then hold up every lease."""
+        need("kubelet")
         if not Path("/sys/fs/cgroup/memory/tasks").exists():
             missing("cgroup v1, to nest kubelets", "boot with systemd.unified_cgroup_hierarchy=0")
         self._sandbox = sandbox

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import socket
 import subprocess
 from urllib.parse import quote
@@ -18,7 +19,7 @@ from nodeward_controller.store.store import Store
 from tests.rigs.half_open import Relay
 from tests.rigs.pki import Pki
 from tests.rigs.postgres import Postgres as PostgresServer
-from tests.rigs.tools import need
+from tests.rigs.tools import CONDA_REMEDY, missing, need
 from tests.rigs.waiting import eventually, eventually_async
 
 SESSION = """SELECT current_user, current_database(), current_setting('work_mem'), ssl::text
@@ -44,6 +45,13 @@ def _no_settings_of_this_machine(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     for name in [name for name in os.environ if name.startswith("PG")]:
         monkeypatch.delenv(name)
+
+
+def need_a_psql_that_knows(url):
+    if re.search("load_balance_hosts|require_auth|sslrootcert=system", url):
+        version = subprocess.run([need("psql"), "--version"], capture_output=True, text=True, check=True).stdout
+        if int(re.search(r"\d+", version)[0]) < 16:
+            missing("psql 16 or later", CONDA_REMEDY)
 
 
 def psql(url):
@@ -77,6 +85,7 @@ URLS = {
 
 @pytest.mark.parametrize("url", URLS)
 async def test_a_url_leads_to_the_same_session_as_it_does_for_psql(postgres, authority, url, monkeypatch):
+    need_a_psql_that_knows(url)
     monkeypatch.setenv("SSL_CERT_FILE", str(ca := authority / "ca.crt"))
     with socket.socket() as closed, socket.create_server(("127.0.0.1", 0)) as silent:
         closed.bind(("127.0.0.1", 0))
@@ -98,6 +107,7 @@ async def test_a_url_leads_to_the_same_session_as_it_does_for_psql(postgres, aut
 )
 def test_what_psql_can_do_and_we_cannot_is_refused_by_name(postgres, parameter):
     url = f"postgresql://{ME}@127.0.0.1:{postgres.port}/nw?{parameter}"
+    need_a_psql_that_knows(url)
     assert psql(url) == USUAL
     with pytest.raises(ValueError, match=f"parameter {parameter.partition('=')[0]} "):
         parse_database(url)
@@ -116,6 +126,7 @@ async def test_a_parameter_that_psql_refuses_is_refused_by_name(postgres, parame
 
 async def test_the_systems_authorities_are_a_demand_to_verify(postgres):
     url = f"postgresql://{ME}@127.0.0.1:{postgres.port}/nw?sslrootcert=system"
+    need_a_psql_that_knows(url)
     assert "certificate verify failed" in psql(url)
     with pytest.raises((StoreError, ValueError), match=r"certificate verify failed|no bundle"):
         await ours(url)
