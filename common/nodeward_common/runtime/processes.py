@@ -19,6 +19,7 @@ if sys.version_info < (3, 11, 5):
     # These releases keep the GIL until a vforked child has loaded its program, so no thread could contain a hang.
     subprocess._USE_VFORK = False  # type: ignore[misc]  # the documented switch
 
+_MFD_CLOEXEC = 1
 _PIDFD_OPEN = 434  # the system call's number on x86-64 and Arm alike
 _PATIENCE = 1.0  # with a child that was killed
 
@@ -212,7 +213,7 @@ def _source_of(content: _Input) -> Iterator[IO[bytes] | int]:
         with content:
             yield content.fileno()
     elif content:
-        with os.fdopen(os.memfd_create("stdin"), "w+b") as file:
+        with os.fdopen(memfd_create("stdin"), "w+b") as file:
             file.write(content)
             file.seek(0)
             yield file
@@ -240,13 +241,22 @@ def watch_exit(pid: int) -> asyncio.Future[None]:
 
 
 def _pidfd_open(pid: int) -> int:
-    if hasattr(os, "pidfd_open"):
-        return os.pidfd_open(pid)
-    import ctypes  # conda-forge builds Python against the headers of an old kernel, and so without that function
+    return os.pidfd_open(pid) if hasattr(os, "pidfd_open") else _call_libc("syscall", _PIDFD_OPEN, pid, 0)
 
-    if (pidfd := ctypes.CDLL(None, use_errno=True).syscall(_PIDFD_OPEN, pid, 0)) < 0:
+
+def memfd_create(name: str) -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(name)
+    return _call_libc("memfd_create", name.encode(), _MFD_CLOEXEC)
+
+
+def _call_libc(function: str, *arguments: int | bytes) -> int:
+    """conda-forge builds Python for a Linux so old that `os` lacks some calls."""
+    import ctypes
+
+    if (result := getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments)) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return int(pidfd)
+    return int(result)
 
 
 class _Capture:

@@ -17,6 +17,7 @@ from tests.rigs.waiting import eventually_async
 def slot(request, monkeypatch):
     if request.param != "pidfd":
         monkeypatch.delattr(os, "pidfd_open", raising=False)
+        monkeypatch.delattr(os, "memfd_create", raising=False)
     if request.param == "none in Linux":
         monkeypatch.setattr("nodeward_common.runtime.processes._PIDFD_OPEN", -1)
     return Slot()

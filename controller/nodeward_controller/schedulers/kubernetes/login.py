@@ -16,7 +16,7 @@ from urllib.parse import quote
 from yarl import URL
 
 from nodeward_common.config import ConfigError, read_secret
-from nodeward_common.runtime.processes import Slot
+from nodeward_common.runtime.processes import Slot, memfd_create
 from nodeward_common.runtime.threads import in_thread
 from nodeward_common.text import describe, one_line
 from nodeward_controller.schedulers.base import SchedulerError
@@ -202,7 +202,7 @@ def _tls(cluster: ClusterEntry, authority: bytes, identity: _Identity) -> ssl.SS
 @contextlib.contextmanager
 def _loading(mistake: str, pem: bytes) -> Iterator[str]:
     """Python loads a key only by a path. This one leads to memory, so the key never touches a disk."""
-    with os.fdopen(os.memfd_create("pem"), "wb") as file:
+    with os.fdopen(memfd_create("pem"), "wb") as file:
         file.write(pem)
         file.flush()
         try:
