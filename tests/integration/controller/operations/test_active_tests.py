@@ -21,7 +21,7 @@ CORDON = {"mode": "cordon"}
 IPERF3 = """
 [tests.link]
 server = ["iperf3", "--server", "--one-off", "--port", "{port}"]
-command = ["iperf3", "--json", "--client", "{peer}", "--port", "{port}", "--time", "1"]
+command = ["iperf3", "--json", "--client", "{peer}", "--port", "{port}", "--time", "3"]
 format = "iperf3"
 """
 
