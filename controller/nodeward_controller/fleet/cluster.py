@@ -23,6 +23,7 @@ from nodeward_controller.model.history.events import AUDIT_KINDS, Event, EventKi
 from nodeward_controller.model.incidents.incident import Incident
 from nodeward_controller.model.intent import AUTOMATIC_HOLD, CONTROLLER, ClusterIntent, NodeIntent, Stage
 from nodeward_controller.model.nodes import selection, signals, snapshots
+from nodeward_controller.model.nodes.faults import FaultWatch
 from nodeward_controller.model.nodes.node import ClusterFacts, Node, Succession, Verdict
 from nodeward_controller.model.nodes.observations import Check, FeedState, Listing, is_another_machine
 from nodeward_controller.model.nodes.presence import Presence, is_damaged, swapped_gpus
@@ -420,7 +421,8 @@ class Cluster(NodeDirectory):
 
     def _identify(self, node: Node, seen: Mapping[str, str], source: Succession) -> None:
         if is_another_machine(node.identity, seen) and node.intent.stage is not Stage.REQUESTED:
-            node.identity, node.succession = seen, source
+            node.identity, node.succession, node.watch = seen, source, FaultWatch()
+            node.presence.change_machine(seen.get("machine_id"))
             self._arrive(node, Occasion.JOIN)
         else:
             node.identity = {**node.identity, **seen}

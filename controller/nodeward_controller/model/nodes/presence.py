@@ -25,6 +25,7 @@ _MAX_SLOTS = 32
 _SLOT = re.compile(r"[\w:.]{1,20}=[\w.-]{1,40}")
 _CLOCK_DRIFT = 0.001
 _OVERLAP = 2.0  # how long two runs must both speak before it cannot be a restart
+_OF_ANOTHER_MACHINE = "last reported by the machine that had this name before"
 _REMEASURE = 10.0  # how long after latches are lifted a report may still carry results from before
 
 
@@ -148,6 +149,16 @@ class Presence:
         if self.runs and feed.proven_since is not None:
             since = feed.proven_since
             self.silent |= all(feed.as_of - max(run.heard_at, since) > run.patience for run in self.runs)
+
+    def change_machine(self, machine_id: str | None) -> None:
+        """A failure that the machine before may have reported is unknown, until an agent reports it again."""
+        for run in self.runs:
+            if run.summary.health is Status.FAIL and not (machine_id and run.summary.machine_id == machine_id):
+                checks = (
+                    Check(each.name, Status.UNKNOWN, _OF_ANOTHER_MACHINE) if each.status is Status.FAIL else each
+                    for each in run.summary.checks
+                )
+                run.summary, run.revision = replace(run.summary, checks=tuple(checks)), -1
 
     def next_change(self, now: float, feed: FeedState) -> float:
         """When the state may change with no further message."""

@@ -244,6 +244,23 @@ async def test_a_new_machine_inherits_no_faults_with_its_name():
         assert [each.faults for each in (await report(fleet)).total.worst_nodes] == [1, 1]
 
 
+@pytest.mark.parametrize(("still_fails", "outcomes"), [(False, ["replaced"]), (True, ["replaced", "open"])])
+async def test_a_new_machine_is_closed_for_its_own_report_and_not_for_the_last_of_the_old_one(still_fails, outcomes):
+    async with VirtualFleet(1, mode="cordon") as fleet:
+        lose_gpu(fleet)
+        await fleet.wait(5)
+        fleet.scheduler().add("n0", Listing(pool="gpu", identity={"machine_id": "another"}))
+        await fleet.wait(0.1)
+        assert fleet.node("n0").holds == []
+        if not still_fails:
+            fleet.agents["n0"].reboot()
+        await fleet.wait(20)
+        assert ([each.outcome for each in await incidents(fleet)], fleet.node("n0").schedulable) == (
+            outcomes,
+            not still_fails,
+        )
+
+
 async def test_a_faulty_gpu_that_turns_up_in_another_node_warns_for_as_long_as_it_is_there():
     def warning(node):
         return next((each.message for each in fleet.node(node).checks if each.status is Status.WARN), None)
