@@ -92,6 +92,13 @@ class Kubernetes(AdminApi):
             }
         )
 
+    def forbid_events(self) -> None:
+        """Two rights allow them: one in `default` for nodes, and one everywhere for pods."""
+        self.api("DELETE", f"{_RBAC}/namespaces/default/rolebindings/nodeward")
+        role = f"{_RBAC}/clusterroles/nodeward"
+        rules = [rule for rule in self.api("GET", role)["rules"] if rule["resources"] != ["events"]]
+        self.api("PATCH", role, {"rules": rules})
+
     def helm(self, *arguments: str | Path, **options: Any) -> str:
         """Run Helm as `admin`, and return its output."""
         env = {"KUBECONFIG": str(self.admin_kubeconfig), "HOME": str(self._folder)}

@@ -93,7 +93,7 @@ def test_the_condition_can_be_asked_for_in_observe_mode_and_does_not_wait_behind
 ):
     agent = start_agent("n1")
     controller = start_controller(kubernetes={"publish_condition": True})
-    kubernetes.api("DELETE", "/apis/rbac.authorization.k8s.io/v1/namespaces/default/rolebindings/nodeward")
+    kubernetes.forbid_events()
     for _ in range(5):
         controller.do("cordon", "n2")
         controller.do("uncordon", "n2")

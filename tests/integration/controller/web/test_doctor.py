@@ -32,10 +32,7 @@ def test_the_doctor_names_a_missing_agent_a_missing_right_and_a_dead_broker(clus
             eventually(lambda: troubles(controller) == [], interval=0.5)
             areas = [each["area"] for each in controller.get("doctor")["items"]]
             assert areas == ["broker", "database", "api", "config", "kubernetes", "slurm", "agents"]
-            cluster.kubernetes.kubectl("delete", "rolebinding", "nodeward", "--namespace", "default")
-            role = cluster.kubernetes.api("GET", path := "/apis/rbac.authorization.k8s.io/v1/clusterroles/nodeward")
-            rules = [rule for rule in role["rules"] if rule["resources"] != ["events"]]
-            cluster.kubernetes.api("PATCH", path, {"rules": rules})
+            cluster.kubernetes.forbid_events()
             lack = ("kubernetes", "the controller may not create events in default; apply deploy/rbac.yaml")
             eventually(lambda: troubles(controller) == [lack], interval=0.5)
     broker.kill()
