@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.rigs import slurm_releases
 from tests.rigs.controller import CLUSTER
 from tests.rigs.providers import Provider
 from tests.rigs.site import Site, evictions, holds_annotation
@@ -48,6 +49,7 @@ def kubernetes(_kubernetes):
 @pytest.fixture(scope="class")
 def site(request, _sandbox, kubernetes, _slurm, tmp_path_factory):
     """One for all the tests of a class, since it takes seconds to set up."""
+    _slurm.release = slurm_releases.DEFAULT  # an earlier test may have left another
     with contextlib.ExitStack() as stack:
         with _sandbox.network():
             site = Upgraded(request.param, _sandbox, kubernetes, _slurm, tmp_path_factory.mktemp("upgraded"), stack)

@@ -80,7 +80,7 @@ class Upgraded:
             assert provider_script.Site(self.provider.folder).record(*made_as) == machine
         self.broker = stack.enter_context(Mosquitto(folder))
         self.agents = {node: stack.enter_context(ReleasedAgent(node, self.broker)) for node in TOPICS}
-        self.slurm_commands = SlurmCommands(folder / "slurm-commands")
+        self.slurm_commands = SlurmCommands(folder / "slurm-commands", slurm.search_path)
         self.released: dict = json.loads(self._read("api.json"))
         """What the released controller answered just before it stopped, as `scene.read_api` has it."""
         self.controller = stack.enter_context(self._controller_on(database))
