@@ -6,6 +6,7 @@ The GPUs and the actions' commands are stand-ins, and so is the kubelet's checkp
 import csv
 import io
 import json
+import time
 from pathlib import Path
 
 import pytest
@@ -115,10 +116,12 @@ def test_an_arrays_task_is_told_in_its_own_output_and_a_job_that_has_died_is_on_
     finished = slurm.run_job("n1", script="true")
     script = "echo on $SLURMD_NODENAME; sleep 3600"
     eventually(lambda: (slurm.job_state(dead), slurm.job_state(finished)) == ("FAILED", "COMPLETED"))
+    ended = int(time.time())
     array = slurm.sbatch("--array=0-2", "--exclusive", f"--output={tmp_path}/task.%a", script=script)
     outputs = [tmp_path / f"task.{number}" for number in range(3)]
     eventually(lambda: all(each.exists() and each.read_text() for each in outputs))
     task = next(number for number, each in enumerate(outputs) if "on n1" in each.read_text())
+    eventually(lambda: int(time.time()) > ended)  # Slurm counts whole seconds, and the fault must come later
 
     agent.fail()
     hit = with_every_notice(controller, 2)
