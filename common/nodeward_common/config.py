@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
 from pydantic_core import ErrorDetails
@@ -78,6 +79,21 @@ ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
 ReadableFile = Annotated[ConfigPath, AfterValidator(_readable)]
 
 Model = TypeVar("Model", bound=BaseModel)
+
+
+def server_address(program: str, example: str, secret_key: str) -> AfterValidator:
+    """Checks the base URL of a program's HTTP API. Its credential belongs in the file that `secret_key` names."""
+
+    def check(url: str) -> str:
+        parts = urlsplit(url)
+        if parts.username is not None:
+            raise ValueError(f"must hold no user or password: set user and {secret_key} instead")
+        is_http = parts.scheme in ("http", "https")
+        if not is_http or not parts.hostname or parts.port == 0 or parts.query or parts.fragment:
+            raise ValueError(f"must be {program}'s address, such as {example}, not {url!r}")
+        return url.rstrip("/")
+
+    return AfterValidator(check)
 
 
 def load_config(path: Path, model: type[Model]) -> Model:

@@ -7,7 +7,6 @@ import shutil
 import signal
 from datetime import timedelta
 
-import aiomqtt
 import pytest
 
 from nodeward.pki.folder import open_folder
@@ -15,6 +14,7 @@ from nodeward_common.mqtt import link as link_module
 from nodeward_common.mqtt.link import BrokerConfig, Link
 from nodeward_common.protocol import topics
 from tests.rigs.agents import agent_daemon, script_table, write_config
+from tests.rigs.mqtt_client import client, heard_before
 from tests.rigs.pki import Pki, use_credentials
 from tests.rigs.site import Site
 from tests.rigs.waiting import eventually, eventually_async
@@ -38,19 +38,6 @@ def pki(tmp_path_factory):
 def broker(pki):
     with pki.mosquitto() as broker:
         yield broker
-
-
-def client(broker, files, **options):
-    tls = BrokerConfig(url=broker.url, **files).tls_context()
-    return aiomqtt.Client("127.0.0.1", broker.port, tls_context=tls, timeout=30, **options)
-
-
-async def heard_before(listener, last: bytes) -> list[str]:
-    heard = []
-    async with asyncio.timeout(30):
-        while (message := await anext(listener.messages)).payload != last:
-            heard.append(message.topic.value)
-    return heard
 
 
 @contextlib.asynccontextmanager

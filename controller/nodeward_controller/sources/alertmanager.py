@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import aiohttp
 from pydantic import AfterValidator, AwareDatetime, Field, model_validator
 
-from nodeward_common.config import ConfigError, ReadableFile, read_secret
+from nodeward_common.config import ConfigError, ReadableFile, read_secret, server_address
 from nodeward_common.masking import mask
 from nodeward_common.protocol.health import Record, Status
 from nodeward_common.text import describe, one_line
@@ -30,15 +30,6 @@ _CLOCKS_DIFFER_BY = timedelta(seconds=30)
 _MATCHER = re.compile(r'\s*[A-Za-z_]\w*\s*(=~|!~|!=|=)\s*("([^"\\]|\\.)*"|[^"\'{},]*?)\s*')
 
 
-def _url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.username is not None:
-        raise ValueError("must hold no user or password: set user and password_file instead")
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.query or parts.fragment:
-        raise ValueError(f"must be Alertmanager's address, such as http://127.0.0.1:9093, not {url!r}")
-    return url.rstrip("/")
-
-
 def _matcher(text: str) -> str:
     if not _MATCHER.fullmatch(text):
         raise ValueError(f"""must be one matcher, such as 'severity="critical"', not {text[:80]!r}""")
@@ -46,7 +37,7 @@ def _matcher(text: str) -> str:
 
 
 class AlertmanagerConfig(SourceConfig):
-    url: Annotated[str, AfterValidator(_url)]
+    url: Annotated[str, server_address("Alertmanager", "http://127.0.0.1:9093", "password_file")]
     filter: tuple[Annotated[str, AfterValidator(_matcher)], ...] = ('nodeward="act"',)
     """An alert counts only if it matches all of them."""
     node_label: Annotated[str, Field(min_length=1)] = "node"

@@ -7,30 +7,17 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import aiomqtt
 from cryptography import x509
 
 from nodeward_common.mqtt.link import BrokerConfig
 from nodeward_common.protocol import messages, topics
 from tests.rigs.enrollment import JOIN_TOKEN, refusal
+from tests.rigs.mqtt_client import client, heard_before
 from tests.rigs.tools import need
 from tests.rigs.waiting import eventually
 
 # As long as a name can be, and alike but for the last letter.
 A, B = (".".join(["x" * 62] * 4) + f".{letter}" for letter in "ab")
-
-
-def client(broker, files, **options):
-    tls = BrokerConfig(url=broker.url, **files).tls_context()
-    return aiomqtt.Client("127.0.0.1", broker.port, tls_context=tls, timeout=30, **options)
-
-
-async def heard_before(listener, last: bytes) -> list[str]:
-    heard = []
-    async with asyncio.timeout(30):
-        while (message := await anext(listener.messages)).payload != last:
-            heard.append(message.topic.value)
-    return heard
 
 
 async def test_an_enrolled_certificate_speaks_for_its_own_node_alone(new_site, pki, broker):

@@ -6,16 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, model_validator
 
-from nodeward_common.config import ReadableFile, Section
-
-
-def _rest_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.username is not None:
-        raise ValueError("must hold no user or password: set user and token_file instead")
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.query or parts.fragment:
-        raise ValueError(f"must be slurmrestd's address, such as http://slurm:6820, not {url!r}")
-    return url.rstrip("/")
+from nodeward_common.config import ReadableFile, Section, server_address
 
 
 def _rest_version(version: str) -> str:
@@ -34,7 +25,7 @@ class SlurmAccess(Section):
     """How to reach Slurm. With neither `conf` nor `rest_url`, the commands find slurm.conf as they do for anyone."""
 
     conf: ReadableFile | None = None
-    rest_url: Annotated[str, AfterValidator(_rest_url)] | None = None
+    rest_url: Annotated[str, server_address("slurmrestd", "http://slurm:6820", "token_file")] | None = None
     user: Annotated[str, AfterValidator(_user)] | None = None
     token_file: ReadableFile | None = None
     rest_version: Annotated[str, AfterValidator(_rest_version)] | None = None
