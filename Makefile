@@ -38,11 +38,12 @@ test-newest-python: servers
 chaos: venv servers
 	PYTHONPATH=. $(BIN)/python -m tests.chaos $(ARGS)
 
-lint: venv
+lint: venv node_modules/.package-lock.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	node_modules/.bin/eslint controller/nodeward_controller/web/static
 
 bench: venv servers
 	@missed=; for script in $(wildcard bench/[!_]*.py); do \
@@ -69,6 +70,12 @@ $(BIN)/pip:
 	  apt-get -qq update && apt-get -qq install -y --no-install-recommends python3-venv; } || \
 	  { echo "Run: sudo apt-get install python3-venv"; exit 1; }
 	@$(PYTHON) -m venv .venv
+
+node_modules/.package-lock.json: package.json package-lock.json
+	@command -v npm >/dev/null || { echo "Installing Node.js for ESLint, which needs root" && apt-get -qq update && \
+	  DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends nodejs npm; } || \
+	  { echo "Run: sudo apt-get install nodejs npm"; exit 1; }
+	@npm ci --ignore-scripts --no-audit --no-fund --loglevel error
 
 # Outside CI, a server that cannot be installed only skips the tests that need it.
 servers:

@@ -2,10 +2,13 @@
 
 import contextlib
 from collections.abc import Iterator
+from urllib.parse import parse_qsl, urlsplit
 
 from playwright.sync_api import Browser, Locator, expect, sync_playwright
 
 from tests.rigs.tools import need
+
+PHONE = {"viewport": {"width": 390, "height": 740}, "has_touch": True, "is_mobile": True}
 
 _PATIENCE_MS = 60_000
 _REPORT_VIOLATIONS = "addEventListener('securitypolicyviolation', (e) => console.error(`CSP: ${e.violatedDirective}`))"
@@ -20,6 +23,13 @@ def chromium() -> Iterator[Browser]:
         browser = playwright.chromium.launch(executable_path=need("chromium"), args=["--disable-gpu"])
         with contextlib.closing(browser):
             yield browser
+
+
+def retype(field: Locator, text: str) -> None:
+    """Key by key, as people type. Playwright's `fill` would not notice a field that loses the focus after one key."""
+    field.press("Control+a")
+    field.press("Backspace")
+    field.page.keyboard.type(text)
 
 
 class Tab:
@@ -42,6 +52,10 @@ class Tab:
 
     def go(self, fragment: str) -> None:
         self.page.goto(f"{self.url}/#{fragment}")
+
+    def place(self) -> dict[str, str]:
+        """The parameters in the address bar."""
+        return dict(parse_qsl(urlsplit(self.page.evaluate("location.href")).fragment))
 
     def panel(self, name: str) -> Locator:
         return self.page.get_by_role("region", name=name, exact=True)

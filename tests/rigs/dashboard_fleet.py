@@ -30,6 +30,7 @@ from nodeward_controller.web.config_file import ConfigFile
 from tests.rigs.controller import CLUSTER
 from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.site import Site
+from tests.rigs.waiting import eventually
 
 RACK = 32
 STUBBORN = "gpu0040"
@@ -47,6 +48,10 @@ def node_names(size: int) -> list[str]:
     return [f"gpu{number:04}" for number in range(1, size + 1)]
 
 
+def failing(check: str, message: str, **more) -> CheckResult:
+    return CheckResult(name=check, status=Status.FAIL, message=message, **more)
+
+
 class DashboardFleet(Site):
     """The first three quarters of the nodes are the pool h100, and the rest are b200. Racks are r01 and on."""
 
@@ -54,6 +59,9 @@ class DashboardFleet(Site):
         super().__init__(folder, broker.url, tables)
         self.names = node_names(size)
         self.command = ["env", "-C", str(_REPOSITORY), sys.executable, "-m", __name__, str(self.config), str(size)]
+
+    def wait_for_agents(self) -> None:
+        eventually(lambda: all(row[-1] == "reporting" for row in self.get(f"clusters/{CLUSTER}/map")["nodes"]))
 
 
 class Voices:

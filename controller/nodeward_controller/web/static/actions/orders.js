@@ -128,7 +128,8 @@ export function retryDeleteButton(cluster) {
     resource: path`clusters/${cluster.name}/delete`,
     fields: [option("destroy_workloads", "Destroy the machines even if work is running on them")],
   };
-  return cluster.status === "delete_failed" && !me()?.only_pool && button("Retry delete", () => order, { role: "admin" });
+  const isOffered = cluster.status === "delete_failed" && !me()?.only_pool;
+  return isOffered && button("Retry delete", () => order, { role: "admin" });
 }
 
 export function cancelButton(operation, title) {

@@ -53,7 +53,8 @@ function blocksAt(pitch, pools, width) {
     titles.push({ kind: "pool", text: name, size, x: 0, y, width });
     y += POOL_TITLE;
     const usual = Math.min(most, rackColumns(racks));
-    const hasRoom = pitch > PITCHES.at(-1) && usual * pitch >= TITLED_FROM; // the smallest cells mean that height is short
+    // The smallest cells mean that height is short.
+    const hasRoom = pitch > PITCHES.at(-1) && usual * pitch >= TITLED_FROM;
     const title = hasRoom && racks.some(([rack]) => rack) ? RACK_TITLE : 0;
     const stride = rackStride(usual * pitch, gap, width);
     let [x, bottom] = [0, y];

@@ -89,7 +89,8 @@ function ticks(start, end) {
   const [step, offset] = [minutes * MINUTE, new Date(end).getTimezoneOffset() * MINUTE];
   const first = Math.ceil((start - offset) / step) * step + offset;
   const times = Array.from({ length: Math.floor((end - first) / step) + 1 }, (_, index) => first + index * step);
-  return times.map((time) => [time, minutes < 1440 ? clockTime(time) : day(time + 60 * MINUTE)]); // an hour in, for summer time
+  // A day is named an hour in, as summer time may have moved its start.
+  return times.map((time) => [time, minutes < 1440 ? clockTime(time) : day(time + 60 * MINUTE)]);
 }
 
 /** When no controller ran, the line breaks rather than guess. */

@@ -1,4 +1,4 @@
-// One series as a table of cells: each pair of nodes, or each node's devices. A bad cell has a mark as well as a colour.
+// One series as a table of cells: each pair of nodes, or each node's devices. A bad cell has a mark and a colour.
 
 import { h } from "../core/dom.js";
 import { count } from "../core/format.js";

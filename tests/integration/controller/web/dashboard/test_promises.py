@@ -6,17 +6,11 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.rigs.browser import Tab, chromium
+from tests.rigs.browser import Tab, retype
 from tests.rigs.busy_demo import busy_demo
 from tests.rigs.waiting import eventually
 
 OUTDATED = "Nothing was done, as things changed after the dry run"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")
@@ -38,12 +32,6 @@ def open_order(tab, node, button):
     tab.go(f"cluster=demo&page=node&node={node}")
     expect(tab.page.locator("h1")).to_have_text(node)
     tab.button(button).click()
-
-
-def retype(field, text):
-    field.press("Control+a")
-    field.press("Backspace")
-    field.press_sequentially(text)
 
 
 def shows(tab, *texts):
