@@ -40,8 +40,13 @@ function signedIn() {
   follow(cluster?.name);
   document.title = title(cluster, place);
   const page = PAGES.get(place.page) ?? overviewPage;
-  const content = loaded(reading, () => (cluster ? page(cluster, place) : clustersPage(clusters, place.cluster)));
+  const content = loaded(reading, () => (cluster ? page(cluster, place) : withoutCluster(clusters, place)));
   return frame({ clusters, cluster, place, me: me() }, content, toasts());
+}
+
+function withoutCluster(clusters, place) {
+  const isFeed = place.cluster && place.page === "activity";
+  return isFeed ? activityPage({ name: place.cluster }, place) : clustersPage(clusters, place.cluster);
 }
 
 /** The count leads, so that it shows on a tab in the background. */

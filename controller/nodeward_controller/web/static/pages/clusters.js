@@ -1,7 +1,9 @@
 // Every cluster, those in trouble first.
 
+import { path } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { count, number, sentence, sum, words } from "../core/format.js";
+import { read } from "../core/live.js";
 import { href } from "../core/route.js";
 import { mutedChecks } from "../parts/mutes.js";
 import { readiness } from "../parts/summary.js";
@@ -11,10 +13,19 @@ export function clustersPage(clusters, missing) {
   const byNeed = clusters.toSorted((a, b) => a.ready - b.ready || b.counts.not_ready - a.counts.not_ready);
   return [
     h("h1", "Clusters"),
-    missing && complaint(`There is no cluster ${missing}. It may have been deleted.`),
+    missing && missingCluster(missing),
     !clusters.length &&
       advice("There is no cluster yet. Name one in the controller's config, or run: nodeward apply -f FILE"),
     h(".cards", byNeed.map(card)),
+  ];
+}
+
+/** A deleted cluster keeps its feed. */
+function missingCluster(name) {
+  const feed = h("a", { href: href({ cluster: name, page: "activity" }) }, "Its activity");
+  return [
+    complaint(`There is no cluster ${name}.`),
+    read(path`clusters/${name}/events?limit=1`).data && h("p", "It has been deleted. ", feed, " is still on record."),
   ];
 }
 

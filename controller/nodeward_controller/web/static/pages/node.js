@@ -7,14 +7,14 @@ import { count, duration, number, sentence, words } from "../core/format.js";
 import { read } from "../core/live.js";
 import { href } from "../core/route.js";
 import { driftPanel } from "../parts/drift.js";
-import { eventList } from "../parts/events.js";
 import { finding } from "../parts/findings.js";
-import { incidentList, serialLink } from "../parts/incidents.js";
+import { serialLink } from "../parts/incidents.js";
 import { healthOf, lookOf, stateOf } from "../parts/looks.js";
 import { mutesPanel } from "../parts/mutes.js";
+import { goneNode, nodeHistory } from "../parts/node-history.js";
 import { operationList } from "../parts/operation-list.js";
 import { maintenancePanel } from "../parts/plans.js";
-import { advice, badge, empty, facts, icon, loaded, nodeLink, panel, prose, table, tag } from "../parts/widgets.js";
+import { advice, badge, empty, facts, icon, loaded, panel, prose, table, tag } from "../parts/widgets.js";
 import { workloadList } from "../parts/workloads.js";
 
 const WORST_FIRST = ["fail", "unknown", "warn", "ok", "skipped"];
@@ -32,8 +32,7 @@ export function nodePage(cluster, { node: name = "" }) {
         checks(node),
         gpus(node),
         driftPanel(cluster, name),
-        incidents(cluster, name),
-        timeline(cluster, node),
+        nodeHistory(cluster, name),
       ),
       h(
         ".column.side",
@@ -46,30 +45,7 @@ export function nodePage(cluster, { node: name = "" }) {
     ),
   ];
   const reading = read(own);
-  return [back, (reading.error?.status === 404 && gone(cluster, name)) || loaded(reading, view)];
-}
-
-/** A node that has left the cluster keeps its page for as long as anything is on record. */
-function gone(cluster, name) {
-  const newest = (resource, query) =>
-    read(withQuery(path`clusters/${cluster.name}/${resource}`, { ...query, limit: 1 })).data?.items[0];
-  const [event, incident] = [newest("events", { node: name }), newest("incidents", { nodes: name })];
-  const successors = newest("events", { node: name, kind: "node.replaced" })?.data.successors ?? incident?.successors;
-  const fate = successors?.length ? ["It was replaced by ", successors.map(nodeLink), "."] : "It has left the cluster.";
-  const title = h(".badges", h("h1.name", name), badge("deleting", "gone"));
-  return (
-    (event || incident) && [
-      h("section.panel.hero.idle", { "aria-label": "Summary" }, h(".hero-main", title, h("p.lede", fate))),
-      incidents(cluster, name),
-      timeline(cluster, { name }),
-    ]
-  );
-}
-
-function incidents(cluster, nodes) {
-  const { items = [] } = read(withQuery(path`clusters/${cluster.name}/incidents`, { nodes, limit: 5 })).data ?? {};
-  const aside = h("a.more", { href: href({ page: "incidents", nodes }) }, "All");
-  return items.length > 0 && panel("Incidents", { aside }, incidentList(items, "", { withNode: false }));
+  return [back, (reading.error?.status === 404 && goneNode(cluster, name)) || loaded(reading, view)];
 }
 
 function heading(cluster, node) {
@@ -157,16 +133,6 @@ function gpus(node) {
       {},
       table(used, node.gpus, (gpu) => gpu.index),
     )
-  );
-}
-
-function timeline(cluster, node) {
-  const events = read(withQuery(path`clusters/${cluster.name}/events`, { node: node.name, limit: 30 }));
-  const aside = h("a.more", { href: href({ page: "activity", node: node.name }) }, "All");
-  return panel(
-    "Timeline",
-    { aside },
-    loaded(events, ({ items }) => eventList(items, { linked: false })),
   );
 }
 
