@@ -7,6 +7,7 @@ TOOLS := $(or $(NODEWARD_TOOLS),$(or $(TMPDIR),/tmp)/nodeward-tools)
 # Most tests wait rather than compute, so there are more workers than two cores. A file's tests stay together, to share
 # their servers, and files keep their order, which has the long ones first.
 WORKERS ?= 4
+MARKS ?= not slow
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 # The tests start Python hundreds of times, and it should not compile our source each time.
@@ -19,7 +20,7 @@ demo: .venv/runs
 	@$(BIN)/nodeward demo
 
 test: venv servers
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(PYTEST) -m "$(MARKS)" $(ARGS)
 
 test-slow: venv servers
 	$(PYTEST) -m slow $(ARGS)
