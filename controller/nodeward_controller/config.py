@@ -14,6 +14,7 @@ from nodeward_common.config import CLUSTER_PLACEHOLDER, Duration, Name, Readable
 from nodeward_common.mqtt.link import BrokerConfig
 from nodeward_common.runtime.local import DEFAULT_PORT, state_folder
 from nodeward_controller.enrollment.config import EnrollConfig
+from nodeward_controller.model.history.events import known_kind
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.tests.rules import TestRule
@@ -114,7 +115,12 @@ class WebhookConfig(Section):
     """A file, as the URL is often the only secret."""
     format: Literal["json", "slack"] = "json"
     clusters: list[Name] | None = None
-    events: list[str] = ["operation.failed", "operation.blocked", "hold.contested", "hold.overdue"]
+    events: list[Annotated[str, AfterValidator(known_kind)]] = [
+        "operation.failed",
+        "operation.blocked",
+        "hold.contested",
+        "hold.overdue",
+    ]
     """The kinds to send, besides problems and warnings."""
     group_wait: Annotated[Duration, Field(ge=1, le=3600)] = 30.0
 

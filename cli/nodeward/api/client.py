@@ -255,7 +255,7 @@ class Client(Transport, Changes[Operation]):
         since: datetime | Duration | None = None,
         limit: int | None = None,
     ) -> Iterator[Event]:
-        """The activity feed, newest first. A duration for `since` means that long ago."""
+        """The activity feed, newest first. `node` may be a hostlist. A duration for `since` means that long ago."""
         start = _past(since)
         return self._newest(Event, self.within("events"), limit, node=node, kind=kind, actor=actor, since=start)
 

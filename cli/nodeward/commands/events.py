@@ -24,10 +24,13 @@ _USUAL_WIDTHS = (19, 10, 19)
 @app.command()
 def events(
     node: Annotated[
-        str | None, Option(metavar="NAME", help="Only this node's.", autocompletion=completion.nodes)
+        str | None,
+        Option(metavar="NODES", help="Only those of a node, or of a hostlist.", autocompletion=completion.nodes),
     ] = None,
-    kind: Annotated[str | None, Option("--kind", metavar="KIND", help="Such as check.failed.")] = None,
-    actor: Annotated[str | None, Option(metavar="NAME", help="Only what this person or token did.")] = None,
+    kind: Annotated[
+        str | None, Option("--kind", metavar="KIND", help="Such as check.failed. A wrong one lists them all.")
+    ] = None,
+    actor: Annotated[str | None, Option(metavar="NAME", help="Only what this token, or automation, did.")] = None,
     since: Since = None,
     limit: Annotated[int | None, Option(min=1, metavar="N", help="The latest N: 50, or 10 with --follow.")] = None,
     everything: Annotated[bool, Option("--all", help="The whole feed.")] = False,
@@ -46,8 +49,6 @@ def events(
     # The stream opens before the past is read, so that no event falls between the two.
     coming = client.follow_events(node=node, kind=kind, actor=actor, on_outage=_note_outage) if follow else None
     past = list(client.events(node=node, kind=kind, actor=actor, since=since, limit=limit))
-    if node is not None and not past and not any(client.events(node=node, limit=1)):
-        client.node(node)  # a misspelt name is an error, and not a quiet node
 
     def show(some: Iterable[Event], *, header: bool) -> None:
         if as_json:

@@ -21,7 +21,6 @@ from nodeward_common.text import some
 app = typer.Typer()
 
 _LATEST = 50
-_SINGLY_CHECKED = 10
 _FIELDS = (
     "id",
     "node",
@@ -75,8 +74,6 @@ def incidents(
             names, job=job, user=user, serial=serial, since=since, until=until, is_open=only_open or None, limit=most
         )
     )
-    if not found:
-        _require_known(client, names, serial)
     if as_json:
         return output.as_json(Page(items=found))
     if as_csv:
@@ -88,15 +85,6 @@ def incidents(
     _list(found[:_LATEST] if is_a_glance else found)
     more = f"these are the latest {_LATEST}; " if is_a_glance and len(found) > _LATEST else ""
     return output.note(aimed(f"{more}for all of one: nodeward incidents show {found[0].id}", cluster))
-
-
-def _require_known(client: Client, nodes: list[str] | None, serial: str | None) -> None:
-    """A misspelt name is an error, and not a clean record."""
-    for node in hostlist.expand(",".join(nodes))[:_SINGLY_CHECKED] if nodes else ():
-        if not (any(client.events(node=node, limit=1)) or any(client.incidents(node, limit=1))):
-            client.node(node)
-    if serial:
-        client.gpu(serial)
 
 
 def _list(found: Sequence[Incident]) -> None:

@@ -2,11 +2,12 @@
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NoReturn, Protocol, runtime_checkable
+from typing import NoReturn, Protocol, runtime_checkable
 
 from nodeward_common.api.orders import DrainOptions
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.drain.workloads import Workload
+from nodeward_controller.model.history.events import WriteKind
 from nodeward_controller.model.incidents.incident import AffectedJob
 from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.model.plans import Reservation
@@ -43,20 +44,7 @@ class Written(Code):
 class Write:
     """A change to the outside world that has not happened yet. Only the gate performs one."""
 
-    kind: Literal[
-        "cordoned",
-        "uncordoned",
-        "marked",
-        "evicted",
-        "requeued",
-        "removed",
-        "created",
-        "destroyed",
-        "reserved",
-        "unreserved",
-        "published",
-        "requested",
-    ]
+    kind: WriteKind
     summary: Reason
     """In the past tense, for the activity feed."""
     perform: Callable[[], Awaitable[None]]

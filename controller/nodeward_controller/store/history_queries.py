@@ -14,6 +14,8 @@ from nodeward_controller.store import schema
 _AMOUNTS = ("seconds", *(status.value for status in NodeStatus))
 NEVER = 2**62
 _SHORTEST_SPAN = 1000
+_FEW_NODES = 200
+"""More have so many events that a walk in order of number soon fills a page."""
 
 _events, _spans = schema.events.c, schema.event_spans.c
 
@@ -29,12 +31,14 @@ def events(
     """Left to itself, a planner may walk all events in order of number, hoping to fill the page early.
 
     So the most telling filter is written as a list and put in the order, which only its own index can give. The others
-    are written as ranges, which that index can test, and which make no other index look better.
+    are written as ranges, which that index can test, and which make no other index look better. `node` may be a set.
     """
     query, leading = select(schema.events), []
     telling = next((name for name in ("node", "kind", "actor", "pool") if name in equal), None)
     for name, value in equal.items():
-        if name == telling != "node":
+        if isinstance(value, frozenset):
+            query = query.where(_events[name].in_(value))
+        elif name == telling != "node":
             query, leading = query.where(_events[name].in_([value, value])), [_events[name]]
         elif name == "pool":  # as a range, it would make its own index look better than the node's
             query = query.where(_events.pool.concat("") == value)
@@ -45,7 +49,15 @@ def events(
         query = query.where(_events.kind.concat("").in_(kinds))
     elif "kind" not in equal:
         query = query.where(_events.kind.not_in(AUDIT_KINDS))
+    if isinstance(nodes := equal.get("node"), frozenset) and len(nodes) <= _FEW_NODES:
+        number = _events.number + 0  # which no index has in order, so it sorts the events of just these nodes
+        return query.order_by(number.desc() if newest_first else number).limit(limit)
     return page(query, limit, *leading, newest_first=newest_first)
+
+
+def nodes_with_events(cluster: str, nodes: Collection[str], pool: str | None) -> Select[Any]:
+    query = select(_events.node).where(_events.cluster == cluster, _events.node.in_(nodes)).distinct()
+    return query if pool is None else query.where(_events.pool.concat("") == pool)
 
 
 def during(since: float, until: float) -> ColumnElement[bool]:

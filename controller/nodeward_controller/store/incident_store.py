@@ -47,6 +47,11 @@ class IncidentStore:
         query = _documents(cluster, _page(cluster, wanted, before, limit)).order_by(_incidents.id.desc())
         return list(filter(None, await self._reader.search(query, rows.incident)))
 
+    async def nodes_with_incidents(self, cluster: str, nodes: Collection[str], pool: str | None) -> set[str]:
+        ids = _ids(cluster, IncidentFilter(nodes, pool=pool))
+        query = select(_incidents.node).filter_by(cluster=cluster).where(_incidents.id.in_(ids)).distinct()
+        return set(await self._reader.search(query, lambda row: row.node))
+
     async def faults(self, cluster: str, since: float, until: float) -> list[PastFault]:
         """Those that were open at some time between, oldest first."""
         wanted, faults = IncidentFilter(since=since, until=until), list[PastFault]()

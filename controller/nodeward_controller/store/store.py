@@ -350,6 +350,10 @@ class Store:
         query = history_queries.events(equal, kinds, limit, newest_first=False)
         return await self._reader.search(query.where(schema.events.c.number > after), rows.event)
 
+    async def nodes_with_events(self, cluster: str, nodes: Collection[str], pool: str | None) -> set[str]:
+        query = history_queries.nodes_with_events(cluster, nodes, pool)
+        return set(await self._reader.search(query, lambda row: row.node))
+
     async def _numbers_during(self, cluster: str, since: float, until: float) -> range:
         ((first, last),) = await self._reader.search(history_queries.numbers_during(cluster, since, until), tuple)
         return range(0) if first is None else range(first, last + 1)

@@ -17,6 +17,9 @@ _KEEP_ALIVE_EVERY = 5.0
 _BATCH = 500
 _MOST_FRAMES = 10 * _BATCH
 
+Filters = Mapping[str, str | frozenset[str]]
+"""What each field of an event must be, or be among."""
+
 
 @dataclass(frozen=True)
 class _Frame:
@@ -28,9 +31,9 @@ class _Frame:
         return f"id: {self.number}\ndata: {views.event(self.number, self.event).model_dump_json()}\n\n"
 
 
-async def _read(store: Store, after: int, filters: Mapping[str, str]) -> tuple[list[_Frame], int]:
+async def _read(store: Store, after: int, filters: Filters) -> tuple[list[_Frame], int]:
     """The next frames, and how far the feed has been read: what the filters passed over is not read again."""
-    last = await store.last_event_number(filters["cluster"])
+    last = await store.last_event_number(str(filters["cluster"]))
     rows = await store.events_after(after, _BATCH, kinds=None, **filters) if last > after else []
     reached = rows[-1][0] if rows else after
     return [_Frame(*row) for row in rows], reached if len(rows) == _BATCH else max(reached, last)
@@ -39,7 +42,7 @@ async def _read(store: Store, after: int, filters: Mapping[str, str]) -> tuple[l
 class _Tail:
     """The newest frames: all that come after the number `start`, up to `end`. The first stream to want more reads."""
 
-    def __init__(self, store: Store, filters: Mapping[str, str], start: int) -> None:
+    def __init__(self, store: Store, filters: Filters, start: int) -> None:
         self.start = self.end = start
         self.outdated = asyncio.Event()
         self.outdated.set()
@@ -71,7 +74,7 @@ class EventStreams:
         self._store = store
         self._tails: WeakValueDictionary[tuple[str, ...], _Tail] = WeakValueDictionary()
 
-    async def follow(self, cluster: str, after: int, filters: Mapping[str, str]) -> AsyncGenerator[str, None]:
+    async def follow(self, cluster: str, after: int, filters: Filters) -> AsyncGenerator[str, None]:
         """At the client's pace. One that falls behind the tail reads the database, so it misses nothing."""
         yield f"id: {after}\n\n"
         tail = await self._tail(cluster, filters.get("kind"))
@@ -88,13 +91,16 @@ class EventStreams:
                 await wait(tail.outdated, _KEEP_ALIVE_EVERY)
             await asyncio.sleep(0)  # neither a write nor a wait has to let the others run
 
-    async def _tail(self, cluster: str, kind: str | None) -> _Tail:
-        shared = {"cluster": cluster} | ({"kind": kind} if kind in AUDIT_KINDS else {})  # the feed leaves those out
+    async def _tail(self, cluster: str, kind: object) -> _Tail:
+        shared = {"cluster": cluster} | (
+            {"kind": str(kind)} if kind in AUDIT_KINDS else {}
+        )  # the feed leaves those out
         last = await self._store.last_event_number(cluster)
         return self._tails.setdefault(tuple(shared.values()), _Tail(self._store, shared, last))
 
 
-def _matching(frames: list[_Frame], filters: Mapping[str, str]) -> list[_Frame]:
+def _matching(frames: list[_Frame], filters: Filters) -> list[_Frame]:
     for name, wanted in filters.items():
-        frames = [frame for frame in frames if getattr(frame.event, name) == wanted]
+        among = {wanted} if isinstance(wanted, str) else wanted
+        frames = [frame for frame in frames if getattr(frame.event, name) in among]
     return frames

@@ -4,11 +4,11 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Self
+from typing import Literal, Self, get_args
 
 from pydantic import JsonValue
 
-from nodeward_common.text import one_line
+from nodeward_common.text import did_you_mean, one_line
 from nodeward_controller.model.reasons import Code, Reason
 
 
@@ -112,5 +112,33 @@ class EventKind(Code):
         return self.name.lower().replace("_", ".", 1)
 
 
+WriteKind = Literal[
+    "cordoned",
+    "uncordoned",
+    "marked",
+    "evicted",
+    "requeued",
+    "removed",
+    "created",
+    "destroyed",
+    "reserved",
+    "unreserved",
+    "published",
+    "requested",
+]
+"""What a write to the outside did. Its event has the kind `write.` and this."""
+
+KINDS = frozenset({*(each.code for each in EventKind), *(f"write.{each}" for each in get_args(WriteKind))})
 AUDIT_KINDS = (EventKind.WRITE_STARTED.code, "write.published")
 """They would bury the rest, so the feed lists them only when it is asked for their kind."""
+
+
+def known_kind(kind: str) -> str:
+    """Raises ValueError, with the kinds that there are."""
+    if kind in KINDS:
+        return kind
+    same_ending = sorted(each for each in KINDS if each.partition(".")[2] == kind)
+    hint = f"; did you mean {' or '.join(same_ending)}?" if same_ending else did_you_mean(kind, KINDS)
+    raise ValueError(
+        f"there is no kind of event {one_line(kind, 100)!r}{hint or '.'} The kinds are {', '.join(sorted(KINDS))}"
+    )

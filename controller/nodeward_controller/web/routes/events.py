@@ -7,22 +7,24 @@ from pydantic import AwareDatetime, Field
 from nodeward_common.api import resources
 from nodeward_common.api.resources import Page
 from nodeward_controller.model.errors import Invalid
-from nodeward_controller.model.nodes import selection
 from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.web import views
 from nodeward_controller.web.paging import Paging
+from nodeward_controller.web.routes.history_filters import (
+    cluster_with_a_history,
+    known_nodes,
+    require_actor,
+    require_kind,
+)
 from nodeward_controller.web.routing import Call, Nothing, Routes, Stream
 
 routes = Routes()
 
 
 class _Filters(Nothing):
-    node: str | None = None
+    node: Annotated[str, Field(description="A name or a hostlist. Its nodes may be gone.")] | None = None
     kind: str | None = None
     actor: str | None = None
-
-    def equal(self, pool: str | None) -> dict[str, str]:
-        return self.model_dump(include=set(_Filters.model_fields), exclude_none=True) | ({"pool": pool} if pool else {})
 
 
 class EventQuery(_Filters, Paging):
@@ -38,13 +40,15 @@ class StreamQuery(_Filters):
 async def list_events(call: Call[EventQuery]) -> Page[resources.Event]:
     """List the activity feed, newest first. It remains after its cluster is deleted."""
     query, cluster = call.input, await cluster_with_a_history(call)
+    if query.since and query.until and query.since > query.until:
+        raise Invalid("since must be before until")
     rows = await call.backend.store.events(
         before=query.before,
         limit=query.limit + 1,
         since=query.since,
         until=query.until,
         cluster=cluster,
-        **query.equal(call.confinement.pool),
+        **await _checked_filters(call),
     )
     return query.by_number(rows, views.event)
 
@@ -59,12 +63,17 @@ async def stream_events(call: Call[StreamQuery]) -> Stream:
         after = int(resumed)
     last = await store.last_event_number(cluster)  # an id beyond it is from before the database was restored
     start = last if after is None else min(after, last)
-    return Stream(call.backend.event_streams.follow(cluster, start, call.input.equal(call.confinement.pool)))
+    return Stream(call.backend.event_streams.follow(cluster, start, await _checked_filters(call)))
 
 
-async def cluster_with_a_history(call: Call[Any]) -> str:
-    """It may have been deleted."""
-    name, backend = call.path["cluster"], call.backend
-    if name not in backend.managers and not await backend.store.events(before=None, limit=1, cluster=name):
-        raise selection.unknown("cluster", [name], backend.managers)
-    return name
+async def _checked_filters(call: Call[Any]) -> dict[str, Any]:
+    query: _Filters = call.input
+    filters: dict[str, Any] = {"kind": query.kind, "actor": query.actor, "pool": call.confinement.pool}
+    if query.kind is not None:
+        await require_kind(call, query.kind)
+    if query.actor is not None:
+        await require_actor(call, query.actor)
+    if query.node is not None:
+        names = await known_nodes(call, "node", query.node)
+        filters["node"] = names[0] if len(names) == 1 else frozenset(names)
+    return {name: value for name, value in filters.items() if value is not None}

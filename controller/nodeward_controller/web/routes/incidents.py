@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 from pydantic import AwareDatetime, Field
 
-from nodeward_common import hostlist
 from nodeward_common.api.incidents import GpuRecord, Incident
 from nodeward_common.api.resources import Page
 from nodeward_controller.model.errors import Invalid, NotFound
@@ -18,12 +17,10 @@ from nodeward_controller.queues import in_turns
 from nodeward_controller.store.incident_store import IncidentFilter
 from nodeward_controller.web import incident_views
 from nodeward_controller.web.paging import Paging
-from nodeward_controller.web.routes.events import cluster_with_a_history
+from nodeward_controller.web.routes.history_filters import cluster_with_a_history, known_nodes
 from nodeward_controller.web.routing import Call, Nothing, Routes
 
 routes = Routes()
-
-_MOST_NODES = 20_000
 
 _Text = Annotated[str, Field(min_length=1, max_length=300)]
 
@@ -37,15 +34,9 @@ class IncidentQuery(Paging):
     until: AwareDatetime | None = None
     open: bool | None = None
 
-    def as_filter(self, pool: str | None) -> IncidentFilter:
+    def as_filter(self, nodes: Sequence[str] | None, pool: str | None) -> IncidentFilter:
         if self.since and self.until and self.since >= self.until:
             raise Invalid("since must be before until")
-        try:
-            nodes = hostlist.expand(self.nodes) if self.nodes else None
-        except ValueError as error:
-            raise Invalid(f"nodes: {error}") from None
-        if nodes and len(nodes) > _MOST_NODES:
-            raise Invalid(f"nodes: name {_MOST_NODES:,} at most, or leave it out for all")
         keys = self.model_dump(include={"job", "user", "serial"}, exclude_none=True)
         since, until = (time.timestamp() if time else None for time in (self.since, self.until))
         return IncidentFilter(nodes, keys, since, until, self.open, pool)
@@ -60,9 +51,11 @@ class GpuQuery(Paging):
 async def list_incidents(call: Call[IncidentQuery]) -> Page[Incident]:
     """List the incidents that were open at some time between `since` and `until`, newest first."""
     query, cluster = call.input, await cluster_with_a_history(call)
-    found = await call.backend.store.incidents.find(
-        cluster, query.as_filter(call.confinement.pool), query.before, query.limit + 1
-    )
+    nodes = await known_nodes(call, "nodes", query.nodes) if query.nodes else None
+    wanted = query.as_filter(nodes, call.confinement.pool)
+    found = await call.backend.store.incidents.find(cluster, wanted, query.before, query.limit + 1)
+    if query.serial and not found:
+        await _record(call, cluster, query.serial)
     shown = [(each.id, _shown(call, each)) async for each in in_turns(found)]
     return query.by_number(shown, lambda _, view: view)
 
@@ -99,7 +92,7 @@ async def list_gpus(call: Call[GpuQuery]) -> Page[GpuRecord]:
     """List every GPU that is or was in the cluster, in order of serial."""
     query, cluster, store = call.input, await cluster_with_a_history(call), call.backend.store.incidents
     if query.serial:
-        serials = [query.serial]
+        serials = [(await _record(call, cluster, query.serial)).serial]
     elif pool := call.confinement.pool:
         own = await store.serials_in_pool(cluster, pool, list(call.view.nodes()), faulty=query.faulty)
         after = query.after
@@ -113,7 +106,10 @@ async def list_gpus(call: Call[GpuQuery]) -> Page[GpuRecord]:
 @routes.get("/clusters/{cluster}/gpus/{serial}", scope=Scope.POOL)
 async def get_gpu(call: Call[Nothing]) -> GpuRecord:
     """Show where one GPU has been, and its incidents."""
-    cluster, serial = await cluster_with_a_history(call), call.path["serial"]
+    return await _record(call, await cluster_with_a_history(call), call.path["serial"])
+
+
+async def _record(call: Call[Any], cluster: str, serial: str) -> GpuRecord:
     if not (found := await _records(call, cluster, [serial])):
         raise NotFound(f"no GPU with the serial {serial[:100]} has been seen; `nodeward gpus` lists them")
     return found[0]

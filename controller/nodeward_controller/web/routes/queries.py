@@ -21,6 +21,7 @@ from nodeward_controller.operations.workflows import drain
 from nodeward_controller.queues import in_turns
 from nodeward_controller.web import views
 from nodeward_controller.web.paging import Paging
+from nodeward_controller.web.routes.history_filters import cluster_with_a_history
 from nodeward_controller.web.routing import Call, Nothing, Routes
 
 routes = Routes()
@@ -146,10 +147,12 @@ async def list_operations(call: Call[OperationQuery]) -> Page[resources.Operatio
     """List operations, newest first. The per-node children of one are listed only under its `parent`."""
     query, backend = call.input, call.backend
     filters = query.model_dump(include={"cluster", "finished"}, exclude_none=True)
+    if query.cluster is not None:
+        await cluster_with_a_history(call, query.cluster)
+    if query.parent is not None and not ((parent := await backend.operation(query.parent)) and call.sees(parent)):
+        raise selection.unknown("operation", [query.parent], ())
     if cluster := call.confinement.cluster:
-        if filters.setdefault("cluster", cluster) != cluster:
-            return Page(items=[])
-        filters |= {"in_pool": call.confinement.pool} if call.confinement.pool else {}
+        filters |= {"cluster": cluster} | ({"in_pool": call.confinement.pool} if call.confinement.pool else {})
     rows = await backend.store.operations(before=query.before, limit=query.limit + 1, parent=query.parent, **filters)
     # Only its leader knows how an operation is going.
     live = {each.id: views.operation(each) for _, stored in rows if (each := backend.live_operation(stored.id))}
