@@ -13,7 +13,7 @@ from nodeward_common import __version__
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    options = make_parser().parse_args(arguments)
     if options.verb == "run":
         # The imports below take a moment, and until the event loop has its handlers a signal would kill us.
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
@@ -59,38 +59,66 @@ def _dispatch(options: argparse.Namespace) -> int:
         return 2
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="nodeward-agent", description="Measure this node's health and report it.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
 
-    def verb(name: str, summary: str) -> argparse.ArgumentParser:
-        added = verbs.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    def verb(name: str, summary: str, details: str) -> argparse.ArgumentParser:
+        added = verbs.add_parser(name, help=summary, description=f"{summary} {details}", allow_abbrev=False)
         added.add_argument(
-            "--config", type=Path, metavar="FILE", help="default: /etc/nodeward/agent.toml, if it exists"
+            "--config",
+            type=Path,
+            metavar="FILE",
+            help="The config file. By default /etc/nodeward/agent.toml, if it exists. /dev/null gives every default. A "
+            "mistake in the file exits 2.",
         )
         return added
 
-    verb("run", "run the checks and report to the broker until stopped; SIGHUP reloads the config")
-    check = verb("check", "run every check once, with no broker; exit 1 if one fails")
-    check.add_argument("--cached", action="store_true", help="measure nothing: show the running agent's last report")
-    scan = verb("scan", "look for faults in a saved kernel log; exit 1 if one would fail a node")
-    scan.add_argument("file", metavar="FILE", help="the log, or - for standard input")
-    compare = verb("compare-gpus", "compare the GPU check's readings with nvidia-smi; exit 1 if they differ")
+    verb(
+        "run",
+        "Run the checks and report to the broker, until SIGTERM or SIGINT.",
+        "SIGHUP reloads the config. The agent reconnects for ever, with jittered delays of up to 15 s.",
+    )
+    check = verb(
+        "check",
+        "Run every check once, and exit 1 if one fails.",
+        "It needs no broker and no config, and writes nothing to `state_dir`.",
+    )
+    check.add_argument(
+        "--cached", action="store_true", help="Measure nothing, and show the running agent's last report."
+    )
+    scan = verb(
+        "scan",
+        "Look for faults in a saved kernel log, and exit 1 if one would fail a node.",
+        "Otherwise it exits 2 if the log is missing, unreadable or damaged, and 0 if not.",
+    )
+    scan.add_argument("file", metavar="FILE", help="The log, or - for standard input.")
+    compare = verb(
+        "compare-gpus",
+        "Compare the GPU check's readings with nvidia-smi, and exit 1 if they differ.",
+        "It exits 2 if it cannot compare. `--json` prints every comparison, as `{readings: [{gpu, reading, "
+        "ours, theirs, verdict}]}`.",
+    )
     compare.add_argument(
         "--save",
         type=Path,
         default=Path("gpu-readings.json"),
         metavar="FILE",
-        help="where to save the readings, with serials and UUIDs replaced (default: %(default)s)",
+        help="Where to save the readings, with serials and UUIDs replaced. In the DaemonSet's pod, name a file in "
+        "/tmp. (default: %(default)s)",
     )
-    compare.add_argument("--nvidia-smi", metavar="PROGRAM", help="default: the driver's own, or the one on the PATH")
-    test = verb("test", "run one of the config's tests here, once; exit 1 unless it passes")
-    test.add_argument("name", metavar="NAME")
-    test.add_argument("--srun", action="store_true", help="within a Slurm job: run it on all of the job's nodes")
-    test.add_argument("--result", type=Path, metavar="FILE", help="also write its JSON there")
+    compare.add_argument(
+        "--nvidia-smi",
+        metavar="PROGRAM",
+        help="The nvidia-smi to compare with. By default the driver's own, or else the one on the PATH.",
+    )
+    test = verb("test", "Run one of the config's tests on this node, once.", "It exits 1 unless the test passes.")
+    test.add_argument("name", metavar="NAME", help="The test's name, from [tests] in the config.")
+    test.add_argument("--srun", action="store_true", help="Within a Slurm job, run it on all of the job's nodes.")
+    test.add_argument("--result", type=Path, metavar="FILE", help="Also write the result to this file, as JSON.")
     for printing in (check, scan, compare, test):
-        printing.add_argument("--json", action="store_true", help="print JSON")
+        printing.add_argument("--json", action="store_true", help="Print JSON.")
     return parser
 
 

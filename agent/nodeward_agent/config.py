@@ -43,14 +43,24 @@ DEFAULT_FILE = Path("/etc/nodeward/agent.toml")
 
 class ChecksConfig(Section):
     kubelet: KubeletConfig | None = None
+    """Checks that the kubelet's `/healthz` answers 200."""
     runtime: RuntimeConfig | None = None
+    """Checks that the container runtime completes an HTTP/2 greeting on its socket."""
     slurmd: SlurmdConfig | None = None
+    """Checks that `scontrol show slurmd` succeeds."""
     gpu: GpuConfig | None = None
+    """Checks the GPUs, their driver and their links: see docs/gpu.md."""
     kernel: KernelConfig | None = None
+    """Watches the kernel log for faults, such as Xids: see docs/kernel-log.md."""
     infiniband: InfinibandConfig | None = None
+    """Checks the InfiniBand and RoCE ports."""
     host: HostConfig | None = None
+    """Checks mounts, disks, memory, systemd units and the clock. What this table names fails the check. What it leaves
+    out only warns, except that a root file system that has turned read-only always fails."""
     scripts: list[ScriptConfig] = Field(default_factory=list)
+    """A check that runs a program of yours, such as a Nagios plugin or NHC."""
     python: dict[Name, PluginConfig] = Field(default_factory=dict)
+    """Settings for the Python check that is installed under the entry point NAME."""
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
@@ -69,8 +79,13 @@ def _host_name() -> str:
 
 class TestTables(Section):
     node: Name = Field(default_factory=_host_name)
+    """The name that the scheduler has for this node. By default, the host name."""
     actions: dict[ActionName, Command] = Field(default_factory=dict)
+    """The commands that the controller may ask this node to run, each as a list of words that no shell splits. The
+    names are `restart-kubelet`, `restart-runtime`, `restart-slurmd`, `reset-gpu`, `reboot`, `validate`, `collect`, and
+    `site-NAME` for your own: see docs/agent.md#actions."""
     tests: dict[TestName, TestConfig] = Field(default_factory=dict)
+    """An active test that the controller may ask this node to run: see docs/tests.md."""
 
     @model_validator(mode="after")
     def _fit_a_report(self) -> Self:
@@ -96,12 +111,21 @@ class TestTables(Section):
 
 class AgentConfig(TestTables):
     cluster: Name = "default"
+    """The cluster's name in the controller's config."""
     state_dir: ConfigPath = Path("/var/lib/nodeward-agent")
+    """The folder for what the agent remembers across restarts: see docs/agent.md#state-files."""
     heartbeat: Annotated[Duration, Field(gt=0, le=3600)] = 10.0
+    """The time between two heartbeats. After three missed ones, the controller takes the agent to be silent."""
     boot_id_file: ConfigPath = Path("/proc/sys/kernel/random/boot_id")
+    """A new id in this file means that the node has rebooted."""
     broker: BrokerConfig = Field(default_factory=BrokerConfig)
+    """The MQTT broker to report to. Its files are read again at each connection, so rotating them needs no reload."""
     enroll: EnrollConfig | None = None
+    """With this table the agent gets its certificate from the controller, and renews it by itself: see
+    docs/enrollment.md."""
     checks: ChecksConfig = Field(default_factory=ChecksConfig)
+    """A check whose table is present is required: it does not pass if what it checks is missing. One with no table runs
+    only where the agent detects that it applies: see docs/agent.md#checks."""
 
     @model_validator(mode="after")
     def _can_use_a_certificate(self) -> Self:

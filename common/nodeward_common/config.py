@@ -169,13 +169,13 @@ def _keys_at(model: type[BaseModel], location: tuple[int | str, ...]) -> list[st
     # Parts that are no field, such as a cluster's name or a list's index, leave the model as it is.
     for part in location:
         if field := model.model_fields.get(str(part)):
-            model = next(_models_in(field.annotation), model)
+            model = next(models_in(field.annotation), model)
     return list(model.model_fields)
 
 
-def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
     if arguments := get_args(annotation):
         for argument in arguments:
-            yield from _models_in(argument)
+            yield from models_in(argument)
     elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation

@@ -24,7 +24,7 @@ _MIGRATION_STEP_WITHIN = 1800
 
 
 def main() -> int:
-    arguments = _parser().parse_args()
+    arguments = make_parser().parse_args()
     set_up_logging()
     try:
         if arguments.verb == "run":
@@ -40,22 +40,29 @@ def main() -> int:
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="nodeward-controller", description="Derives statuses, cordons and drains.")
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="nodeward-controller",
+        description="Decide each node's status from its agent's reports, and cordon, drain and repair nodes.",
+    )
     parser.add_argument("--version", action="version", version=__version__)
     verbs = parser.add_subparsers(dest="verb", required=True)
 
     def verb(name: str, purpose: str) -> argparse.ArgumentParser:
         added = verbs.add_parser(name, help=purpose, description=purpose)
-        added.add_argument("--config", type=Path, required=True, metavar="FILE")
+        added.add_argument("--config", type=Path, required=True, metavar="FILE", help="The config file.")
         return added
 
-    verb("run", "run until stopped; SIGHUP reloads the config")
-    verb("check", "validate the config and the secrets that it names, and change nothing")
-    verb("backup", "copy the database to a new file, while controllers run").add_argument("file", type=Path)
-    verb("restore", "fill the config's empty database from a backup").add_argument("file", type=Path)
-    move = verb("move", "copy the stopped controller's SQLite database to an empty one")
-    move.add_argument("--to", required=True, metavar="URL", help="such as postgresql://user@host/nodeward")
+    verb("run", "Run until stopped. SIGHUP reloads the config.")
+    verb("check", "Validate the config and the secrets that it names, and change nothing. It exits 0 or 2.")
+    backup = verb("backup", "Copy the database to a new file. Controllers may be running.")
+    backup.add_argument("file", type=Path, metavar="BACKUP", help="The file to write.")
+    restore = verb("restore", "Fill the config's database, which must be empty, from a backup.")
+    restore.add_argument("file", type=Path, metavar="BACKUP", help="A file that `backup` wrote.")
+    move = verb("move", "Copy a stopped controller's SQLite database to an empty database.")
+    move.add_argument(
+        "--to", required=True, metavar="URL", help="The new database, such as postgresql://user@host/nodeward."
+    )
     return parser
 
 

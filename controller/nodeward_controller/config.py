@@ -91,10 +91,15 @@ TokenName = Annotated[str, Field(pattern=r"^\w[\w.@+-]{0,99}$"), AfterValidator(
 
 class TokenConfig(Section):
     name: TokenName
+    """The token's name. The activity feed shows it as the actor of all that the token does."""
     role: RoleName
+    """What the token may do: see docs/security.md#tokens-and-roles."""
     token_file: ReadableFile
+    """A file that holds the token's secret."""
     only_cluster: Name | None = None
+    """The token sees and changes only this cluster: see docs/security.md#confined-tokens."""
     only_pool: Annotated[str, Field(min_length=1)] | None = None
+    """The token sees and changes only this pool of `only_cluster`."""
 
     @model_validator(mode="after")
     def _has_a_cluster_for_its_pool(self) -> Self:
@@ -105,37 +110,51 @@ class TokenConfig(Section):
 
 class TlsConfig(Section):
     cert_file: ReadableFile
+    """The API's certificate, in PEM. It is read at the start and at each reload."""
     key_file: ReadableFile
+    """That certificate's private key, in PEM. It is read at the same times."""
     ca_file: ReadableFile | None = None
-    """To check the certificates of other controllers with."""
+    """The CA that signed the certificates of the other controllers, if you run several: see docs/failover.md."""
 
 
 class WebhookConfig(Section):
     url_file: ReadableFile
-    """A file, as the URL is often the only secret."""
+    """A file that holds the URL, which is often a secret. It is read at the start and at each reload, and the URL is
+    never logged or shown."""
     format: Literal["json", "slack"] = "json"
+    """`slack` sends only the field `text`, escaped so that a node's message cannot mention anyone or make a link."""
     clusters: list[Name] | None = None
+    """The clusters to report on. By default, all of them."""
     events: list[Annotated[str, AfterValidator(known_kind)]] = [
         "operation.failed",
         "operation.blocked",
         "hold.contested",
         "hold.overdue",
     ]
-    """The kinds to send, besides problems and warnings."""
+    """The kinds of event to send, besides problems and warnings."""
     group_wait: Annotated[Duration, Field(ge=1, le=3600)] = 30.0
+    """A message is sent once a cluster has had no news for this long, and at the latest after four times as long."""
 
 
 class NodeSet(Section):
     nodes: Annotated[str, AfterValidator(_hostlist)]
+    """The nodes, as a hostlist such as `"gpu[01-64]"`."""
 
 
 class _ClusterTables(Section):
     kubernetes: KubernetesConfig | None = None
+    """How to reach Kubernetes, and what to write there: see docs/kubernetes.md."""
     slurm: SlurmConfig | None = None
+    """How to reach Slurm, through its commands or through slurmrestd: see docs/slurm.md."""
     alertmanager: AlertmanagerConfig | None = None
+    """An Alertmanager whose alerts become failing checks: see docs/signals.md#alertmanager."""
     automation: Rules = Rules()
+    """What the controller does about a failing node by itself, and to how many nodes: see docs/automation.md."""
     tests: dict[TestName, TestRule] = {}
+    """When the active test NAME is due, and how its results are judged. The command is in the agents' table of the same
+    name: see docs/tests.md."""
     rack_label: str | None = None
+    """The node label that names a node's rack. By default, well-known labels are tried: see docs/drift.md#racks."""
 
     @property
     def sources(self) -> dict[str, SourceConfig]:
@@ -150,10 +169,15 @@ class _ClusterTables(Section):
 
 class ClusterConfig(_ClusterTables):
     pools: dict[Name, NodeSet] = {}
+    """Puts nodes in a pool by name. This takes precedence over any Kubernetes label or Slurm partition."""
     racks: dict[Name, NodeSet] = {}
+    """Puts nodes in a rack by name. This takes precedence over any label or topology: see docs/drift.md#racks."""
     provider: str | None = None
+    """The name of the provider that makes the machines of the pools that you add: see docs/lifecycle.md."""
     power: PowerConfig | None = None
+    """The nodes' BMCs, through which a repair power-cycles a node that does not answer: see docs/power.md."""
     sunk: SunkConfig = SunkConfig()
+    """For a cluster that runs CoreWeave's SUNK. It needs a `kubernetes` table beside it: see docs/sunk.md."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -183,8 +207,13 @@ class _ProviderTables(_ClusterTables):
     """What every kind of provider has. Its tables are those of the clusters that it builds."""
 
     create_deadline: Annotated[Duration, Field(gt=0)] = 2700.0
+    """How long new machines may take to join and pass their checks. After that, the operation's unfinished machines are
+    destroyed."""
     blocked_drain_deadline: Annotated[Duration, Field(gt=0)] = 600.0
+    """How long a drain may stay blocked while nodes are being removed. After that, the nodes that are not yet destroyed
+    go back to work."""
     poll_interval: Annotated[Duration, Field(ge=0.1)] = 10.0
+    """The pause between two listings of the provider's machines."""
 
     def cluster(self, name: str) -> ClusterConfig:
         tables = {key: _filled_in(getattr(self, key), name) for key in ("kubernetes", "slurm", *self.sources)}
@@ -225,21 +254,39 @@ def _provider(table: object, info: ValidationInfo) -> ProviderConfig:
 
 class ControllerConfig(Section):
     listen: Annotated[Address, PlainValidator(parse_address)] = Address("127.0.0.1", DEFAULT_PORT)
+    """The address of the API and the dashboard."""
     advertise: Annotated[str, AfterValidator(_own_url)] | None = None
-    """Where other controllers of the same database reach this one."""
+    """The URL at which other controllers of the same database reach this one: see docs/failover.md. By default it is
+    made from `listen`."""
     database: Annotated[Database, PlainValidator(_database)] = Field(
         default_factory=lambda: state_folder() / "state.db"
     )
+    """An SQLite file, as in `"sqlite:////var/lib/nodeward/state.db"`, or a `postgresql://` URL. By default, `state.db`
+    in the state folder: see docs/configuration.md#the-state-folder."""
     keep_history: Annotated[Duration, Field(ge=86400, le=36500 * 86400)] = 90 * 86400.0
-    """For events, finished operations and availability."""
+    """How long events, finished operations, availability and retired nodes are kept."""
     tls: TlsConfig | None = None
+    """With this table the controller serves only HTTPS, and without it plain HTTP."""
     enroll: EnrollConfig | None = None
+    """With this table the controller issues and renews the nodes' certificates. Without it, no node can enrol: see
+    docs/enrollment.md."""
     webhooks: dict[Name, WebhookConfig] = {}
+    """A URL that is told of problems, warnings and chosen events: see docs/monitoring.md."""
     broker: BrokerConfig | None = None
+    """The MQTT broker to which the agents report. Its files are read again at each connection, so renewing them needs
+    no restart."""
     embedded_broker_port: Annotated[int, Field(gt=0, lt=2**16)] = 1883
+    """If there is no `[broker]` table, a broker runs inside the controller on this port. It listens on loopback only,
+    and is for trials on one machine."""
     tokens: list[TokenConfig] = []
+    """A token for the API. If the file lists none, the controller writes an admin token to `admin.token` in its state
+    folder, where the CLI on the same machine finds it."""
     clusters: dict[Name, ClusterConfig] = {}
+    """An existing cluster for the controller to look after. Agents give NAME in their `cluster` key. With neither a
+    `kubernetes` nor a `slurm` table, its nodes are watched but cannot be cordoned."""
     providers: dict[Name, Annotated[ProviderConfig, PlainValidator(_provider)]] = {}
+    """A provider, which makes and destroys machines: see docs/providers.md. `rack_label` and the tables under it apply
+    to the clusters that it builds, and `{cluster}` in a path or an address there stands for the cluster's name."""
 
     @model_validator(mode="after")
     def _providers_exist(self) -> Self:

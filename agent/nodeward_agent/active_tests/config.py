@@ -25,11 +25,15 @@ class BadPeer(Exception):
 
 class TestConfig(Section):
     command: Command
+    """The test's command, as a list of words that no shell splits. `{node}` and `{peer_node}` stand for the names of
+    this node and of the other in a pair, `{peer}` for the other's address, and `{port}` for its server's port."""
     server: Command | None = None
+    """What the other node of a pair runs first. It must stay in the foreground."""
     format: Format | None = None
-    """By default that of the tool whose output it is, or else `exit`."""
+    """How to read the command's output. By default the tool is recognised from the output, and failing that, `exit`
+    judges by the exit code alone."""
     port: Annotated[int, Field(strict=True, ge=_LOWEST_PORT, le=_HIGHEST_PORT)] | None = None
-    """For the server. By default any that is free."""
+    """The server's port, if a firewall needs to know it. By default, any free port."""
 
     @model_validator(mode="after")
     def _has_a_port_to_give(self) -> Self:

@@ -22,6 +22,7 @@ class CheckConfig(Section):
     """A check whose table is present is required; an absent one is detected."""
 
     enabled: bool = True
+    """`false` turns the check off."""
 
 
 class Check(ABC):

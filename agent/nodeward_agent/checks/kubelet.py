@@ -22,7 +22,9 @@ _MAX_REPLY = 4096
 
 class KubeletConfig(CheckConfig):
     url: str = "http://127.0.0.1:10248/healthz"
+    """The kubelet's health endpoint."""
     device_checkpoint: ConfigPath = Path("/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint")
+    """The kubelet's file that says which pod has which GPU. It tells which pods a fault has hit."""
 
     @field_validator("url")
     @classmethod

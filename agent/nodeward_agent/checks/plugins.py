@@ -18,6 +18,7 @@ _MAX_MESSAGE = 300
 
 class PluginConfig(ProgramConfig):
     options: dict[str, JsonValue] = Field(default_factory=dict)
+    """The dict that the check's function gets as its argument."""
 
 
 def installed_plugins() -> dict[str, str]:

@@ -36,6 +36,8 @@ _CREDENTIALS = struct.Struct("iII")
 
 class RuntimeConfig(CheckConfig):
     socket: ConfigPath | None = None
+    """The runtime's socket. By default the one on the kubelet's command line, or else the first that exists of k3s's
+    and RKE2's, k0s's, MicroK8s's, CRI-O's, cri-dockerd's and containerd's."""
 
     @field_validator("socket", mode="before")
     @classmethod

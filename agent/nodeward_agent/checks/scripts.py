@@ -46,13 +46,19 @@ Command = Annotated[tuple[str, ...], BeforeValidator(_is_list), AfterValidator(_
 
 class ProgramConfig(CheckConfig):
     interval: Period = 10.0
+    """The time from the end of one run to the start of the next."""
     timeout: Period = 10.0
+    """If a run takes longer, it is killed and the check is `unknown`."""
 
 
 class ScriptConfig(ProgramConfig):
     name: Name
+    """The check's name."""
     command: Command
+    """The program and its arguments. No shell is involved."""
     protocol: Literal["nagios", "npd", "nhc"] | None = None
+    """How to read the exit code: as that of a Nagios plugin, of a node-problem-detector plugin, or of LBNL Node Health
+    Check. By default `nhc` for a program named `nhc`, and otherwise `nagios`."""
 
 
 class Program(Check):

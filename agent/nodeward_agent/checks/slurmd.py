@@ -22,8 +22,11 @@ _UNHEALTHY = re.compile(r"timed out|Zero Bytes|Connection reset|Broken pipe|auth
 
 class SlurmdConfig(CheckConfig):
     conf: ConfigPath | None = None
+    """The slurm.conf to use. By default `$SLURM_CONF`, or else the usual places, a configless slurmd's included."""
     node: Name | None = None
+    """Slurm's name for this node. By default, the top-level `node`."""
     scontrol: str = "scontrol"
+    """The `scontrol` program. A bare name is looked for on the `PATH`."""
 
 
 class Slurmd(DaemonCheck):

@@ -21,7 +21,9 @@ def _urls(given: object) -> tuple[str, ...]:
 
 class EnrollConfig(Section):
     url: Annotated[tuple[str, ...], PlainValidator(_urls)]
-    """The controller's, or those of several, to be tried in turn."""
+    """The controller's URL, or a list of controllers to try in turn."""
     ca_file: ReadableFile | None = None
-    """For the controller's certificate. By default, the system's."""
+    """The CA that signed the controller's certificate. By default, the system's CAs are trusted. The broker's
+    certificate is checked against the CA that enrolment returns, unless `broker.ca_file` is set."""
     token_file: ReadableFile
+    """A file with the join token, or the pod's projected service-account token. It is read at each enrolment."""

@@ -18,7 +18,7 @@ from nodeward_common import __version__
 if TYPE_CHECKING:
     from typer._click import Command, Context, HelpFormatter, Parameter
 
-_SECTIONS = {
+SECTIONS = {
     "Look": {
         "status.app": "status nodes wait",
         "problems.app": "problems",
@@ -59,8 +59,8 @@ _SECTIONS = {
 }
 """For each section of the help: the Typer apps in `nodeward.commands`, and the commands that each holds."""
 
-_APPS = [source for section in _SECTIONS.values() for source in section]
-APP_OF = {name: source for section in _SECTIONS.values() for source in section for name in section[source].split()}
+_APPS = [source for section in SECTIONS.values() for source in section]
+APP_OF = {name: source for section in SECTIONS.values() for source in section for name in section[source].split()}
 
 _ELSEWHERE_CALLED = {"get": "nodes", "describe": "explain", "resume": "uncordon", "logs": "events", "config": "context"}
 """What the hands of kubectl's and Slurm's users type."""
@@ -92,7 +92,7 @@ class _Lazy(TyperGroup):
 
     def format_commands(self, ctx: "Context", formatter: "HelpFormatter") -> None:
         widest = max(map(len, self.list_commands(ctx)))
-        for title, sources in _SECTIONS.items():
+        for title, sources in SECTIONS.items():
             commands = [(name, command) for source in sources for name, command in _load(source).items()]
             with formatter.section(title):
                 formatter.write_dl([(name.ljust(widest), each.get_short_help_str(200)) for name, each in commands])

@@ -20,7 +20,7 @@ from nodeward_common.text import one_line
 automation = typer.Typer(name="automation", help="Show and steer automation.", no_args_is_help=True)
 check = typer.Typer(name="check", help="Set, mute or clear a check.", no_args_is_help=True)
 
-CheckName = Annotated[str, Argument(metavar="CHECK")]
+CheckName = Annotated[str, Argument(metavar="CHECK", help="The check's name.")]
 Code = Annotated[int | None, Option(min=0, metavar="N", help="Only findings with this code, such as an Xid.")]
 
 
@@ -84,17 +84,22 @@ def unset(*, target: Target, name: CheckName, reason: Reason = "", as_json: Json
 @check.command()
 def mute(
     name: CheckName,
-    duration: Annotated[float, Option("--for", parser=seconds, metavar="2h", help="How long.")],
+    duration: Annotated[float, Option("--for", parser=seconds, metavar="2h", help="How long the mute lasts.")],
     nodes: Nodes = None,
     pool: PoolName = None,
     rack: RackName = None,
     code: Code = None,
-    fatal: Annotated[bool, Option("--fatal", help="Also disregard its fatal findings.")] = False,
+    fatal: Annotated[
+        bool, Option("--fatal", help="Also disregard its fatal findings, which a mute otherwise leaves in force.")
+    ] = False,
     reason: Reason = "",
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:
-    """Disregard a check for a time: everywhere, or on some nodes, in a pool or for one code."""
+    """Disregard a check for a time: everywhere, or on some nodes, in a pool or for one code.
+
+    A pool's mute also covers the nodes that join it later. With `--code`, the check still fails for any other finding.
+    """
     state = Client(cluster=cluster).mute_check(
         name, duration, nodes=read_nodes(nodes), pool=pool, rack=rack, code=code, fatal=fatal, reason=reason
     )

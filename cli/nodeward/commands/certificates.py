@@ -58,7 +58,14 @@ def revoke(
 def reinstate(
     nodes: Names,
     reason: Why = "",
-    force: Annotated[bool, Option("--force", help="The broker's revocation list has their old certificates.")] = False,
+    force: Annotated[
+        bool,
+        Option(
+            "--force",
+            help="Do not wait for their old certificates to expire. Use it once the broker's revocation list has "
+            "those, or if the keys are in no wrong hands.",
+        ),
+    ] = False,
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:

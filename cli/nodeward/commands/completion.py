@@ -19,7 +19,7 @@ class Shell(StrEnum):
 
 
 @app.command()
-def completion(shell: Annotated[Shell, Argument()], as_json: Json = False) -> None:
+def completion(shell: Annotated[Shell, Argument(help="The shell that you use.")], as_json: Json = False) -> None:
     """Print the script that completes commands and names.
 
     For bash, put this in ~/.bashrc: source <(nodeward completion bash)

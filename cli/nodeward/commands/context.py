@@ -21,7 +21,7 @@ from nodeward_common.config import explain_invalid
 
 app = typer.Typer(name="context", help="Name controllers, and switch between them.", no_args_is_help=True)
 
-Name = Annotated[str, Argument(metavar="NAME", autocompletion=completion.contexts)]
+Name = Annotated[str, Argument(metavar="NAME", help="The context's name.", autocompletion=completion.contexts)]
 
 
 class Listed(Context):
@@ -47,11 +47,14 @@ def list_contexts(as_json: Json = False) -> None:
 def set_context(
     name: Name,
     urls: Annotated[
-        list[str] | None, Option("--url", metavar="URL", help="Repeat it for each controller of a group.")
+        list[str] | None,
+        Option("--url", metavar="URL", help="The controller's address. Repeat it for each controller of a group."),
     ] = None,
     token_file: Annotated[Path | None, Option(exists=True, dir_okay=False, help="A file that holds the token.")] = None,
     ca_file: Annotated[Path | None, Option(exists=True, dir_okay=False, help="The CA to trust for HTTPS.")] = None,
-    cluster: Annotated[str | None, Option(metavar="NAME", help="For commands that name none. Empty unsets it.")] = None,
+    cluster: Annotated[
+        str | None, Option(metavar="NAME", help="The cluster for commands that name none. An empty name unsets it.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Make a context, or change the settings given."""

@@ -13,6 +13,7 @@ from nodeward_common.runtime.local import DEFAULT_PORT
 
 app = typer.Typer(name="demo")
 
+Node = Annotated[str, Argument(metavar="NODE", help="The simulated node's name.")]
 Port = Annotated[int, Option(min=1, max=65535, help="The demo's port on 127.0.0.1.")]
 
 
@@ -29,14 +30,17 @@ def demo(context: typer.Context, port: Port = DEFAULT_PORT, as_json: Json = Fals
 
 @app.command()
 def fault(
-    node: str, kind: Annotated[FaultKind, Argument()] = FaultKind.XID, port: Port = DEFAULT_PORT, as_json: Json = False
+    node: Node,
+    kind: Annotated[FaultKind, Argument(help="The fault to give it.")] = FaultKind.XID,
+    port: Port = DEFAULT_PORT,
+    as_json: Json = False,
 ) -> None:
     """Break a simulated node."""
     _show(control.send(port, control.Injection(node=node, fault=kind)), as_json=as_json)
 
 
 @app.command()
-def heal(node: str, port: Port = DEFAULT_PORT, as_json: Json = False) -> None:
+def heal(node: Node, port: Port = DEFAULT_PORT, as_json: Json = False) -> None:
     """Mend and reboot a simulated node, as a person would."""
     _show(control.send(port, control.Injection(node=node, fault=None)), as_json=as_json)
 

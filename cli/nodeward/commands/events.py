@@ -32,8 +32,10 @@ def events(
     ] = None,
     actor: Annotated[str | None, Option(metavar="NAME", help="Only what this token, or automation, did.")] = None,
     since: Since = None,
-    limit: Annotated[int | None, Option(min=1, metavar="N", help="The latest N: 50, or 10 with --follow.")] = None,
-    everything: Annotated[bool, Option("--all", help="The whole feed.")] = False,
+    limit: Annotated[
+        int | None, Option(min=1, metavar="N", help="Show the latest N events. The default is 50, or 10 with --follow.")
+    ] = None,
+    everything: Annotated[bool, Option("--all", help="Show the whole feed.")] = False,
     follow: Annotated[
         bool, Option("--follow", "-f", "--watch", "-w", help="Then print each new event, until Ctrl-C.")
     ] = False,

@@ -25,7 +25,10 @@ _MOST_WORKLOADS = 15
 
 @app.command()
 def explain(node: NodeName, watch: Watch = False, cluster: ClusterName = None, as_json: Json = False) -> None:
-    """Tell a node's story: why it has its status, what runs there, and what to do next."""
+    """Show why a node has its status, what runs there, and what to do next.
+
+    It lists the node's checks, holds, pods and jobs, the nodes that share its fault, and its recent history.
+    """
     client = Client(cluster=cluster)
     present(lambda: client.node(node), lambda found: _show(client, found, cluster), as_json=as_json, watch=watch)
 

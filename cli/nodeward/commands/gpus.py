@@ -16,7 +16,9 @@ app = typer.Typer()
 
 @app.command()
 def gpus(
-    serial: Annotated[str | None, Argument(metavar="[SERIAL]", help="Show this one's record.")] = None,
+    serial: Annotated[
+        str | None, Argument(metavar="[SERIAL]", help="Show the record of the GPU with this serial.")
+    ] = None,
     faulty: Annotated[bool, Option("--faulty", help="Only those that have had an incident.")] = False,
     as_csv: Csv = False,
     cluster: ClusterName = None,

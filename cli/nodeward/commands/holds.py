@@ -45,7 +45,10 @@ holds_app = typer.Typer(name="holds")
 def cordon(
     *, target: Target, reason: Reason = "", hold: HoldName = None, expires_in: ExpiresIn = None, manner: Manner
 ) -> None:
-    """Keep new work off nodes."""
+    """Keep new work off nodes.
+
+    It places a hold, which is a cordon with a name, an owner and a reason. A node stays cordoned while it has a hold.
+    """
     act("cordon", target, manner, partial(Changes.cordon, reason=reason, hold=hold, expires_in=expires_in))
 
 
@@ -56,11 +59,24 @@ def uncordon(
     target: Target,
     reason: Reason = "",
     hold: HoldName = None,
-    external: Annotated[bool, Option("--external", help="Also lift a cordon made outside Nodeward.")] = False,
-    no_validate: Annotated[bool, Option("--no-validate", help="Do not validate a node whose GPUs changed.")] = False,
+    external: Annotated[
+        bool, Option("--external", help="Also lift a cordon or a Slurm drain that was made outside Nodeward.")
+    ] = False,
+    no_validate: Annotated[
+        bool,
+        Option(
+            "--no-validate",
+            help="Release a node whose GPUs changed under the hold without running `validate` and the tests that are "
+            "due.",
+        ),
+    ] = False,
     manner: Manner,
 ) -> None:
-    """Release your hold, or the one that --hold names, and cancel its drain."""
+    """Release your hold, or the one that --hold names, and cancel its drain.
+
+    `--hold` releases that hold whoever placed it. If a node stays cordoned, the command prints how to release its other
+    holds, and exits 3.
+    """
     release = partial(Changes.uncordon, reason=reason, hold=hold, external=external, skip_validation=no_validate)
     operation = act("uncordon", target, manner, release)
     if not operation or not operation.still_held:
@@ -93,11 +109,23 @@ def drain(
     expires_in: ExpiresIn = None,
     force: Force = False,
     delete_emptydir_data: DeleteEmptyDirData = False,
-    grace_period: Annotated[float | None, Option(parser=seconds, metavar="30s", help="Instead of each pod's.")] = None,
-    pod_selector: Annotated[str | None, Option(metavar="LABELS", help="Evict only pods with these labels.")] = None,
+    grace_period: Annotated[
+        float | None,
+        Option(
+            parser=seconds,
+            metavar="30s",
+            help="Use this in place of each pod's own grace period. It must be at least 1s.",
+        ),
+    ] = None,
+    pod_selector: Annotated[
+        str | None, Option(metavar="LABELS", help="Evict and wait for only the pods with these labels.")
+    ] = None,
     wait_for_jobs: WaitForJobs = False,
     requeue: Requeue = False,
-    deadline: Annotated[float | None, Option(parser=seconds, metavar="2h", help="Fail then. The hold stays.")] = None,
+    deadline: Annotated[
+        float | None,
+        Option(parser=seconds, metavar="2h", help="Fail the drain if it is not done after this long. The hold stays."),
+    ] = None,
     at: Annotated[str | None, Option(metavar="TIME", help="Have them empty by then, as in 'sat 06:00'.")] = None,
     until: Annotated[str | None, Option(metavar="TIME", help="With --at: release them then.")] = None,
     lead: Annotated[
@@ -105,7 +133,11 @@ def drain(
     ] = None,
     manner: Manner,
 ) -> None:
-    """Cordon nodes, evict their pods and let their jobs finish: now, or by a set time."""
+    """Cordon nodes, evict their pods and let their jobs finish: now, or by a set time.
+
+    The hold stays after the drain, until you release it. A dry run lists what would be evicted, be waited for, block
+    the drain or stay.
+    """
     if at is None and (until, lead) != (None, None):
         raise Stop(Exit.BAD_INPUT, "--until and --lead need --at")
     if at is not None and expires_in is not None:
@@ -142,7 +174,10 @@ def holds(
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:
-    """List holds, with the GPU-hours that they idle."""
+    """List holds, with the GPU-hours that they idle.
+
+    A hold that has expired but cannot be released yet is shown as `overdue`, with the cause.
+    """
     if context.invoked_subcommand:
         context.default_map = {context.invoked_subcommand: {"cluster": cluster, "as_json": as_json}}
         return
@@ -194,5 +229,8 @@ def _export(page: Page[Hold]) -> None:
 @holds_app.command()
 @bundled
 def adopt(*, target: Target, reason: Reason = "", hold: HoldName = None, manner: Manner) -> None:
-    """Make an automatic hold yours, for an RMA say, which frees its slot in the budget."""
+    """Make an automatic hold yours, for an RMA say, which frees its slot in the budget.
+
+    The node stays cordoned throughout, and a drain that is evicting goes on as yours.
+    """
     act("adopt", target, manner, partial(Changes.adopt, reason=reason, hold=hold))

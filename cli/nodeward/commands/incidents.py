@@ -42,24 +42,41 @@ _TOLD = {Notice.SENT: "yes", Notice.SENDING: "maybe", Notice.FAILED: "no", None:
 def incidents(
     nodes: Annotated[
         list[str] | None,
-        Argument(metavar="[NODES | show ID]", help="Its nodes may be gone.", autocompletion=completion.nodes),
+        Argument(
+            metavar="[NODES | show ID]",
+            help="Only the incidents of these nodes, even of those that are gone.",
+            autocompletion=completion.nodes,
+        ),
     ] = None,
     job: Annotated[
-        str | None, Option(metavar="ID", help="A Slurm job or array, a pod, or a pod's owner such as a Job.")
+        str | None,
+        Option(
+            metavar="ID",
+            help="Only those that hit this Slurm job or array (4711, 4711_3), pod, or owner of pods. A pod or an "
+            "owner is NAME or NAMESPACE/NAME, and an owner may be job/NAME. Deployments, JobSets, Kubeflow's "
+            "jobs and Volcano's groups count as owners.",
+        ),
     ] = None,
-    user: Annotated[str | None, Option(metavar="NAME", help="A Slurm user or a namespace.")] = None,
+    user: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Only those that hit a job of this Slurm user, or a pod in this namespace."),
+    ] = None,
     serial: Annotated[
-        str | None, Option("--serial", metavar="SERIAL", help="Those in which this GPU was faulty.")
+        str | None,
+        Option("--serial", metavar="SERIAL", help="Only those in which this GPU was faulty, in whichever node."),
     ] = None,
     since: Since = None,
     until: Until = None,
     only_open: Annotated[bool, Option("--open", help="Only those whose node has not returned.")] = False,
-    limit: Annotated[int | None, Option(min=1, metavar="N", help="The latest N.")] = None,
+    limit: Annotated[int | None, Option(min=1, metavar="N", help="Show only the latest N.")] = None,
     as_csv: Csv = False,
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:
-    """List faults with the jobs and GPUs that they hit. `incidents show ID` has all of one."""
+    """List faults with the jobs and GPUs that they hit. `incidents show ID` shows one in full.
+
+    `--since` and `--until` find the incidents that were open at some time between the two.
+    """
     one_format(csv=as_csv, json=as_json)
     client, filters = Client(cluster=cluster), (job, user, serial, since, until)
     if nodes and nodes[0] == "show":

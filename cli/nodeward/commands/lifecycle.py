@@ -22,7 +22,7 @@ app = typer.Typer()
 pool_app = typer.Typer(name="pool", help="Add, scale and delete pools.", no_args_is_help=True)
 cluster_app = typer.Typer(name="cluster", help="Delete a cluster.", no_args_is_help=True)
 
-Pool = Annotated[str, Argument(metavar="POOL", autocompletion=completion.pools)]
+Pool = Annotated[str, Argument(metavar="POOL", help="The pool's name.", autocompletion=completion.pools)]
 Key = Annotated[
     str | None, Option("--idempotency-key", metavar="KEY", help="Asking again with this key gives the same operation.")
 ]
@@ -32,7 +32,12 @@ Key = Annotated[
 @bundled
 def apply(
     *,
-    file: Annotated[Path, Option("-f", "--file", metavar="FILE", help="YAML or JSON; - is standard input.")],
+    file: Annotated[
+        Path,
+        Option(
+            "-f", "--file", metavar="FILE", help="The cluster's document, in YAML or JSON, or - for standard input."
+        ),
+    ],
     evictions: Evictions,
     reason: Reason = "",
     key: Key = None,
@@ -62,7 +67,7 @@ def add(
     *,
     pool: Pool,
     instance_type: Annotated[str, Option(metavar="TYPE", help="The provider's name for the kind of machine.")],
-    size: Annotated[int, Option("--count", "--to", metavar="N", min=0)],
+    size: Annotated[int, Option("--count", "--to", metavar="N", min=0, help="How many machines to make.")],
     min_count: Annotated[int | None, Option(metavar="N", min=0, help="Refuse to scale below this.")] = None,
     max_count: Annotated[int | None, Option(metavar="N", min=0, help="Refuse to scale above this.")] = None,
     reason: Reason = "",
@@ -70,7 +75,10 @@ def add(
     cluster: ClusterName = None,
     manner: Manner,
 ) -> None:
-    """Add a pool of new machines."""
+    """Add a pool of new machines.
+
+    An existing cluster can take one too, if its config names a provider.
+    """
     _reshape(
         cluster,
         manner,
@@ -92,7 +100,7 @@ def add(
 def scale(
     *,
     pool: Pool,
-    size: Annotated[int, Option("--to", metavar="N", min=0)],
+    size: Annotated[int, Option("--to", metavar="N", min=0, help="How many machines the pool should have.")],
     evictions: Evictions,
     reason: Reason = "",
     key: Key = None,
@@ -124,8 +132,10 @@ def delete_pool(
 @bundled
 def delete_cluster(
     *,
-    name: Annotated[str, Argument(metavar="NAME", autocompletion=completion.clusters)],
-    destroy_workloads: Annotated[bool, Option("--destroy-workloads", help="Even if pods or jobs run there.")] = False,
+    name: Annotated[str, Argument(metavar="NAME", help="The cluster's name.", autocompletion=completion.clusters)],
+    destroy_workloads: Annotated[
+        bool, Option("--destroy-workloads", help="Destroy the machines even if pods or jobs run there.")
+    ] = False,
     reason: Reason = "",
     key: Key = None,
     cluster: Annotated[str | None, Option("--cluster", hidden=True)] = None,
@@ -159,7 +169,11 @@ def replace(
 @app.command()
 @bundled
 def forget(*, target: Target, reason: Reason = "", manner: Manner) -> None:
-    """Drop the records of nodes that are gone. No machine is touched."""
+    """Drop the records of nodes that are gone. No machine is touched.
+
+    A node is gone when no scheduler lists it and no agent reports for it. A retired node is forgotten too, if you name
+    it.
+    """
     act("forget", target, manner, partial(Changes.forget, reason=reason))
 
 

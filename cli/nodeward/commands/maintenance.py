@@ -24,7 +24,7 @@ app = typer.Typer()
 def repair(
     *,
     target: Target,
-    rung: Annotated[Rung | None, Option(help="Begin with this one, whatever the checks say.")] = None,
+    rung: Annotated[Rung | None, Option(help="Begin with this repair step, whatever the checks say.")] = None,
     evictions: Evictions,
     reason: Reason = "",
     manner: Manner,
@@ -39,30 +39,80 @@ def roll(
     *,
     target: Target,
     command: Annotated[
-        str | None, Option("--exec", metavar="COMMAND", help="Run here for each node, with no shell. {node} names it.")
+        str | None,
+        Option(
+            "--exec",
+            metavar="COMMAND",
+            help="Run this command on your machine for each node, with no shell. {node} stands for the node's name. "
+            "The CLI must keep running. After a crash the command runs again, so make it safe to repeat.",
+        ),
     ] = None,
-    action: Annotated[str | None, Option(metavar="NAME", help="Or run one of each agent's [actions].")] = None,
-    max_unavailable: Annotated[str, Option(metavar="N|10%", help="Nodes that are already out count.")] = "1",
-    canary: Annotated[int, Option(min=0, metavar="N", help="So many must succeed before the rest begin.")] = 0,
+    action: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="In place of --exec, have each node's agent run this entry of its [actions]. The CLI need not keep "
+            "running. After a crash the action is not run again, and the node fails.",
+        ),
+    ] = None,
+    max_unavailable: Annotated[
+        str,
+        Option(
+            metavar="N|10%",
+            help="Take no further node while this many of its pools' nodes are not running, for any cause.",
+        ),
+    ] = "1",
+    canary: Annotated[
+        int,
+        Option(
+            min=0,
+            metavar="N",
+            help="This many nodes must succeed before the rest begin. If one of them fails, the roll stops.",
+        ),
+    ] = 0,
     max_failures: Annotated[int, Option(min=0, metavar="N", help="Stop when more nodes than this have failed.")] = 0,
     expect: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="Such as gpu.driver=570.86.15, or boot=new.")
+        list[str] | None,
+        Option(
+            metavar="KEY=VALUE",
+            help="What a node must report after the work, such as gpu.driver=570.86.15. The keys are gpu.driver, "
+            "gpu.vbios, gpu.count and agent.version, and boot=new expects a reboot. Repeat it for several.",
+        ),
     ] = None,
     deadline: Annotated[
         float,
-        Option(parser=seconds, metavar="1h", show_default="1h", help="For a node's work, and again for its return."),
+        Option(
+            parser=seconds,
+            metavar="1h",
+            show_default="1h",
+            help="How long one node's work may take, and then how long its return may take.",
+        ),
     ] = 3600.0,
     settle: Annotated[
-        float, Option(parser=seconds, metavar="5m", show_default="5m", help="How long a check may fail after the work.")
+        float,
+        Option(
+            parser=seconds, metavar="5m", show_default="5m", help="How long a check may go on failing after the work."
+        ),
     ] = 300.0,
-    skip_if_met: Annotated[bool, Option("--skip-if-met", help="Pass over nodes that already meet --expect.")] = False,
-    no_validate: Annotated[bool, Option("--no-validate", help="Return nodes without running `validate`.")] = False,
+    skip_if_met: Annotated[
+        bool, Option("--skip-if-met", help="Pass over the nodes that already meet --expect, and count them as done.")
+    ] = False,
+    no_validate: Annotated[
+        bool, Option("--no-validate", help="Return nodes without running `validate` and the tests that are due.")
+    ] = False,
     evictions: Evictions,
     wait_for_jobs: Annotated[
-        bool, Option("--wait-for-jobs", help="Let the pods of Jobs finish, which is the default.")
+        bool,
+        Option(
+            "--wait-for-jobs",
+            help="Let the pods of Jobs finish. That is the default, unless the config's `automation.drain` evicts "
+            "them.",
+        ),
     ] = False,
     ignore_windows: Annotated[bool, Option("--ignore-windows", help="Do not wait for a maintenance window.")] = False,
-    restart: Annotated[bool, Option("--restart", help="Do again the nodes that a stopped roll has done.")] = False,
+    restart: Annotated[
+        bool, Option("--restart", help="Also take the nodes that a stopped roll has already done.")
+    ] = False,
     at: Annotated[str | None, Option(metavar="TIME", help="Begin then, as in 'sat 06:00'.")] = None,
     reason: Reason = "",
     manner: Manner,

@@ -19,12 +19,12 @@ from nodeward_common.text import one_line
 
 app = typer.Typer(name="op", help="List, show, wait for and cancel operations.", no_args_is_help=True)
 
-Id = Annotated[str, Argument(metavar="ID", autocompletion=completion.operations)]
+Id = Annotated[str, Argument(metavar="ID", help="The operation's id.", autocompletion=completion.operations)]
 
 
 @app.command("list")
 def list_operations(
-    limit: Annotated[int, Option(min=1, help="How many of the latest, besides all that are under way.")] = 20,
+    limit: Annotated[int, Option(min=1, help="How many of the latest to list, besides all that are under way.")] = 20,
     watch: Watch = False,
     cluster: ClusterName = None,
     as_json: Json = False,

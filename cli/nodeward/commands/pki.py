@@ -53,7 +53,7 @@ def init(
 ) -> None:
     """Make a CA, Mosquitto's config, and certificates for the broker, the controller and its API.
 
-    Run it again to renew those that are due, or to change their hosts. It never replaces the CA.
+    Run it again to renew those that are due, or to change their hosts. It never replaces the CA or that config.
     """
     given = {"broker": _hosts(broker), "controller": [], "api": _hosts(api)}
     with _open(path, create=bool(broker)) as folder:
@@ -79,7 +79,10 @@ def issue(
     reinstate: Annotated[bool, Option("--reinstate", help="Give revoked nodes a new key and certificate.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Give a certificate to each node that has none, or whose certificate is in the last third of its life."""
+    """Give a certificate to each node that has none, or whose certificate is in the last third of its life.
+
+    It also rewrites the broker's ACL.
+    """
     names = _names(nodes, cluster)
     with _open(path) as folder:
         holders = [folder.ledger.entry(name, cluster) for name in names]
@@ -101,7 +104,9 @@ def issue(
 def revoke(
     nodes: Nodes = None,
     cluster: Annotated[str | None, Option(metavar="NAME", help="The nodes' cluster.")] = None,
-    controller: Annotated[bool, Option("--controller", help="The controller's; `init` then issues another.")] = False,
+    controller: Annotated[
+        bool, Option("--controller", help="Revoke the controller's certificates. `pki init` then issues another.")
+    ] = False,
     path: Dir = _FOLDER,
     yes: Yes = False,
     as_json: Json = False,
@@ -126,7 +131,10 @@ def revoke(
 
 @app.command()
 def sync(path: Dir = _FOLDER, as_json: Json = False) -> None:
-    """Put the enrolled certificates that the controller has revoked on the broker's revocation list."""
+    """Put the enrolled certificates that the controller has revoked on the broker's revocation list.
+
+    It is the only `pki` command that needs a controller.
+    """
     from nodeward.api.client import Client
 
     everything = (each for cluster in Client().clusters() for each in Client(cluster=cluster.name).certificates())
@@ -142,7 +150,7 @@ def sync(path: Dir = _FOLDER, as_json: Json = False) -> None:
 
 @app.command("list")
 def list_certificates(path: Dir = _FOLDER, as_json: Json = False) -> None:
-    """Show who holds a certificate, and until when."""
+    """Show who holds a certificate, its state (valid, due, expired or revoked) and its last day."""
     with _open(path) as folder:
         _show(list(folder.ledger.holders.values()), as_json)
 

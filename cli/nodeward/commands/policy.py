@@ -24,11 +24,28 @@ app = typer.Typer(name="policy", help="Try a policy out.", no_args_is_help=True)
 def replay(
     file: Annotated[Path, Argument(help="From `nodeward events --all --json`, or a fault trace.")],
     nodes: Annotated[
-        int | None, Option(min=1, max=1_000_000, help="The cluster's size, if more than FILE names.")
+        int | None,
+        Option(
+            min=1,
+            max=1_000_000,
+            help="The cluster's size, for limits that are percentages. By default, the number of nodes in FILE.",
+        ),
     ] = None,
-    config: Annotated[Path | None, Option(help="A controller's config, for its policy instead of the default.")] = None,
+    config: Annotated[
+        Path | None,
+        Option(
+            help="Try the `automation` table of this controller config in place of the default policy. The mode "
+            "observe is replayed as cordon."
+        ),
+    ] = None,
     reset_after: Annotated[
-        float, Option(parser=seconds, metavar="1h", show_default="1h", help="A person resets a trip.")
+        float,
+        Option(
+            parser=seconds,
+            metavar="1h",
+            show_default="1h",
+            help="How long a person takes to reset automation after it has tripped.",
+        ),
     ] = 3600.0,
     cluster: ClusterName = None,
     as_json: Json = False,

@@ -20,12 +20,17 @@ app = typer.Typer()
 
 @app.command()
 def problems(
-    as_hostlist: Annotated[bool, Option("--hostlist", help="Print only the nodes' names, as a hostlist.")] = False,
+    as_hostlist: Annotated[
+        bool, Option("--hostlist", help="Print only the nodes' names, as one hostlist, or nothing if there are none.")
+    ] = False,
     watch: Watch = False,
     cluster: ClusterName = None,
     as_json: Json = False,
 ) -> None:
-    """Group the nodes in trouble by cause, rack and onset."""
+    """Group the nodes in trouble by cause, rack and onset.
+
+    It also says whether new work can still land on them.
+    """
     one_format(hostlist=as_hostlist, json=as_json)
     client = Client(cluster=cluster)
 

@@ -24,12 +24,22 @@ def check(
     command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="The provider, without a verb.")],
     instance_type: Annotated[str, Option(metavar="TYPE", help="The kind of machine to create; pick a cheap one.")],
     timeout: Annotated[
-        float | None, Option(parser=seconds, metavar="5m", help="For each call, and for `list` to show a change.")
+        float | None,
+        Option(
+            parser=seconds,
+            metavar="5m",
+            help="How long each call may take, and how long `list` may lag behind a change.",
+        ),
     ] = None,
-    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before creating the machine.")] = False,
+    yes: Annotated[
+        bool, Option("--yes", "-y", help="Do not ask before creating the machine. Without a terminal, it is needed.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Check an exec provider against the protocol. It creates one real machine, and destroys it."""
+    """Check an exec provider against the protocol. It creates one real machine, and destroys it.
+
+    `--json` prints `{passed, cluster, rules: [{rule, status, message}]}`, where a status is `ok`, `fail` or `skipped`.
+    """
     # Imported here, so that other commands start without the controller's code.
     import asyncio
 

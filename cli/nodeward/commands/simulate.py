@@ -19,19 +19,40 @@ _NODES_PER_CONNECTION = 1000
 
 @app.command()
 def simulate(
-    broker: Annotated[list[str], Option(metavar="URL", help="Repeat it for the members of a broker cluster.")],
-    cluster: Annotated[str, Option(metavar="NAME", help="Use one with no scheduler, apart from real nodes.")],
-    nodes: Annotated[int, Option(metavar="N", min=1, max=1_000_000)],
-    interval: Annotated[float, Option(parser=seconds, metavar="SECONDS", help="Between heartbeats.")] = 10,
+    broker: Annotated[
+        list[str], Option(metavar="URL", help="The broker's address. Repeat it for the members of a broker cluster.")
+    ],
+    cluster: Annotated[
+        str, Option(metavar="NAME", help="The cluster to report to. Use one that has no scheduler and no real nodes.")
+    ],
+    nodes: Annotated[int, Option(metavar="N", min=1, max=1_000_000, help="How many nodes to simulate.")],
+    interval: Annotated[float, Option(parser=seconds, metavar="SECONDS", help="The time between two heartbeats.")] = 10,
     connections: Annotated[
-        int | None, Option(metavar="N", min=1, help="By default one for each 1,000 nodes; at most one each.")
+        int | None,
+        Option(
+            metavar="N",
+            min=1,
+            help="How many connections to the broker the nodes share. By default one for each 1,000 nodes. As many as "
+            "--nodes gives each its own.",
+        ),
     ] = None,
-    prefix: Annotated[str, Option(metavar="TEXT", help="Of the names, which end in a number.")] = "sim",
-    ca_file: Annotated[Path | None, Option(metavar="FILE")] = None,
-    cert_file: Annotated[Path | None, Option(metavar="FILE")] = None,
-    key_file: Annotated[Path | None, Option(metavar="FILE")] = None,
-    username: Annotated[str | None, Option(metavar="NAME")] = None,
-    password_file: Annotated[Path | None, Option(metavar="FILE")] = None,
+    prefix: Annotated[str, Option(metavar="TEXT", help="How the nodes' names begin. They end in a number.")] = "sim",
+    ca_file: Annotated[Path | None, Option(metavar="FILE", help="The CA that signed the broker's certificate.")] = None,
+    cert_file: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="A client certificate. The broker's ACL must let this one identity speak for all the nodes.",
+        ),
+    ] = None,
+    key_file: Annotated[Path | None, Option(metavar="FILE", help="The private key of that certificate.")] = None,
+    username: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The user to log in as, who must likewise be allowed to speak for all the nodes."),
+    ] = None,
+    password_file: Annotated[
+        Path | None, Option(metavar="FILE", help="A file that holds that user's password.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Load a broker and a controller with healthy 8-GPU nodes, until Ctrl-C. Standard input takes faults."""

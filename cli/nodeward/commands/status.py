@@ -36,7 +36,7 @@ app = typer.Typer()
 
 @app.command()
 def status(watch: Watch = False, cluster: ClusterName = None, as_json: Json = False) -> None:
-    """Show each cluster and its pools."""
+    """Show each cluster, what keeps it from being ready, its muted checks and its pools."""
     client = Client(cluster=cluster)
 
     def draw(clusters: Page[Cluster]) -> None:
@@ -68,7 +68,9 @@ def nodes(
     health: Annotated[Status | None, Option(help="Only nodes with this health.")] = None,
     lemons: Annotated[bool, Option("--lemons", help="Only nodes with two faults or more in seven days.")] = False,
     group: Annotated[bool, Option("--group", "-g", help="One row for nodes that are alike, as in sinfo.")] = False,
-    as_hostlist: Annotated[bool, Option("--hostlist", help="Print only their names, as a hostlist.")] = False,
+    as_hostlist: Annotated[
+        bool, Option("--hostlist", help="Print only their names, as one hostlist, or nothing if there are none.")
+    ] = False,
     as_csv: Csv = False,
     watch: Watch = False,
     cluster: ClusterName = None,

@@ -43,14 +43,17 @@ def _tolerance(text: str) -> str:
 @bundled
 def run(
     *,
-    name: Annotated[str, Argument(metavar="NAME", help="One of the agents' [tests].")],
+    name: Annotated[str, Argument(metavar="NAME", help="The test's name, from [tests] in the agents' config.")],
     target: Target,
     job: Annotated[bool, Option("--job", help="Make one run on all the nodes, as a job of the scheduler.")] = False,
     evictions: Evictions,
     reason: Reason = "",
     manner: Manner,
 ) -> None:
-    """Drain nodes, test them, and release them. A slow or failed node gets a failing check."""
+    """Drain nodes, test them, and release them. A slow or failed node gets a failing check.
+
+    It exits 0 only if the verdict is `ok`. With `--json` it prints the results.
+    """
 
     def change(changes: Changes[Any], nodes: list[str], /, *, if_digest: str | None) -> Any:
         return changes.run_test(name, nodes, job=job, reason=reason, if_digest=if_digest, **asdict(evictions))
@@ -74,7 +77,9 @@ def run(
 @bundled
 def latest_results(
     *,
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="By default, every test that has results.")] = None,
+    name: Annotated[
+        str | None, Argument(metavar="[NAME]", help="The test's name. By default, every test that has results.")
+    ] = None,
     target: Target,
     as_json: Json = False,
 ) -> None:
@@ -117,8 +122,13 @@ def _are_nodes(client: Client, names: list[str] | None) -> bool:
 @app.command("judge")
 def judge_files(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="What a test printed, or - for standard input.")],
-    form: Annotated[Format | None, Option("--format", help="By default, each file's own is found.")] = None,
-    lower_is_better: Annotated[bool, Option("--lower-is-better", help="The values are times, say.")] = False,
+    form: Annotated[
+        Format | None,
+        Option("--format", help="The tool that printed the files. By default it is recognised from each file."),
+    ] = None,
+    lower_is_better: Annotated[
+        bool, Option("--lower-is-better", help="A lower value is the better one, as when the values are times.")
+    ] = False,
     tolerance: Annotated[
         str, Option(callback=_tolerance, metavar="5%", help="How far below its like nodes a node may be.")
     ] = "5%",

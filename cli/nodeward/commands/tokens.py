@@ -13,14 +13,19 @@ from nodeward_common.api.resources import Page, RoleName, Token
 
 app = typer.Typer(name="token", help="Create, list and revoke API tokens.", no_args_is_help=True)
 
-Name = Annotated[str, Argument(metavar="NAME", help="The feed shows it as the actor.")]
+Name = Annotated[str, Argument(metavar="NAME", help="The token's name, which the activity feed shows as the actor.")]
 
 
 @app.command()
 def create(
     name: Name,
     role: Annotated[RoleName, Option(help="What it may do. A reporter may only set checks.")] = "viewer",
-    expires_in: Annotated[float | None, Option(parser=seconds, metavar="90d", help="By default, never.")] = None,
+    expires_in: Annotated[
+        float | None,
+        Option(
+            parser=seconds, metavar="90d", help="The token stops working after this long. By default it never does."
+        ),
+    ] = None,
     only_cluster: Annotated[str | None, Option(metavar="NAME", help="It sees and changes only this cluster.")] = None,
     only_pool: Annotated[str | None, Option(metavar="NAME", help="It sees and changes only this pool.")] = None,
     as_json: Json = False,

@@ -18,12 +18,14 @@ def parse_tolerance(value: object) -> float:
 
 class Criteria(Section):
     tolerance: Annotated[float, BeforeValidator(parse_tolerance)] = 0.05
-    """How far below its like nodes a node may be."""
+    """How far a node's result may be below that of nodes with the same hardware."""
     min: Annotated[float, Field(strict=True, allow_inf_nan=False)] | None = None
-    """The worst value that passes, whatever the other nodes do. With `lower_is_better` that is the highest."""
+    """The worst value that passes, in the unit of the test's format, whatever the other nodes measure. With
+    `lower_is_better` that is the highest value."""
     lower_is_better: bool = False
+    """A lower value is the better one, as when the values are times."""
     repeats: Annotated[int, Field(strict=True, ge=0, le=10)] = 2
-    """How often a slow run is tried again before it counts. A failed one is tried again once at most."""
+    """How often a slow run is tried again before it counts. A failed run is tried again once at most."""
 
     def attempts(self, *, after_failure: bool) -> int:
         return 1 + (min(self.repeats, 1) if after_failure else self.repeats)

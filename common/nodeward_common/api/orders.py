@@ -109,15 +109,19 @@ class DrainOptions(Section):
     force: bool = False
     """Evict pods that nothing will recreate."""
     delete_emptydir_data: bool = False
+    """Evict pods that keep data in an `emptyDir`. By default automation does, since most training pods have one, and a
+    person's command does not."""
     grace_period: Annotated[Duration, Field(ge=1, le=366 * 86400)] | None = None
-    """In place of each pod's own. Never zero, which would be a forced deletion."""
+    """Replaces each pod's own grace period. It is never zero, which would be a forced deletion."""
     pod_selector: SelectorText | None = None
+    """Evict and wait for only the pods with these labels. Repairs, rolls and removals ignore it, as a pod that it
+    spared would die with the node."""
     wait_for_jobs: bool = False
-    """Let the pods of Kubernetes Jobs finish."""
+    """Let the pods of Kubernetes Jobs finish. By default planned work does, and automation evicts them."""
     requeue: bool = False
-    """Requeue the Slurm jobs that can be."""
+    """Requeue the Slurm jobs that can be requeued, and do not wait for them to finish."""
     deadline: Lifetime | None = None
-    """Fail if the node is not empty by then. The hold stays."""
+    """The drain fails if the node is not empty after this long. The node stays cordoned."""
 
 
 class EvictionFlags(Section):

@@ -58,12 +58,18 @@ def _urls(given: object) -> str | tuple[str, ...]:
 
 class BrokerConfig(Section):
     url: Annotated[str | tuple[str, ...], PlainValidator(_urls)] = "mqtt://127.0.0.1:1883"
-    """One address, or those of one broker cluster's members, to be tried in turn."""
+    """`mqtt://HOST:1883`, or `mqtts://HOST:8883` for TLS. A list names the members of one broker cluster, which are
+    tried in turn."""
     ca_file: ReadableFile | None = None
+    """The CA that signed the broker's certificate. By default, the system's CAs are trusted."""
     cert_file: ReadableFile | None = None
+    """A client certificate, such as one from `nodeward pki`: see docs/security.md."""
     key_file: ReadableFile | None = None
+    """The private key of that certificate."""
     username: str | None = None
+    """The user to log in as, if the broker asks for a login."""
     password_file: ReadableFile | None = None
+    """A file that holds that user's password."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -19,11 +19,14 @@ _NUMBER = re.compile(r"-?[0-9]+")
 
 class ExecConfig(Section):
     kind: Literal["exec"]
+    """A program of yours makes and destroys the machines."""
     command: programs.Command
+    """The program and its arguments. Nodeward adds a verb, such as `create`, after them."""
     timeout: programs.Deadline = 300.0
-    """For each call."""
+    """How long each call may take."""
     reboot: bool = False
-    """Whether the program knows that verb. It is never tried on the chance: a script may take it for another."""
+    """Whether the program knows the verb `reboot`. Nodeward never just tries it, as a script might take it for another
+    verb."""
 
 
 def _id(value: object) -> str | int:

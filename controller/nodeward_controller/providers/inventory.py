@@ -26,13 +26,18 @@ _Stage = Literal["joining", "joined", "leaving"]
 
 class InventoryConfig(Section):
     kind: Literal["inventory"]
+    """The machines exist already, and are taken from a list of spares."""
     spares: dict[str, str]
-    """A hostlist for each instance type, the preferred hosts first."""
+    """A hostlist for each instance type. Hosts are taken in this order."""
     join: programs.Command
+    """The command that makes a host join the cluster's schedulers, and starts its agent. `{node}`, `{cluster}` and
+    `{pool}` are replaced in its arguments, and it must use `{node}`."""
     leave: programs.Command
+    """The command that stops those daemons, and leaves the host fit to be a spare. It has the same placeholders."""
     reboot: programs.Command | None = None
+    """A command that power-cycles a host from outside. It has the same placeholders."""
     timeout: programs.Deadline = 1800.0
-    """For each run of a command."""
+    """How long each run of a command may take."""
 
     @field_validator("spares")
     @classmethod

@@ -38,15 +38,24 @@ def _matcher(text: str) -> str:
 
 class AlertmanagerConfig(SourceConfig):
     url: Annotated[str, server_address("Alertmanager", "http://127.0.0.1:9093", "password_file")]
+    """Alertmanager's address, with its route prefix if it has one."""
     filter: tuple[Annotated[str, AfterValidator(_matcher)], ...] = ('nodeward="act"',)
-    """An alert counts only if it matches all of them."""
+    """An alert counts only if it meets all of these matchers, so `[]` takes every alert. If clusters share an
+    Alertmanager, add a matcher that tells them apart."""
     node_label: Annotated[str, Field(min_length=1)] = "node"
+    """The alert's label that names the node. With `instance`, the port is dropped. A domain is dropped too, if no node
+    has the whole name."""
     watchdog: Annotated[str, Field(pattern=r"^[\w:.-]+$")] | None = None
-    """An alert that always fires. Without it, the others may have ended only because Prometheus has."""
+    """The name of an alert that always fires, such as `Watchdog`. While it does not, Alertmanager counts as unreadable,
+    since the other alerts may have ended only because Prometheus is down."""
     token_file: ReadableFile | None = None
+    """A file that holds a bearer token. It is read for each request."""
     user: Annotated[str, Field(pattern=r"^[^:]+$")] | None = None
+    """The user for basic authentication, in place of a token."""
     password_file: ReadableFile | None = None
+    """A file that holds that user's password. It is read for each request."""
     ca_file: ReadableFile | None = None
+    """The CA for a `url` that starts with `https://`. By default, the system's CAs are trusted."""
 
     @model_validator(mode="after")
     def _is_one_login(self) -> Self:

@@ -34,6 +34,7 @@ class SourceConfig(Section):
     """Each table of this kind in a cluster's config is polled."""
 
     poll_interval: Annotated[Duration, Field(ge=0.1, le=3600)] = 5.0
+    """The pause between two reads."""
 
     @abstractmethod
     def connect(self) -> Source:

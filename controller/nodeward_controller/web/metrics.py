@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -18,39 +19,85 @@ Reading = tuple[str, float, *tuple[str, ...]]
 """A metric's name, its value, and its labels' values."""
 
 _DROP_REASONS = ("malformed", "oversized", "retained", "revoked", "too_fast", "unknown_cluster")
+_OPERATION_TIMES = "operation_duration_seconds"
 _MOST_CHECKS = 50  # nodes name their checks, and must not be able to flood Prometheus with series
 
-_METRICS = {
-    "build_info": ("Always 1.", "version"),
+METRICS = {
+    "build_info": ("Always 1. The label gives the controller's version.", "version"),
     "config_last_reload_successful": ("0 if the last reload was refused, so that the old config still runs.",),
-    "ingest_lag_seconds": ("How old the newest of its own messages is that the controller has heard back.",),
-    "messages_received_total": ("Messages on the agents' topics.",),
-    "messages_dropped_total": ("Messages not taken in.", "reason"),
-    "webhook_up": ("0 if the last try to send failed.", "webhook"),
-    "webhook_messages_total": ("Messages sent, and given up.", "webhook", "outcome"),
-    "certificate_expiry_timestamp_seconds": ("When a certificate that is no node's expires.", "certificate"),
-    "certificates_expiring": ("How many of those are about to expire, or have.",),
-    "enrollments_total": ("Nodes' requests for a certificate.", "outcome"),
+    "ingest_lag_seconds": (
+        (
+            "The age of the newest message that the controller sent itself through the broker and heard back. "
+            "It sends one a second, so up to 1 is normal."
+        ),
+    ),
+    "messages_received_total": ("Messages received on the agents' topics.",),
+    "messages_dropped_total": (
+        "Messages dropped, by reason, such as malformed, oversized, retained, revoked, too_fast or unknown_cluster.",
+        "reason",
+    ),
+    "webhook_up": ("0 if the last try to send to the webhook failed.", "webhook"),
+    "webhook_messages_total": ("Messages to the webhook, by outcome: sent or dropped.", "webhook", "outcome"),
+    "certificate_expiry_timestamp_seconds": (
+        "When the certificate of the API, the controller, a broker or a CA expires.",
+        "certificate",
+    ),
+    "certificates_expiring": (
+        "Certificates of the API, the controller, a broker or a CA that are about to expire, or have.",
+    ),
+    "enrollments_total": ("Nodes' requests for a certificate, by outcome: signed or refused.", "outcome"),
     "node_certificates_expiring": ("Reporting nodes whose certificate is about to expire, or has.", "cluster"),
     "cluster_ready": ("1 if the cluster is ready.", "cluster"),
-    "cluster_status": ("1 for the cluster's status.", "cluster", "status"),
-    "source_up": ("1 if the broker, database, scheduler, provider or Alertmanager works.", "cluster", "source"),
+    "cluster_status": ("1 for the cluster's status, and 0 for the others.", "cluster", "status"),
+    "source_up": (
+        "1 if the source works: broker, database, kubernetes, slurm, provider or alertmanager.",
+        "cluster",
+        "source",
+    ),
     "unmatched_signals": ("Alerts that are about no known node.", "cluster", "source"),
     "nodes": ("Nodes in each status.", "cluster", "pool", "status"),
-    "agents": ("Nodes by the state of their agent.", "cluster", "state"),
-    "failing_checks": ("Nodes on which the check fails.", "cluster", "check"),
-    "broken_schedulable_nodes": ("Nodes that are not ready and not cordoned.", "cluster"),
+    "agents": ("Nodes by the state of their agent: reporting, unheard, silent or none.", "cluster", "state"),
+    "failing_checks": (
+        "Nodes on which the check fails, muted or not. Only the 50 checks that fail most have a series.",
+        "cluster",
+        "check",
+    ),
+    "broken_schedulable_nodes": ("Nodes that are not_ready and not cordoned.", "cluster"),
     "orphans": ("Machines that bill, and that nobody asked for.", "cluster"),
-    "automation_mode": ("1 for automation's mode.", "cluster", "mode"),
-    "automation_tripped": ("1 until a person resets it.", "cluster"),
-    "automation_waiting_nodes": ("Failing nodes that a budget holds back.", "cluster"),
+    "automation_mode": ("1 for the mode of automation that is in force, and 0 for the others.", "cluster", "mode"),
+    "automation_tripped": (
+        "1 if automation has stopped at its limit of new holds, until a person resets it.",
+        "cluster",
+    ),
+    "automation_waiting_nodes": ("Failing nodes that wait because automation is at a limit.", "cluster"),
     "automation_new_holds": ("Automatic holds placed within the budget's window.", "cluster"),
-    "automation_new_fatal_holds": ("The same for fatal faults, which are counted apart.", "cluster"),
-    "automation_new_holds_limit": ("One more of either than this trips automation.", "cluster"),
+    "automation_new_fatal_holds": (
+        "Automatic holds for fatal faults within that window, which are counted apart.",
+        "cluster",
+    ),
+    "automation_new_holds_limit": (
+        "The limit for each of those two counts. One hold more trips automation.",
+        "cluster",
+    ),
     "automation_held_nodes": ("Nodes held automatically.", "cluster", "pool"),
-    "automation_held_nodes_limit": ("The most that may be held automatically.", "cluster", "pool"),
-    "operations": ("Operations under way, without their children.", "cluster", "state"),
+    "automation_held_nodes_limit": ("The most nodes that may be held automatically.", "cluster", "pool"),
+    "operations": ("Operations that are running or blocked, without their child operations.", "cluster", "state"),
+    _OPERATION_TIMES: (
+        "The time from an operation's acceptance to its end, for each node or pool.",
+        "cluster",
+        "kind",
+        "state",
+    ),
 }
+"""Each metric's meaning, and then its labels."""
+
+
+def empty_family(name: str) -> Any:
+    meaning, *labels = METRICS[name]
+    if name == _OPERATION_TIMES:
+        return HistogramMetricFamily(f"nodeward_{name}", meaning, labels=labels)
+    family = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    return family(f"nodeward_{name}", meaning, labels=labels)
 
 
 class Metrics(Collector):
@@ -69,19 +116,16 @@ class Metrics(Collector):
             yield family
 
     def _families(self) -> Iterator[Metric]:
-        families = {
-            name: (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(
-                f"nodeward_{name}", meaning, labels=labels
-            )
-            for name, (meaning, *labels) in _METRICS.items()
-        }
+        families = {name: empty_family(name) for name in METRICS}
         for name, value, *labels in self._of_controller():
             families[name].add_metric(labels, value)
         for cluster, manager in self._backend.managers.items():
             for name, value, *labels in (*self._of_cluster(manager), *_of_nodes(manager), *_of_automation(manager)):
                 families[name].add_metric([cluster, *labels], value)
+            for (kind, state), timings in manager.metering.timings.items():
+                buckets = [(str(bound).replace("inf", "+Inf"), number) for bound, number in timings.within.items()]
+                families[_OPERATION_TIMES].add_metric([cluster, kind, state], buckets, timings.total)
         yield from families.values()
-        yield self._operation_times()
 
     def _of_controller(self) -> Iterator[Reading]:
         feed = self._backend.feed
@@ -117,17 +161,6 @@ class Metrics(Collector):
         states = Counter(each.state for each in cluster.operations.values() if each.parent is None)
         for state in (OperationState.RUNNING, OperationState.BLOCKED):
             yield "operations", states[state], state
-
-    def _operation_times(self) -> Metric:
-        meaning = "From acceptance to the end, for each node or pool."
-        family = HistogramMetricFamily(
-            "nodeward_operation_duration_seconds", meaning, labels=["cluster", "kind", "state"]
-        )
-        for cluster, manager in self._backend.managers.items():
-            for (kind, state), timings in manager.metering.timings.items():
-                buckets = [(str(bound).replace("inf", "+Inf"), number) for bound, number in timings.within.items()]
-                family.add_metric([cluster, kind, state], buckets, timings.total)
-        return family
 
 
 def _of_nodes(manager: ClusterManager) -> Iterator[Reading]:

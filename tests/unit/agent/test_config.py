@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from nodeward_agent.config import AgentConfig, ChecksConfig, read_config
+from nodeward_agent.config import read_config
 from nodeward_agent.state import StateDir
 from nodeward_agent.suite import Suite
-from nodeward_common.config import ConfigError, _models_in
+from nodeward_common.config import ConfigError
 from tests.rigs import REPOSITORY
 
 MANUAL = REPOSITORY / "docs/agent.md"
@@ -35,13 +35,6 @@ def test_every_example_in_the_manual_loads(load):
     ]
     configs = [load(example) for example in examples]
     assert configs[0].actions == {"restart-kubelet": ("systemctl", "restart", "kubelet")}
-
-
-def test_the_manual_names_every_key():
-    tables = [field.annotation for name, field in ChecksConfig.model_fields.items() if name not in ("gpu", "kernel")]
-    keys = {key for table in tables for model in _models_in(table) for key in model.model_fields}
-    keys |= set(AgentConfig.model_fields) - {"broker", "checks", "actions"}
-    assert [key for key in keys if f"`{key}`" not in MANUAL.read_text()] == []
 
 
 def test_relative_paths_are_beside_the_config_and_bare_programs_on_the_path(load, tmp_path):

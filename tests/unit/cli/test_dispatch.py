@@ -1,7 +1,6 @@
 from typer.core import TyperGroup
 
 from nodeward.arguments.dispatch import APP_OF, every_command
-from tests.rigs import REPOSITORY
 
 RUNNABLE = {
     name: each for name, each in every_command() if not isinstance(each, TyperGroup) or each.invoke_without_command
@@ -28,8 +27,3 @@ def test_every_command_with_a_dry_run_heeds_the_options_of_a_change():
     assert [name for name, flags in changes.items() if not flags >= of_a_change] == []
     assert [name for name, flags in changes.items() if "nodes" in flags and not flags >= {"--pool", "-l"}] == []
     assert {"forget", "drain", "pool scale"} <= changes.keys()
-
-
-def test_the_manual_names_every_command():
-    manual = (REPOSITORY / "docs/cli.md").read_text()
-    assert [name for name in APP_OF if f"`{name}" not in manual] == []

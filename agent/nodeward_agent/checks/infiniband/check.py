@@ -44,11 +44,20 @@ PortName = Annotated[str, AfterValidator(lambda name: name if ":" in name else f
 
 class InfinibandConfig(CheckConfig):
     ports: list[PortName] = Field(default_factory=list)
+    """The ports to judge, such as `["mlx5_0", "mlx5_1:2"]`. A bare device means its port 1. By default, those that the
+    agent has seen active in this boot."""
     ignore: list[PortName] = Field(default_factory=list)
+    """Ports never to judge, such as one that you have unplugged."""
     expected: int | None = Field(None, ge=0)
+    """How many ports must be active. Set this or `ports` to fail the check when a port vanishes, or stays down after a
+    reboot."""
     rate: float | None = Field(None, gt=0)
+    """The lowest rate allowed, in Gb/s."""
     boot_grace: Duration = 300.0
+    """Until the node has been up this long, links may still be training. A failure is then `unknown`, and error
+    counters are not judged."""
     sysfs: ConfigPath = Path("/sys/class/infiniband")
+    """The folder of the InfiniBand devices in sysfs."""
 
 
 class Infiniband(Check):

@@ -12,11 +12,19 @@ from nodeward_common.config import ConfigPath, Duration, Name
 
 class KernelConfig(CheckConfig):
     source: ConfigPath = Path("/dev/kmsg")
+    """Where to read the kernel log. It may also be a FIFO or a log file, in any form that `nodeward-agent scan`
+    reads."""
     warn_for: Duration = 3600.0
+    """How long a warning lasts after its last line, unless its rule or its code says otherwise."""
     accept_injected: bool = False
+    """Accept lines that a program wrote to `/dev/kmsg`, as you would in a drill."""
     xids: dict[int, RuleVerdict] = Field(default_factory=dict)
+    """Your own verdicts for Xids, by number, as in `109 = "warn"`. They take precedence over any rule."""
     sxids: dict[int, RuleVerdict] = Field(default_factory=dict)
+    """The same for the SXids of NVSwitches."""
     rules: dict[Name, Rule] = Field(default_factory=dict)
+    """A new rule for lines of the kernel log, or changes to the shipped rule NAME, which keeps the keys that you leave
+    out: see docs/kernel-log.md#overriding."""
 
     @field_validator("rules", mode="before")
     @classmethod

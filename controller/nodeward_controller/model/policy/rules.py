@@ -41,17 +41,27 @@ _Limit = Annotated[Limit, PlainValidator(parse_limit)]
 
 class Override(Section):
     mode: Mode | None = None
+    """Replaces the cluster's `mode`."""
     confirm_after: Duration | None = None
+    """Replaces the cluster's `confirm_after`."""
     evict_after: Duration | None = None
+    """Replaces the cluster's `evict_after`. Set for a check, it delays the evictions for that check, unless the fault
+    is fatal."""
     probation: Duration | None = None
+    """Replaces the cluster's `probation`."""
 
 
 class PoolOverride(Override):
     max_held: _Limit | None = None
+    """Replaces the cluster's `max_held`."""
     max_held_fatal: _Limit | None = None
+    """Replaces the cluster's `max_held_fatal`."""
     maintenance_windows: tuple[MaintenanceWindow, ...] | None = None
+    """This pool's windows, in place of the cluster's. `maintenance_windows = []` allows any time."""
     drain: DrainOptions = DrainOptions()
+    """Drain options for this pool. Each key that is set replaces the cluster's."""
     checks: dict[str, Override] = {}
+    """Settings for one check in this pool. They take precedence over those of the check and of the pool."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,28 +75,52 @@ class Rule:
 
 class PlatformMaintenance(Section):
     drain: bool = False
-    """Have a node empty by the time that its platform announces."""
+    """Have each node empty by the time that its platform announces."""
     lead: Annotated[Duration, Field(le=30 * 86400)] = 0.0
-    """Cordon it at least this long before."""
+    """Cordon the node at least this long before that time. With `0s`, it is cordoned as late as will do."""
 
 
 class Rules(Section):
     mode: Mode = Mode.OBSERVE
+    """What automation does about a confirmed fault. `observe` only records what it would have done. `cordon` keeps new
+    work off the node, `drain` also empties it, and `repair` also repairs it."""
     confirm_after: Duration = 30.0
+    """How long a failure that can pass by itself must last before automation acts on it. All of its time within ten
+    minutes counts."""
     evict_after: Duration = 300.0
+    """How long a fault that running work may outlive, such as a dead kubelet, must last before that work is evicted."""
     probation: Duration = 600.0
+    """How long a node must be healthy before automation releases it."""
     max_new: _Limit = Limit(Fraction(5))
+    """How many of the cluster's nodes automation may newly hold within `window`. A percentage allows at least 2 nodes.
+    One more trips automation, which then holds, evicts and repairs nothing until `nodeward automation reset`."""
     window: Annotated[Duration, Field(gt=0)] = 600.0
+    """The length of time over which `max_new` is counted."""
     max_held: _Limit = Limit(Fraction(10))
+    """How many of a pool's nodes automation may hold at one time. A percentage allows at least 1 node. Further nodes
+    wait, except that one with a fatal fault is still cordoned."""
     max_held_fatal: _Limit = Limit(Fraction(25))
+    """The same limit for fatal faults: beyond it, not even they get a node cordoned. A percentage allows at least 2
+    nodes in a pool of three or more. It is never below `max_held`."""
     tell_owners: bool | None = None
-    """By default, wherever automation may cordon."""
+    """Whether the owners of jobs are told that a fault has hit them: see docs/incidents.md#telling-the-owners. By
+    default they are told wherever automation may cordon."""
     drain: DrainOptions = DrainOptions()
+    """Options for the drains of automation, and of planned work such as a roll: see docs/automation.md#planned-work."""
     repair: RepairRules = RepairRules()
+    """How nodes are repaired. Each kind of fault has a ladder, which is a list of steps (rungs) that are tried in turn:
+    see docs/repair.md."""
     maintenance_windows: tuple[MaintenanceWindow, ...] = ()
+    """A time of the week in which rolls may take nodes, and automation may reboot them. With no window, any time will
+    do: see docs/roll.md#maintenance-windows."""
     platform_maintenance: PlatformMaintenance = PlatformMaintenance()
+    """What to do about the maintenance that a cloud announces for a node. Without this table, it is only shown: see
+    docs/maintenance.md#what-a-platform-announces."""
     pools: dict[str, PoolOverride] = {}
+    """Settings for one pool, which take precedence over the cluster's."""
     checks: dict[str, Override] = {}
+    """Settings for one check, which take precedence over those of the cluster and of a pool. Where a pool and a check
+    disagree on the mode, the more cautious one wins."""
 
     def rule(self, pool: str, check: str | None, set_mode: Mode | None) -> Rule:
         """The most specific setting wins. Where a pool and a check disagree on the mode, the more cautious does."""

@@ -31,11 +31,13 @@ def _zone(name: object) -> ZoneInfo:
 
 class MaintenanceWindow(Section):
     days: Annotated[tuple[_Day, ...], Field(min_length=1)] = _DAYS
-    """On which it opens."""
+    """The days on which the window opens. By default, every day."""
     start: Annotated[time, PlainValidator(_time_of_day)]
+    """When it opens, such as `"22:00"`."""
     end: Annotated[time, PlainValidator(_time_of_day)]
-    """On the next day, unless it is later than `start`."""
+    """When it closes. That is on the next day, unless it is later than `start`."""
     time_zone: Annotated[ZoneInfo, PlainValidator(_zone)]
+    """The zone of those times, such as `"Europe/Berlin"`."""
 
     def next_opening(self, now: datetime) -> datetime:
         """In its own time zone. It is not after `now` while the window is open."""

@@ -74,8 +74,11 @@ _Period = Annotated[Duration, Field(gt=0)]
 
 class RungOverride(Section):
     deadline: _Period | None = None
+    """An attempt has failed if the node is not healthy this long after it was requested."""
     attempts: Annotated[int, Field(strict=True, ge=0, le=5)] | None = None
+    """How often the rung is tried before the next one. With 0 it is never used."""
     settle: Duration | None = None
+    """How long a check may go on failing once the rung's action is done."""
 
 
 def _has_each_once(ladder: tuple[Rung, ...]) -> tuple[Rung, ...]:
@@ -94,12 +97,21 @@ _Fault = Annotated[str, AfterValidator(_names_a_fault)]
 
 class RepairRules(Section):
     ladders: dict[_Fault, Annotated[tuple[Rung, ...], AfterValidator(_has_each_once)]] = {}
+    """The rungs for a kind of fault or for a check, in place of the shipped ladder, as in `gpu = ["reset-gpu",
+    "reboot"]`. An empty list goes straight to a person: see docs/repair.md#ladders."""
     rungs: dict[Rung, RungOverride] = {}
+    """The limits of one rung, such as `reboot`. Each rung has its own defaults: see docs/repair.md#ladders."""
     relapse_within: Duration = 86400.0
+    """If the same kind of fault comes back within this time of the node's return, the repair starts one rung higher."""
     collect_deadline: _Period = 600.0
+    """How long the agent's `collect` action may take. After that, the repair goes on without it."""
     validate_deadline: _Period = 3600.0
+    """How long a node's validation may take. After that, it counts as not having run."""
     blocked_drain_deadline: _Period = 3600.0
+    """How long a repair's drain may stay blocked before the repair is left to a person."""
     stuck_after: _Period = 600.0
+    """If only pods past their grace period or COMPLETING jobs have remained for this long, the node may be rebooted or
+    power-cycled with them on it."""
 
     def has_ladder(self, check: str, *, fatal: bool) -> bool:
         """No reboot mends a file server, so any other check needs one from the config."""

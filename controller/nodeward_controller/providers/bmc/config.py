@@ -15,15 +15,23 @@ _EXAMPLES = {"redfish": "https://{node}-bmc.example.com", "ipmi": "{node}-bmc.ex
 
 class PowerConfig(Section):
     kind: Literal["redfish", "ipmi"]
+    """The protocol that the BMCs speak."""
     address: str | None = None
-    """With `{node}` or `{short_name}`."""
+    """`https://HOST` for Redfish, and `HOST` for IPMI, each with an optional port. In it, `{node}` is the scheduler's
+    name for the node, and `{short_name}` is that name up to its first dot."""
     addresses: dict[Name, str] = {}
-    """By node. They come first."""
+    """The addresses of single nodes, by name, which take precedence over `address`. A node with neither has no BMC."""
     username: Annotated[str, Field(pattern=r"^[^:\x00-\x1f]+$")]
+    """The user on all of the BMCs. The role Operator is enough."""
     password_file: ReadableFile
+    """A file that holds that user's password. It is read at each use."""
     ca_file: ReadableFile | None = None
+    """For Redfish: the CA of the BMCs' certificates, or those certificates themselves. By default, the system's CAs are
+    trusted."""
     insecure_skip_tls_verify: bool = False
+    """For Redfish: trust any certificate. Whoever can answer at a BMC's address then gets the password."""
     cipher_suite: Annotated[int, Field(ge=1, le=17)] | None = None
+    """For IPMI: the value of ipmitool's `-C`. By default, ipmitool chooses."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

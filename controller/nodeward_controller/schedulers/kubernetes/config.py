@@ -24,16 +24,22 @@ _Trouble = Annotated[Literal["True", "False"], BeforeValidator(lambda given: str
 
 class KubernetesConfig(Section):
     kubeconfig: str | None = None
-    """A file, or several as in KUBECONFIG. With none, the service account of the controller's pod."""
+    """A kubeconfig file, or several with `:` between them. By default, the controller uses the service account of its
+    pod."""
     context: str | None = None
+    """A context in that file. By default, the file's current one."""
     pool_label: str | None = None
+    """The node label that names a node's pool."""
     taint: bool = False
+    """Also taint the nodes that Nodeward cordons. Use it where other automation clears plain cordons."""
     publish_condition: bool | None = None
-    """By default, wherever automation may cordon."""
+    """Whether to publish each node's health as a Node condition. By default it is published wherever automation may
+    cordon. `true` publishes it in `observe` mode too, and `false` never does."""
     conditions: dict[Annotated[str, AfterValidator(signals.configurable)], _Trouble] = Field(
         default={}, max_length=signals.MOST_CHECKS
     )
-    """The status that means trouble. Each condition becomes a check of its name."""
+    """Node conditions of other tools, each with the status that means trouble. Each becomes a check of the same name:
+    see docs/signals.md#kubernetes-conditions."""
 
     @field_validator("kubeconfig", mode="before")
     @classmethod
@@ -50,11 +56,15 @@ class KubernetesConfig(Section):
 
 class SunkConfig(Section):
     mode: Literal["detect", "self-service", "standard"] = "detect"
+    """Which kind of SUNK the cluster runs. `detect` tells it from what is in Kubernetes."""
     namespace: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")] | None = None
-    """Where to look for the SunkCluster; by default, everywhere."""
+    """The namespace of the `SunkCluster`. By default, all namespaces are searched."""
     version: str | None = None
+    """The version of SUNK, such as `"8.1"`. It only serves to check that `mode` is possible."""
     outside_coreweave: bool = False
+    """The cluster does not run on CoreWeave. This too only serves to check `mode`."""
     allow_scaling: bool = False
+    """Let `nodeward pool scale` change a node count in the `SunkCluster`."""
 
     @field_validator("version", mode="before")
     @classmethod

@@ -25,11 +25,19 @@ class SlurmAccess(Section):
     """How to reach Slurm. With neither `conf` nor `rest_url`, the commands find slurm.conf as they do for anyone."""
 
     conf: ReadableFile | None = None
+    """The slurm.conf for Slurm's commands. By default they find it as they do for any user. `scontrol`, `sinfo` and
+    `squeue` must be on the `PATH`."""
     rest_url: Annotated[str, server_address("slurmrestd", "http://slurm:6820", "token_file")] | None = None
+    """slurmrestd's address. With it, the controller calls slurmrestd in place of the commands."""
     user: Annotated[str, AfterValidator(_user)] | None = None
+    """The Slurm user to act as. It is required with `rest_url`."""
     token_file: ReadableFile | None = None
+    """A file that holds that user's token, and is required with `rest_url`. It is read again, so the token can be
+    rotated."""
     rest_version: Annotated[str, AfterValidator(_rest_version)] | None = None
+    """The version of slurmrestd's API, `v0.0.38` or later. By default, the newest that the server has."""
     ca_file: ReadableFile | None = None
+    """The CA for a `rest_url` that starts with `https://`. By default, the system's CAs are trusted."""
 
     @model_validator(mode="after")
     def _is_one_way(self) -> Self:

@@ -29,18 +29,27 @@ class PodsConfig(Section):
     """Present where slurmd runs as a pod, under an operator that drains Slurm when Kubernetes is cordoned."""
 
     selector: SelectorText
+    """The label selector of slurmd's pods. Try it with `kubectl get pods -l`."""
     namespace: Name | None = None
+    """The namespace of those pods. By default, all namespaces."""
     job_schedulers: tuple[str, ...] = ()
+    """Further values of `schedulerName` whose pods are Slurm jobs. Any name that contains `slurm` counts already."""
     operator_prefixes: tuple[str, ...] = ("k8s:", "slurm-operator:")
+    """How the reasons of the operator's own drains begin."""
 
 
 class SlurmConfig(SlurmAccess):
     poll_interval: Annotated[Duration, Field(ge=0.1)] = 2.0
+    """The pause between two reads of the nodes, and the shortest between two reads of the jobs during a drain."""
     names: dict[str, str] = {}
-    """From Slurm's name to the node's. In the file, each side may be a hostlist."""
+    """Maps Slurm's node names to those that the agents and Kubernetes use. Each side may be a hostlist. By default, the
+    names are the same."""
     pods: PodsConfig | None = None
+    """For clusters where slurmd runs as a pod, under an operator that drains a Slurm node when its Kubernetes node is
+    cordoned: see docs/slurm.md#slurm-on-kubernetes."""
     reasons: dict[_CheckName, Annotated[re.Pattern[str], PlainValidator(_pattern)]] = {}
-    """Another tool's drain whose reason matches is a failing check of that name, and no claim."""
+    """Hands other tools' drains to Nodeward. Each key is a check's name, and that check fails while a node is drained
+    with a reason that matches: see docs/signals.md#slurm-reasons."""
 
     @field_validator("names")
     @classmethod

@@ -1,6 +1,6 @@
 """The rules that ship in this folder, a file for each subject, and the code tables, as models.
 
-docs/kernel-log.md explains each key. A message is `before`, then the literal `text`, then `after`. To write a rule:
+A message is `before`, then the literal `text`, then `after`. To write a rule:
 
 - Of the rules that share a text, the first to match wins, so keep them in one file.
 - Every distinct text costs a pass over the log, so share one where you can.
@@ -33,18 +33,36 @@ class Code(Section):
 
 class Rule(Section):
     text: str = Field(min_length=3)
+    """Literal text that the line contains, of three characters or more. Of the rules that share a text, the first to
+    match wins, and your new rules come first."""
     before: str = ""
+    """A regular expression for all of the message before `text`. Empty, the message must begin with `text`. `.*` allows
+    anything."""
     after: str = ""
+    """A regular expression for what follows `text`."""
     enabled: bool = True
+    """`false` turns the rule off."""
     kind: str | None = Field(None, pattern=r"^\w{1,40}$")
+    """The `kind` of the finding, for programs. By default, the rule's name."""
     title: str | None = Field(None, max_length=120)
+    """The words of the finding, for people. By default, the rule's name."""
     verdict: RuleVerdict | None = None
+    """What a matching line means for the node. By default, `warn`."""
     lasts: Duration | None = None
+    """How long the finding lasts after its last line. By default a warning lasts for `warn_for`, and a failure until a
+    reboot, a reset or `nodeward check clear` ends it. A `fatal` verdict ignores this key."""
     threshold: int = Field(1, ge=1)
+    """A warning shows once this many lines have matched within `lasts`. `nodeward-agent scan` counts over the whole
+    file."""
     gpu: bool = False
+    """The line is about a GPU, so a reset of that GPU ends the finding, and NVML can confirm it."""
     volume: bool = False
+    """The line only warns if the `{device}` that it names is not one of the node's own disks."""
     pci_above: bool = False
+    """The PCI address is on an earlier line of the NVIDIA driver's."""
     means: Literal["identity", "reset", "boot"] | None = None
+    """The line is information. `reset` is evidence that the device `{pci}` was reset, `boot` is the kernel's first
+    line, and `identity` gives a GPU's `uuid` or `serial`."""
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
