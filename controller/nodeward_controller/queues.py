@@ -57,6 +57,7 @@ class WorkQueue(Generic[Item]):
         await (asyncio.sleep(0) if self._items else self._filled.wait())
         items = [self._items.popitem(last=False)[0] for _ in range(min(most, len(self._items)))]
         if not self._items:
+            self._items.clear()  # only this frees its table
             self._filled.clear()
         return items
 

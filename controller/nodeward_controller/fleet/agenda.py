@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from nodeward_common.api.resources import AgentState
@@ -9,23 +10,45 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import FeedState
 from nodeward_controller.model.nodes.status import next_change
 
+_SLOTS_PER_SECOND = 4
+
 
 class Agenda:
+    """Nodes are filed by the slot of time in which they are due. A heap of them all would cost more with each node."""
+
     def __init__(self, nodes: Mapping[str, Node]) -> None:
         self._nodes = nodes
-        self._heap: list[tuple[float, str]] = []
+        self._names: defaultdict[int, list[str]] = defaultdict(list)
+        self._slots: list[int] = []
+        """A heap."""
 
     def schedule(self, node: Node, feed: FeedState, now: float) -> None:
         if (due := next_change(node, feed, now)) < node.look_at:
             node.look_at = due
-            heapq.heappush(self._heap, (due, node.name))
+            self._file(node.name, _slot(due))
 
     def due(self, now: float) -> Iterator[Node]:
-        while self._heap and self._heap[0][0] < now:
-            due, name = heapq.heappop(self._heap)
-            if (node := self._nodes.get(name)) and node.look_at == due:
-                node.look_at = math.inf
-                yield node
+        too_early = []
+        while self._slots and self._slots[0] <= _slot(now):
+            for name in self._names.pop(slot := heapq.heappop(self._slots)):
+                if (node := self._nodes.get(name)) is None or node.look_at == math.inf or _slot(node.look_at) != slot:
+                    continue
+                if node.look_at < now:
+                    node.look_at = math.inf
+                    yield node
+                else:
+                    too_early.append(name)
+        for name in too_early:
+            self._file(name, _slot(now))
+
+    def _file(self, name: str, slot: int) -> None:
+        if slot not in self._names:
+            heapq.heappush(self._slots, slot)
+        self._names[slot].append(name)
+
+
+def _slot(time: float) -> int:
+    return int(time * _SLOTS_PER_SECOND)
 
 
 def is_steady(node: Node, now: float) -> bool:

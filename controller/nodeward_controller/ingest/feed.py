@@ -13,8 +13,6 @@ from nodeward_common.protocol import topics
 from nodeward_common.protocol.messages import (
     MAX_MESSAGE_BYTES,
     AgentMessage,
-    Goodbye,
-    Report,
     Request,
     Unreadable,
     decode_from_agent,
@@ -123,8 +121,10 @@ class Feed:
         if (now := self._clock.now()) >= self._forget_strangers_at:
             self._forget_strangers_at = now + CHALLENGE_LIFETIME
             too_long_ago = now - CHALLENGE_LIFETIME
-            for address in [key for key, each in self._strangers.items() if -math.inf < each.asked_at < too_long_ago]:
-                del self._strangers[address]
+            # Made anew, as a dict keeps the table that it had at its largest.
+            self._strangers = OrderedDict(
+                (key, each) for key, each in self._strangers.items() if not -math.inf < each.asked_at < too_long_ago
+            )
 
     def _hear_echo(self, token: bytes) -> None:
         if (sent_at := self._echoes.get(token)) is None:
@@ -165,10 +165,10 @@ class Feed:
         return self._hear(cluster, address, message, delivery.payload)
 
     def _hear(self, cluster: FeedListener, address: Sender, message: AgentMessage, payload: bytes) -> None:
-        if isinstance(message, Report) and message.answers:
+        if message.type == "report" and message.answers:
             self._limiter.note_answer()
         presence = cluster.presence(address[1])
-        if presence is None and isinstance(message, Goodbye):
+        if presence is None and message.type == "goodbye":
             return
         if presence is None or address in self._strangers:
             presence = self._stranger(address)

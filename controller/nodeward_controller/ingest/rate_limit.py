@@ -37,17 +37,21 @@ class RateLimiter:
 
     async def run(self, connection: Connection) -> NoReturn:
         while True:
-            for sender in await self.to_ask.take_all():
+            # A few at a time. While it waits in the queue, a node's further heartbeats do not get it asked twice.
+            senders, too_soon = await self.to_ask.take(_MOST_UNANSWERED), 0
+            for sender in senders:
                 presence, now = self._presence_of(sender), self._clock.now()
                 if presence and now - presence.asked_at < _ASK_SAME_NODE_EVERY:
                     self.to_ask.add(sender)
+                    too_soon += 1
                 elif presence:
                     self._unanswered += 1
                     challenge = presence.challenge(secrets.token_hex(8), now)
                     connection.send(topics.requests(*sender), encode(Request(id=challenge, action="report")))
                 if self._unanswered >= _MOST_UNANSWERED:
                     await self._wait_for_answers()
-            await asyncio.sleep(_ASK_EVERY)
+            if len(senders) < _MOST_UNANSWERED or too_soon == len(senders):
+                await asyncio.sleep(_ASK_EVERY)
 
     async def _wait_for_answers(self) -> None:
         self._half_answered.clear()

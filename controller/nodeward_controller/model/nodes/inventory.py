@@ -13,6 +13,7 @@ Inventory = tuple[tuple[str, str], ...]
 GPU_MODEL = "gpu.model"
 GPU_COUNT = "gpu.count"
 
+_NAMED = (GPU_MODEL, "gpu.driver", "gpu.vbios")
 _READINGS = {
     "power_limit_watts": "gpu.power_limit",
     "memory_mib": "gpu.memory",
@@ -52,11 +53,15 @@ def _entries(report: Report) -> Iterator[tuple[str, str]]:
     # To see none proves nothing while the check has not measured, or is turned off.
     if report.gpus or any(check.name == "gpu" and check.status is Status.FAIL for check in report.checks):
         yield GPU_COUNT, str(len(report.gpus))
+    before = None
     for gpu in report.gpus[:_MOST_GPUS]:
-        named = ((GPU_MODEL, gpu.model), ("gpu.driver", gpu.driver), ("gpu.vbios", gpu.vbios))
-        yield from ((key, value[:_LONGEST]) for key, value in named if value)
-        for reading, key in _READINGS.items():
-            if isinstance(value := gpu.readings.get(reading), bool):
+        named, readings = (gpu.model, gpu.driver, gpu.vbios), [gpu.readings.get(reading) for reading in _READINGS]
+        if (named, readings) == before:  # as a node's GPUs nearly always are
+            continue
+        before = named, readings
+        yield from ((key, value[:_LONGEST]) for key, value in zip(_NAMED, named, strict=True) if value)
+        for key, value in zip(_READINGS.values(), readings, strict=True):
+            if isinstance(value, bool):
                 yield key, "on" if value else "off"
             elif isinstance(value, int | float):
                 yield key, str(round(value))[:_LONGEST]

@@ -48,3 +48,13 @@ async def test_a_node_that_was_just_asked_waits_its_turn_and_one_of_a_deleted_cl
         assert sent == [topics.requests("prod", "n1")]
         await asyncio.sleep(5)
         assert sent == [topics.requests("prod", "n1")] * 2
+
+
+async def test_a_node_that_speaks_again_while_it_waits_to_be_asked_is_asked_once():
+    async with pacing() as (pacer, sent):
+        for number in range(2000):
+            pacer.to_ask.add(("prod", f"n{number}"))
+        await asyncio.sleep(0.1)
+        pacer.to_ask.add(("prod", "n1999"))
+        await asyncio.sleep(10)
+        assert len(sent) == len(set(sent)) == 2000
