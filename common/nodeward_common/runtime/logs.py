@@ -6,12 +6,14 @@ import os
 import queue
 import sys
 import threading
+import time
 
 from nodeward_common.text import one_line
 
 _PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3}
 _MOST_WAITING = 20_000
 _LAST_LINES_WITHIN = 1.0
+_GATHER_FOR = 0.01
 
 
 class _Formatter(logging.Formatter):
@@ -65,6 +67,7 @@ class _QueueHandler(logging.Handler):
                 stream.write(line + "\n")
                 if self._waiting.empty():
                     stream.flush()
+                    time.sleep(_GATHER_FOR)  # to wake for each line would cost more than writing it
 
 
 def set_up_logging(level: int = logging.INFO) -> None:

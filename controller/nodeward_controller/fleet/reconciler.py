@@ -28,6 +28,7 @@ _START_AT_ONCE = 50
 _PROMPT_RETRIES = 3
 _CONTESTED_PAUSE = 30.0
 _WARN_AFTER = 5.0
+_NO_PLAN = Plan()
 
 
 class Unwritten(Code):
@@ -105,27 +106,26 @@ class Reconciler:
     def _is_known(self, node: Node, scheduler: Scheduler) -> bool:
         return scheduler.name in node.listings and not self._cluster.facts.schedulers[scheduler.name]
 
-    def _plan(self, node: Node, scheduler: Scheduler) -> Plan:
-        return (
-            scheduler.plan(node.name, desired_state_of(node, scheduler.name))
-            if self._is_known(node, scheduler)
-            else Plan()
-        )
+    def _plan(self, node: Node, scheduler: Scheduler, desired: DesiredState | None = None) -> Plan:
+        if not self._is_known(node, scheduler):
+            return _NO_PLAN
+        return scheduler.plan(node.name, desired or desired_state_of(node, scheduler.name))
 
     def _look_at(self, node: Node) -> None:
         for scheduler in self._cluster.schedulers:
             key, listing = (node.name, scheduler.name), node.listings.get(scheduler.name)
-            plan, lane = self._plan(node, scheduler), self._lanes.get(key)
+            desired, lane = desired_state_of(node, scheduler.name), self._lanes.get(key)
+            plan = self._plan(node, scheduler, desired)
             if lane is None:
                 if not (plan.write or (listing and listing.marks)):
                     continue
                 lane = self._lanes[key] = _Lane(node, scheduler)
-            if (desired := desired_state_of(node, scheduler.name)) != lane.desired:
+            if desired != lane.desired:
                 lane.desired = desired
                 lane.changed.set()
             if listing is None or (self._is_known(node, scheduler) and not plan.write):
                 lane.in_force = desired.holds if listing and listing.marks else ()
-            if not lane.running and self._has_work(lane):
+            if not lane.running and self._has_work(lane, plan):
                 lane.running = True
                 self._to_start.add(key, first=_is_urgent(node, scheduler))
             elif lane.running and _is_urgent(node, scheduler):
@@ -135,17 +135,17 @@ class Reconciler:
         if node.intent.releasing or node.intent.lifting:
             self._to_tidy.add(node)
 
-    def _has_work(self, lane: _Lane) -> bool:
-        node, scheduler = lane.node, lane.scheduler
-        if not self._is_known(node, scheduler):
+    def _has_work(self, lane: _Lane, plan: Plan) -> bool:
+        node = lane.node
+        if not self._is_known(node, lane.scheduler):
             return False
         if lane.in_doubt or self._has_strays(lane):
             return True
-        return bool(self._plan(node, scheduler).write) and not self._gate.refusal(node, _request(node))
+        return bool(plan.write) and not self._gate.refusal(node, _request(node))
 
     async def _converge(self, lane: _Lane) -> None:
         backoff, conflicts = Backoff(first=1.0, longest=10.0), 0
-        while self._has_work(lane):
+        while self._has_work(lane, self._plan(lane.node, lane.scheduler)):
             lane.changed.clear()
             pause = lane.paused_until - self._cluster.clock.now()
             if pause > 0 and lane.desired.holds:
@@ -199,13 +199,13 @@ class Reconciler:
         if self._was_lifted(lane) and self._note_lift(lane):
             return None
         desired = desired_state_of(node, scheduler.name)
-        if write := self._plan(node, scheduler).write:
+        if write := self._plan(node, scheduler, desired).write:
             lane.in_doubt, lane.in_force = True, ()
             await self._gate.perform(node, write, _request(node))
             if scheduler.writes_blind:
                 await scheduler.reread(node.name)
             lane.in_doubt = False
-            if desired == desired_state_of(node, scheduler.name) and self._plan(node, scheduler).write:
+            if self._plan(node, scheduler).write and desired == desired_state_of(node, scheduler.name):
                 raise Outdated("the write was accepted, but does not show")
         return None
 

@@ -168,9 +168,9 @@ class OperationContext(Generic[Params]):
             if not waiters[node]:
                 del waiters[node]
 
-    async def pause(self) -> None:
-        """Wait for news of the node, or a moment."""
-        await wait(self.wake, _LOOK_EVERY)
+    async def pause(self, quiet_for: float = 0.0) -> None:
+        """Wait for news of the node, or a moment. For `quiet_for` seconds, nothing but such news can matter."""
+        await wait(self.wake, max(_LOOK_EVERY, quiet_for))
         self.wake.clear()
 
     def report(

@@ -22,11 +22,12 @@ class Shown(Code):
     CALL_FAILED = "{error}"
 
 
-async def wait_until_clear(ctx: Context, obstacles: Callable[[], list[Reason]]) -> None:
+async def wait_until_clear(ctx: Context, obstacles: Callable[[], list[Reason]], *, polled: bool = True) -> None:
+    """Unless they must be `polled`, a change to the obstacles comes as news of the node."""
     began = ctx.clock.now()
     while found := obstacles():
-        ctx.report(several(found), blocked=ctx.clock.now() - began > _BLOCKED_AFTER)
-        await ctx.pause()
+        ctx.report(several(found), blocked=ctx.clock.now() - began >= _BLOCKED_AFTER)
+        await ctx.pause(0.0 if polled else began + _BLOCKED_AFTER - ctx.clock.now())
 
 
 async def pause_after(ctx: Context, error: SchedulerError, doing: Code = Shown.CALL_FAILED) -> None:
@@ -45,8 +46,8 @@ def require_listed(node: Node) -> None:
 
 
 async def confirm_cordon(ctx: Context) -> Done:
-    await close(ctx)
-    node = ctx.node
+    await wait_until_clear(ctx, lambda: ctx.reconciler.obstacles(ctx.node), polled=False)  # thousands may wait
+    require_listed(node := ctx.node)
     return Done(
         Shown.IS_CORDONED(node=node.name, schedulers=sorted(node.listings), remarks=ctx.reconciler.remarks(node))
     )

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import json
 import socket
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from http import HTTPStatus
 from typing import Any
 
 import aiohttp
+from pydantic_core import from_json
 
 from nodeward_common.masking import mask
 from nodeward_common.text import describe, one_line
@@ -164,7 +164,7 @@ async def _events_in(reply: aiohttp.ClientResponse) -> AsyncGenerator[tuple[str,
 
 def _parse(body: bytes) -> Json:
     with contextlib.suppress(ValueError):
-        if isinstance(parsed := json.loads(body), dict):
+        if isinstance(parsed := from_json(body), dict):  # which is quicker than json.loads
             return parsed
     raise SchedulerError(f"the API server's reply is cut short or is not JSON: {body[:80]!r}")
 
