@@ -14,6 +14,7 @@ from nodeward_common.text import one_line
 from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.agenda import Agenda, is_steady
 from nodeward_controller.fleet.node_directory import NodeDirectory
+from nodeward_controller.fleet.sightings import Sightings
 from nodeward_controller.model.clusters.pools import PoolCounts, judge_pools
 from nodeward_controller.model.clusters.status import ClusterVerdict, judge_cluster
 from nodeward_controller.model.clusters.sunk import SunkCluster
@@ -26,7 +27,7 @@ from nodeward_controller.model.nodes import selection, signals, snapshots
 from nodeward_controller.model.nodes.faults import FaultWatch
 from nodeward_controller.model.nodes.node import ClusterFacts, Node, Succession, Verdict
 from nodeward_controller.model.nodes.observations import Check, FeedState, Listing, is_another_machine
-from nodeward_controller.model.nodes.presence import Presence, is_damaged, swapped_gpus
+from nodeward_controller.model.nodes.presence import Presence, swapped_gpus
 from nodeward_controller.model.nodes.racks import Racks
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.nodes.status import is_missing, judge, retires_at
@@ -36,11 +37,10 @@ from nodeward_controller.model.reasons import Reason
 from nodeward_controller.model.tests.rules import Occasion, TestRules
 from nodeward_controller.providers.base import ProviderSpec
 from nodeward_controller.providers.bmc.config import PowerConfig
-from nodeward_controller.queues import WorkQueue, in_turns
+from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import Scheduler
 from nodeward_controller.schedulers.kubernetes.sunk import SunkResource
 from nodeward_controller.sources.base import Source
-from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import SavedCluster, Store
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,6 @@ _NOT_LOGGED = (EventKind.NODE_APPEARED.code, *AUDIT_KINDS)  # a first start has 
 _TICK = 0.25
 _START_UP = 10.0
 _REFRESH_AT_ONCE = 2000
-_RECALL_AT_ONCE = 100
 
 
 class Cluster(NodeDirectory):
@@ -101,11 +100,12 @@ class Cluster(NodeDirectory):
         self.fence: Callable[[], contextlib.AbstractAsyncContextManager[None]] = contextlib.nullcontext
         """Around each outside write. It raises Refused once another controller may be leading."""
         self._store = store
-        self._to_recall: WorkQueue[Node] = WorkQueue()
-        self._unrecalled: set[Node] = set()
-        """They have returned, and nothing is stored over what the database has of them until that has been read."""
+        self._sightings = Sightings(name, store, clock)
         self._agenda = Agenda(self.nodes)
         self._outdated: set[str] = set()
+        """The nodes that are to be judged again in their turn."""
+        self._in_question: dict[str, Node] = {}
+        """Those with a fault or a hold, about which something may have to be decided at any moment."""
         self._listening_since: float | None = None
         self._refused_holds: dict[tuple[str, str], str] = {}
         self._troubles = {"broker": "the broker is not connected yet"}
@@ -116,16 +116,7 @@ class Cluster(NodeDirectory):
         self.operations = {each.id: each for each in await self._store.operations_under_way(self.name)}
         self.incidents = {each.node: each for each in saved.open_incidents}
         self.incident_ids = itertools.count(saved.last_incident + 1)
-        async for name in in_turns(sorted(saved.sightings.keys() | saved.node_intents.keys())):
-            intent = saved.node_intents.get(name, NodeIntent())
-            seen = saved.sightings.get(name)
-            if seen and is_damaged(seen[1]):
-                log.warning("%s: skipped the stored report of %s, as it is damaged", self.name, name)
-                seen = seen[0], b""
-            node = snapshots.restore(name, intent, *seen, now) if seen else Node(name, intent)
-            node.listings = {key: listing for key, listing in node.listings.items() if key in self.facts.schedulers}
-            node.signals = tuple(each for each in node.signals if each.source in (*node.listings, *self.facts.sources))
-            node.retired &= not intent.owned  # a sighting is stored a moment after the intent that outdates it
+        async for node in in_turns(self._sightings.restored(saved, self.facts)):
             self._name_agent(node, node.agent_name)
             if node.retired:
                 self._retired.add(node, now)
@@ -145,10 +136,7 @@ class Cluster(NodeDirectory):
                     self._agenda.schedule(node, self.facts.feed, now)
                 else:
                     self.refresh(node)
-            async for name in in_turns(list(self._outdated)):
-                if name in self._outdated and name in self.nodes:
-                    self.refresh(self.nodes[name])
-                self._outdated.discard(name)
+            await self.catch_up(self._outdated)
             if not self._store.problem:
                 await self._unload_retired(self.operations.values(), self.clock.moment())
             verdict = self.verdict()
@@ -161,20 +149,22 @@ class Cluster(NodeDirectory):
                 )
             await asyncio.sleep(_TICK)
 
-    async def recall_returned_nodes(self) -> NoReturn:
+    async def catch_up(self, names: Iterable[str]) -> None:
+        """Judge those of the nodes whose verdict is outdated."""
+        async for name in in_turns(self._outdated.intersection(names)):
+            if name in self._outdated and name in self.nodes:
+                self.refresh(self.nodes[name])
+            self._outdated.discard(name)
+        if not self._outdated:
+            self._outdated.clear()  # only this frees a set's table
+
+    async def recall_returned_nodes(self) -> None:
         """They were taken in at once, as no decision rests on what is read here."""
-        while True:
-            nodes = await self._to_recall.take_all()
-            for start in range(0, len(nodes), _RECALL_AT_ONCE):
-                batch, stored = nodes[start : start + _RECALL_AT_ONCE], {}
-                with contextlib.suppress(StoreError):
-                    stored = await self._store.sightings(self.name, [node.name for node in batch])
-                self._unrecalled.difference_update(batch)
-                for node in batch:
-                    if self.nodes.get(node.name) is node and node.name in stored:
-                        self._recall(node, stored[node.name][0])
-                    if self.record_of(node.name) is node:
-                        self._remember(node)
+        async for node, old in self._sightings.recalled():
+            if old and self.nodes.get(node.name) is node:
+                self._recall(node, old)
+            if self.record_of(node.name) is node:
+                self._sightings.remember(node)
 
     def _recall(self, node: Node, old: NodeSnapshot) -> None:
         before = node.verdict
@@ -270,7 +260,8 @@ class Cluster(NodeDirectory):
         if before != (rules, tests, configured_pools, racks):
             self._change_facts(replace(self.facts, configured_pools=configured_pools))
 
-    def set_node_intent(self, name: str, intent: NodeIntent) -> None:
+    def set_node_intent(self, name: str, intent: NodeIntent, *, judge_later: bool = False) -> None:
+        """The intent counts at once in any case. `judge_later` leaves the verdict to `catch_up`."""
         node = self.record_of(name)
         before, node.intent = node.intent, intent
         if intent.stage is Stage.REQUESTED and not before.owned:
@@ -278,6 +269,9 @@ class Cluster(NodeDirectory):
             self._arrive(node, Occasion.JOIN)
         if intent.stage is Stage.GONE and before.owned:
             self._retire(node)
+        elif name in self.nodes and not intent.owned and judge_later:
+            self._outdated.add(name)
+            self._in_question[name] = node
         elif name in self.nodes and not intent.owned:
             self.refresh(node)
         elif intent.owned or not node.retired:
@@ -314,11 +308,11 @@ class Cluster(NodeDirectory):
             self._name_agent(node, None)
             self.heard(host, presence)
             self.refresh(node)
-            self._remember(node)
+            self._sightings.remember(node)
 
     def refresh(self, node: Node) -> None:
         if not node.retired and self._reconsider(node):
-            self._remember(node)
+            self._sightings.remember(node)
 
     def _reconsider(self, node: Node) -> bool:
         before = node.verdict
@@ -391,7 +385,7 @@ class Cluster(NodeDirectory):
             found.listings[scheduler], found.joined = listing.after(before), True
             self._identify(found, listing.identity, Succession.SCHEDULER)
         if found.retired and was_listed:  # a destroyed machine's leftover, such as a static Slurm node
-            self._remember(found)
+            self._sightings.remember(found)
         elif listing is not None or was_listed:
             self.observed(found)
 
@@ -408,12 +402,9 @@ class Cluster(NodeDirectory):
     def _change_facts(self, facts: ClusterFacts) -> None:
         """In a large cluster, the nodes about which nothing is to be decided are judged again a little later."""
         self.facts = facts
-        for node in list(self.nodes.values()):
-            in_question = node.verdict.faults or node.intent.holds or node.intent.episode
-            if in_question or len(self.nodes) <= _REFRESH_AT_ONCE:
-                self.refresh(node)
-            else:
-                self._outdated.add(node.name)
+        self._outdated.update(self.nodes)
+        for node in list((self.nodes if len(self.nodes) <= _REFRESH_AT_ONCE else self._in_question).values()):
+            self.refresh(node)
 
     def _arrive(self, node: Node, occasion: Occasion) -> None:
         if occasion not in node.arrivals and any(occasion in (rule.on or ()) for rule in self.tests.values()):
@@ -424,8 +415,8 @@ class Cluster(NodeDirectory):
             node.identity, node.succession, node.watch = seen, source, FaultWatch()
             node.presence.change_machine(seen.get("machine_id"))
             self._arrive(node, Occasion.JOIN)
-        else:
-            node.identity = {**node.identity, **seen}
+        elif not seen.items() <= node.identity.items():
+            node.identity = {**node.identity, **seen} if node.identity else seen
 
     def _identify_by_agent(self, node: Node) -> bool:
         """Only where no scheduler knows better, and only once no twin can be about."""
@@ -449,8 +440,7 @@ class Cluster(NodeDirectory):
         if node.name not in self.nodes:
             kind = EventKind.NODE_RETURNED if node.retired else EventKind.NODE_APPEARED
             if self._retired.remove(node.name):
-                self._unrecalled.add(node)
-                self._to_recall.add(node)
+                self._sightings.recall(node)
             node.retired, node.missing_since, before = False, None, node.verdict
             self._admit(node)
             status, pool = node.verdict.status, node.verdict.pool
@@ -458,7 +448,7 @@ class Cluster(NodeDirectory):
             self._announce(node, replace(before, status=status))
         else:
             self._reconsider(node)
-        self._remember(node)
+        self._sightings.remember(node)
 
     def _admit(self, node: Node) -> None:
         self.nodes[node.name] = node
@@ -471,7 +461,7 @@ class Cluster(NodeDirectory):
         node.retired, node.look_at = True, math.inf
         node.signals = tuple(each for each in node.signals if each.source in node.listings)  # no poll covers it now
         if remember:
-            self._remember(node)
+            self._sightings.remember(node)
         for listener in self.listeners:
             listener(node)
 
@@ -491,19 +481,13 @@ class Cluster(NodeDirectory):
             node.missing_since = now
         tally = self.pools.get(verdict.pool) or self.pools.setdefault(verdict.pool, PoolCounts())
         tally.add(node.name, verdict, node.intent)
+        if verdict.faults or node.intent.holds or node.intent.episode:
+            self._in_question[node.name] = node
         self._agenda.schedule(node, self.facts.feed, now)
 
     def _uncount(self, node: Node) -> None:
+        self._in_question.pop(node.name, None)
         tally = self.pools[node.verdict.pool]
         tally.remove(node.name, node.verdict)
         if not tally.size:
             del self.pools[node.verdict.pool]
-
-    def _remember(self, node: Node) -> None:
-        if node in self._unrecalled:
-            return
-        if node.retired:
-            seen = snapshots.sight_retired(node, node.intent, self.clock.moment())
-        else:
-            seen = snapshots.sight(node, self.clock.now())
-        self._store.note_snapshot(self.name, node.name, *seen)

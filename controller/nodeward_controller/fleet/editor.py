@@ -20,6 +20,7 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy.budgets import BudgetUsage
 from nodeward_controller.model.reasons import Reason
+from nodeward_controller.queues import in_turns
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import StoreError, Unstorable
 from nodeward_controller.store.store import Store
@@ -27,6 +28,8 @@ from nodeward_controller.store.store import Store
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+
+_JUDGE_AT_ONCE = 100
 
 
 class Draft:
@@ -240,8 +243,11 @@ class Editor:
             await self._store.commit(changes)
         except StoreError as error:
             return error
+        async for event in in_turns(changes.events):
+            log.info("%s: %s: %s", self._cluster.name, event.actor, event.message)
         self._announce(changes)
         self._apply(changes)
+        await self._cluster.catch_up(node for _, node in changes.node_intents)  # the next edit reads their verdicts
         return None
 
     def _announce(self, changes: Changes) -> None:
@@ -252,7 +258,6 @@ class Editor:
             for incident_listener in self.incident_listeners:
                 incident_listener(incident)
         for event in changes.events:
-            log.info("%s: %s: %s", cluster.name, event.actor, event.message)
             for event_listener in cluster.event_listeners:
                 event_listener(event)
 
@@ -261,7 +266,7 @@ class Editor:
         for intent in changes.cluster_intents.values():
             cluster.set_intent(intent)
         for (_, node), node_intent in changes.node_intents.items():
-            cluster.set_node_intent(node, node_intent)
+            cluster.set_node_intent(node, node_intent, judge_later=len(changes.node_intents) > _JUDGE_AT_ONCE)
         for _, node in changes.dropped_nodes:
             cluster.forget(node)
         cluster.operations |= changes.operations

@@ -1,7 +1,7 @@
 """An index of what is planned, so that asking for it costs nothing for the nodes that have nothing planned."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Editor
@@ -21,6 +21,8 @@ class PlanIndex:
         self._awaited: defaultdict[str, dict[str, MaintenancePlan]] = defaultdict(dict)
         """By node and operation."""
         self._held: dict[str, list[MaintenancePlan]] = {}
+        self._nodes: defaultdict[MaintenancePlan, Counter[str]] = defaultdict(Counter)
+        """How many operations and holds tie each node to the plan."""
         for operation in cluster.operations.values():
             self._follow(operation)
         for node in cluster.nodes.values():
@@ -34,11 +36,15 @@ class PlanIndex:
         return sorted(plans, key=lambda plan: (plan.at, plan.id))
 
     def nodes_by_plan(self) -> dict[MaintenancePlan, list[str]]:
-        found: defaultdict[MaintenancePlan, list[str]] = defaultdict(list)
-        for node in self._awaited.keys() | self._held.keys():
-            for plan in self.of(node):
-                found[plan].append(node)
-        return found
+        return {plan: list(nodes) for plan, nodes in self._nodes.items()}
+
+    def _count(self, plan: MaintenancePlan, node: str, change: int) -> None:
+        nodes = self._nodes[plan]
+        nodes[node] += change
+        if not nodes[node]:
+            del nodes[node]
+        if not nodes:
+            del self._nodes[plan]
 
     def _follow(self, operation: Operation) -> None:
         plan = None if operation.gathers or operation.state.finished else operation.plan
@@ -46,18 +52,23 @@ class PlanIndex:
         if before == after:
             return
         for node in self._operations.pop(operation.id)[1] if before else ():
-            del self._awaited[node][operation.id]
+            self._count(self._awaited[node].pop(operation.id), node, -1)
             if not self._awaited[node]:
                 del self._awaited[node]
         if plan:
             self._operations[operation.id] = (plan, operation.nodes)
             for node in operation.nodes:
                 self._awaited[node][operation.id] = plan
+                self._count(plan, node, +1)
         self.changed.set()
 
     def _look_at(self, node: Node) -> None:
         held = [] if node.retired else [hold.plan for hold in node.intent.holds if hold.plan]
-        if held != self._held.pop(node.name, []):
+        if held != (before := self._held.pop(node.name, [])):
+            for plan in held:
+                self._count(plan, node.name, +1)
+            for plan in before:
+                self._count(plan, node.name, -1)
             self.changed.set()
         if held:
             self._held[node.name] = held

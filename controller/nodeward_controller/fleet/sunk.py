@@ -11,6 +11,7 @@ from nodeward_controller.fleet.editor import Draft, Editor
 from nodeward_controller.model.clusters.sunk import SunkCluster, SunkMode, self_service_obstacles
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import CONTROLLER
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.queues import wait
 from nodeward_controller.schedulers.kubernetes.sunk import SunkResource
 from nodeward_controller.store.database import StoreError
@@ -35,6 +36,11 @@ class SunkWatch:
                 f"clusters.{cluster.name}.sunk.mode: the cluster is in {cluster.intent.sunk_mode} mode, and cannot "
                 f"move to {self._configured}; a cluster that was built anew needs a new name"
             )
+        self._in_nodesets: set[str] = set()
+        if not (self._configured or cluster.intent.sunk_mode):
+            for node in cluster.nodes.values():
+                self._look_at(node)
+            cluster.listeners.append(self._look_at)
         self._show()
 
     async def run(self) -> NoReturn:
@@ -60,9 +66,13 @@ class SunkWatch:
     def _detected(self) -> SunkMode | None:
         if self._found:
             return SunkMode.SELF_SERVICE
-        listings = (listing for node in self._cluster.nodes.values() for listing in node.listings.values())
-        has_nodesets = self._found is not None and any(_NODESET_LABEL in listing.labels for listing in listings)
-        return SunkMode.STANDARD if has_nodesets else None
+        return SunkMode.STANDARD if self._found is not None and self._in_nodesets else None
+
+    def _look_at(self, node: Node) -> None:
+        if not node.retired and any(_NODESET_LABEL in listing.labels for listing in node.listings.values()):
+            self._in_nodesets.add(node.name)
+        else:
+            self._in_nodesets.discard(node.name)
 
     def _settle_mode(self, draft: Draft) -> None:
         if mode := self._configured or self._detected():

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from nodeward_controller.fleet.cluster import Cluster
@@ -16,6 +16,7 @@ from nodeward_controller.queues import WorkQueue
 from nodeward_controller.store.database import StoreError
 
 _REVIEW_EVERY = 0.5
+_REVIEW_AT_ONCE = 250
 _PAUSE_FOR_EACH_NODE = 1e-3  # so that the rounds take little of the time, however many nodes are ailing
 
 
@@ -37,7 +38,11 @@ class Automation:
                 nodes.update(cluster.nodes[name] for name in cluster.standings)
             if nodes or cluster.intent.mutes:
                 with contextlib.suppress(StoreError):  # the next round tries again
-                    await self._editor.edit(functools.partial(_review_all, nodes))
+                    await self._review(sorted(nodes, key=urgency))
+
+    async def _review(self, nodes: Sequence[Node]) -> None:
+        for start in range(0, max(len(nodes), 1), _REVIEW_AT_ONCE):  # with no node, mutes still expire
+            await self._editor.edit(functools.partial(_review_all, nodes[start : start + _REVIEW_AT_ONCE]))
 
     def _look_at(self, node: Node) -> None:
         if not node.retired and (node.verdict.faults or _has_timers(node.intent)):

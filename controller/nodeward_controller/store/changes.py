@@ -1,6 +1,7 @@
 """Things to store together, and the statements that store them."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar
@@ -24,6 +25,7 @@ from nodeward_controller.model.tests.state import LatestResult, TestRecord
 from nodeward_controller.store import history_queries, incident_rows, schema
 
 _EXPIRE_AT_ONCE = 2000
+_ROWS_AT_ONCE = 500
 _OF_NODES = (schema.node_intents, schema.sightings)
 
 Document = TypeVar("Document")
@@ -98,13 +100,15 @@ class Changes:
         return any(getattr(self, each.name) for each in fields(self))
 
     def statements(self, dialect: str) -> Iterator[tuple[Executable, list[dict[str, Any]]]]:
+        """Rows that come by the node are made as they are asked for, so that the event loop runs in between."""
         for statement, rows in self._all_statements(functools.partial(_upsert, dialect)):
-            if rows:
-                yield statement, rows
+            left = iter(rows)
+            while some := list(itertools.islice(left, _ROWS_AT_ONCE)):
+                yield statement, some
 
     def _all_statements(
         self, upsert: Callable[[Table], Executable]
-    ) -> Iterator[tuple[Executable, list[dict[str, Any]]]]:
+    ) -> Iterator[tuple[Executable, Iterable[dict[str, Any]]]]:
         yield from (_delete_nodes(table, self.expired_nodes) for table in _OF_NODES)
         yield (
             upsert(schema.cluster_intents),
@@ -112,26 +116,26 @@ class Changes:
         )
         yield (
             upsert(schema.node_intents),
-            [
+            (
                 {"cluster": cluster, "node": node, "document": dump(intent)}
                 for (cluster, node), intent in self.node_intents.items()
-            ],
+            ),
         )
         # The row of a retired node is far smaller, and SQLite frees the rest of its page only if it is deleted.
         yield _delete_nodes(schema.sightings, [key for key, (each, _) in self.sightings.items() if each.retired])
-        yield upsert(schema.sightings), [_sighting_row(*key, *each) for key, each in self.sightings.items()]
-        yield upsert(schema.operations), [_operation_row(operation) for operation in self.operations.values()]
+        yield upsert(schema.sightings), (_sighting_row(*key, *each) for key, each in self.sightings.items())
+        yield upsert(schema.operations), map(_operation_row, self.operations.values())
         yield upsert(schema.keyed_requests), [{"id": key, **asdict(each)} for key, each in self.keyed_requests.items()]
-        yield _INSERT_EVENT, [_event_row(event) for event in self.events]
+        yield _INSERT_EVENT, map(_event_row, self.events)
         yield _RENAME, [{"within": c, "old": old, "new": new} for (c, old), new in self.renamed_nodes.items()]
         yield upsert(schema.samples), [_sample_row(*each, SAMPLE_SECONDS) for each in self.samples]
         yield upsert(schema.hourly_samples), [_sample_row(*each, schema.HOUR) for each in self.samples]
         # With the samples, which come each minute from whoever leads the cluster, and which no order waits for.
         yield history_queries.ADD_SPAN, [{"within": cluster} for cluster in {cluster for cluster, _ in self.samples}]
         yield upsert(schema.downtime), [{"cluster": key[0], **asdict(each)} for key, each in self.downtime.items()]
-        yield upsert(schema.incidents), [incident_rows.row(each, dump(each)) for each in self.incidents.values()]
-        yield upsert(schema.incident_keys), [row for it in self.incidents.values() for row in incident_rows.keys(it)]
-        yield upsert(schema.placements), list(map(incident_rows.placement, self.placements.values()))
+        yield upsert(schema.incidents), (incident_rows.row(each, dump(each)) for each in self.incidents.values())
+        yield upsert(schema.incident_keys), (row for it in self.incidents.values() for row in incident_rows.keys(it))
+        yield upsert(schema.placements), map(incident_rows.placement, self.placements.values())
         yield (
             upsert(schema.tokens),
             [{"digest": digest, "document": dump(token)} for digest, token in self.tokens.items()],

@@ -146,7 +146,8 @@ class CommandClient:
         with failing("read Slurm's nodes"):
             try:
                 self._release = self._release or _release(await self._node_reads.run("scontrol", "--version"))
-                return replies.parse_nodes(await self._node_reads.run(*_nodes_command(self._release)))
+                reply = await self._node_reads.run(*_nodes_command(self._release))
+                return await asyncio.to_thread(replies.parse_nodes, reply)
             except SlurmError:
                 self._release = None  # so that an upgrade of Slurm needs no restart of ours
                 raise

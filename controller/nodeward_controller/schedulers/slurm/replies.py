@@ -131,7 +131,7 @@ def parse_nodes(text: str) -> list[SlurmNode]:
             # INVALID stands for none.
             opens_after_reboot={"INVALID", "DOWN"}.isdisjoint(node.next_state_after_reboot or ["INVALID"]),
         )
-        for node in _parse(text, _NodesReply).nodes
+        for node in _parse(_cut_down(text, _Node, "state"), _NodesReply).nodes
     ]
 
 
@@ -182,14 +182,22 @@ def count_gpus(gres: str) -> int:
 
 
 def _all_jobs(text: str) -> list[_Job]:
-    """A job takes 10 KB, of which little is read. Dropping the rest in Python lets other threads run meanwhile."""
+    return _parse(_cut_down(text, _Job, "job_state"), _JobsReply).jobs
+
+
+def _cut_down(text: str, model: type[BaseModel], mark: str) -> str:
+    """Each object that has the key `mark` keeps only the model's fields.
+
+    A job takes 10 KB and a node 3 KB, of which little is read. Dropping the rest in Python lets other threads run.
+    """
+    fields = tuple(model.model_fields)
+
+    def what_is_read(item: dict[str, Any]) -> dict[str, Any]:
+        return {key: item[key] for key in fields if key in item} if mark in item else item
+
     with contextlib.suppress(ValueError, RecursionError):  # _parse says what is wrong
-        text = json.dumps(json.loads(text, object_hook=_what_is_read))
-    return _parse(text, _JobsReply).jobs
-
-
-def _what_is_read(item: dict[str, Any]) -> dict[str, Any]:
-    return {key: item[key] for key in _Job.model_fields if key in item} if "job_state" in item else item
+        return json.dumps(json.loads(text, object_hook=what_is_read))
+    return text
 
 
 def _parse(text: str, model: type[_AnyReply]) -> _AnyReply:

@@ -133,7 +133,7 @@ class RestClient:
 
     async def _read_nodes(self) -> list[SlurmNode]:
         with failing("read Slurm's nodes"):
-            return replies.parse_nodes(await self._read("nodes"))
+            return await asyncio.to_thread(replies.parse_nodes, await self._read("nodes"))
 
     async def _update_one(self, name: str, state: NodeUpdate, reason: str | None) -> None:
         with failing(describe_update([name], state)):
