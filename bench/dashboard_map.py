@@ -23,7 +23,7 @@ SET_UP = """async (size) => {
   const { lookOf, stateOf } = await import("./static/parts/looks.js");
   const fleet = (turn) => Array.from({ length: size }, (_, at) => ({
     name: `gpu${at}`, pool: `pool${Math.floor((4 * at) / size)}`, rack: `r${at >> 5}`, health: "ok", agent: "reporting",
-    status: ["not_ready", "cordoned"][(at * 7919 + turn) % 100] ?? "running",
+    status: ["not_ready", "cordoned"][(at * 7919 + turn) % 100] ?? "running", muted: false,
   }));
   const fleets = [fleet(0), fleet(50)];
   const filter = (turn) => ({ key: `${turn}`, test: (node) => node.name.includes(turn % 10) });

@@ -18,6 +18,7 @@ from urllib.parse import urlencode
 
 from bench._measuring import chosen, verdict
 from nodeward_common.api.incidents import Action, FaultyGpu, IncidentFinding, Outcome
+from nodeward_controller.model.history.events import Event, EventKind
 from nodeward_controller.model.incidents.incident import AffectedJob, Incident
 from nodeward_controller.store import database
 from nodeward_controller.store.changes import Changes
@@ -63,7 +64,14 @@ def incident(number: int, of: int, chance: random.Random) -> Incident:
 
 async def fill(place: database.Database, size: int) -> None:
     chance = random.Random(16)
+    appeared = (
+        EventKind.NODE_APPEARED(node=f"node{number:04}", status="running", pool="h100") for number in range(4000)
+    )
     async with opened(place) as store:
+        # A search refuses a node that is not on record.
+        await store.commit(
+            Changes(events=[Event.of(each, CLUSTER, datetime.now(UTC), "nodeward") for each in appeared])
+        )
         for start in range(1, size, FEW):
             batch = {(CLUSTER, number): incident(number, size, chance) for number in range(start, start + FEW)}
             await store.commit(Changes(incidents=batch))

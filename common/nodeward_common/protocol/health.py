@@ -31,7 +31,8 @@ def worst(statuses: Iterable[Status]) -> Status:
 class Record(BaseModel):
     """Data that crosses between programs. Unknown fields are ignored, so that each side upgrades by itself."""
 
-    model_config = ConfigDict(extra="ignore", frozen=True, defer_build=True, allow_inf_nan=False)
+    # Cached values, such as GPUs' serials, would outlive their nodes, and keep the allocator from freeing their pages.
+    model_config = ConfigDict(extra="ignore", frozen=True, defer_build=True, allow_inf_nan=False, cache_strings="keys")
 
 
 class Finding(Record):

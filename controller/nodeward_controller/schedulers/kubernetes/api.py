@@ -164,7 +164,7 @@ async def _events_in(reply: aiohttp.ClientResponse) -> AsyncGenerator[tuple[str,
 
 def _parse(body: bytes) -> Json:
     with contextlib.suppress(ValueError):
-        if isinstance(parsed := from_json(body), dict):  # which is quicker than json.loads
+        if isinstance(parsed := from_json(body, cache_strings="keys"), dict):  # quicker than json.loads
             return parsed
     raise SchedulerError(f"the API server's reply is cut short or is not JSON: {body[:80]!r}")
 
