@@ -356,6 +356,13 @@ class Progress(Record):
     total: int = 0
 
 
+class PoolCounts(Record):
+    """How many nodes a pool had when an order was given, and how many the order asks for."""
+
+    old: int
+    new: int
+
+
 class Operation(Record):
     id: str
     kind: str
@@ -375,6 +382,8 @@ class Operation(Record):
     """After an uncordon: for each node that stays closed, what holds it."""
     cause: Cause | None = None
     """Its `message`, as a code."""
+    counts: PoolCounts | None = None
+    """If it changes the size of a pool."""
 
 
 class NodePreview(Record):
@@ -392,6 +401,8 @@ class Preview(Record):
     changes: list[str] = []
     """To the cluster and its pools."""
     deletes_pools: list[str] = []
+    counts: PoolCounts | None = None
+    """If it would change the size of one pool. `nodes` does not name those that SUNK would choose to remove."""
     digest: str = ""
     """Send it as the order's `if_digest`, and the order does what is shown here or nothing."""
 

@@ -111,6 +111,7 @@ class ClusterManager:
             dry_run = self._dry_run(command(draft := Draft(self.cluster)), draft)
             workloads = await dry_run.read_workloads()
             if order.dry_run:
+                await dry_run.require_spares()
                 return dry_run.describe(workloads)
 
         def accept(draft: Draft) -> Operation:

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from pydantic import JsonValue
 
-from nodeward_common.api.resources import OperationState, Progress, Workload
+from nodeward_common.api.resources import OperationState, PoolCounts, Progress, Workload
 from nodeward_common.api.rolls import WorkDone
 from nodeward_common.text import count
 from nodeward_controller.model.intent import ActionRequest, MaintenancePlan, Moment
@@ -85,6 +85,7 @@ class Operation:
     pool: str | None = None
     in_pool: str | None = None
     """The one pool that it is about, by name or through all of its nodes. The draft sets it."""
+    counts: PoolCounts | None = None
     parent: str | None = None
     plan: MaintenancePlan | None = None
     """What it waits for, or carries out. A roll drops it as it begins."""

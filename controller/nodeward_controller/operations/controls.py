@@ -35,7 +35,9 @@ def cancel(draft: Draft, operation_id: str, order: orders.Order, actor: str) -> 
         raise Refused((Control.IS_UNDOING if operation.ending else Control.TOO_LATE)(operation=operation_id))
     is_ahead = planned_drain.is_ahead(draft, operation)
     undoes = operation.reshapes or operation.stopping is Stopping.AFTER_UNDOING
-    remark = None if undoes or is_ahead else "holds stay as they are"
+    parent = draft.unfinished(operation.parent or "")
+    is_step = parent is not None and not parent.gathers  # the holds are then its parent's, which may release them
+    remark = None if undoes or is_ahead or is_step else "holds stay as they are"
     chosen = {each.id for each in draft.all_unfinished() if each.parent == operation_id}
     if not (operation.gathers and operation.reshapes):  # which ends when its pools have undone their work
         chosen.add(operation_id)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from nodeward_common.api.orders import Change, DrainOptions, EvictionFlags, PoolSpec
+from nodeward_common.api.resources import PoolCounts
 from nodeward_common.text import some
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft
@@ -64,10 +65,11 @@ def resize(
     surplus = len(members) - spec.count
     deadline = provider(draft, "scaled").create_deadline if surplus < 0 else None
     require_idle(draft, spec.name)
+    counts = PoolCounts(old=len(members), new=spec.count)
     operation = workflow.begin(
-        draft, flags_of(order), actor, order.reason, pool=spec.name, parent=parent, deadline=deadline
+        draft, flags_of(order), actor, order.reason, pool=spec.name, counts=counts, parent=parent, deadline=deadline
     )
-    records.announce(draft, operation, PoolOrder.RESIZING(pool=spec.name, old=len(members), new=spec.count))
+    records.announce(draft, operation, PoolOrder.RESIZING(pool=spec.name, old=counts.old, new=counts.new))
     set_pool(draft, spec)
     if surplus > 0:
         _require_a_control_plane(draft, spec)

@@ -17,6 +17,7 @@ from nodeward_controller.model.intent import Hold, NodeIntent
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code, Reason, quoted, several
+from nodeward_controller.operations.steps import scale_up
 from nodeward_controller.operations.workflow import Forecast
 from nodeward_controller.schedulers.base import SchedulerError
 
@@ -41,7 +42,7 @@ class DryRun:
     """What a command has drafted, and what its operation would go on to do."""
 
     def __init__(self, draft: Draft, operation: Operation, forecast: Forecast) -> None:
-        self._cluster, self._kind = draft.cluster, operation.kind
+        self._draft, self._cluster, self._operation = draft, draft.cluster, operation
         self._forecast = forecast
         self._effects: defaultdict[str, list[Reason]] = defaultdict(list)
         for node in map(draft.cluster.record_of, dict.fromkeys([*operation.nodes, *forecast.effects])):
@@ -71,12 +72,16 @@ class DryRun:
             cause, foreseen = several(causes, len(causes)), foresee(name, found, spent)
             nodes.append(NodePreview(node=name, message=str(cause), cause=cause.as_cause(), workloads=foreseen))
         return Preview(
-            kind=self._kind,
+            kind=self._operation.kind,
             nodes=nodes,
             changes=[str(change) for change in self._forecast.changes],
             deletes_pools=list(self._forecast.deletes_pools),
+            counts=self._operation.counts,
             digest=self._digest(workloads),
         )
+
+    async def require_spares(self) -> None:
+        await scale_up.require_spares(self._draft, self._forecast.fills)
 
     def require_digest(self, digest: str, workloads: Workloads) -> None:
         if digest != self._digest(workloads):
@@ -97,7 +102,7 @@ class DryRun:
             for name, effects in self._effects.items()
             for found, unseen in [_split(workloads.get(name, ()))]
         }
-        promise = [self._cluster.name, self._kind, nodes, list(map(_gist, self._forecast.changes))]
+        promise = [self._cluster.name, self._operation.kind, nodes, list(map(_gist, self._forecast.changes))]
         return hashlib.sha256(json.dumps(promise, sort_keys=True).encode()).hexdigest()[:32]
 
 

@@ -7,8 +7,8 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 
-from nodeward_common.api.orders import DrainOptions, EvictionFlags
-from nodeward_common.api.resources import Progress
+from nodeward_common.api.orders import DrainOptions, EvictionFlags, PoolSpec
+from nodeward_common.api.resources import PoolCounts, Progress
 from nodeward_common.config import Section
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.drain.workloads import Workload
@@ -43,6 +43,8 @@ class Forecast:
     changes: Sequence[Reason] = ()
     """To the cluster and its pools."""
     deletes_pools: Sequence[str] = ()
+    fills: Sequence[PoolSpec] = ()
+    """The pools that it brings up to their counts, with machines from the provider."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +82,7 @@ class Workflow(Generic[Params]):
         *,
         nodes: Sequence[Node] = (),
         pool: str | None = None,
+        counts: PoolCounts | None = None,
         hold: str | None = None,
         parent: str | None = None,
         deadline: float | None = None,
@@ -97,6 +100,7 @@ class Workflow(Generic[Params]):
             gathers=not self.steps,
             leads=self.leads,
             pool=pool,
+            counts=counts,
             parent=parent,
             stopping=Stopping.AFTER_UNDOING if self.undo else Stopping.AT_ONCE,
             deadline=None if deadline is None else draft.now.clock + deadline,

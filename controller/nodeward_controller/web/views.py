@@ -283,6 +283,7 @@ def operation(state: Operation) -> resources.Operation:
         finished_at=state.finished.wall if state.finished else None,
         waiting_for=list(state.waiting_for),
         still_held=dict(state.still_held),
+        counts=state.counts,
     )
 
 

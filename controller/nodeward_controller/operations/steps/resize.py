@@ -80,6 +80,8 @@ def conclude(draft: Draft, operation: Operation) -> None:
 def forecast(draft: Draft, operation: Operation, order: BaseModel) -> Forecast:
     deleted = [each.pool or "" for each in draft.changes.operations.values() if each.kind == Lifecycle.POOL_DELETE]
     leaving = [node for node, intent in draft.members() if intent.stage != draft.intent_before(node).stage]
+    named = {each.pool for each in draft.changes.operations.values()}
+    is_new = operation.kind == Lifecycle.CREATE
     return Forecast(
         effects={
             node.name: [Resize.WOULD_BE_REMOVED(status=quoted(node.verdict.status)), *holds_lost_with(draft, node)]
@@ -88,6 +90,7 @@ def forecast(draft: Draft, operation: Operation, order: BaseModel) -> Forecast:
         drains={node.name: options_for(draft.cluster.rules, node, operation.actor, order) for node in leaving},
         changes=list(pool_size.difference(draft.cluster.intent.pools, draft.cluster_intent.pools, deleted)),
         deletes_pools=deleted,
+        fills=[spec for spec in draft.cluster_intent.pools.values() if is_new or spec.name in named],
     )
 
 

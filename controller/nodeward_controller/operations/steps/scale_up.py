@@ -12,12 +12,14 @@ from nodeward_common.api.resources import Progress
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.provider import PROVIDER_ERRORS
 from nodeward_controller.model.clusters import pool_size
+from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import CONTROLLER, REMOVAL_HOLD, Ownership, Stage
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.reasons import Code, Reason, about, several
 from nodeward_controller.operations.context import Context, Failed
 from nodeward_controller.operations.steps.machines import LOOK_EVERY, call_provider, machines_of
+from nodeward_controller.providers.base import ProviderError
 
 _CREATES_AT_ONCE = 16
 _LIST_EVERY = 2.0
@@ -36,6 +38,25 @@ async def scale_up(ctx: Context, pools: Sequence[PoolSpec]) -> None:
     await _name(ctx, pools)
     await _create(ctx, specs)
     await _join(ctx, specs)
+
+
+async def require_spares(draft: Draft, pools: Sequence[PoolSpec]) -> None:
+    """For a dry run: refuse what would fail for want of machines. A provider that does not answer proves nothing."""
+    if not (provider := draft.cluster.provider):
+        return
+    promised: set[str] = set()  # to an earlier pool of the same type
+    for spec in (spec for spec in pools if _missing(draft, spec) > 0):
+        try:
+            if (spares := await provider.driver.spare_names(spec.instance_type)) is None:
+                continue
+            listed = {machine.node for machine in await provider.driver.machines(draft.cluster.name)}
+        except ProviderError:
+            return
+        names = _free_names(draft, spec, listed | promised, spares)
+        try:
+            promised.update(name for _, name in _choose(draft, spec, names))
+        except Failed as failure:
+            raise Refused(failure.reason) from None
 
 
 def _missing(draft: Draft, spec: PoolSpec) -> int:
@@ -75,14 +96,18 @@ def _free_names(
     return enumerate(filter(is_free, spares), last + 1)
 
 
-def _request(draft: Draft, operation: str, spec: PoolSpec, names: Iterator[tuple[int, str]]) -> None:
+def _choose(draft: Draft, spec: PoolSpec, names: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
     missing = _missing(draft, spec)
     chosen = [each for _, each in zip(range(missing), names, strict=False)]
     if len(chosen) < missing:
         raise Failed(
             ScaleUp.TOO_FEW_SPARES(pool=spec.name, missing=missing, instance_type=spec.instance_type, spare=len(chosen))
         )
-    for serial, name in chosen:
+    return chosen
+
+
+def _request(draft: Draft, operation: str, spec: PoolSpec, names: Iterator[tuple[int, str]]) -> None:
+    for serial, name in _choose(draft, spec, names):
         node = draft.cluster.record_of(name)
         ownership = Ownership(spec.name, Stage.REQUESTED, operation, serial, spec.control_plane)
         draft.set_intent(node, replace(draft.intent(node), ownership=ownership))

@@ -3,6 +3,7 @@
 import asyncio
 
 from nodeward_common.api import orders
+from nodeward_common.api.resources import PoolCounts
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.errors import Refused
@@ -22,25 +23,31 @@ _DEADLINE = 120.0
 
 
 class SunkScaling(Code):
-    WOULD_SET_COUNT = "set the count of {pool} in the SunkCluster to {count}; SUNK chooses and drains any nodes that go"
+    WOULD_SET_COUNT = (
+        "set the count of {pool} in the SunkCluster from {old} to {count}; SUNK chooses and drains any nodes that go"
+    )
     COUNT_SET = "the SunkCluster now asks for {count:count=node} in {pool}; `nodeward wait --ready` waits for them"
 
 
-def has_group(cluster: Cluster, pool: str, count: int | None = None) -> bool:
-    groups = cluster.sunk.groups if cluster.sunk else ()
-    return any(group.name == pool and count in (None, group.count) for group in groups)
+def has_group(cluster: Cluster, pool: str) -> bool:
+    return pool in _counts(cluster)
+
+
+def _counts(cluster: Cluster) -> dict[str, int]:
+    return {group.name: group.count for group in cluster.sunk.groups} if cluster.sunk else {}
 
 
 def submit(draft: Draft, order: orders.Scale, actor: str, *, pool: str) -> Operation:
     _scaling(draft.cluster, pool, order.count)  # only for its refusals
     pool_orders.require_idle(draft, pool)
-    operation = SUNK_SCALE.begin(draft, order, actor, order.reason, pool=pool, deadline=_DEADLINE)
-    return records.announce(draft, operation, PoolOrder.ON_POOL(pool=pool))
+    counts = PoolCounts(old=_counts(draft.cluster)[pool], new=order.count)
+    operation = SUNK_SCALE.begin(draft, order, actor, order.reason, pool=pool, counts=counts, deadline=_DEADLINE)
+    return records.announce(draft, operation, PoolOrder.RESIZING(pool=pool, old=counts.old, new=counts.new))
 
 
 async def _patch(ctx: OperationContext[orders.Scale]) -> Done:
     pool, wanted, sent = ctx.operation.subject, ctx.params.count, False
-    while not has_group(ctx.cluster, pool, wanted):  # in our own view, so that the cluster is not ready in between
+    while _counts(ctx.cluster).get(pool) != wanted:  # in our own view, so that the cluster is not ready in between
         try:
             if not sent:
                 await ctx.gate.perform(NO_NODE, _scaling(ctx.cluster, pool, wanted), Request(Verb.SCALE, ctx.actor))
@@ -58,8 +65,11 @@ def _scaling(cluster: Cluster, pool: str, count: int) -> Write:
     return cluster.sunk_resource.scaling(pool, count)
 
 
-def _preview(_draft: Draft, operation: Operation, order: orders.Scale) -> Forecast:
-    return Forecast(changes=[SunkScaling.WOULD_SET_COUNT(pool=operation.pool, count=order.count)])
+def _preview(draft: Draft, operation: Operation, order: orders.Scale) -> Forecast:
+    pool = operation.subject
+    return Forecast(
+        changes=[SunkScaling.WOULD_SET_COUNT(pool=pool, old=_counts(draft.cluster)[pool], count=order.count)]
+    )
 
 
 SUNK_SCALE = Workflow("sunk-scale", orders.Scale, {"patch": _patch}, _preview)

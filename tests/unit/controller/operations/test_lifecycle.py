@@ -3,6 +3,7 @@
 import pytest
 
 from nodeward_common.api import orders
+from nodeward_common.api.resources import PoolCounts
 from nodeward_controller.model.errors import Invalid
 from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.operations.workflows import cordon, forget
@@ -10,6 +11,25 @@ from tests.rigs.causes import has, refused
 from tests.rigs.virtual.controller import NAME, VirtualController, document, gpu, in_lab
 
 pytestmark = pytest.mark.looptime
+
+
+@in_lab
+async def test_a_dry_run_is_refused_if_the_provider_has_too_few_spares(lab):
+    lab.spares = ["host1", "host2", "host3"]
+    with refused("too_few_spares", pool="other", missing=2, spare=1):  # as both pools draw on the same spares
+        await lab.apply(document(gpu=2, other=2), dry_run=True)
+    await lab.succeeds(lab.apply(document(gpu=2)))
+    with refused("too_few_spares", missing=2, spare=1):
+        await lab.scale("gpu", 4, dry_run=True)
+    with refused("too_few_spares", missing=2, spare=1):
+        await lab.add_pool("other", 2, dry_run=True)
+    assert (await lab.replace("host1", dry_run=True)).counts is None
+
+    assert (await lab.scale("gpu", 3, dry_run=True)).counts == PoolCounts(old=2, new=3)
+    await lab.succeeds(lab.scale("gpu", 3))
+    with refused("too_few_spares", missing=1, spare=0):
+        await lab.replace("host1", dry_run=True)
+    assert len((await lab.scale("gpu", 1, dry_run=True)).nodes) == 2
 
 
 @in_lab
