@@ -65,6 +65,15 @@ class Tab:
         dialog = self.page.get_by_role("dialog")
         return (dialog if dialog.count() else self.page).get_by_role("button", name=name, exact=True)
 
+    def tab_to(self, target: Locator, most: int = 40) -> None:
+        """Press Tab until it has the focus."""
+        expect(target).to_be_visible()
+        for _ in range(most):
+            self.page.keyboard.press("Tab")
+            if target.evaluate("(it) => it === document.activeElement"):
+                return
+        raise AssertionError(f"{target} is more than {most} Tab stops away")
+
     def settle(self) -> None:
         """Wait until every panel has its data."""
         expect(self.page.locator("h1")).to_be_visible()

@@ -24,6 +24,8 @@ class PoolCounts:
     listed: int = 0
     awaited: int = 0
     degraded: set[str] = field(default_factory=set)
+    closed_unready: int = 0
+    """Not ready, but closed to work, so that they do not degrade it."""
     held_automatically: set[str] = field(default_factory=set)
     awaiting_slot: set[str] = field(default_factory=set)
 
@@ -36,7 +38,8 @@ class PoolCounts:
         if len(self.degraded) * 100 <= self.size * _DEGRADED_PERCENT:
             return None
         names = some(sorted(self.degraded), 3)
-        return f"{len(self.degraded)} of {count(self.size, 'node')} not ready or silent ({names})"
+        besides = f", not counting {self.closed_unready} closed to work" if self.closed_unready else ""
+        return f"{len(self.degraded)} of {count(self.size, 'node')} not ready or silent ({names}){besides}"
 
     def add(self, name: str, verdict: Verdict, intent: NodeIntent) -> None:
         self._count(verdict, +1)
@@ -55,6 +58,8 @@ class PoolCounts:
 
     def _count(self, verdict: Verdict, sign: int) -> None:
         self.counts[verdict.status] += sign
+        if verdict.status is NodeStatus.NOT_READY and not (verdict.schedulable or verdict.degrades_pool):
+            self.closed_unready += sign
         self.listed += sign * verdict.listed
         self.awaited += sign * verdict.awaited
 

@@ -34,6 +34,10 @@ async def known_nodes(call: Call[Any], parameter: str, text: str) -> list[str]:
     missing = set(names) - present.keys()
     for on_record in (store.nodes_with_events, store.incidents.nodes_with_incidents):
         missing -= await on_record(cluster, missing, pool) if missing else set()
+    if missing and view:  # host names do not depend on case
+        spelled = {name.lower(): name for name in view.nodes()}
+        present |= {name: spelled[name.lower()] for name in missing if name.lower() in spelled}
+        missing -= present.keys()
     if missing:
         raise selection.unknown("node", sorted(missing), view.nodes() if view else ())
     return list(dict.fromkeys(present.get(name, name) for name in names))

@@ -3,6 +3,8 @@
 import { me } from "./actions/orders.js";
 import { toasts } from "./actions/toasts.js";
 import { render } from "./core/dom.js";
+import { keepingFocus } from "./core/focus.js";
+import { keepingPlace } from "./core/history.js";
 import { drawing, follow, read, refresh } from "./core/live.js";
 import { drawWith, redraw } from "./core/redraw.js";
 import { amend, href, route } from "./core/route.js";
@@ -66,8 +68,6 @@ function takeToken() {
 function navigated() {
   takeToken();
   redraw();
-  scrollTo(0, 0);
-  document.querySelector("main")?.focus({ preventScroll: true });
 }
 
 function searchOnSlash(event) {
@@ -87,5 +87,6 @@ setInterval(redraw, 1000); // ages move on even when nothing arrives
 
 drawWith(() => {
   document.documentElement.dataset.theme = theme();
-  drawing(() => render(document.getElementById("app"), session.token ? signedIn() : signInPage()));
+  const draw = () => render(document.getElementById("app"), session.token ? signedIn() : signInPage());
+  drawing(() => keepingPlace(() => keepingFocus(draw)));
 });

@@ -32,7 +32,7 @@ def client(controller):
         ("clusters/prod/events?kind=evicted", 400, "did you mean write.evicted?"),
         ("clusters/prod/events?kind=", 400, "The kinds are agent.conflict"),
         ("clusters/prod/events/stream?kind=drain", 400, "The kinds are agent.conflict"),
-        ("clusters/prod/events?node=GPU03", 404, "there is no node 'GPU03'"),
+        ("clusters/prod/events?node=GPU04", 404, "there is no node 'GPU04'"),
         ("clusters/prod/events?node=gpu[03-04]", 404, "there is no node 'gpu04'"),
         ("clusters/prod/events?node=gpu[1-", 400, "unbalanced brackets"),
         ("clusters/prod/events/stream?node=gpu3", 404, "did you mean gpu03?"),
@@ -82,3 +82,4 @@ def test_the_node_filter_takes_a_hostlist_in_pages_and_in_the_stream(client):
     client.set_check(NODES, "fan", "ok")
     assert [next(coming).node for _ in range(2)] == ["gpu02", "gpu03"]
     assert [each.node for each in client.events(node="gpu[02-03]", kind="check.set")] == ["gpu03", "gpu02"]
+    assert [each.node for each in client.events(node="GPU03", kind="check.set")] == ["gpu03"]

@@ -168,6 +168,16 @@ def test_it_takes_more_than_two_percent_of_a_pool_to_warn(size, sick, ready):
     assert cluster(pools={"h100": tally}).ready is ready
 
 
+def test_a_pools_warning_accounts_for_the_failing_nodes_that_it_does_not_count():
+    tally, held = PoolCounts(), verdict(DOWN, held=True)
+    for name, each in {"n1": verdict(DOWN), "n2": held, "n3": held, "n4": verdict(READY, held=True)}.items():
+        tally.add(name, each, NodeIntent())
+    assert tally.trouble == "1 of 4 nodes not ready or silent (n1), not counting 2 closed to work"
+    for name in ("n2", "n3"):
+        tally.remove(name, held)
+    assert tally.trouble == "1 of 2 nodes not ready or silent (n1)"
+
+
 def test_nodes_that_are_held_or_cordoned_or_never_had_an_agent_do_not_count_towards_the_two_percent():
     assert verdict(DOWN).degrades_pool
     assert verdict(READY, agent="silent").degrades_pool

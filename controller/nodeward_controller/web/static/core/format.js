@@ -9,16 +9,22 @@ const UNITS = [
 
 export const number = (value, digits = 0) => value.toLocaleString("en-US", { maximumFractionDigits: digits });
 
+/** Rounded as Python rounds, so that a figure reads the same here and in the CLI. */
+export function fixed(value, digits) {
+  const options = { minimumFractionDigits: digits, maximumFractionDigits: digits, roundingMode: "halfEven" };
+  return new Intl.NumberFormat("en-US", options).format(value.toFixed(100)); // as text, every binary digit counts
+}
+
 export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 
 /** Rounded down, so that only a perfect record reads 100%. */
-export const percent = (share) => `${number(Math.floor(share * 10_000 + 1e-6) / 100, 2)}%`;
+export const percent = (share, format = number) => `${format(Math.floor(share * 10_000 + 1e-6) / 100, 2)}%`;
 
 /** In its two largest units, such as `3h 20m`. */
 export function duration(seconds) {
-  const whole = Math.max(0, Math.round(seconds));
+  const whole = Math.max(0, seconds % 2 === 0.5 ? Math.floor(seconds) : Math.round(seconds)); // a half goes to even
   const index = UNITS.findIndex(([, size]) => whole >= size);
   if (index < 0) return "0s";
   const [[unit, size], [nextUnit, nextSize] = []] = UNITS.slice(index);

@@ -6,6 +6,9 @@ const NUMBERED = /^(.*\D|)(\d{1,15})(\D*)$/;
 
 export const naturally = new Intl.Collator("en", { numeric: true }).compare;
 
+/** Commands put a hostlist in quotes, and people paste it with them. */
+export const unquoted = (text = "") => text.trim().replace(/^['"`]|['"`]$/g, "");
+
 /**
  * A test of names against a search. One plain word matches any name that contains it. Anything more is a hostlist,
  * and matches whole names, so that `gpu1,gpu2` never takes in gpu10.

@@ -9,6 +9,11 @@ import { EventStream } from "./stream.js";
 const USUAL_SECONDS = 5;
 const LEAST_GAP_MS = 500;
 const STALE_AFTER_MS = 10_000;
+const LOST_AFTER_MS = 10_000;
+const LEAST_WAIT_MS = 4_000; // a tab that has just woken has heard nothing either, but has not yet waited
+
+/** When the controller last answered any read, even with a refusal. */
+let answeredAt = Date.now();
 
 class Reading {
   data;
@@ -17,14 +22,21 @@ class Reading {
   wanted = true;
   outdated = true;
   #text;
-  #pending = false;
+  #askedAt;
+  #leastGapMs;
   #endedAt = 0;
   #took = 0;
 
-  constructor(resource, every) {
+  constructor(resource, { every = USUAL_SECONDS, soonest }) {
     this.resource = resource;
     this.everyMs = every * 1000;
-    this.followsEvents = every <= USUAL_SECONDS;
+    this.isFrequent = every <= USUAL_SECONDS;
+    this.followsEvents = this.isFrequent || soonest !== undefined;
+    this.#leastGapMs = soonest * 1000 || LEAST_GAP_MS;
+  }
+
+  get isUnanswered() {
+    return Date.now() - this.#askedAt > LEAST_WAIT_MS;
   }
 
   get isStale() {
@@ -33,11 +45,11 @@ class Reading {
 
   async refreshIfDue() {
     // A controller that is slow to answer is asked less often, so that watching a storm does not feed it.
-    const gap = Math.max(LEAST_GAP_MS, 3 * this.#took);
+    const gap = this.#leastGapMs * Math.max(1, (3 * this.#took) / LEAST_GAP_MS);
     const usual = this.error ? USUAL_SECONDS * 1000 : this.everyMs;
     const began = Date.now();
-    if (this.#pending || Math.abs(began - this.#endedAt) < (this.outdated ? Math.min(gap, usual) : usual)) return;
-    [this.#pending, this.outdated] = [true, false];
+    if (this.#askedAt || Math.abs(began - this.#endedAt) < (this.outdated ? Math.min(gap, usual) : usual)) return;
+    [this.#askedAt, this.outdated] = [began, false];
     try {
       const text = await getText(this.resource);
       if (text !== this.#text) this.data = JSON.parse(text); // the same answer stays the same object
@@ -46,7 +58,8 @@ class Reading {
       this.error = error;
       if (error.status === 404) [this.data, this.#text, this.receivedAt] = [];
     }
-    [this.#pending, this.#endedAt, this.#took] = [false, Date.now(), Date.now() - began];
+    [this.#askedAt, this.#endedAt, this.#took] = [undefined, Date.now(), Date.now() - began];
+    if (!(this.error instanceof Unreachable)) answeredAt = Date.now();
     redraw();
   }
 }
@@ -55,11 +68,16 @@ const readings = new Map();
 let readAs;
 let stream;
 
-/** `{data, error, receivedAt}`. After a failure, the data is the last that came. `every` is in seconds. */
-export function read(resource, { every = USUAL_SECONDS } = {}) {
-  if (!readings.has(resource)) readings.set(resource, new Reading(resource, every));
+/**
+ * `{data, error, receivedAt}`. After a failure, the data is the last that came. It is read `every` so many seconds.
+ * What is read less often than usual follows events only if it says how many seconds apart at the `soonest`.
+ */
+export function read(resource, pace = {}) {
+  if (!readings.has(resource)) readings.set(resource, new Reading(resource, pace));
   return Object.assign(readings.get(resource), { wanted: true });
 }
+
+export const isLoading = () => [...readings.values()].some(({ wanted, data, error }) => wanted && !data && !error);
 
 /** Runs a drawing, fetches what it lacked, and forgets what it no longer reads. */
 export function drawing(draw) {
@@ -91,12 +109,12 @@ export function refresh() {
 export function connection() {
   const shown = [...readings.values()].filter((reading) => reading.wanted);
   const ageOf = (some) => Math.max(0, ...some.map((reading) => (Date.now() - reading.receivedAt) / 1000 || 0));
-  const frequent = shown.filter((reading) => reading.followsEvents);
-  if (frequent.length && frequent.every((reading) => reading.error instanceof Unreachable)) {
-    return { state: "lost", age: ageOf(frequent) };
-  }
+  const frequent = shown.filter((reading) => reading.isFrequent);
+  const isDown = frequent.length > 0 && frequent.every((reading) => reading.error instanceof Unreachable);
+  const isFrozen = Date.now() - answeredAt > LOST_AFTER_MS && frequent.some((reading) => reading.isUnanswered);
+  if (isDown || isFrozen) return { state: "lost", age: ageOf(shown) };
   const stale = shown.filter((reading) => reading.isStale);
-  if (stale.length) return { state: "stale", age: ageOf(stale), why: stale.find((each) => each.error)?.error.message };
+  if (stale.length) return { state: "stale", age: ageOf(shown), why: stale.find((each) => each.error)?.error.message };
   return { state: stream?.open ? "live" : "polling" };
 }
 

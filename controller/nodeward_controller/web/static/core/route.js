@@ -2,7 +2,9 @@
 
 import { redraw } from "./redraw.js";
 
-export const route = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+export const placeOf = (fragment) => Object.fromEntries(new URLSearchParams(fragment.slice(1)));
+
+export const route = () => placeOf(location.hash);
 
 /** A link to a place in the present cluster, unless the place names another. */
 export function href(place) {
@@ -14,6 +16,6 @@ export const nodeHref = (node) => href({ page: "node", node });
 
 /** Changes some parameters without an entry in the history, as typing in a filter should. */
 export function amend(changes) {
-  history.replaceState(null, "", href({ ...route(), ...changes }));
+  history.replaceState(history.state, "", href({ ...route(), ...changes }));
   redraw();
 }

@@ -3,7 +3,6 @@
 import { h, render } from "../core/dom.js";
 import { count, words } from "../core/format.js";
 import { nodeHref } from "../core/route.js";
-import { theme } from "../core/theme.js";
 import { healthOf, stateOf } from "../parts/looks.js";
 import { icon } from "../parts/widgets.js";
 import { arrange, cellAt, neighbour } from "./layout.js";
@@ -11,6 +10,7 @@ import { paint } from "./paint.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const EVERY_NODE = { key: "", test: () => true };
+const CARD_HEIGHT = 100;
 const KEYS = "Arrow keys move, N and P go to the next and previous node that needs a look, and Enter opens a node.";
 
 export class FleetMap {
@@ -42,14 +42,15 @@ export class FleetMap {
   show(nodes, { height, filter = EVERY_NODE }) {
     this.#shown = { nodes, height, filter };
     this.element.ariaLabel = `Map of ${count(nodes.length, "node")}. ${KEYS}`;
-    this.#paint();
+    queueMicrotask(() => this.#paint()); // once it is in the page, and has a width
     return this.element;
   }
 
   #paint() {
     const { nodes, height, filter } = this.#shown;
     const width = this.element.clientWidth;
-    const inputs = [nodes, width, height, filter.key, theme(), devicePixelRatio];
+    const { theme } = document.documentElement.dataset; // that of the colours, which can lag behind the system's
+    const inputs = [nodes, width, height, filter.key, theme, devicePixelRatio];
     if (!width || inputs.every((input, index) => input === this.#painted[index])) return;
     this.#painted = inputs;
     this.#layout = arrange(nodes, width, height);
@@ -62,12 +63,13 @@ export class FleetMap {
     this.#cursor = cell;
     const { size, width } = this.#layout;
     const vars = cell && { x: `${cell.x}px`, y: `${cell.y}px`, size: `${size}px`, across: cell.x / width };
+    const isLow = cell && this.element.getBoundingClientRect().top + cell.y + size + CARD_HEIGHT > innerHeight;
     this.element.classList.toggle("pointing", Boolean(cell));
     render(
       this.element,
       this.#canvas,
       cell && h(".map-cursor", { vars }),
-      h(".map-card", { role: "status", vars }, cell && card(cell.node)),
+      h(".map-card", { role: "status", vars, class: isLow && "above" }, cell && card(cell.node)),
     );
   }
 

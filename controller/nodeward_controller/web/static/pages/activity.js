@@ -2,10 +2,11 @@
 
 import { path, withQuery } from "../core/api.js";
 import { h } from "../core/dom.js";
+import { unquoted } from "../core/hostlist.js";
 import { read } from "../core/live.js";
-import { amend } from "../core/route.js";
 import { eventList } from "../parts/events.js";
-import { loaded, pager, panel } from "../parts/widgets.js";
+import { filterBar, filtered, textFilter } from "../parts/filters.js";
+import { pager, panel } from "../parts/widgets.js";
 
 const COMMON_KINDS = [
   "check.failed",
@@ -17,31 +18,23 @@ const COMMON_KINDS = [
   "cluster.status",
 ];
 
-export function activityPage(cluster, { node, kind, cursor }) {
-  const events = read(withQuery(path`clusters/${cluster.name}/events`, { node, kind, cursor, limit: 100 }));
-  const filter = (name, label, value = "", more = {}) => {
-    const oninput = (event) => amend({ [name]: event.target.value.trim(), cursor: undefined });
-    return h("input", { key: name, type: "text", "aria-label": label, placeholder: label, value, oninput, ...more });
-  };
+export function activityPage(cluster, { node, kind, actor, cursor }) {
+  const wanted = { node: unquoted(node), kind: kind?.trim(), actor: actor?.trim() };
+  const isFiltered = Object.values(wanted).some(Boolean);
+  const events = read(withQuery(path`clusters/${cluster.name}/events`, { ...wanted, cursor, limit: 100 }));
+  const none = isFiltered || cursor ? "No event matches." : undefined;
   return [
-    h(
-      ".spread",
-      h("h1", "Activity"),
-      h(
-        ".filters",
-        filter("node", "Node", node),
-        filter("kind", "Kind", kind, { list: "kinds" }),
-        h(
-          "datalist",
-          { id: "kinds" },
-          COMMON_KINDS.map((value) => h("option", { value })),
-        ),
-      ),
+    h("h1", "Activity"),
+    filterBar(
+      isFiltered,
+      textFilter("node", "Nodes", { type: "search", placeholder: "Name, or gpu[01-64]" }),
+      textFilter("kind", "Kind", { suggestions: COMMON_KINDS }),
+      textFilter("actor", "Actor", { suggestions: ["automation", "nodeward"] }),
     ),
     panel(
       "Newest first",
       { name: "Events" },
-      loaded(events, (page) => [eventList(page.items), pager(page)]),
+      filtered(events, (page) => [eventList(page.items, { none }), pager(page)]),
     ),
   ];
 }

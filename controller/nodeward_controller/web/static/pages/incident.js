@@ -2,14 +2,13 @@
 
 import { path } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { duration, fullTime, number, sentence } from "../core/format.js";
+import { duration, fixed, fullTime, sentence } from "../core/format.js";
 import { compress } from "../core/hostlist.js";
 import { read } from "../core/live.js";
-import { href } from "../core/route.js";
 import { stateOfEvent } from "../parts/events.js";
 import { finding } from "../parts/findings.js";
 import { lasted, outcomeBadge, serialLink } from "../parts/incidents.js";
-import { advice, empty, facts, icon, loaded, nodeLink, panel, prose, table, tag } from "../parts/widgets.js";
+import { advice, backLink, empty, facts, icon, loaded, nodeLink, panel, prose, table, tag } from "../parts/widgets.js";
 
 const HAD_THE_GPU = { true: tag("had the faulty GPU", "bad"), false: "had other GPUs", null: "was on the node" };
 const TOLD = { sent: "yes", sending: "maybe" };
@@ -23,7 +22,7 @@ export function incidentPage(cluster, id) {
       h(".column.side", about(incident), incident.gpus.map(gpu)),
     ),
   ];
-  const back = h("a.back", { href: href({ page: "incidents" }) }, "Incidents");
+  const back = backLink("Incidents", { page: "incidents" });
   return [back, loaded(read(path`clusters/${cluster.name}/incidents/${id}`), view)];
 }
 
@@ -89,7 +88,7 @@ function about(incident) {
       ["Pool", incident.pool],
       ["Began", fullTime(incident.began_at)],
       ["Lasted", lasted(incident) + (incident.ended_at ? "" : " so far")],
-      ["GPU-hours lost", number(incident.gpu_hours_lost, 2)],
+      ["GPU-hours lost", fixed(incident.gpu_hours_lost, 2)],
       incident.needed_person && ["Needed a person", "yes"],
       successors.length > 0 && ["Replaced by", successors.map(nodeLink)],
       collected && ["Collected", collected.error ? `nothing: ${collected.error}` : h("code", collected.path ?? "yes")],

@@ -3,40 +3,36 @@
 import { path, withQuery } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { fullTime } from "../core/format.js";
+import { unquoted } from "../core/hostlist.js";
 import { read } from "../core/live.js";
-import { amend } from "../core/route.js";
+import { filterBar, filtered, textFilter } from "../parts/filters.js";
 import { incidentList } from "../parts/incidents.js";
-import { choice, loaded, nodeLink, pager, panel, table } from "../parts/widgets.js";
+import { choice, nodeLink, pager, panel, table } from "../parts/widgets.js";
 import { incidentPage } from "./incident.js";
-
-const SEARCHES = { job: "Job or pod", user: "User or namespace", nodes: "Nodes", serial: "GPU serial" };
 
 export function incidentsPage(cluster, place) {
   if (place.incident) return incidentPage(cluster, place.incident);
-  const wanted = Object.fromEntries(Object.keys(SEARCHES).map((name) => [name, place[name]?.trim()]));
-  const open = place.show === "open" || undefined;
-  const query = { ...wanted, open, cursor: place.cursor, limit: 50 };
-  const none = open || Object.values(wanted).some(Boolean) ? "No incident matches." : "There has been no incident.";
-  const search = ([name, label]) => {
-    const oninput = (event) => amend({ [name]: event.target.value, cursor: undefined });
-    const type = name === "job" ? "search" : "text";
-    return h("input", { key: name, type, "aria-label": label, placeholder: label, value: place[name] ?? "", oninput });
-  };
+  const [job, user, serial] = [place.job, place.user, place.serial].map((text) => text?.trim());
+  const wanted = { job, user, serial, nodes: unquoted(place.nodes), open: place.show === "open" || undefined };
+  const isFiltered = Object.values(wanted).some(Boolean);
+  const { cursor } = place;
+  const incidents = read(withQuery(path`clusters/${cluster.name}/incidents`, { ...wanted, cursor, limit: 50 }));
+  const none = isFiltered || cursor ? "No incident matches." : "There has been no incident.";
   return [
-    h(
-      ".spread",
-      h("h1", "Incidents"),
-      h(".filters", Object.entries(SEARCHES).map(search), choice("Show", "show", ["all", "open"], place.show ?? "all")),
+    h(".spread", h("h1", "Incidents"), choice("Show", "show", ["all", "open"], place.show ?? "all")),
+    filterBar(
+      isFiltered,
+      textFilter("job", "Job or pod"),
+      textFilter("user", "User or namespace"),
+      textFilter("nodes", "Nodes"),
+      textFilter("serial", "GPU serial"),
     ),
     panel(
       "Newest first",
       { name: "Incidents" },
-      loaded(read(withQuery(path`clusters/${cluster.name}/incidents`, query)), (page) => [
-        incidentList(page.items, none),
-        pager(page),
-      ]),
+      filtered(incidents, (page) => [incidentList(page.items, none), pager(page)]),
     ),
-    wanted.serial && placements(cluster, wanted.serial),
+    serial && placements(cluster, serial),
   ];
 }
 

@@ -14,14 +14,14 @@ import { mutesPanel } from "../parts/mutes.js";
 import { goneNode, nodeHistory } from "../parts/node-history.js";
 import { operationList } from "../parts/operation-list.js";
 import { maintenancePanel } from "../parts/plans.js";
-import { advice, badge, empty, facts, icon, loaded, panel, prose, table, tag } from "../parts/widgets.js";
+import { advice, backLink, badge, empty, facts, icon, loaded, panel, prose, table, tag } from "../parts/widgets.js";
 import { workloadList } from "../parts/workloads.js";
 
 const WORST_FIRST = ["fail", "unknown", "warn", "ok", "skipped"];
 
 export function nodePage(cluster, { node: name = "" }) {
   const own = path`clusters/${cluster.name}/nodes/${name}`;
-  const back = h("a.back", { href: href({ page: "nodes" }) }, "Nodes");
+  const back = backLink("Nodes", { page: "nodes" });
   const view = (node) => [
     heading(cluster, node),
     h(
@@ -117,7 +117,7 @@ function gpus(node) {
     return known.length > 0 && h("details", h("summary", "Show"), facts(known));
   };
   const columns = [
-    ["GPU", (gpu) => String(gpu.index), "lead"],
+    ["GPU", (gpu) => h("strong", `GPU ${gpu.index}`), "lead"],
     ["Finding", (gpu) => worst(gpu) && badge(worst(gpu))],
     ["Model", (gpu) => gpu.model],
     ["PCI", (gpu) => gpu.pci, "name"],

@@ -3,117 +3,83 @@
 import { nodeButtons } from "../actions/orders.js";
 import { path, withQuery } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { count, number, words } from "../core/format.js";
-import { compress, matcher, naturally } from "../core/hostlist.js";
+import { count, number, sentence, words } from "../core/format.js";
+import { compress, naturally, unquoted } from "../core/hostlist.js";
 import { read } from "../core/live.js";
-import { amend, href } from "../core/route.js";
+import { amend } from "../core/route.js";
+import { filterBar, selectFilter, textFilter } from "../parts/filters.js";
 import { fleetPanel, readFleet } from "../parts/fleet.js";
-import { healthOf, NODE_STATUSES, stateOf } from "../parts/looks.js";
-import { badge, copyButton, empty, loaded, nodeLink, panel, prose, table, tag } from "../parts/widgets.js";
+import { healthOf, NODE_STATUSES } from "../parts/looks.js";
+import { searchNodes } from "../parts/node-search.js";
+import { badge, choice, copyButton, empty, loaded, nodeLink, panel, prose, table, tag } from "../parts/widgets.js";
 
 const PAGE = 50;
-const URGENCY = ["not_ready", "fail", "unknown", "warn", "muted", "cordoned", "deleting", "provisioning", "running"];
-const FILTERS = {
+const STATES = {
   status: NODE_STATUSES,
   health: ["ok", "warn", "fail", "unknown"],
   agent: ["reporting", "unheard", "silent", "none"],
-  pool: undefined, // those that the fleet has
-  rack: undefined,
 };
+const GROUPS = ["pool", "rack"];
 
-let lastSearch;
 let lastDetails;
 
 export function nodesPage(cluster, place) {
-  const filter = filterOf(place);
-  return loaded(readFleet(cluster), (nodes) => {
-    return [
-      h(".spread", h("h1", "Nodes"), filterBar(nodes, place, filter)),
-      h(
-        ".columns",
-        results(cluster, search(nodes, filter), filter, Number(place.from) || 0),
-        fleetPanel(nodes, { height: 720, filter }),
-      ),
-    ];
-  });
-}
-
-/** At 10,000 nodes this is too costly to do for every drawing. */
-function search(nodes, { key, test }) {
-  if (lastSearch?.nodes !== nodes || lastSearch.key !== key) {
-    const urgency = (node) => URGENCY.indexOf(stateOf(node));
-    const found = nodes.filter(test).sort((a, b) => urgency(a) - urgency(b));
-    const names = found.map((node) => node.name);
-    lastSearch = { nodes, key, found, names, hostlist: key && compress(names) };
-  }
-  return lastSearch;
-}
-
-/** Its key is empty when nothing is filtered. */
-function filterOf(place) {
-  const text = place.q?.trim() ?? "";
-  const named = matcher(text);
-  const exact = Object.entries(place).filter(([field, value]) => Object.hasOwn(FILTERS, field) && value);
-  return {
-    key: text || exact.length ? JSON.stringify([text, exact]) : "",
-    test: (node) => exact.every(([field, value]) => node[field] === value) && named(node.name),
+  const fleet = readFleet(cluster);
+  const text = unquoted(place.q);
+  const exact = [...Object.keys(STATES), ...GROUPS].filter((name) => place[name]).map((name) => [name, place[name]]);
+  const problems = text ? read(path`clusters/${cluster.name}/problems`).data?.items : undefined;
+  const view = place.view === "map" ? "map" : "list"; // a narrow screen has room for only one
+  const both = (nodes) => {
+    const search = searchNodes(nodes, problems, text, exact);
+    const map = fleetPanel(nodes, { height: 720, filter: search.filter });
+    return h(".columns", { "data-view": view }, results(cluster, search, Number(place.from) || 0), map);
   };
+  // The search box does not wait for the data, or what is typed after `/` would be lost.
+  return [
+    h(".spread", h("h1", "Nodes"), h(".narrow-only", choice("View", "view", ["list", "map"], view))),
+    filterBar(Boolean(text) || exact.length > 0, filters(fleet.data ?? [])),
+    loaded(fleet, both),
+  ];
 }
 
-function filterBar(nodes, place, filter) {
-  const setting = (name) => (event) => amend({ [name]: event.target.value, from: undefined });
-  const select = ([field, known = nodes.map((node) => node[field])]) => {
-    const values = [...new Set([...known, place[field]])].filter(Boolean);
-    const option = (value) => h("option", { key: value, value }, `${field} ${FILTERS[field] ? words(value) : value}`);
-    const props = {
-      key: field,
-      "aria-label": field,
-      class: place[field] && "set",
-      value: place[field] ?? "",
-      onchange: setting(field),
-    };
-    const options = (FILTERS[field] ? values : values.sort(naturally)).map(option);
-    return values.length > 0 && h("select", props, h("option", { value: "" }, `any ${field}`), options);
-  };
-  const box = {
-    type: "search",
-    "aria-label": "Search nodes",
-    placeholder: "Name, or gpu[01-64]",
-    spellcheck: "false",
-  };
-  return h(
-    ".filters",
-    { role: "search" },
-    h("input", { ...box, value: place.q ?? "", oninput: setting("q") }),
-    Object.entries(FILTERS).map(select),
-    filter.key && h("a.button", { href: href({ page: "nodes" }) }, "Clear"),
-  );
+function filters(nodes) {
+  const inFleet = (field) => [...new Set(nodes.map((node) => node[field]))].sort(naturally);
+  return [
+    textFilter("q", "Search", { type: "search", placeholder: "Name, gpu[01-64], rack, pool or cause" }),
+    Object.entries(STATES).map(([field, values]) => selectFilter(field, sentence(field), values, words)),
+    GROUPS.map((field) => selectFilter(field, sentence(field), inFleet(field))),
+  ];
 }
 
-function results(cluster, { found, names, hostlist }, filter, from) {
+function results(cluster, { found, names, hostlist, terms }, from) {
   const start = from > 0 && from < found.length ? from : 0;
   // Orders need a filter, so that no slip drains a whole cluster.
-  const aside =
-    filter.key &&
-    found.length > 0 &&
+  const aside = hostlist && [
+    h("p.muted.terms", `with ${terms.join(", ")}`),
     h(
       ".buttons",
       copyButton(hostlist, "Copy hostlist"),
       nodeButtons(cluster, names, ["cordon", "drain", "plan", "uncordon"]),
-    );
-  const turn = (text, to) =>
-    h("button.button", { key: text, disabled: to < 0 || to >= found.length, onclick: () => amend({ from: to }) }, text);
+    ),
+  ];
   return panel(
     count(found.length, "node"),
     { name: "Results", aside },
     found.length ? nodeTable(cluster, found.slice(start, start + PAGE)) : empty("No node matches."),
-    found.length > PAGE &&
-      h(
-        "footer.pager",
-        h("span.muted", `${number(start + 1)} to ${number(Math.min(start + PAGE, found.length))}, the worst first`),
-        turn("Previous", start - PAGE),
-        turn("Next", start + PAGE),
-      ),
+    found.length > PAGE && pages(start, found.length),
+  );
+}
+
+function pages(start, total) {
+  const turn = (text, from) => {
+    const isPastEnd = from < 0 || from >= total; // not `disabled`, which would throw the focus off the button
+    return h("button.button", { "aria-disabled": isPastEnd, onclick: () => isPastEnd || amend({ from }) }, text);
+  };
+  return h(
+    "footer.pager",
+    h("span.muted", `${number(start + 1)} to ${number(Math.min(start + PAGE, total))}, the worst first`),
+    turn("Previous", start - PAGE),
+    turn("Next", start + PAGE),
   );
 }
 
@@ -130,7 +96,7 @@ function nodeTable(cluster, nodes) {
     ["Health", (node) => badge(healthOf(node)), "quiet"],
     ["Pool", (node) => node.pool],
     ["Rack", (node) => node.rack],
-    ["Holds", (node) => [detail(node)?.holds.map(holdTag), detail(node)?.claims.map(claimTag)]],
+    ["Holds", (node) => [detail(node)?.holds.map(holdTag), detail(node)?.claims.map(claimTag)], "tags"],
     ["Why", (node) => prose(detail(node)?.status_message ?? ""), "wide"],
   ];
   return table(columns, nodes, (node) => node.name);

@@ -3,10 +3,9 @@
 import { path, withQuery } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { read } from "../core/live.js";
-import { href } from "../core/route.js";
 import { operationList } from "../parts/operation-list.js";
 import { operationTitle } from "../parts/operations.js";
-import { empty, loaded, pager, panel } from "../parts/widgets.js";
+import { backLink, empty, loaded, pager, panel } from "../parts/widgets.js";
 
 const PAGE = 50;
 
@@ -32,11 +31,7 @@ export function operationsPage(cluster, { operation, cursor }) {
 function one(id, cursor) {
   const parts = read(withQuery("operations", { parent: id, limit: PAGE, cursor })).data;
   return loaded(read(path`operations/${id}`), (operation) => [
-    h(
-      "a.back",
-      { href: href({ page: "operations", operation: operation.parent }) },
-      operation.parent ? "Its parent" : "Operations",
-    ),
+    backLink(operation.parent ? "Its parent" : "Operations", { page: "operations", operation: operation.parent }),
     h("h1", operationTitle(operation)),
     panel(
       "Operation",

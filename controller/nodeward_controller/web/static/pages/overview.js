@@ -24,8 +24,16 @@ export function overviewPage(cluster, place) {
   const range = RANGES.includes(place.range) ? place.range : "24h";
   return [
     summary(cluster, fleet.data),
+    // The side comes first, so that the keyboard and a screen reader reach the problems first.
     h(
-      ".columns",
+      ".columns.overview",
+      h(
+        ".column.side",
+        problemsPanel(cluster, place.problems === "all"),
+        mutesPanel(cluster.mutes),
+        plansPanel(cluster),
+        underWay(cluster),
+      ),
       h(
         ".column",
         fleet.data ? fleetPanel(fleet.data, { height: 280 }) : panel("Fleet", {}, loaded(fleet)),
@@ -33,13 +41,6 @@ export function overviewPage(cluster, place) {
         poolsPanel(cluster),
         driftPanel(cluster),
         activity(cluster),
-      ),
-      h(
-        ".column.side",
-        problemsPanel(cluster, place.problems === "all"),
-        mutesPanel(cluster.mutes),
-        plansPanel(cluster),
-        underWay(cluster),
       ),
     ),
   ];

@@ -2,27 +2,29 @@
 
 import { path } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { duration, number, percent } from "../core/format.js";
+import { duration, fixed, number, percent } from "../core/format.js";
 import { read } from "../core/live.js";
 import { availabilityPanel, RANGES } from "../parts/availability.js";
 import { serialLink } from "../parts/incidents.js";
-import { choice, empty, loaded, nodeLink, panel, table, tag } from "../parts/widgets.js";
+import { choice, empty, loaded, nodeLink, panel, readAt, table, tag } from "../parts/widgets.js";
 
 const PERIODS = ["24h", "7d", "30d", "90d"];
 
 const orDash = (value, format) => (value === null ? "–" : format(value));
-const time = (seconds) => orDash(seconds, (each) => (each < 10 ? `${number(each, 1)}s` : duration(each)));
+const availability = (it) => orDash(it.availability, (share) => percent(share, fixed));
+const time = (seconds) =>
+  orDash(seconds, (each) => (each > 0 && each < 1 ? `${fixed(each * 1000, 0)}ms` : duration(each)));
 
 /** Each is a heading, the figure, and a note on it. */
 const FIGURES = [
-  ["Availability", (it) => orDash(it.availability, percent), (it) => `of ${number(it.node_days, 2)} node-days`],
+  ["Availability", availability, (it) => `of ${fixed(it.node_days, 2)} node-days`],
   ["Faults", (it) => number(it.faults), (it) => `${number(it.needed_person)} needed a person`],
-  ["Fault rate", (it) => orDash(it.faults_per_1000_node_days, (rate) => number(rate, 1)), () => "per 1,000 node-days"],
+  ["Fault rate", (it) => orDash(it.faults_per_1000_node_days, (rate) => fixed(rate, 1)), () => "per 1,000 node-days"],
   ["Time to detect", (it) => time(it.time_to_detect.median), (it) => `median · p95 ${time(it.time_to_detect.p95)}`],
   ["Time to repair", (it) => time(it.time_to_repair.median), (it) => `median · p95 ${time(it.time_to_repair.p95)}`],
 ];
 
-const hours = (amount) => number(amount, amount < 100 ? 1 : 0);
+const hours = (amount) => fixed(amount, 2);
 
 const COSTS = [
   ["GPU-hours lost to faults", (it) => hours(it.unplanned_gpu_hours), () => "from the first sign to the return"],
@@ -32,7 +34,7 @@ const COSTS = [
 
 export function reportPage(cluster, place) {
   const period = PERIODS.includes(place.range) ? place.range : "7d";
-  const report = read(path`clusters/${cluster.name}/report?since=${RANGES[period]}`, { every: 60 });
+  const report = read(path`clusters/${cluster.name}/report?since=${RANGES[period]}`, { every: 60, soonest: 5 });
   const tiles = (label, figures, { total, previous }) => {
     const tile = ([heading, figure, note]) =>
       h(
@@ -51,12 +53,13 @@ export function reportPage(cluster, place) {
       availabilityPanel(cluster, period, { withMean: false }),
       tiles("Costs", COSTS, found),
       losses.length > 0 && panel("GPU-hours by cause", {}, byCause(losses)),
-      panel("By pool", {}, byPool(found.pools)),
+      found.pools.length > 0 && panel("By pool", {}, byPool(found.pools)),
       panel("Worst nodes", {}, nodes.length ? worst(nodes) : empty("No node has had a fault.")),
       gpus.length > 0 && panel("Worst GPUs", {}, worstGpus(gpus)),
     ];
   };
-  return [h(".spread", h("h1", "Report"), choice("Period", "range", PERIODS, period)), loaded(report, view)];
+  const aside = h(".buttons", readAt(report), choice("Period", "range", PERIODS, period));
+  return [h(".spread", h("h1", "Report"), aside), loaded(report, view)];
 }
 
 function byCause(losses) {

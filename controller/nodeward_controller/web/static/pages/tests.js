@@ -9,15 +9,15 @@ import { amend, href } from "../core/route.js";
 import { distributionPanel } from "../parts/distribution.js";
 import { heatMapPanel } from "../parts/heat-map.js";
 import { figure, gravestFirst, seriesOf } from "../parts/measurements.js";
-import { advice, badge, empty, icon, loaded, nodeLink, panel, table, when } from "../parts/widgets.js";
+import { advice, backLink, badge, empty, icon, loaded, nodeLink, panel, table, when } from "../parts/widgets.js";
 
 const MOST_ROWS = 100;
 const MOST_PATHS = 10;
 
 export function testsPage(cluster, place) {
   if (place.operation) {
-    const back = h("a.back", { href: href({ page: "operations", operation: place.operation }) }, "Its operation");
-    const reading = read(path`operations/${place.operation}/test-results`, { every: 60 });
+    const back = backLink("Its operation", { page: "operations", operation: place.operation });
+    const reading = read(path`operations/${place.operation}/test-results`, { every: 60, soonest: 5 });
     return [back, loaded(reading, (results) => [h("h1", `Test ${results.test}`), view(results, place)])];
   }
   return loaded(read(path`clusters/${cluster.name}/tests`), ({ items }) => {

@@ -19,7 +19,7 @@ let cursor;
 
 export function availabilityPanel(cluster, range, { aside, withMean = true } = {}) {
   const reading = readHistory(cluster, RANGES[range]);
-  const steps = reading.data ? stepsOf(reading.data) : [];
+  const steps = reading.data ? stepsOf(reading) : [];
   const weight = (step) => step.seconds * step.nodes;
   const mean = sum(steps.map((step) => step.share * weight(step))) / sum(steps.map(weight));
   const figure = withMean && steps.length > 0 && h("span.figure", `${percent(mean)} of node time running`);
@@ -29,20 +29,25 @@ export function availabilityPanel(cluster, range, { aside, withMean = true } = {
 
 /** A short history is read again over the least range that holds it, since that comes in finer steps. */
 function readHistory(cluster, seconds) {
-  const over = (since) => read(path`clusters/${cluster.name}/availability?since=${since}`, { every: 20 });
+  const over = (since) => read(path`clusters/${cluster.name}/availability?since=${since}`, { every: 20, soonest: 5 });
   const asked = over(seconds);
   const age = (Date.now() - Date.parse(asked.data?.points[0]?.time)) / 1000;
   const least = Object.values(RANGES).find((each) => age <= each && each < seconds);
   return least && over(least).data ? over(least) : asked;
 }
 
-function stepsOf({ points, step_seconds: length }) {
-  const steps = points.map(({ time, seconds, counts }) => {
-    const [from, nodes] = [Date.parse(time), sum(Object.values(counts))];
-    return { from, to: from + length * 1000, seconds, counts, nodes, share: counts.running / nodes };
+function stepsOf({ data: { points, step_seconds: length }, receivedAt }) {
+  const steps = points.map(({ time, seconds, counts }, at) => {
+    const [start, seen, nodes] = [Date.parse(time), seconds * 1000, sum(Object.values(counts))];
+    // The last step is still under way, and the cluster may have begun in the middle of the first.
+    const to = at < points.length - 1 ? start + length * 1000 : clamp(receivedAt, start + seen, start + length * 1000);
+    const from = at > 0 ? start : Math.max(start, to - seen);
+    return { time, from, to, seconds, counts, nodes, share: counts.running / nodes };
   });
-  return steps.filter((step) => step.nodes);
+  return steps.filter((step) => step.nodes && step.seconds);
 }
+
+const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 
 /** It spans the history that there is, which on a new controller is less than the range. */
 function chart(steps) {
@@ -54,7 +59,7 @@ function chart(steps) {
     line: stretch.map((step) => `${x(step.from)},${y(step.share)} ${x(step.to)},${y(step.share)}`).join(" "),
     base: `${x(stretch.at(-1).to)},1 ${x(stretch[0].from)},1`,
   }));
-  const chosen = steps.find((step) => step.from === cursor);
+  const chosen = steps.find((step) => step.time === cursor);
   const across = chosen && x((chosen.from + chosen.to) / 2);
   const plot = h(
     "svg.plot",
@@ -89,6 +94,7 @@ function ticks(start, end) {
   const [step, offset] = [minutes * MINUTE, new Date(end).getTimezoneOffset() * MINUTE];
   const first = Math.ceil((start - offset) / step) * step + offset;
   const times = Array.from({ length: Math.floor((end - first) / step) + 1 }, (_, index) => first + index * step);
+  if (!times.length) times.push(start); // the history is less than a minute long
   // A day is named an hour in, as summer time may have moved its start.
   return times.map((time) => [time, minutes < 1440 ? clockTime(time) : day(time + 60 * MINUTE)]);
 }
@@ -105,7 +111,7 @@ function unbroken(steps) {
 
 function controls(steps, chosen) {
   const choose = (step) => {
-    cursor = step?.from;
+    cursor = step?.time;
     redraw();
   };
   const point = ({ clientX, currentTarget }) => {

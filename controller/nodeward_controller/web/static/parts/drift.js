@@ -6,7 +6,7 @@ import { count } from "../core/format.js";
 import { compress } from "../core/hostlist.js";
 import { read } from "../core/live.js";
 import { href } from "../core/route.js";
-import { panel, table } from "./widgets.js";
+import { panel, readAt, table } from "./widgets.js";
 
 const LONGEST_HOSTLIST = 48;
 const MOST_ROWS = 20;
@@ -15,7 +15,8 @@ const keyOf = ({ group, key, value }) => JSON.stringify([group, key, value]);
 
 /** Each read compares the whole fleet, so events do not hasten it. */
 export function driftPanel(cluster, node) {
-  const page = read(withQuery(path`clusters/${cluster.name}/drift`, { nodes: node }), { every: 60 }).data;
+  const reading = read(withQuery(path`clusters/${cluster.name}/drift`, { nodes: node }), { every: 60 });
+  const page = reading.data;
   const groups = [...Map.groupBy(page?.items ?? [], keyOf).values()].sort((a, b) => a.length - b.length);
   const columns = [
     !node && ["Nodes", nodes, "lead"],
@@ -28,7 +29,7 @@ export function driftPanel(cluster, node) {
     groups.length > 0 &&
     panel(
       "Drift",
-      { aside: isCut && h("span.muted", "For all of it, run ", h("code", "nodeward drift")) },
+      { aside: [isCut && h("span.muted", "For all of it, run ", h("code", "nodeward drift")), readAt(reading)] },
       table(columns.filter(Boolean), groups.slice(0, MOST_ROWS), ([it]) => keyOf(it)),
     )
   );

@@ -27,8 +27,8 @@ const STATES = {
 
 export const stateOfEvent = ({ kind, data }) => STATES[kind] ?? data.status;
 
-export function eventList(events, { linked = true } = {}) {
-  if (!events.length) return empty("Nothing has happened.");
+export function eventList(events, { linked = true, none = "Nothing has happened." } = {}) {
+  if (!events.length) return empty(none);
   return h(
     "ol.events",
     events.map((event) => entry(event, linked)),

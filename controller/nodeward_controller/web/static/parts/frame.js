@@ -1,12 +1,13 @@
 // What surrounds every page: where you are, who you are, and whether what you see is current.
 
 import { h } from "../core/dom.js";
+import { focusOn } from "../core/focus.js";
 import { duration, sentence } from "../core/format.js";
 import { connection } from "../core/live.js";
 import { href } from "../core/route.js";
 import { session } from "../core/session.js";
 import { otherTheme, switchTheme } from "../core/theme.js";
-import { icon } from "./widgets.js";
+import { icon, prose } from "./widgets.js";
 
 const TABS = {
   overview: "Overview",
@@ -20,19 +21,26 @@ const TABS = {
 const LINK = {
   live: ["good", "Live", "Changes arrive as they happen"],
   polling: ["idle", "Polling", "With no event stream, the page asks every few seconds"],
+  impaired: ["warn", "Impaired", "The controller answers, but cannot see all of the cluster"],
   stale: ["warn", "Stale"],
   lost: ["bad", "Offline"],
 };
+
+/** These mean the same in every cluster, so they outlast a switch. */
+const PORTABLE = ["range", "show", "view", "status", "health", "agent", "kind", "actor"];
 
 export const logo = () => [h("img", { src: "static/icon.svg", alt: "", width: 24, height: 24 }), h("span", "Nodeward")];
 
 export function frame({ clusters, cluster, place, me }, content, toasts) {
   const link = connection();
-  const [tone, label, meaning] = LINK[link.state];
+  const broken = cluster?.sources.filter((source) => source.problem) ?? [];
+  const isCurrent = link.age === undefined;
+  const [tone, label, meaning] = LINK[isCurrent && broken.length ? "impaired" : link.state];
   const top = h(
     "header.top",
+    h("button.button.skip", { onclick: skip }, "Skip to the content"),
     h("a.logo", { href: "#", "aria-label": "Nodeward: all clusters" }, logo()),
-    cluster && [switcher(clusters, cluster), tabs(place)],
+    cluster && [switcher(clusters, cluster, place), tabs(place)],
     h(
       ".corner",
       h("span.link-state", { class: tone, title: meaning }, label),
@@ -41,32 +49,37 @@ export function frame({ clusters, cluster, place, me }, content, toasts) {
       h("button.plain", { onclick: () => session.signOut() }, "Sign out"),
     ),
   );
+  // Another key makes the page anew, so no filter may be in it: its field would lose the focus.
+  const key = [place.cluster, place.page, place.page === "node" && place.node].join();
+  const isOverview = tabOf(place) === "overview"; // whose headline says it
   return [
     h(".sticky", top, banner(link)),
-    h("main", { tabindex: -1, class: link.state }, h(".page", { key: `${place.page} ${place.node}` }, content)),
+    !isOverview && broken.map(impairment),
+    h("main", { tabindex: -1, class: link.state }, h(".page", { key }, content)),
     toasts,
   ];
 }
 
-function switcher(clusters, cluster) {
+function skip() {
+  focusOn(document.querySelector("[aria-label=Problems]") ?? document.querySelector("main"));
+}
+
+const tabOf = ({ page }) => (page === "node" ? "nodes" : Object.hasOwn(TABS, page) ? page : "overview");
+
+const pageOf = (tab) => (tab === "overview" ? undefined : tab);
+
+function switcher(clusters, cluster, place) {
   if (clusters.length === 1) return h("span.cluster-name", cluster.name);
   const option = ({ name, status }) =>
     h("option", { key: name, value: name }, status === "running" ? name : `${name} (${status})`);
-  const go = (event) => (location.hash = href({ cluster: event.target.value }));
+  const kept = Object.fromEntries(PORTABLE.map((name) => [name, place[name]]));
+  const go = (event) => (location.hash = href({ cluster: event.target.value, page: pageOf(tabOf(place)), ...kept }));
   return h("select.cluster-name", { "aria-label": "Cluster", value: cluster.name, onchange: go }, clusters.map(option));
 }
 
-function tabs({ page = "overview" }) {
-  const current = page === "node" ? "nodes" : page;
+function tabs(place) {
   const tab = ([name, text]) =>
-    h(
-      "a",
-      {
-        href: href({ page: name === "overview" ? undefined : name }),
-        "aria-current": name === current ? "page" : null,
-      },
-      text,
-    );
+    h("a", { href: href({ page: pageOf(name) }), "aria-current": name === tabOf(place) ? "page" : null }, text);
   return h("nav", { "aria-label": "Pages" }, Object.entries(TABS).map(tab));
 }
 
@@ -86,6 +99,13 @@ function banner({ state, age, why }) {
       " Trying again.",
     ),
   );
+}
+
+/** Without it, a node that only cannot be heard would seem to be in trouble itself. */
+function impairment({ name, problem }) {
+  const text = [h("strong", `Monitoring is impaired: ${name}.`), " ", prose(sentence(problem)), "."];
+  const consequence = " Until that is mended, nodes may be better or worse than they look here.";
+  return h("p.banner.warn", { key: name, role: "status" }, icon("warn"), h("span", text, consequence));
 }
 
 function contrastIcon() {

@@ -34,7 +34,7 @@ export function summary(cluster, nodes) {
       h(".spread", readiness(cluster), retryDeleteButton(cluster)),
       h("h1", { "aria-live": "polite" }, headline),
       cluster.ready
-        ? h("p.muted", `${sentence(cluster.status_message)}, and every pool is running.`)
+        ? h("p.muted", whyReady(cluster))
         : h("ul.blockers", { "aria-label": "What keeps it from being ready" }, blockers),
     ),
     monitoring(cluster, nodes),
@@ -43,6 +43,11 @@ export function summary(cluster, nodes) {
       NODE_STATUSES.map((status) => tile(status, cluster.counts[status])),
     ),
   );
+}
+
+function whyReady({ counts, status_message: message }) {
+  if (counts.not_ready) return "The cluster is still ready: in no pool are over 2% failing and open to work.";
+  return `${sentence(message)}, and every pool is running.`;
 }
 
 /** Trouble with the monitoring comes before the nodes', since it casts doubt on all that is said of them. */

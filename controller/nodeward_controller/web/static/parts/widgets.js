@@ -2,14 +2,19 @@
 
 import { h } from "../core/dom.js";
 import { ago, fullTime, number, sentence, words } from "../core/format.js";
+import { previousFragment } from "../core/history.js";
 import { redraw } from "../core/redraw.js";
-import { amend, href, nodeHref, route } from "../core/route.js";
+import { amend, href, nodeHref, placeOf, route } from "../core/route.js";
 import { lookOf, MARKS, NODE_STATUSES } from "./looks.js";
+
+/** The parameters that say what a page is about. The others only filter it. */
+const SUBJECTS = ["cluster", "page", "incident", "operation"];
 
 // A message can quote a node, so nothing that a shell would act on is ever presented as a command.
 const COMMAND = String.raw`(?:nodeward|systemctl status) (?:[\w .,:=[\]-]|'[\w.,[\]-]+')+`;
 const ENDS_IN_COMMAND = new RegExp(`^(|.*?: )(${COMMAND})$`);
 const QUOTED_COMMAND = new RegExp(`\`(${COMMAND})\``);
+const FLAG = /(?<= )(--[a-z-]+)/;
 
 export function icon(state, label) {
   const { tone, mark } = lookOf(state);
@@ -30,6 +35,23 @@ export const when = (time) => h("time", { datetime: time, title: fullTime(time) 
 
 export const nodeLink = (name) => h("a.name", { href: nodeHref(name) }, name);
 
+/** For what is read so seldom that it may lag behind the rest of the page. */
+export const readAt = ({ receivedAt }) =>
+  receivedAt && h("span.muted.small", "as of ", when(new Date(receivedAt).toISOString()));
+
+/** A link up to `place`. If the user came from there, it is the browser's Back, and so keeps filters and scrolling. */
+export function backLink(text, place) {
+  const before = placeOf(previousFragment() ?? "");
+  const target = placeOf(href(place));
+  if (SUBJECTS.some((name) => before[name] !== target[name])) return h("a.back", { href: href(place) }, text);
+  const onclick = (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return; // it opens elsewhere
+    event.preventDefault();
+    history.back();
+  };
+  return h("a.back", { href: previousFragment(), onclick }, text);
+}
+
 export const empty = (text) => h("p.empty", text);
 
 export const complaint = (text) => h("p.complaint", { role: "alert" }, icon("fail"), h("span", sentence(text)));
@@ -41,7 +63,8 @@ export function panel(title, { aside, name = title } = {}, ...content) {
 /** The view of a reading's data, or why there is none. */
 export function loaded({ data, error }, view) {
   if (data) return view(data);
-  return error ? complaint(error.message) : h("p.empty.loading", "Loading…");
+  if (!error) return h("p.empty.loading", "Loading…");
+  return [complaint(error.message), pager({})]; // a link whose cursor was cut off must not be a dead end
 }
 
 /** On a phone each row becomes a card, so every cell carries its heading. A column is `[heading, cell, class]`. */
@@ -69,8 +92,8 @@ export function statusBar(counts) {
 
 /** One of a few values for a parameter of the URL. */
 export function choice(label, parameter, options, chosen) {
-  const button = (value) =>
-    h("button", { "aria-pressed": value === chosen, onclick: () => amend({ [parameter]: value }) }, value);
+  const choose = (value) => amend({ [parameter]: value, cursor: undefined });
+  const button = (value) => h("button", { "aria-pressed": value === chosen, onclick: () => choose(value) }, value);
   return h(".choice", { role: "group", "aria-label": label }, options.map(button));
 }
 
@@ -113,4 +136,7 @@ export function advice(text) {
 }
 
 /** A message of the controller's, which puts commands in backticks. */
-export const prose = (text) => text.split(QUOTED_COMMAND).map((piece, index) => (index % 2 ? h("code", piece) : piece));
+export function prose(text) {
+  const withFlags = (plain) => plain.split(FLAG).map((piece, index) => (index % 2 ? h("span.flag", piece) : piece));
+  return text.split(QUOTED_COMMAND).map((piece, index) => (index % 2 ? h("code", withFlags(piece)) : withFlags(piece)));
+}

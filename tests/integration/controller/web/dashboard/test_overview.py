@@ -1,12 +1,14 @@
-"""The overview and its map."""
+"""The overview, its map and its chart, and the report."""
 
 import contextlib
+import re
 
 import pytest
 from playwright.sync_api import expect
 
 from nodeward_common import hostlist
-from tests.rigs.browser import Tab, retype
+from nodeward_common.durations import format_duration
+from tests.rigs.browser import Tab
 from tests.rigs.dashboard_fleet import DashboardFleet, Voices, failing
 from tests.rigs.waiting import eventually
 
@@ -87,13 +89,52 @@ def test_the_map_works_by_keyboard_and_mouse_in_both_themes_and_marks_each_statu
     expect(page.locator("h1")).to_have_text("gpu0011")
 
 
-def test_the_activity_page_shows_the_kinds_that_it_filters_by_and_the_overview_spares_the_room(visit):
-    tab = visit()
-    expect(tab.panel("Activity").get_by_role("listitem").first).to_be_visible()
-    expect(tab.panel("Activity").locator(".kind").first).to_be_hidden()
-    tab.page.get_by_role("navigation").get_by_role("link", name="Activity").click()
-    retype(tab.page.get_by_label("Kind"), "cluster.status")
-    expect(tab.panel("Events").get_by_text("cluster.status", exact=True).first).to_be_visible()
+def test_the_map_takes_the_colours_of_a_theme_that_comes_with_a_new_size(visit):
+    tab = visit(color_scheme="dark")
+
+    def colours():
+        tab.page.locator(".map").press("Home")
+        return tab.colours_under_cursor()
+
+    colours()
+    # The new size is painted before the page hears of the new theme.
+    tab.page.evaluate("Object.defineProperty(MediaQueryList.prototype, 'matches', {get: () => false}); undefined")
+    tab.page.set_viewport_size({"width": 1200, "height": 900})
+    expect(tab.page.locator("html")).to_have_css("color-scheme", "light")
+    repainted = colours()
+    tab.page.reload()
+    tab.button("Use the light theme").click()
+    assert colours()[len(repainted) // 2] == repainted[len(repainted) // 2]
+
+
+def test_a_young_clusters_chart_lies_between_its_birth_and_now(visit):
+    tab = visit(timezone_id="UTC", locale="en-GB")
+    point = {"time": "2030-01-01T12:00:00Z", "seconds": 20, "counts": {"running": 1}}
+    tab.page.route("**/availability?*", lambda route: route.fulfill(json={"step_seconds": 300, "points": [point]}))
+    tab.page.clock.set_fixed_time("2030-01-01T12:02:30Z")
+    tab.page.reload()
+    expect(tab.page.locator(".chart-x span")).to_have_text(["12:02"])
+
+
+def test_figures_are_rounded_as_the_cli_rounds_them(visit):
+    figures = [0, 0.005, 0.125, 0.15, 0.25, 0.375, 1.005, 1.5, 2.5, 2.675, 59.5, 60.5, 99.95, 1234.565, 3599.5, 90061]
+    answers = visit(user=None).page.evaluate(
+        """async (figures) => {
+            const { duration, fixed } = await import('./static/core/format.js');
+            return figures.map((it) => [fixed(it, 1), fixed(it, 2), duration(it + 1).replace(' ', '')]);
+        }""",
+        figures,
+    )
+    assert answers == [[f"{each:,.1f}", f"{each:,.2f}", format_duration(each + 1)] for each in figures]
+
+
+def test_a_report_with_no_pool_has_no_empty_table(visit, controller):
+    report = controller.get("clusters/prod/report")
+    tab = visit("cluster=prod&page=nodes")
+    tab.page.route("**/report?*", lambda route: route.fulfill(json=report | {"pools": []}))
+    tab.go("cluster=prod&page=report")
+    expect(tab.panel("Whole cluster")).to_contain_text(re.compile(r"Availability\d+\.\d\d%"))
+    expect(tab.panel("By pool")).to_have_count(0)  # as for a cluster that could not be built
 
 
 @pytest.mark.slow
