@@ -91,7 +91,7 @@ def _reliability(figures: Reliability) -> tuple[output.Cell, ...]:
     available, rate = figures.availability, figures.faults_per_1000_node_days
     return (
         None if figures.node_days is None else f"{figures.node_days:.2f}",
-        None if available is None else _percent(available),
+        None if available is None else percent(available),
         figures.faults,
         None if rate is None else f"{rate:.1f}",
         _typical(figures.time_to_detect),
@@ -109,7 +109,7 @@ def _costs(figures: Reliability) -> tuple[output.Cell, ...]:
     )
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     """Rounded down, so that only a perfect record reads 100%."""
     return f"{math.floor(share * 10_000 + 1e-6) / 10_000:.2%}"
 

@@ -1,15 +1,17 @@
 """The overview, its map and its chart, and the report."""
 
 import contextlib
-import re
 
 import pytest
 from playwright.sync_api import expect
 
+from nodeward.commands.report import percent
 from nodeward_common import hostlist
 from nodeward_common.durations import format_duration
-from tests.rigs.browser import Tab
+from tests.rigs.browser import PHONE, Tab
 from tests.rigs.dashboard_fleet import DashboardFleet, Voices, failing
+from tests.rigs.provider_controller import Lab
+from tests.rigs.providers import Provider
 from tests.rigs.waiting import eventually
 
 
@@ -120,21 +122,44 @@ def test_figures_are_rounded_as_the_cli_rounds_them(visit):
     figures = [0, 0.005, 0.125, 0.15, 0.25, 0.375, 1.005, 1.5, 2.5, 2.675, 59.5, 60.5, 99.95, 1234.565, 3599.5, 90061]
     answers = visit(user=None).page.evaluate(
         """async (figures) => {
-            const { duration, fixed } = await import('./static/core/format.js');
-            return figures.map((it) => [fixed(it, 1), fixed(it, 2), duration(it + 1).replace(' ', '')]);
+            const { duration, fixed, percent } = await import('./static/core/format.js');
+            const time = (it) => duration(it + 1).replace(' ', '');
+            return figures.map((it) => [fixed(it, 1), fixed(it, 2), time(it), percent(1 / (1 + it / 1000), fixed)]);
         }""",
         figures,
     )
-    assert answers == [[f"{each:,.1f}", f"{each:,.2f}", format_duration(each + 1)] for each in figures]
+    assert answers == [
+        [f"{it:,.1f}", f"{it:,.2f}", format_duration(it + 1), percent(1 / (1 + it / 1000))] for it in figures
+    ]
+    assert [row[-1] for row in answers[:2]] == ["100.00%", "99.99%"]
 
 
-def test_a_report_with_no_pool_has_no_empty_table(visit, controller):
-    report = controller.get("clusters/prod/report")
-    tab = visit("cluster=prod&page=nodes")
-    tab.page.route("**/report?*", lambda route: route.fulfill(json=report | {"pools": []}))
-    tab.go("cluster=prod&page=report")
-    expect(tab.panel("Whole cluster")).to_contain_text(re.compile(r"Availability\d+\.\d\d%"))
-    expect(tab.panel("By pool")).to_have_count(0)  # as for a cluster that could not be built
+def test_a_slow_build_and_a_failed_one_are_told_and_leave_no_empty_table(browser, broker, tmp_path):
+    def build(name):
+        pool = {"name": "gpu", "instance_type": "h100", "count": 1}
+        lab.post("apply", document={"name": name, "provider": "lab", "pools": [pool]})
+        tab.go(f"cluster={name}&token=vera-token")
+
+    with (
+        Provider(tmp_path) as provider,
+        Lab(tmp_path, broker, provider) as lab,
+        contextlib.closing(Tab(browser, lab.url, **PHONE)) as tab,
+    ):
+        tab.excused = ["404"]  # a cluster is asked for before the page has it in its list
+        provider.fail("create", message="no capacity")
+        build("doomed")
+        expect(tab.page.locator("h1")).to_have_text("The cluster could not be built")
+        expect(tab.panel("Summary")).to_contain_text("no capacity")
+        tab.go("cluster=doomed&page=report")
+        expect(tab.panel("Whole cluster")).to_be_visible()
+        expect(tab.page.locator("tbody:empty")).to_have_count(0)
+
+        provider.release()
+        provider.hang("create")
+        build("slow")
+        expect(tab.page.locator("h1")).to_have_text("The cluster is being built")
+        expect(tab.panel("Under way")).to_contain_text("slow")
+        assert tab.overflow() == 0
 
 
 @pytest.mark.slow
