@@ -1,6 +1,7 @@
 // Draws the page that the URL names, again and again.
 
 import { me } from "./actions/orders.js";
+import { signIn } from "./actions/sign-in.js";
 import { toasts } from "./actions/toasts.js";
 import { render } from "./core/dom.js";
 import { keepingFocus } from "./core/focus.js";
@@ -61,7 +62,7 @@ function title(cluster, place) {
 function takeToken() {
   const { token } = route();
   if (token === undefined) return;
-  session.signIn(token);
+  signIn(token);
   amend({ token: undefined });
 }
 

@@ -7,6 +7,7 @@ import { count } from "../core/format.js";
 import { compress } from "../core/hostlist.js";
 import { read } from "../core/live.js";
 import { may } from "../core/session.js";
+import { effectOfCancelling } from "./cancel.js";
 import { confirm } from "./dialog.js";
 
 const option = (name, label, matters) => ({ name, label, matters, type: "checkbox" });
@@ -15,19 +16,24 @@ const someNode = (code) => (preview) => preview.nodes.some((node) => hasCode(nod
 const someWorkload = (code) => (preview) =>
   preview.nodes.some((node) => node.workloads.some((workload) => hasCode(workload.cause, code)));
 
-const FORCE = option("force", "Evict pods that nothing will recreate");
-const DELETE_EMPTYDIR = option("delete_emptydir_data", "Evict pods that keep data in an emptyDir");
+/** A dry run says which of the CLI's flags a pod needs, so the option has to show it too. */
+const flag = (name, label) => option(name, [label, " ", h("code.flag", `--${name.replaceAll("_", "-")}`)]);
+
+const FORCE = flag("force", "Evict pods that nothing will recreate");
+const DELETE_EMPTYDIR = flag("delete_emptydir_data", "Evict pods that keep data in an emptyDir");
+const REQUEUE = option("requeue", "Requeue the Slurm jobs that can be", someWorkload("slurm_job"));
 const EVICTIONS = [
   { ...FORCE, matters: someWorkload("needs_force") },
   { ...DELETE_EMPTYDIR, matters: someWorkload("needs_delete_emptydir") },
   option("evict_jobs", "Evict the pods of Jobs, and do not let them finish", someWorkload("job_pod")),
-  option("requeue", "Requeue the Slurm jobs that can be", someWorkload("slurm_job")),
+  REQUEUE,
 ];
 const SKIP_VALIDATION = option("skip_validation", "Release without validating", someNode("would_validate_first"));
 
 /** The browser gives a time with no zone, and means its own. */
-const withZone = (typed) => typed && new Date(typed).toISOString();
-const time = (name, label, convert) => ({ name, label, convert, type: "datetime-local", value: "" });
+const withZone = (typed) => new Date(typed).toISOString();
+/** Without a `max`, the year takes six digits, and typing runs on into it. */
+const time = (name, label) => ({ name, label, type: "datetime-local", max: "9999-12-31T23:59", convert: withZone });
 
 const NODE_ORDERS = {
   cordon: { verb: "Cordon", about: "Keeps new work away. What is running goes on." },
@@ -35,7 +41,7 @@ const NODE_ORDERS = {
     verb: "Drain",
     about: "Cordons, evicts pods and waits for jobs. It respects disruption budgets.",
     dangerous: true,
-    fields: [FORCE, DELETE_EMPTYDIR],
+    fields: [FORCE, DELETE_EMPTYDIR, REQUEUE],
   },
   plan: {
     verb: "Plan drain",
@@ -43,10 +49,11 @@ const NODE_ORDERS = {
     about: "Has the nodes empty by a set time, and leaves them in service for as long as that allows.",
     dangerous: true,
     fields: [
-      { ...time("at", "Empty by, in your own time zone", withZone), required: true },
-      time("until", "Release at (optional)", (typed) => withZone(typed) || undefined),
+      { ...time("at", "Empty by, in your own time zone"), required: true },
+      time("until", "Release at (optional)"),
       FORCE,
       DELETE_EMPTYDIR,
+      REQUEUE,
     ],
   },
   uncordon: {
@@ -76,6 +83,7 @@ export function nodeButtons(cluster, names, kinds) {
     ...NODE_ORDERS[kind],
     title: `${NODE_ORDERS[kind].verb} ${names.length === 1 ? names[0] : count(names.length, "node")}`,
     resource: path`clusters/${cluster.name}/${NODE_ORDERS[kind].route ?? kind}`,
+    subject: names.length === 1 ? names[0] : cluster.name,
     body: { nodes: [compress(names)] },
   });
   return cluster.schedulers.length > 0 && kinds.map((kind) => button(NODE_ORDERS[kind].verb, () => describe(kind)));
@@ -87,6 +95,7 @@ export function releaseButton(cluster, hold) {
     about: "Work can land on the node again once it has no hold left.",
     verb: "Release",
     resource: path`clusters/${cluster.name}/nodes/${hold.node}/uncordon`,
+    subject: hold.node,
     body: { hold: hold.name },
     fields: [SKIP_VALIDATION],
   };
@@ -98,8 +107,8 @@ export function replaceButton(cluster, node) {
     title: `Replace ${node.name}`,
     about: "Drains the node, has a new machine join, and only then destroys this one.",
     verb: "Replace",
-    dangerous: true,
-    phrase: node.name,
+    destroys: true,
+    subject: node.name,
     resource: path`clusters/${cluster.name}/nodes/${node.name}/replace`,
     fields: EVICTIONS,
   };
@@ -108,12 +117,17 @@ export function replaceButton(cluster, node) {
 
 export function scaleButton(cluster, pool) {
   const limits = { min: pool.min_count ?? 0, max: pool.max_count, required: true };
+  const size = { name: "count", label: "Nodes", type: "number", value: pool.node_count, convert: Number, ...limits };
   const order = {
     title: `Scale pool ${pool.name}`,
-    about: "Nodes that leave are drained, then destroyed.",
+    about:
+      pool.managed_by === "sunk"
+        ? "Sets the pool's count in the SunkCluster. SUNK then adds or removes the nodes."
+        : "Nodes that leave are drained, then destroyed.",
     verb: "Scale",
+    subject: pool.name,
     resource: path`clusters/${cluster.name}/pools/${pool.name}/scale`,
-    fields: [{ name: "count", label: "Nodes", type: "number", value: pool.node_count, ...limits }, ...EVICTIONS],
+    fields: [size, ...EVICTIONS],
   };
   return ["nodeward", "sunk"].includes(pool.managed_by) && button("Scale", () => order, { name: `Scale ${pool.name}` });
 }
@@ -123,8 +137,8 @@ export function retryDeleteButton(cluster) {
     title: `Delete cluster ${cluster.name}`,
     about: "The last attempt failed, and every machine still exists. This destroys them all.",
     verb: "Delete",
-    dangerous: true,
-    phrase: cluster.name,
+    destroys: true,
+    subject: cluster.name,
     resource: path`clusters/${cluster.name}/delete`,
     fields: [option("destroy_workloads", "Destroy the machines even if work is running on them")],
   };
@@ -133,16 +147,17 @@ export function retryDeleteButton(cluster) {
 }
 
 export function cancelButton(operation, title) {
+  if (operation.finished_at) return null;
+  const hasParent = operation.kind === "drain" && operation.parent;
+  const whole = hasParent ? read(path`operations/${operation.parent}`, { every: 300 }) : {};
   const order = {
     title: `Cancel: ${title}`,
-    about:
-      operation.kind === "planned-drain"
-        ? "Before its time, its holds and its reservation go with it. After that they stay."
-        : "Holds that it placed stay. A change to a pool undoes what it has not finished.",
+    about: effectOfCancelling(operation, whole.data),
     verb: "Cancel the operation",
     dangerous: true,
     hasDryRun: false,
     resource: path`operations/${operation.id}/cancel`,
   };
-  return !operation.finished_at && button("Cancel", () => order, { name: `Cancel ${title}` });
+  const isKnown = !hasParent || whole.data || whole.error;
+  return isKnown && button("Cancel", () => order, { name: `Cancel ${title}` });
 }

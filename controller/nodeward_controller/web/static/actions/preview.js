@@ -11,11 +11,14 @@ const DESTRUCTIONS = ["would_be_removed", "would_be_destroyed", "would_be_destro
 
 const drawn = new WeakMap();
 
-/** How many machines it would destroy. */
-export const destroyed = ({ nodes }) =>
-  nodes.filter((node) => DESTRUCTIONS.some((code) => hasCode(node.cause, code))).length;
+const isDestroyed = ({ cause }) =>
+  DESTRUCTIONS.some((code) => hasCode(cause, code)) || hasCode(cause, "would_begin_with", { rung: "replace" });
 
-/** The `former` one stays, dimmed, while the next is on its way, so that the dialog does not jump at every key. */
+/** How many machines it would destroy. SUNK chooses its own, so for its pools only the counts tell. */
+export const destroyed = ({ nodes, counts }) =>
+  Math.max(nodes.filter(isDestroyed).length, counts ? counts.old - counts.new : 0);
+
+/** The `former` one stays, dimmed, while the next is on its way. */
 export function previewView({ data, error, former }, retry) {
   const shown = !error && (data ?? former);
   return h(
@@ -37,9 +40,13 @@ function extent(preview) {
   );
   const total = (action) => new Set(byAction[action]?.map((each) => each.name)).size;
   const machines = destroyed(preview);
+  const atRisk = nodes.filter((node) => !isDestroyed(node) && hasCode(node.cause, "might_be_destroyed")).length;
+  const claimed = nodes.filter((node) => hasCode(node.cause, "meet_claim")).length;
   return [
     nodes.length > 1 && tag(count(nodes.length, "node")),
     machines > 0 && tag(`destroys ${count(machines, "machine")}`, "bad"),
+    atRisk > 0 && tag(`may destroy ${count(atRisk, "machine")}`, "warn"),
+    claimed > 0 && tag(`someone else has ${count(claimed, "node")} in hand`, "warn"),
     byAction.evict && tag(count(total("evict"), "eviction")),
     byAction.wait && tag(`waits for ${number(total("wait"))}`, "busy"),
     byAction.blocked && tag(`blocked by ${number(total("blocked"))}`, "warn"),

@@ -5,6 +5,8 @@ import { session } from "./session.js";
 const READ_PATIENCE_MS = 10_000;
 const WRITE_PATIENCE_MS = 60_000;
 
+export const UNKNOWN_TOKEN = "The controller does not know that token. It may have expired, or been revoked.";
+
 /** The controller answered, and said no. */
 class Refusal extends Error {
   constructor(status, detail, cause) {
@@ -19,6 +21,9 @@ export class Unreachable extends Error {
     super("The controller does not answer.");
   }
 }
+
+/** Whether an order that failed in this way may have been carried out all the same. */
+export const mayHaveArrived = (error) => error instanceof Unreachable || error.status === 504;
 
 /** A template tag that escapes each value: path`clusters/${name}`. */
 export const path = (parts, ...values) => String.raw({ raw: parts }, ...values.map(encodeURIComponent));
@@ -40,14 +45,11 @@ export function post(resource, body, key) {
   return json(request(resource, { method: "POST", headers, body: JSON.stringify(body), signal }));
 }
 
-export async function request(resource, { headers, ...options }) {
-  const token = session.token;
+export async function request(resource, { token = session.token, headers, ...options }) {
   const all = { ...options, cache: "no-store", headers: { Authorization: `Bearer ${token}`, ...headers } };
   const response = await fetch(`api/v1/${resource}`, all).catch(unreachable);
   if (response.ok) return response;
-  if (response.status === 401 && token && token === session.token) {
-    session.signOut("The controller does not know that token. It may have been revoked.");
-  }
+  if (response.status === 401 && token && token === session.token) session.expire(UNKNOWN_TOKEN);
   if (!response.headers.get("Content-Type")?.includes("problem+json")) {
     if (response.status >= 500) unreachable();
     throw new Refusal(response.status, `The request was refused with HTTP ${response.status}.`);

@@ -4,8 +4,8 @@ import { cancelButton } from "../actions/orders.js";
 import { h } from "../core/dom.js";
 import { duration } from "../core/format.js";
 import { href } from "../core/route.js";
-import { operationIcon, operationTitle, progressBar, stillHeld } from "./operations.js";
-import { prose, when } from "./widgets.js";
+import { operationIcon, operationTitle, outcome, progressBar } from "./operations.js";
+import { when } from "./widgets.js";
 import { workloadList } from "./workloads.js";
 
 export function operationList(operations, { blockers = 3 } = {}) {
@@ -36,9 +36,8 @@ function operationRow(operation, blockers) {
         ),
         cancelButton(operation, title),
       ),
-      h("p", prose(operation.message)),
+      outcome(operation),
       hasResults(operation) && h("a.more", { href: href({ page: "tests", operation: id }) }, "Its results"),
-      stillHeld(operation),
       progressBar(operation),
       !finished &&
         blockers > 0 &&

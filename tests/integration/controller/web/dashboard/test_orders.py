@@ -71,7 +71,7 @@ def test_a_node_is_read_drained_and_released_and_a_blocked_drain_names_its_pod(v
     tab.button("Uncordon").click()
     expect(tab.panel("Dry run")).to_contain_text("the hold rma by alice would stay")
     tab.button("Uncordon").click()
-    expect(page.get_by_role("log")).to_contain_text(re.compile(f"{STUBBORN} is still held by .*rma"))
+    expect(page.get_by_role("log")).to_contain_text(re.compile(f"{STUBBORN} stays closed: .*rma"))
     tab.button("Release rma").click()
     tab.button("Release").click()
     expect(tab.panel("Holds")).to_contain_text("Nothing holds this node")

@@ -8,9 +8,8 @@ from playwright.sync_api import expect
 
 from tests.rigs.browser import Tab, retype
 from tests.rigs.busy_demo import busy_demo
+from tests.rigs.dialogs import is_asked_again, open_order, shows, type_name
 from tests.rigs.waiting import eventually
-
-OUTDATED = "Nothing was done, as things changed after the dry run"
 
 
 @pytest.fixture(scope="module")
@@ -22,27 +21,10 @@ def demo(tmp_path_factory):
 @pytest.fixture
 def tab(browser, demo):
     with contextlib.closing(Tab(browser, demo.url)) as tab:
-        tab.excused = ["409", "400"]  # a count is empty between two keys
+        tab.excused = ["409"]
         tab.go(f"cluster=demo&token={demo.token}")
         tab.settle()
         yield tab
-
-
-def open_order(tab, node, button):
-    tab.go(f"cluster=demo&page=node&node={node}")
-    expect(tab.page.locator("h1")).to_have_text(node)
-    tab.button(button).click()
-
-
-def shows(tab, *texts):
-    expect(tab.panel("Dry run")).to_have_attribute("aria-busy", "false")
-    for text in texts:
-        expect(tab.panel("Dry run")).to_contain_text(text)
-
-
-def is_asked_again(tab, *texts):
-    expect(tab.page.get_by_role("dialog").get_by_role("alert")).to_contain_text(OUTDATED)
-    shows(tab, *texts)
 
 
 def test_a_muted_failure_shows_on_every_page(tab, demo):
@@ -75,11 +57,13 @@ def test_a_scale_destroys_no_machine_but_the_one_that_it_showed(tab, demo):
     tab.button("Scale cpu").click()
     retype(tab.page.get_by_role("spinbutton"), "7")
     shows(tab, "cpu08: ", "destroys 1 machine")
+    type_name(tab, "cpu")
     demo.fault("cpu03", "kubelet")
     eventually(lambda: demo.alice.node("cpu03").status == "not_ready")
     tab.page.keyboard.press("Enter")
     is_asked_again(tab, "cpu03: ")
     tab.page.keyboard.press("Enter")  # as a key that is held down would
+    type_name(tab, "cpu")
     expect(tab.button("Scale")).to_be_enabled()
     assert [each for each in demo.alice.operations() if each.kind == "scale"] == []
 
@@ -149,14 +133,14 @@ def test_a_cordon_and_an_uncordon_name_a_colleagues_hold_and_leave_it(tab, demo)
 
 
 def test_a_replacement_names_a_hold_that_came_meanwhile_and_has_its_name_typed_again(tab, demo):
-    open_order(tab, "gpu05", "Replace")
+    open_order(tab, "demo", "gpu05", "Replace")
     phrase = tab.page.get_by_label("Type gpu05 to confirm")
     phrase.press_sequentially("gpu05")
     expect(tab.button("Replace")).to_be_enabled()
     expect(tab.page.get_by_role("checkbox")).to_have_count(0)
     demo.bob.wait(demo.bob.cordon("gpu05", hold="rma", reason="keep for the vendor"))
     phrase.press("Enter")
-    is_asked_again(tab, "the hold rma by bob would go with it: keep for the vendor")
+    is_asked_again(tab, "someone else has 1 node in hand", "the hold rma by bob would go with it: keep for the vendor")
     expect(phrase).to_have_value("")
     expect(tab.button("Replace")).to_be_disabled()
     assert demo.holds("gpu05") == [("rma", "bob", "keep for the vendor")]
@@ -165,7 +149,7 @@ def test_a_replacement_names_a_hold_that_came_meanwhile_and_has_its_name_typed_a
 
 
 def test_a_dialog_that_was_closed_while_its_order_was_refused_comes_back(tab, demo):
-    open_order(tab, "gpu08", "Cordon")
+    open_order(tab, "demo", "gpu08", "Cordon")
     shows(tab)
     held_back = []
     tab.page.route("**/cordon", lambda route: held_back.append(route), times=1)
@@ -185,7 +169,7 @@ def test_a_dry_run_lists_every_workload_and_offers_the_flags_that_matter(tab, de
     tab.button("Back").click()
 
     for button in ("Replace", "Repair"):
-        open_order(tab, "gpu13", button)
+        open_order(tab, "demo", "gpu13", button)
         shows(tab, "ml/epoch-gpu13", "waits for 2", "blocked by 2")
         expect(page.get_by_role("checkbox")).to_have_count(4)
         expect(tab.button(button)).to_be_in_viewport()
@@ -202,7 +186,7 @@ def test_a_dry_run_lists_every_workload_and_offers_the_flags_that_matter(tab, de
 def test_a_release_can_skip_the_validation_that_its_dry_run_shows(tab, demo):
     demo.bob.wait(demo.bob.cordon("gpu06", hold="rma"))
     demo.swap_gpus("gpu06")
-    open_order(tab, "gpu06", "Release rma")
+    open_order(tab, "demo", "gpu06", "Release rma")
     shows(tab, "would go only after a validation")
     tab.page.get_by_label("Release without validating").check()
     shows(tab, "would release the hold rma by bob")
@@ -228,7 +212,7 @@ def test_releasing_the_automatic_hold_of_a_failing_node_shows_the_reboot_that_fo
     demo.alice.set_automation_mode("repair")
     demo.fault("gpu14", "xid")  # its Slurm job keeps the repair from getting to the reboot
     demo.alice.cancel(eventually(lambda: next((each for each in repairs() if each.kind == "repair"), None), 60))
-    open_order(tab, "gpu14", "Release auto")
+    open_order(tab, "demo", "gpu14", "Release auto")
     shows(tab, "would release the hold auto", "automation would repair it", "would begin with reboot")
     tab.button("Release").click()
     eventually(lambda: "repair" in [each.kind for each in repairs()], 60)
