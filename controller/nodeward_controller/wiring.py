@@ -77,6 +77,7 @@ class Wiring:
             for source in sources:
                 stack.push_async_callback(source.close)
             cluster = Cluster(name, schedulers, config.automation, pools, self._store, self._clock, spec, sunk, sources)
+            cluster.is_revoked = lambda agent: self._feed.is_revoked((name, agent))
             _configure(cluster, config)
             self._opened[cluster] = provider
             stack.callback(self._opened.pop, cluster)

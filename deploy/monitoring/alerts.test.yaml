@@ -43,7 +43,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: a, cluster: prod, source: broker}
             exp_annotations:
-              summary: "prod: no answer from broker. Run: nodeward doctor"
+              summary: "prod: no answer from broker. Run: nodeward doctor --cluster prod"
               runbook: docs/runbook.md#nodewardsourcedown
       - eval_time: 10m
         alertname: NodewardIngestBehind
@@ -78,7 +78,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, cluster: prod}
             exp_annotations:
-              summary: "prod: 5% of agents are silent. Run: nodeward problems"
+              summary: "prod: 5% of agents are silent. Run: nodeward problems --cluster prod"
               runbook: docs/runbook.md#nodewardagentssilent
   - name: one node of a small pool wakes nobody
     interval: 1m
@@ -95,7 +95,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, cluster: prod, pool: h100, status: not_ready}
             exp_annotations:
-              summary: "prod: 16 nodes of h100 are not ready. Run: nodeward problems"
+              summary: "prod: 16 nodes of h100 are not ready. Run: nodeward problems --cluster prod"
               runbook: docs/runbook.md#nodewardpoolnotready
   - name: a trip is told at once, and stands for the nodes that wait
     interval: 1m
@@ -110,14 +110,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, cluster: prod}
             exp_annotations:
-              summary: "prod: automation has tripped. Run: nodeward automation status"
+              summary: "prod: automation has tripped. Run: nodeward automation status --cluster prod"
               runbook: docs/runbook.md#nodewardautomationtripped
       - eval_time: 15m
         alertname: NodewardBudgetSpent
         exp_alerts:
           - exp_labels: {severity: warning, cluster: dev}
             exp_annotations:
-              summary: "dev: failing nodes wait for budget (2). Run: nodeward holds"
+              summary: "dev: failing nodes wait for budget (2). Run: nodeward holds --cluster dev"
               runbook: docs/runbook.md#nodewardbudgetspent
   - name: what may mend itself gets time to
     interval: 1m
@@ -137,21 +137,21 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, cluster: prod}
             exp_annotations:
-              summary: "prod: broken nodes are not cordoned (3). Run: nodeward problems"
+              summary: "prod: broken nodes are not cordoned (3). Run: nodeward problems --cluster prod"
               runbook: docs/runbook.md#nodewardbrokennodesschedulable
       - eval_time: 30m
         alertname: NodewardOperationBlocked
         exp_alerts:
           - exp_labels: {severity: warning, cluster: prod, state: blocked}
             exp_annotations:
-              summary: "prod: operations are blocked (1). Run: nodeward op list"
+              summary: "prod: operations are blocked (1). Run: nodeward op list --cluster prod"
               runbook: docs/runbook.md#nodewardoperationblocked
       - eval_time: 30m
         alertname: NodewardOrphans
         exp_alerts:
           - exp_labels: {severity: warning, cluster: prod}
             exp_annotations:
-              summary: "prod: machines bill that nobody asked for (2). Run: nodeward status"
+              summary: "prod: machines bill that nobody asked for (2). Run: nodeward status --cluster prod"
               runbook: docs/runbook.md#nodewardorphans
       - eval_time: 30m
         alertname: NodewardWebhookFailing
@@ -179,7 +179,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, cluster: prod}
             exp_annotations:
-              summary: "prod: nodes' certificates are about to expire (3). Run: nodeward doctor"
+              summary: "prod: nodes' certificates are about to expire (3). Run: nodeward doctor --cluster prod"
               runbook: docs/runbook.md#nodewardnodecertificatesexpiring
   - name: a warning is not a failure
     interval: 1m
@@ -193,5 +193,5 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, cluster: old, status: delete_failed}
             exp_annotations:
-              summary: "old is delete_failed. Run: nodeward status"
+              summary: "old is delete_failed. Run: nodeward status --cluster old"
               runbook: docs/runbook.md#nodewardclusterfailed

@@ -14,7 +14,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.cluster }}: no answer from {{ $labels.source }}. Run: nodeward doctor"
+          summary: "{{ $labels.cluster }}: no answer from {{ $labels.source }}. Run: nodeward doctor --cluster {{ $labels.cluster }}"
           runbook: docs/runbook.md#nodewardsourcedown
       - alert: NodewardIngestBehind
         expr: nodeward_ingest_lag_seconds > 4 unless on (instance) nodeward_source_up{source="broker"} == 0
@@ -35,7 +35,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.cluster }}: {{ $value | humanizePercentage }} of agents are silent. Run: nodeward problems"
+          summary: "{{ $labels.cluster }}: {{ $value | humanizePercentage }} of agents are silent. Run: nodeward problems --cluster {{ $labels.cluster }}"
           runbook: docs/runbook.md#nodewardagentssilent
       - alert: NodewardWebhookFailing
         expr: nodeward_webhook_up == 0
@@ -56,7 +56,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.cluster }}: nodes' certificates are about to expire ({{ $value }}). Run: nodeward doctor"
+          summary: "{{ $labels.cluster }}: nodes' certificates are about to expire ({{ $value }}). Run: nodeward doctor --cluster {{ $labels.cluster }}"
           runbook: docs/runbook.md#nodewardnodecertificatesexpiring
   - name: nodeward-fleet
     rules:
@@ -67,45 +67,45 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.cluster }}: {{ $value }} nodes of {{ $labels.pool }} are not ready. Run: nodeward problems"
+          summary: "{{ $labels.cluster }}: {{ $value }} nodes of {{ $labels.pool }} are not ready. Run: nodeward problems --cluster {{ $labels.cluster }}"
           runbook: docs/runbook.md#nodewardpoolnotready
       - alert: NodewardBrokenNodesSchedulable
         expr: nodeward_broken_schedulable_nodes > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.cluster }}: broken nodes are not cordoned ({{ $value }}). Run: nodeward problems"
+          summary: "{{ $labels.cluster }}: broken nodes are not cordoned ({{ $value }}). Run: nodeward problems --cluster {{ $labels.cluster }}"
           runbook: docs/runbook.md#nodewardbrokennodesschedulable
       - alert: NodewardAutomationTripped
         expr: nodeward_automation_tripped == 1
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.cluster }}: automation has tripped. Run: nodeward automation status"
+          summary: "{{ $labels.cluster }}: automation has tripped. Run: nodeward automation status --cluster {{ $labels.cluster }}"
           runbook: docs/runbook.md#nodewardautomationtripped
       - alert: NodewardBudgetSpent
         expr: nodeward_automation_waiting_nodes > 0 unless nodeward_automation_tripped == 1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.cluster }}: failing nodes wait for budget ({{ $value }}). Run: nodeward holds"
+          summary: "{{ $labels.cluster }}: failing nodes wait for budget ({{ $value }}). Run: nodeward holds --cluster {{ $labels.cluster }}"
           runbook: docs/runbook.md#nodewardbudgetspent
       - alert: NodewardOperationBlocked
         expr: nodeward_operations{state="blocked"} > 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.cluster }}: operations are blocked ({{ $value }}). Run: nodeward op list"
+          summary: "{{ $labels.cluster }}: operations are blocked ({{ $value }}). Run: nodeward op list --cluster {{ $labels.cluster }}"
           runbook: docs/runbook.md#nodewardoperationblocked
       - alert: NodewardClusterFailed
         expr: nodeward_cluster_status{status=~"failed|delete_failed"} == 1
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.cluster }} is {{ $labels.status }}. Run: nodeward status"
+          summary: "{{ $labels.cluster }} is {{ $labels.status }}. Run: nodeward status --cluster {{ $labels.cluster }}"
           runbook: docs/runbook.md#nodewardclusterfailed
       - alert: NodewardOrphans
         expr: nodeward_orphans > 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.cluster }}: machines bill that nobody asked for ({{ $value }}). Run: nodeward status"
+          summary: "{{ $labels.cluster }}: machines bill that nobody asked for ({{ $value }}). Run: nodeward status --cluster {{ $labels.cluster }}"
           runbook: docs/runbook.md#nodewardorphans

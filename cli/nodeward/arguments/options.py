@@ -9,6 +9,7 @@ from typer import Argument, BadParameter, Option
 
 from nodeward.arguments import completion
 from nodeward.terminal.exits import Exit, Stop
+from nodeward_common.commands import aim
 from nodeward_common.durations import parse_duration
 from nodeward_common.times import parse_time
 
@@ -42,9 +43,8 @@ def read_nodes(given: list[str] | None) -> list[str] | None:
 
 
 def aimed(advice: str, cluster: str | None = None) -> str:
-    """Advice that ends in a command, with the flags that send it to this same controller and cluster."""
-    flags = {"--context": os.environ.get("NODEWARD_CONTEXT"), "--cluster": cluster} if "nodeward " in advice else {}
-    return advice + "".join(f" {flag} {value}" for flag, value in flags.items() if value)
+    """A sentence of the CLI's own, with the flags that send its commands to this same controller and cluster."""
+    return aim(advice, context=os.environ.get("NODEWARD_CONTEXT"), cluster=cluster)
 
 
 Json = Annotated[bool, Option("--json", help="Print JSON, in the shapes of the HTTP API.")]

@@ -39,7 +39,9 @@ def problems(
         state = client.cluster()
         impaired = [source for source in state.sources if source.problem]
         for source in impaired:
-            output.note(f"this may be out of date: {source.name}: {source.problem}; see `nodeward doctor`")
+            output.note(
+                aimed(f"this may be out of date: {source.name}: {source.problem}; see `nodeward doctor`", cluster)
+            )
         for source in (source for source in state.sources if source.unmatched):
             lost, hosts = count(source.unmatched, "signal"), some(source.unmatched_hosts[:5])
             output.note(one_line(f"left out: {source.name} has {lost} about no known node, such as {hosts}"))

@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, TextIO
 
 from nodeward.terminal.layout import Line, Styled, lay_out
+from nodeward_common.commands import aim
 from nodeward_common.text import one_line
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def heading(title: str) -> None:
 
 def note(message: str) -> None:
     """For the person, not for a pipe."""
-    print("\n".join(map(one_line, message.split("\n"))), file=sys.stderr)
+    print("\n".join(map(_shown, message.split("\n"))), file=sys.stderr)
 
 
 def table(
@@ -112,8 +113,13 @@ def _inert(value: object) -> object:
     return value
 
 
+def _shown(text: str) -> str:
+    """The controller's sentences name their cluster, but only we know by which context we have reached it."""
+    return aim(one_line(text), context=os.environ.get("NODEWARD_CONTEXT"))
+
+
 def _styled(cell: Cell) -> Styled:
-    return cell if isinstance(cell, Styled) else Styled("-" if cell is None else one_line(str(cell)))
+    return cell if isinstance(cell, Styled) else Styled("-" if cell is None else _shown(str(cell)))
 
 
 def _print(lines: Iterable[Line]) -> None:

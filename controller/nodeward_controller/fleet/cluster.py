@@ -99,6 +99,7 @@ class Cluster(NodeDirectory):
         self.event_listeners: list[Callable[[Event], None]] = []
         self.fence: Callable[[], contextlib.AbstractAsyncContextManager[None]] = contextlib.nullcontext
         """Around each outside write. It raises Refused once another controller may be leading."""
+        self.is_revoked: Callable[[str], bool] = lambda _agent: False
         self._store = store
         self._sightings = Sightings(name, store, clock)
         self._agenda = Agenda(self.nodes)

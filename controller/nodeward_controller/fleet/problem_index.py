@@ -13,7 +13,7 @@ from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.nodes import problems
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import UNREACHABLE
-from nodeward_controller.model.nodes.problems import AffectedNode, Problem
+from nodeward_controller.model.nodes.problems import AffectedNode, NodeProblem, Problem
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import Store
 
@@ -81,11 +81,14 @@ class ProblemIndex:
             name, *([] if verdict.agent is AgentState.REPORTING or verdict.away else [verdict.agent])
         )
         before = self.affected.pop(name, None)
-        if problem := problems.problem_of(node):
+        if problem := problems.problem_of(node) or self._awaiting_a_person(node):
             lasting = before and before.problem.check == problem.check
             self.affected[name] = AffectedNode(
                 name, problem, rack, before.onset if before and lasting else self._cluster.clock.wall()
             )
+
+    def _awaiting_a_person(self, node: Node) -> NodeProblem | None:
+        return problems.awaiting_a_person(node, self._cluster.gate_facts()) if node.intent.holds else None
 
     async def _recall_onsets(self) -> None:
         kinds = {EventKind.CHECK_FAILED.code, *_ONSET_EVENTS.values()}

@@ -70,7 +70,8 @@ class Publisher:
         if self._gate.refusal(node, self._request):
             return None
         muted = sorted(check.name for check in verdict.hidden if check.status is Status.FAIL)
-        return self._recorder.verdict_notice(node.name, sorted(fault.name for fault in verdict.faults), muted)
+        failing = sorted(verdict.faults, key=lambda fault: fault.name)
+        return self._recorder.verdict_notice(node.name, failing, muted, self._cluster.name)
 
     def _has_passed_again(self, node: Node) -> bool:
         """With no agent its health is never known, yet a failure that outside signals showed must not stay for ever."""

@@ -6,8 +6,10 @@ from dataclasses import replace
 from nodeward_common.api.resources import OperationState
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.history.events import EventKind
+from nodeward_controller.model.intent import REPAIR_HOLD
 from nodeward_controller.model.operations import Ending, Operation, OperationCause, Stopping
 from nodeward_controller.model.reasons import Reason, several
+from nodeward_controller.model.repair import repairs
 
 _ENDINGS = {
     OperationState.SUCCEEDED: EventKind.OPERATION_SUCCEEDED,
@@ -43,6 +45,8 @@ def finish(draft: Draft, operation: Operation) -> Operation:
     draft.record(event, operation.actor, operation.in_pool)
     if operation.leads and not operation.gathers:
         cancel(draft, OperationCause.PARENT_ENDED(kind=operation.kind), lambda each: each.parent == operation.id)
+    if operation.hold == REPAIR_HOLD and (held := draft.cluster.nodes.get(node or "")):
+        draft.set_intent(held, repairs.abandoned_by(draft.intent(held), operation.id))
     return operation
 
 

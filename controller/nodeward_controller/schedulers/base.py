@@ -9,7 +9,7 @@ from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.model.history.events import WriteKind
 from nodeward_controller.model.incidents.incident import AffectedJob
-from nodeward_controller.model.nodes.observations import Listing
+from nodeward_controller.model.nodes.observations import Check, Listing
 from nodeward_controller.model.plans import Reservation
 from nodeward_controller.model.reasons import Code, Reason
 
@@ -137,7 +137,7 @@ class EventRecorder(Protocol):
 
     name: str
 
-    def verdict_notice(self, node: str, failing: Sequence[str], muted: Sequence[str]) -> Write | None:
+    def verdict_notice(self, node: str, failing: Sequence[Check], muted: Sequence[str], cluster: str) -> Write | None:
         """None if it is shown already."""
 
     def shows_failure(self, node: str) -> bool: ...

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import logging
 import os
+import re
 from collections import Counter
 from collections.abc import AsyncIterator
 from typing import Any
@@ -17,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 from nodeward_common.config import ConfigError, explain_invalid
 from nodeward_controller.model.errors import Invalid, TooOften
 from nodeward_controller.store.database import StoreError
-from nodeward_controller.web import dashboard, guards, openapi
+from nodeward_controller.web import aiming, dashboard, guards, openapi
 from nodeward_controller.web.auth import Caller, Role
 from nodeward_controller.web.metrics import Metrics
 from nodeward_controller.web.routes import (
@@ -61,6 +62,7 @@ ROUTES = [
 _OPEN_PATHS = ("/", "/healthz", "/readyz")
 _OPEN_FOLDER = "/static/"
 _COMPRESS_FROM = 16 * 1024
+_EVENT_DATA = re.compile(rb"(?<=^data: ).*", re.MULTILINE)
 _STALLED_AFTER = 60.0
 _STRANGERS_BODY = 16 * 1024
 
@@ -90,7 +92,13 @@ class _Server:
         self._sign_ins = SignIns(backend.tokens.identify, backend.clock)
 
     def application(self) -> web.Application:
-        middlewares = [guards.as_problems, self._behind_tokens, guards.within_limits, self._to_the_leader]
+        middlewares = [
+            self._naming_clusters,
+            guards.as_problems,
+            self._behind_tokens,
+            guards.within_limits,
+            self._to_the_leader,
+        ]
         app = web.Application(middlewares=middlewares, client_max_size=guards.MAX_BODY)
         app.on_response_prepare.append(guards.add_safe_headers)
         app.router.add_get("/healthz", self._healthz)
@@ -101,6 +109,19 @@ class _Server:
             app.router.add_route(route.method, route.path, functools.partial(self._dispatch, route, route.input))
         dashboard.add_routes(app)
         return app
+
+    @web.middleware
+    async def _naming_clusters(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Around `as_problems`, as a refusal suggests commands too."""
+        response = await handler(request)
+        if isinstance(response, web.Response) and isinstance(response.body, bytes) and "json" in response.content_type:
+            response.body = self._aimed(request, response.body)
+        return response
+
+    def _aimed(self, request: web.Request, reply: bytes) -> bytes:
+        if b"nodeward " not in reply or len(self._backend.registry.names()) == 1:
+            return reply
+        return aiming.aimed(reply, request.match_info.get("cluster"))
 
     @web.middleware
     async def _behind_tokens(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -152,8 +173,11 @@ class _Server:
                     if self._caller(request) != caller:  # its token may have been revoked or changed since
                         break
                     async with asyncio.timeout(_STALLED_AFTER):
-                        await response.write(chunk.encode())
+                        await response.write(self._aimed_frames(request, chunk.encode()))
         return response
+
+    def _aimed_frames(self, request: web.Request, frames: bytes) -> bytes:
+        return _EVENT_DATA.sub(lambda data: self._aimed(request, data[0]), frames) if b"nodeward " in frames else frames
 
     async def _healthz(self, _request: web.Request) -> web.Response:
         return web.Response(text="ok\n")

@@ -351,6 +351,9 @@ class VirtualController:
     async def send(self, *_) -> None:
         """As the feed."""
 
+    def is_revoked(self, _sender) -> bool:
+        return False
+
     @contextlib.asynccontextmanager
     async def _call(self, verb: str, node: str | None):
         fault = next((f for f in self._faults if f.verb == verb and f.node in (None, node) and f.times), None)

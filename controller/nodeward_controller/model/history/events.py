@@ -76,7 +76,9 @@ class EventKind(Code):
     MACHINE_JOINED = "{node} has joined pool {pool}"
     MACHINE_LEFT_BEHIND = "{node} is destroyed, but could not be taken out of {scheduler}: {error}"
     MACHINE_ORPHAN = "{node} ({machine}) is an orphan: the provider lists it, nobody wants it, and it bills"
-    MACHINE_VANISHED = "the provider no longer lists {node}, and it is not replaced, as {why}; see `nodeward replace`"
+    MACHINE_VANISHED = (
+        "the provider no longer lists {node}, and it is not replaced, as {why}; run `nodeward replace {node}`"
+    )
     MAINTENANCE_ANNOUNCED = "{node}: {announcement}"
     NODE_APPEARED = "{node} has appeared, and is {status}"
     NODE_FLAPPING = "{node} is flapping: left {left_out:count=event} out of the feed"

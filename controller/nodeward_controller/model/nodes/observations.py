@@ -8,6 +8,7 @@ from nodeward_common.api.resources import ClaimKind
 from nodeward_common.protocol.health import BUILT_IN_CHECKS, Status
 from nodeward_common.text import one_line, some
 from nodeward_common.times import format_time
+from nodeward_controller.model.nodes.headlines import NODE_DOWN
 
 AGENT = "agent"
 UNREACHABLE = "unreachable"
@@ -35,6 +36,13 @@ class Check:
     source: str = AGENT
     was_failing: bool = False
     """It is an outside signal that has become unknown, and failed when it was last known."""
+    headline: str | None = None
+    """Why it fails, in a word or two."""
+
+    @property
+    def cause(self) -> str:
+        """The shortest that says what is wrong. Anyone may read it."""
+        return self.headline or (NODE_DOWN if self.name == UNREACHABLE else self.name)
 
     @property
     def is_outside(self) -> bool:
@@ -169,7 +177,14 @@ def summary_of(checks: Iterable[Check]) -> str:
 
 def public_summary_of(checks: Iterable[Check]) -> str:
     """For a hold, whose reason every user of the cluster can read. What a site's check prints may be private."""
-    return summary_of(each if each.name in BUILT_IN else replace(each, message="the check fails") for each in checks)
+    return summary_of(
+        replace(each, name=each.cause, message=each.message if each.name in BUILT_IN else "the check fails")
+        for each in fatal_first(checks)
+    )
+
+
+def fatal_first(checks: Iterable[Check]) -> list[Check]:
+    return sorted(checks, key=lambda check: (not check.fatal, not check.headline))
 
 
 def is_another_machine(known: Mapping[str, str], seen: Mapping[str, str]) -> bool:

@@ -14,6 +14,7 @@ from nodeward_common.api.resources import AgentState
 from nodeward_common.protocol.health import SEVERITY, STARTING_KINDS, CheckResult, Status, worst
 from nodeward_common.protocol.messages import MISSED_HEARTBEATS, AgentMessage, Goodbye, Heartbeat, Report, encode
 from nodeward_common.text import one_line
+from nodeward_controller.model.nodes.headlines import headline_of
 from nodeward_controller.model.nodes.inventory import Inventory, inventory_of
 from nodeward_controller.model.nodes.observations import Check, FeedState
 
@@ -282,8 +283,10 @@ def _check(result: CheckResult) -> Check:
     name, message = one_line(result.name[:101], 100), one_line(result.message[:501], 500)
     code = _code(result) if fails else None
     starting = result.status is Status.WARN and any(each.kind in STARTING_KINDS for each in result.findings)
-    fatal = result.fatal and fails
-    return _shared(Check(name, result.status, message, fatal, result.pending, code, findings, starting=starting))
+    fatal, headline = result.fatal and fails, headline_of(result) if fails else None
+    return _shared(
+        Check(name, result.status, message, fatal, result.pending, code, findings, starting=starting, headline=headline)
+    )
 
 
 @functools.lru_cache(4096)

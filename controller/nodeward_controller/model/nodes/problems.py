@@ -7,11 +7,16 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from nodeward_common.api.resources import AgentState, NodeStatus
+from nodeward_controller.model.gate import GateFacts, Refusal, Request, Verb, ask
+from nodeward_controller.model.intent import AUTOMATION
 from nodeward_controller.model.nodes.node import CONFLICT, Doubt, Node
 from nodeward_controller.model.nodes.observations import UNREACHABLE
+from nodeward_controller.model.reasons import Reason
+from nodeward_controller.model.repair import repairs
 
 AGENT = "agent"
 SCHEDULER = "scheduler"
+REPAIR = "repair"
 
 _WAVE_GAP = timedelta(minutes=5)
 _MOST_RACKS_APART = 3
@@ -46,8 +51,47 @@ class Problem:
     nodes: tuple[str, ...]
 
 
+def is_dark(node: Node) -> bool:
+    """Nothing on the machine answers."""
+    agent, down = node.verdict.agent, any(each.down for each in node.listings.values())
+    return (agent is AgentState.SILENT and (down or not node.listings)) or (down and agent is AgentState.NONE)
+
+
+def is_still_latched(node: Node) -> bool:
+    """It looks healthy, but nothing shows that the hardware was seen to, so its automatic hold stays."""
+    episode = node.intent.episode if node.intent.held_automatically and not node.verdict.doubt else None
+    return episode is not None and episode.latched_in is not None and episode.latched_in == node.latch_epoch
+
+
+def why_not_released(node: Node, facts: GateFacts) -> Reason | None:
+    """For a healthy node whose automatic hold only a person can end."""
+    if not node.intent.held_automatically or node.verdict.doubt:
+        return None
+    release, repair = (ask(Request(verb, AUTOMATION), node, node.intent, facts) for verb in (Verb.RELEASE, Verb.REPAIR))
+    lasts = release and release.is_a(Refusal.MODE, Refusal.GPUS_UNVALIDATED) and repair and repair.is_a(Refusal.MODE)
+    return release if lasts else None
+
+
+def awaiting_a_person(node: Node, facts: GateFacts) -> NodeProblem | None:
+    """For a node with no other problem. It keeps the check of its fault, and so its onset."""
+    intent = node.intent
+    if node.verdict.away or node.verdict.status is NodeStatus.DELETING:
+        return None
+    if intent.repair and any(hold.needs_person for hold in intent.holds):
+        given_up = repairs.why_given_up(intent.repair)
+        why = f"its repair gave up: {given_up}" if given_up else "its repair was stopped"
+    elif is_still_latched(node):
+        why = "it has had no reboot or GPU reset since its fatal fault"
+    elif refusal := why_not_released(node, facts):
+        why = str(refusal)
+    else:
+        return None
+    check = intent.episode.checks[0] if intent.episode and intent.episode.checks else REPAIR
+    return NodeProblem(check, f"no check fails, but it waits for a person, as {why}")
+
+
 def problem_of(node: Node) -> NodeProblem | None:
-    """The one thing that best explains the node's trouble."""
+    """The one thing that best explains what is seen to be wrong with the node."""
     verdict, listings = node.verdict, node.listings.values()
     if node.is_stranded:
         return NodeProblem(SCHEDULER, str(Doubt.HELD_AND_OFF()))
@@ -55,8 +99,7 @@ def problem_of(node: Node) -> NodeProblem | None:
         return None
     worst = min(verdict.failing, key=lambda check: (not check.fatal, check.name), default=None)
     silent, not_ready = verdict.agent is AgentState.SILENT, verdict.status is NodeStatus.NOT_READY
-    down = any(each.down for each in listings)
-    dark = (silent and (down or not listings)) or (down and verdict.agent is AgentState.NONE)
+    dark = is_dark(node)
     if worst and (worst.fatal or not dark):
         return NodeProblem(worst.name, worst.message or "the check fails", worst.fatal, worst.code)
     if dark:

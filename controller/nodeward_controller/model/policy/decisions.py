@@ -39,7 +39,6 @@ class Standing(Code):
     HELD_UNDRAINED = "held, but nothing is evicted, because {why}"
     REPAIR_BEGINS = "its repair begins"
     BEING_REPAIRED = "being repaired by operation {operation}: {why}"
-    REPAIR_STOPPED = "its repair was stopped; see `nodeward op show {operation}`"
     STILL_LATCHED = (
         "it looks healthy, but its fault was fatal and there has been no reboot or GPU reset since; "
         "if it is mended, run `nodeward check clear {node}`"
@@ -162,7 +161,7 @@ class _Review:
             return None
         if repair.phase is RepairPhase.STALLED and self._node.watch.healthy_since is not None:
             return None  # no rung has failed on it, and the trouble has passed
-        why = repair.given_up or Standing.REPAIR_STOPPED(operation=repair.operation)
+        why = repair.given_up or RepairRecord.REPAIR_STOPPED(operation=repair.operation)
         standing = RepairRecord.NEEDS_PERSON(node=name, why=why)
         if not repair.phase.needs_person:  # someone has cancelled it, so no drain follows either
             self._decision.intent = responses.with_drain_started(

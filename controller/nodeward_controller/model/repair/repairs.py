@@ -13,6 +13,7 @@ _MOST_ATTEMPTS = 32
 
 class RepairRecord(Code):
     NEEDS_PERSON = "needs a person: {why}; once it is mended, run `nodeward repair {node}`"
+    REPAIR_STOPPED = "its repair was stopped; see `nodeward op show {operation}`"
     CUT_SHORT = "cut short"
     RUNG_ASKED_FOR = "{rung} was asked for"
     VALIDATION_FAILED = "validation failed: {why}"
@@ -92,6 +93,18 @@ def give_up(intent: NodeIntent, why: Reason, *, for_good: bool) -> NodeIntent:
     """The hold says so too, for those who look only at the scheduler."""
     repair = move(intent.repair or Repair(), Trigger.GIVE_UP if for_good else Trigger.STALL)
     return replace(intent, repair=replace(repair, given_up=why), holds=_holds(intent, needs_person=True))
+
+
+def abandoned_by(intent: NodeIntent, operation: str) -> NodeIntent:
+    """If a person's repair has ended with the node still held. Its phase stays, so the next goes on from there."""
+    if not (intent.hold(REPAIR_HOLD) and intent.repair and intent.repair.operation == operation):
+        return intent
+    return replace(intent, holds=_holds(intent, needs_person=True))
+
+
+def why_given_up(repair: Repair) -> Reason | None:
+    """For one that needs a person. None if somebody stopped it, as it may still work."""
+    return None if repair.given_up and repair.given_up.is_a(RepairRecord.REPAIR_STOPPED) else repair.given_up
 
 
 def stand_down(repair: Repair) -> Repair:

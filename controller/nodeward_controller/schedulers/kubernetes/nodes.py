@@ -12,11 +12,20 @@ from typing import Self
 
 from pydantic import ValidationError
 
+from nodeward_common.commands import aim
 from nodeward_common.protocol.health import Record
 from nodeward_common.text import one_line
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.intent import Hold
-from nodeward_controller.model.nodes.observations import IDENTIFIERS, Announcement, Check, Claim, Listing, Mark
+from nodeward_controller.model.nodes.observations import (
+    IDENTIFIERS,
+    Announcement,
+    Check,
+    Claim,
+    Listing,
+    Mark,
+    fatal_first,
+)
 from nodeward_controller.model.nodes.signals import OUR_CONDITION
 from nodeward_controller.schedulers.kubernetes import claims
 from nodeward_controller.schedulers.kubernetes.announcements import announcement
@@ -206,22 +215,35 @@ def holds_patch(node: KubeNode, desired: DesiredState, *, taint: bool) -> Json |
     return {"metadata": {"resourceVersion": node.version, "annotations": annotations}, "spec": spec}
 
 
-def condition_patch(node: KubeNode, failing: Sequence[str], muted: Sequence[str], now: datetime) -> Json | None:
+def condition_patch(
+    node: KubeNode, failing: Sequence[Check], muted: Sequence[str], cluster: str, now: datetime
+) -> Json | None:
     """A strategic merge patch: a plain one would replace every condition, Ready included."""
-    status, see = "False" if failing else "True", f"See `nodeward explain {node.name}`"
+    status, see = "False" if failing else "True", aim(f"See `nodeward explain {node.name}`", cluster=cluster)
     if failing:
-        reason, message = "CheckFailed", f"Failing: {', '.join(failing)}. {see}"
+        reason, message = "CheckFailed", f"{'; '.join(map(_failure, fatal_first(failing)))}. {see}"
     elif muted:
         reason, message = "CheckMuted", f"Failing, but muted: {', '.join(muted)}. {see}"
     else:
         reason, message = "ChecksPass", "No check fails"
-    if node.condition == (status, message):
+    # An earlier release said the same in other words, which is no cause to write to every failing node.
+    earlier = f"Failing: {', '.join(check.name for check in failing)}. See `nodeward explain {node.name}`"
+    if node.condition in ((status, message), (status, earlier)):
         return None
     stamp = now.strftime("%Y-%m-%dT%H:%M:%SZ")
     condition = {"type": CONDITION, "status": status, "reason": reason, "message": message, "lastHeartbeatTime": stamp}
     if node.condition is None or node.condition[0] != status:
         condition["lastTransitionTime"] = stamp
     return {"status": {"conditions": [condition]}}
+
+
+def _failure(check: Check) -> str:
+    """Without the check's message, which may be private, and would be written again at every new reading."""
+    return (
+        f"{check.name}: the check fails"
+        if check.cause == check.name
+        else f"{check.cause}: the {check.name} check fails"
+    )
 
 
 @functools.lru_cache(256)

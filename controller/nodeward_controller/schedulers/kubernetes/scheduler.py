@@ -11,6 +11,7 @@ from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.model.incidents.incident import AffectedJob
+from nodeward_controller.model.nodes.observations import Check
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.model.tests.rules import JobConfig
 from nodeward_controller.queues import in_turns
@@ -167,17 +168,16 @@ class KubernetesScheduler:
     def jobs_for(self, config: JobConfig) -> Jobs | None:
         return KubernetesJobs(self._api, config.pod, self.address) if config.pod else None
 
-    def verdict_notice(self, node: str, failing: Sequence[str], muted: Sequence[str]) -> Write | None:
+    def verdict_notice(self, node: str, failing: Sequence[Check], muted: Sequence[str], cluster: str) -> Write | None:
         seen = self._nodes.items.get(node)
-        if seen is None or (patch := nodes.condition_patch(seen, failing, muted, self._clock.wall())) is None:
+        if seen is None or (patch := nodes.condition_patch(seen, failing, muted, cluster, self._clock.wall())) is None:
             return None
 
         async def perform() -> None:
             self._take(await self._api.patch(f"{_NODES}/{node}/status", patch, strategic=True))
 
-        return Write(
-            "published", Published.CONDITION_SET(node=node, condition=nodes.CONDITION, failing=failing), perform
-        )
+        names = [check.name for check in failing]
+        return Write("published", Published.CONDITION_SET(node=node, condition=nodes.CONDITION, failing=names), perform)
 
     def shows_failure(self, node: str) -> bool:
         seen = self._nodes.items.get(node)

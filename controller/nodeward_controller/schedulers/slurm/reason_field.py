@@ -8,7 +8,7 @@ from typing import Self
 
 from nodeward_common.api.orders import MANUAL_HOLD
 from nodeward_common.text import one_line
-from nodeward_controller.model.intent import Hold
+from nodeward_controller.model.intent import AUTOMATIC_HOLD, REPAIR_HOLD, Hold
 from nodeward_controller.model.nodes.observations import Mark
 
 PREFIX = "nodeward: "
@@ -74,8 +74,19 @@ def is_invalid_registration(words: str) -> bool:
 
 
 def text_for(holds: Sequence[Hold]) -> str:
-    # The words come first, as `sinfo -R` shows only the start. The names let an empty database rebuild the holds.
-    words = "; ".join(hold.text or f"held by {hold.actor}" for hold in holds)
+    """The fault comes first, as `sinfo -R` shows only the start."""
+    holds = sorted(holds, key=lambda hold: hold.name not in (AUTOMATIC_HOLD, REPAIR_HOLD))
+    return _text(holds, [f"{hold.reason} (needs a person)" if hold.needs_person else hold.reason for hold in holds])
+
+
+def shows(reason: str, holds: Sequence[Hold]) -> bool:
+    """An earlier release put the same words in another order. That is no cause to write to every held node."""
+    return reason.startswith((text_for(holds), _text(holds, [hold.text for hold in holds])))
+
+
+def _text(holds: Sequence[Hold], reasons: Sequence[str]) -> str:
+    """The names let an empty database rebuild the holds."""
+    words = "; ".join(reason or f"held by {hold.actor}" for hold, reason in zip(holds, reasons, strict=True))
     return f"{PREFIX}{one_line(words, _LONGEST_REASONS)} [{','.join(hold.name for hold in holds)}]"
 
 

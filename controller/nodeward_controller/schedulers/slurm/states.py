@@ -171,10 +171,9 @@ def _may_hold(node: SlurmNode) -> bool:
 def _hold(node: SlurmNode, desired: DesiredState) -> Update | None:
     # No update keeps the end of such a reboot from clearing DRAIN. FAIL keeps jobs off as well, and is not cleared.
     state: NodeUpdate = "FAIL" if _is_about_to_open(node) else "DRAIN"
-    text = reason_field.text_for(desired.holds)
-    if state in node.flags and node.reason.startswith(text) and not node.reason_replaced:
+    if state in node.flags and reason_field.shows(node.reason, desired.holds) and not node.reason_replaced:
         return None
-    return Update(state, _with_notes(text, node))
+    return Update(state, _with_notes(reason_field.text_for(desired.holds), node))
 
 
 def _release(node: SlurmNode, desired: DesiredState) -> Update | None:

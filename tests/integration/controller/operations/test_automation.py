@@ -2,7 +2,9 @@
 
 import pytest
 
+from tests.rigs import nvml
 from tests.rigs.kubernetes import manifests
+from tests.rigs.repairable_node import Machine
 from tests.rigs.site import evictions, holds_annotation, pod_names, wait_for_event
 from tests.rigs.waiting import eventually
 
@@ -37,7 +39,9 @@ def test_observe_writes_nothing_unasked_and_cordon_holds_a_node_until_it_has_pas
     eventually(lambda: verdict(kubernetes, "n1") == "False")
     conditions = kubernetes.conditions("n1")
     assert (conditions["Ready"]["status"], verdict(kubernetes, "n2")) == ("True", None)
-    assert conditions["NodewardHealthy"]["message"] == "Failing: probe. See `nodeward explain n1`"
+    assert (
+        conditions["NodewardHealthy"]["message"] == "probe: the check fails. See `nodeward explain n1 --cluster prod`"
+    )
 
     agent.mend()
     eventually(lambda: not kubernetes.cordoned("n1") and "DRAIN" not in slurm.state("n1"))
@@ -70,6 +74,22 @@ def test_an_automatic_drain_takes_emptydir_pods_blocks_on_unmanaged_ones_and_end
     assert (evictions(kubernetes, "bare"), slurm.job_state(job)) == ([], "RUNNING")
 
 
+def test_an_xid_comes_first_in_sinfo_and_in_the_condition_even_on_a_node_that_was_held_before(
+    cluster, broker, launch, start_controller, tmp_path
+):
+    machine = Machine(cluster, "n1", tmp_path, broker.url, launch, gpus=1)
+    controller = start_controller(automation=QUICK | {"mode": "cordon"})
+    controller.node_shows("n1", health="ok")
+    assert controller.cli("cordon", "n1", "--reason", "rack 7 is rewired").returncode == 0
+
+    machine.log(nvml.xid(0, 79, "pid=7, name=alices-model, GPU has fallen off the bus."))
+    eventually(lambda: cluster.slurm.run("sinfo", "-R", "--noheader").startswith("nodeward: Xid 79: "))
+    eventually(lambda: verdict(cluster.kubernetes, "n1") == "False")
+    message = cluster.kubernetes.conditions("n1")["NodewardHealthy"]["message"]
+    assert message == "Xid 79: the kernel check fails. See `nodeward explain n1 --cluster prod`"
+    assert controller.cli(*message.split("`")[1].split()[1:]).stdout.startswith("n1 is not_ready")
+
+
 @pytest.mark.slow
 def test_a_silent_agent_is_a_fault_only_once_kubernetes_has_lost_the_node_too(
     kubernetes, start_agent, start_controller
@@ -83,7 +103,7 @@ def test_a_silent_agent_is_a_fault_only_once_kubernetes_has_lost_the_node_too(
         agent.daemon.kill()
     kubernetes.daemons["kubelet-n1"].kill()
     eventually(lambda: kubernetes.cordoned("n1"), timeout=60)
-    assert holds_annotation(kubernetes, "n1")["holds"][0]["reason"].startswith("unreachable: its agent is silent")
+    assert holds_annotation(kubernetes, "n1")["holds"][0]["reason"].startswith("node down: its agent is silent")
     controller.node_shows("n2", "only_agent_silent", status="running", holds=[])
 
 

@@ -127,7 +127,8 @@ def test_a_node_that_keeps_failing_ends_with_a_person(cluster, machine, slurm_co
     machine.restarts_help = False
     cluster.daemon("kubelet", "n1").kill()
 
-    machine.until(lambda: cluster.slurm.reason("n1").startswith("nodeward: needs a person: kubelet: "))
+    machine.until(lambda: cluster.slurm.reason("n1").endswith(" (needs a person) [auto]"))
+    assert cluster.slurm.reason("n1").startswith("nodeward: kubelet: ")
     eventually(lambda: all(each["finished_at"] for each in controller.get("operations")["items"]))
     story = controller.cli("explain", "n1").stdout
     assert "tried restart-kubelet" in story

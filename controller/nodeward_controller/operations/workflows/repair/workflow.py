@@ -11,7 +11,15 @@ from nodeward_common.api import orders
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Refusal, Request, Verb
-from nodeward_controller.model.intent import AUTOMATIC_HOLD, AUTOMATION, REPAIR_HOLD, ROLL_HOLD, Hold, Repair
+from nodeward_controller.model.intent import (
+    AUTOMATIC_HOLD,
+    AUTOMATION,
+    REPAIR_HOLD,
+    ROLL_HOLD,
+    Hold,
+    NodeIntent,
+    Repair,
+)
 from nodeward_controller.model.nodes.advice import release_command
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import public_summary_of
@@ -119,11 +127,15 @@ def _hold(draft: Draft, node: Node, order: orders.Repair, actor: str) -> None:
         record = repairs.remembered(record, rules.relapse_within, draft.now.clock) or Repair()
     faults = node.verdict.to_repair_by_hand
     record = replace(record, first_rung=order.rung, drained=record.drained or not (faults or order.rung))
-    reason = order.reason or public_summary_of(faults) or "being validated"
+    reason = order.reason or public_summary_of(faults) or _earlier_reason(intent) or "taken out for a repair"
     draft.place(node, Hold(REPAIR_HOLD, reason, actor, automatic.placed if automatic else draft.now, adopted=True))
     intent = draft.intent(node)
     draft.set_intent(node, replace(intent.release(AUTOMATIC_HOLD, actor) if automatic else intent, repair=record))
     retest(draft, node, actor)
+
+
+def _earlier_reason(intent: NodeIntent) -> str | None:
+    return hold.reason if (hold := intent.hold(AUTOMATIC_HOLD) or intent.hold(REPAIR_HOLD)) else None
 
 
 async def _mend(ctx: OperationContext[orders.Repair]) -> Done | None:

@@ -1,0 +1,30 @@
+"""Making each command in a reply name its cluster. The model's sentences know nothing of other clusters."""
+
+from pydantic import JsonValue
+from pydantic_core import from_json, to_json
+
+from nodeward_common.commands import aim
+
+_SENTENCES = frozenset(
+    {"message", "status_message", "next_step", "automation", "overdue", "detail", "ready_blockers", "warnings"}
+)
+_AS_GIVEN = frozenset({"data", "fields", "labels", "checks", "findings"})
+"""What these hold is for programs, or came from a node."""
+
+
+def aimed(reply: bytes, cluster: str | None) -> bytes:
+    """`reply` is JSON. An object in it that has a `cluster` of its own is about that one."""
+    return to_json(_aimed(from_json(reply), cluster))
+
+
+def _aimed(value: JsonValue, cluster: str | None, key: str = "") -> JsonValue:
+    if isinstance(value, str):
+        return aim(value, cluster=cluster) if key in _SENTENCES else value
+    if isinstance(value, list):
+        return [_aimed(each, cluster, key) for each in value]
+    if not isinstance(value, dict) or key in _AS_GIVEN:
+        return value
+    # A cluster has its own name under `name`.
+    own = value.get("name" if "ready_blockers" in value else "cluster")
+    cluster = own if isinstance(own, str) else cluster
+    return {name: _aimed(each, cluster, key if key == "warnings" else name) for name, each in value.items()}
