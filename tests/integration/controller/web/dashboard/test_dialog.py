@@ -130,6 +130,8 @@ def test_every_dialog_fits_a_phone_and_keeps_its_buttons_in_view_on_a_short_scre
         if button != "Plan drain":  # which has no dry run until it has a time
             shows(tab)
         assert dialog.evaluate("(it) => it.scrollWidth - it.clientWidth") == 0, button
+        squeezed = "(all) => all.filter((it) => it.scrollHeight > it.clientHeight + 1).map((it) => it.textContent)"
+        assert dialog.locator("label").evaluate_all(squeezed) == []
         for each in dialog.locator("footer button").all():
             expect(each).to_be_in_viewport(ratio=0.99)
         tab.button("Back").tap()
