@@ -13,7 +13,7 @@ PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope
 # The tests start Python hundreds of times, and it should not compile our source each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-helm test-newest-python chaos lint bench venv servers constraints
+.PHONY: demo test test-slow test-helm test-newest-python chaos lint docs bench venv servers constraints
 
 demo: .venv/runs
 	@echo "Starting the demo. Ctrl-C ends it. In another terminal, the command is $(CURDIR)/$(BIN)/nodeward"
@@ -45,6 +45,9 @@ lint: venv node_modules/.package-lock.json
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	node_modules/.bin/eslint controller/nodeward_controller/web/static
+
+docs: venv
+	$(BIN)/python -m tools.reference
 
 bench: venv servers
 	@missed=; for script in $(wildcard bench/[!_]*.py); do \

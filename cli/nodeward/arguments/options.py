@@ -48,13 +48,18 @@ def aimed(advice: str, cluster: str | None = None) -> str:
 
 
 Json = Annotated[bool, Option("--json", help="Print JSON, in the shapes of the HTTP API.")]
-Csv = Annotated[bool, Option("--csv", help="Print CSV, for a spreadsheet.")]
+Csv = Annotated[bool, Option("--csv", help="Print CSV with a header, for a spreadsheet.")]
 Watch = Annotated[bool, Option("--watch", "-w", help="Keep showing it as it changes, until Ctrl-C.")]
 ClusterName = Annotated[
     str | None,
-    Option("--cluster", metavar="NAME", help="Needed where there are several.", autocompletion=completion.clusters),
+    Option(
+        "--cluster",
+        metavar="NAME",
+        help="The cluster. It is needed where the controller has several.",
+        autocompletion=completion.clusters,
+    ),
 ]
-NodeName = Annotated[str, Argument(metavar="NODE", autocompletion=completion.nodes)]
+NodeName = Annotated[str, Argument(metavar="NODE", help="The node's name.", autocompletion=completion.nodes)]
 Nodes = Annotated[
     list[str] | None,
     Argument(
@@ -72,18 +77,44 @@ RackName = Annotated[
         "--rack", metavar="NAME", help="Only the nodes of this rack or NVLink domain.", autocompletion=completion.racks
     ),
 ]
-Labels = Annotated[str | None, Option("-l", "--selector", metavar="LABELS", help="Only nodes with these labels.")]
-Reason = Annotated[str, Option("--reason", metavar="TEXT", help="Why, for whoever looks next.")]
-HoldName = Annotated[str | None, Option("--hold", metavar="NAME", help="The hold, if not your default one.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Show what would happen, and change nothing.")]
+Labels = Annotated[
+    str | None, Option("-l", "--selector", metavar="LABELS", help="Only the nodes with these labels, as in tier!=spot.")
+]
+Reason = Annotated[
+    str,
+    Option(
+        "--reason",
+        metavar="TEXT",
+        help="Why you are doing this. It goes into the activity feed, and for a hold into the scheduler too.",
+    ),
+]
+HoldName = Annotated[
+    str | None,
+    Option("--hold", metavar="NAME", help="The name of the hold. Without it, your own default hold is meant."),
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Show what would happen and a digest of that, and change nothing.")]
 IfDigest = Annotated[
     str | None,
-    Option("--if-digest", metavar="DIGEST", help="Do what the dry run with this digest showed, or nothing."),
+    Option(
+        "--if-digest",
+        metavar="DIGEST",
+        help="Do what the dry run with this digest showed, or else do nothing and exit 3. It asks no question.",
+    ),
 ]
-Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before a deletion, or an action on over 10 nodes.")]
-NoWait = Annotated[bool, Option("--no-wait", help="Exit once the request is accepted.")]
+Yes = Annotated[
+    bool,
+    Option(
+        "--yes",
+        "-y",
+        help="Do not ask before a deletion, or an action on over 10 nodes. Without a terminal, those need it.",
+    ),
+]
+NoWait = Annotated[bool, Option("--no-wait", help="Exit 0 as soon as the controller has accepted the request.")]
 Timeout = Annotated[
-    float | None, Option("--timeout", parser=seconds, metavar="30s", help="Stop waiting then. The work goes on.")
+    float | None,
+    Option(
+        "--timeout", parser=seconds, metavar="30s", help="Stop waiting after this long, and exit 4. The work goes on."
+    ),
 ]
 Since = Annotated[
     datetime | None, Option("--since", parser=past_time, metavar="TIME", help="From then on, as in 2h or 'mon 09:00'.")
@@ -95,5 +126,12 @@ ExpiresIn = Annotated[
 Force = Annotated[bool, Option("--force", help="Also evict pods that nothing will recreate.")]
 DeleteEmptyDirData = Annotated[bool, Option("--delete-emptydir-data", help="Also evict pods with emptyDir data.")]
 EvictJobs = Annotated[bool, Option("--evict-jobs", help="Also evict the pods of Jobs, and do not let them finish.")]
-WaitForJobs = Annotated[bool, Option("--wait-for-jobs", help="Let the pods of Jobs finish.")]
+WaitForJobs = Annotated[
+    bool,
+    Option(
+        "--wait-for-jobs",
+        help="Let the pods of jobs finish: those whose owner's kind ends in Job, or is Workflow, TaskRun or "
+        "SparkApplication.",
+    ),
+]
 Requeue = Annotated[bool, Option("--requeue", help="Requeue the Slurm jobs that can be.")]

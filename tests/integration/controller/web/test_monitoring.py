@@ -132,8 +132,8 @@ def test_the_metrics_are_well_formed_and_have_all_that_rules_panels_and_docs_nam
             assert name in labels, query
             for label, values in re.findall(r'(\w+)[=!~]+"(.*?)"', matchers):
                 assert set(values.split("|")) <= labels[name][label], query
-    documented = set(re.findall(r"`(nodeward_\w+)`", (MONITORING.parents[1] / "docs/monitoring.md").read_text()))
-    assert documented == set(re.findall(r"# TYPE (\w+)", text))
+    reference = (MONITORING.parents[1] / "docs/reference/metrics.md").read_text()
+    assert set(re.findall(r"`(nodeward_\w+)` \| (\w+)", reference)) == set(re.findall(r"# TYPE (\w+) (\w+)", text))
 
 
 def test_every_alert_fires_when_it_should():

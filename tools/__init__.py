@@ -1,0 +1,1 @@
+"""Programs for those who work on Nodeward. They are not shipped."""
