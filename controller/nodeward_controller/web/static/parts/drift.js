@@ -6,7 +6,7 @@ import { count } from "../core/format.js";
 import { compress } from "../core/hostlist.js";
 import { read } from "../core/live.js";
 import { href } from "../core/route.js";
-import { panel, readAt, table } from "./widgets.js";
+import { aimed, panel, readAt, table } from "./widgets.js";
 
 const LONGEST_HOSTLIST = 48;
 const MOST_ROWS = 20;
@@ -29,7 +29,7 @@ export function driftPanel(cluster, node) {
     groups.length > 0 &&
     panel(
       "Drift",
-      { aside: [isCut && h("span.muted", "For all of it, run ", h("code", "nodeward drift")), readAt(reading)] },
+      { aside: [isCut && h("span.muted", "For all of it, run ", h("code", aimed("nodeward drift"))), readAt(reading)] },
       table(columns.filter(Boolean), groups.slice(0, MOST_ROWS), ([it]) => keyOf(it)),
     )
   );

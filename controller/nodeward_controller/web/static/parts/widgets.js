@@ -3,6 +3,7 @@
 import { h } from "../core/dom.js";
 import { ago, fullTime, number, sentence, words } from "../core/format.js";
 import { previousFragment } from "../core/history.js";
+import { read } from "../core/live.js";
 import { redraw } from "../core/redraw.js";
 import { amend, href, nodeHref, placeOf, route } from "../core/route.js";
 import { lookOf, MARKS, NODE_STATUSES } from "./looks.js";
@@ -11,7 +12,7 @@ import { lookOf, MARKS, NODE_STATUSES } from "./looks.js";
 const SUBJECTS = ["cluster", "page", "incident", "operation"];
 
 // A message can quote a node, so nothing that a shell would act on is ever presented as a command.
-const COMMAND = String.raw`(?:nodeward|systemctl status) (?:[\w .,:=[\]-]|'[\w.,[\]-]+')+`;
+const COMMAND = String.raw`(?:nodeward|systemctl status|scontrol update) (?:[\w .,:=@+[\]-]|'[\w .,:[\]-]+')+`;
 const ENDS_IN_COMMAND = new RegExp(`^(|.*?: )(${COMMAND})$`);
 const QUOTED_COMMAND = new RegExp(`\`(${COMMAND})\``);
 const FLAG = /(?<= )(--[a-z-]+)/;
@@ -115,6 +116,12 @@ export function copyButton(text, label = "Copy") {
     redraw();
   }
   return navigator.clipboard && h("button.copy", { onclick: copy }, justCopied === text ? "Copied" : label);
+}
+
+/** A command of the page's own, which names the cluster where there are several, as the controller's do. */
+export function aimed(command) {
+  const isNeeded = read("clusters").data?.items.length > 1;
+  return isNeeded ? `${command} --cluster ${route().cluster}` : command;
 }
 
 /** The controller's advice, with the command that it ends in set apart. */
