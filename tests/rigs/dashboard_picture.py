@@ -20,6 +20,7 @@ from tests.rigs.browser import Tab, chromium
 from tests.rigs.controller import CLUSTER
 from tests.rigs.dashboard_fleet import DashboardFleet, Voices, failing
 from tests.rigs.mosquitto import Mosquitto
+from tests.rigs.site import cluster_table
 from tests.rigs.waiting import eventually
 
 SIZE = 1024
@@ -27,7 +28,8 @@ SIZE = 1024
 
 @contextlib.contextmanager
 def troubled_fleet(folder: Path) -> Iterator[DashboardFleet]:
-    with Mosquitto(folder) as broker, DashboardFleet(folder, broker, SIZE) as fleet, Voices(broker) as voices:
+    tables = cluster_table(automation={"mode": "cordon"})
+    with Mosquitto(folder) as broker, DashboardFleet(folder, broker, SIZE, tables) as fleet, Voices(broker) as voices:
         fleet.wait_until_ready()
         voices.report(fleet.names)
         fleet.wait_for_agents()
@@ -40,6 +42,7 @@ def troubled_fleet(folder: Path) -> Iterator[DashboardFleet]:
         voices.report(["gpu0906"], failing("kubelet", "connection refused"))
         voices.report(expand("gpu[0701-0702]"), interval=1)
         eventually(lambda: len(fleet.get(f"clusters/{CLUSTER}/problems")["items"]) == 4, 120)
+        eventually(lambda: fleet.holds("gpu0040"))
         yield fleet
 
 

@@ -54,12 +54,14 @@ function whyReady({ counts, status_message: message }) {
 function verdict({ status, counts, sources }, nodes) {
   const total = sum(Object.values(counts));
   const broken = sources.filter((source) => source.problem).map((source) => source.name);
-  const silent = nodes.filter((node) => node.agent === "silent").length;
+  const silent = nodes.filter((node) => node.agent === "silent" && node.status !== "not_ready").length;
   const muted = nodes.filter((node) => healthOf(node) === "muted").length;
   const share = (some) => `${number(some)} of ${count(total, "node")} ${some === 1 ? "is" : "are"}`;
   if (PHASES[status]) return [status, PHASES[status]];
   if (broken.length) return ["warn", `Monitoring is impaired: ${broken.join(", ")}`];
-  if (counts.not_ready) return ["fail", `${share(counts.not_ready)} not ready`];
+  // A pool's warning counts the silent too, and its number must not seem to contradict the headline.
+  const besides = silent ? `, and ${number(silent)} more ${silent === 1 ? "is" : "are"} silent` : "";
+  if (counts.not_ready) return ["fail", `${share(counts.not_ready)} not ready${besides}`];
   if (silent) return ["warn", `${count(silent, "agent")} ${silent === 1 ? "is" : "are"} silent`];
   if (muted) return ["warn", `${count(muted, "node")} ${muted === 1 ? "has" : "have"} a muted finding`];
   if (!total) return ["unknown", "There are no nodes yet"];
