@@ -27,10 +27,12 @@ def test_the_filters_can_be_read_and_the_map_is_one_tap_away(visit, voices):
     assert tab.overflow() == 0
 
 
-def test_the_feed_says_who_acted(visit, controller):
+def test_every_page_can_be_reached_and_the_feed_says_who_acted(visit, controller):
     controller.do("cordon", "gpu0002", user="bob")
     tab = visit("cluster=prod&page=activity&kind=hold.placed", **PHONE)
     expect(tab.panel("Events").get_by_text("bob", exact=True)).to_be_in_viewport()
+    for link in tab.page.get_by_role("navigation").get_by_role("link").all():
+        expect(link).to_be_in_viewport(ratio=0.99)
 
 
 def test_no_width_cuts_off_why_a_node_is_as_it_is(visit, controller, voices):
