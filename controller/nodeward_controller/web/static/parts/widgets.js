@@ -65,7 +65,8 @@ export function panel(title, { aside, name = title } = {}, ...content) {
 export function loaded({ data, error }, view) {
   if (data) return view(data);
   if (!error) return h("p.empty.loading", "Loading…");
-  return [complaint(error.message), pager({})]; // a link whose cursor was cut off must not be a dead end
+  const isCutOff = error.status === 400 && error.message.startsWith("cursor:");
+  return [complaint(isCutOff ? "This link seems to have been cut short." : error.message), pager({})];
 }
 
 /** On a phone each row becomes a card, so every cell carries its heading. A column is `[heading, cell, class]`. */

@@ -60,6 +60,6 @@ def test_a_link_whose_cursor_was_cut_off_leads_back_to_the_list(visit):
     for name in ("activity", "incidents", "operations"):
         tab.go(f"cluster=prod&page={name}&cursor=M")
         expect(tab.page.locator("h1")).to_have_text(name.title())
-        expect(tab.page.get_by_role("alert")).to_contain_text("Cursor")
+        expect(tab.page.get_by_role("alert")).to_contain_text("cut short")
         tab.page.get_by_role("link", name="Newest").click()
         expect(tab.page.get_by_role("alert")).to_have_count(0)
