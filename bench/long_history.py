@@ -45,7 +45,7 @@ SEARCHES = [
     *({"since": since} for since in (0.04, 90)),
     *({"until": until} for until in (60, 89, 95)),
     *({"since": 80, "until": until} for until in (79.99, 50)),
-    *({"kind": kind} for kind in ("node.status", RARE_KIND, "no.such")),
+    *({"kind": kind} for kind in ("node.status", RARE_KIND, "sunk.mode")),
     *({"actor": actor} for actor in ("nodeward", "alice", RARE_ACTOR)),
     {"kind": "node.status", "actor": "automation"},
     {"kind": "write.evicted", "actor": "nodeward"},
