@@ -12,7 +12,7 @@ from enum import Flag, auto
 
 from nodeward_common.api.resources import AgentState
 from nodeward_common.protocol.health import SEVERITY, STARTING_KINDS, CheckResult, Status, worst
-from nodeward_common.protocol.messages import MISSED_HEARTBEATS, AgentMessage, Goodbye, Heartbeat, Report, encode
+from nodeward_common.protocol.messages import MISSED_HEARTBEATS, AgentMessage, Heartbeat, Report, encode
 from nodeward_common.text import one_line
 from nodeward_controller.model.nodes.headlines import headline_of
 from nodeward_controller.model.nodes.inventory import Inventory, inventory_of
@@ -122,8 +122,8 @@ class Presence:
 
     def hear(self, message: AgentMessage, now: float, payload: bytes | None = None) -> Heard:
         """`payload` is the message as it came, which saves encoding it again."""
-        run = next((run for run in self.runs if run.id == message.run_id), None)
-        if isinstance(message, Goodbye):
+        run = self._run_of(message)
+        if message.type == "goodbye":  # isinstance is slow for pydantic's models
             if run is None or run.goodbye:
                 return Heard.NOTHING
             run.goodbye = message.reason
@@ -134,7 +134,7 @@ class Presence:
             self._challenge = _NO_CHALLENGE
         if run is None or now - (message.uptime + run.offset) > run.patience:
             # Unknown or late. It may be a replay, which only an answer to our own question rules out.
-            if not (isinstance(message, Report) and self._answers_challenge(message, now)):
+            if not (message.type == "report" and self._answers_challenge(message, now)):
                 return Heard.NEEDS_REPORT
             run = run or self._admit(message, now)
             run.offset = now - message.uptime
@@ -205,6 +205,12 @@ class Presence:
                     checks[check.name] = check
         return tuple(checks.values())
 
+    def _run_of(self, message: AgentMessage) -> AgentRun | None:
+        for run in self.runs:
+            if run.id == message.run_id:
+                return run
+        return None
+
     def _misses_a_twin(self, now: float) -> bool:
         return self.in_conflict(now) and sum(run.is_fresh(now) for run in self.runs) < 2
 
@@ -215,12 +221,12 @@ class Presence:
     def _admit(self, report: Report, now: float) -> AgentRun:
         run = AgentRun(report.run_id, self._summarise(report), b"", proven_at=now)
         others = sorted(self.runs, key=lambda other: other.heard_at)
-        self.runs = [*others[1 - _MAX_RUNS :], run]
+        self.runs = [*others[1 - _MAX_RUNS :], run] if others else [run]  # which has no spare room
         return run
 
     def _accept(self, run: AgentRun, message: Heartbeat | Report, now: float, payload: bytes | None) -> Heard:
         news = self.silent or bool(run.goodbye) or not run.is_fresh(now)
-        if isinstance(message, Report) and (message.revision, message.interval) != (run.revision, run.summary.interval):
+        if message.type == "report" and (message.revision, message.interval) != (run.revision, run.summary.interval):
             if run.report:  # or it was summarised just now, on being admitted
                 run.summary = self._summarise(message)
             run.report, run.revision, news = _pack(payload or encode(message)), message.revision, True
@@ -278,6 +284,8 @@ class Presence:
 
 
 def _check(result: CheckResult) -> Check:
+    if result.status is Status.OK and not (result.pending or result.findings):
+        return _passing(result.name[:101], result.message[:501])
     fails = result.status is Status.FAIL
     findings = tuple({(each.code, each.fatal): None for each in result.findings if each.status is result.status})
     name, message = one_line(result.name[:101], 100), one_line(result.message[:501], 500)
@@ -287,6 +295,11 @@ def _check(result: CheckResult) -> Check:
     return _shared(
         Check(name, result.status, message, fatal, result.pending, code, findings, starting=starting, headline=headline)
     )
+
+
+@functools.lru_cache(1024)
+def _passing(name: str, message: str) -> Check:
+    return Check(one_line(name, 100), Status.OK, one_line(message, 500))
 
 
 @functools.lru_cache(4096)
@@ -326,7 +339,7 @@ def _with_serials(known: str, report: Report) -> str:
 
 
 def _pack(report: bytes) -> bytes:
-    packer = zlib.compressobj(level=1, wbits=12, memLevel=4, zdict=_USUAL_WORDS)  # larger tables cost more time
+    packer = zlib.compressobj(level=6, wbits=13, memLevel=5, zdict=_USUAL_WORDS)  # larger tables cost more time
     return packer.compress(report) + packer.flush()
 
 
