@@ -35,9 +35,7 @@ async def test_a_release_is_remembered_until_it_has_been_shown_for_long_enough_w
         await rig.wait(10)
         rig.cluster.lost(rig.scheduler.name, "it is down")
         await rig.wait(60)
-        rig.cluster.listed(
-            rig.scheduler.name, dict.fromkeys(["a0"], rig.cluster.node("a0").listings[rig.scheduler.name])
-        )
+        await rig.cluster.listed(rig.scheduler.name, ["a0"], rig.scheduler._listing_of)
         await rig.wait(10)
         assert rig.cluster.node("a0").intent.releasing == {"manual"}
         await rig.wait(10)

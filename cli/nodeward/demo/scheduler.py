@@ -64,7 +64,7 @@ class SimulatedScheduler:
     async def observe(self, observer: Observer) -> NoReturn:
         await self.answering.wait()
         self._observer = observer
-        observer.listed(self.name, {name: node.listing for name, node in self._nodes.items()})
+        await observer.listed(self.name, self._nodes, self._listing_of)
         while True:
             await asyncio.Event().wait()
 
@@ -131,6 +131,9 @@ class SimulatedScheduler:
     def _show(self, node: str, listing: Listing) -> None:
         self._nodes[node].listing = listing
         self._tell(node)
+
+    def _listing_of(self, node: str) -> Listing | None:
+        return self._nodes[node].listing if node in self._nodes else None
 
     def _tell(self, node: str) -> None:
         if self._observer:

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
@@ -364,11 +364,17 @@ class Cluster(NodeDirectory):
 
     # What the schedulers call.
 
-    def listed(self, scheduler: str, listings: Mapping[str, Listing]) -> None:
-        for name in [*listings, *(name for name in (*self.nodes, *self._retired.loaded) if name not in listings)]:
-            known = self.nodes.get(name) or self._retired.loaded.get(name)
-            if (known.listings.get(scheduler) if known else None) != listings.get(name):
-                self.changed(scheduler, name, listings.get(name))
+    async def listed(self, scheduler: str, nodes: Collection[str], listing_of: Callable[[str], Listing | None]) -> None:
+        def compare(name: str) -> None:
+            known, listing = self.nodes.get(name) or self._retired.loaded.get(name), listing_of(name)
+            if (known.listings.get(scheduler) if known else None) != listing:
+                self.changed(scheduler, name, listing)
+
+        async for name in in_turns(list(nodes)):
+            compare(name)
+        async for name in in_turns([*self.nodes, *self._retired.loaded]):
+            if name not in nodes:
+                compare(name)
         self.ever_read.add(scheduler)
         if len(self.ever_read) == len(self.schedulers):
             self.all_read.set()

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
@@ -42,6 +42,7 @@ class Draft:
         self.afterwards: list[Callable[[], None]] = []
         """What changes only in memory. It runs once the rest is stored, and never in a dry run."""
         self._earlier = earlier.changes if earlier else Changes()
+        self._by_node: defaultdict[str, dict[str, None]] | None = None
         self._incidents: dict[str, Incident] = {}
         self._earlier_incidents = earlier._incidents if earlier else {}
         self._newly_held: Counter[str] = earlier._newly_held.copy() if earlier else Counter()
@@ -132,6 +133,19 @@ class Draft:
         latest = self.cluster.operations | self._earlier.operations | self.changes.operations
         return (operation for operation in latest.values() if not operation.state.finished)
 
+    def unfinished_on(self, node: str) -> list[Operation]:
+        """Those about this node alone. A draft that asks for many nodes goes through the operations only once."""
+        if self._by_node is None:
+            self._by_node = defaultdict(dict)
+            for operation in self.all_unfinished():
+                self._index(operation)
+        found = filter(None, map(self.unfinished, self._by_node.get(node, ())))
+        return [operation for operation in found if operation.nodes == (node,)]
+
+    def _index(self, operation: Operation) -> None:
+        if self._by_node is not None and len(operation.nodes) == 1:
+            self._by_node[operation.subject][operation.id] = None
+
     def operation_before(self, operation_id: str) -> Operation | None:
         """As this draft found it."""
         return self._earlier.operations.get(operation_id) or self.cluster.operations.get(operation_id)
@@ -145,6 +159,7 @@ class Draft:
         if pool != operation.in_pool:
             operation = replace(operation, in_pool=pool)
         self.changes.operations[operation.id] = operation
+        self._index(operation)
         return operation
 
     def update(self, operation_id: str, change: Callable[[Operation], Operation]) -> Operation:

@@ -51,7 +51,11 @@ def finish(draft: Draft, operation: Operation) -> Operation:
 
 
 def cancel(draft: Draft, why: Reason, chosen: Callable[[Operation], bool]) -> None:
-    for operation in list(draft.all_unfinished()):
+    _cancel_among(draft, list(draft.all_unfinished()), why, chosen)
+
+
+def _cancel_among(draft: Draft, operations: list[Operation], why: Reason, chosen: Callable[[Operation], bool]) -> None:
+    for operation in operations:
         current = chosen(operation) and draft.unfinished(operation.id)  # it may have ended with its parent just now
         if current and current.stopping is not Stopping.NEVER and current.ending is None:
             end(draft, replace(current, state=OperationState.CANCELLED, cause=why, waiting_for=()))
@@ -59,4 +63,5 @@ def cancel(draft: Draft, why: Reason, chosen: Callable[[Operation], bool]) -> No
 
 def cancel_for_hold(draft: Draft, nodes: Collection[str], hold: str, why: Reason, *, but: str | None = None) -> None:
     """What was being done under a hold ends with it."""
-    cancel(draft, why, lambda it: it.hold == hold and len(it.nodes) == 1 and it.nodes[0] in nodes and it.id != but)
+    theirs = [operation for node in sorted(nodes) for operation in draft.unfinished_on(node)]
+    _cancel_among(draft, theirs, why, lambda it: it.hold == hold and it.id != but)

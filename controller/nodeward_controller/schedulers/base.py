@@ -62,8 +62,8 @@ class Plan:
 
 
 class Observer(Protocol):
-    def listed(self, scheduler: str, listings: Mapping[str, Listing]) -> None:
-        """A complete read. A node that it lacks is not in the scheduler."""
+    async def listed(self, scheduler: str, nodes: Collection[str], listing_of: Callable[[str], Listing | None]) -> None:
+        """A complete read has found these nodes. Each listing is asked for in its turn, and is to be the latest."""
 
     def changed(self, scheduler: str, node: str, listing: Listing | None) -> None: ...
 

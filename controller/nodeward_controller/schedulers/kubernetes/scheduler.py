@@ -11,7 +11,7 @@ from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.model.incidents.incident import AffectedJob
-from nodeward_controller.model.nodes.observations import Check
+from nodeward_controller.model.nodes.observations import Check, Listing
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.model.tests.rules import JobConfig
 from nodeward_controller.queues import in_turns
@@ -56,6 +56,8 @@ class KubernetesScheduler:
         self._slurm_pods = slurm_pods
         self._clock = clock
         self._nodes = Informer(api, _NODES, functools.partial(KubeNode.parse, troubles=config.conditions))
+        self._last_list: Mapping[str, KubeNode] = {}
+        self._listed = asyncio.Event()
         self._budgets = Informer(api, _BUDGETS, DisruptionBudget.parse)
         self._budgets_wanted = asyncio.Event()
         self._budgets_tried = asyncio.Event()
@@ -194,8 +196,10 @@ class KubernetesScheduler:
         return Write("published", Published.EVENT_POSTED(node=node), perform)
 
     async def _keep_nodes(self) -> NoReturn:
+        self._last_list, self._listed = {}, asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._nodes.keep(self._tell))
+            tasks.create_task(self._tell_lists())
             while True:  # a watch on a frozen server looks just like a watch on a quiet cluster
                 await asyncio.sleep(_PING_EVERY)
                 try:
@@ -226,12 +230,24 @@ class KubernetesScheduler:
         await keep_trying(lambda: self._budgets.keep(wake_followers), wake_followers, longest_delay=60.0)
 
     def _tell(self, node: str | None) -> None:
-        known, pool_label = self._nodes.items, self._config.pool_label
         self._pod_watches.wake(node)
-        if node is None:
-            self._observer.listed(self.name, {name: seen.listing(pool_label) for name, seen in known.items()})
-        else:
-            self._observer.changed(self.name, node, known[node].listing(pool_label) if node in known else None)
+        if node is not None:
+            self._observer.changed(self.name, node, self._listing_of(node))
+            return
+        before, self._last_list = self._last_list, self._nodes.items
+        for name, old in before.items():  # what an expired watch has missed cannot wait, as plans rest on the new list
+            if (new := self._last_list.get(name)) is None or (new.version != old.version and new != old):
+                self._tell(name)
+        self._listed.set()
+
+    async def _tell_lists(self) -> NoReturn:
+        while True:
+            await self._listed.wait()
+            self._listed.clear()
+            await self._observer.listed(self.name, self._nodes.items, self._listing_of)
+
+    def _listing_of(self, node: str) -> Listing | None:
+        return seen.listing(self._config.pool_label) if (seen := self._nodes.items.get(node)) else None
 
     def _take(self, raw: Json) -> None:
         # Not if the watch has seen it deleted meanwhile.

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import json
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
@@ -14,6 +15,7 @@ from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.nodes.observations import Check, Listing
 from nodeward_controller.model.reasons import Code
+from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import Plan, SchedulerError, Write
 from nodeward_controller.schedulers.kubernetes.api import Api
 from nodeward_controller.schedulers.kubernetes.informer import Informer
@@ -61,7 +63,7 @@ class HostedSlurmScheduler(SlurmReader):
         self._machines: dict[str, list[_Slurmd]] = {}
 
     def plan(self, node: str, desired: DesiredState) -> Plan:
-        for slurmd in self._machines[node]:
+        for slurmd in self._machines.get(node, ()):
             if desired.holds and slurmd.node is None and slurmd.pod.ready:
                 return Plan(waiting=SlurmOperator.SLURMD_UNREGISTERED(pod=str(slurmd.pod)))
             if desired.holds and slurmd.node and not states.is_out(slurmd.node):
@@ -81,23 +83,26 @@ class HostedSlurmScheduler(SlurmReader):
             await listed.wait()
             await super()._poll()
 
-    def _assign(self, nodes: list[SlurmNode]) -> dict[str, Listing]:
+    async def _assign(self, nodes: list[SlurmNode]) -> Collection[str]:
         # Afresh on every pass: a pod, and with it a Slurm name, moves from machine to machine.
-        if not self._pods.synced:
-            raise SchedulerError("the slurmd pods cannot be read")
-        by_name = {node.name: node for node in nodes}
-        by_comment = {_pod_in_comment(node): node for node in nodes}
+        by_name = {node.name: self._note(node) async for node in in_turns(nodes)}
+        by_comment = {_pod_in_comment(node): node async for node in in_turns(by_name.values())}
+        for gone in self._last_read.keys() - by_name.keys():
+            self._forget(gone)
         machines = defaultdict(list)
-        for pod in self._pods.items.values():
+        async for pod in in_turns(list(self._pods.items.values())):
             if pod.node and not pod.finished:
                 names = (pod.hostname, pod.name, pod.node, pod.node.partition(".")[0])
                 named = next((by_name[name] for name in names if name in by_name), None)
                 machines[pod.node].append(_Slurmd(pod, by_comment.get(str(pod), named)))
+        if not self._pods.synced:
+            raise SchedulerError("the slurmd pods cannot be read")
         self._machines = dict(machines)
-        return {
-            machine: functools.reduce(_merge, (self._listing(machine, slurmd) for slurmd in slurmds))
-            for machine, slurmds in self._machines.items()
-        }
+        return self._machines
+
+    def _listing_on(self, machine: str) -> Listing | None:
+        listings = [self._listing(machine, slurmd) for slurmd in self._machines.get(machine, ())]
+        return functools.reduce(_merge, listings) if listings else None
 
     def _slurm_nodes_on(self, node: str) -> list[SlurmNode]:
         return [slurmd.node for slurmd in self._machines.get(node, ()) if slurmd.node]

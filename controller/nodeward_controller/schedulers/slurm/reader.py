@@ -54,8 +54,11 @@ class SlurmReader(ABC):
         self._read_jobs = SharedRead(self._fetch_jobs)
 
     @abstractmethod
-    def _assign(self, nodes: list[SlurmNode]) -> dict[str, Listing]:
-        """Work out which machine each Slurm node is on, and return each machine's listing."""
+    async def _assign(self, nodes: list[SlurmNode]) -> Collection[str]:
+        """Take in a complete read, in turns. Work out which machine each Slurm node is on, and return the machines."""
+
+    @abstractmethod
+    def _listing_on(self, machine: str) -> Listing | None: ...
 
     @abstractmethod
     def _slurm_nodes_on(self, node: str) -> list[SlurmNode]: ...
@@ -134,26 +137,28 @@ class SlurmReader(ABC):
 
     async def _fetch_nodes(self) -> None:
         try:
-            self._report(await self._all_nodes())
+            machines = await self._assign(await self._all_nodes())
         except SchedulerError as error:
             self._observer.lost(self.name, str(error))
             raise
+        await self._observer.listed(self.name, machines, self._listing_on)
 
     async def _all_nodes(self) -> list[SlurmNode]:
         with translated():
             return await self._client.nodes()
 
-    def _report(self, nodes: list[SlurmNode]) -> None:
-        now, since, before = self._clock.now(), self._unresponsive_since, self._last_read
-        nodes = [states.with_reason_restored(node, before.get(node.name)) for node in nodes]
-        self._last_read = {node.name: node for node in nodes}
-        self._unresponsive_since = {node.name: since.get(node.name, now) for node in nodes if states.is_silent(node)}
-        listings = self._assign(nodes)
-        self._observer.listed(self.name, listings)
-        if due := {node.name for node in nodes if states.may_be_due_a_write(node, before.get(node.name, node))}:
-            for machine, listing in listings.items():
-                if any(each.name in due for each in self._slurm_nodes_on(machine)):
-                    self._observer.changed(self.name, machine, listing)
+    def _note(self, node: SlurmNode) -> SlurmNode:
+        """Returns it with what earlier reads add."""
+        self._last_read[node.name] = node = states.with_reason_restored(node, self._last_read.get(node.name))
+        if states.is_silent(node):
+            self._unresponsive_since.setdefault(node.name, self._clock.now())
+        else:
+            self._unresponsive_since.pop(node.name, None)
+        return node
+
+    def _forget(self, slurm_name: str) -> None:
+        del self._last_read[slurm_name]
+        self._unresponsive_since.pop(slurm_name, None)
 
     async def _fetch_jobs(self) -> list[SlurmJob]:
         nodes, self._jobs_wanted_on = self._jobs_wanted_on, set()

@@ -14,7 +14,7 @@ from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.model.plans import Reservation
 from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.model.tests.rules import JobConfig
-from nodeward_controller.queues import Batcher, SharedRead
+from nodeward_controller.queues import Batcher, SharedRead, in_turns
 from nodeward_controller.schedulers.base import Outdated, Plan, Write, Written
 from nodeward_controller.schedulers.jobs import Jobs
 from nodeward_controller.schedulers.slurm import states
@@ -148,9 +148,27 @@ class SlurmScheduler(SlurmReader):
             return None
         return SlurmJobs(self._client, self._slurm_nodes_on)
 
-    def _assign(self, nodes: list[SlurmNode]) -> dict[str, Listing]:
-        self._nodes = {self._names.get(node.name, node.name): node for node in nodes}
-        return {name: self._listing_of(node) for name, node in self._nodes.items()}
+    async def _assign(self, nodes: list[SlurmNode]) -> Collection[str]:
+        """A plan rests on a node's record, so the observer hears of a change to it in the same turn."""
+        gone = set(self._last_read)
+        async for polled in in_turns(nodes):
+            gone.discard(polled.name)
+            node, before = self._newer_than_poll.get(polled.name, polled), self._last_read.get(polled.name)
+            if node == before:
+                continue
+            name = self._names.get(node.name, node.name)
+            old = self._listing_on(name)
+            self._nodes[name] = node = self._note(node)
+            if before and ((new := self._listing_of(node)) != old or states.may_be_due_a_write(node, before)):
+                self._observer.changed(self.name, name, new)
+        async for slurm_name in in_turns(gone):
+            self._forget(slurm_name)
+            self._nodes.pop(name := self._names.get(slurm_name, slurm_name), None)
+            self._observer.changed(self.name, name, None)
+        return self._nodes
+
+    def _listing_on(self, machine: str) -> Listing | None:
+        return self._listing_of(self._nodes[machine]) if machine in self._nodes else None
 
     def _listing_of(self, node: SlurmNode) -> Listing:
         listing = super()._listing_of(self._without_our_reservations(node))
@@ -169,7 +187,7 @@ class SlurmScheduler(SlurmReader):
             with contextlib.suppress(SlurmError):  # no hold may wait for it
                 self._leaves = await self._client.topology()
         self._polls += 1
-        return [self._newer_than_poll.get(node.name, node) for node in nodes]
+        return nodes
 
     async def _fetch_some(self) -> None:
         """It does not wait for a read of all nodes that is under way, and so has to be ordered against it."""
@@ -188,13 +206,7 @@ class SlurmScheduler(SlurmReader):
 
     def _report_one(self, node: SlurmNode) -> None:
         name = self._names.get(node.name, node.name)
-        self._nodes[name] = self._last_read[node.name] = node = states.with_reason_restored(
-            node, self._last_read.get(node.name)
-        )
-        if states.is_silent(node):
-            self._unresponsive_since.setdefault(node.name, self._clock.now())
-        else:
-            self._unresponsive_since.pop(node.name, None)
+        self._nodes[name] = node = self._note(node)
         self._observer.changed(self.name, name, self._listing_of(node))
 
     async def _update(self, node: str, seen: SlurmNode, update: states.Update) -> None:

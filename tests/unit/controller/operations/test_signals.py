@@ -319,11 +319,11 @@ async def test_a_schedulers_signal_that_was_unset_in_an_outage_comes_back_with_t
     async with cluster() as rig:
         name, listings = rig.scheduler.name, {name: each.listing for name, each in rig.scheduler._nodes.items()}
         listings["a0"] = replace(listings["a0"], signals=(Check("KernelDeadlock", Status.FAIL),))
-        rig.cluster.listed(name, listings)
+        await rig.cluster.listed(name, listings, listings.get)
         rig.cluster.lost(name, "it is down")
         await rig.command(check_orders.unset, "KernelDeadlock", UnsetCheck(nodes=["a0"]))
         assert "KernelDeadlock" not in checks(rig)
-        rig.cluster.listed(name, listings)
+        await rig.cluster.listed(name, listings, listings.get)
         assert checks(rig)["KernelDeadlock"].status is Status.FAIL
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from nodeward_common.api.orders import DrainOptions
 from nodeward_controller.clock import Clock
+from nodeward_controller.schedulers.base import Observer
 from nodeward_controller.schedulers.slurm.client import SlurmNode
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
 from nodeward_controller.schedulers.slurm.scheduler import SlurmScheduler
@@ -42,5 +43,5 @@ async def test_drains_share_reads_of_their_own_nodes_and_a_slow_read_is_made_les
             pass
 
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(asyncio.gather(scheduler.observe(Mock()), drain("n1"), drain("n2")), 59)
+        await asyncio.wait_for(asyncio.gather(scheduler.observe(Mock(Observer)), drain("n1"), drain("n2")), 59)
     assert slurm.asked == [{"n1", "n2"}] * reads

@@ -1,0 +1,234 @@
+"""Work on a whole fleet leaves the event loop to others. These count the work in one turn of it, and time nothing."""
+
+import asyncio
+import contextlib
+import json
+import threading
+from dataclasses import replace
+from datetime import timedelta
+from unittest.mock import AsyncMock
+
+import pytest
+
+from nodeward_common.api import orders
+from nodeward_controller.clock import Clock
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.model.history.events import EventKind
+from nodeward_controller.model.nodes.observations import Listing
+from nodeward_controller.model.policy.rules import Rules
+from nodeward_controller.operations import automation, controls
+from nodeward_controller.operations.workflows import cordon, planned_drain
+from nodeward_controller.schedulers.kubernetes.api import ApiError
+from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
+from nodeward_controller.schedulers.kubernetes.nodes import KubeNode
+from nodeward_controller.schedulers.kubernetes.scheduler import KubernetesScheduler
+from nodeward_controller.schedulers.slurm import replies, states
+from nodeward_controller.schedulers.slurm.client import SlurmNode
+from nodeward_controller.schedulers.slurm.commands import CommandClient
+from nodeward_controller.schedulers.slurm.config import SlurmConfig
+from nodeward_controller.schedulers.slurm.scheduler import SlurmScheduler
+from nodeward_controller.store import changes
+from tests.rigs.virtual.cluster import VirtualCluster, _Store
+
+FLEET = 1000
+virtual = pytest.mark.looptime
+
+
+class Calls:
+    """How often a function is called: in all, and at most within one turn of the event loop."""
+
+    def __init__(self, monkeypatch, owner, name):
+        self.total = self.most_in_a_turn = self._in_this_turn = 0
+        function = getattr(owner, name)
+
+        def counted(*arguments, **keywords):
+            if not self._in_this_turn:
+                asyncio.get_running_loop().call_soon(setattr, self, "_in_this_turn", 0)
+            self.total += 1
+            self._in_this_turn += 1
+            self.most_in_a_turn = max(self.most_in_a_turn, self._in_this_turn)
+            return function(*arguments, **keywords)
+
+        monkeypatch.setattr(owner, name, counted)
+
+
+class Slurm:
+    def __init__(self):
+        self.shown = {f"n{i}": SlurmNode(f"n{i}", "IDLE", frozenset(), "", (), "", 0) for i in range(FLEET)}
+
+    def drain(self, *names):
+        for name in names:
+            self.shown[name] = replace(self.shown[name], flags=frozenset({"DRAIN"}), reason="fan")
+
+    async def nodes(self):
+        return list(self.shown.values())
+
+    async def some_nodes(self, names):
+        return [self.shown[name] for name in names]
+
+    async def topology(self):
+        return {}
+
+
+@contextlib.asynccontextmanager
+async def polled(slurm):
+    scheduler = SlurmScheduler(slurm, SlurmConfig(), clock := Clock())
+    cluster = Cluster("prod", [scheduler], Rules(), {}, _Store(), clock)
+    polling = asyncio.create_task(scheduler.observe(cluster))
+    await cluster.all_read.wait()
+    yield cluster, scheduler
+    polling.cancel()
+
+
+def closed(cluster):
+    return {name for name, node in cluster.nodes.items() if node.listings and node.listings["slurm"].closed}
+
+
+@virtual
+async def test_slurms_poll_takes_in_a_fleet_that_appears_changes_and_goes_a_few_nodes_at_a_time(monkeypatch):
+    listings, changes = Calls(monkeypatch, states, "listing"), Calls(monkeypatch, Cluster, "changed")
+    async with polled(slurm := Slurm()) as (cluster, _):
+        assert (len(cluster.nodes), changes.total) == (FLEET, FLEET)
+        slurm.shown["n0"] = replace(slurm.shown["n0"], base="ALLOCATED")
+        await asyncio.sleep(5)
+        assert changes.total == FLEET  # a job that starts is no news
+        slurm.drain(*slurm.shown)
+        await asyncio.sleep(3)
+        assert len(closed(cluster)) == FLEET
+        slurm.shown.clear()
+        await asyncio.sleep(3)
+        assert not any(node.listings for node in cluster.nodes.values())
+    assert (changes.total, changes.most_in_a_turn <= 200, listings.most_in_a_turn <= 300) == (3 * FLEET, True, True)
+
+
+@virtual
+async def test_a_node_that_is_read_again_while_a_poll_is_taken_in_keeps_the_newer_state():
+    async with polled(slurm := Slurm()) as (cluster, scheduler):
+        slurm.drain("n0")
+        first_is_in = asyncio.Event()
+        cluster.listeners.append(lambda _node: first_is_in.set())
+        await first_is_in.wait()
+        slurm.drain("n999")
+        await scheduler.reread("n999")
+        await asyncio.sleep(0.1)
+        assert closed(cluster) == {"n0", "n999"}
+
+
+async def test_slurms_list_of_nodes_is_parsed_off_the_event_loop(monkeypatch):
+    async def run(_lane, *command):
+        nodes = [{"name": "n1", "state": ["IDLE"], "reason": "", "energy": {"average_watts": 0}}]
+        return "slurm 24.11.5" if "--version" in command else json.dumps({"errors": [], "nodes": nodes})
+
+    threads, parse = [], replies.parse_nodes
+    monkeypatch.setattr("nodeward_controller.schedulers.slurm.commands._Lane.run", run)
+    monkeypatch.setattr(replies, "parse_nodes", lambda text: threads.append(threading.get_ident()) or parse(text))
+    assert [node.name for node in await CommandClient(None).nodes()] == ["n1"]
+    assert len(threads) == 1
+    assert threading.get_ident() not in threads
+
+
+@virtual
+async def test_a_change_during_a_complete_read_is_not_undone_by_it():
+    async with VirtualCluster({"a": 300}) as rig:
+        scheduler = rig.scheduler
+        reading = asyncio.create_task(rig.cluster.listed(scheduler.name, scheduler._nodes, scheduler._listing_of))
+        await asyncio.sleep(0)
+        scheduler.add("new", Listing(pool="a"))
+        scheduler.unlist("a299")
+        assert not reading.done()
+        await reading
+        assert [bool(rig.cluster.node(name).listings) for name in ("new", "a299")] == [True, False]
+
+
+@virtual
+async def test_a_large_order_counts_at_once_and_its_nodes_are_judged_in_turns(monkeypatch):
+    async with VirtualCluster({"a": 600}) as rig:
+        judged, held_at_first_news = Calls(monkeypatch, Cluster, "_judge"), []
+        nodes = rig.cluster.nodes.values()
+
+        def count_holds(_node):
+            held_at_first_news.append(held_at_first_news or sum(bool(node.intent.holds) for node in nodes))
+
+        rig.cluster.listeners.append(count_holds)
+        await rig.manager.editor.edit(lambda draft: cordon.submit(draft, orders.Cordon(pool="a"), "alice"))
+        assert (held_at_first_news[0], rig.cluster.pools["a"].counts["cordoned"]) == (600, 600)
+        assert judged.most_in_a_turn <= 250
+
+
+async def test_the_rows_of_a_large_commit_are_made_a_statement_at_a_time(monkeypatch):
+    dumped, cluster = Calls(monkeypatch, changes, "dump"), Cluster("prod", [], Rules(), {}, _Store(), Clock())
+    events = [cluster.event(EventKind.NODE_RETIRED(node=f"n{i}"), "alice") for i in range(1200)]
+    written = []
+    for _, rows in changes.Changes(events=events).statements("sqlite"):
+        written += (row["node"] for row in rows)
+        await asyncio.sleep(0)
+    assert (written, dumped.most_in_a_turn) == ([event.node for event in events], 500)
+
+
+@virtual
+async def test_automation_reviews_a_storm_a_few_nodes_at_a_time(monkeypatch):
+    async with VirtualCluster({"a": 600}, mode="observe") as rig:
+        reviews = Calls(monkeypatch, automation, "review")
+        for agent in rig.agents.values():
+            agent.fail(fatal=True)
+        await rig.wait(1.5)
+        assert (len(rig.events("automation.observed")), reviews.most_in_a_turn) == (600, 250)
+
+
+@virtual
+async def test_the_nodes_of_a_plan_are_known_without_a_look_at_each(monkeypatch):
+    async with VirtualCluster({"a": 20}) as rig:
+        at = (rig.clock.wall() + timedelta(days=1)).isoformat()
+        order = await rig.command(planned_drain.submit, orders.Drain(pool="a", at=at))
+        looks = Calls(monkeypatch, rig.manager.plans, "of")
+        (nodes,) = rig.manager.plans.nodes_by_plan().values()
+        assert (sorted(nodes), looks.total) == (sorted(rig.agents), 0)
+        await rig.command(controls.cancel, order.id, orders.Order())
+        assert rig.manager.plans.nodes_by_plan() == {}
+
+
+@virtual
+async def test_holds_that_expire_together_go_through_the_operations_once(monkeypatch):
+    async with VirtualCluster({"a": 50}) as rig:
+        await rig.command(cordon.submit, orders.Cordon(pool="a", expires_in=60))
+        passes = Calls(monkeypatch, Draft, "all_unfinished")
+        await rig.wait(65)
+        assert (len(rig.events("hold.expired")), passes.most_in_a_turn) == (50, 1)
+
+
+class ApiServer:
+    """Its watches show nothing until they expire, so each change comes with a list."""
+
+    def __init__(self):
+        self.nodes = {
+            f"n{i}": {"metadata": {"name": f"n{i}", "uid": str(i), "resourceVersion": "1"}} for i in range(FLEET)
+        }
+        self.ping = AsyncMock()
+
+    async def get(self, _path, _params):
+        return {"items": list(self.nodes.values()), "metadata": {"resourceVersion": "1"}}
+
+    @contextlib.asynccontextmanager
+    async def watch(self, _path, _params):
+        await asyncio.sleep(10)
+        raise ApiError(410, {})
+        yield
+
+
+@virtual
+async def test_kubernetes_list_is_taken_in_turns_but_what_an_expired_watch_missed_comes_first(monkeypatch):
+    listings, api = Calls(monkeypatch, KubeNode, "listing"), ApiServer()
+    scheduler = KubernetesScheduler(api, KubernetesConfig(), None, clock := Clock())
+    cluster, news = Cluster("prod", [scheduler], Rules(), {}, _Store(), clock), []
+    observing = asyncio.create_task(scheduler.observe(cluster))
+    await cluster.all_read.wait()
+    cluster.listeners.append(lambda node: news.append((node.name, listings.total - FLEET)))
+    del api.nodes["n998"]
+    api.nodes["n999"] = {
+        "metadata": {"name": "n999", "uid": "999", "resourceVersion": "2"},
+        "spec": {"unschedulable": True},
+    }
+    await asyncio.sleep(15)
+    observing.cancel()
+    assert (news, listings.most_in_a_turn) == ([("n998", 0), ("n999", 1)], 100)
