@@ -7,12 +7,12 @@ from typing import Generic, Protocol, TypedDict, TypeVar, Unpack
 from nodeward.api.transport import Resource, path
 from nodeward.errors import Invalid
 from nodeward_common import hostlist
-from nodeward_common.api.resources import Node, Operation, Preview
+from nodeward_common.api.resources import NodeSummary, Operation, Preview
 from nodeward_common.times import parse_span, parse_time
 
 Outcome = TypeVar("Outcome", Operation, Preview)
 
-Nodes = str | Node | Iterable[str | Node]
+Nodes = str | NodeSummary | Iterable[str | NodeSummary]
 """Each text is a name or a hostlist."""
 Duration = float | str | timedelta
 """Seconds, or text such as `1h30m`."""
@@ -30,8 +30,8 @@ class Evictions(TypedDict, total=False):
 
 
 def node_names(nodes: Nodes) -> list[str]:
-    listed = [nodes] if isinstance(nodes, str | Node) else nodes
-    texts = [each.name if isinstance(each, Node) else each for each in listed]
+    listed = [nodes] if isinstance(nodes, str | NodeSummary) else nodes
+    texts = [each.name if isinstance(each, NodeSummary) else each for each in listed]
     if not all(text.strip() for text in texts):
         raise Invalid("a node's name is empty")
     try:

@@ -26,6 +26,7 @@ from nodeward_common.api.resources import (
     Identity,
     NewToken,
     Node,
+    NodeSummary,
     Operation,
     OperationState,
     Page,
@@ -110,9 +111,24 @@ class Client(Transport, Changes[Operation]):
         health: str | None = None,
         lemons: bool = False,
     ) -> list[Node]:
-        """Those that match all that is given, in order of name. Only `node` fills in findings, GPUs and labels."""
+        """Those that match all that is given, in order of name."""
         filters = {"status": status, "health": health, "lemons": lemons or None}
         return self._about(Node, "nodes", nodes, pool=pool, rack=rack, selector=selector, **filters)
+
+    def node_summaries(
+        self,
+        nodes: Nodes | None = None,
+        *,
+        pool: str | None = None,
+        rack: str | None = None,
+        selector: str | None = None,
+        status: str | None = None,
+        health: str | None = None,
+        lemons: bool = False,
+    ) -> list[NodeSummary]:
+        """As `nodes`, but without findings, GPUs, labels and identities, and so faster in a large fleet."""
+        filters = {"status": status, "health": health, "lemons": lemons or None}
+        return self._about(NodeSummary, "node-summaries", nodes, pool=pool, rack=rack, selector=selector, **filters)
 
     def node(self, name: str) -> Node:
         return self.get(Node, self.within("nodes", name))

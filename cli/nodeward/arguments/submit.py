@@ -143,7 +143,7 @@ def names_of(client: Client, target: Target) -> list[str]:
         if named is None:
             raise Stop(Exit.BAD_INPUT, "no node is named; give NODES, --pool, --rack or -l")
         return node_names(named)
-    if not (found := client.nodes(named, pool=target.pool, rack=target.rack, selector=target.labels)):
+    if not (found := client.node_summaries(named, pool=target.pool, rack=target.rack, selector=target.labels)):
         raise Stop(Exit.BAD_INPUT, "no node matches")
     return [node.name for node in found]
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -27,7 +27,7 @@ from nodeward.terminal.exits import Exit, Stop
 from nodeward.terminal.progress import poll
 from nodeward.terminal.watch import present
 from nodeward_common import hostlist
-from nodeward_common.api.resources import Cluster, Node, NodeStatus, Page, Pool
+from nodeward_common.api.resources import Cluster, NodeStatus, NodeSummary, Page, Pool
 from nodeward_common.protocol.health import Status
 from nodeward_common.text import count, one_line
 
@@ -80,12 +80,13 @@ def nodes(
     one_format(group=group, hostlist=as_hostlist, csv=as_csv, json=as_json)
     client, chosen = Client(cluster=cluster), read_nodes(names)
 
-    def fetch() -> Page[Node]:
-        found = client.nodes(chosen, pool=pool, rack=rack, selector=labels, status=only, health=health, lemons=lemons)
+    def fetch() -> Page[Any]:
+        read = client.nodes if as_json else client.node_summaries
+        found = read(chosen, pool=pool, rack=rack, selector=labels, status=only, health=health, lemons=lemons)
         found.sort(key=lambda node: (-node.recent_faults if lemons else 0, hostlist.natural_order(node.name)))
         return Page(items=found)
 
-    def draw(page: Page[Node]) -> None:
+    def draw(page: Page[NodeSummary]) -> None:
         if as_csv:
             _export(page.items)
         elif not page.items:
@@ -128,13 +129,13 @@ def wait(
         )
 
 
-def _summary(node: Node, *, lemons: bool = False) -> tuple[output.Cell, ...]:
+def _summary(node: NodeSummary, *, lemons: bool = False) -> tuple[output.Cell, ...]:
     holders = [*(hold.name for hold in node.holds), *dict.fromkeys(f"({claim.kind})" for claim in node.claims)]
     marks = node.recent_faults if lemons else ",".join(holders) or None
     return node.pool, output.state(node.status), mutes.health(node), marks, node.status_message
 
 
-def _show_groups(found: Iterable[Node]) -> None:
+def _show_groups(found: Iterable[NodeSummary]) -> None:
     groups: defaultdict[tuple[output.Cell, ...], list[str]] = defaultdict(list)
     for node in sorted(found, key=lambda node: node.pool):
         groups[_summary(node)].append(node.name)
@@ -142,7 +143,7 @@ def _show_groups(found: Iterable[Node]) -> None:
     output.table(["NODES", "COUNT", "POOL", "STATUS", "HEALTH", "HOLDS", "MESSAGE"], rows)
 
 
-def _export(found: Iterable[Node]) -> None:
+def _export(found: Iterable[NodeSummary]) -> None:
     plain = ("name", "pool", "rack", "status", "health", "schedulable", "gpu_count", "recent_faults", "status_message")
     rows = (
         [

@@ -114,7 +114,7 @@ def latest_results(
 def _are_nodes(client: Client, names: list[str] | None) -> bool:
     """NAME may be left out before NODES."""
     try:
-        return bool(client.nodes(names))
+        return bool(client.node_summaries(names))
     except NotFound:
         return False
 

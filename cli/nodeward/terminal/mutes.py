@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from nodeward.terminal import output
-from nodeward_common.api.resources import Mute, Node
+from nodeward_common.api.resources import Mute, NodeSummary
 from nodeward_common.durations import format_duration
 from nodeward_common.protocol.health import Status
 
@@ -17,10 +17,10 @@ def rows(mutes: Iterable[Mute]) -> list[tuple[output.Cell, ...]]:
     return [(output.state("muted"), describe(each)) for each in mutes]
 
 
-def hidden_checks(node: Node) -> list[str]:
+def hidden_checks(node: NodeSummary) -> list[str]:
     """Those that do not pass, and that its health leaves out."""
     return [each.name for each in node.checks if each.muted and each.status not in (Status.OK, Status.SKIPPED)]
 
 
-def health(node: Node) -> output.Cell:
+def health(node: NodeSummary) -> output.Cell:
     return output.state("muted" if node.health is Status.OK and hidden_checks(node) else node.health)

@@ -1,5 +1,6 @@
 """What the HTTP API returns. The OpenAPI document and the CLI's `--json` both come from these models."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Generic, Literal, TypeVar
@@ -193,17 +194,20 @@ class Hold(Record):
     """Why it still stands, if it is past its expiry."""
 
 
-class Check(Record):
+class CheckSummary(Record):
     name: str
     status: Status
     message: str
     fatal: bool
     muted: bool
-    findings: list[Finding]
     source: str = "agent"
     """Or else `kubernetes`, `slurm`, `alertmanager`, `api` or `test`."""
     was_failing: bool = False
     """It is an outside signal that is unknown now, and failed when it was last known. That keeps a hold."""
+
+
+class Check(CheckSummary):
+    findings: list[Finding]
 
 
 class Agent(Record):
@@ -252,7 +256,9 @@ class Plan(Maintenance):
     """Its name in Slurm."""
 
 
-class Node(Record):
+class NodeSummary(Record):
+    """A node without the fields that are large, for listing a whole fleet quickly."""
+
     name: str
     pool: str
     status: NodeStatus
@@ -270,20 +276,12 @@ class Node(Record):
     recent_faults: int
     """Confirmed faults in the last seven days."""
     next_step: str | None
-    checks: list[Check]
-    """In lists, without their findings."""
+    checks: Sequence[CheckSummary]
     machine_id: str | None
     """The provider's, for a machine that we had it make."""
     gpu_count: int
-    gpus: list[Gpu]
-    """Empty in lists."""
     rack: str | None = None
     nvlink_domain: str | None = None
-    labels: dict[str, str] = {}
-    """Empty in lists, like what follows."""
-    boot_id: str | None = None
-    identity: dict[str, str] = {}
-    """What tells the machine apart: whichever of `provider_id`, `system_uuid` and `machine_id` are known."""
     status_cause: Cause | None = None
     automation_cause: Cause | None = None
     repair_phase: str | None = None
@@ -291,6 +289,15 @@ class Node(Record):
     claims: list[Claim] = []
     """Those that its schedulers show."""
     maintenance: list[Maintenance] = []
+
+
+class Node(NodeSummary):
+    checks: list[Check]
+    gpus: list[Gpu]
+    labels: dict[str, str] = {}
+    boot_id: str | None = None
+    identity: dict[str, str] = {}
+    """What tells the machine apart: whichever of `provider_id`, `system_uuid` and `machine_id` are known."""
 
 
 class FleetMap(Record):

@@ -105,12 +105,24 @@ def usage(metering: Metering) -> list[resources.Usage]:
     ]
 
 
-def node(manager: ClusterManager, state: Node, *, in_full: bool) -> resources.Node:
+def node(manager: ClusterManager, state: Node) -> resources.Node:
+    summary, run = node_summary(manager, state), state.presence.spokesman(manager.cluster.clock.now())
+    report = unpack(run.report) if run and run.report else None
+    findings: dict[str, tuple[Finding, ...]] = {each.name: each.findings for each in report.checks} if report else {}
+    checks = [resources.Check(**vars(each), findings=list(findings.get(each.name, ()))) for each in summary.checks]
+    return resources.Node(
+        **vars(summary) | {"checks": checks},
+        gpus=list(report.gpus) if report else [],
+        labels={key: value for each in state.listings.values() for key, value in each.labels.items()},
+        boot_id=report.boot_id if report else None,
+        identity=dict(state.identity),
+    )
+
+
+def node_summary(manager: ClusterManager, state: Node) -> resources.NodeSummary:
     facts, now, verdict = manager.cluster.facts, manager.cluster.clock.now(), state.verdict
     run, standing = state.presence.spokesman(now), manager.cluster.standings.get(state.name)
-    report = unpack(run.report) if run and run.report and in_full else None
-    findings: dict[str, tuple[Finding, ...]] = {each.name: each.findings for each in report.checks} if report else {}
-    return resources.Node(
+    return resources.NodeSummary(
         name=state.name,
         pool=verdict.pool,
         status=verdict.status,
@@ -145,7 +157,7 @@ def node(manager: ClusterManager, state: Node, *, in_full: bool) -> resources.No
         recent_faults=len(decisions.recent_faults(state.intent, now)),
         next_step=advice.next_step(state),
         checks=[
-            resources.Check(
+            resources.CheckSummary(
                 name=check.name,
                 status=check.status,
                 message=check.message,
@@ -153,20 +165,13 @@ def node(manager: ClusterManager, state: Node, *, in_full: bool) -> resources.No
                 muted=check.muted,
                 source=check.source,
                 was_failing=check.was_failing,
-                findings=list(findings.get(check.name, ())),
             )
             for check in verdict.checks
         ],
         machine_id=state.intent.owned.machine_id if state.intent.owned else None,
         gpu_count=state.gpus,
-        gpus=list(report.gpus) if report else [],
         rack=state.rack,
         nvlink_domain=nvlink_domain(state),
-        labels={key: value for each in state.listings.values() for key, value in each.labels.items()}
-        if in_full
-        else {},
-        boot_id=report.boot_id if report else None,
-        identity=dict(state.identity) if in_full else {},
     )
 
 

@@ -13,6 +13,7 @@ from nodeward import Client, Denied, Invalid, NotFound, OperationFailed, Refused
 from tests.rigs import REPOSITORY
 from tests.rigs.processes import free_port
 from tests.rigs.shell import demo_shell
+from tests.rigs.waiting import eventually
 
 MANUAL = (REPOSITORY / "docs/python.md").read_text()
 
@@ -123,3 +124,15 @@ def test_a_wait_ends_by_its_timeout_or_ctrl_c_and_the_work_goes_on_until_cancell
     client.cancel(stuck, reason="enough")
     with pytest.raises(OperationFailed, match="clear cancelled"):
         client.wait(stuck.id)
+
+
+def test_a_list_of_nodes_has_their_gpus_and_findings_and_a_summary_has_no_such_field(client, shell):
+    client.mute_check("kernel", "1h", nodes="gpu14", fatal=True)  # so that nothing mends it
+    shell.run("demo", "fault", "gpu14", "xid", "--port", shell.env["DEMO_PORT"])
+    (kernel,) = eventually(lambda: [each for each in client.nodes("gpu14")[0].checks if each.status == "fail"])
+    assert [each.code for each in kernel.findings] == [79]
+    (listed,) = shell.json("nodes", "gpu14")["items"]
+    assert [each["serial"] for each in listed["gpus"]] == [each.serial for each in client.node("gpu14").gpus] != []
+    assert [finding["code"] for check in listed["checks"] for finding in check["findings"]] == [79]
+    (summary,) = client.node_summaries("gpu14")
+    assert (hasattr(summary, "gpus"), hasattr(summary.checks[0], "findings")) == (False, False)

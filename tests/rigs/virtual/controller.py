@@ -234,7 +234,7 @@ class VirtualController:
         return sorted(self.made)
 
     def node(self, name: str):
-        return views.node(self.manager, self.manager.cluster.node(name), in_full=False)
+        return views.node(self.manager, self.manager.cluster.node(name))
 
     def pool(self, name: str):
         return views.pool(self.manager.cluster.verdict().pools[name])

@@ -1,6 +1,7 @@
 """The routes that read."""
 
 from collections import Counter
+from functools import partial
 from typing import Annotated
 from urllib.parse import urlencode
 
@@ -105,17 +106,25 @@ async def list_usage(call: Call[Paging]) -> Page[resources.Usage]:
 
 @routes.get("/clusters/{cluster}/nodes", scope=Scope.POOL)
 async def list_nodes(call: Call[NodeQuery]) -> Page[resources.Node]:
-    """List the nodes that match every filter given."""
-    manager, query = call.manager, call.input
-    view, now = call.view, manager.cluster.clock.now()
-    found = {node.name: node async for node in in_turns(query.among(view)) if query.matches(node, now)}
-    return await query.by_name(found, lambda node: views.node(manager, node, in_full=False))
+    """List the nodes that match every filter given, each with its findings and GPUs."""
+    return await call.input.by_name(await _matching_nodes(call), partial(views.node, call.manager))
+
+
+@routes.get("/clusters/{cluster}/node-summaries", scope=Scope.POOL)
+async def list_node_summaries(call: Call[NodeQuery]) -> Page[resources.NodeSummary]:
+    """List the same nodes without their findings, GPUs, labels and identities, which is faster."""
+    return await call.input.by_name(await _matching_nodes(call), partial(views.node_summary, call.manager))
+
+
+async def _matching_nodes(call: Call[NodeQuery]) -> dict[str, Node]:
+    query, now = call.input, call.manager.cluster.clock.now()
+    return {node.name: node async for node in in_turns(query.among(call.view)) if query.matches(node, now)}
 
 
 @routes.get("/clusters/{cluster}/nodes/{node}", scope=Scope.POOL)
 async def get_node(call: Call[Nothing]) -> resources.Node:
     """Show a node, with its findings and GPUs."""
-    return views.node(call.manager, call.node, in_full=True)
+    return views.node(call.manager, call.node)
 
 
 @routes.get("/clusters/{cluster}/nodes/{node}/workloads", scope=Scope.POOL)

@@ -43,7 +43,7 @@ ORDERS = ("cordon", "uncordon", "drain", "adopt", "clear", "forget", "repair", "
 SHOW_OTHERS_TO_AN_ADMIN = {
     *("metrics", "doctor", "list_clusters", "get_cluster", "list_pools", "list_usage", "list_nodes", "list_holds"),
     *("get_automation", "list_operations", "list_problems", "get_map", "list_events", "stream_events", "list_plans"),
-    *("list_incidents", "list_gpus", "get_report", "get_latest_test_results", "mute"),
+    *("list_incidents", "list_gpus", "get_report", "get_latest_test_results", "mute", "list_node_summaries"),
 }
 FOR_A_POOL = {
     *SHOW_OTHERS_TO_AN_ADMIN,
