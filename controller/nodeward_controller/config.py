@@ -121,8 +121,10 @@ class WebhookConfig(Section):
     url_file: ReadableFile
     """A file that holds the URL, which is often a secret. It is read at the start and at each reload, and the URL is
     never logged or shown."""
-    format: Literal["json", "slack"] = "json"
+    format: Literal["json", "slack", "pagerduty"] = "json"
     """`slack` sends only the field `text`, escaped so that a node's message cannot mention anyone or make a link."""
+    routing_key_file: ReadableFile | None = None
+    """For the format `pagerduty`: a file that holds the integration key of an Events API v2 integration."""
     clusters: list[Name] | None = None
     """The clusters to report on. By default, all of them."""
     events: list[Annotated[str, AfterValidator(known_kind)]] = [
@@ -134,6 +136,12 @@ class WebhookConfig(Section):
     """The kinds of event to send, besides problems and warnings."""
     group_wait: Annotated[Duration, Field(ge=1, le=3600)] = 30.0
     """A message is sent once a cluster has had no news for this long, and at the latest after four times as long."""
+
+    @model_validator(mode="after")
+    def _has_a_routing_key_for_pagerduty(self) -> Self:
+        if (self.format == "pagerduty") != bool(self.routing_key_file):
+            raise ValueError('format = "pagerduty" and routing_key_file go together')
+        return self
 
 
 class NodeSet(Section):

@@ -10,7 +10,7 @@ from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.web.auth import configured_tokens
 from nodeward_controller.web.routing import Backend
 from nodeward_controller.web.tls import Tls
-from nodeward_controller.web.webhooks.notifier import read_urls
+from nodeward_controller.web.webhooks.sender import read_endpoints
 from nodeward_controller.wiring import Wiring
 
 log = logging.getLogger(__name__)
@@ -39,10 +39,10 @@ async def reload_when_wanted(backend: Backend, wiring: Wiring) -> NoReturn:
 
 def _apply(config: ControllerConfig, backend: Backend, wiring: Wiring) -> None:
     """All or nothing: whatever can fail comes first."""
-    tokens, urls = configured_tokens(config.tokens), read_urls(config.webhooks)
+    tokens, endpoints = configured_tokens(config.tokens), read_endpoints(config.webhooks)
     tls = Tls(config.tls) if config.tls else None
     backend.tokens.configured = tokens
-    backend.webhooks.configure(config.webhooks, urls)
+    backend.webhooks.configure(config.webhooks, endpoints)
     if backend.tls and tls:
         backend.tls.replace_with(tls)
     wiring.reconfigure(config)

@@ -63,7 +63,7 @@ class SavedCluster:
 
 @dataclass(frozen=True, slots=True)
 class StoredLedger:
-    """A provider's own document."""
+    """A document that a provider or a webhook keeps for itself."""
 
     store: "Store"
     provider: str

@@ -11,7 +11,7 @@ from nodeward_controller.config_changes import ConfigChanges
 from nodeward_controller.enrollment.signer import Signer
 from nodeward_controller.web.auth import read_tokens
 from nodeward_controller.web.tls import Tls
-from nodeward_controller.web.webhooks.notifier import read_urls
+from nodeward_controller.web.webhooks.sender import read_endpoints
 
 _READ_WITHIN = 10.0
 
@@ -20,7 +20,7 @@ def load_checked(path: Path) -> ControllerConfig:
     """Also read the secrets that a start or a reload would. Nothing is written, and nothing is contacted."""
     config = load_config(path, ControllerConfig)
     read_tokens(config.tokens)
-    read_urls(config.webhooks)
+    read_endpoints(config.webhooks)
     if config.tls:
         Tls(config.tls)
     if config.enroll:

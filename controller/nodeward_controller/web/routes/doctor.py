@@ -39,7 +39,7 @@ from nodeward_controller.web import views
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes import doctor_certificates
 from nodeward_controller.web.routing import Backend, Call, Routes
-from nodeward_controller.web.webhooks.notifier import Webhook
+from nodeward_controller.web.webhooks.sender import Webhook
 
 routes = Routes()
 

@@ -1,18 +1,28 @@
-"""What a webhook is sent."""
+"""The formats `json` and `slack`, which put all of a cluster's news in one message."""
 
 import html
+import json
 import uuid
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from nodeward_common import hostlist
 from nodeward_common.api.resources import ProblemGroup
+from nodeward_common.commands import aim
 from nodeward_common.protocol.health import Record
 from nodeward_common.text import count, one_line
-from nodeward_controller.model.history.alert_groups import AlertGroup
+from nodeward_controller.web.webhooks.news import Format, News, describe_action, describe_problem
 
 _MOST_PROBLEMS = 20
+_MOST_ACTION_LINES = 50
 _LONGEST_LINE = 700
+
+
+class Action(Record):
+    time: datetime
+    node: str | None
+    kind: str
+    message: str
 
 
 class Notice(Record):
@@ -22,42 +32,63 @@ class Notice(Record):
     time: datetime
     text: str
     problems: list[ProblemGroup]
+    actions: list[Action]
     cleared: list[str]
+    gone: list[str]
     warnings: list[str]
     cleared_warnings: list[str]
     events: dict[str, int]
     """How many of each kind. `text` has the first few."""
 
-    def for_slack(self) -> dict[str, object]:
+
+class Json(Format):
+    def tell(self, news: News) -> None:
+        group = news.group
+        notice = Notice(
+            id=uuid.uuid4().hex,
+            cluster=self._cluster,
+            time=news.time,
+            text=_text(self._cluster, news),
+            problems=list(news.problems[:_MOST_PROBLEMS]),
+            actions=[Action.model_validate(each, from_attributes=True) for each in group.actions],
+            cleared=list(group.cleared),
+            gone=list(group.gone),
+            warnings=list(group.warnings),
+            cleared_warnings=list(group.cleared_warnings),
+            events=dict(group.event_counts),
+        )
+        self._webhook.send(notice.model_dump_json())
+
+
+class Slack(Format):
+    def tell(self, news: News) -> None:
         # Escaped, or a node could write <!channel> or a link into its check's message.
-        return {"text": html.escape(self.text, quote=False), "mrkdwn": False, "unfurl_links": False}
+        text = html.escape(_text(self._cluster, news), quote=False)
+        self._webhook.send(json.dumps({"text": text, "mrkdwn": False, "unfurl_links": False}))
 
 
-def notice(cluster: str, time: datetime, group: AlertGroup, problems: Sequence[ProblemGroup]) -> Notice:
-    return Notice(
-        id=uuid.uuid4().hex,
-        cluster=cluster,
-        time=time,
-        text="\n".join(one_line(f"{cluster}: {line}", _LONGEST_LINE) for line in _lines(group, problems)),
-        problems=list(problems[:_MOST_PROBLEMS]),
-        cleared=list(group.cleared),
-        warnings=list(group.warnings),
-        cleared_warnings=list(group.cleared_warnings),
-        events=dict(group.event_counts),
-    )
+def _text(cluster: str, news: News) -> str:
+    return "\n".join(one_line(f"{cluster}: {aim(line, cluster=cluster)}", _LONGEST_LINE) for line in _lines(news))
 
 
-def _lines(group: AlertGroup, problems: Sequence[ProblemGroup]) -> Iterator[str]:
+def _lines(news: News) -> Iterator[str]:
+    group, problems = news.group, news.problems
     yield from group.warnings
-    for each in problems[:_MOST_PROBLEMS]:
-        nodes = count(len(each.nodes), "node") + (f" in rack {each.rack}" if each.rack else "")
-        nodes += f" ({one_line(each.hostlist, 200)}), {each.schedulable} still schedulable"
-        yield f"{nodes}: {each.check}: {each.cause}"
-    if len(problems) > _MOST_PROBLEMS:
-        yield f"{count(len(problems) - _MOST_PROBLEMS, 'more problem')}; see them with: nodeward problems"
-    yield from (event.message for event in group.events)
+    yield from map(describe_problem, problems[:_MOST_PROBLEMS])
+    if untold := len(problems[_MOST_PROBLEMS:]):
+        yield f"{count(untold, 'more problem')}; see them with: nodeward problems"
+    yield from map(describe_action, actions := group.actions[:_MOST_ACTION_LINES])
+    if untold := group.action_count - len(actions):
+        yield f"{count(untold, 'more action')}; see them with: nodeward events --actor automation"
+    yield from (event.message for event in group.events if event not in actions)
     if untold := sum(group.event_counts.values()) - len(group.events):
         yield f"{count(untold, 'more event')}; see them with: nodeward events"
     if group.cleared:
-        yield f"cleared: {count(len(group.cleared), 'node')} ({hostlist.compress(group.cleared)})"
+        yield f"cleared: {_nodes(group.cleared)}, back in service"
+    if group.gone:
+        yield f"gone: {_nodes(group.gone)}, no longer in the cluster"
     yield from (f"cleared: {warning}" for warning in group.cleared_warnings)
+
+
+def _nodes(names: Sequence[str]) -> str:
+    return f"{count(len(names), 'node')} ({one_line(hostlist.compress(names), 500)})"

@@ -12,7 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from nodeward_common.config import ConfigError
 from nodeward_controller.clock import Clock
 from nodeward_controller.config import WebhookConfig
-from nodeward_controller.web.webhooks.notifier import MOST_WAITING, Webhooks
+from nodeward_controller.web.webhooks.notifier import Webhooks
+from nodeward_controller.web.webhooks.sender import MOST_WAITING
 from tests.rigs import REPOSITORY
 from tests.rigs.controller import Controller
 from tests.rigs.fleet import Fleet
