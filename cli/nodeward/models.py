@@ -3,7 +3,9 @@
 from nodeward_common.api.certificates import Certificate, Revocation
 from nodeward_common.api.checks import CheckChange
 from nodeward_common.api.drift import Drift
+from nodeward_common.api.handover import AutomationActions, EventSummary, Handover, IncidentSummary, Waiting
 from nodeward_common.api.incidents import GpuRecord, Incident, IncidentWorkload
+from nodeward_common.api.notes import Note
 from nodeward_common.api.reports import Durations, Loss, Reliability, ReliabilityReport, WorstGpu, WorstNode
 from nodeward_common.api.resources import (
     Agent,
@@ -50,6 +52,7 @@ __all__ = [
     "Agent",
     "AgentState",
     "Automation",
+    "AutomationActions",
     "Cause",
     "Certificate",
     "Check",
@@ -63,12 +66,15 @@ __all__ = [
     "Drift",
     "Durations",
     "Event",
+    "EventSummary",
     "Finding",
     "Gpu",
     "GpuRecord",
+    "Handover",
     "Hold",
     "Identity",
     "Incident",
+    "IncidentSummary",
     "IncidentWorkload",
     "Loss",
     "Maintenance",
@@ -79,6 +85,7 @@ __all__ = [
     "NodePreview",
     "NodeStatus",
     "NodeSummary",
+    "Note",
     "Operation",
     "OperationState",
     "Plan",
@@ -98,6 +105,7 @@ __all__ = [
     "TestResults",
     "Token",
     "Usage",
+    "Waiting",
     "Workload",
     "WorstGpu",
     "WorstNode",

@@ -47,7 +47,9 @@ if TYPE_CHECKING:
     from nodeward_common.api.certificates import Certificate, Revocation
     from nodeward_common.api.checks import CheckChange
     from nodeward_common.api.drift import Drift
+    from nodeward_common.api.handover import Handover
     from nodeward_common.api.incidents import GpuRecord, Incident
+    from nodeward_common.api.notes import Note
     from nodeward_common.api.reports import ReliabilityReport
     from nodeward_common.api.tests import Test, TestResults
 
@@ -214,6 +216,39 @@ class Client(Transport, Changes[Operation]):
         from nodeward_common.api.incidents import Incident
 
         return self.get(Incident, self.within("incidents", str(number)))
+
+    def handover(self, *, since: datetime | Duration | None = None) -> "Handover":
+        """What happened since then, by default in twelve hours, and what waits, is held, is muted and is planned."""
+        from nodeward_common.api.handover import Handover
+
+        return self.get(Handover, self.within("handover"), since=_past(since))
+
+    def add_note(self, nodes: Nodes, text: str) -> "list[Note]":
+        """Leave a note on each node. It holds nothing."""
+        from nodeward_common.api.notes import Note
+
+        return self.post(Page[Note], self.within("notes"), nodes=node_names(nodes), text=text).items
+
+    def add_incident_note(self, number: int | str, text: str) -> "Note":
+        from nodeward_common.api.notes import Note
+
+        return self.post(Note, self.within("incidents", str(number), "notes"), text=text)
+
+    def notes(
+        self, nodes: Nodes | None = None, *, since: datetime | Duration | None = None, limit: int | None = None
+    ) -> Iterator["Note"]:
+        """Those on nodes and on their incidents, newest first."""
+        from nodeward_common.api.notes import Note
+
+        hostlists = [None] if nodes is None else _short_hostlists(sorted(node_names(nodes)))
+        found = [self._newest(Note, self.within("notes"), limit, nodes=each, since=_past(since)) for each in hostlists]
+        return itertools.islice(heapq.merge(*found, key=lambda each: each.time, reverse=True), limit)
+
+    def incident_notes(self, number: int | str) -> "list[Note]":
+        """Those on an incident, and those left on its node while it lasted, newest first."""
+        from nodeward_common.api.notes import Note
+
+        return list(self.each(Note, self.within("incidents", str(number), "notes")))
 
     def gpus(self, *, faulty: bool = False) -> list["GpuRecord"]:
         """Every GPU that is or was in the cluster, or those that have had an incident, in order of serial."""

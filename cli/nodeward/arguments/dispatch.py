@@ -23,6 +23,7 @@ SECTIONS = {
         "status.app": "status nodes wait",
         "problems.app": "problems",
         "explain.app": "explain",
+        "handover.app": "handover",
         "drift.app": "drift",
         "events.app": "events",
         "incidents.app": "incidents",
@@ -34,6 +35,7 @@ SECTIONS = {
     "Act on nodes": {
         "holds.app": "cordon uncordon drain",
         "holds.holds_app": "holds",
+        "notes.app": "note notes",
         "maintenance.app": "repair roll",
         "tests.app": "test",
         "plans.app": "plans",

@@ -7,7 +7,7 @@ import typer
 from nodeward.api.client import Client
 from nodeward.arguments.options import ClusterName, Json, NodeName, Watch, aimed
 from nodeward.errors import NodewardError
-from nodeward.terminal import mutes, output
+from nodeward.terminal import mutes, notes, output
 from nodeward.terminal.claims import describe_claim
 from nodeward.terminal.previews import by_urgency, show_workloads
 from nodeward.terminal.watch import present
@@ -20,6 +20,7 @@ from nodeward_common.text import count, one_line
 app = typer.Typer()
 
 _LATEST_EVENTS = 10
+_LATEST_NOTES = 5
 _MOST_WORKLOADS = 15
 
 
@@ -37,6 +38,7 @@ def _show(client: Client, node: Node, cluster: str | None) -> None:
     output.line(f"{node.name} is ", output.state(node.status), f": {node.status_message}")
     output.line()
     output.table((), [*_facts(node), *_company(client, node)], indent=2)
+    notes.show(list(client.notes(node.name, limit=_LATEST_NOTES)))
     if node.checks:
         output.heading("Checks")
         output.table((), check_rows(node), indent=2)

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from nodeward.api.client import Client
 from nodeward.arguments import completion
 from nodeward.arguments.options import ClusterName, Csv, Json, Since, Until, aimed, one_format, read_nodes
-from nodeward.terminal import output
+from nodeward.terminal import notes, output
 from nodeward.terminal.exits import Exit, Stop
 from nodeward_common import hostlist
 from nodeward_common.api.incidents import Incident, IncidentWorkload, Notice
@@ -83,7 +83,7 @@ def incidents(
         if len(nodes) != 2 or any(filters) or only_open or limit:
             raise Stop(Exit.BAD_INPUT, "`incidents show` takes the id of one incident, and no filter")
         one = client.incident(nodes[1].removeprefix("#"))
-        return _as_csv([one]) if as_csv else output.as_json(one) if as_json else _show(one, cluster)
+        return _as_csv([one]) if as_csv else output.as_json(one) if as_json else _show(client, one, cluster)
     is_a_glance = not (nodes or any(filters) or only_open or limit or as_csv or as_json)
     names, most = read_nodes(nodes), _LATEST + 1 if is_a_glance else limit
     found = list(
@@ -134,11 +134,12 @@ def _as_csv(found: Sequence[Incident]) -> None:
     output.as_csv((*_FIELDS, "gpu_hours_lost", "serials", "workloads", "users"), rows)
 
 
-def _show(incident: Incident, cluster: str | None) -> None:
+def _show(client: Client, incident: Incident, cluster: str | None) -> None:
     output.line(f"Incident {incident.id} on {incident.node}: ", output.state(incident.outcome))
     output.paragraph(incident.cause, indent=2)
     output.line()
     output.table((), [(name, value) for name, value in _facts(incident) if value], indent=2)
+    notes.show(client.incident_notes(incident.id))
     if incident.findings:
         output.heading("Findings")
         output.table(

@@ -36,8 +36,6 @@ def list_operations(
         found = itertools.chain(client.operations(limit=limit), client.operations(finished=False))
         return Page(items=list({each.id: each for each in found}.values()))
 
-    if cluster is not None and not any(client.operations(limit=1)):
-        client.cluster()  # a misspelt name is an error, and not an idle cluster
     present(fetch, _show_list, as_json=as_json, watch=watch)
 
 

@@ -90,6 +90,7 @@ class EventKind(Code):
     NODE_REVOKED = "revoked {node}, whose messages are dropped from now on{reason:after=: }"
     NODE_STATUS = "{node} is {status}: {why}"
     NODE_SUCCEEDED = "another machine has taken the name {node}; {holds}"
+    NOTE_ADDED = "left a note on {node}{incident:after=, for incident }: {text}"
     OPERATION_ACCEPTED = "{kind} {operation}: {what}{reason:after=: }"
     OPERATION_BLOCKED = "{kind} {operation} is blocked: {why}"
     OPERATION_CANCELLED = "{kind} {operation} cancelled: {why}"

@@ -6,6 +6,7 @@ from nodeward_common import hostlist
 from nodeward_common.text import one_line
 from nodeward_controller.model.errors import Invalid, NotFound
 from nodeward_controller.model.history.events import KINDS, known_kind
+from nodeward_controller.model.incidents.incident import Incident
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER
 from nodeward_controller.model.nodes import selection
 from nodeward_controller.web.routing import Call
@@ -41,6 +42,16 @@ async def known_nodes(call: Call[Any], parameter: str, text: str) -> list[str]:
     if missing:
         raise selection.unknown("node", sorted(missing), view.nodes() if view else ())
     return list(dict.fromkeys(present.get(name, name) for name in names))
+
+
+async def known_incident(call: Call[Any]) -> Incident:
+    """The path's."""
+    cluster, number = await cluster_with_a_history(call), call.path["incident"]
+    is_an_id = number.isdecimal() and len(number) < 19
+    found = await call.backend.store.incidents.get(cluster, int(number)) if is_an_id else None
+    if not (found and call.confinement.has(cluster, found.pool)):
+        raise NotFound(f"there is no incident {number[:40]}; `nodeward incidents` lists them")
+    return found
 
 
 async def require_kind(call: Call[Any], kind: str) -> None:

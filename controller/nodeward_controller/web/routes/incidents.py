@@ -17,7 +17,7 @@ from nodeward_controller.queues import in_turns
 from nodeward_controller.store.incident_store import IncidentFilter
 from nodeward_controller.web import incident_views
 from nodeward_controller.web.paging import Paging
-from nodeward_controller.web.routes.history_filters import cluster_with_a_history, known_nodes
+from nodeward_controller.web.routes.history_filters import cluster_with_a_history, known_incident, known_nodes
 from nodeward_controller.web.routing import Call, Nothing, Routes
 
 routes = Routes()
@@ -63,12 +63,7 @@ async def list_incidents(call: Call[IncidentQuery]) -> Page[Incident]:
 @routes.get("/clusters/{cluster}/incidents/{incident}", scope=Scope.POOL)
 async def get_incident(call: Call[Nothing]) -> Incident:
     """Show one incident."""
-    cluster, number = await cluster_with_a_history(call), call.path["incident"]
-    is_an_id = number.isdecimal() and len(number) < 19
-    found = await call.backend.store.incidents.get(cluster, int(number)) if is_an_id else None
-    if not (found and call.confinement.has(cluster, found.pool)):
-        raise NotFound(f"there is no incident {number[:40]}; `nodeward incidents` lists them")
-    return _shown(call, found)
+    return _shown(call, await known_incident(call))
 
 
 def _shown(call: Call[Any], stored: incident.Incident) -> Incident:

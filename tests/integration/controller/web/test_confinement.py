@@ -44,18 +44,22 @@ SHOW_OTHERS_TO_AN_ADMIN = {
     *("metrics", "doctor", "list_clusters", "get_cluster", "list_pools", "list_usage", "list_nodes", "list_holds"),
     *("get_automation", "list_operations", "list_problems", "get_map", "list_events", "stream_events", "list_plans"),
     *("list_incidents", "list_gpus", "get_report", "get_latest_test_results", "mute", "list_node_summaries"),
+    *("get_handover", "list_notes"),
 }
 FOR_A_POOL = {
     *SHOW_OTHERS_TO_AN_ADMIN,
     *(f"{order}{suffix}" for order in ORDERS for suffix in ("", "_node")),
     *("whoami", "get_pool", "get_node", "list_workloads", "get_operation", "get_availability", "list_drift"),
     *("get_incident", "get_gpu", "list_tests", "get_test_results"),
+    *("add_note", "add_note_node", "add_incident_note", "list_incident_notes"),
     *("cancel", "attend", "unmute", "roll", "scale_pool", "delete_pool", "replace_node"),
 }
 FOR_A_REPORTER = {"whoami", "set_check", "set_check_node", "unset_check", "unset_check_node"}
 
 BODIES = {
     "set_check": {"status": "ok"},
+    "add_note": {"text": "seen"},
+    "add_incident_note": {"text": "seen"},
     "mute": {"duration": 600},
     "test": {"test": speeds.GEMM},
     "roll": {"command": "upgrade"},
@@ -132,6 +136,7 @@ def _fill(admin):
     admin.post("clusters/prod/drain", nodes=["alien02", "mine02"], at="20d")
     admin.post("clusters/prod/checks/kubelet/mute", nodes=["mine01", "alien01"], duration=3600)
     admin.post("clusters/prod/checks/gpu/mute", pool="alien", code=1, duration=3600)
+    admin.post("clusters/prod/notes", nodes=["mine03", "alien03"], text="fan ordered")
     names, private = {}, {}
     for name, (cluster, pool) in homes.items():
         (incident,) = admin.get(f"clusters/{cluster}/incidents?nodes={name}03")["items"]

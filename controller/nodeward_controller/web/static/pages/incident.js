@@ -8,6 +8,7 @@ import { read } from "../core/live.js";
 import { stateOfEvent } from "../parts/events.js";
 import { finding } from "../parts/findings.js";
 import { lasted, outcomeBadge, serialLink } from "../parts/incidents.js";
+import { incidentNotes } from "../parts/notes.js";
 import { advice, backLink, empty, facts, icon, loaded, nodeLink, panel, prose, table, tag } from "../parts/widgets.js";
 
 const HAD_THE_GPU = { true: tag("had the faulty GPU", "bad"), false: "had other GPUs", null: "was on the node" };
@@ -19,7 +20,7 @@ export function incidentPage(cluster, id) {
     h(
       ".columns",
       h(".column", workloads(incident), findings(incident), timeline(incident)),
-      h(".column.side", about(incident), incident.gpus.map(gpu)),
+      h(".column.side", about(incident), incidentNotes(cluster, incident.id), incident.gpus.map(gpu)),
     ),
   ];
   const back = backLink("Incidents", { page: "incidents" });

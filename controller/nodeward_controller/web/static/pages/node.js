@@ -12,6 +12,7 @@ import { serialLink } from "../parts/incidents.js";
 import { healthOf, lookOf, stateOf } from "../parts/looks.js";
 import { mutesPanel } from "../parts/mutes.js";
 import { goneNode, nodeHistory } from "../parts/node-history.js";
+import { nodeNotes } from "../parts/notes.js";
 import { operationList } from "../parts/operation-list.js";
 import { maintenancePanel } from "../parts/plans.js";
 import { advice, backLink, badge, empty, facts, icon, loaded, panel, prose, table, tag } from "../parts/widgets.js";
@@ -37,6 +38,7 @@ export function nodePage(cluster, { node: name = "" }) {
       h(
         ".column.side",
         holds(cluster, node),
+        nodeNotes(cluster, name),
         maintenancePanel(node.maintenance),
         mutes(cluster, node),
         about(node),

@@ -1,0 +1,71 @@
+// The notes that people leave on a node or an incident, and the form that leaves one.
+
+import { me } from "../actions/orders.js";
+import { path, post, withQuery } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { read, refresh } from "../core/live.js";
+import { redraw } from "../core/redraw.js";
+import { may } from "../core/session.js";
+import { incidentHref } from "./incidents.js";
+import { complaint, loaded, panel, when } from "./widgets.js";
+
+const LATEST = 10;
+
+/** The last note that was sent: `{resource, pending, error}`. */
+let attempt = {};
+
+export function nodeNotes(cluster, node) {
+  const list = withQuery(path`clusters/${cluster.name}/notes`, { nodes: node, limit: LATEST });
+  return notesPanel(list, path`clusters/${cluster.name}/nodes/${node}/notes`, { linked: true });
+}
+
+export function incidentNotes(cluster, id) {
+  const resource = path`clusters/${cluster.name}/incidents/${id}/notes`;
+  return notesPanel(withQuery(resource, { limit: LATEST }), resource, { linked: false });
+}
+
+function notesPanel(list, resource, { linked }) {
+  const reading = read(list);
+  const mayWrite = may(me(), "operator");
+  const view = ({ items, next }) => [
+    items.length > 0 && h("ul.rows.dense", items.map((note) => entry(note, linked))),
+    next && h("p.empty", "For earlier notes, run ", h("code", "nodeward notes"), "."),
+  ];
+  const isShown = mayWrite || reading.data?.items.length > 0;
+  return isShown && panel("Notes", {}, mayWrite && form(resource), loaded(reading, view));
+}
+
+function entry({ time, actor, incident, text }, linked) {
+  const about = linked && incident && [", on ", h("a", { href: incidentHref(incident) }, `incident ${incident}`)];
+  return h("li", h(".grow", h("p.note-text", text), h("p.muted.small", `${actor}, `, when(time), about)));
+}
+
+function form(resource) {
+  const error = attempt.resource === resource && attempt.error;
+  const box = { name: "text", "aria-label": "Note", placeholder: "For whoever looks next", autocomplete: "off" };
+  return h(
+    "form.note-form",
+    { key: resource, onsubmit: (event) => send(event, resource) },
+    h("input", { ...box, required: true, maxlength: 1000 }),
+    h("button.button", "Add note"),
+    error && complaint(error.message),
+  );
+}
+
+/** What was typed stays in the box until the controller has it. */
+async function send(event, resource) {
+  event.preventDefault();
+  if (attempt.pending) return;
+  const box = event.target.elements.text;
+  const text = box.value;
+  const own = (attempt = { resource, pending: true });
+  try {
+    await post(resource, { text });
+    if (box.value === text) box.value = "";
+    refresh();
+  } catch (error) {
+    own.error = error;
+  }
+  own.pending = false;
+  redraw();
+}
