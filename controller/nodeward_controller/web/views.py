@@ -27,6 +27,7 @@ from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy import budgets, decisions
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.plan_views import maintenance
+from nodeward_controller.web.situations import situation_of
 
 _MOST_CLAIMS = 10
 _MOST_HOSTS = 20
@@ -155,7 +156,7 @@ def node_summary(manager: ClusterManager, state: Node) -> resources.NodeSummary:
         automation_cause=standing.as_cause() if standing else None,
         repair_phase=_repair_phase(manager.cluster, state),
         recent_faults=len(decisions.recent_faults(state.intent, now)),
-        next_step=advice.next_step(state),
+        next_step=advice.next_step(situation_of(manager.cluster, state, manager.cluster.gate_facts())),
         checks=[
             resources.CheckSummary(
                 name=check.name,
@@ -187,7 +188,7 @@ def _repair_phase(within: Cluster, state: Node) -> str | None:
 
 
 def problem(within: Cluster, state: Problem) -> resources.ProblemGroup:
-    nodes = list(map(within.record_of, state.nodes))
+    nodes, facts = list(map(within.record_of, state.nodes)), within.gate_facts()
     claims = dict.fromkeys(
         claim for each in nodes for claim in claims_on(each, each.intent) if claim.name not in (REPAIR_HOLD, ROLL_HOLD)
     )
@@ -201,7 +202,7 @@ def problem(within: Cluster, state: Problem) -> resources.ProblemGroup:
         hostlist=hostlist.compress(state.nodes),
         pools=sorted({each.verdict.pool for each in nodes}),
         schedulable=sum(each.verdict.schedulable for each in nodes),
-        next_step=advice.next_step_together(nodes),
+        next_step=advice.next_step_together([situation_of(within, each, facts) for each in nodes]),
         claims=list(map(_claim, claims))[:_MOST_CLAIMS],
     )
 

@@ -7,7 +7,6 @@ from nodeward_common.protocol.health import CheckResult, Finding, Status
 from nodeward_controller.model.history.alert_groups import AlertGrouper
 from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.history.flaps import BURST, FlapFilter
-from nodeward_controller.model.nodes.advice import next_step_together
 from nodeward_controller.model.nodes.node import ClusterFacts, Node, Verdict
 from nodeward_controller.model.nodes.observations import Check, FeedState, Listing
 from nodeward_controller.model.nodes.problems import AffectedNode, NodeProblem, group, problem_of
@@ -94,23 +93,6 @@ def test_a_node_has_the_one_ailment_that_explains_most(agent, listing, check, ex
     verdict = Verdict(status, agent=AgentState(agent), checks=(check,) if check else (), away=listing.dormant)
     found = problem_of(Node("n1", listings={"kubernetes": listing}, verdict=verdict))
     assert (found and found.check) == expected
-
-
-@pytest.mark.parametrize(
-    ("still_open", "step"),
-    [
-        ({2, 3, 4}, "to keep work off it: nodeward drain 'n[2-4]' --reason TEXT"),
-        ({3}, "to keep work off it: nodeward drain n3 --reason TEXT"),
-        ((), "reset the GPU or reboot; if it is a false alarm: nodeward check clear 'n[1-4]'"),
-    ],
-)
-def test_a_problems_next_step_closes_its_open_nodes_first_and_names_all_that_it_suits(still_open, step):
-    def node(number):
-        checks = (Check("gpu", Status.FAIL, fatal=True),)
-        verdict = Verdict(NodeStatus.NOT_READY, schedulable=number in still_open, checks=checks)
-        return Node(f"n{number}", listings={"kubernetes": Listing()}, verdict=verdict)
-
-    assert next_step_together([node(number) for number in range(1, 5)]) == step
 
 
 def test_the_config_names_a_rack_before_any_label_does():

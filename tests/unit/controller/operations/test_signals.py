@@ -6,11 +6,11 @@ import pytest
 
 from nodeward_common.api.checks import SetCheck, UnsetCheck
 from nodeward_common.protocol.health import CheckResult, Status
-from nodeward_controller.model.nodes import advice
 from nodeward_controller.model.nodes.observations import Check
 from nodeward_controller.model.nodes.signals import MOST_CHECKS
 from nodeward_controller.operations import check_orders, stored_checks
 from nodeward_controller.sources.base import Signal, SourceError
+from nodeward_controller.web import views
 from tests.rigs.causes import has, refused
 from tests.rigs.virtual.cluster import VirtualCluster
 
@@ -30,6 +30,10 @@ class Polled:
         if not self.up:
             raise SourceError("it is down")
         return list(self.signals)
+
+
+def next_step(rig) -> str:
+    return views.node(rig.manager, rig.cluster.node("a0"), in_full=False).next_step
 
 
 @pytest.fixture
@@ -158,7 +162,7 @@ async def test_the_advice_for_a_failed_test_is_to_run_it_again():
     async with cluster() as rig:
         await store(rig, "test:burn", source="test")
         await rig.wait(32)
-        assert advice.next_step(rig.cluster.node("a0")).endswith("nodeward test run burn a0")
+        assert next_step(rig).endswith("nodeward test run burn a0")
 
 
 async def test_a_mute_covers_a_signal_also_once_it_has_expired():
@@ -203,7 +207,7 @@ async def test_the_agents_names_are_refused_but_a_result_whose_name_it_took_late
             await rig.command(check_orders.set_result, "mounts", SetCheck(pool="a", status="ok"))
         with refused("name_of_our_own"):
             await rig.command(check_orders.set_result, "unreachable", failing)
-        assert advice.next_step(rig.cluster.node("a0")).endswith("nodeward check unset a0 api:mounts")
+        assert next_step(rig).endswith("nodeward check unset a0 api:mounts")
         assert await rig.command(check_orders.unset, "api:mounts", UnsetCheck(pool="a")) == ["a0"]
         with refused("still_reported"):
             await rig.command(check_orders.unset, "mounts", UnsetCheck(nodes=["a0"]))
@@ -309,7 +313,7 @@ async def test_where_a_repair_has_given_up_the_advice_is_what_would_pass_the_che
         for _ in ("failing", "expired"):
             await rig.wait(40)
             assert rig.events("repair.needs_person")
-            assert advice.next_step(rig.cluster.node("a0")).endswith("nodeward check unset a0 fan")
+            assert next_step(rig).endswith("nodeward check unset a0 fan")
         await remove(rig)
         await rig.wait(65)
         assert not rig.scheduler.closed()

@@ -42,7 +42,7 @@ def test_the_event_stream_brings_a_fault_with_its_nodes_cause_and_next_step(visi
     expect(problem).to_have_count(1)
     expect(problem).to_contain_text("infiniband: port mlx5_2/1 is down")
     expect(problem).to_contain_text("20 nodes · rack r03")
-    expect(problem.locator("code")).to_contain_text("nodeward drain 'gpu[0065-0084]'")
+    expect(problem.locator("code")).to_have_text("nodeward drain 'gpu[0065-0084]' --reason infiniband")
     expect(tab.panel("Pools").get_by_role("img", name="76 running, 20 not ready")).to_be_visible()
     expect(tab.panel("Activity")).to_contain_text("port mlx5_2/1 is down")
     problem.get_by_role("link").click()
