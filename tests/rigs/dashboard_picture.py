@@ -49,7 +49,7 @@ def troubled_fleet(folder: Path) -> Iterator[DashboardFleet]:
 def _add_a_day_of_history(database: Path) -> None:
     dice, now, usual = random.Random(4), int(time.time()) // 60 * 60, 6
     with contextlib.closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-        for ago in range(24 * 60, 5, -1):
+        for ago in range(24 * 60, 2, -1):
             usual = min(12, max(3, usual + dice.choice((-1, 1)) * (dice.random() < 0.06)))
             out = usual + 32 * (850 < ago < 910) + 16 * (300 < ago < 430)
             connection.execute(
