@@ -50,7 +50,8 @@ def _show(client: Client, node: Node, cluster: str | None) -> None:
         if events[_LATEST_EVENTS:]:
             earlier = aimed(f"nodeward events --node {node.name} --all", cluster)
             output.paragraph(f"(for what came before: {earlier})", indent=2)
-        rows = ((output.when(each.time), each.actor, each.message) for each in reversed(events[:_LATEST_EVENTS]))
+        latest = reversed(events[:_LATEST_EVENTS])
+        rows = ((output.when(each.time), each.actor, aimed(each.message, cluster)) for each in latest)
         output.table((), rows, indent=2)
     output.heading("Next")
     for step in list(_next_steps(client, node)) or ["nothing to do"]:

@@ -72,7 +72,7 @@ def outline(shift: Handover, cluster: str | None = None) -> Outline:
             "Waiting for a person": section((_waiting(it, cluster) for it in shift.waiting), "waiting", "problems"),
             "Incidents": section(_incidents(shift), "incidents", f"incidents {since}"),
             "What automation did": section(_actions(shift), "automation_actions", f"events --actor automation {since}"),
-            "What else happened": section(_events(shift), "events", f"events {since}"),
+            "What else happened": section(_events(shift, cluster), "events", f"events {since}"),
             "In progress": section(_operations(shift), "operations", "op list"),
             "Held": section(_holds(shift.holds), "holds", "holds"),
             "Muted": section(([mutes.describe(each)] for each in shift.mutes), "mutes", "automation status"),
@@ -104,8 +104,8 @@ def _actions(shift: Handover) -> Iterator[Item]:
         yield [f"{count(each.count, _ACTIONS.get(each.what, each.what))} on ", _nodes(each.nodes)]
 
 
-def _events(shift: Handover) -> Iterator[Item]:
-    return ([f"{_when(each.time)} {each.actor}: {each.message}"] for each in shift.events)
+def _events(shift: Handover, cluster: str | None) -> Iterator[Item]:
+    return ([f"{_when(each.time)} {each.actor}: {aimed(each.message, cluster)}"] for each in shift.events)
 
 
 def _operations(shift: Handover) -> Iterator[Item]:

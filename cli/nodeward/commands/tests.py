@@ -105,7 +105,7 @@ def latest_results(
         output.as_json(overall(found))
         return
     if not found:
-        output.note("there are no results; `nodeward test run NAME NODES` makes some")
+        output.note("there are no results; `nodeward test run --help` says how to make some")
     for results in found:
         output.heading(f"Test {results.test}")
         test_results.show(results, as_json=False)

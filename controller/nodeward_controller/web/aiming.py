@@ -4,11 +4,12 @@ from pydantic import JsonValue
 from pydantic_core import from_json, to_json
 
 from nodeward_common.commands import aim
+from nodeward_controller.model.reasons import General
 
 _SENTENCES = frozenset(
     {"message", "status_message", "next_step", "automation", "overdue", "detail", "ready_blockers", "warnings"}
 )
-_AS_GIVEN = frozenset({"data", "fields", "labels", "checks", "findings"})
+_AS_GIVEN = frozenset({"fields", "labels", "checks", "findings"})
 """What these hold is for programs, or came from a node."""
 
 
@@ -22,9 +23,15 @@ def _aimed(value: JsonValue, cluster: str | None, key: str = "") -> JsonValue:
         return aim(value, cluster=cluster) if key in _SENTENCES else value
     if isinstance(value, list):
         return [_aimed(each, cluster, key) for each in value]
-    if not isinstance(value, dict) or key in _AS_GIVEN:
+    if not isinstance(value, dict) or key in _AS_GIVEN or _is_on_record(value):
         return value
     # A cluster has its own name under `name`.
     own = value.get("name" if "ready_blockers" in value else "cluster")
     cluster = own if isinstance(own, str) else cluster
     return {name: _aimed(each, cluster, key if key == "warnings" else name) for name, each in value.items()}
+
+
+def _is_on_record(resource: dict[str, JsonValue]) -> bool:
+    """An event, or an operation whose message only quotes. These are served to the word as they were stored."""
+    cause = resource.get("cause")
+    return "data" in resource or (isinstance(cause, dict) and cause.get("code") == General.QUOTED.code)

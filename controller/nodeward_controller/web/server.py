@@ -5,7 +5,6 @@ import contextlib
 import functools
 import logging
 import os
-import re
 from collections import Counter
 from collections.abc import AsyncIterator
 from typing import Any
@@ -66,7 +65,6 @@ ROUTES = [
 _OPEN_PATHS = ("/", "/healthz", "/readyz")
 _OPEN_FOLDER = "/static/"
 _COMPRESS_FROM = 16 * 1024
-_EVENT_DATA = re.compile(rb"(?<=^data: ).*", re.MULTILINE)
 _STALLED_AFTER = 60.0
 _STRANGERS_BODY = 16 * 1024
 
@@ -177,11 +175,8 @@ class _Server:
                     if self._caller(request) != caller:  # its token may have been revoked or changed since
                         break
                     async with asyncio.timeout(_STALLED_AFTER):
-                        await response.write(self._aimed_frames(request, chunk.encode()))
+                        await response.write(chunk.encode())
         return response
-
-    def _aimed_frames(self, request: web.Request, frames: bytes) -> bytes:
-        return _EVENT_DATA.sub(lambda data: self._aimed(request, data[0]), frames) if b"nodeward " in frames else frames
 
     async def _healthz(self, _request: web.Request) -> web.Response:
         return web.Response(text="ok\n")

@@ -11,6 +11,7 @@ from nodeward_common.api.resources import ProblemGroup
 from nodeward_common.commands import aim
 from nodeward_common.protocol.health import Record
 from nodeward_common.text import count, one_line
+from nodeward_controller.web.aiming import aimed
 from nodeward_controller.web.webhooks.news import Format, News, describe_action, describe_problem
 
 _MOST_PROBLEMS = 20
@@ -57,7 +58,7 @@ class Json(Format):
             cleared_warnings=list(group.cleared_warnings),
             events=dict(group.event_counts),
         )
-        self._webhook.send(notice.model_dump_json())
+        self._webhook.send(aimed(notice.model_dump_json().encode(), self._cluster).decode())
 
 
 class Slack(Format):

@@ -125,7 +125,7 @@ class PagerDuty(Format):
         details = {
             "nodes": one_line(nodes, 100 * _LONGEST_TEXT),
             "next_step": alert.next_step and aim(alert.next_step, cluster=cluster),
-            "history": alert.history,
+            "history": [aim(line, cluster=cluster) for line in alert.history],
         }
         payload = {
             "summary": one_line(f"{cluster}: {aim(alert.summary, cluster=cluster)}", _LONGEST_TEXT),

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import re
 
 import pytest
 
@@ -132,3 +133,14 @@ async def test_the_nodes_of_a_deleted_cluster_are_gone_and_their_alerts_are_reso
         await lab.succeeds(lab.delete(destroy_workloads=True))
         await lab.until(lambda: on_call.all("gone") == [node] and not on_call.pagerduty.open)
     assert on_call.all("cleared") == []
+
+
+async def test_every_command_in_a_notice_names_its_cluster(on_call):
+    async with VirtualFleet() as fleet, on_call.of(fleet):
+        fleet.agents["n0"].break_down("infiniband")
+        await fleet.until(lambda: any("needs a person" in line for line in on_call.lines))
+        (alert,) = on_call.pagerduty.open.values()
+    for told in (on_call.notices, alert.custom_details):
+        commands = re.findall(r'nodeward [^`"]*', json.dumps(told))
+        assert commands
+        assert [each for each in commands if not each.endswith(" --cluster train")] == []

@@ -9,7 +9,20 @@ import { stateOfEvent } from "../parts/events.js";
 import { finding } from "../parts/findings.js";
 import { lasted, outcomeBadge, serialLink } from "../parts/incidents.js";
 import { incidentNotes } from "../parts/notes.js";
-import { advice, backLink, empty, facts, icon, loaded, nodeLink, panel, prose, table, tag } from "../parts/widgets.js";
+import {
+  advice,
+  aimed,
+  backLink,
+  empty,
+  facts,
+  icon,
+  loaded,
+  nodeLink,
+  panel,
+  prose,
+  table,
+  tag,
+} from "../parts/widgets.js";
 
 const HAD_THE_GPU = { true: tag("had the faulty GPU", "bad"), false: "had other GPUs", null: "was on the node" };
 const TOLD = { sent: "yes", sending: "maybe" };
@@ -36,7 +49,7 @@ function heading(incident) {
       ".hero-main",
       h(".badges", title, outcomeBadge(incident), incident.fatal && tag("fatal", "bad")),
       h("p.lede", prose(incident.cause)),
-      incident.gpus.length > 0 && advice(`for an RMA: nodeward evidence ${incident.node}`),
+      incident.gpus.length > 0 && advice(aimed(`for an RMA: nodeward evidence ${incident.node}`)),
     ),
   );
 }

@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { nodeHref } from "../core/route.js";
-import { empty, icon, prose, when } from "./widgets.js";
+import { aimed, empty, icon, prose, when } from "./widgets.js";
 
 const STATES = {
   "check.failed": "fail",
@@ -36,7 +36,8 @@ export function eventList(events, { linked = true, none = "Nothing has happened.
 }
 
 function entry({ id, time, actor, kind, message, node, data }, linked) {
-  const text = linked && node ? h("a", { href: nodeHref(node) }, prose(message)) : prose(message);
+  const told = prose(message, aimed);
+  const text = linked && node ? h("a", { href: nodeHref(node) }, told) : told;
   return h(
     "li",
     { key: id },

@@ -119,9 +119,9 @@ export function copyButton(text, label = "Copy") {
   return navigator.clipboard && h("button.copy", { onclick: copy }, justCopied === text ? "Copied" : label);
 }
 
-/** A command of the page's own, which names the cluster where there are several, as the controller's do. */
+/** For a command of the page's own, or in an event. It names the cluster where there are several. */
 export function aimed(command) {
-  const isNeeded = read("clusters").data?.items.length > 1;
+  const isNeeded = read("clusters").data?.items.length > 1 && /\bnodeward (?!.* --cluster )/.test(command);
   return isNeeded ? `${command} --cluster ${route().cluster}` : command;
 }
 
@@ -144,7 +144,8 @@ export function advice(text) {
 }
 
 /** A message of the controller's, which puts commands in backticks. */
-export function prose(text) {
+export function prose(text, complete = (command) => command) {
   const withFlags = (plain) => plain.split(FLAG).map((piece, index) => (index % 2 ? h("span.flag", piece) : piece));
-  return text.split(QUOTED_COMMAND).map((piece, index) => (index % 2 ? h("code", withFlags(piece)) : withFlags(piece)));
+  const code = (command) => h("code", withFlags(complete(command)));
+  return text.split(QUOTED_COMMAND).map((piece, index) => (index % 2 ? code(piece) : withFlags(piece)));
 }
