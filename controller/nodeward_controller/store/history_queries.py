@@ -31,10 +31,13 @@ def events(
     """Left to itself, a planner may walk all events in order of number, hoping to fill the page early.
 
     So the most telling filter is written as a list and put in the order, which only its own index can give. The others
-    are written as ranges, which that index can test, and which make no other index look better. `node` may be a set.
+    are written as ranges, which that index can test, and which make no other index look better. A value may be a set.
     """
     query, leading = select(schema.events), []
-    telling = next((name for name in ("node", "kind", "actor", "pool") if name in equal), None)
+    nodes = equal.get("node")
+    are_many = isinstance(nodes, frozenset) and len(nodes) > _FEW_NODES
+    candidates = ("kind", "actor", "pool") if are_many else ("node", "kind", "actor", "pool")
+    telling = next((name for name in candidates if name in equal), None)
     for name, value in equal.items():
         if isinstance(value, frozenset):
             query = query.where(_events[name].in_(value))
@@ -49,7 +52,7 @@ def events(
         query = query.where(_events.kind.concat("").in_(kinds))
     elif "kind" not in equal:
         query = query.where(_events.kind.not_in(AUDIT_KINDS))
-    if isinstance(nodes := equal.get("node"), frozenset) and len(nodes) <= _FEW_NODES:
+    if isinstance(nodes, frozenset) and not are_many:
         number = _events.number + 0  # which no index has in order, so it sorts the events of just these nodes
         return query.order_by(number.desc() if newest_first else number).limit(limit)
     return page(query, limit, *leading, newest_first=newest_first)

@@ -92,3 +92,15 @@ async def test_a_pools_events_are_found_in_order_by_an_index(telling):
     with engine.connect() as database:
         (step,) = database.exec_driver_sql(f"EXPLAIN QUERY PLAN {text}")
     assert f"INDEX events_by_{telling} " in step.detail
+
+
+@pytest.mark.parametrize(("nodes", "index"), [(2, "node"), (1000, "kind")])
+async def test_the_notes_on_a_hostlist_are_found_without_a_walk_through_all_events(nodes, index):
+    schema.metadata.create_all(engine := sqlalchemy.create_engine("sqlite://"))
+    filters = {"cluster": "c", "kind": "note.added", "node": frozenset(f"n{each}" for each in range(nodes))}
+    text = history_queries.events(filters, None, 10, newest_first=True).compile(
+        engine, compile_kwargs={"literal_binds": True}
+    )
+    with engine.connect() as database:
+        search, *_ = database.exec_driver_sql(f"EXPLAIN QUERY PLAN {text}")
+    assert f"INDEX events_by_{index} " in search.detail

@@ -86,7 +86,7 @@ function pages(start, total) {
 /** The map has too little on each node to say why, so the rest is read for just these rows. */
 function nodeTable(cluster, nodes) {
   const query = { nodes: compress(nodes.map((node) => node.name)) };
-  const { data, error } = read(withQuery(path`clusters/${cluster.name}/nodes`, query));
+  const { data, error } = read(withQuery(path`clusters/${cluster.name}/node-summaries`, query));
   // While the answer for a changed set of rows is on its way, the rows that stay do not blink.
   if (data || error || lastDetails?.cluster !== cluster.name) lastDetails = { cluster: cluster.name, ...data };
   const detail = (node) => lastDetails.items?.find((each) => each.name === node.name);
