@@ -13,7 +13,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from nodeward_common.api.certificates import Certificate, Revocation
 from nodeward_controller.clock import Checkpoint
 from nodeward_controller.model.history.downtime import Downtime
-from nodeward_controller.model.history.events import Event
+from nodeward_controller.model.history.events import Event, EventKind
 from nodeward_controller.model.history.usage import SAMPLE_SECONDS, Meter, Sample
 from nodeward_controller.model.incidents.incident import Incident
 from nodeward_controller.model.incidents.placements import Placement
@@ -173,17 +173,19 @@ def checkpoint_statement(checkpoint: Checkpoint, dialect: str) -> tuple[Executab
 def expired(before: float) -> dict[Table, Select[Any]]:
     """The keys of a batch of each table's old rows. A child stays while its parent is under way.
 
-    Incidents stay for good, and so does the record of each GPU that has had one.
+    Incidents stay for good, and so do the record of each GPU and the notes on each node that has had one.
     """
     operations, parents = schema.operations.c, schema.operations.alias().c
     needed = select(parents.id).where(parents.id == operations.parent, ~parents.finished).exists()
     gpus, keys = schema.placements.c, schema.incident_keys.c
     was_faulty = select(keys.name).where(keys.cluster == gpus.cluster, keys.kind == "serial", keys.name == gpus.serial)
+    events, incidents = schema.events.c, schema.incidents.c
+    had_incident = tuple_(events.cluster, events.node).in_(select(incidents.cluster, incidents.node))
     conditions = {
         schema.downtime: schema.downtime.c.ended_at < before,
         schema.placements: (gpus.until < before) & ~was_faulty.exists(),
         schema.certificates: schema.certificates.c.expires_at < before,
-        schema.events: schema.events.c.time < before,
+        schema.events: (events.time < before) & ((events.kind != EventKind.NOTE_ADDED.code) | ~had_incident),
         schema.event_spans: schema.event_spans.c.latest < before,
         schema.hourly_samples: schema.hourly_samples.c.time < int(before),
         schema.samples: schema.samples.c.time < int(before),

@@ -1,6 +1,7 @@
-"""Notes on nodes and incidents. Each is an event of the activity feed, and is kept for as long."""
+"""Notes on nodes and incidents. Each is an event of the activity feed."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Annotated, Any
 
 from pydantic import AwareDatetime, Field
@@ -75,10 +76,14 @@ async def list_incident_notes(call: Call[Paging]) -> Page[Note]:
     return call.input.by_number([row for row in rows if is_about_it(row[1])], lambda _, event: note(event))
 
 
-async def note_events(call: Call[Any], nodes: Sequence[str] | None, **page: Any) -> list[tuple[int, Event]]:
+async def note_events(
+    call: Call[Any], nodes: Sequence[str] | None, since: datetime | None = None, **page: Any
+) -> list[tuple[int, Event]]:
     page |= {} if nodes is None else {"node": frozenset(nodes)}
     page |= {"pool": pool} if (pool := call.confinement.pool) else {}
-    return await call.backend.store.events(cluster=call.path["cluster"], kind=EventKind.NOTE_ADDED.code, **page)
+    rows = await call.backend.store.events(cluster=call.path["cluster"], kind=EventKind.NOTE_ADDED.code, **page)
+    # The store finds by time only what is within `keep_history`, which a note can outlast.
+    return [(number, event) for number, event in rows if since is None or event.time >= since]
 
 
 def note(event: Event) -> Note:

@@ -8,6 +8,7 @@ import pytest
 from nodeward_common.protocol.health import CheckResult, Finding, Gpu, Status
 from nodeward_common.protocol.messages import Outcome
 from nodeward_controller.fleet.incidents import job_watch
+from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.incidents import faults
 from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.schedulers.base import SchedulerError
@@ -285,6 +286,18 @@ async def test_a_faulty_gpu_that_turns_up_in_another_node_warns_for_as_long_as_i
         await fleet.wait(5)
         await fleet.store.expire(keep=1)
         assert len(await fleet.store.incidents.placements(NAME, ["serial-n0", "serial-n1"])) == 3
+
+
+async def test_the_notes_on_a_node_that_had_an_incident_outlast_the_feed():
+    async with VirtualFleet(2, mode="cordon") as fleet:
+        lose_gpu(fleet)
+        for node in ("n0", "n1"):
+            fleet.manager.cluster.record(EventKind.NOTE_ADDED(node=node, incident=None, text="RMA 4711"))
+        await fleet.wait(30)
+        assert len(await fleet.events("note.added")) == 2
+        await fleet.store.expire(keep=1)
+        assert [event["node"] for event in await fleet.events("note.added")] == ["n0"]
+        assert await fleet.events("fault.confirmed") == []
 
 
 async def test_machines_that_have_always_shared_a_serial_get_no_warning():
