@@ -33,7 +33,7 @@ class Would(Code):
     MEET_CLAIM = "someone else has it in hand: {detail}"
     KEEP_HOLDS = "its holds would not change"
     CANCEL = "would cancel {kind} {operation} of {actor}"
-    EVICT_NOTHING = "would evict nothing, as a pod needs a flag"
+    EVICT_NOTHING = "would not begin to evict, as a pod needs a flag"
     WORKLOADS_UNKNOWN = "what runs there cannot be seen: {why}"
     DO_SOMETHING_ELSE = "nothing was done, as the order would now do something other than its dry run showed"
 

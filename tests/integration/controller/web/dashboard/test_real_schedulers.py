@@ -76,7 +76,7 @@ def test_each_eviction_checkbox_frees_its_own_workload_on_a_phone(cluster, start
     tab = visit(start_controller(), **PHONE)
     page = tab.page
     open_order(tab, "prod", "n2", "Drain")
-    shows(tab, "blocked by 2", "would evict nothing")
+    shows(tab, "blocked by 2", "would not begin to evict")
     for box, left in ((FORCE, "cache"), (EMPTYDIR, "bare")):
         page.get_by_label(box).tap()
         shows(tab, "blocked by 1")
