@@ -122,7 +122,8 @@ class WebhookConfig(Section):
     """A file that holds the URL, which is often a secret. It is read at the start and at each reload, and the URL is
     never logged or shown."""
     format: Literal["json", "slack", "pagerduty"] = "json"
-    """`slack` sends only the field `text`, escaped so that a node's message cannot mention anyone or make a link."""
+    """`json` sends every field. `slack` sends only `text`, escaped so that a node's message cannot mention anyone or
+    make a link. `pagerduty` sends events to PagerDuty, and needs `routing_key_file`."""
     routing_key_file: ReadableFile | None = None
     """For the format `pagerduty`: a file that holds the integration key of an Events API v2 integration."""
     clusters: list[Name] | None = None

@@ -112,7 +112,7 @@ def _typer_parameter(command: str, parameter: Any, context: typer.Context) -> Pa
         name = max(parameter.opts, key=len)
         spelling = re.sub(r"<int( range)?>", "N", spelling).replace("<file>", "FILE")
     else:
-        name = (parameter.metavar or parameter.name.upper()).strip("[]")
+        name = re.sub(r"^\[([^]]*)]$", r"\1", parameter.metavar or parameter.name.upper())
         choices = spelling.rpartition(" ")[2]
         spelling = f"{name} {choices}" if "|" in choices else name
     default = parameter.show_default if isinstance(parameter.show_default, str) else _default(parameter.default)
