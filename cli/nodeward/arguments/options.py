@@ -9,7 +9,7 @@ from typer import Argument, BadParameter, Option
 
 from nodeward.arguments import completion
 from nodeward.terminal.exits import Exit, Stop
-from nodeward_common.commands import aim
+from nodeward_common.commands import aim, aim_message
 from nodeward_common.durations import parse_duration
 from nodeward_common.times import parse_time
 
@@ -45,6 +45,11 @@ def read_nodes(given: list[str] | None) -> list[str] | None:
 def aimed(advice: str, cluster: str | None = None) -> str:
     """A sentence of the CLI's own, with the flags that send its commands to this same controller and cluster."""
     return aim(advice, context=os.environ.get("NODEWARD_CONTEXT"), cluster=cluster)
+
+
+def aimed_message(message: str, cluster: str | None, data: object = None) -> str:
+    """The same for a message of the controller's. What it quotes from an event's `data` stays as it is."""
+    return aim_message(message, data, context=os.environ.get("NODEWARD_CONTEXT"), cluster=cluster)
 
 
 Json = Annotated[bool, Option("--json", help="Print JSON, in the shapes of the HTTP API.")]

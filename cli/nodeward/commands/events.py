@@ -9,7 +9,7 @@ from typer import Option
 
 from nodeward.api.client import Client
 from nodeward.arguments import completion
-from nodeward.arguments.options import ClusterName, Csv, Json, Since, aimed, one_format
+from nodeward.arguments.options import ClusterName, Csv, Json, Since, aimed_message, one_format
 from nodeward.terminal import output
 from nodeward_common.api.resources import Event, Page
 
@@ -59,7 +59,15 @@ def events(
         elif as_csv:
             output.as_csv(_FIELDS if header else (), ([getattr(each, name) for name in _FIELDS] for each in some))
         else:
-            rows = ((output.when(each.time), each.actor, each.kind, aimed(each.message, cluster)) for each in some)
+            rows = (
+                (
+                    output.when(each.time),
+                    each.actor,
+                    each.kind,
+                    output.quote(aimed_message(each.message, cluster, each.data)),
+                )
+                for each in some
+            )
             columns = ["TIME", "ACTOR", "KIND", "MESSAGE"] if header else []
             output.table(columns, rows, at_least=_USUAL_WIDTHS if follow else ())
 

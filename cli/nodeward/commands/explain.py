@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import typer
 
 from nodeward.api.client import Client
-from nodeward.arguments.options import ClusterName, Json, NodeName, Watch, aimed
+from nodeward.arguments.options import ClusterName, Json, NodeName, Watch, aimed, aimed_message
 from nodeward.errors import NodewardError
 from nodeward.terminal import mutes, notes, output
 from nodeward.terminal.claims import describe_claim
@@ -51,7 +51,10 @@ def _show(client: Client, node: Node, cluster: str | None) -> None:
             earlier = aimed(f"nodeward events --node {node.name} --all", cluster)
             output.paragraph(f"(for what came before: {earlier})", indent=2)
         latest = reversed(events[:_LATEST_EVENTS])
-        rows = ((output.when(each.time), each.actor, aimed(each.message, cluster)) for each in latest)
+        rows = (
+            (output.when(each.time), each.actor, output.quote(aimed_message(each.message, cluster, each.data)))
+            for each in latest
+        )
         output.table((), rows, indent=2)
     output.heading("Next")
     for step in list(_next_steps(client, node)) or ["nothing to do"]:

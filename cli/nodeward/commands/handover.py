@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from nodeward.api.client import Client
-from nodeward.arguments.options import ClusterName, Json, aimed, one_format, past_time
+from nodeward.arguments.options import ClusterName, Json, aimed, aimed_message, one_format, past_time
 from nodeward.terminal import mutes, notes, output
 from nodeward.terminal.outline import Code, Item, Outline
 from nodeward_common import hostlist
@@ -73,7 +73,7 @@ def outline(shift: Handover, cluster: str | None = None) -> Outline:
             "Incidents": section(_incidents(shift), "incidents", f"incidents {since}"),
             "What automation did": section(_actions(shift), "automation_actions", f"events --actor automation {since}"),
             "What else happened": section(_events(shift, cluster), "events", f"events {since}"),
-            "In progress": section(_operations(shift), "operations", "op list"),
+            "In progress": section(_operations(shift, cluster), "operations", "op list"),
             "Held": section(_holds(shift.holds), "holds", "holds"),
             "Muted": section(([mutes.describe(each)] for each in shift.mutes), "mutes", "automation status"),
             "Planned": section(_plans(shift), "plans", "plans"),
@@ -84,12 +84,13 @@ def outline(shift: Handover, cluster: str | None = None) -> Outline:
 
 def _waiting(waiting: Waiting, cluster: str | None) -> Item:
     subject = [_nodes(waiting.nodes), ": "] if waiting.nodes else []
+    message = aimed_message(waiting.message, cluster)
     if not waiting.next_step:
-        return [*subject, waiting.message]
+        return [*subject, message]
     lead, word, rest = aimed(waiting.next_step, cluster).rpartition("nodeward ")
     ends_in_a_command = word and (not lead or lead.endswith(": "))
     step = [lead, Code(word + rest)] if ends_in_a_command else [lead + word + rest]
-    return [*subject, f"{waiting.message}. Next: ", *step]
+    return [*subject, f"{message}. Next: ", *step]
 
 
 def _incidents(shift: Handover) -> Iterator[Item]:
@@ -105,14 +106,15 @@ def _actions(shift: Handover) -> Iterator[Item]:
 
 
 def _events(shift: Handover, cluster: str | None) -> Iterator[Item]:
-    return ([f"{_when(each.time)} {each.actor}: {aimed(each.message, cluster)}"] for each in shift.events)
+    return ([f"{_when(each.time)} {each.actor}: {aimed_message(each.message, cluster)}"] for each in shift.events)
 
 
-def _operations(shift: Handover) -> Iterator[Item]:
+def _operations(shift: Handover, cluster: str | None) -> Iterator[Item]:
     planned = {each.id for each in shift.plans if each.state == "planned"}
     for each in (each for each in shift.operations if each.id not in planned):
         subject = [" of ", _nodes(each.nodes)] if each.nodes else []
-        yield [f"{each.kind} ", Code(each.id), *subject, f", by {each.actor}, {each.state}: {each.message}"]
+        message = aimed_message(each.message, cluster)
+        yield [f"{each.kind} ", Code(each.id), *subject, f", by {each.actor}, {each.state}: {message}"]
 
 
 def _holds(holds: Iterable[Hold]) -> Iterator[Item]:

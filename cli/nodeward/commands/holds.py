@@ -198,7 +198,7 @@ def _show(page: Page[Hold]) -> None:
             format_duration(hold.age_seconds),
             _expiry(hold),
             f"{hold.idle_gpu_hours:.1f}",
-            f"{hold.reason} (it stays as {hold.overdue})".lstrip() if hold.overdue else hold.reason,
+            f"{hold.reason} (it stays as {hold.overdue})".lstrip() if hold.overdue else output.quote(hold.reason),
         )
         for hold in page.items
     )

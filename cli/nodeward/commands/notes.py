@@ -62,5 +62,8 @@ def notes(
     elif not found:
         output.note("no note matches" if nodes or incident or since else "nobody has left a note")
     else:
-        rows = ((output.when(it.time), it.actor, names, it.incident, it.text) for it, names in together(found[::-1]))
+        rows = (
+            (output.when(it.time), it.actor, names, it.incident, output.quote(it.text))
+            for it, names in together(found[::-1])
+        )
         output.table(["TIME", "BY", "NODES", "INCIDENT", "NOTE"], rows)

@@ -19,4 +19,5 @@ def show(newest_first: Sequence[Note]) -> None:
     """As a section of what is shown about one node or incident."""
     if newest_first:
         output.heading("Notes")
-        output.table((), ((output.when(each.time), each.actor, each.text) for each in reversed(newest_first)), indent=2)
+        rows = ((output.when(each.time), each.actor, output.quote(each.text)) for each in reversed(newest_first))
+        output.table((), rows, indent=2)

@@ -34,7 +34,7 @@ class Outline:
         for title, items in self.sections.items():
             output.heading(title)
             for item in items:
-                output.line("  - ", *item)
+                output.line("  - ", *map(output.quote, item))
 
     def markdown(self) -> Iterator[str]:
         yield from (f"# {_escaped(self.title)}", "", _escaped(self.summary))

@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, TextIO
 
 from nodeward.terminal.layout import Line, Styled, lay_out
-from nodeward_common.commands import aim
+from nodeward_common.commands import aim_message
 from nodeward_common.text import one_line
 
 if TYPE_CHECKING:
@@ -36,6 +36,11 @@ def is_screen(stream: TextIO) -> bool:
 
 def state(word: str) -> Styled:
     return Styled(one_line(word), _STYLE_OF.get(word, ""))
+
+
+def quote(text: str) -> Styled:
+    """Text in which a command stays as it is, such as a person's words."""
+    return Styled(one_line(text))
 
 
 def when(time: datetime) -> str:
@@ -115,7 +120,7 @@ def _inert(value: object) -> object:
 
 def _shown(text: str) -> str:
     """The controller's sentences name their cluster, but only we know by which context we have reached it."""
-    return aim(one_line(text), context=os.environ.get("NODEWARD_CONTEXT"))
+    return aim_message(one_line(text), context=os.environ.get("NODEWARD_CONTEXT"))
 
 
 def _styled(cell: Cell) -> Styled:

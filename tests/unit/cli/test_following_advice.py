@@ -272,6 +272,16 @@ def test_commands_in_refusals_operations_events_and_warnings_name_their_cluster_
         assert set(re.findall("`nodeward (.*?)`", printed)) == {f"{advised} --cluster {NAME}"}, printed
 
 
+@pytest.mark.parametrize("words", ["nodeward upgrade test", "I ran `nodeward repair n0` twice"])
+def test_a_persons_note_and_reason_are_shown_as_they_were_typed(on_call, words):
+    shell = on_call().shell
+    for order in (f"note n0 '{words}'", f"cordon n0 --reason '{words}'"):
+        assert shell.run(f"nodeward {order} --cluster {NAME}")[0] == 0
+    for command in ("events --kind note.added", "events --kind hold.placed", "notes", "holds", "nodes"):
+        printed = shell.run(f"nodeward {command} --cluster {NAME}")[1]
+        assert (words in printed, "--cluster" in printed) == (True, False), printed
+
+
 def test_with_one_cluster_no_command_names_it():
     with VirtualShell(partial(VirtualFleet, 1)) as shell:
         shell.finish(shell.fleet.hold())

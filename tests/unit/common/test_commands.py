@@ -1,6 +1,6 @@
 import pytest
 
-from nodeward_common.commands import aim
+from nodeward_common.commands import aim, aim_message
 
 
 @pytest.mark.parametrize(
@@ -31,3 +31,17 @@ def test_each_command_gets_the_flag_once(text, aimed):
 )
 def test_what_is_no_command_about_a_cluster_stays_as_it_is(text):
     assert aim(text, cluster="prod") == text
+
+
+@pytest.mark.parametrize(
+    ("theirs", "resource"),
+    [
+        ("nodeward upgrade test", None),
+        ("I ran `nodeward repair n1`", {"data": {"text": "I ran `nodeward repair n1`"}}),
+        ("see `nodeward holds`", {"holds": [{"reason": "see `nodeward holds`"}]}),
+        ("try `nodeward forget n2`", {"checks": [{"message": "try `nodeward forget n2`"}]}),
+    ],
+)
+def test_a_message_keeps_what_it_quotes_as_it_was_typed(theirs, resource):
+    aimed = aim_message(f"see `nodeward explain n1`: {theirs}", resource, cluster="prod")
+    assert aimed == f"see `nodeward explain n1 --cluster prod`: {theirs}"

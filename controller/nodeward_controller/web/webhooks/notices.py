@@ -8,7 +8,7 @@ from datetime import datetime
 
 from nodeward_common import hostlist
 from nodeward_common.api.resources import ProblemGroup
-from nodeward_common.commands import aim
+from nodeward_common.commands import aim, aim_message
 from nodeward_common.protocol.health import Record
 from nodeward_common.text import count, one_line
 from nodeward_controller.web.aiming import aimed
@@ -69,21 +69,26 @@ class Slack(Format):
 
 
 def _text(cluster: str, news: News) -> str:
-    return "\n".join(one_line(f"{cluster}: {aim(line, cluster=cluster)}", _LONGEST_LINE) for line in _lines(news))
+    quoted = [event.data for event in news.group.events]
+    lines = (aim_message(line, quoted, cluster=cluster) for line in _lines(cluster, news))
+    return "\n".join(one_line(f"{cluster}: {line}", _LONGEST_LINE) for line in lines)
 
 
-def _lines(news: News) -> Iterator[str]:
+def _lines(cluster: str, news: News) -> Iterator[str]:
+    def more(untold: int, noun: str, command: str) -> str:
+        return aim(f"{count(untold, f'more {noun}')}; see them with: nodeward {command}", cluster=cluster)
+
     group, problems = news.group, news.problems
     yield from group.warnings
     yield from map(describe_problem, problems[:_MOST_PROBLEMS])
     if untold := len(problems[_MOST_PROBLEMS:]):
-        yield f"{count(untold, 'more problem')}; see them with: nodeward problems"
+        yield more(untold, "problem", "problems")
     yield from map(describe_action, actions := group.actions[:_MOST_ACTION_LINES])
     if untold := group.action_count - len(actions):
-        yield f"{count(untold, 'more action')}; see them with: nodeward events --actor automation"
+        yield more(untold, "action", "events --actor automation")
     yield from (event.message for event in group.events if event not in actions)
     if untold := sum(group.event_counts.values()) - len(group.events):
-        yield f"{count(untold, 'more event')}; see them with: nodeward events"
+        yield more(untold, "event", "events")
     if group.cleared:
         yield f"cleared: {_nodes(group.cleared)}, back in service"
     if group.gone:
