@@ -25,6 +25,7 @@ from nodeward_controller.model.nodes.problems import Problem
 from nodeward_controller.model.nodes.racks import nvlink_domain
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy import budgets, decisions
+from nodeward_controller.queues import in_turns
 from nodeward_controller.store.store import Store
 from nodeward_controller.web.plan_views import maintenance
 from nodeward_controller.web.situations import situation_of
@@ -187,8 +188,9 @@ def _repair_phase(within: Cluster, state: Node) -> str | None:
     return None
 
 
-def problem(within: Cluster, state: Problem) -> resources.ProblemGroup:
+async def problem(within: Cluster, state: Problem) -> resources.ProblemGroup:
     nodes, facts = list(map(within.record_of, state.nodes)), within.gate_facts()
+    steps = [(each, advice.unnamed_step(situation_of(within, each, facts))) async for each in in_turns(nodes)]
     claims = dict.fromkeys(
         claim for each in nodes for claim in claims_on(each, each.intent) if claim.name not in (REPAIR_HOLD, ROLL_HOLD)
     )
@@ -202,7 +204,7 @@ def problem(within: Cluster, state: Problem) -> resources.ProblemGroup:
         hostlist=hostlist.compress(state.nodes),
         pools=sorted({each.verdict.pool for each in nodes}),
         schedulable=sum(each.verdict.schedulable for each in nodes),
-        next_step=advice.next_step_together([situation_of(within, each, facts) for each in nodes]),
+        next_step=advice.next_step_together(steps),
         claims=list(map(_claim, claims))[:_MOST_CLAIMS],
     )
 

@@ -36,6 +36,7 @@ from nodeward_controller.model.tests.rules import Occasion
 
 _RESET = "automation has tripped; once the common cause is mended or its check is muted: nodeward automation reset"
 _DARK = "check its power, its network and its console"
+_UNNAMED = "\0"
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,12 +57,16 @@ def next_step(situation: Situation) -> str | None:
     return _Adviser(situation, shlex.quote(situation.node.name)).step()
 
 
-def next_step_together(situations: Sequence[Situation]) -> str | None:
+def unnamed_step(situation: Situation) -> str | None:
+    """Equal for all nodes that have the same step."""
+    return _Adviser(situation, _UNNAMED).step()
+
+
+def next_step_together(unnamed_steps: Sequence[tuple[Node, str | None]]) -> str | None:
     """That of the first node that work can still land on, or else of the first. It names all that it suits."""
-    first = next((each for each in situations if each.node.verdict.schedulable), situations[0])
-    step = _Adviser(first, "").step()
-    alike = (each.node.name for each in situations if _Adviser(each, "").step() == step)
-    return _Adviser(first, shlex.quote(hostlist.compress(alike))).step()
+    first = next((step for node, step in unnamed_steps if node.verdict.schedulable), unnamed_steps[0][1])
+    alike = (node.name for node, step in unnamed_steps if step == first)
+    return first and first.replace(_UNNAMED, shlex.quote(hostlist.compress(alike)))
 
 
 def release_command(node: str, hold: str) -> str:

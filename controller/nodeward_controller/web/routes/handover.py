@@ -106,9 +106,9 @@ async def _waiting(call: Call[Any], operations: Sequence[Operation], holds: Sequ
             why = f"{each.kind} {each.id} is blocked: {each.message}"
             yield Waiting(nodes=list(each.nodes), message=why, next_step=f"nodeward op show {each.id}")
     told = {name for each in operations if each.kind in _MENDING for name in each.nodes}
-    for problem in await manager.metering.problem_index.problems(call.confinement.pool):
+    async for problem in in_turns(await manager.metering.problem_index.problems(call.confinement.pool)):
         if left := tuple(name for name in problem.nodes if name not in told):
-            shown = views.problem(manager.cluster, replace(problem, nodes=left))
+            shown = await views.problem(manager.cluster, replace(problem, nodes=left))
             told.update(left)
             yield Waiting(nodes=shown.nodes, message=f"{shown.check}: {shown.cause}", next_step=shown.next_step)
     for hold in holds:

@@ -33,7 +33,10 @@ async def list_problems(call: Call[Paging]) -> Page[ProblemGroup]:
         f"{10**9 - len(each.nodes):09} {each.nodes[0]}": each
         for each in await manager.metering.problem_index.problems(call.confinement.pool)
     }
-    return await call.input.by_name(ranked, lambda problem: views.problem(manager.cluster, problem))
+    page = await call.input.by_name(ranked, lambda problem: problem)
+    return Page(
+        items=[await views.problem(manager.cluster, each) async for each in in_turns(page.items)], next=page.next
+    )
 
 
 @routes.get("/clusters/{cluster}/map", scope=Scope.POOL)

@@ -11,6 +11,8 @@ from nodeward_controller.model.history.events import Event
 from nodeward_controller.store.store import StoredLedger
 from nodeward_controller.web.webhooks.sender import Webhook
 
+DATABASE_WARNING = "database"
+
 
 @dataclass(frozen=True, slots=True)
 class News:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NoReturn
 
 from tenacity import retry, retry_if_exception_type, wait_fixed
@@ -14,11 +15,12 @@ from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.model.history.alert_groups import AlertGrouper, Told, is_in_service
 from nodeward_controller.model.history.automation_actions import ACTION_KINDS, is_action
 from nodeward_controller.model.intent import Phase
+from nodeward_controller.queues import in_turns
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import Store, StoredLedger
 from nodeward_controller.web import views
 from nodeward_controller.web.webhooks import notices, pagerduty
-from nodeward_controller.web.webhooks.news import Format, News
+from nodeward_controller.web.webhooks.news import DATABASE_WARNING, Format, News
 from nodeward_controller.web.webhooks.sender import GIVE_UP_AFTER, Endpoint, Webhook, read_endpoints
 
 FORMATS: Mapping[str, type[Format]] = {
@@ -83,7 +85,7 @@ class _ClusterWatch:
         # A pool's warning only counts the nodes that the problems name.
         warnings = {key: text for key, text in cluster.verdict().warnings.items() if not key.startswith("pool/")}
         if self._store.problem:
-            warnings["database"] = self._store.problem
+            warnings[DATABASE_WARNING] = self._store.problem
         ailing = {name: case.problem.check for name, case in self._index.affected.items()}
         for name in grouper.told.ailing.keys() - ailing.keys():
             if (node := cluster.nodes.get(name)) and not is_in_service(node.verdict):
@@ -92,7 +94,10 @@ class _ClusterWatch:
         grouper.see(now, ailing, warnings)
         if group := grouper.take(now, cluster.nodes):
             fresh = [each for each in await self._index.problems() if not group.ailing.isdisjoint(each.nodes)]
-            self._format.tell(News(cluster.clock.wall(), group, [views.problem(cluster, each) for each in fresh]))
+            # A node that has failed since the look is told by the next one. Only then would its return be told too.
+            fresh = [replace(each, nodes=tuple(name for name in each.nodes if name in ailing)) for each in fresh]
+            problems = [await views.problem(cluster, each) async for each in in_turns(fresh)]
+            self._format.tell(News(cluster.clock.wall(), group, problems))
 
     async def _tell_the_end(self) -> None:
         """All that was wrong with a deleted cluster is over."""

@@ -1,7 +1,7 @@
 """The format `pagerduty`: an alert of the Events API v2 for each problem and warning, resolved when that is over.
 
 An alert is stored before its trigger is sent, and dropped only once PagerDuty has taken its resolve. So no restart,
-takeover or outage leaves one open.
+takeover or outage of PagerDuty leaves one open.
 """
 
 import contextlib
@@ -14,13 +14,13 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from nodeward_common import hostlist
 from nodeward_common.api.resources import ProblemGroup
-from nodeward_common.commands import aim
+from nodeward_common.commands import aim, aim_message
 from nodeward_common.runtime.backoff import Backoff
 from nodeward_common.text import one_line
 from nodeward_controller.model.history.alert_groups import Told
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import StoredLedger
-from nodeward_controller.web.webhooks.news import Format, News, describe_action, describe_problem
+from nodeward_controller.web.webhooks.news import DATABASE_WARNING, Format, News, describe_action, describe_problem
 from nodeward_controller.web.webhooks.sender import LONGEST_DELAY, Webhook
 
 _LONGEST_TEXT = 1024
@@ -59,6 +59,9 @@ class PagerDuty(Format):
     async def recall(self) -> Told:
         with contextlib.suppress(ValidationError):  # if it is damaged, what still stands is triggered again
             self._alerts = _ALERTS.validate_json(await self._ledger.load() or "{}")
+        # The alert that the database cannot be written could not be stored. PagerDuty ignores a resolve with no alert.
+        unstored = _Alert(summary="", severity="warning", began_at=self._webhook.clock.wall(), is_over=True)
+        self._alerts.setdefault(self._dedup_key("warning", DATABASE_WARNING), unstored)
         return Told(
             ailing={node: check for alert in self._open() for node, check in alert.nodes.items()},
             warnings={alert.warning: alert.summary for alert in self._open() if alert.warning},
@@ -125,10 +128,10 @@ class PagerDuty(Format):
         details = {
             "nodes": one_line(nodes, 100 * _LONGEST_TEXT),
             "next_step": alert.next_step and aim(alert.next_step, cluster=cluster),
-            "history": [aim(line, cluster=cluster) for line in alert.history],
+            "history": [aim_message(line, cluster=cluster) for line in alert.history],
         }
         payload = {
-            "summary": one_line(f"{cluster}: {aim(alert.summary, cluster=cluster)}", _LONGEST_TEXT),
+            "summary": one_line(f"{cluster}: {aim_message(alert.summary, cluster=cluster)}", _LONGEST_TEXT),
             "source": one_line(nodes or cluster, _LONGEST_FIELD),
             "severity": alert.severity,
             "timestamp": alert.began_at.isoformat(),

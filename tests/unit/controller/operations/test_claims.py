@@ -15,7 +15,7 @@ pytestmark = pytest.mark.looptime
 
 async def problems(fleet):
     found = await fleet.manager.metering.problem_index.problems()
-    return [views.problem(fleet.manager.cluster, each) for each in found]
+    return [await views.problem(fleet.manager.cluster, each) for each in found]
 
 
 def order(fleet, workflow, kind, actor, nodes=("n0",), **fields):

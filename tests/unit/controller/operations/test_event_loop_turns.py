@@ -19,6 +19,7 @@ from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.operations import automation, controls
 from nodeward_controller.operations.workflows import cordon, planned_drain
+from nodeward_controller.operations.workflows.repair import escalation
 from nodeward_controller.schedulers.kubernetes.api import ApiError
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
 from nodeward_controller.schedulers.kubernetes.nodes import KubeNode
@@ -29,6 +30,7 @@ from nodeward_controller.schedulers.slurm.commands import CommandClient
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
 from nodeward_controller.schedulers.slurm.scheduler import SlurmScheduler
 from nodeward_controller.store import changes
+from nodeward_controller.web import views
 from tests.rigs.virtual.cluster import VirtualCluster, _Store
 
 FLEET = 1000
@@ -174,6 +176,19 @@ async def test_automation_reviews_a_storm_a_few_nodes_at_a_time(monkeypatch):
             agent.fail(fatal=True)
         await rig.wait(1.5)
         assert (len(rig.events("automation.observed")), reviews.most_in_a_turn) == (600, 250)
+
+
+@virtual
+async def test_the_advice_for_a_large_problem_reads_the_reports_of_a_few_nodes_at_a_time(monkeypatch):
+    async with VirtualCluster({"a": 300}, mode="observe") as rig:
+        await rig.command(cordon.submit, orders.Cordon(pool="a"))
+        for agent in rig.agents.values():
+            agent.fail(fatal=True)
+        await rig.wait(1.5)
+        (problem,) = await rig.manager.metering.problem_index.problems()
+        reads = Calls(monkeypatch, escalation, "kinds_of")
+        assert (await views.problem(rig.cluster, problem)).next_step.endswith("nodeward check clear 'a[0-299]'")
+        assert (reads.total, reads.most_in_a_turn) == (300, 100)
 
 
 @virtual

@@ -125,6 +125,38 @@ async def test_a_warning_is_resolved_once_an_outage_of_pagerduty_is_over(on_call
     assert [(each.severity, "has tripped" in each.summary) for each in on_call.pagerduty.pages] == [("warning", True)]
 
 
+async def test_the_alert_about_the_database_is_resolved_after_a_restart_though_it_was_never_stored(on_call):
+    async with VirtualFleet(size=1) as fleet:
+        async with on_call.of(fleet):
+            fleet._engine.usable = False
+            await fleet.until(lambda: on_call.pagerduty.open)
+        assert ["the disk is gone" in each.summary for each in on_call.pagerduty.open.values()] == [True]
+        fleet.crash()
+        await fleet.wait(1)
+        async with on_call.of(fleet):
+            await fleet.until(lambda: not on_call.pagerduty.open)
+
+
+async def test_a_node_that_fails_while_an_alert_is_made_and_soon_recovers_does_not_keep_it_open(on_call, monkeypatch):
+    async with VirtualFleet(mode="observe") as fleet, on_call.of(fleet):
+        index = fleet.manager.metering.problem_index
+        problems = index.problems
+
+        async def slowly():  # as after a start, when it reads the onsets from the database
+            fleet.agents["n1"].break_down("kubelet")
+            await fleet.until(lambda: "n1" in index.affected)
+            found = await problems()
+            fleet.agents["n1"].heal()
+            await fleet.until(lambda: "n1" not in index.affected)
+            return found
+
+        monkeypatch.setattr(index, "problems", slowly)
+        fleet.agents["n0"].break_down("kubelet")
+        await fleet.until(lambda: on_call.pagerduty.open)
+        fleet.agents["n0"].heal()
+        await fleet.until(lambda: not on_call.pagerduty.open)
+
+
 async def test_the_nodes_of_a_deleted_cluster_are_gone_and_their_alerts_are_resolved(on_call):
     async with VirtualController() as lab, on_call.of(lab):
         await lab.succeeds(lab.apply(document(gpu=2)))
