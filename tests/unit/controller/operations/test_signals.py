@@ -33,7 +33,7 @@ class Polled:
 
 
 def next_step(rig) -> str:
-    return views.node(rig.manager, rig.cluster.node("a0"), in_full=False).next_step
+    return views.node_summary(rig.manager, rig.cluster.node("a0")).next_step
 
 
 @pytest.fixture

@@ -36,7 +36,8 @@ export function eventList(events, { linked = true, none = "Nothing has happened.
 }
 
 function entry({ id, time, actor, kind, message, node, data }, linked) {
-  const told = prose(message, aimed);
+  const isQuoted = (command) => [data?.text, data?.reason].some((words) => words?.includes?.(command));
+  const told = prose(message, (command) => (isQuoted(command) ? command : aimed(command)));
   const text = linked && node ? h("a", { href: nodeHref(node) }, told) : told;
   return h(
     "li",

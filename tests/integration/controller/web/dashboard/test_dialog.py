@@ -136,3 +136,10 @@ def test_every_dialog_fits_a_phone_and_keeps_its_buttons_in_view_on_a_short_scre
             expect(each).to_be_in_viewport(ratio=0.99)
         tab.button("Back").tap()
         expect(dialog).to_have_count(0)
+
+
+def test_a_command_in_a_note_is_shown_as_it_was_typed_where_there_are_several_clusters(visit, controller, lab):
+    controller.post("clusters/lab/nodes/cpu01/notes", text="I ran `nodeward repair cpu01` twice")
+    page = visit("cluster=lab&page=activity").page
+    expect(page.get_by_role("combobox", name="Cluster")).to_be_visible()
+    expect(page.get_by_role("listitem").filter(has_text="I ran").locator("code")).to_have_text("nodeward repair cpu01")
