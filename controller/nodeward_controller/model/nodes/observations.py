@@ -176,11 +176,18 @@ def summary_of(checks: Iterable[Check]) -> str:
 
 
 def public_summary_of(checks: Iterable[Check]) -> str:
-    """For a hold, whose reason every user of the cluster can read. What a site's check prints may be private."""
-    return summary_of(
-        replace(each, name=each.cause, message=each.message if each.name in BUILT_IN else "the check fails")
-        for each in fatal_first(checks)
-    )
+    """For what every user of the cluster can read."""
+    return summary_of(map(_public, checks))
+
+
+def hold_reason_for(checks: Iterable[Check]) -> str:
+    """It is public too, and begins with the cause, as `sinfo -R` shows only its start."""
+    return summary_of(replace(_public(each), name=each.cause) for each in fatal_first(checks))
+
+
+def _public(check: Check) -> Check:
+    """What a site's check prints may be private."""
+    return check if check.name in BUILT_IN else replace(check, message="the check fails")
 
 
 def fatal_first(checks: Iterable[Check]) -> list[Check]:

@@ -10,7 +10,7 @@ from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import AUTOMATIC_HOLD, AUTOMATION, ClusterIntent, Episode, Hold, NodeIntent
 from nodeward_controller.model.nodes.advice import release_command
 from nodeward_controller.model.nodes.node import Doubt, Node
-from nodeward_controller.model.nodes.observations import Check, public_summary_of, summary_of
+from nodeward_controller.model.nodes.observations import Check, hold_reason_for, summary_of
 from nodeward_controller.model.policy import budgets, responses
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.reasons import Code, Reason
@@ -211,7 +211,7 @@ class _Review:
             decision.events.append(EventKind.AUTOMATION_TRIPPED(node=name, why=why, fatal=fatal))
         if not refusal:
             tried = repairs.remembered(decision.intent.repair, rules.repair.relapse_within, self._now)
-            hold = Hold(AUTOMATIC_HOLD, public_summary_of(faults), AUTOMATION, self._facts.now, automatic=True)
+            hold = Hold(AUTOMATIC_HOLD, hold_reason_for(faults), AUTOMATION, self._facts.now, automatic=True)
             hold = replace(hold, awaits_slot=budgets.no_slot(usage, rules) is not None)
             episode = decision.intent.episode and replace(decision.intent.episode, drain_started=False, drained_for=())
             decision.intent = replace(decision.intent, repair=tried, episode=episode).place(hold)

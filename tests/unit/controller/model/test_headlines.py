@@ -9,7 +9,7 @@ import pytest
 from nodeward_common.protocol.health import CheckResult, Finding, Status
 from nodeward_controller.model.intent import Hold, Moment
 from nodeward_controller.model.nodes.headlines import BY_KIND
-from nodeward_controller.model.nodes.observations import UNREACHABLE, Check, public_summary_of
+from nodeward_controller.model.nodes.observations import UNREACHABLE, Check, hold_reason_for
 from nodeward_controller.model.nodes.presence import Presence
 from nodeward_controller.schedulers.slurm.reason_field import PREFIX, marks_in, text_for
 from tests.rigs.virtual.cluster import VirtualAgent
@@ -29,7 +29,7 @@ def heard(name: str, *findings: tuple[str, int | None, bool]) -> Check:
 
 
 def automatic(*checks: Check, **more) -> Hold:
-    return Hold("auto", public_summary_of(checks), "automation", NOW, automatic=True, **more)
+    return Hold("auto", hold_reason_for(checks), "automation", NOW, automatic=True, **more)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from nodeward_controller.model.intent import (
 )
 from nodeward_controller.model.nodes.advice import release_command
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.model.nodes.observations import public_summary_of
+from nodeward_controller.model.nodes.observations import hold_reason_for
 from nodeward_controller.model.operations import Operation, Stopping
 from nodeward_controller.model.policy import decisions
 from nodeward_controller.model.policy.decisions import Standing
@@ -127,7 +127,7 @@ def _hold(draft: Draft, node: Node, order: orders.Repair, actor: str) -> None:
         record = repairs.remembered(record, rules.relapse_within, draft.now.clock) or Repair()
     faults = node.verdict.to_repair_by_hand
     record = replace(record, first_rung=order.rung, drained=record.drained or not (faults or order.rung))
-    reason = order.reason or public_summary_of(faults) or _earlier_reason(intent) or "taken out for a repair"
+    reason = order.reason or hold_reason_for(faults) or _earlier_reason(intent) or "taken out for a repair"
     draft.place(node, Hold(REPAIR_HOLD, reason, actor, automatic.placed if automatic else draft.now, adopted=True))
     intent = draft.intent(node)
     draft.set_intent(node, replace(intent.release(AUTOMATIC_HOLD, actor) if automatic else intent, repair=record))
