@@ -63,6 +63,11 @@ class Backend:
     def managers(self) -> Mapping[str, ClusterManager]:
         return self.registry.managers
 
+    @property
+    def may_have_several_clusters(self) -> bool:
+        """Another controller's config may have clusters and providers that ours lacks."""
+        return len(self.registry.names()) != 1 or bool(self.relay and len(self.relay.lease_store.roll.charges) > 1)
+
     def live_operation(self, operation_id: str) -> Operation | None:
         found = (manager.cluster.operations.get(operation_id) for manager in self.managers.values())
         return next(filter(None, found), None)

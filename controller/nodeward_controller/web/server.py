@@ -121,7 +121,7 @@ class _Server:
         return response
 
     def _aimed(self, request: web.Request, reply: bytes) -> bytes:
-        if b"nodeward " not in reply or len(self._backend.registry.names()) == 1:
+        if b"nodeward " not in reply or not self._backend.may_have_several_clusters:
             return reply
         return aiming.aimed(reply, request.match_info.get("cluster"))
 
