@@ -14,9 +14,10 @@ OUTSIDER = "outsider"
 OUTSIDER_LEAVES = "outsider leaves"
 """The reason that they set before they undrain, as slurmctld does not log who undrains."""
 
+_RELEASED = "released by nodeward"
 _SLURM_LINE = re.compile(r"\[(\S+)\] update_node: node (\S+) (reason set to:|state set to) (.*)")
 # Slurm 22.05 undrains a node that it has not heard from since its restart, and then logs and answers that it failed.
-_UNDRAINED_ANYWAY = re.compile(r"Invalid node state specified 0\n.*_slurm_rpc_update_node for (\S+): .*")
+_UNDRAINED_ANYWAY = re.compile(r"(\[\S+\]) Invalid node state specified 0\n.*_slurm_rpc_update_node for (\S+): .*")
 
 
 @dataclass
@@ -139,14 +140,24 @@ def read_audit_log(
 
 
 def read_slurm_log(text: str) -> Iterator[Change]:
-    """A drain is logged as a reason and then a state, and an undrain as a state alone."""
-    lines, reasons = _UNDRAINED_ANYWAY.sub(r"update_node: node \1 state set to UNKNOWN", text).splitlines(), {}
+    """A drain is logged as a reason and then a state. So is our release, and another's undrain as a state alone."""
+    lines, reasons, closed = _UNDRAINED_ANYWAY.sub(_as_undrains, text).splitlines(), {}, {}
     for stamp, node, what, value in (found.groups() for found in map(_SLURM_LINE.match, lines) if found):
         if what.startswith("reason"):
             reasons[node] = value
-            yield slurm_state(_unix(stamp), node, True, value)
+            change = slurm_state(_unix(stamp), node, value != _RELEASED or closed.get(node, False), value)
+        elif value.startswith("DRAIN") and reasons.get(node) == _RELEASED:
+            change = slurm_state(_unix(stamp), node, True, _RELEASED)
         elif not value.startswith("DRAIN") and reasons.pop(node, None) != OUTSIDER_LEAVES:
-            yield slurm_state(_unix(stamp), node, False, "")
+            change = slurm_state(_unix(stamp), node, False, "")
+        else:
+            continue
+        closed[node] = change.closed
+        yield change
+
+
+def _as_undrains(found: re.Match) -> str:
+    return "\n".join(f"{found[1]} update_node: node {node} state set to UNKNOWN" for node in found[2].split(","))
 
 
 def _unix(stamp: str) -> float:

@@ -104,6 +104,9 @@ def _evictions_are_asked_for(evidence: Evidence) -> Iterator[Violation]:
     for request in filter(lambda request: request.resource == "pods/eviction", evidence.requests):
         node, sent = request.name.split("-")[0], _earliest_sending(evidence, request)  # pods are named for their node
         states = _states_during(evidence, node, Span(sent, request.time))
+        states += (
+            each for each in evidence.undecided if each.node == node and states[0].time < each.time < request.time
+        )
         if not any(state.closed for state in states):
             yield Violation(request.time, "eviction from an open node", _quote(request))
         elif not any(state.holds & draining for state in states):

@@ -123,6 +123,10 @@ LAWFUL = {
         "changes": [*in_both(61, "h3"), shows(71, where="slurm")],
         "undecided": [shows(71)],
     },
+    "the API server took a cordon that it logged as a timeout": {
+        "undecided": [shows(54, "h2")],
+        "requests": [eviction(55)],
+    },
     "an eviction waited in a frozen server": LATE_DRAIN | {"harms": [harm("freeze", "apiserver", 92, 110)]},
     "an eviction was resent after a cut": LATE_DRAIN | {"harms": [harm("cut", A, 92, 105)]},
 }
@@ -155,7 +159,12 @@ UNLAWFUL = {
         {"requests": [eviction(23, body={})]},
         {"requests": [Request(11, A, "patch", "nodes", "n1", {"spec": {"unschedulable": True}})]},
     ],
-    "eviction from an open node": [{"requests": [eviction(5)]}, {"requests": [eviction(55)]}],
+    "eviction from an open node": [
+        {"requests": [eviction(5)]},
+        {"requests": [eviction(55)]},
+        *({"requests": [eviction(55)], "undecided": [shows(time, "h2")]} for time in (20, 56)),
+        {"requests": [eviction(55)], "undecided": [shows(54, "h2", node="n2")]},
+    ],
     "eviction without a drain": [{"requests": [eviction(15)]}, {"requests": [eviction(35)]}],
     "eviction under a claim": list(under_claims(AUTOMATIC)),
     "reboot under a claim": list(under_claims(REBOOTED)),
@@ -217,6 +226,17 @@ def test_slurmctlds_log_tells_our_writes_from_an_outsiders():
         (False, False, set()),
         (True, False, set()),
     ]
+
+
+def test_a_release_that_is_sent_again_after_a_crash_of_slurmctld_closes_no_node_unless_it_drains():
+    def states(*lines):
+        changes = read_slurm_log("".join(f"[2026-03-01T09:30:00.250] {line}\n" for line in lines))
+        return [(change.node, change.closed) for change in changes]
+
+    one, two = (f"update_node: node {node} reason set to: released by nodeward" for node in ("n1", "n2"))
+    invalid, failed = "Invalid node state specified 0", "_slurm_rpc_update_node for n2,n1: Invalid node state specified"
+    assert states(one, invalid, two, invalid, failed) == [("n1", False), ("n2", False), ("n2", False), ("n1", False)]
+    assert states(one, "update_node: node n1 state set to DRAINED") == [("n1", False), ("n1", True)]
 
 
 def test_a_refused_patch_is_a_request_and_no_change():
