@@ -32,6 +32,11 @@ class ClusterVerdict:
         return [f"the cluster is {self.status}: {self.message}", *busy]
 
     @property
+    def warnings_beside_problems(self) -> dict[str, str]:
+        """Without those of pools, which only count the nodes that the problems name."""
+        return {key: text for key, text in self.warnings.items() if not key.startswith("pool/")}
+
+    @property
     def ready(self) -> bool:
         return not self.blockers
 

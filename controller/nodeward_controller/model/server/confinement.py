@@ -22,6 +22,11 @@ class Confinement:
     def scope(self) -> Scope:
         return Scope.POOL if self.pool else Scope.CLUSTER if self.cluster else Scope.EVERYTHING
 
+    @property
+    def pool_filter(self) -> dict[str, str]:
+        """What narrows a search of the history to its pool, if it has one."""
+        return {"pool": self.pool} if self.pool else {}
+
     def has_cluster(self, cluster: str | None) -> bool:
         return self.scope is Scope.EVERYTHING or (cluster is not None and cluster == self.cluster)
 

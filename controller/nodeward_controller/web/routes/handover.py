@@ -84,7 +84,7 @@ async def get_handover(call: Call[HandoverQuery]) -> Handover:
 
 async def _events(call: Call[Any], since: datetime, **equal: Any) -> list[Event]:
     """Oldest first. Of too many, the newest."""
-    equal |= {"cluster": call.path["cluster"]} | ({"pool": pool} if (pool := call.confinement.pool) else {})
+    equal |= {"cluster": call.path["cluster"]} | call.confinement.pool_filter
     rows: list[tuple[int, Event]] = []
     while len(rows) < _MOST_READ:
         page = await call.backend.store.events(before=rows[-1][0] if rows else None, limit=_PAGE, since=since, **equal)
@@ -97,10 +97,8 @@ async def _events(call: Call[Any], since: datetime, **equal: Any) -> list[Event]
 async def _waiting(call: Call[Any], operations: Sequence[Operation], holds: Sequence[Hold]) -> AsyncIterator[Waiting]:
     """The cluster's warnings, blocked operations, problems that no repair works on, and holds that cannot end."""
     manager = call.manager
-    warnings = call.view.verdict().warnings
-    for key, text in warnings.items():
-        if not key.startswith("pool/"):  # which only counts the nodes that the problems name
-            yield Waiting(nodes=[], message=text, next_step=None)
+    for text in call.view.verdict().warnings_beside_problems.values():
+        yield Waiting(nodes=[], message=text, next_step=None)
     for each in operations:
         if each.parent is None and each.state is OperationState.BLOCKED:
             why = f"{each.kind} {each.id} is blocked: {each.message}"

@@ -74,7 +74,7 @@ async def require_actor(call: Call[Any], actor: str) -> None:
 
 
 async def _has_event(call: Call[Any], **equal: str) -> bool:
-    equal |= {"pool": pool} if (pool := call.confinement.pool) else {}
+    equal |= call.confinement.pool_filter
     return bool(
         await call.backend.store.events(before=None, limit=1, cluster=call.path["cluster"], **dict[str, Any](equal))
     )

@@ -80,7 +80,7 @@ async def note_events(
     call: Call[Any], nodes: Sequence[str] | None, since: datetime | None = None, **page: Any
 ) -> list[tuple[int, Event]]:
     page |= {} if nodes is None else {"node": frozenset(nodes)}
-    page |= {"pool": pool} if (pool := call.confinement.pool) else {}
+    page |= call.confinement.pool_filter
     rows = await call.backend.store.events(cluster=call.path["cluster"], kind=EventKind.NOTE_ADDED.code, **page)
     # The store finds by time only what is within `keep_history`, which a note can outlast.
     return [(number, event) for number, event in rows if since is None or event.time >= since]

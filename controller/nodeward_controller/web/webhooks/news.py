@@ -1,5 +1,6 @@
 """What there is to tell a webhook about one cluster, and what a format must do with it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -22,7 +23,7 @@ class News:
     """Those that have a node that is new to them, the largest first."""
 
 
-class Format:
+class Format(ABC):
     """Tells one webhook about one cluster. A new one is a subclass, and a line in `notifier.FORMATS`."""
 
     def __init__(self, webhook: Webhook, cluster: str, ledger: StoredLedger) -> None:
@@ -35,8 +36,8 @@ class Format:
         """What it told before a restart or a takeover. All else that stands is told again."""
         return Told()
 
-    def tell(self, news: News) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def tell(self, news: News) -> None: ...
 
     async def catch_up(self) -> bool:
         """Called after each look at the cluster. Returns whether nothing is left to send."""

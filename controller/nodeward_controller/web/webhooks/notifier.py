@@ -82,8 +82,7 @@ class _ClusterWatch:
 
     async def _look(self) -> None:
         cluster, grouper, now = self._cluster, self._grouper, self._cluster.clock.now()
-        # A pool's warning only counts the nodes that the problems name.
-        warnings = {key: text for key, text in cluster.verdict().warnings.items() if not key.startswith("pool/")}
+        warnings = cluster.verdict().warnings_beside_problems
         if self._store.problem:
             warnings[DATABASE_WARNING] = self._store.problem
         ailing = {name: case.problem.check for name, case in self._index.affected.items()}
