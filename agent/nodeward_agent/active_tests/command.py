@@ -28,7 +28,7 @@ async def test_command(path: Path | None, name: str, *, srun: bool, as_json: boo
     if (test := config.all_tests.get(name)) is None:
         raise ConfigError(f"{path or DEFAULT_FILE}: has no test {name}{did_you_mean(name, config.all_tests)}")
     if test.is_pair:
-        raise ConfigError(f"{name} is a test of a pair; run it with `nodeward test run {name} NODES`")
+        raise ConfigError(f"{name} is a test of a pair, which only the controller runs; see `nodeward test run --help`")
     task = asyncio.current_task()
     assert task
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)

@@ -36,7 +36,9 @@ def list_contexts(as_json: Json = False) -> None:
     if as_json:
         output.as_json(Page(items=found))
     elif not found:
-        output.note("there is no context yet; make one with `nodeward context set NAME --url URL --token-file FILE`")
+        output.note(
+            "there is no context yet; making one takes a name and a controller's URL: nodeward context set --help"
+        )
     else:
         rows = ((each.name, "*" if each.current else None, each.cluster, ",".join(each.url)) for each in found)
         output.table(["NAME", "CURRENT", "CLUSTER", "URL"], rows)

@@ -29,7 +29,7 @@ app = typer.Typer(name="pki", help="Make certificates and a Mosquitto config.", 
 
 _FOLDER = Path("pki")
 _DAYS = 730
-_IF_ENROLLED = "For a node that has enrolled, use `nodeward certificate revoke`"
+_IF_ENROLLED = "For a node that has enrolled, see `nodeward certificate revoke --help`"
 _DNS_NAME = re.compile(r"(\*\.)?[\w-]{1,63}(\.[\w-]{1,63})*", re.ASCII)
 
 Dir = Annotated[Path, Option("--dir", metavar="FOLDER", help="Where the CA and all that it issues are kept.")]

@@ -41,7 +41,7 @@ def status(watch: Watch = False, cluster: ClusterName = None, as_json: Json = Fa
 
     def draw(clusters: Page[Cluster]) -> None:
         if not clusters.items:
-            output.note("there is no cluster yet; name one in the controller's config, or run `nodeward apply`")
+            output.note("there is no cluster yet; name one in the controller's config, or see `nodeward apply --help`")
         for number, each in enumerate(clusters.items):
             if number:
                 output.line()

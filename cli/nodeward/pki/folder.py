@@ -28,7 +28,10 @@ def open_folder(path: Path, *, create: bool = False) -> Iterator["Folder"]:
         if create:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         elif not any((path / name).exists() for name in _OWN_FILES):
-            raise ConfigError(f"{path} holds no CA; run `nodeward pki init --broker HOST`, or name one with --dir")
+            raise ConfigError(
+                f"{path} holds no CA; name its folder with --dir, or make one, which takes the broker's address "
+                "in --broker: nodeward pki init --help"
+            )
         with (path / ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if create and not any(os.path.lexists(path / name) for name in _OWN_FILES):

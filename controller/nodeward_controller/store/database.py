@@ -255,8 +255,7 @@ def _require_unicode(connection: Connection, database: Database) -> None:
     if (encoding := connection.scalar(select(func.current_setting("server_encoding")))) not in _WHOLE_ENCODINGS:
         raise StoreError(
             f"the database {database} has the encoding {encoding}, which cannot hold all that nodes and people write; "
-            "make one with `createdb --encoding=UTF8 --locale=C --template=template0 --owner=USER NEW`, "
-            "and copy any data with `pg_dump OLD | psql NEW`"
+            "make a UTF8 one with createdb and copy any data with pg_dump, as docs/failover.md#the-database shows"
         )
 
 

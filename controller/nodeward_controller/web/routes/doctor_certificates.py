@@ -64,7 +64,7 @@ def _of_nodes(backend: Backend, manager: ClusterManager) -> Iterator[Diagnosis]:
         nodes, first = sorted(expiring), min(expiring.values())
         message = (
             f"{count(len(nodes), 'node')} whose certificate expires soon or has, the first on {first:%Y-%m-%d}: "
-            f"{_named(nodes)}; run `nodeward pki issue`, or see in the agent's log why it cannot enrol"
+            f"{_named(nodes)}; see in the agent's log why it cannot enrol, or renew by hand: nodeward pki issue --help"
         )
         yield Diagnosis(area="certificates", cluster=cluster, status="warn", message=message, nodes=nodes)
     if revoked := sorted(backend.revocations.of_cluster(cluster)):
