@@ -90,11 +90,13 @@ def uncordon(
 
 def _how_to_open(operation: Operation, cluster: str | None) -> str:
     holders: defaultdict[str, list[str]] = defaultdict(list)
-    for hold in Client(cluster=cluster).holds():
-        if hold.node in operation.still_held:
-            holders[f"--hold {hold.name}"].append(hold.node)
-    if outside := operation.still_held.keys() - {node for nodes in holders.values() for node in nodes}:
-        holders["--external"] += outside
+    closed = Client(cluster=cluster).node_summaries(operation.still_held)
+    for hold in (hold for node in closed for hold in node.holds):
+        holders[f"--hold {hold.name}"].append(hold.node)
+    if outside := [node.name for node in closed if any(view.outside_cordon for view in node.schedulers)]:
+        holders["--external"] = outside  # last, as it exits 3 while a hold is left
+    if not holders:  # no uncordon lifts the taint of an untested node
+        return aimed(f"for what opens it: nodeward explain {closed[0].name}", cluster)
     commands = (f"nodeward uncordon {shlex.quote(hostlist.compress(nodes))} {flag}" for flag, nodes in holders.items())
     return f"to release what is left, run {some(f'`{aimed(command, cluster)}`' for command in commands)}"
 

@@ -27,7 +27,7 @@ from nodeward_controller.operations import controls, pool_orders
 from nodeward_controller.operations.workflows import delete, pool_add, pool_delete, scale
 from nodeward_controller.operations.workflows import replace as replacing
 from nodeward_controller.providers.base import ProviderError, ProviderSpec
-from nodeward_controller.schedulers.base import SchedulerError
+from nodeward_controller.schedulers.base import Plan, SchedulerError, Write, Written
 from nodeward_controller.store import schema
 from nodeward_controller.store.store import Store
 from nodeward_controller.web import views
@@ -124,7 +124,13 @@ class _Scheduler(SimulatedScheduler):
         async def refuse() -> None:
             raise SchedulerError("403: nodes is forbidden")
 
+        async def lift() -> None:
+            self.claim(node, None)
+            self.change(node, signals=())  # a drain that was handed to us passes by being lifted
+
         plan = super().plan(node, desired)
+        if desired.lift_outside_cordon and not plan.write:
+            plan = Plan(Write("uncordoned", Written.UNCORDONED(node=node, scheduler=self.name), lift))
         if plan.write and node in self.read_only:
             return replace(plan, write=replace(plan.write, perform=refuse))
         return replace(plan, write=plan.write and self._watched(plan.write))

@@ -6,6 +6,9 @@ from functools import partial
 
 import pytest
 
+from nodeward.demo.scheduler import SimulatedScheduler
+from nodeward_common.protocol.health import Status
+from nodeward_controller.model.nodes.observations import Check
 from tests.rigs.virtual.active_tests import BROKEN, FleetWithTests
 from tests.rigs.virtual.controller import NAME
 from tests.rigs.virtual.fleet import VirtualFleet
@@ -22,6 +25,7 @@ class OnCall:
         self.shell, self.fleet = shell, shell.fleet
         self.ran: list[str] = []
         self.used_hands = False
+        self.colleague_answers = True
 
     def read(self, command: str):
         code, printed = self.shell.run(f"nodeward {command} --cluster {NAME} --json")
@@ -44,7 +48,7 @@ class OnCall:
             steps.append(step := self.step())
             if NEEDS_HANDS.search(step):
                 self._mend()
-            if step.startswith("ask whoever cordoned it"):
+            if step.startswith("ask whoever cordoned it") and self.colleague_answers:
                 self.shell.call(self.fleet.scheduler().claim, "n0", None)
             elif (command := COMMAND.search(step)) and "false alarm" not in step:
                 self.run(command[1])
@@ -100,7 +104,7 @@ def strike(person: OnCall, fault: str) -> None:
 
 
 DRAIN, CORDON = "drain n0 --reason", "cordon n0 --reason"
-REPAIR, UNCORDON = "repair n0", "uncordon n0 --hold manual"
+REPAIR, UNCORDON, EXTERNAL = "repair n0", "uncordon n0 --hold manual", "uncordon n0 --external"
 
 
 @pytest.mark.parametrize(
@@ -176,6 +180,62 @@ def test_a_repair_that_something_keeps_waiting_is_got_going_and_not_stopped(on_c
         "budget": [REPAIR],
     }
     assert (person.orders(), person.used_hands) == (expected[obstacle], False)
+
+
+@pytest.mark.parametrize("held", [False, True])
+def test_a_cordon_whose_owner_does_not_answer_is_lifted_as_advised(on_call, held):
+    person = on_call()
+    person.colleague_answers = False
+    if held:
+        person.shell.finish(person.fleet.hold())
+    person.shell.call(person.fleet.scheduler().claim, "n0")
+    person.follow()
+    assert (person.orders(), person.used_hands) == ([UNCORDON] * held + [EXTERNAL], False)
+    assert person.fleet.scheduler().closed() == set()
+
+
+def test_a_drain_that_another_tool_hands_over_is_lifted_once_the_node_is_mended(on_call, monkeypatch):
+    monkeypatch.setattr(SimulatedScheduler, "name", "slurm")
+    person = on_call(mode="cordon")
+    drained = {"closed": True, "outside_cordon": "NHC: no /scratch"}
+    person.shell.call(person.fleet.scheduler().change, "n0", signals=(Check("nhc", Status.FAIL, "NHC"),), **drained)
+    person.shell.finish(person.fleet.stands("held"))
+    command = f"nodeward {EXTERNAL} --cluster {NAME}"
+    assert person.step() == f"mend what the nhc check reports; unless its tool lifts the drain, then: {command}"
+
+    code, printed = person.shell.run(command)
+    assert (code, "hold auto" in printed) == (3, True)  # automation releases its own hold after probation
+    person.follow()
+    assert (person.orders(), person.fleet.scheduler().closed()) == ([], set())
+
+
+def test_an_uncordon_that_leaves_a_node_closed_prints_every_command_that_opens_it(on_call):
+    person = on_call()
+    person.shell.finish(person.fleet.hold())
+    person.shell.finish(person.fleet.hold(name="rma"))
+    person.shell.call(person.fleet.scheduler().claim, "n0")
+    code, printed = person.shell.run(f"nodeward uncordon n0 --cluster {NAME}")
+    for command in re.findall("`(nodeward .*?)`", printed):
+        person.run(command)
+    assert (code, person.orders()) == (3, ["uncordon n0 --hold rma", EXTERNAL])
+    assert person.fleet.node("n0").status == "running"
+
+
+def test_an_uncordon_of_an_untested_node_is_not_told_to_lift_a_cordon(on_call):
+    person = on_call(FleetWithTests, mode="cordon", idle=True)
+    person.shell.finish(person.fleet.hold())
+    person.shell.call(person.fleet.scheduler().change, "n0", untested=True)
+    code, printed = person.shell.run(f"nodeward uncordon n0 --cluster {NAME}")
+    assert (code, COMMAND.search(printed)[1]) == (3, f"nodeward explain n0 --cluster {NAME}")
+
+
+@pytest.mark.parametrize(("command", "needed"), [("context list", "--url"), ("pki init", "--broker")])
+def test_a_hint_on_setting_up_works_as_printed(on_call, tmp_path, monkeypatch, command, needed):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    shell = on_call().shell
+    code, printed = shell.run(COMMAND.search(shell.run(f"nodeward {command}")[1])[1])
+    assert (code, needed in printed) == (0, True)
 
 
 def test_a_node_that_was_mended_stays_a_problem_until_its_repair_is_ordered(on_call):
