@@ -1,6 +1,7 @@
 """Points in time as people type them: `2h`, `22:00`, `sat 6am Europe/Berlin`, `2027-01-05T06:00Z`."""
 
 import re
+from calendar import isleap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
@@ -188,8 +189,12 @@ def _written_dates(text: str, this_year: int) -> list[date]:
     found = re.fullmatch(f"{number} {name}{year}", text) or re.fullmatch(f"{name} {number}{year}", text)
     if not found or (month := _position(found["month"], _MONTHS)) is None:
         raise ValueError
-    years = [int(found["year"])] if found["year"] else range(this_year - 1, this_year + 2)
-    return [date(each, month + 1, int(found["day"])) for each in years]
+    day = int(found["day"])
+    if found["year"]:
+        return [date(int(found["year"]), month + 1, day)]
+    is_leap_day = (month + 1, day) == (2, 29)
+    years = filter(isleap, range(this_year - 4, this_year + 5)) if is_leap_day else range(this_year - 1, this_year + 2)
+    return [date(each, month + 1, day) for each in years]
 
 
 def _position(word: str, names: tuple[str, ...]) -> int | None:
