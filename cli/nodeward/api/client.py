@@ -43,7 +43,7 @@ from nodeward_common.durations import parse_duration
 from nodeward_common.text import some
 from nodeward_common.times import parse_time
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # each model slows every command's start, so the methods that need these import them
     from nodeward_common.api.certificates import Certificate, Revocation
     from nodeward_common.api.checks import CheckChange
     from nodeward_common.api.drift import Drift
@@ -175,7 +175,7 @@ class Client(Transport, Changes[Operation]):
         rack: str | None = None,
     ) -> "ReliabilityReport":
         """Availability, faults, GPU-hours lost, and the time to detect and to repair. By default of seven days."""
-        from nodeward_common.api.reports import ReliabilityReport  # each model adds to every command's start
+        from nodeward_common.api.reports import ReliabilityReport
 
         # A duration is counted by the controller's clock, where ours may be off.
         with contextlib.suppress(Invalid):
@@ -208,7 +208,7 @@ class Client(Transport, Changes[Operation]):
             "until": _past(until),
             "open": is_open,
         }
-        hostlists = [None] if nodes is None else _short_hostlists(sorted(node_names(nodes)))
+        hostlists = _hostlists(nodes)
         found = [self._newest(Incident, self.within("incidents"), limit, nodes=each, **filters) for each in hostlists]
         return itertools.islice(heapq.merge(*found, key=lambda each: -each.id), limit)
 
@@ -240,7 +240,7 @@ class Client(Transport, Changes[Operation]):
         """Those on nodes and on their incidents, newest first."""
         from nodeward_common.api.notes import Note
 
-        hostlists = [None] if nodes is None else _short_hostlists(sorted(node_names(nodes)))
+        hostlists = _hostlists(nodes)
         found = [self._newest(Note, self.within("notes"), limit, nodes=each, since=_past(since)) for each in hostlists]
         return itertools.islice(heapq.merge(*found, key=lambda each: each.time, reverse=True), limit)
 
@@ -280,7 +280,7 @@ class Client(Transport, Changes[Operation]):
         from nodeward_common.api.tests import TestResults, joined
 
         where, pages = self.within("tests", test, "results"), list[TestResults]()
-        for each in [None] if nodes is None else _short_hostlists(sorted(node_names(nodes))):
+        for each in _hostlists(nodes):
             ask = partial(self.get, TestResults, where, nodes=each, pool=pool, rack=rack, selector=selector)
             pages.append(ask())
             while pages[-1].next:
@@ -513,14 +513,13 @@ class Client(Transport, Changes[Operation]):
         return self.get(Operation, path("operations", _id_of(operation)), seconds + _HUNG_AFTER, wait=round(seconds, 3))
 
     def _change_check(self, nodes: Nodes | None, *where: str, **order: object) -> "CheckChange":
-        from nodeward_common.api.checks import CheckChange  # each model adds to every command's start
+        from nodeward_common.api.checks import CheckChange
 
         names = None if nodes is None else node_names(nodes)
         return self.post(CheckChange, self.within("checks", *where), nodes=names, **order)
 
     def _about(self, model: type[Resource], what: str, nodes: Nodes | None, **query: object) -> list[Resource]:
-        hostlists = [None] if nodes is None else _short_hostlists(sorted(node_names(nodes)))
-        return [item for each in hostlists for item in self.each(model, self.within(what), nodes=each, **query)]
+        return [item for each in _hostlists(nodes) for item in self.each(model, self.within(what), nodes=each, **query)]
 
     def _newest(self, model: type[Resource], where: str, limit: int | None, **query: object) -> Iterator[Resource]:
         if limit is not None and limit < 1:
@@ -559,6 +558,11 @@ def _past(when: datetime | Duration | None) -> str | None:
 
 def _limit(timeout: Duration | None) -> float | None:
     return None if timeout is None else _seconds(timeout)
+
+
+def _hostlists(nodes: Nodes | None) -> Sequence[str | None]:
+    """One for each request that it takes to ask about these nodes. None asks about all."""
+    return [None] if nodes is None else _short_hostlists(sorted(node_names(nodes)))
 
 
 def _short_hostlists(names: list[str]) -> list[str]:

@@ -41,7 +41,7 @@ def _show(client: Client, node: Node, cluster: str | None) -> None:
     notes.show(list(client.notes(node.name, limit=_LATEST_NOTES)))
     if node.checks:
         output.heading("Checks")
-        output.table((), check_rows(node), indent=2)
+        output.table((), _check_rows(node), indent=2)
     if node.schedulers:
         output.heading("Running there, and what a drain would do")
         _show_workloads(client, node, cluster)
@@ -130,7 +130,7 @@ def _facts(node: Node) -> Iterator[tuple[str, output.Cell]]:
         yield "history", f"{count(node.recent_faults, 'confirmed fault')} in seven days"
 
 
-def check_rows(node: Node) -> Iterator[tuple[output.Cell, ...]]:
+def _check_rows(node: Node) -> Iterator[tuple[output.Cell, ...]]:
     for check in node.checks:
         words = ((f"from {check.source}", check.source != "agent"), ("fatal", check.fatal), ("muted", check.muted))
         marks = "".join(f"({word}) " for word, applies in words if applies)
@@ -154,7 +154,7 @@ def _scheduler(view: SchedulerView) -> str:
 
 
 def _planned(work: Maintenance) -> str:
-    times = " until ".join(filter(None, map(output.when_ahead, (work.at, work.until)))) or "no time given"
+    times = output.span_ahead(work.at, work.until)
     return f"{times}: {work.kind} by {work.by}" + (f" ({work.reason})" if work.reason else "")
 
 

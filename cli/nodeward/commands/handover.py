@@ -132,7 +132,7 @@ def _holds(holds: Iterable[Hold]) -> Iterator[Item]:
 
 def _plans(shift: Handover) -> Iterator[Item]:
     for each in shift.plans:
-        times = " until ".join(filter(None, map(output.when_ahead, (each.at, each.until)))) or "no time given"
+        times = output.span_ahead(each.at, each.until)
         why = f": {each.reason}" if each.reason else ""
         yield [f"{times}: {each.kind} of ", _nodes(each.nodes), f" by {each.by}, {each.state}{why}"]
 

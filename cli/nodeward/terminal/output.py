@@ -52,6 +52,10 @@ def when_ahead(time: datetime | None) -> str | None:
     return f"{time.astimezone():%a %Y-%m-%d %H:%M %Z}" if time else None
 
 
+def span_ahead(start: datetime | None, end: datetime | None) -> str:
+    return " until ".join(filter(None, map(when_ahead, (start, end)))) or "no time given"
+
+
 def line(*cells: Cell) -> None:
     _print([[_styled(cell) for cell in cells]])
 
