@@ -1,4 +1,4 @@
-"""The agent's config file. docs/agent.md describes every key."""
+"""The agent's config file. docs/reference/agent-config.md describes every key."""
 
 import contextlib
 import socket

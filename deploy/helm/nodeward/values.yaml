@@ -12,7 +12,7 @@ cluster: prod
 mode: observe
 
 controller:
-  # Further keys of the controller's config, as docs/configuration.md has them.
+  # Further keys of the controller's config, as docs/reference/controller-config.md has them.
   config: {}
   # Secrets to mount at /etc/nodeward/secrets/NAME, for the keys that name a file.
   secrets: []
@@ -22,7 +22,7 @@ controller:
   pod: {}
 
 agent:
-  # Further keys of the agent's config, as docs/agent.md has them.
+  # Further keys of the agent's config, as docs/reference/agent-config.md has them.
   config: {}
   pod: {}
 
