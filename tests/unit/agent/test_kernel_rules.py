@@ -292,6 +292,13 @@ def test_a_site_can_change_turn_off_and_add_rules():
     assert findings(log, rules=rules)[1].count == 30
 
 
+@pytest.mark.parametrize("text", ["bad face 0:1", "0x7f: dead", "fan\t#2 [off]", "Lüfter", " on fire "])
+@pytest.mark.parametrize("others", ["", "eth0: link is up\n"], ids=["alone", "among other lines"])
+def test_a_sites_rule_is_found_whatever_its_text_is_made_of(text, others):
+    rules = {"mine": {"before": ".*", "text": text}}
+    assert verdicts(f"{others}12{text}34\n{others}", rules=rules) == [("mine", "warn")]
+
+
 def test_a_sites_rule_that_looks_ahead_is_not_lost_in_a_storm():
     rules = {
         "bad": {"text": "widget: ", "after": "(?=.*burning)", "verdict": "fail"},

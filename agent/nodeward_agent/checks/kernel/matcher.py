@@ -1,10 +1,12 @@
 """Finding the lines that rules match, at the speed of a substring search.
 
-No Python runs for an ordinary line: each rule has a literal text, and a block is searched for that. Once a text has
-more than a few hits, a line that says what an earlier one said is only counted, which costs far less than examining it.
+No Python runs for an ordinary line: each rule has a literal text, and a block is searched for that. Most texts are
+ruled out first, in the few distinct lines that are left once the block's numbers are deleted. Once a text has more than
+a few hits, a line that says what an earlier one said is only counted, which costs far less than examining it.
 """
 
 import ctypes
+import io
 import itertools
 import re
 from collections import defaultdict
@@ -25,9 +27,10 @@ _ADDRESS = re.compile(rb"NVRM: (?:The NVIDIA GPU |GPU at (?:PCI:)?)(%s)" % PCI_A
 # Escapes and sets are stepped over.
 _GROUP_OR_END = re.compile(rb"(\(\?P<\w+>|\((?!\?))|(\\Z)|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]")
 _GROUP_IN_LOOKAROUND = re.compile(rb"\(\?<?=.*\(\?P<")
+_NOT_IN_OUTLINE = b"0123456789abcdef:.,=-_] "  # what numbers, times and addresses are made of
 _ESCAPED_NEWLINES = (b"#012", b"\\x0a", b"\\n")
 
-# Several times as fast as `bytes.find` or `re`, and every text costs a pass over the log.
+# Several times as fast as `bytes.find` or `re`, and every text that is not ruled out costs a pass over the block.
 _strstr = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p)(("strstr", ctypes.CDLL(None)))
 
 
@@ -63,6 +66,7 @@ class _Family:
 
     def __init__(self, text: str, patterns: list[_Pattern]) -> None:
         self.text = text.encode()
+        self._outlines = _outlines(self.text)
         self.patterns = patterns
         self.rivals = {one: [other for other in patterns if other.before != one.before] for one in patterns}
         """The rules that a line may be for if it differs only before the text."""
@@ -77,12 +81,13 @@ class _Family:
         self.known.clear()
         self.leads.clear()
 
+    def may_be_in(self, outlines: bytes) -> bool:
+        # The search for a single byte is the fastest of all, which counts where few lines are alike.
+        return all(all(letter in outlines for letter in one) and _strstr(outlines, one) for one in self._outlines)
+
     def places(self, block: bytes, start: int) -> Iterator[int]:
         """Where the text is."""
         text = self.text
-        # A storm uses few letters, and the search for a single byte is the fastest of all.
-        if not all(letter in block for letter in text):
-            return
         base = ctypes.cast(ctypes.c_char_p(block), ctypes.c_void_p).value or 0
         address, length = base + start, len(text)
         while address := _strstr(address, text):
@@ -127,7 +132,9 @@ class Matcher:
         return sightings
 
     def _search(self, block: bytes, one_by_one: int) -> list[LogMatch]:
-        found = (sighting for family in self._families for sighting in self._find(family, block, one_by_one))
+        outlines = b"".join(_outlines(block))
+        families = (family for family in self._families if family.may_be_in(outlines))
+        found = (sighting for family in families for sighting in self._find(family, block, one_by_one))
         return sorted(found, key=lambda sighting: sighting.at)
 
     def _find(self, family: _Family, block: bytes, one_by_one: int) -> list[LogMatch]:
@@ -192,6 +199,11 @@ class Matcher:
             offset = line.find(text)
         start = message_start(line, offset, accept_injected=self._accept_injected)
         return pattern.before.search(line, 0, offset) if start is None else pattern.before.match(line, start, offset)
+
+
+def _outlines(lines: bytes) -> set[bytes]:
+    """The lines without what varies most, so that few differ. If a line has a text, its outline has the text's."""
+    return set(io.BytesIO(lines.translate(None, _NOT_IN_OUTLINE).strip()))  # a crash's zeros are many empty lines
 
 
 def _for_a_block(pattern: bytes) -> bytes:

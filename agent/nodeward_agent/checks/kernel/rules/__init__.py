@@ -3,7 +3,8 @@
 A message is `before`, then the literal `text`, then `after`. To write a rule:
 
 - Of the rules that share a text, the first to match wins, so keep them in one file.
-- Every distinct text costs a pass over the log, so share one where you can.
+- Every distinct text that a block may have costs a pass over it, so share one where you can. A text is ruled out
+  sooner if it has letters other than a to f.
 - Python matches (?:x|) faster than (?:x)?, which shows in a storm.
 - Lines for which `after` matches the same text are counted in bulk, so a pid or the like belongs in a lookahead, (?=x).
 - A process names itself with up to 15 characters, and some messages start with that name: a failing rule needs more.
