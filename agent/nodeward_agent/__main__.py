@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import io
 import logging
 import os
 import signal
@@ -18,6 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # The imports below take a moment, and until the event loop has its handlers a signal would kill us.
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a message may have letters that the locale lacks
     try:
         return _dispatch(options)
     except KeyboardInterrupt:

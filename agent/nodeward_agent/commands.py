@@ -2,11 +2,9 @@
 
 import asyncio
 import contextlib
-import io
 import json
 import logging
 import signal
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -59,8 +57,6 @@ async def check(config: AgentConfig, *, cached: bool, as_json: bool) -> int:
     state = StateDir(config.state_dir, read_only=True)
     results = read_cache(state, config.boot_id()) if cached else await _measure_once(config, state)
     health = worst(result.status for result in results)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     if as_json:
         checks = [result.model_dump(mode="json", exclude_none=True) for result in results]
         print(json.dumps({"health": health, "checks": checks}, indent=2))

@@ -1,7 +1,6 @@
 """`nodeward-agent scan`: the kernel check's rules, applied to a saved log."""
 
 import contextlib
-import io
 import json
 import sys
 from collections.abc import Iterator
@@ -88,8 +87,6 @@ def scan_command(file: str, config: KernelConfig | None, *, as_json: bool) -> in
     # Part of a log can show that a node is broken, but not that it is well.
     if problem and verdict is not Status.FAIL:
         return 2
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     print(_as_json(verdict, findings) if as_json else _as_text(verdict, findings))
     return int(verdict is Status.FAIL)
 
