@@ -53,6 +53,11 @@ async def execute(command: Sequence[str], slot: Slot, timeout: float, cwd: Path 
 def read_exit(finished: Finished) -> Result:
     if finished.code == 0:
         return Outcome.SUCCEEDED, ""
-    said = mask(finished.stderr.strip() or finished.stdout.strip()).rpartition("\n")[2]
     unsure = finished.code < 0 or finished.code in _NOT_RUNNABLE
-    return Outcome.UNKNOWN if unsure else Outcome.FAILED, describe_exit(finished.code, said)
+    return Outcome.UNKNOWN if unsure else Outcome.FAILED, describe_ending(finished)
+
+
+def describe_ending(finished: Finished) -> str:
+    """How it ended, and the last line that it printed."""
+    said = mask(finished.stderr.strip() or finished.stdout.strip()).rpartition("\n")[2]
+    return describe_exit(finished.code, said)

@@ -15,10 +15,7 @@ def uptime() -> float:
 
 
 def machine_id() -> str | None:
-    try:
-        return Path("/etc/machine-id").read_text(errors="replace").strip()[:64] or None
-    except OSError:
-        return None
+    return read("/etc/machine-id")[:64] or None
 
 
 def system_uuid() -> str | None:

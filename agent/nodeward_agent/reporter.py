@@ -160,8 +160,8 @@ class Reporter:
         if snapshot != self._reported:
             self._revision += 1
             self._reported = snapshot
-        machine = {"machine_id": self._identity.machine_id, "system_uuid": self._identity.system_uuid}
-        head = self._stamp() | {"agent_version": __version__} | machine
+        ids = {"machine_id": self._identity.machine_id, "system_uuid": self._identity.system_uuid}
+        head = self._stamp() | {"agent_version": __version__} | ids
         for content in snapshot.ever_shorter():
             payload = messages.encode(
                 Report(

@@ -51,20 +51,20 @@ class Scan:
             yield f"has {count(others, 'matching line')} left out, as written by a program or quoted in another message"
 
     def _add(self, lines: bytes) -> None:
-        for sighting in self._matcher.match(lines, in_order=False):
-            key = sighting.name, *sighting.groups.items()
+        for match in self._matcher.match(lines, in_order=False):
+            key = match.name, *match.groups.items()
             if earlier := self._repeats.get(key):
-                earlier.count += sighting.count
-            elif fault := self._judge.fault(sighting):
+                earlier.count += match.count
+            elif fault := self._judge.fault(match):
                 self._tally.add(fault)
-                sighting.count = 0
-                self._repeats[key] = sighting
+                match.count = 0
+                self._repeats[key] = match
                 if len(self._repeats) == _REMEMBERED:
                     self._add_repeats()
 
     def _add_repeats(self) -> None:
-        for sighting in self._repeats.values():
-            if sighting.count and (fault := self._judge.fault(sighting)):
+        for match in self._repeats.values():
+            if match.count and (fault := self._judge.fault(match)):
                 self._tally.add(fault)
         self._repeats.clear()
 

@@ -151,7 +151,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, cluster: prod}
             exp_annotations:
-              summary: "prod: machines bill that nobody asked for (2). Run: nodeward status --cluster prod"
+              summary: "prod: the provider has machines that nobody asked for (2). Run: nodeward status --cluster prod"
               runbook: docs/runbook.md#nodewardorphans
       - eval_time: 30m
         alertname: NodewardWebhookFailing

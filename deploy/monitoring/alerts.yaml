@@ -107,5 +107,5 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.cluster }}: machines bill that nobody asked for ({{ $value }}). Run: nodeward status --cluster {{ $labels.cluster }}"
+          summary: "{{ $labels.cluster }}: the provider has machines that nobody asked for ({{ $value }}). Run: nodeward status --cluster {{ $labels.cluster }}"
           runbook: docs/runbook.md#nodewardorphans

@@ -6,14 +6,13 @@ import socket
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from nodeward_agent.actions import describe_ending
 from nodeward_agent.active_tests.config import BadPeer, TestConfig, filled_in
 from nodeward_agent.active_tests.output import measurements_in
 from nodeward_common.active_tests.results import Measurement, could_not_run
 from nodeward_common.durations import format_duration
-from nodeward_common.masking import mask
 from nodeward_common.protocol.messages import Peer
 from nodeward_common.runtime.processes import Finished, Slot, StillRunning
-from nodeward_common.text import describe_exit
 
 _MAX_OUTPUT = 16 * 1024 * 1024
 _TIME_TO_LISTEN = 60.0
@@ -97,8 +96,7 @@ async def _until_ready(server: asyncio.Task[Finished], port: int) -> None:
     while not (server.done() or clock() >= until or (port and await asyncio.to_thread(_is_listening, port))):
         await asyncio.wait([server], timeout=_PROBE_EVERY)
     if server.done() and ((finished := server.result()).code or port):
-        said = mask(finished.stderr.strip() or finished.stdout.strip()).rpartition("\n")[2]
-        raise _NotRun(f"its server ended before it was ready, with {describe_exit(finished.code, said)}")
+        raise _NotRun(f"its server ended before it was ready, with {describe_ending(finished)}")
     if port and clock() >= until:
         raise _NotRun(f"its server did not listen on port {port} within {format_duration(_TIME_TO_LISTEN)}")
 

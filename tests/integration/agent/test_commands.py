@@ -73,6 +73,15 @@ def test_letters_that_the_locale_lacks_are_escaped(tmp_path, verb):
     assert rb"Caf\xe9" in done.stdout
 
 
+def test_letters_that_the_locale_lacks_are_escaped_in_a_tests_result(tmp_path):
+    (said := tmp_path / "said").write_text("Café\n", encoding="utf-8")
+    config = write_config(tmp_path, f'[tests.fails]\ncommand = ["sh", "-c", "cat {said}; exit 1"]\n')
+    command = agent_command("test", config, "fails")
+    done = subprocess.run(command, capture_output=True, env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"})
+    assert (done.returncode, done.stderr) == (1, b"")
+    assert rb"Caf\xe9" in done.stdout
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_an_interrupted_check_takes_its_scripts_with_it(tmp_path, number):
     config = write_config(tmp_path, script_table("slow", "sleep", "1000", settings='timeout = "1h"'))

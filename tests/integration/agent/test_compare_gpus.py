@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -49,6 +50,11 @@ def test_readings_that_agree_pass_and_are_saved_with_nothing_that_names_the_mach
     assert [each.model_dump() for each in sample.compare()] == readings
     assert len({gpu.serial for gpu in sample.before.gpus}) == len({gpu.uuid for gpu in sample.before.gpus}) == 4
     assert not (tmp_path / "state").exists()
+
+
+def test_the_probe_prints_its_readings_when_it_is_run_by_hand(nvml):
+    printed = subprocess.check_output([sys.executable, "-m", "nodeward_agent.checks.gpu.probe"], timeout=120)
+    assert [gpu.uuid for gpu in Survey.model_validate_json(printed).gpus] == [uuid(index) for index in range(4)]
 
 
 def test_each_difference_is_printed(compare, nvml):

@@ -60,7 +60,7 @@ class GpuCheck(LatchingCheck):
 
     def _judge(self, survey: Survey) -> CheckResult:
         config, inventory, now = self._config, self._inventory, self._latches.clock()
-        known = inventory.known
+        known = inventory.learnt.gpus
         inventory.learn(survey)
         in_grace = self._grace.holds(survey, now)
         expected = expected_gpus(config, survey, inventory.learnt.most)
@@ -71,7 +71,7 @@ class GpuCheck(LatchingCheck):
         for gpu in survey.gpus:
             found += self._judges[gpu.key].faults(gpu, survey, inventory.learnt, now, in_grace=in_grace)
         self._latch(survey, found)
-        if inventory.known != known:
+        if inventory.learnt.gpus != known:
             self._latches.announce()  # the kernel check can now name the GPUs in its findings
 
         present = [one for one in found if not is_latched(one)]

@@ -7,7 +7,6 @@ from typing import Literal, Self
 from nodeward_agent.checks.gpu.smi import Shown
 from nodeward_agent.checks.gpu.smi_rules import NO_READING, RULES, Value
 from nodeward_agent.checks.gpu.survey import Reading, Survey
-from nodeward_agent.faults import PCI_ADDRESS
 from nodeward_common.pci import pci_slot
 from nodeward_common.protocol.health import Record
 
@@ -58,7 +57,8 @@ class Sample(Record):
             name = f"GPU {gpu.index} ({gpu.pci})" if gpu.pci else f"GPU {gpu.index}"
             for code in gpu.errors:
                 yield Compared(gpu=name, reading="errors", ours=f"NVML error {code}", theirs=None, verdict="differs")
-            shown = next((each for each in unmatched if gpu.pci and _slot(each) == pci_slot(gpu.pci)), None)
+            slot = pci_slot(gpu.pci)
+            shown = next((each for each in unmatched if slot and pci_slot(each.get(_ADDRESS)) == slot), None)
             if shown is None:
                 yield Compared(gpu=name, reading="listed", ours=True, theirs=False, verdict="differs")
                 continue
@@ -69,11 +69,6 @@ class Sample(Record):
             yield Compared(
                 gpu=f"GPU {shown.get(_ADDRESS)}", reading="listed", ours=False, theirs=True, verdict="differs"
             )
-
-
-def _slot(shown: Shown) -> tuple[int, ...] | None:
-    address = shown.get(_ADDRESS, "")
-    return pci_slot(address) if re.fullmatch(PCI_ADDRESS, address) else None
 
 
 def _compare(name: str, reading: str, shown: Shown, *gpus: Reading) -> Compared | None:

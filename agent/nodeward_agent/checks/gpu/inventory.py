@@ -33,16 +33,12 @@ class Inventory:
     def learnt(self) -> Known:
         return self._file.value
 
-    @property
-    def known(self) -> tuple[Gpu, ...]:
-        return self._file.value.gpus
-
     def learn(self, survey: Survey) -> None:
         self._file.save(self.learnt.after(survey))
 
     def named(self, survey: Survey) -> Survey:
         """Give an address to each GPU that could not tell its own. NVML numbers GPUs in the order of the bus."""
-        for addresses in (survey.on_bus(), [gpu.pci for gpu in sorted(self.known, key=lambda gpu: gpu.index)]):
+        for addresses in (survey.on_bus(), [gpu.pci for gpu in sorted(self.learnt.gpus, key=lambda gpu: gpu.index)]):
             pairs = list(zip(survey.gpus, addresses, strict=False))
             if len(addresses) == len(survey.gpus) and all(gpu.pci in (None, pci) for gpu, pci in pairs):
                 return survey.model_copy(update={"gpus": tuple(g.model_copy(update={"pci": pci}) for g, pci in pairs)})
@@ -50,7 +46,7 @@ class Inventory:
 
     def identify(self, fault: Fault) -> Fault:
         slot = pci_slot(fault.pci)
-        gpu = next((gpu for gpu in self.known if slot and pci_slot(gpu.pci) == slot), None)
+        gpu = next((gpu for gpu in self.learnt.gpus if slot and pci_slot(gpu.pci) == slot), None)
         # The kernel's word on the UUID is of this boot, while ours may be of a GPU that has since been replaced.
         if gpu is None or fault.gpu_uuid not in (None, gpu.uuid):
             return fault

@@ -15,8 +15,7 @@ from nodeward_agent.checks.gpu.survey import Survey
 from nodeward_common.runtime.processes import StillRunning, Worker
 from nodeward_common.text import one_line
 
-MODULE = "nodeward_agent.checks.gpu.probe"
-
+_PROBE = [sys.executable, "-P", "-m", "nodeward_agent.checks.gpu.probe"]
 _MAX_OUTPUT = 512 * 1024
 _LOCK_POLL = 0.1
 
@@ -33,7 +32,7 @@ class Prober:
     def __init__(self, state_dir: Path, *, one_off: bool) -> None:
         # The worker knows of our own child. The lock also knows of one left by an earlier agent, or by `check`.
         self._lock = state_dir / "gpu-probe.lock"
-        self._worker = Worker([sys.executable, "-P", "-m", MODULE, str(self._lock)], max_output=_MAX_OUTPUT)
+        self._worker = Worker([*_PROBE, str(self._lock)], max_output=_MAX_OUTPUT)
         self._one_off = one_off
         if not one_off:
             with contextlib.suppress(OSError):

@@ -134,8 +134,8 @@ class KernelCheck(LatchingCheck):
                 self._latches.announce()  # for the gpu check to look into it
 
     def _digest(self, source: Source, lines: bytes, *, save: bool = False) -> None:
-        for sighting in self._matcher.match(lines, in_order=True) if lines else ():
-            self._note(sighting)
+        for match in self._matcher.match(lines, in_order=True) if lines else ():
+            self._note(match)
         if source.lost:
             title = "the kernel overwrote log records before they were read, so a fault may have been missed"
             lasts = self._config.warn_for
@@ -147,13 +147,13 @@ class KernelCheck(LatchingCheck):
             self._latches.cursor = source.cursor().model_copy(update={"boot_id": self._latches.boot_id})
         self._latches.commit(now=save)
 
-    def _note(self, sighting: LogMatch) -> None:
+    def _note(self, match: LogMatch) -> None:
         backlog = self._backlog
-        if backlog and sighting.rule.means == "boot":
+        if backlog and match.rule.means == "boot":
             backlog.new_boot()
-        if not (fault := self._judge.fault(sighting)):
+        if not (fault := self._judge.fault(match)):
             return
-        if sighting.rule.means == "reset" and fault.pci:
+        if match.rule.means == "reset" and fault.pci:
             (backlog.tally if backlog else self._latches).reset_gpu(fault.pci)
         if backlog:
             backlog.add(fault)

@@ -26,19 +26,19 @@ class Judge:
         # The driver names a GPU before its first Xid, which helps when NVML can no longer reach it.
         self._identities: dict[tuple[int, ...] | None, dict[str, str]] = {}
 
-    def fault(self, sighting: LogMatch) -> Fault | None:
-        rule, groups = sighting.rule, sighting.groups
+    def fault(self, match: LogMatch) -> Fault | None:
+        rule, groups = match.rule, match.groups
         pci = groups["pci"].lower() if re.fullmatch(PCI_ADDRESS, groups.get("pci", "")) else None
         if rule.means == "identity" and pci and len(self._identities) < _MOST_GPUS:
             self._identities.setdefault(pci_slot(pci), {}).update({key: groups[key][:64] for key in groups})
         if rule.means in ("identity", "boot"):
             return None
-        kind = rule.kind or sighting.name[:40]
+        kind = rule.kind or match.name[:40]
         code = _number(groups.get("code"))
         device = groups.get("device", "")[:40] or None
         listed = self._codes.get((kind, code or 0), self._unlisted)
         verdict = self._overrides.get(kind, {}).get(code or 0) or rule.verdict or listed.verdict
-        title = rule.title or listed.title or _UNLISTED.get(kind, sighting.name)
+        title = rule.title or listed.title or _UNLISTED.get(kind, match.name)
         if kind in _CODE_NAMES:
             title = f"{_CODE_NAMES[kind]} {code} ({title})"
         if rule.volume and device and verdict in ("fail", "fatal") and self._is_foreign_volume(device):
@@ -50,14 +50,14 @@ class Judge:
             kind=kind,
             verdict=verdict,
             title=title,
-            evidence=sighting.message,
+            evidence=match.message,
             code=code,
             pci=pci,
             device=device,
             on_gpu=rule.gpu,
             gpu_uuid=identity.get("uuid"),
             gpu_serial=identity.get("serial"),
-            count=sighting.count * (_number(groups.get("count")) or 1),
+            count=match.count * (_number(groups.get("count")) or 1),
             threshold=rule.threshold if verdict in ("ok", "warn") else 1,
             lasts=lasts,
         )

@@ -113,7 +113,7 @@ class Matcher:
         """Lines that look like a fault, but that a program wrote or another message quotes."""
 
     def match(self, lines: bytes, *, in_order: bool) -> list[LogMatch]:
-        """Whole lines in, sightings out. With `in_order`, none is counted on the wrong side of a reset or a boot."""
+        """Whole lines in, matches out. With `in_order`, none is counted on the wrong side of a reset or a boot."""
         block = self._last_block[-_CONTEXT:] + lines.replace(b"\0", b"\n")  # strstr would stop at a zero
         self._last_block = block  # kept whole, or malloc returns its pages to the kernel and faults them in again
         left_out = self.left_out
@@ -121,21 +121,21 @@ class Matcher:
             # A followed log starts afresh, or a program's copy of a line could bring back a fault that was lifted.
             if in_order or sum(map(len, family.known.values())) > _REMEMBERED:
                 family.forget()
-        sightings = self._search(block, _ONE_BY_ONE)
+        matches = self._search(block, _ONE_BY_ONE)
         if (
             in_order
-            and any(s.count > 1 for s in sightings)
-            and any(s.rule.means in ("reset", "boot") for s in sightings)
+            and any(match.count > 1 for match in matches)
+            and any(match.rule.means in ("reset", "boot") for match in matches)
         ):
             self.left_out = left_out
-            sightings = self._search(block, len(block))
-        return sightings
+            matches = self._search(block, len(block))
+        return matches
 
     def _search(self, block: bytes, one_by_one: int) -> list[LogMatch]:
         outlines = b"".join(_outlines(block))
         families = (family for family in self._families if family.may_be_in(outlines))
-        found = (sighting for family in families for sighting in self._find(family, block, one_by_one))
-        return sorted(found, key=lambda sighting: sighting.at)
+        found = (match for family in families for match in self._find(family, block, one_by_one))
+        return sorted(found, key=lambda match: match.at)
 
     def _find(self, family: _Family, block: bytes, one_by_one: int) -> list[LogMatch]:
         places = list(itertools.islice(family.places(block, _CONTEXT), one_by_one))
@@ -146,7 +146,7 @@ class Matcher:
 
     def _count(self, family: _Family, block: bytes, hits: Iterator[re.Match[bytes]]) -> list[LogMatch]:
         """Examine the first of each kind of hit, and add the rest to its count."""
-        sightings = []
+        matches = []
         known, leads = family.known, family.leads
         for hit in hits:
             same_rule = known[hit.lastindex]
@@ -157,13 +157,13 @@ class Matcher:
                         break
             if earlier:
                 earlier.count += 1
-            elif sighting := self._examine(family, block, at):
-                if sighting.lead is None:
-                    sightings.append(sighting)
+            elif match := self._examine(family, block, at):
+                if match.lead is None:
+                    matches.append(match)
                 else:
-                    leads.add(sighting.lead)
-                    same_rule[block[at - sighting.lead : end]] = sighting
-        return sightings + [one.taken() for same_rule in known.values() for one in same_rule.values() if one.count]
+                    leads.add(match.lead)
+                    same_rule[block[at - match.lead : end]] = match
+        return matches + [one.taken() for same_rule in known.values() for one in same_rule.values() if one.count]
 
     def _examine(self, family: _Family, block: bytes, at: int) -> LogMatch | None:
         line, offset = _line_around(block, at)

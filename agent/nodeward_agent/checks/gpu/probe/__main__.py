@@ -76,7 +76,7 @@ def _reply(text: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 1:
+    if len(sys.argv) == 1:  # run by hand, to save the raw readings
         print(json.dumps(look()))
     else:
         with contextlib.suppress(nvml.Outdated):
