@@ -11,6 +11,7 @@ from unittest.mock import AsyncMock
 import pytest
 
 from nodeward_common.api import orders
+from nodeward_controller import queues
 from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft
@@ -20,6 +21,7 @@ from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.operations import automation, controls
 from nodeward_controller.operations.workflows import cordon, planned_drain
 from nodeward_controller.operations.workflows.repair import escalation
+from nodeward_controller.operations.workflows.roll import rollout, survey
 from nodeward_controller.schedulers.kubernetes.api import ApiError
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
 from nodeward_controller.schedulers.kubernetes.nodes import KubeNode
@@ -31,7 +33,9 @@ from nodeward_controller.schedulers.slurm.config import SlurmConfig
 from nodeward_controller.schedulers.slurm.scheduler import SlurmScheduler
 from nodeward_controller.store import changes
 from nodeward_controller.web import views
+from tests.rigs.causes import has
 from tests.rigs.virtual.cluster import VirtualCluster, _Store
+from tests.rigs.virtual.fleet import VirtualFleet
 
 FLEET = 1000
 virtual = pytest.mark.looptime
@@ -219,6 +223,21 @@ async def test_holds_that_expire_together_go_through_the_operations_once(monkeyp
         passes = Calls(monkeypatch, Draft, "all_unfinished")
         await rig.wait(65)
         assert (len(rig.events("hold.expired")), passes.most_in_a_turn) == (50, 1)
+
+
+@virtual
+async def test_a_roll_looks_at_its_nodes_and_takes_them_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr(queues, "_TURN", 2)
+    monkeypatch.setattr(rollout, "_TAKE_AT_ONCE", 2)
+    async with VirtualFleet(9, mode="observe") as fleet:
+        fleet.agents["n8"].break_down("gpu")
+        await fleet.wait(1)
+        looks = [Calls(monkeypatch, *each) for each in ((survey, "is_done"), (rollout, "is_out"), (rollout, "unfit"))]
+        roll = await fleet.roll()
+        await fleet.until(lambda: has(fleet.live(roll).cause, "no_room", nodes=["n8"], limit=1))
+        await fleet.roll(max_unavailable=6)
+        assert has((await fleet.outcome(roll)).cause, "rolled", done=8, total=9)
+        assert ([each.most_in_a_turn for each in looks], fleet.most_closed) == ([2, 2, 2], 5)
 
 
 class ApiServer:

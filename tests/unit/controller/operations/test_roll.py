@@ -1,5 +1,6 @@
 """Rolls on a virtual clock, judged by what the nodes were made to do and what the scheduler saw."""
 
+import asyncio
 from datetime import timedelta
 
 import pytest
@@ -9,6 +10,7 @@ from nodeward_common.api.rolls import Attend, WorkDone
 from nodeward_common.protocol.health import CheckResult, Finding, Status
 from nodeward_common.protocol.messages import Outcome
 from nodeward_controller.operations.workflows import cordon
+from nodeward_controller.operations.workflows.roll import rollout
 from nodeward_controller.operations.workflows.roll.roll_node import note_work_done
 from tests.rigs.causes import fields_of, has, refused
 from tests.rigs.virtual.fleet import VirtualFleet
@@ -249,3 +251,37 @@ async def test_a_node_whose_driver_is_still_coming_up_stays_held_until_that_is_d
         assert (fleet.holds(), has(fleet.live(roll).cause, "check_starting")) == (["rolling"], True)
         fleet.agents["n0"].checks["gpu"] = CheckResult(name="gpu", status=status)
         assert ((await fleet.outcome(roll)).state, fleet.holds()) == (state, holds)
+
+
+@pytest.fixture
+def slow_survey(monkeypatch):
+    """As in a large fleet, what a roll has seen is old by the time that it acts."""
+    survey = rollout.survey
+
+    async def slow(ctx):
+        found = await survey(ctx)
+        await asyncio.sleep(30)
+        return found
+
+    monkeypatch.setattr(rollout, "survey", slow)
+
+
+@pytest.mark.usefixtures("slow_survey")
+async def test_a_roll_takes_no_more_nodes_if_one_has_failed_while_it_looked_at_them():
+    async with VirtualFleet(3, mode="observe") as fleet:
+        fleet.agents["n0"].outcomes["site-upgrade"] = [Outcome.FAILED]
+        await fleet.hold("n2")  # so that at first there is room for only one
+        roll = await fleet.roll(max_unavailable=2)
+        await fleet.until(lambda: fleet.actions("n0"))
+        await fleet.release("n2")
+        assert has((await fleet.outcome(roll)).cause, "node_failed")
+        assert [each["node"] for each in await fleet.events("hold.placed") if each["hold"] == "rolling"] == ["n0"]
+
+
+@pytest.mark.usefixtures("slow_survey")
+async def test_a_roll_that_is_ordered_again_while_it_looks_at_its_nodes_takes_only_those_named_now():
+    async with VirtualFleet(2, mode="observe") as fleet:
+        roll = await fleet.roll()
+        await fleet.wait(1)
+        await fleet.roll(nodes=["n1"])
+        assert ((await fleet.outcome(roll)).state, rolled(fleet)) == ("succeeded", ["n1"])

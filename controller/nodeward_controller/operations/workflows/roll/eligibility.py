@@ -1,18 +1,18 @@
 """Which nodes a roll takes, and which it passes by. Its preview and its steps both go by this."""
 
-from collections.abc import Iterable, Iterator
+import heapq
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import replace
 from typing import Self
 
 from nodeward_common.api import orders
-from nodeward_common.api.resources import AgentState, NodeStatus, Progress
+from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.text import one_line
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.gate import GateFacts, Request, Verb, ask
 from nodeward_controller.model.intent import REPAIR_HOLD, ROLL_HOLD, NodeIntent
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.status import NodeCause
-from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy.rules import parse_limit
 from nodeward_controller.model.reasons import Code, Reason
 
@@ -38,11 +38,6 @@ class RollParams(orders.Roll):
     def request(self, actor: str, node: Node) -> Request:
         overrides = self.overrides.get(node.name, ())
         return Request(Verb.MAINTAIN, actor, ignore_windows=self.ignore_windows, overrides=overrides)
-
-
-def left_to_do(cluster: Cluster, roll: Operation, order: orders.Roll) -> tuple[list[Node], Progress]:
-    left = [node for node in map(cluster.record_of, roll.nodes) if not is_done(node.intent, order, roll.accepted.clock)]
-    return left, Progress(done=len(roll.nodes) - len(left), total=len(roll.nodes))
 
 
 def is_done(intent: NodeIntent, order: orders.Roll, accepted: float) -> bool:
@@ -89,15 +84,16 @@ def needs_no_work(node: Node, order: orders.Roll) -> bool:
     return order.skip_if_met and is_known and not any(unmet_by(node, order))
 
 
-def allowance(cluster: Cluster, order: orders.Roll, nodes: Iterable[Node]) -> tuple[int, int]:
+def allowance(cluster: Cluster, order: orders.Roll, pools: Iterable[str]) -> tuple[int, int]:
     """How many nodes of the roll's pools may be out, and how many are, for whatever cause."""
-    pools = list(filter(None, map(cluster.pools.get, {node.verdict.pool for node in nodes})))
-    size, running = sum(pool.size for pool in pools), sum(pool.counts[NodeStatus.RUNNING] for pool in pools)
+    tallies = list(filter(None, map(cluster.pools.get, pools)))
+    size, running = sum(each.size for each in tallies), sum(each.counts[NodeStatus.RUNNING] for each in tallies)
     return parse_limit(order.max_unavailable).of(size, at_least=1), size - running
 
 
-def no_room(cluster: Cluster, nodes: Iterable[Node], limit: int) -> Reason:
-    pools = {node.verdict.pool for node in nodes}
-    members = (node for node in cluster.nodes.values() if node.verdict.pool in pools)
-    out = sorted(node.name for node in members if node.verdict.status is not NodeStatus.RUNNING)
-    return Unfit.NO_ROOM(out=len(out), nodes=out[:_MOST_NAMED], limit=limit)
+def is_out(node: Node, pools: Container[str]) -> bool:
+    return node.verdict.pool in pools and node.verdict.status is not NodeStatus.RUNNING
+
+
+def no_room(out: Collection[str], limit: int) -> Reason:
+    return Unfit.NO_ROOM(out=len(out), nodes=heapq.nsmallest(_MOST_NAMED, out), limit=limit)

@@ -36,6 +36,7 @@ class RollNode(Code):
     COMMAND_RUNNING = "the command is running"
     WORK_FAILED = "{action} failed: {why}"
     UNHEALTHY_AFTER_WORK = "it is not healthy after the work: {why}"
+    ROLL_STOPPING = "the roll is stopping"
     NO_WORK_BEGUN = "no work was begun"
     NODE_DONE = "it is done"
 

@@ -26,12 +26,14 @@ from nodeward_controller.operations.workflows.roll.eligibility import (
     RollParams,
     allowance,
     is_done,
+    is_out,
     needs_no_work,
     no_room,
     unfit,
 )
 from nodeward_controller.operations.workflows.roll.roll_node import MAINTAIN, RollContext
 from nodeward_controller.operations.workflows.roll.rollout import Rollout
+from nodeward_controller.queues import in_turns
 
 
 class RollOrder(Code):
@@ -55,7 +57,7 @@ def submit(draft: Draft, given: orders.Roll, actor: str) -> Operation:
     if order.at is not None:
         return _plan(draft, nodes, order, actor, times_of(order.at, None, draft.now.wall)[0])
     _pass_over_those_met(draft, nodes, order)
-    if other := _begun_in_pools_of(draft, nodes):
+    if other := _begun_in(draft, _pools_of(nodes)):
         return _resume(draft, other, nodes, order)
     return _begin(draft, nodes, order, actor)
 
@@ -85,8 +87,11 @@ def _pass_over_those_met(draft: Draft, nodes: Sequence[Node], order: RollParams)
             draft.set_intent(node, replace(draft.intent(node), rolled=Rolled(order.work, draft.now.clock, done=True)))
 
 
-def _begun_in_pools_of(draft: Draft, nodes: Sequence[Node]) -> Operation | None:
-    pools = {node.verdict.pool for node in nodes}
+def _pools_of(nodes: Sequence[Node]) -> set[str]:
+    return {node.verdict.pool for node in nodes}
+
+
+def _begun_in(draft: Draft, pools: set[str]) -> Operation | None:
     for other in ROLL.under_way(draft):
         if not (other.plan or pools.isdisjoint(draft.cluster.record_of(name).verdict.pool for name in other.nodes)):
             return other
@@ -95,8 +100,10 @@ def _begun_in_pools_of(draft: Draft, nodes: Sequence[Node]) -> Operation | None:
 
 async def _roll(ctx: RollContext) -> Done:
     def begin_if_free(draft: Draft) -> Operation | None:
+        if (current := draft.unfinished(ctx.id)) and current.plan != plan:  # it was moved just now
+            return None
         nodes = list(map(draft.cluster.record_of, ctx.operation.nodes))
-        if other := _begun_in_pools_of(draft, nodes):
+        if other := _begun_in(draft, _pools_of(nodes)):
             return other
         _pass_over_those_met(draft, nodes, ctx.params)
         draft.update(ctx.id, lambda roll: replace(roll, plan=None))
@@ -105,10 +112,16 @@ async def _roll(ctx: RollContext) -> Done:
     while plan := ctx.operation.plan:
         if ctx.clock.wall() < plan.at:
             ctx.report(RollOrder.BEGINS_AT(at=span_of(plan)))
-        elif other := await ctx.edit(begin_if_free):
+        elif other := await _in_its_way(ctx) or await ctx.edit(begin_if_free):
             ctx.report(RollOrder.OTHER_ROLL(operation=other.id), blocked=True)
         await ctx.pause()
     return await Rollout(ctx).run()
+
+
+async def _in_its_way(ctx: RollContext) -> Operation | None:
+    """It may wait for hours, and an edit would go through all of its nodes in one step each time."""
+    pools = {ctx.cluster.record_of(name).verdict.pool async for name in in_turns(ctx.operation.nodes)}
+    return _begun_in(Draft(ctx.cluster), pools)
 
 
 def _resume(draft: Draft, roll: Operation, nodes: Sequence[Node], order: RollParams) -> Operation:
@@ -135,8 +148,9 @@ def _require_able(draft: Draft, nodes: Sequence[Node], order: RollParams, actor:
 
 def _preview(draft: Draft, roll: Operation, order: RollParams) -> Forecast:
     cluster, nodes = draft.cluster, [draft.cluster.node(name) for name in roll.nodes]
-    limit, out = allowance(cluster, order, nodes)
-    crowded = no_room(cluster, nodes, limit) if out >= limit else None
+    limit, out = allowance(cluster, order, pools := _pools_of(nodes))
+    names_out = (node.name for node in cluster.nodes.values() if is_out(node, pools))
+    crowded = no_room(list(names_out), limit) if out >= limit else None
     effects, drains = {}, {}
     for node in nodes:
         if passed_by := _passed_by(draft, node, roll, order):
