@@ -1,6 +1,7 @@
 """Keeping text from users and nodes inert, and small helpers for sentences."""
 
 import difflib
+import heapq
 import string
 from collections.abc import Collection, Iterable, Iterator
 
@@ -24,8 +25,16 @@ def count(number: int, noun: str) -> str:
 def some(items: Iterable[str], most: int = 5, separator: str = ", ") -> str:
     """List the first few items and count the rest."""
     listed = list(items)
-    shown = separator.join(listed[:most])
-    return shown if len(listed) <= most else f"{shown} and {len(listed) - most:,} more"
+    return _and_more(separator.join(listed[:most]), len(listed) - most)
+
+
+def some_sorted(items: Collection[str], most: int = 3) -> str:
+    """As `some` of the sorted items, without the time that it takes to sort them all."""
+    return _and_more(", ".join(heapq.nsmallest(most, items)), len(items) - most)
+
+
+def _and_more(shown: str, rest: int) -> str:
+    return f"{shown} and {rest:,} more" if rest > 0 else shown
 
 
 def did_you_mean(name: str, known: Collection[str]) -> str:

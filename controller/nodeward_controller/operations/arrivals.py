@@ -14,9 +14,11 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import OperationCause
 from nodeward_controller.model.tests import required
 from nodeward_controller.model.tests.rules import Occasion
+from nodeward_controller.operations.fleet_pass import each_node
 from nodeward_controller.operations.workflows.test.holds import Untested, await_tests
 from nodeward_controller.queues import WorkQueue
 
+_AT_ONCE = 200
 _LOOK_AT_CONFIG_EVERY = 1.0
 _WHY = {Occasion.JOIN: Untested.IS_NEW(), Occasion.SWAP: Untested.HAS_NEW_GPU()}
 
@@ -29,10 +31,10 @@ class ArrivalWatch:
         cluster.listeners.append(self._look_at)
 
     async def run(self) -> NoReturn:
-        for node in self._cluster.nodes.values():
+        async for node in each_node(self._cluster):
             self._look_at(node)
         while True:
-            await self._editor.insist(functools.partial(_hold_all, await self._due.take_all()))
+            await self._editor.insist(functools.partial(_hold_all, await self._due.take(_AT_ONCE)))
 
     async def remember_nodes(self) -> NoReturn:
         """While a test is due on `join`, a node that joins when no controller runs is known to be new."""

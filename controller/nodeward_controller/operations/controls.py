@@ -50,9 +50,7 @@ def cancel(draft: Draft, operation_id: str, order: orders.Order, actor: str) -> 
 
 
 def mute(draft: Draft, check: str, order: orders.MuteCheck, actor: str) -> None:
-    known = {UNREACHABLE, *(each.name for node in draft.cluster.nodes.values() for each in node.verdict.checks)}
-    if check not in known:
-        raise selection.unknown("check", [check], known)
+    _require_known(draft, check)
     scope = _scope(draft, check, order)
     new = Mute(scope, order.fatal, order.reason, actor, draft.now.clock + order.duration)
     others = (each for each in draft.cluster_intent.mutes if each.scope != scope)
@@ -61,6 +59,16 @@ def mute(draft: Draft, check: str, order: orders.MuteCheck, actor: str) -> None:
         raise Refused(Control.TOO_MANY_MUTES(limit=_MAX_MUTES))
     event = EventKind.CHECK_MUTED(check=check, scope=str(new), seconds=order.duration, reason=order.reason)
     draft.record(event, actor, scope.pool)
+
+
+def _require_known(draft: Draft, check: str) -> None:
+    known = {UNREACHABLE}
+    for node in draft.cluster.nodes.values():
+        known.update(each.name for each in node.verdict.checks)
+        if check in known:  # as most nodes have the same checks, the first is usually enough
+            break
+    if check not in known:
+        raise selection.unknown("check", [check], known)
 
 
 def unmute(draft: Draft, check: str, order: orders.UnmuteCheck, actor: str, only_pool: str | None = None) -> None:

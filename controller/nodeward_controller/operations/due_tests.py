@@ -17,6 +17,7 @@ from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.model.tests import required
 from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Services
+from nodeward_controller.operations.fleet_pass import each_node
 from nodeward_controller.operations.workflows.test import idle
 from nodeward_controller.operations.workflows.test.idle import MOST_PARTNERS, IdleSearch
 from nodeward_controller.operations.workflows.test.params import TestParams, rule_of
@@ -60,7 +61,7 @@ class DueTests:
         cluster.listeners.append(self._look_at)
 
     async def run(self) -> NoReturn:
-        for node in self._cluster.nodes.values():
+        async for node in each_node(self._cluster):
             self._look_at(node)
         async with asyncio.TaskGroup() as tasks:
             while True:

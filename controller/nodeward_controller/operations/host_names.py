@@ -12,7 +12,10 @@ from nodeward_controller.model.nodes.host_names import is_disputed, listed_as, s
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import OperationCause
 from nodeward_controller.operations import records
+from nodeward_controller.operations.fleet_pass import each_node
 from nodeward_controller.queues import WorkQueue
+
+_AT_ONCE = 200
 
 
 class HostNameWatch:
@@ -25,10 +28,10 @@ class HostNameWatch:
         cluster.listeners.append(self._look_at)
 
     async def run(self) -> NoReturn:
-        for node in self._cluster.nodes.values():
+        async for node in each_node(self._cluster):
             self._look_at(node)
         while True:
-            shorts = await self._unsettled.take_all()
+            shorts = await self._unsettled.take(_AT_ONCE)
             await self._cluster.all_read.wait()  # or a scheduler may yet list the host name itself
             await self._editor.insist(functools.partial(self._merge_all, shorts))
 

@@ -18,6 +18,7 @@ from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.plans import planned
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import records
+from nodeward_controller.operations.fleet_pass import each_node
 from nodeward_controller.operations.workflows import planned_drain
 from nodeward_controller.operations.workflows.planned_drain import PlanParams
 from nodeward_controller.queues import WorkQueue
@@ -39,7 +40,7 @@ class PlatformMaintenanceWatch:
         cluster.listeners.append(self._look_at)
 
     async def run(self) -> NoReturn:
-        for node in self._cluster.nodes.values():  # the config may have changed
+        async for node in each_node(self._cluster):  # the config may have changed
             self._look_at(node)
         while True:
             await self._editor.insist(functools.partial(_answer, await self._changed.take(_AT_ONCE)))

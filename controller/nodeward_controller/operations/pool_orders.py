@@ -19,6 +19,7 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Lifecycle, Operation
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import records
+from nodeward_controller.operations.fleet_pass import each_node
 from nodeward_controller.operations.workflow import Workflow, flags_of
 from nodeward_controller.providers.base import ProviderSpec
 from nodeward_controller.schedulers.base import SchedulerError
@@ -43,7 +44,7 @@ class PoolOrder(Code):
 async def busy_nodes(cluster: Cluster, counts: Mapping[str, int]) -> set[str]:
     """Of the pools that would shrink to these counts, the nodes that are not known to be idle."""
     pools = pool_size.shrinking(cluster.intent.pools, counts)
-    nodes = [node for node in cluster.nodes.values() if node.intent.owned and node.verdict.pool in pools]
+    nodes = [node async for node in each_node(cluster) if node.intent.owned and node.verdict.pool in pools]
     try:
         found = await workloads_on(cluster, nodes, DrainOptions())
     except SchedulerError:

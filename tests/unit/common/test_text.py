@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodeward_common.text import count, describe, did_you_mean, one_line, some
+from nodeward_common.text import count, describe, did_you_mean, one_line, some, some_sorted
 from tests.rigs.fuzzing import fuzz
 
 
@@ -46,3 +46,7 @@ def test_among_many_names_a_typo_is_found_without_going_through_them(typed):
 
     fleet = Fleet(["gke-pool-7", *(f"other-{number}" for number in range(1000))])
     assert (did_you_mean(typed, fleet), did_you_mean("nothing-alike", fleet)) == ("; did you mean gke-pool-7?", "")
+
+
+def test_the_first_few_in_order_are_named_and_the_rest_are_counted():
+    assert [some_sorted(set(names)) for names in ("ba", "cab", "edcab")] == ["a, b", "a, b, c", "a, b, c and 2 more"]

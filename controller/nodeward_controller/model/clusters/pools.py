@@ -7,7 +7,7 @@ from typing import Literal
 
 from nodeward_common.api.orders import PoolSpec
 from nodeward_common.api.resources import NodeStatus, PoolStatus
-from nodeward_common.text import count, some
+from nodeward_common.text import count, some_sorted
 from nodeward_controller.model.clusters.sunk import NodeGroup, SunkCluster, SunkMode
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent, Phase
 from nodeward_controller.model.nodes.node import Verdict
@@ -37,7 +37,7 @@ class PoolCounts:
     def trouble(self) -> str | None:
         if len(self.degraded) * 100 <= self.size * _DEGRADED_PERCENT:
             return None
-        names = some(sorted(self.degraded), 3)
+        names = some_sorted(self.degraded)
         besides = f", not counting {self.closed_unready} closed to work" if self.closed_unready else ""
         return f"{len(self.degraded)} of {count(self.size, 'node')} not ready or silent ({names}){besides}"
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from nodeward_common.api.resources import ClusterStatus, PoolStatus
-from nodeward_common.text import count, some
+from nodeward_common.text import count, some_sorted
 from nodeward_controller.model.clusters.pools import PoolVerdict
 from nodeward_controller.model.clusters.sunk import SunkCluster
 from nodeward_controller.model.intent import ClusterIntent, Phase
@@ -64,7 +64,7 @@ def judge_cluster(
     warnings |= troubles
     for scheduler in schedulers:
         if refused := {node: error for (node, name), error in refused_holds.items() if name == scheduler}:
-            names = some(sorted(refused), 3)
+            names = some_sorted(refused)
             warnings[f"holds/{scheduler}"] = (
                 f"{scheduler} keeps refusing our hold, so work still lands on {names}: {refused[min(refused)]}"
             )
@@ -110,11 +110,11 @@ def _settled(warnings: Mapping[str, str], pools: Mapping[str, PoolVerdict]) -> C
 
 
 def _waiting(nodes: Collection[str]) -> str:
-    return f"{count(len(nodes), 'failing node')} waiting for budget ({some(sorted(nodes), 3)})"
+    return f"{count(len(nodes), 'failing node')} waiting for budget ({some_sorted(nodes)})"
 
 
 def _orphans(names: Collection[str]) -> str:
-    return f"the provider lists {count(len(names), 'orphan')} ({some(sorted(names), 3)}), still billing"
+    return f"the provider lists {count(len(names), 'orphan')} ({some_sorted(names)}), still billing"
 
 
 def _transition(

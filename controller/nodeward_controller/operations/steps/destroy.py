@@ -67,8 +67,8 @@ async def destroy(
             continue
         # By id where we know it: another machine may have the name by now.
         left = [each for each in listed if also(each) or (each.node in ids and ids[each.node] in (None, each.id))]
-        gone = [node for node in nodes if node.intent.owned and node.name not in {each.node for each in left}]
-        taken = {each.node for each in listed}
+        standing, taken = {each.node for each in left}, {each.node for each in listed}
+        gone = [node for node in nodes if node.intent.owned and node.name not in standing]
         await asyncio.gather(*(_bury(ctx, node, name_is_taken=node.name in taken) for node in gone))
         if not left:
             return

@@ -12,6 +12,7 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.operations.context import Context, Failed
 from nodeward_controller.providers.base import ProviderError
+from nodeward_controller.queues import in_turns
 from nodeward_controller.store.database import StoreError
 
 Result = TypeVar("Result")
@@ -35,7 +36,7 @@ async def settle(ctx: Context, nodes: Sequence[Node], patience: float = 5.0) -> 
     """Wait a little for the schedulers to show the nodes' holds, and return what is then still in the way."""
     deadline = ctx.clock.now() + patience
     while True:
-        obstacles = [why for node in nodes if node.listings for why in ctx.reconciler.obstacles(node)]
+        obstacles = [why async for node in in_turns(nodes) if node.listings for why in ctx.reconciler.obstacles(node)]
         if not obstacles or ctx.clock.now() >= deadline:
             return obstacles
         await asyncio.sleep(LOOK_EVERY)

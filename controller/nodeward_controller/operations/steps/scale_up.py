@@ -148,15 +148,16 @@ async def _create(ctx: Context, specs: Mapping[str, PoolSpec]) -> None:
 async def _join(ctx: Context, specs: Mapping[str, PoolSpec]) -> None:
     clock, listed_at = ctx.clock, -math.inf
     ids: dict[str, str] = {}
-    while nodes := _requested(ctx, specs):
+    nodes = _requested(ctx, specs)
+    total = len(nodes) + len(machines_of(ctx, Stage.JOINED))
+    while nodes := [node for node in nodes if node.intent.stage is Stage.REQUESTED]:
         if any(node.name not in ids for node in nodes) and clock.now() - listed_at >= _LIST_EVERY:
             with contextlib.suppress(*PROVIDER_ERRORS):
                 ids = {machine.node: machine.id for machine in await ctx.provider.machines()}
             listed_at = clock.now()
         if obstacles := await ctx.edit(functools.partial(_admit, nodes, specs, ids)):
-            joined = len(machines_of(ctx, Stage.JOINED))
             waiting = ScaleUp.JOINING(nodes=len(obstacles), why=several(obstacles))
-            ctx.report(waiting, progress=Progress(done=joined, total=joined + len(obstacles)))
+            ctx.report(waiting, progress=Progress(done=total - len(obstacles), total=total))
             await asyncio.sleep(LOOK_EVERY)
 
 
