@@ -24,7 +24,7 @@ def mode(
 ) -> None:
     """Advise on Self-Service or Standard. The choice is final: a cluster cannot move between them."""
     # Imported here, so that other commands start without the controller's code.
-    from nodeward_controller.model.clusters.sunk import advise
+    from nodeward_controller.model.clusters.sunk_advice import advise
     from nodeward_controller.model.errors import Invalid
 
     try:

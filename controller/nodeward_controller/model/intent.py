@@ -135,6 +135,9 @@ class Episode:
     def fatal(self) -> bool:
         return self.latched_in is not None or self.unlatched_at > 0
 
+    def is_still_latched(self, epoch: str | None) -> bool:
+        return self.latched_in is not None and self.latched_in == epoch
+
 
 @dataclass(frozen=True, slots=True)
 class ActionRequest:

@@ -60,7 +60,7 @@ def is_dark(node: Node) -> bool:
 def is_still_latched(node: Node) -> bool:
     """It looks healthy, but nothing shows that the hardware was seen to, so its automatic hold stays."""
     episode = node.intent.episode if node.intent.held_automatically and not node.verdict.doubt else None
-    return episode is not None and episode.latched_in is not None and episode.latched_in == node.latch_epoch
+    return episode is not None and episode.is_still_latched(node.latch_epoch)
 
 
 def why_not_released(node: Node, facts: GateFacts) -> Reason | None:

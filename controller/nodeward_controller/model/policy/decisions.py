@@ -108,10 +108,6 @@ def probation(episode: Episode | None, pool: str, rules: Rules) -> float:
     return min(grown, max(base, _LONGEST_PROBATION))
 
 
-def is_still_latched(episode: Episode | None, epoch: str | None) -> bool:
-    return episode is not None and episode.latched_in is not None and episode.latched_in == epoch
-
-
 def urgency(node: Node) -> tuple[bool, bool, bool, float, str]:
     """Held nodes first, as they may free a slot. It goes to a fatal fault, then to the one that has waited longest."""
     waiting_since = node.intent.faults[-1] if node.intent.episode and node.intent.faults else math.inf
@@ -276,7 +272,7 @@ class _Review:
         if node.watch.healthy_since is None:
             return Standing.BEFORE_PROBATION(why=node.verdict.doubt)
         if episode.latched_in is not None:
-            if held and is_still_latched(episode, self._given.latch_epoch):
+            if held and episode.is_still_latched(self._given.latch_epoch):
                 return Standing.STILL_LATCHED(node=node.name)
             self._update_episode(episode := replace(episode, latched_in=None, unlatched_at=self._now))
         whole = probation(episode, node.verdict.pool, self._facts.rules)

@@ -67,12 +67,12 @@ class Membership:
         return [member for member in able if member.clusters_in(charge) == most]
 
 
-def charge_to_ask(me: Member, roll: Membership, cluster: str, provider: str | None) -> str | None:
+def charge_to_ask(me: Member, membership: Membership, cluster: str, provider: str | None) -> str | None:
     """Whose leader answers for a cluster, whichever config has it. None if no config does.
 
     `provider` is that of a cluster that `apply` has made, or is asked to make.
     """
-    members = (me, *roll.members.values())
+    members = (me, *membership.members.values())
     if adopter := next((member for member in members if cluster in member.adopted), None):
         return charge_of(cluster, adopter.adopted[cluster])
     charge = charge_of(cluster, provider)
@@ -109,31 +109,31 @@ class PeerMonitor:
         ]
 
 
-def to_take(me: Member, roll: Membership, held: Collection[str]) -> list[str]:
+def to_take(me: Member, membership: Membership, held: Collection[str]) -> list[str]:
     """Each vacant charge falls to whoever leads the fewest. Every controller works out the same answer."""
-    loads, taking = _loads(roll), []
-    for charge in sorted(roll.charges):
-        if (leader := roll.leader(charge)) is None:
-            leader = min(roll.fittest(charge), key=lambda member: (loads[member.id], member.id))
+    loads, taking = _loads(membership), []
+    for charge in sorted(membership.charges):
+        if (leader := membership.leader(charge)) is None:
+            leader = min(membership.fittest(charge), key=lambda member: (loads[member.id], member.id))
             loads[leader.id] += 1
         if leader.id == me.id and charge not in held:
             taking.append(charge)
     return taking
 
 
-def to_give_up(held: Collection[str], roll: Membership, settled: Collection[str]) -> str | None:
+def to_give_up(held: Collection[str], membership: Membership, settled: Collection[str]) -> str | None:
     """A charge that another controller is fitter for, or as fit for with less to do."""
-    loads = _loads(roll)
-    if any(roll.leader(charge) is None for charge in roll.charges):
+    loads = _loads(membership)
+    if any(membership.leader(charge) is None for charge in membership.charges):
         return None
 
     def is_better_elsewhere(charge: str) -> bool:
-        fittest = roll.fittest(charge)
-        is_unfit = roll.leader(charge) not in fittest
+        fittest = membership.fittest(charge)
+        is_unfit = membership.leader(charge) not in fittest
         return any(each.id in settled and (is_unfit or loads[each.id] + 2 <= len(held)) for each in fittest)
 
     return max(filter(is_better_elsewhere, held), default=None)
 
 
-def _loads(roll: Membership) -> Counter[str]:
-    return Counter(lease.holder for lease in roll.leases.values() if lease.holder)
+def _loads(membership: Membership) -> Counter[str]:
+    return Counter(lease.holder for lease in membership.leases.values() if lease.holder)

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from nodeward.commands.sunk import app
 from nodeward.terminal.exits import Exit
-from nodeward_controller.model.clusters.sunk import advise
+from nodeward_controller.model.clusters.sunk_advice import advise
 from nodeward_controller.schedulers.kubernetes.api import ApiError
 from nodeward_controller.schedulers.kubernetes.config import SunkConfig
 from nodeward_controller.schedulers.kubernetes.sunk import SunkResource, parse

@@ -24,7 +24,6 @@ from nodeward_controller.model.nodes.advice import release_command
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import hold_reason_for
 from nodeward_controller.model.operations import Operation, Stopping
-from nodeward_controller.model.policy import decisions
 from nodeward_controller.model.policy.decisions import Standing
 from nodeward_controller.model.reasons import Code, Reason, several
 from nodeward_controller.model.repair import repairs
@@ -184,7 +183,7 @@ class _Repairer:
         if node.verdict.doubt:
             return await self._wait_out(node.verdict.doubt)
         self._doubted_since = None
-        if repair.automatic and decisions.is_still_latched(node.intent.episode, node.latch_epoch):
+        if repair.automatic and (episode := node.intent.episode) and episode.is_still_latched(node.latch_epoch):
             return await repair.wait(Standing.STILL_LATCHED(node=node.name), blocked=True)
         return await (validation.validate if phase is RepairPhase.VALIDATING else validation.serve_probation)(repair)
 
