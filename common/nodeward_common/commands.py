@@ -40,7 +40,8 @@ def _with(command: str, flags: dict[str, str | None]) -> str:
 def _quotes(value: object, key: str = "") -> Iterator[str]:
     if isinstance(value, dict):
         for name, each in value.items():
-            yield from _quotes(each, key if key in _FROM_A_NODE else name)
+            is_of_a_claim = name == "detail" and "by" in value  # which has the reason of whoever made it
+            yield from _quotes(each, key if key in _FROM_A_NODE else "reason" if is_of_a_claim else name)
     elif isinstance(value, list | tuple):
         for each in value:
             yield from _quotes(each, key)

@@ -106,14 +106,15 @@ def _actions(shift: Handover) -> Iterator[Item]:
 
 
 def _events(shift: Handover, cluster: str | None) -> Iterator[Item]:
-    return ([f"{_when(each.time)} {each.actor}: {aimed_message(each.message, cluster)}"] for each in shift.events)
+    for each in shift.events:
+        yield [f"{_when(each.time)} {each.actor}: {aimed_message(each.message, cluster, each.data)}"]
 
 
 def _operations(shift: Handover, cluster: str | None) -> Iterator[Item]:
     planned = {each.id for each in shift.plans if each.state == "planned"}
     for each in (each for each in shift.operations if each.id not in planned):
         subject = [" of ", _nodes(each.nodes)] if each.nodes else []
-        message = aimed_message(each.message, cluster)
+        message = aimed_message(each.message, cluster, each.model_dump())
         yield [f"{each.kind} ", Code(each.id), *subject, f", by {each.actor}, {each.state}: {message}"]
 
 

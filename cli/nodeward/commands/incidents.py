@@ -179,10 +179,12 @@ def _workload(job: IncidentWorkload) -> tuple[output.Cell, ...]:
     return job.id, who, job.owner or job.name, nodes, state, _TOLD[job.notice], _HAD_THE_GPU[job.had_faulty_gpu]
 
 
-def _timeline(incident: Incident) -> Iterator[tuple[datetime, str, str]]:
+def _timeline(incident: Incident) -> Iterator[tuple[datetime, str, output.Cell]]:
     yield incident.began_at, "", "the first sign"
     yield incident.confirmed_at, "", "the fault is confirmed"
-    yield from ((each.time, each.actor, each.message) for each in incident.actions)
+    for each in incident.actions:
+        ends_in_a_reason = each.kind in ("hold.placed", "hold.adopted", "hold.released")
+        yield each.time, each.actor, output.quote(each.message) if ends_in_a_reason else each.message
     if incident.ended_at:
         yield incident.ended_at, "", f"the end: {incident.outcome}"
 

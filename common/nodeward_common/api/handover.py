@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from pydantic import JsonValue
+
 from nodeward_common.api.incidents import Outcome
 from nodeward_common.api.notes import Note
 from nodeward_common.api.resources import ClusterStatus, Hold, Mode, Mute, NodeStatus, Operation, Plan
@@ -46,6 +48,8 @@ class EventSummary(Record):
     kind: str
     message: str
     nodes: list[str]
+    data: dict[str, JsonValue] = {}
+    """Of the first."""
 
 
 class Handover(Record):

@@ -3,10 +3,12 @@
 import json
 import re
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 from nodeward.demo.scheduler import SimulatedScheduler
+from nodeward.terminal import output
 from nodeward_common.protocol.health import Status
 from nodeward_controller.model.nodes.observations import Check
 from tests.rigs.virtual.active_tests import BROKEN, FleetWithTests
@@ -340,6 +342,20 @@ def test_a_persons_note_and_reason_are_shown_as_they_were_typed(on_call, words):
     for command in ("events --kind note.added", "events --kind hold.placed", "notes", "holds", "nodes"):
         printed = shell.run(f"nodeward {command} --cluster {NAME}")[1]
         assert (words in printed, "--cluster" in printed) == (True, False), printed
+
+
+def test_a_hand_over_and_a_timeline_keep_a_persons_reason_as_it_was_typed(on_call, monkeypatch):
+    person, words = on_call(), "I ran `nodeward drain n0` twice"
+    strike(person, "cable")
+    person.shell.finish(person.fleet.stands("needs_person"))
+    assert person.shell.run(f"nodeward cordon n0 --reason '{words}' --cluster {NAME}")[0] == 0
+    monkeypatch.setattr(output, "os", SimpleNamespace(environ={"NODEWARD_CONTEXT": "east"}))
+    (incident,) = person.read("incidents")["items"]
+    advised = {"handover": f"--cluster {NAME}", f"incidents show {incident['id']}": "--context east"}
+    for command, flag in advised.items():
+        printed = person.shell.run(f"nodeward {command} --cluster {NAME}")[1]
+        assert set(re.findall("I ran .*? twice", printed)) == {words}, printed
+        assert f"`nodeward repair n0 {flag}`" in printed, printed
 
 
 def test_with_one_cluster_no_command_names_it():

@@ -39,6 +39,7 @@ def test_what_is_no_command_about_a_cluster_stays_as_it_is(text):
         ("nodeward upgrade test", None),
         ("I ran `nodeward repair n1`", {"data": {"text": "I ran `nodeward repair n1`"}}),
         ("see `nodeward holds`", {"holds": [{"reason": "see `nodeward holds`"}]}),
+        ("see `nodeward plans`", {"claims": [{"kind": "cordon", "by": "bob", "detail": "see `nodeward plans`"}]}),
         ("try `nodeward forget n2`", {"checks": [{"message": "try `nodeward forget n2`"}]}),
     ],
 )

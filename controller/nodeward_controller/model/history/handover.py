@@ -39,7 +39,9 @@ def _summary(alike: Sequence[Event]) -> EventSummary:
     message = (
         first.message.replace(f" on {first.node}", f" on {hostlist.compress(nodes)}", 1) if nodes else first.message
     )
-    return EventSummary(time=first.time, actor=first.actor, kind=first.kind, message=message, nodes=nodes)
+    return EventSummary(
+        time=first.time, actor=first.actor, kind=first.kind, message=message, nodes=nodes, data=dict(first.data)
+    )
 
 
 def automation_actions(events: Iterable[Event], in_trouble: Container[str]) -> list[AutomationActions]:

@@ -75,8 +75,9 @@ class PagerDuty(Format):
             alert = _Alert(summary=group.standing_warnings[key], severity="warning", began_at=news.time, warning=key)
             self._alerts[self._dedup_key("warning", key)] = alert
         ended = {*group.cleared, *group.gone}
-        lines = [(each.node, describe_action(each)) for each in group.actions]
-        lines += [(each.node, each.message) for each in group.events if each not in group.actions]
+        told = [(each, describe_action(each)) for each in group.actions]
+        told += [(each, each.message) for each in group.events if each not in group.actions]
+        lines = [(each.node, aim_message(line, dict(each.data), cluster=self._cluster)) for each, line in told]
         for alert in self._open():
             if own := [one_line(line, _LONGEST_TEXT) for node, line in lines if node in alert.nodes]:
                 alert.history, alert.is_due = [*alert.history, *own][-_MOST_HISTORY:], True
@@ -128,7 +129,7 @@ class PagerDuty(Format):
         details = {
             "nodes": one_line(nodes, 100 * _LONGEST_TEXT),
             "next_step": alert.next_step and aim(alert.next_step, cluster=cluster),
-            "history": [aim_message(line, cluster=cluster) for line in alert.history],
+            "history": alert.history,
         }
         payload = {
             "summary": one_line(f"{cluster}: {aim_message(alert.summary, cluster=cluster)}", _LONGEST_TEXT),

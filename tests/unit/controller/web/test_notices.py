@@ -176,3 +176,14 @@ async def test_every_command_in_a_notice_names_its_cluster(on_call):
         commands = re.findall(r'nodeward [^`"]*', json.dumps(told))
         assert commands
         assert [each for each in commands if not each.endswith(" --cluster train")] == []
+
+
+async def test_an_alerts_history_keeps_a_persons_reason_as_it_was_typed(on_call):
+    on_call._configs["pager"].events.append("hold.placed")
+    async with VirtualFleet(mode="observe") as fleet, on_call.of(fleet):
+        fleet.agents["n0"].break_down("kubelet")
+        await fleet.until(lambda: on_call.pagerduty.open)
+        await fleet.succeeds(fleet.hold("n0", reason="I ran `nodeward drain n0`"))
+        await fleet.wait(10)
+        (alert,) = on_call.pagerduty.open.values()
+    assert alert.custom_details["history"] == ["placed the hold manual on n0: I ran `nodeward drain n0`"]
