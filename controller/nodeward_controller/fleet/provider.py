@@ -20,7 +20,7 @@ from nodeward_controller.model.intent import CONTROLLER, Phase, Stage
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.providers.base import ProviderError, ProviderSpec, Rebooter
-from nodeward_controller.queues import SharedRead
+from nodeward_controller.queues import SharedRead, in_turns
 from nodeward_controller.schedulers.base import Write
 from nodeward_controller.store.database import StoreError
 
@@ -88,17 +88,27 @@ class ProviderClient:
             cluster.set_trouble("provider", f"cannot read the provider {self.spec.name}: {error}")
             raise
         cluster.set_trouble("provider", None)
-        ids = {machine.id for machine in machines}
-        owned = ((name, node.intent.owned) for name, node in cluster.nodes.items())
-        lacking = (name for name, ours in owned if ours and ours.stage is Stage.JOINED and ours.machine_id not in ids)
-        self.missed = {name: self.missed.get(name, 0) + 1 for name in lacking}
-        await self._editor.edit(lambda draft: _note_orphans(draft, machines))
+        await self._count_misses({machine.id async for machine in in_turns(machines)})
+        unowned, doubtful = [], []
+        async for machine in in_turns(machines):  # an edit is one step, so it gets only those that may be orphans
+            if (ours := cluster.record_of(machine.node).intent.ownership) is None:
+                unowned.append(machine)
+            elif ours.stage is not Stage.JOINED or ours.machine_id != machine.id:
+                doubtful.append(machine)
+        await self._editor.edit(functools.partial(_note_orphans, unowned, doubtful))
         return machines
 
+    async def _count_misses(self, listed_ids: set[str]) -> None:
+        self.missed = {
+            node.name: self.missed.get(node.name, 0) + 1
+            async for node in in_turns(list(self._cluster.nodes.values()))
+            if (ours := node.intent.owned) and ours.stage is Stage.JOINED and ours.machine_id not in listed_ids
+        }
 
-def _note_orphans(draft: Draft, machines: list[Machine]) -> None:
+
+def _note_orphans(unowned: list[Machine], doubtful: list[Machine], draft: Draft) -> None:
     before, orphans = draft.cluster_intent, {}
-    for machine in machines:
+    for machine in doubtful if before.phase is Phase.ADOPTED else unowned + doubtful:
         ours = draft.intent(draft.cluster.record_of(machine.node)).ownership
         if ours is None:
             unwanted = before.phase is not Phase.ADOPTED  # in an adopted cluster it is just someone else's

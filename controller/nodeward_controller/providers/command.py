@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections import Counter
-from typing import Annotated, Literal, TypeVar
+from collections.abc import AsyncIterator
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, PlainValidator, ValidationError
 
@@ -13,6 +13,7 @@ from nodeward_common.text import one_line, some
 from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.providers import programs
 from nodeward_controller.providers.base import ProviderError
+from nodeward_controller.queues import in_turns
 
 _NUMBER = re.compile(r"-?[0-9]+")
 
@@ -48,6 +49,10 @@ class _List(BaseModel):
     machines: list[_Listed]
 
 
+class _UncheckedList(BaseModel):
+    machines: list[Any]
+
+
 _Reply = TypeVar("_Reply", bound=BaseModel)
 
 
@@ -62,11 +67,12 @@ class ExecProvider:
         return self._noted(_parse("create", output, _Created).id)
 
     async def machines(self, cluster: str) -> list[Machine]:
-        listed = _parse("list", await self._call("list", cluster=cluster), _List).machines
-        machines = [Machine(self._noted(each.id), each.node, each.pool) for each in listed]
-        if repeated := [each for each, times in Counter(machine.id for machine in machines).items() if times > 1]:
-            raise ProviderError(f"the provider's `list` gave several machines the id {one_line(repeated[0], 80)}")
-        return machines
+        machines: dict[str, Machine] = {}
+        async for each in _listed_in(await self._call("list", cluster=cluster)):
+            if (machine_id := self._noted(each.id)) in machines:
+                raise ProviderError(f"the provider's `list` gave several machines the id {one_line(machine_id, 80)}")
+            machines[machine_id] = Machine(machine_id, each.node, each.pool)
+        return list(machines.values())
 
     async def destroy(self, cluster: str, machine_id: str) -> None:
         await self._call_on("destroy", cluster, machine_id)
@@ -96,6 +102,15 @@ class ExecProvider:
         if _NUMBER.fullmatch(text := str(given)):
             self._as_given[text] = given
         return text
+
+
+async def _listed_in(output: str) -> AsyncIterator[_Listed]:
+    try:
+        async for each in in_turns(_parse("list", output, _UncheckedList).machines):
+            yield _Listed.model_validate(each)
+    except ValidationError:
+        _parse("list", output, _List)  # which says where in the reply the mistakes are
+        raise
 
 
 def _parse(verb: str, output: str, shape: type[_Reply]) -> _Reply:

@@ -160,7 +160,7 @@ class _Claims:
         """By host."""
         try:
             stored = await self._ledger.load()
-        except Exception as error:  # StoreError lives on our own floor, and so cannot be named here
+        except Exception as error:  # a StoreError, which this layer may not import
             raise ProviderError(f"the inventory's claims cannot be read: {error}") from error
         try:
             return {} if stored is None else {each.node: each for each in _Document.model_validate_json(stored).claims}

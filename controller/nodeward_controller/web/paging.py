@@ -1,8 +1,8 @@
 """Lists in pages, and the cursors that lead from one page to the next."""
 
 import base64
-import bisect
 import contextlib
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, TypeVar
 
@@ -13,6 +13,7 @@ from nodeward_common.config import Section
 from nodeward_common.text import one_line
 from nodeward_controller.model.errors import Invalid
 from nodeward_controller.queues import in_turns
+from nodeward_controller.web.whole_fleet import sorted_names
 
 Item = TypeVar("Item")
 Source = TypeVar("Source")
@@ -24,10 +25,9 @@ class Paging(Section):
 
     async def by_name(self, sources: Mapping[str, Source], view: Callable[[Source], Item]) -> Page[Item]:
         """In order of name. The cursor is the last name, so a page is not upset by what comes and goes."""
-        names = sorted(sources)
-        start = 0 if self.cursor is None else bisect.bisect_right(names, self._decoded())
-        shown = names[start : start + self.limit]
-        more = start + self.limit < len(names)
+        names = await sorted_names(sources, after=None if self.cursor is None else self._decoded())
+        shown = list(itertools.islice(names, self.limit))
+        more = next(names, None) is not None
         return Page(
             items=[view(sources[name]) async for name in in_turns(shown)], next=_cursor(shown[-1]) if more else None
         )

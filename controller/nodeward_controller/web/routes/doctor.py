@@ -40,10 +40,12 @@ from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes import doctor_certificates
 from nodeward_controller.web.routing import Backend, Call, Routes
 from nodeward_controller.web.webhooks.sender import Webhook
+from nodeward_controller.web.whole_fleet import nodes_by_name
 
 routes = Routes()
 
 _PATIENCE = 10.0
+_MOST_NAMED = 2000
 _OF_EACH = ("config", "certificates")
 
 
@@ -110,7 +112,7 @@ async def _of_other_leaders(call: Call[Paging]) -> list[Diagnosis]:
 async def _of_cluster(manager: ClusterManager, config: ControllerConfig, only_pool: str | None) -> list[Diagnosis]:
     cluster, provider, view = manager.cluster, manager.cluster.provider, ClusterView(manager.cluster, only_pool)
     if only_pool:
-        return [*_lapsed(view), *_agents(view)]
+        return await _of_nodes(view)
     tables = config.of_cluster(cluster.name, provider.name if provider else None)
     probes: dict[Area, Awaitable[str]] = {}
     if tables.kubernetes:
@@ -123,7 +125,7 @@ async def _of_cluster(manager: ClusterManager, config: ControllerConfig, only_po
         probes["power"] = _bmc(cluster)
     found = await asyncio.gather(*(_probe(area, cluster, probe) for area, probe in probes.items()))
     sound = {each.area for each in found if each.status == "ok"} if _tells_owners(cluster) else set()
-    return [*found, *await _untold_owners(cluster, tables, sound), *_signals(manager), *_lapsed(view), *_agents(view)]
+    return [*found, *await _untold_owners(cluster, tables, sound), *_signals(manager), *await _of_nodes(view)]
 
 
 def _tells_owners(cluster: Cluster) -> bool:
@@ -260,27 +262,29 @@ def _signals(manager: ClusterManager) -> Iterator[Diagnosis]:
             yield diagnosis(status="warn", message=f"{name} has {count(lost, 'signal')} about no known node: {hosts}")
 
 
-def _lapsed(view: ClusterView) -> Iterator[Diagnosis]:
-    lapsed = sorted(name for name, node in view.nodes().items() if node.verdict.lapsed)
-    if lapsed:
-        names = one_line(hostlist.compress(lapsed), 300)
-        message = f"{count(len(lapsed), 'node')} with a check that failed and is now unknown: {names}"
-        yield Diagnosis(area="signals", cluster=view.cluster.name, status="warn", message=message, nodes=lapsed)
-
-
-def _agents(view: ClusterView) -> Iterator[Diagnosis]:
-    cluster = view.cluster
+async def _of_nodes(view: ClusterView) -> list[Diagnosis]:
+    lapsed, reporting = [], 0
     by_complaint: defaultdict[str, list[str]] = defaultdict(list)
-    for name, node in sorted(view.nodes().items()):
-        for complaint in (*_complaints(node), *_second_name(node, cluster)):
-            by_complaint[complaint].append(name)
-    for complaint, nodes in sorted(by_complaint.items()):
-        message = f"{count(len(nodes), 'node')} {complaint}: {one_line(hostlist.compress(nodes), 300)}"
-        yield Diagnosis(area="agents", cluster=cluster.name, status="warn", message=message, nodes=nodes)
-    if not by_complaint:
-        reporting = sum(node.verdict.agent is AgentState.REPORTING for node in view.nodes().values())
-        message = f"{count(reporting, 'agent')} reporting, and none missing, duplicated or of another version"
-        yield Diagnosis(area="agents", cluster=cluster.name, status="ok", message=message)
+    async for node in nodes_by_name(view):
+        reporting += node.verdict.agent is AgentState.REPORTING
+        if node.verdict.lapsed:
+            lapsed.append(node.name)
+        for complaint in (*_complaints(node), *_second_name(node, view.cluster)):
+            by_complaint[complaint].append(node.name)
+
+    def warning(area: Area, complaint: str, nodes: list[str]) -> Diagnosis:
+        message = f"{count(len(nodes), 'node')} {complaint}: {_named(nodes)}"
+        return Diagnosis(area=area, cluster=view.cluster.name, status="warn", message=message, nodes=nodes)
+
+    signals = [warning("signals", "with a check that failed and is now unknown", lapsed)] if lapsed else []
+    agents = [warning("agents", *each) for each in sorted(by_complaint.items())]
+    all_well = f"{count(reporting, 'agent')} reporting, and none missing, duplicated or of another version"
+    return signals + (agents or [Diagnosis(area="agents", cluster=view.cluster.name, status="ok", message=all_well)])
+
+
+def _named(nodes: list[str]) -> str:
+    rest = f" and {len(nodes) - _MOST_NAMED:,} more" if len(nodes) > _MOST_NAMED else ""
+    return one_line(hostlist.compress(nodes[:_MOST_NAMED]), 300) + rest
 
 
 def _complaints(node: Node) -> Iterator[str]:

@@ -7,6 +7,7 @@ from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.queues import in_turns
 from nodeward_controller.web.routes.queries import NodeChoice
 from nodeward_controller.web.routing import Call, Routes
+from nodeward_controller.web.whole_fleet import nodes_by_name
 
 routes = Routes()
 
@@ -14,10 +15,9 @@ routes = Routes()
 @routes.get("/clusters/{cluster}/drift", scope=Scope.POOL)
 async def list_drift(call: Call[NodeChoice]) -> Page[Drift]:
     """List where the chosen nodes differ from most of their like nodes, whether those are chosen or not."""
-    cluster, census = call.manager.cluster, Census()
-    chosen = call.input.among(call.view)
-    async for name in in_turns(sorted(call.view.nodes())):  # so that a tie ends the same for every page
-        census.count(cluster.record_of(name))
+    chosen, census = await call.input.among(call.view), Census()
+    async for counted in nodes_by_name(call.view):  # in order, so that a tie ends the same for every page
+        census.count(counted)
     found = {
         f"{node.name} {each.key}": (node.name, each)
         async for node in in_turns(chosen)

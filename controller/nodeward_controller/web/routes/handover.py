@@ -21,6 +21,7 @@ from nodeward_controller.store.incident_store import IncidentFilter
 from nodeward_controller.web import plan_views, views
 from nodeward_controller.web.routes.notes import note, note_events
 from nodeward_controller.web.routing import Call, Nothing, Routes
+from nodeward_controller.web.whole_fleet import nodes_by_name
 
 routes = Routes()
 
@@ -47,8 +48,7 @@ async def get_handover(call: Call[HandoverQuery]) -> Handover:
     actions = await _events(call, since, kind=ACTION_KINDS, actor=AUTOMATION)
     events = await _events(call, since, kind=handover.NOTABLE_KINDS)
     notable = handover.notable_events(events)
-    nodes = in_turns(sorted(call.view.nodes().values(), key=lambda node: node.name))
-    holds = [views.hold(cluster, node, hold) async for node in nodes for hold in node.intent.holds]
+    holds = [views.hold(cluster, node, hold) async for node in nodes_by_name(call.view) for hold in node.intent.holds]
     operations = [each for each in cluster.operations.values() if not each.state.finished and call.sees(each)]
     waiting = [each async for each in _waiting(call, operations, holds)]
     unsettled = {each.node for each in holds} | {each.node for each in incidents if each.is_open}

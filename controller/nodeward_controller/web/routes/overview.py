@@ -13,6 +13,7 @@ from nodeward_controller.queues import in_turns
 from nodeward_controller.web import views
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routing import Call, Nothing, Routes
+from nodeward_controller.web.whole_fleet import nodes_by_name
 
 routes = Routes()
 
@@ -42,24 +43,12 @@ async def list_problems(call: Call[Paging]) -> Page[ProblemGroup]:
 @routes.get("/clusters/{cluster}/map", scope=Scope.POOL)
 async def get_map(call: Call[Nothing]) -> FleetMap:
     """Show every node in a few bytes."""
-    nodes = call.view.nodes()
-    rows, muted = [], []
-    async for name in in_turns(sorted(nodes)):
-        if node := nodes.get(name):
-            verdict = node.verdict
-            rows.append(
-                (
-                    name,
-                    verdict.pool,
-                    verdict.status,
-                    verdict.health,
-                    bool(node.intent.holds),
-                    node.rack,
-                    verdict.agent,
-                )
-            )
-            if call.manager.cluster.intent.mutes and verdict.hidden:
-                muted.append(name)
+    cluster, rows, muted = call.manager.cluster, [], []
+    async for node in nodes_by_name(call.view):
+        verdict, is_held = node.verdict, bool(node.intent.holds)
+        rows.append((node.name, verdict.pool, verdict.status, verdict.health, is_held, node.rack, verdict.agent))
+        if cluster.intent.mutes and verdict.hidden:
+            muted.append(node.name)
     return FleetMap.model_construct(nodes=rows, muted=muted)
 
 

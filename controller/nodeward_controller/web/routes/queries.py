@@ -20,7 +20,7 @@ from nodeward_controller.model.policy import decisions
 from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.operations.workflows import drain
 from nodeward_controller.queues import in_turns
-from nodeward_controller.web import views
+from nodeward_controller.web import views, whole_fleet
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes.history_filters import cluster_with_a_history
 from nodeward_controller.web.routing import Call, Nothing, Routes
@@ -34,8 +34,10 @@ class NodeChoice(Paging):
     rack: Annotated[str | None, Field(description="A rack, or an NVLink domain.")] = None
     selector: SelectorText | None = None
 
-    def among(self, view: ClusterView) -> list[Node]:
-        return view.select(None if self.nodes is None else [self.nodes], self.pool, self.selector, rack=self.rack)
+    async def among(self, view: ClusterView) -> list[Node]:
+        if self.nodes is None:
+            return await whole_fleet.select(view, self.pool, self.selector, self.rack)
+        return view.select([self.nodes], self.pool, self.selector, rack=self.rack)
 
 
 class NodeQuery(NodeChoice):
@@ -118,7 +120,7 @@ async def list_node_summaries(call: Call[NodeQuery]) -> Page[resources.NodeSumma
 
 async def _matching_nodes(call: Call[NodeQuery]) -> dict[str, Node]:
     query, now = call.input, call.manager.cluster.clock.now()
-    return {node.name: node async for node in in_turns(query.among(call.view)) if query.matches(node, now)}
+    return {node.name: node async for node in in_turns(await query.among(call.view)) if query.matches(node, now)}
 
 
 @routes.get("/clusters/{cluster}/nodes/{node}", scope=Scope.POOL)
@@ -140,7 +142,7 @@ async def list_workloads(call: Call[Paging]) -> Page[resources.Workload]:
 async def list_holds(call: Call[Paging]) -> Page[resources.Hold]:
     """List every hold."""
     cluster = call.manager.cluster
-    nodes = in_turns(list(call.view.nodes().values()))
+    nodes = in_turns(await whole_fleet.select(call.view))
     holds = {f"{node.name} {hold.name}": (node, hold) async for node in nodes for hold in node.intent.holds}
     return await call.input.by_name(holds, lambda found: views.hold(cluster, *found))
 

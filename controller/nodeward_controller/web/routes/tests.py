@@ -7,7 +7,6 @@ from nodeward_common.api import orders, resources
 from nodeward_common.api.resources import Page, Preview
 from nodeward_common.api.tests import Test, TestResults
 from nodeward_common.hostlist import natural_order
-from nodeward_common.selectors import SelectorText
 from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model.errors import NotFound
 from nodeward_controller.model.nodes import selection
@@ -18,16 +17,10 @@ from nodeward_controller.queues import in_turns
 from nodeward_controller.store import test_results
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes.node_orders import one_or_many, submit
+from nodeward_controller.web.routes.queries import NodeChoice
 from nodeward_controller.web.routing import Call, Nothing, Routes
 
 routes = Routes()
-
-
-class ResultQuery(Paging):
-    nodes: str | None = None
-    pool: str | None = None
-    rack: str | None = None
-    selector: SelectorText | None = None
 
 
 @routes.post(*one_or_many("test"), scope=Scope.POOL)
@@ -62,12 +55,11 @@ async def _tested_in_pool(results: test_results.TestResults, test: str, view: Cl
 
 
 @routes.get("/clusters/{cluster}/tests/{test}/results", scope=Scope.POOL)
-async def get_latest_test_results(call: Call[ResultQuery]) -> TestResults:
+async def get_latest_test_results(call: Call[NodeChoice]) -> TestResults:
     """Show each node's latest result in a test. A node that has none is left out."""
     cluster, test, query = call.manager.cluster, call.path["test"], call.input
     stored, view = call.backend.store.test_results(cluster.name), call.view
-    chosen = view.select(None if query.nodes is None else [query.nodes], query.pool, query.selector, rack=query.rack)
-    page = await query.by_name({node.name: node.name for node in chosen}, str)
+    page = await query.by_name({node.name: node.name async for node in in_turns(await query.among(view))}, str)
     latest = sorted(await stored.newest(test, page.items), key=lambda each: natural_order(each.result.name))
     if not latest and test not in (known := {*cluster.tests, *await stored.tests()}):
         raise selection.unknown("test with results", [test], known)
