@@ -277,8 +277,9 @@ def _gpus_in(detail: str | None) -> tuple[int, ...]:
 
 
 def _reservation(found: _Reservation) -> SlurmReservation:
+    names = (found.node_list or "").replace("(null)", "")  # one may hold only licenses
     try:
-        nodes = frozenset(hostlist.expand((found.node_list or "").replace("(null)", "")))
+        nodes = frozenset(hostlist.expand(names) if names else ())
     except ValueError as error:
         raise SlurmError(f"the nodes of a reservation cannot be read: {error}") from None
     return SlurmReservation(found.name, nodes, found.start_time or 0, "MAINT" in found.flags)

@@ -5,7 +5,13 @@ import json
 import pytest
 
 from nodeward_controller.schedulers.slurm.client import SlurmError
-from nodeward_controller.schedulers.slurm.replies import count_gpus, parse_jobs, parse_nodes
+from nodeward_controller.schedulers.slurm.replies import (
+    count_gpus,
+    parse_jobs,
+    parse_listed_reservations,
+    parse_nodes,
+    parse_reservations,
+)
 from tests.rigs import REPOSITORY
 
 RECORDED = REPOSITORY / "tests/data/slurm"
@@ -95,3 +101,10 @@ def test_a_reply_that_is_not_a_whole_answer_is_an_error(text, cause):
 )
 def test_gpus_are_counted_across_types(gres, gpus):
     assert count_gpus(gres) == gpus
+
+
+def test_a_reservation_of_licenses_alone_has_no_nodes():
+    listed = "ReservationName=lic StartTime=17 EndTime=99 Nodes=(null) NodeCnt=0 Flags=ANY_NODES Licenses=matlab:2"
+    served = {"errors": [], "reservations": [{"name": "lic", "node_list": "", "start_time": number(17)}]}
+    found = [*parse_listed_reservations(listed), *parse_reservations(json.dumps(served))]
+    assert [(each.name, each.nodes, each.starts_at) for each in found] == [("lic", frozenset(), 17)] * 2
