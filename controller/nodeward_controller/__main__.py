@@ -77,11 +77,11 @@ def _run(path: Path) -> None:
 
 async def _serve(file: ConfigFile) -> None:
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, file.reload_wanted.set)
-    herald = _Herald(file)
-    await run_controller(file, herald.while_serving, on_migration=herald.migrating)
+    status = _SystemdStatus(file)
+    await run_controller(file, status.while_serving, on_migration=status.migrating)
 
 
-class _Herald:
+class _SystemdStatus:
     """Keeps systemd informed between terms too. It would kill a controller that fell silent while it joins again."""
 
     def __init__(self, file: ConfigFile) -> None:

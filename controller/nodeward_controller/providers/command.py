@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, PlainValidator, ValidationError
+from pydantic_core import from_json
 
 from nodeward_common.config import Section, explain_invalid
 from nodeward_common.masking import mask
@@ -15,6 +16,7 @@ from nodeward_controller.providers import programs
 from nodeward_controller.providers.base import ProviderError
 from nodeward_controller.queues import in_turns
 
+_BOM = "\N{BYTE ORDER MARK}"
 _NUMBER = re.compile(r"-?[0-9]+")
 
 
@@ -106,16 +108,17 @@ class ExecProvider:
 
 async def _listed_in(output: str) -> AsyncIterator[_Listed]:
     try:
-        async for each in in_turns(_parse("list", output, _UncheckedList).machines):
+        reply = _UncheckedList.model_validate(from_json(output.removeprefix(_BOM), cache_strings="keys"))
+        async for each in in_turns(reply.machines):
             yield _Listed.model_validate(each)
-    except ValidationError:
+    except ValueError:
         _parse("list", output, _List)  # which says where in the reply the mistakes are
         raise
 
 
 def _parse(verb: str, output: str, shape: type[_Reply]) -> _Reply:
     try:
-        return shape.model_validate_json(output.removeprefix("\N{BYTE ORDER MARK}"))
+        return shape.model_validate_json(output.removeprefix(_BOM))
     except ValidationError as error:
         if error.errors()[0]["loc"]:
             mistakes = one_line(some(explain_invalid(error, shape), 3, "; "))

@@ -32,7 +32,6 @@ from nodeward_controller.store.writer import Writer
 EXPIRE_EVERY = 3600.0
 _PAGE = 1000
 
-
 Item = TypeVar("Item")
 
 
@@ -51,13 +50,13 @@ class StoredLedger:
     """A document that a provider or a webhook keeps for itself."""
 
     store: "Store"
-    provider: str
+    name: str
 
     async def load(self) -> str | None:
-        return await self.store.ledger(self.provider)
+        return await self.store.ledger(self.name)
 
     async def save(self, document: str) -> None:
-        await self.store.commit(Changes(ledgers={self.provider: document}))
+        await self.store.commit(Changes(ledgers={self.name: document}))
 
 
 class Store(Writer):
@@ -126,8 +125,8 @@ class Store(Writer):
     async def cluster_intents(self) -> dict[str, ClusterIntent]:
         return dict(await self._reader.look_up(select(schema.cluster_intents), rows.cluster_intent))
 
-    async def ledger(self, provider: str) -> str | None:
-        query = select(schema.ledgers).filter_by(provider=provider)
+    async def ledger(self, name: str) -> str | None:
+        query = select(schema.ledgers).filter_by(provider=name)
         return _only(await self._reader.look_up(query, lambda row: row.document))
 
     async def operations_under_way(self, cluster: str) -> list[Operation]:

@@ -92,9 +92,8 @@ class EventStreams:
             await asyncio.sleep(0)  # neither a write nor a wait has to let the others run
 
     async def _tail(self, cluster: str, kind: object) -> _Tail:
-        shared = {"cluster": cluster} | (
-            {"kind": str(kind)} if kind in AUDIT_KINDS else {}
-        )  # the feed leaves those out
+        """The feed leaves the audit kinds out, so each of those has a tail of its own."""
+        shared = {"cluster": cluster} | ({"kind": str(kind)} if kind in AUDIT_KINDS else {})
         last = await self._store.last_event_number(cluster)
         return self._tails.setdefault(tuple(shared.values()), _Tail(self._store, shared, last))
 

@@ -9,7 +9,7 @@ from typing import get_args
 
 from aiohttp import web
 
-from nodeward_common import __version__, hostlist
+from nodeward_common import __version__
 from nodeward_common.api.resources import AgentState, Area, Diagnosis, Mode, Page
 from nodeward_common.config import ConfigError
 from nodeward_common.text import count, describe, one_line, some
@@ -45,7 +45,6 @@ from nodeward_controller.web.whole_fleet import nodes_by_name
 routes = Routes()
 
 _PATIENCE = 10.0
-_MOST_NAMED = 2000
 _OF_EACH = ("config", "certificates")
 
 
@@ -273,18 +272,13 @@ async def _of_nodes(view: ClusterView) -> list[Diagnosis]:
             by_complaint[complaint].append(node.name)
 
     def warning(area: Area, complaint: str, nodes: list[str]) -> Diagnosis:
-        message = f"{count(len(nodes), 'node')} {complaint}: {_named(nodes)}"
+        message = f"{count(len(nodes), 'node')} {complaint}: {doctor_certificates.named(nodes)}"
         return Diagnosis(area=area, cluster=view.cluster.name, status="warn", message=message, nodes=nodes)
 
     signals = [warning("signals", "with a check that failed and is now unknown", lapsed)] if lapsed else []
     agents = [warning("agents", *each) for each in sorted(by_complaint.items())]
     all_well = f"{count(reporting, 'agent')} reporting, and none missing, duplicated or of another version"
     return signals + (agents or [Diagnosis(area="agents", cluster=view.cluster.name, status="ok", message=all_well)])
-
-
-def _named(nodes: list[str]) -> str:
-    rest = f" and {len(nodes) - _MOST_NAMED:,} more" if len(nodes) > _MOST_NAMED else ""
-    return one_line(hostlist.compress(nodes[:_MOST_NAMED]), 300) + rest
 
 
 def _complaints(node: Node) -> Iterator[str]:

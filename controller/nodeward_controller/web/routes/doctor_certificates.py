@@ -16,6 +16,7 @@ from nodeward_controller.web.routing import Backend
 
 _TO_REVIEW_TOKENS = (Right("create", "tokenreviews", "authentication.k8s.io"),)
 _PATIENCE = 10.0
+_MOST_NAMED = 2000
 
 
 async def diagnose(backend: Backend) -> list[Diagnosis]:
@@ -64,11 +65,11 @@ def _of_nodes(backend: Backend, manager: ClusterManager) -> Iterator[Diagnosis]:
         nodes, first = sorted(expiring), min(expiring.values())
         message = (
             f"{count(len(nodes), 'node')} whose certificate expires soon or has, the first on {first:%Y-%m-%d}: "
-            f"{_named(nodes)}; see in the agent's log why it cannot enrol, or renew by hand: nodeward pki issue --help"
+            f"{named(nodes)}; see in the agent's log why it cannot enrol, or renew by hand: nodeward pki issue --help"
         )
         yield Diagnosis(area="certificates", cluster=cluster, status="warn", message=message, nodes=nodes)
     if revoked := sorted(backend.revocations.of_cluster(cluster)):
-        message = f"{count(len(revoked), 'node')} revoked, and so not heard: {_named(revoked)}"
+        message = f"{count(len(revoked), 'node')} revoked, and so not heard: {named(revoked)}"
         yield Diagnosis(area="certificates", cluster=cluster, status="ok", message=message, nodes=revoked)
 
 
@@ -87,5 +88,7 @@ async def _token_reviews(backend: Backend, manager: ClusterManager) -> list[Diag
     return []
 
 
-def _named(nodes: list[str]) -> str:
-    return one_line(hostlist.compress(nodes), 300)
+def named(nodes: list[str]) -> str:
+    """For a finding's sentence. Its `nodes` has them all."""
+    rest = f" and {len(nodes) - _MOST_NAMED:,} more" if len(nodes) > _MOST_NAMED else ""
+    return one_line(hostlist.compress(nodes[:_MOST_NAMED]), 300) + rest

@@ -1,6 +1,6 @@
 """Incidents, and each GPU's record."""
 
-import heapq
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -15,7 +15,7 @@ from nodeward_controller.model.incidents.placements import Placement
 from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.queues import in_turns
 from nodeward_controller.store.incident_store import IncidentFilter
-from nodeward_controller.web import incident_views
+from nodeward_controller.web import incident_views, whole_fleet
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes.history_filters import cluster_with_a_history, known_incident, known_nodes
 from nodeward_controller.web.routing import Call, Nothing, Routes
@@ -89,9 +89,9 @@ async def list_gpus(call: Call[GpuQuery]) -> Page[GpuRecord]:
     if query.serial:
         serials = [(await _record(call, cluster, query.serial)).serial]
     elif pool := call.confinement.pool:
-        own = await store.serials_in_pool(cluster, pool, list(call.view.nodes()), faulty=query.faulty)
-        after = query.after
-        serials = heapq.nsmallest(query.limit + 1, (serial for serial in own if serial > after))
+        nodes = [node.name async for node in in_turns(await whole_fleet.select(call.view))]
+        own = await store.serials_in_pool(cluster, pool, nodes, faulty=query.faulty)
+        serials = list(itertools.islice(await whole_fleet.sorted_names(own, query.after), query.limit + 1))
     else:
         serials = await store.serials(cluster, query.after, query.limit + 1, faulty=query.faulty)
     records = await _records(call, cluster, serials)

@@ -8,7 +8,7 @@ from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model.errors import NotFound
 from nodeward_controller.web import whole_fleet
 from nodeward_controller.web.paging import Paging
-from nodeward_controller.web.routes import doctor
+from nodeward_controller.web.routes import doctor, doctor_certificates
 from tests.rigs.virtual.cluster import VirtualCluster
 
 pytestmark = pytest.mark.looptime
@@ -47,7 +47,7 @@ async def test_the_same_nodes_are_chosen_and_the_same_mistakes_refused(only_pool
 
 
 async def test_the_doctor_lists_every_node_and_names_only_the_first_in_its_sentence(monkeypatch):
-    monkeypatch.setattr(doctor, "_MOST_NAMED", 3)
+    monkeypatch.setattr(doctor_certificates, "_MOST_NAMED", 3)
     fleet = VirtualCluster({"a": 5})
     fleet.agents.clear()
     async with fleet:
