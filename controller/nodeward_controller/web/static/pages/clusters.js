@@ -9,13 +9,15 @@ import { mutedChecks } from "../parts/mutes.js";
 import { readiness } from "../parts/summary.js";
 import { advice, complaint, prose, statusBar } from "../parts/widgets.js";
 
+const NO_CLUSTER =
+  "There is no cluster yet. Name one in the controller's config, or see how to create one: nodeward apply --help";
+
 export function clustersPage(clusters, missing) {
   const byNeed = clusters.toSorted((a, b) => a.ready - b.ready || b.counts.not_ready - a.counts.not_ready);
   return [
     h("h1", "Clusters"),
     missing && missingCluster(missing),
-    !clusters.length &&
-      advice("There is no cluster yet. Name one in the controller's config, or run: nodeward apply -f FILE"),
+    !clusters.length && advice(NO_CLUSTER),
     h(".cards", byNeed.map(card)),
   ];
 }
@@ -23,9 +25,10 @@ export function clustersPage(clusters, missing) {
 /** A deleted cluster keeps its feed. */
 function missingCluster(name) {
   const feed = h("a", { href: href({ cluster: name, page: "activity" }) }, "Its activity");
+  const hasFeed = read(path`clusters/${name}/events?limit=1`).data;
   return [
     complaint(`There is no cluster ${name}.`),
-    read(path`clusters/${name}/events?limit=1`).data && h("p", "It has been deleted. ", feed, " is still on record."),
+    hasFeed && h("p.muted", "It has been deleted. ", feed, " is still on record."),
   ];
 }
 

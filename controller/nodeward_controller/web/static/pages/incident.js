@@ -18,6 +18,7 @@ import {
   icon,
   loaded,
   nodeLink,
+  nodeLinks,
   panel,
   prose,
   table,
@@ -104,7 +105,7 @@ function about(incident) {
       ["Lasted", lasted(incident) + (incident.ended_at ? "" : " so far")],
       ["GPU-hours lost", fixed(incident.gpu_hours_lost, 2)],
       incident.needed_person && ["Needed a person", "yes"],
-      successors.length > 0 && ["Replaced by", successors.map(nodeLink)],
+      successors.length > 0 && ["Replaced by", nodeLinks(successors)],
       collected && ["Collected", collected.error ? `nothing: ${collected.error}` : h("code", collected.path ?? "yes")],
     ]),
   );

@@ -6,7 +6,7 @@ import { duration, fixed, number, percent } from "../core/format.js";
 import { read } from "../core/live.js";
 import { availabilityPanel, RANGES } from "../parts/availability.js";
 import { serialLink } from "../parts/incidents.js";
-import { choice, empty, loaded, nodeLink, panel, readAt, table, tag } from "../parts/widgets.js";
+import { choice, empty, loaded, nodeLink, nodeLinks, panel, readAt, table, tag } from "../parts/widgets.js";
 
 const PERIODS = ["24h", "7d", "30d", "90d"];
 
@@ -76,7 +76,7 @@ function worstGpus(gpus) {
   const columns = [
     ["Serial", (it) => serialLink(it.serial), "lead"],
     ["Faults", (it) => number(it.faults), "number"],
-    ["In", (it) => it.nodes.map((node, index) => [index > 0 && ", ", nodeLink(node)])],
+    ["In", (it) => nodeLinks(it.nodes)],
     ["Causes", (it) => it.causes.map((cause) => tag(cause)), "wide"],
   ];
   return table(columns, gpus, (it) => it.serial);

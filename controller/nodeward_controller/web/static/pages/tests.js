@@ -9,7 +9,7 @@ import { amend, href } from "../core/route.js";
 import { distributionPanel } from "../parts/distribution.js";
 import { heatMapPanel } from "../parts/heat-map.js";
 import { figure, gravestFirst, seriesOf } from "../parts/measurements.js";
-import { advice, aimed, backLink, badge, empty, icon, loaded, nodeLink, panel, table, when } from "../parts/widgets.js";
+import { advice, backLink, badge, empty, icon, loaded, nodeLink, panel, table, when } from "../parts/widgets.js";
 
 const MOST_ROWS = 100;
 const MOST_PATHS = 10;
@@ -23,15 +23,15 @@ export function testsPage(cluster, place) {
   return loaded(read(path`clusters/${cluster.name}/tests`), ({ items }) => {
     const newest = items.toSorted((a, b) => (b.last_run_at ?? "").localeCompare(a.last_run_at ?? ""))[0];
     const test = place.test ?? newest?.name;
-    if (!test) return [h("h1", "Tests"), nothingYet(cluster)];
+    if (!test) return [h("h1", "Tests"), nothingYet()];
     const query = { pool: place.pool, cursor: place.cursor };
     const reading = read(withQuery(path`clusters/${cluster.name}/tests/${test}/results`, query), { every: 10 });
     const go = (name) => amend({ test: name, series: undefined, cursor: undefined });
-    const names = items.map((each) => each.name);
+    const names = [...new Set([...items.map((each) => each.name), test])];
     return [
       h(".spread", h("h1", "Tests"), chooser("Test", names, test, go)),
       loaded(reading, (results) => [
-        results.nodes.length ? view(results, place) : nothingYet(cluster, test),
+        results.nodes.length ? view(results, place) : nothingYet(),
         further(results, place),
       ]),
     ];
@@ -56,11 +56,10 @@ function chooser(label, names, chosen, go) {
   return h("label.chooser", h("span.muted", label), select);
 }
 
-function nothingYet(cluster, test) {
-  const pool = test && read(path`clusters/${cluster.name}/pools`).data?.items[0]?.name;
-  const command = pool && aimed(`nodeward test run ${test} --pool ${pool} --dry-run`);
-  const step = command ? `To see what testing a pool would do: ${command}` : "Define a test in the agents' config.";
-  return panel("No results", {}, empty("No node here has been tested."), h(".test-advice", advice(step)));
+/** The page cannot know which nodes offer which test, so any command that named them might be refused. */
+function nothingYet() {
+  const step = advice("Tests are defined in the agents' config. To see how to run one: nodeward test run --help");
+  return panel("No results", {}, empty("No node here has been tested."), h(".test-advice", step));
 }
 
 function verdict({ verdict: state, message, paths }) {

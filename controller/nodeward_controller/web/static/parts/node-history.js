@@ -6,16 +6,21 @@ import { read } from "../core/live.js";
 import { href } from "../core/route.js";
 import { eventList } from "./events.js";
 import { incidentList } from "./incidents.js";
-import { badge, loaded, nodeLink, panel, when } from "./widgets.js";
+import { badge, loaded, nodeLinks, panel, when } from "./widgets.js";
 
 const listOf = (cluster, resource, query) => read(withQuery(path`clusters/${cluster.name}/${resource}`, query));
 
 const newestEvent = (cluster, node, kind) => listOf(cluster, "events", { node, kind, limit: 1 }).data?.items[0];
 
+/** The event with which the name last passed from one machine to another, if it ever did. */
+export function changeOfMachine(cluster, name) {
+  const changes = ["machine.gone", "node.succeeded"].map((kind) => newestEvent(cluster, name, kind));
+  return changes.filter(Boolean).toSorted((a, b) => b.id - a.id)[0];
+}
+
 /** The incidents and the timeline of the machine that has the name now. */
 export function nodeHistory(cluster, name) {
-  const changes = ["machine.gone", "node.succeeded"].map((kind) => newestEvent(cluster, name, kind));
-  const [change] = changes.filter(Boolean).toSorted((a, b) => b.id - a.id);
+  const change = changeOfMachine(cluster, name);
   if (!change) return wholeHistory(cluster, name);
   const ownIncident = (incident) => !incident.ended_at || new Date(incident.ended_at) > new Date(change.time);
   const ownEvent = (event) => event.id > change.id && event.kind !== "node.replaced";
@@ -26,7 +31,7 @@ export function nodeHistory(cluster, name) {
 export function goneNode(cluster, name) {
   const incident = listOf(cluster, "incidents", { nodes: name, limit: 1 }).data?.items[0];
   const successors = newestEvent(cluster, name, "node.replaced")?.data.successors ?? incident?.successors;
-  const fate = successors?.length ? ["It was replaced by ", successors.map(nodeLink), "."] : "It has left the cluster.";
+  const fate = successors?.length ? ["It was replaced by ", nodeLinks(successors), "."] : "It has left the cluster.";
   const title = h(".badges", h("h1.name", name), badge("deleting", "gone"));
   return (
     (newestEvent(cluster, name) || incident) && [

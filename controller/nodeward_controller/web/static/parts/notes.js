@@ -7,7 +7,8 @@ import { read, refresh } from "../core/live.js";
 import { redraw } from "../core/redraw.js";
 import { may } from "../core/session.js";
 import { incidentHref } from "./incidents.js";
-import { complaint, loaded, panel, when } from "./widgets.js";
+import { changeOfMachine } from "./node-history.js";
+import { aimed, complaint, loaded, panel, prose, when } from "./widgets.js";
 
 const LATEST = 10;
 
@@ -15,29 +16,34 @@ const LATEST = 10;
 let attempt = {};
 
 export function nodeNotes(cluster, node) {
+  const change = changeOfMachine(cluster, node);
+  const subject = ({ time, incident }) => [
+    incident && [", on ", h("a", { href: incidentHref(incident) }, `incident ${incident}`)],
+    change && new Date(time) < new Date(change.time) && ", about an earlier machine",
+  ];
   const list = withQuery(path`clusters/${cluster.name}/notes`, { nodes: node, limit: LATEST });
-  return notesPanel(list, path`clusters/${cluster.name}/nodes/${node}/notes`, { linked: true });
+  return notesPanel(list, path`clusters/${cluster.name}/nodes/${node}/notes`, `nodeward notes ${node}`, subject);
 }
 
 export function incidentNotes(cluster, id) {
   const resource = path`clusters/${cluster.name}/incidents/${id}/notes`;
-  return notesPanel(withQuery(resource, { limit: LATEST }), resource, { linked: false });
+  return notesPanel(withQuery(resource, { limit: LATEST }), resource, `nodeward notes --incident ${id}`);
 }
 
-function notesPanel(list, resource, { linked }) {
+/** `command` lists them all, and `subject` says what one note is about. */
+function notesPanel(list, resource, command, subject) {
   const reading = read(list);
   const mayWrite = may(me(), "operator");
+  const entry = (note) => {
+    const origin = h("p.muted.small", `${note.actor}, `, when(note.time), subject?.(note));
+    return h("li", h(".grow", h("p.note-text", note.text), origin));
+  };
   const view = ({ items, next }) => [
-    items.length > 0 && h("ul.rows.dense", items.map((note) => entry(note, linked))),
-    next && h("p.empty", "For earlier notes, run ", h("code", "nodeward notes"), "."),
+    items.length > 0 && h("ul.rows.dense", items.map(entry)),
+    next && h("p.empty", prose(`For earlier notes, run \`${command}\`.`, aimed)),
   ];
   const isShown = mayWrite || reading.data?.items.length > 0;
   return isShown && panel("Notes", {}, mayWrite && form(resource), loaded(reading, view));
-}
-
-function entry({ time, actor, incident, text }, linked) {
-  const about = linked && incident && [", on ", h("a", { href: incidentHref(incident) }, `incident ${incident}`)];
-  return h("li", h(".grow", h("p.note-text", text), h("p.muted.small", `${actor}, `, when(time), about)));
 }
 
 function form(resource) {

@@ -36,6 +36,8 @@ export const when = (time) => h("time", { datetime: time, title: fullTime(time) 
 
 export const nodeLink = (name) => h("a.name", { href: nodeHref(name) }, name);
 
+export const nodeLinks = (names) => names.map((name, index) => [index > 0 && ", ", nodeLink(name)]);
+
 /** For what is read so seldom that it may lag behind the rest of the page. */
 export const readAt = ({ receivedAt }) =>
   receivedAt && h("span.muted.small", "as of ", when(new Date(receivedAt).toISOString()));

@@ -37,3 +37,12 @@ def test_a_note_on_an_incident_shows_on_its_node_and_leads_back(controller, voic
     tab.page.get_by_role("heading").get_by_role("link", name=node).click()
     tab.panel("Notes").get_by_role("link", name=f"incident {incident['id']}").click()
     expect(tab.page.locator("h1")).to_contain_text(f"Incident {incident['id']}")
+
+
+def test_the_command_for_earlier_notes_names_the_node(controller, visit):
+    node = controller.names[5]
+    for number in range(11):
+        controller.post(f"clusters/prod/nodes/{node}/notes", text=f"note {number}")
+    notes = visit(f"cluster=prod&page=node&node={node}").panel("Notes")
+    expect(notes.get_by_role("listitem")).to_have_count(10)
+    expect(notes.locator("code")).to_have_text(f"nodeward notes {node}")

@@ -21,6 +21,7 @@ def test_a_deleted_cluster_keeps_its_feed_and_a_new_machine_has_a_story_of_its_o
     ):
         controller.wait_for(controller.post("apply", document=LAB))
         controller.wait_for(controller.post("clusters/lab/nodes/cpu01/cordon", reason="the old fan"))
+        controller.post("clusters/lab/nodes/cpu01/notes", text="it rattles")
         controller.wait_for(controller.post("clusters/lab/delete", destroy_workloads=True))
 
         tab.excused.append("404")
@@ -33,5 +34,6 @@ def test_a_deleted_cluster_keeps_its_feed_and_a_new_machine_has_a_story_of_its_o
         expect(tab.panel("Earlier machine")).to_contain_text("Another machine had this name")
         expect(tab.panel("Timeline")).to_contain_text("cpu01 has joined")
         expect(tab.panel("Timeline")).not_to_contain_text("the old fan")
+        expect(tab.panel("Notes").get_by_role("listitem")).to_contain_text("about an earlier machine")
         tab.panel("Earlier machine").get_by_role("link", name="events").click()
         expect(tab.panel("Events")).to_contain_text("the old fan")
