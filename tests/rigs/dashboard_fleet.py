@@ -27,6 +27,7 @@ from nodeward_controller.model.drain.workloads import Fate, Workload
 from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.model.reasons import quoted
 from nodeward_controller.web.config_file import ConfigFile
+from tests.rigs import REPOSITORY
 from tests.rigs.controller import CLUSTER
 from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.site import Site
@@ -36,7 +37,6 @@ RACK = 32
 STUBBORN = "gpu0040"
 """Its drain never ends."""
 
-_REPOSITORY = Path(__file__).parents[2]
 _STUCK_POD = Workload(
     "ckpt", "pod", "train/checkpoint-0", Fate.STUCK, quoted("it has a finalizer that nothing removes")
 )
@@ -58,7 +58,7 @@ class DashboardFleet(Site):
     def __init__(self, folder: Path, broker: Mosquitto, size: int, tables: str = f"[clusters.{CLUSTER}]") -> None:
         super().__init__(folder, broker.url, tables)
         self.names = node_names(size)
-        self.command = ["env", "-C", str(_REPOSITORY), sys.executable, "-m", __name__, str(self.config), str(size)]
+        self.command = ["env", "-C", str(REPOSITORY), sys.executable, "-m", __name__, str(self.config), str(size)]
 
     def wait_for_agents(self) -> None:
         eventually(lambda: all(row[-1] == "reporting" for row in self.get(f"clusters/{CLUSTER}/map")["nodes"]))

@@ -1,6 +1,5 @@
 // Draws the page that the URL names, again and again.
 
-import { me } from "./actions/orders.js";
 import { signIn } from "./actions/sign-in.js";
 import { toasts } from "./actions/toasts.js";
 import { render } from "./core/dom.js";
@@ -11,6 +10,7 @@ import { drawWith, redraw } from "./core/redraw.js";
 import { amend, href, route } from "./core/route.js";
 import { session } from "./core/session.js";
 import { theme } from "./core/theme.js";
+import { me } from "./core/user.js";
 import { activityPage } from "./pages/activity.js";
 import { clustersPage } from "./pages/clusters.js";
 import { incidentsPage } from "./pages/incidents.js";

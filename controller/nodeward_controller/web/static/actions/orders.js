@@ -6,7 +6,7 @@ import { h } from "../core/dom.js";
 import { count } from "../core/format.js";
 import { compress } from "../core/hostlist.js";
 import { read } from "../core/live.js";
-import { may } from "../core/session.js";
+import { may, me } from "../core/user.js";
 import { effectOfCancelling } from "./cancel.js";
 import { confirm } from "./dialog.js";
 
@@ -69,12 +69,10 @@ const NODE_ORDERS = {
   },
 };
 
-export const me = () => read("whoami", { every: 300 }).data;
-
 /** `describe` runs on the click, since a hostlist of thousands is too costly for every drawing. */
 function button(label, describe, { role = "operator", name } = {}) {
   const props = { key: label, "aria-label": name, "aria-haspopup": "dialog", onclick: () => confirm(describe()) };
-  return may(me(), role) && h("button.button", props, label);
+  return may(role) && h("button.button", props, label);
 }
 
 /** The names are those on screen at the click. A node that comes to match later is not included. */

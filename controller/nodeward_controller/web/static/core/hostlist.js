@@ -1,5 +1,8 @@
 // Slurm's notation for many hosts, such as `gpu[01-64,70]`.
 
+import { count } from "./format.js";
+
+const LONGEST = 48;
 const TERM = /(?:\[[^\]]*\]|[^,\s])+/g;
 const GROUP = /\[(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\]/;
 const NUMBERED = /^(.*\D|)(\d{1,15})(\D*)$/;
@@ -29,6 +32,12 @@ export function compress(names) {
     return prefix + (family.length === 1 ? digits : `[${spans(family.map((each) => each[1]))}]`) + suffix;
   });
   return patterns.sort().join(",");
+}
+
+/** For a title or a cell: the hostlist, or only the number of nodes if that would be long. */
+export function briefly(names) {
+  const hostlist = compress(names);
+  return hostlist.length > LONGEST && names.length > 1 ? count(names.length, "node") : hostlist;
 }
 
 /** Splitting by GROUP leaves text at the even places, and the insides of brackets at the odd ones. */

@@ -1,4 +1,4 @@
-// Who is signed in. The token is never a cookie, so no other site can make the browser send it.
+// The token that this tab is signed in with. It is never a cookie, so no other site can make the browser send it.
 
 import { redraw } from "./redraw.js";
 
@@ -77,8 +77,3 @@ class Session {
 }
 
 export const session = new Session();
-
-const ROLES = ["viewer", "operator", "admin"];
-
-/** Only decides which buttons show. The controller checks every request itself. */
-export const may = (me, role) => ROLES.indexOf(me?.role) >= ROLES.indexOf(role);

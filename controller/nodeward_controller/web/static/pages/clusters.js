@@ -5,9 +5,10 @@ import { h } from "../core/dom.js";
 import { count, number, sentence, sum, words } from "../core/format.js";
 import { read } from "../core/live.js";
 import { href } from "../core/route.js";
+import { advice, prose } from "../parts/commands.js";
 import { mutedChecks } from "../parts/mutes.js";
 import { readiness } from "../parts/summary.js";
-import { advice, complaint, prose, statusBar } from "../parts/widgets.js";
+import { complaint, statusBar } from "../parts/widgets.js";
 
 const NO_CLUSTER =
   "There is no cluster yet. Name one in the controller's config, or see how to create one: nodeward apply --help";

@@ -5,25 +5,12 @@ import { h } from "../core/dom.js";
 import { duration, fixed, fullTime, sentence } from "../core/format.js";
 import { compress } from "../core/hostlist.js";
 import { read } from "../core/live.js";
+import { advice, aimed, prose } from "../parts/commands.js";
 import { stateOfEvent } from "../parts/events.js";
 import { finding } from "../parts/findings.js";
 import { lasted, outcomeBadge, serialLink } from "../parts/incidents.js";
 import { incidentNotes } from "../parts/notes.js";
-import {
-  advice,
-  aimed,
-  backLink,
-  empty,
-  facts,
-  icon,
-  loaded,
-  nodeLink,
-  nodeLinks,
-  panel,
-  prose,
-  table,
-  tag,
-} from "../parts/widgets.js";
+import { backLink, empty, facts, icon, loaded, nodeLink, nodeLinks, panel, table, tag } from "../parts/widgets.js";
 
 const HAD_THE_GPU = { true: tag("had the faulty GPU", "bad"), false: "had other GPUs", null: "was on the node" };
 const TOLD = { sent: "yes", sending: "maybe" };

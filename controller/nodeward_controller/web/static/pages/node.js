@@ -6,6 +6,7 @@ import { h } from "../core/dom.js";
 import { count, duration, number, sentence, words } from "../core/format.js";
 import { read } from "../core/live.js";
 import { href } from "../core/route.js";
+import { advice, prose } from "../parts/commands.js";
 import { driftPanel } from "../parts/drift.js";
 import { finding } from "../parts/findings.js";
 import { serialLink } from "../parts/incidents.js";
@@ -15,7 +16,7 @@ import { goneNode, nodeHistory } from "../parts/node-history.js";
 import { nodeNotes } from "../parts/notes.js";
 import { operationList } from "../parts/operation-list.js";
 import { maintenancePanel } from "../parts/plans.js";
-import { advice, backLink, badge, empty, facts, icon, loaded, panel, prose, table, tag } from "../parts/widgets.js";
+import { backLink, badge, empty, facts, icon, loaded, panel, table, tag } from "../parts/widgets.js";
 import { workloadList } from "../parts/workloads.js";
 
 const WORST_FIRST = ["fail", "unknown", "warn", "ok", "skipped"];

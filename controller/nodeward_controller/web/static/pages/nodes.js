@@ -7,11 +7,12 @@ import { count, number, sentence, words } from "../core/format.js";
 import { compress, naturally, unquoted } from "../core/hostlist.js";
 import { read } from "../core/live.js";
 import { amend } from "../core/route.js";
+import { copyButton, prose } from "../parts/commands.js";
 import { filterBar, selectFilter, textFilter } from "../parts/filters.js";
 import { fleetPanel, readFleet } from "../parts/fleet.js";
 import { healthOf, NODE_STATUSES } from "../parts/looks.js";
 import { searchNodes } from "../parts/node-search.js";
-import { badge, choice, copyButton, empty, loaded, nodeLink, panel, prose, table, tag } from "../parts/widgets.js";
+import { badge, choice, empty, loaded, nodeLink, panel, table, tag } from "../parts/widgets.js";
 
 const PAGE = 50;
 const STATES = {

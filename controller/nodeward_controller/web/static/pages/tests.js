@@ -6,10 +6,11 @@ import { count, sentence } from "../core/format.js";
 import { compress } from "../core/hostlist.js";
 import { read } from "../core/live.js";
 import { amend, href } from "../core/route.js";
+import { advice } from "../parts/commands.js";
 import { distributionPanel } from "../parts/distribution.js";
 import { heatMapPanel } from "../parts/heat-map.js";
 import { figure, gravestFirst, seriesOf } from "../parts/measurements.js";
-import { advice, backLink, badge, empty, icon, loaded, nodeLink, panel, table, when } from "../parts/widgets.js";
+import { backLink, badge, empty, icon, loaded, nodeLink, panel, table, when } from "../parts/widgets.js";
 
 const MOST_ROWS = 100;
 const MOST_PATHS = 10;

@@ -3,12 +3,12 @@
 import { path, withQuery } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { count } from "../core/format.js";
-import { compress } from "../core/hostlist.js";
+import { briefly, compress } from "../core/hostlist.js";
 import { read } from "../core/live.js";
 import { href } from "../core/route.js";
-import { aimed, panel, readAt, table } from "./widgets.js";
+import { aimed } from "./commands.js";
+import { panel, readAt, table } from "./widgets.js";
 
-const LONGEST_HOSTLIST = 48;
 const MOST_ROWS = 20;
 
 const keyOf = ({ group, key, value }) => JSON.stringify([group, key, value]);
@@ -38,7 +38,7 @@ export function driftPanel(cluster, node) {
 function nodes(group) {
   const [{ node, value_nodes: total }] = group;
   if (total > group.length) return count(total, "node");
-  const hostlist = compress(group.map((each) => each.node));
-  const place = total === 1 ? { page: "node", node } : { page: "nodes", q: hostlist };
-  return h("a", { href: href(place) }, hostlist.length > LONGEST_HOSTLIST ? count(total, "node") : hostlist);
+  const names = group.map((each) => each.node);
+  const place = total === 1 ? { page: "node", node } : { page: "nodes", q: compress(names) };
+  return h("a", { href: href(place) }, briefly(names));
 }

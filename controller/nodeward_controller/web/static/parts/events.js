@@ -2,7 +2,8 @@
 
 import { h } from "../core/dom.js";
 import { nodeHref } from "../core/route.js";
-import { aimed, empty, icon, prose, when } from "./widgets.js";
+import { aimed, prose } from "./commands.js";
+import { empty, icon, when } from "./widgets.js";
 
 const STATES = {
   "check.failed": "fail",

@@ -7,7 +7,8 @@ import { connection } from "../core/live.js";
 import { href } from "../core/route.js";
 import { session } from "../core/session.js";
 import { otherTheme, switchTheme } from "../core/theme.js";
-import { icon, prose } from "./widgets.js";
+import { prose } from "./commands.js";
+import { icon } from "./widgets.js";
 
 const TABS = {
   overview: "Overview",

@@ -1,14 +1,14 @@
 // The notes that people leave on a node or an incident, and the form that leaves one.
 
-import { me } from "../actions/orders.js";
 import { path, post, withQuery } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { read, refresh } from "../core/live.js";
 import { redraw } from "../core/redraw.js";
-import { may } from "../core/session.js";
+import { may } from "../core/user.js";
+import { aimed, prose } from "./commands.js";
 import { incidentHref } from "./incidents.js";
 import { changeOfMachine } from "./node-history.js";
-import { aimed, complaint, loaded, panel, prose, when } from "./widgets.js";
+import { complaint, loaded, panel, when } from "./widgets.js";
 
 const LATEST = 10;
 
@@ -33,7 +33,7 @@ export function incidentNotes(cluster, id) {
 /** `command` lists them all, and `subject` says what one note is about. */
 function notesPanel(list, resource, command, subject) {
   const reading = read(list);
-  const mayWrite = may(me(), "operator");
+  const mayWrite = may("operator");
   const entry = (note) => {
     const origin = h("p.muted.small", `${note.actor}, `, when(note.time), subject?.(note));
     return h("li", h(".grow", h("p.note-text", note.text), origin));

@@ -2,18 +2,16 @@
 
 import { h } from "../core/dom.js";
 import { count, number, sentence } from "../core/format.js";
-import { compress } from "../core/hostlist.js";
-import { icon, prose } from "./widgets.js";
+import { briefly } from "../core/hostlist.js";
+import { prose } from "./commands.js";
+import { icon } from "./widgets.js";
 
-const LONGEST_HOSTLIST = 48;
 const MOST_STILL_HELD = 3;
 
 export function operationTitle({ kind, nodes, pool, cluster, counts }) {
-  const hostlist = compress(nodes);
-  const subject = hostlist.length > LONGEST_HOSTLIST && nodes.length > 1 ? `${number(nodes.length)} nodes` : hostlist;
   const verb = kind === "sunk-scale" ? "Scale" : sentence(kind.replaceAll("-", " "));
   const change = counts ? ` from ${number(counts.old)} to ${count(counts.new, "node")}` : "";
-  return `${verb} ${subject || pool || cluster}${change}`;
+  return `${verb} ${briefly(nodes) || pool || cluster}${change}`;
 }
 
 export const leftClosed = ({ still_held: held }) => Object.keys(held).length > 0;

@@ -2,13 +2,12 @@
 
 import { path } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { count, fullTime, sentence } from "../core/format.js";
-import { compress } from "../core/hostlist.js";
+import { fullTime, sentence } from "../core/format.js";
+import { briefly } from "../core/hostlist.js";
 import { read } from "../core/live.js";
 import { href } from "../core/route.js";
 import { icon, panel } from "./widgets.js";
 
-const LONGEST_HOSTLIST = 48;
 const MOST_PLANS = 8;
 
 export function plansPanel(cluster) {
@@ -22,8 +21,7 @@ export function maintenancePanel(plans) {
 }
 
 function row({ id, kind, nodes = [], at, until, by, reason, state }) {
-  const hostlist = compress(nodes);
-  const subject = hostlist.length > LONGEST_HOSTLIST ? count(nodes.length, "node") : hostlist;
+  const subject = briefly(nodes);
   const title = `${kind === "platform" ? "Platform maintenance" : sentence(kind)}${subject && ` of ${subject}`}`;
   const times = [at, until].filter(Boolean).map(fullTime).join(" until ") || "No time is given";
   return h(

@@ -6,7 +6,8 @@ import { h } from "../core/dom.js";
 import { number, sentence } from "../core/format.js";
 import { read } from "../core/live.js";
 import { href } from "../core/route.js";
-import { badge, empty, loaded, panel, prose, statusBar, table } from "./widgets.js";
+import { prose } from "./commands.js";
+import { badge, empty, loaded, panel, statusBar, table } from "./widgets.js";
 
 export function poolsPanel(cluster) {
   const columns = [

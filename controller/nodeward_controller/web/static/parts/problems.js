@@ -5,8 +5,9 @@ import { h } from "../core/dom.js";
 import { count, number, sentence } from "../core/format.js";
 import { read } from "../core/live.js";
 import { amend, href, nodeHref } from "../core/route.js";
+import { advice } from "./commands.js";
 import { mutedChecks } from "./mutes.js";
-import { advice, empty, icon, loaded, panel, tag, when } from "./widgets.js";
+import { empty, icon, loaded, panel, tag, when } from "./widgets.js";
 
 const AT_FIRST = 6;
 const NOT_CHECKS = ["agent", "scheduler", "unreachable"];

@@ -6,9 +6,10 @@ import { h } from "../core/dom.js";
 import { count, number, sentence, sum, words } from "../core/format.js";
 import { read } from "../core/live.js";
 import { href } from "../core/route.js";
+import { prose } from "./commands.js";
 import { healthOf, lookOf, NODE_STATUSES } from "./looks.js";
 import { mutedChecks } from "./mutes.js";
-import { badge, icon, prose, tag } from "./widgets.js";
+import { badge, icon, tag } from "./widgets.js";
 
 const PHASES = {
   pending: "The cluster is waiting to be built",

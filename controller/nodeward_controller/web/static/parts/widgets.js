@@ -3,19 +3,11 @@
 import { h } from "../core/dom.js";
 import { ago, fullTime, number, sentence, words } from "../core/format.js";
 import { previousFragment } from "../core/history.js";
-import { read } from "../core/live.js";
-import { redraw } from "../core/redraw.js";
 import { amend, href, nodeHref, placeOf, route } from "../core/route.js";
 import { lookOf, MARKS, NODE_STATUSES } from "./looks.js";
 
 /** The parameters that say what a page is about. The others only filter it. */
 const SUBJECTS = ["cluster", "page", "incident", "operation"];
-
-// A message can quote a node, so nothing that a shell would act on is ever presented as a command.
-const COMMAND = String.raw`(?:nodeward|systemctl status|scontrol update) (?:[\w .,:=@+[\]-]|'[\w .,:[\]-]+')+`;
-const ENDS_IN_COMMAND = new RegExp(`^(|.*?: )(${COMMAND})$`);
-const QUOTED_COMMAND = new RegExp(`\`(${COMMAND})\``);
-const FLAG = /(?<= )(--[a-z-]+)/;
 
 export function icon(state, label) {
   const { tone, mark } = lookOf(state);
@@ -106,48 +98,4 @@ export function pager({ next }) {
   const { cursor } = route();
   const link = (text, to) => h("a.button", { key: text, href: href({ ...route(), cursor: to }) }, text);
   return (cursor || next) && h("footer.pager", cursor && link("Newest", undefined), next && link("Older", next));
-}
-
-let justCopied;
-
-/** Browsers offer the clipboard only to HTTPS and localhost. */
-export function copyButton(text, label = "Copy") {
-  async function copy() {
-    await navigator.clipboard.writeText(text);
-    justCopied = text;
-    setTimeout(() => (justCopied = undefined), 1500);
-    redraw();
-  }
-  return navigator.clipboard && h("button.copy", { onclick: copy }, justCopied === text ? "Copied" : label);
-}
-
-/** For a command of the page's own, or in an event. It names the cluster where there are several. */
-export function aimed(command) {
-  const isNeeded = read("clusters").data?.items.length > 1 && /\bnodeward (?!.* --cluster )/.test(command);
-  return isNeeded ? `${command} --cluster ${route().cluster}` : command;
-}
-
-/** The controller's advice, with the command that it ends in set apart. */
-export function advice(text) {
-  const [, lead, command] = ENDS_IN_COMMAND.exec(text) ?? [text, text];
-  return h(
-    ".advice",
-    lead && h("p", sentence(lead)),
-    command &&
-      h(
-        ".command",
-        h(
-          "code",
-          command.split(/(?<= )/).map((word) => h("span", word)),
-        ),
-        copyButton(command),
-      ),
-  );
-}
-
-/** A message of the controller's, which puts commands in backticks. */
-export function prose(text, complete = (command) => command) {
-  const withFlags = (plain) => plain.split(FLAG).map((piece, index) => (index % 2 ? h("span.flag", piece) : piece));
-  const code = (command) => h("code", withFlags(complete(command)));
-  return text.split(QUOTED_COMMAND).map((piece, index) => (index % 2 ? code(piece) : withFlags(piece)));
 }

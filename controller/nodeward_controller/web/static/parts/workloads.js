@@ -2,7 +2,8 @@
 
 import { h } from "../core/dom.js";
 import { fullTime, number } from "../core/format.js";
-import { prose, tag } from "./widgets.js";
+import { prose } from "./commands.js";
+import { tag } from "./widgets.js";
 
 /** Those that need a person come first, so that a cut list never hides them. */
 const ACTIONS = {

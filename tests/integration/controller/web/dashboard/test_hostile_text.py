@@ -1,4 +1,4 @@
-"""Text from nodes and people stays text."""
+"""Text from nodes and people stays text, and never passes for a command."""
 
 from playwright.sync_api import expect
 
@@ -9,6 +9,13 @@ from tests.rigs.dashboard_fleet import failing
 MARKUP = '<img src=x onerror="alert(1)"><script>alert(2)</script><a href="javascript:alert(3)">x</a>'
 HOSTILE = f"{MARKUP} `nodeward status; reboot` {'W' * 150}"
 PAGES = ("overview", "nodes", "tests", "operations", "activity", "report")
+COMMAND_OF = """async (text) => {
+  const { advice } = await import("./static/parts/commands.js");
+  const { render } = await import("./static/core/dom.js");
+  const holder = document.createElement("div");
+  render(holder, advice(text));
+  return holder.querySelector("code")?.textContent ?? null;
+}"""
 
 
 def test_hostile_text_stays_text_and_no_page_scrolls_sideways_on_a_phone(visit, controller, voices):
@@ -54,3 +61,16 @@ def test_hostile_text_stays_text_and_no_page_scrolls_sideways_on_a_phone(visit, 
     assert page.evaluate("() => { try { document.body.innerHTML = 'x' } catch (error) { return error.name } }") == (
         "TypeError"
     )
+
+
+def test_each_form_of_command_is_set_apart_and_nothing_that_a_shell_would_act_on(visit):
+    page = visit().page
+    for command in (
+        "nodeward drain 'n[1-3]' --reason 'Xid 79' --cluster prod",
+        "nodeward cordon n1 --reason test:burn",
+        "nodeward uncordon n1 --hold manual@bob",
+        "scontrol update nodename=n1 state=power_up",
+    ):
+        assert page.evaluate(COMMAND_OF, f"do this: {command}") == command
+    for command in ("nodeward drain n1; reboot", "nodeward drain '$(reboot)'"):
+        assert page.evaluate(COMMAND_OF, f"do this: {command}") is None

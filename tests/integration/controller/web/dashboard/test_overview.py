@@ -118,6 +118,15 @@ def test_a_young_clusters_chart_lies_between_its_birth_and_now(visit):
     expect(tab.page.locator(".chart-x span")).to_have_text(["12:02"])
 
 
+def test_an_empty_page_advises_a_command_with_nothing_to_fill_in(visit):
+    tab = visit("cluster=prod&page=tests")
+    expect(tab.panel("No results").locator("code")).to_have_text("nodeward test run --help")
+    tab.page.route("**/api/v1/clusters", lambda route: route.fulfill(json={"items": [], "next": None}))
+    tab.page.goto("about:blank")
+    tab.go("")
+    expect(tab.page.locator("main code")).to_have_text("nodeward apply --help")
+
+
 def test_figures_are_rounded_as_the_cli_rounds_them(visit):
     figures = [0, 0.005, 0.125, 0.15, 0.25, 0.375, 1.005, 1.5, 2.5, 2.675, 59.5, 60.5, 99.95, 1234.565, 3599.5, 90061]
     answers = visit(user=None).page.evaluate(
