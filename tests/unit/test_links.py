@@ -64,10 +64,10 @@ def test_every_link_in_the_manual_resolves():
 
 
 def test_every_page_that_the_source_names_exists():
-    files = [path for folder in SOURCE for path in (REPOSITORY / folder).rglob("*") if path.is_file()]
-    named = {
-        (file, link.decode()) for file in files if file.suffix != ".pyc" for link in MENTION.findall(file.read_bytes())
-    }
+    paths = (path for folder in SOURCE for path in (REPOSITORY / folder).rglob("*"))
+    # Other tests' programs write bytecode meanwhile, through temporary files.
+    files = [path for path in paths if path.parent.name != "__pycache__" and path.is_file()]
+    named = {(file, link.decode()) for file in files for link in MENTION.findall(file.read_bytes())}
     broken = sorted(f"{file.relative_to(REPOSITORY)}: {link}" for file, link in named if not resolves(link, README))
     assert named
     assert not broken, "\n".join(broken)

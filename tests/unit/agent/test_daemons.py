@@ -43,6 +43,13 @@ def detection(tmp_path, monkeypatch):
     return Detection(StateDir(tmp_path))
 
 
+@pytest.fixture(autouse=True)
+def _on_a_real_clock_a_reply_may_take_long(request, monkeypatch):
+    if not request.node.get_closest_marker("looptime"):
+        for timeout in ("_REPLY_TIMEOUT", "_REPLY_TIMEOUT_AFTER_EXIT"):
+            monkeypatch.setattr(daemons, timeout, 30)
+
+
 @pytest.fixture
 async def process_exit(monkeypatch):
     ended = asyncio.get_running_loop().create_future()
@@ -237,16 +244,14 @@ async def test_a_dead_kubelet_fails_though_its_name_has_two_addresses(detection,
 
 async def test_a_socket_that_is_no_grpc_server_fails(detection, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # socket paths are short
-    monkeypatch.setattr(daemons, "_REPLY_TIMEOUT", 0.05)
     check = Runtime(RuntimeConfig(socket="s"), detection, None)
     assert_result(await check.measure(), "fail: not_running", "no such file or directory", "s")
-    with socket.socket(socket.AF_UNIX) as frozen:
+    with socket.socket(socket.AF_UNIX) as frozen, monkeypatch.context() as patch:
+        patch.setattr(daemons, "_REPLY_TIMEOUT", 0.05)
         frozen.bind("s")
         frozen.listen(0)
         for _ in range(2):  # the second time its backlog is full
             assert_result(await check.measure(), "fail: no_answer", "runtime")
-    monkeypatch.undo()
-    monkeypatch.chdir(tmp_path)
     async with await asyncio.start_unix_server(replying(b"HTTP/1.1 400 Bad Request\r\n\r\n"), "s"):
         assert_result(await check.measure(), "fail: bad_reply", "s", "gRPC")
 

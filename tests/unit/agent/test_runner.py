@@ -1,4 +1,5 @@
 import asyncio
+import gc
 
 import pytest
 
@@ -50,6 +51,8 @@ async def test_a_hung_check_is_pending_then_overdue_and_delays_no_other(runner):
 
 
 async def test_a_crashing_check_is_unknown_is_logged_once_and_can_recover(runner, caplog):
+    gc.collect()  # asyncio logs the errors of tasks that earlier tests left, whenever they are collected
+    caplog.clear()
     probe = Probe("shaky")
     probe.error = TimeoutError("its own")
     runner.run([probe])

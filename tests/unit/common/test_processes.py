@@ -13,6 +13,11 @@ from tests.rigs.agents import has_ended
 from tests.rigs.waiting import eventually_async
 
 
+@pytest.fixture(autouse=True)
+def _a_killed_child_may_take_long_to_end(monkeypatch):
+    monkeypatch.setattr("nodeward_common.runtime.processes._PATIENCE", 30)
+
+
 @pytest.fixture(params=["pidfd", "none in Python", "none in Linux"])
 def slot(request, monkeypatch):
     if request.param != "pidfd":
@@ -41,11 +46,11 @@ async def test_a_background_child_neither_delays_the_result_nor_survives(slot):
 
 @pytest.mark.parametrize("timeout", [0, 0.1])
 async def test_a_child_past_its_deadline_is_killed_and_reaped(slot, timeout):
-    before = psutil.Process().children()
+    before = psutil.Process().children()  # those of earlier tests, which may go at any time
     with pytest.raises(TimeoutError):
         await slot.run(["sleep", "1000"], timeout=timeout)
     assert (await slot.run(["sh", "-c", "kill -SEGV $$"], timeout=30)).code == -signal.SIGSEGV
-    assert psutil.Process().children() == before
+    assert [child for child in psutil.Process().children() if child not in before] == []
 
 
 async def test_runs_and_failed_starts_leak_no_descriptor(slot):

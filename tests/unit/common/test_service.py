@@ -59,7 +59,7 @@ async def test_systemd_hears_ready_then_the_watchdog_then_stopping(monkeypatch):
 @pytest.mark.parametrize(("journal", "start"), [(True, "<4>two"), (False, "20")])
 def test_a_record_is_one_line_with_a_priority_under_journald_and_a_time_elsewhere(tmp_path, journal, start):
     code = (
-        "import logging, nodeward_common.runtime.logs as logs; logs.set_up_logging();"
+        "import logging, nodeward_common.runtime.logs as logs; logs._LAST_LINES_WITHIN = 60; logs.set_up_logging();"
         "logging.getLogger('nodeward_agent').warning('two\\n<0>lines'); logging.getLogger('library').warning('noise')"
     )
     with (tmp_path / "log").open("w") as log:
@@ -73,11 +73,14 @@ def test_a_record_is_one_line_with_a_priority_under_journald_and_a_time_elsewher
 
 def test_a_reader_that_stalls_costs_only_lines_and_the_gap_is_named():
     program = """
-import logging, sys
+import logging, select, sys, time
 from nodeward_common.runtime.logs import set_up_logging
 set_up_logging()
 log = logging.getLogger("nodeward")
-for number in range(40_000):
+log.info("more than a pipe holds " * 100_000)
+while select.select([], [sys.stderr], [], 0)[1]:  # until the writer is stuck, so that there is only one gap
+    time.sleep(0.01)
+for number in range(1, 40_000):
     log.info("line %d", number)
 print("went on", flush=True)
 for line in sys.stdin:

@@ -1,5 +1,7 @@
 """A controller between its terms, on a virtual clock."""
 
+import gc
+
 import pytest
 
 from nodeward_common.config import ConfigError
@@ -22,6 +24,8 @@ async def test_a_cause_is_logged_once_however_long_it_lasts_and_again_if_it_ends
     async def serving(_registry):
         pass
 
+    gc.collect()  # asyncio logs the tasks that earlier tests left, whenever they are collected
+    caplog.clear()
     monkeypatch.setattr(daemon, "_one_term", term)
     with pytest.raises(ConfigError, match="the end"):
         await daemon.run_controller(ConfigFile(ControllerConfig()), serving)

@@ -4,11 +4,12 @@ import json
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from nodeward_common.active_tests.formats import Format, detect, parse
 from nodeward_common.active_tests.results import ran_on
+from tests.rigs.fuzzing import fuzz
 from tests.rigs.tool_outputs import GIB, dcgm_table, gpu_burn, iperf3, nccl, nvbandwidth, perftest
 
 
@@ -387,7 +388,7 @@ def test_what_a_program_says_is_masked_and_inert():
     assert len(found.message) <= 400
 
 
-@settings(max_examples=300, deadline=None, derandomize=True)
+@fuzz(300)
 @given(st.sampled_from([*SAMPLES.values(), nvbandwidth_json(COPIED)]), st.data())
 def test_no_damage_to_an_output_makes_a_reader_raise(sample, data):
     start = data.draw(st.integers(0, len(sample)))

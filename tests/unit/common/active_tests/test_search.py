@@ -6,11 +6,12 @@ import random
 from collections import Counter
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from nodeward_common.active_tests.criteria import Criteria, Subject
 from nodeward_common.active_tests.results import Measurement, could_not_run, failed
+from tests.rigs.fuzzing import fuzz
 from tests.rigs.sweeps import fabric, names, path, sweep
 
 
@@ -163,7 +164,7 @@ def test_the_answer_is_the_same_when_only_one_run_of_each_round_is_made():
     assert (done.blamed, done.paths) == ({"n7"}, [path(names(4), set(names(12)[4:]) - {"n7"})])
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@fuzz(60)
 @given(st.integers(2, 14), st.booleans(), st.randoms(use_true_random=True))
 def test_the_search_ends_whatever_the_results(size, with_racks, chance):
     outcomes = [100, 100, 100, 90, 40, failed("x"), failed("x", conclusive=True), could_not_run("x")]

@@ -105,10 +105,15 @@ async def test_calls_run_at_the_same_time(tmp_path):
     assert len(list(tmp_path.iterdir())) == 3
 
 
-async def test_the_deadline_ends_the_whole_process_group(tmp_path):
-    with pytest.raises(ProviderError, match="`list` did not end within 2s, and was killed"):
-        await shell(_STUCK, tmp_path / "pid", timeout=2).machines("train")
-    await eventually_async(lambda: has_ended(int((tmp_path / "pid").read_text())))
+async def test_the_deadline_ends_the_whole_process_group(tmp_path, monkeypatch):
+    pid, loop = tmp_path / "pid", asyncio.get_running_loop()
+    listing = asyncio.create_task(shell(_STUCK, pid, timeout=120).machines("train"))
+    await eventually_async(pid.exists)
+    real_time = loop.time
+    monkeypatch.setattr(loop, "time", lambda: real_time() + 120)
+    with pytest.raises(ProviderError, match="`list` did not end within 2m, and was killed"):
+        await asyncio.wait_for(listing, 30)
+    await eventually_async(lambda: has_ended(int(pid.read_text())))
 
 
 def test_the_whole_process_group_dies_with_a_killed_controller(tmp_path):
