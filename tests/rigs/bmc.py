@@ -1,6 +1,5 @@
 """Simulated BMCs on loopback: sushy-tools for Redfish, and OpenIPMI's ipmi_sim for IPMI."""
 
-import socket
 import subprocess
 from pathlib import Path
 from uuid import UUID
@@ -47,9 +46,7 @@ class IpmiSim(Daemon):
     """Its user is only an operator. `table` is a `power` table for it."""
 
     def __init__(self, folder: Path, guid: bytes) -> None:
-        with socket.socket(type=socket.SOCK_DGRAM) as probe:
-            probe.bind(("127.0.0.1", 0))
-            self._port = probe.getsockname()[1]
+        self._port = free_port()
         self._power, chassis = folder / "power", folder / "chassis"
         self.set_power(on=True)
         chassis.write_text(

@@ -141,6 +141,18 @@ class Daemon:
         return self._ready()
 
 
+def descendants(*facts: str) -> list[dict[str, Any]]:
+    """These facts, by psutil's names, of each process below this one. Earlier tests' servers are among them.
+
+    One that ends meanwhile is left out, and what a zombie no longer has is None.
+    """
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found.append(process.as_dict(list(facts)))
+    return found
+
+
 def free_port() -> int:
     for port in itertools.islice(_ports, _PORTS_EACH):
         with socket.socket() as probe, contextlib.suppress(OSError):

@@ -41,6 +41,7 @@ class Namespaces:
 
     def __init__(self, pid: int, folder: Path, children: list[subprocess.Popen]) -> None:
         self.folder = folder
+        self._pid = pid
         self._pidfd = os.pidfd_open(pid)
         self._children = children
 
@@ -97,6 +98,13 @@ class Namespaces:
         if (said := _first_line(holder)) != "ready":
             raise RuntimeError(f"{script.name} failed: {said}")
         return Namespaces(holder.pid, folder, self._children)
+
+    def end_holder(self) -> None:
+        """End and reap the script that `nest` ran for these namespaces."""
+        for child in self._children:
+            if child.pid == self._pid:
+                child.kill()
+                child.wait()
 
 
 class Sandbox(Namespaces):

@@ -73,7 +73,8 @@ async def test_real_machines_join_both_schedulers_run_work_and_leave(tmp_path, b
         eventually(lambda: not slurm.squeue())
         assert [(tmp_path / node).read_text().strip() for node in nodes] == list(nodes)
         kubernetes.run_pod("work", nodes[0])
-        shims = [each for each in sandbox.init.children() if any(nodes[0] in word for word in each.cmdline())]
+        orphans = [each for each in psutil.process_iter(["ppid", "cmdline"]) if each.info["ppid"] == sandbox.init.pid]
+        shims = [each for each in orphans if any(nodes[0] in word for word in each.info["cmdline"] or ())]
         containers = [container for shim in shims for container in shim.children()]
         assert containers
 

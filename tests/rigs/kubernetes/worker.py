@@ -113,6 +113,7 @@ class Worker:
                     for process in (*parent.children(recursive=True), parent):
                         with contextlib.suppress(psutil.NoSuchProcess):
                             process.kill()
+        self._inside.end_holder()
 
     def _kubelet_config(self, folder: Path, port: int, healthz_port: int) -> dict:
         return {

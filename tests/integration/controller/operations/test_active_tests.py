@@ -4,14 +4,13 @@ import contextlib
 import json
 import sys
 
-import psutil
 import yaml
 
 from tests.rigs import REPOSITORY
 from tests.rigs.controller import CLUSTER
 from tests.rigs.kubernetes import manifests
 from tests.rigs.network_namespace import NetworkNamespace
-from tests.rigs.processes import Daemon
+from tests.rigs.processes import Daemon, descendants
 from tests.rigs.site import Agent
 from tests.rigs.slurm_releases import by_commands_and_rest, on_oldest_slurm
 from tests.rigs.tools import SEARCH_PATH, need
@@ -65,7 +64,7 @@ def test_real_iperf3_finds_the_one_node_whose_link_is_throttled(sandbox, slurm, 
         assert 0.002 < results["nodes"][2]["value"] < 0.006
         assert [name for name in hosts if "DRAIN" in slurm.state(name)] == ["p3"]
         assert (controller.holds("p3"), "Gb/s" in slurm.reason("p3")) == (["auto"], False)
-        assert "iperf3" not in [each.name() for each in psutil.Process().children(recursive=True)]
+        assert "iperf3" not in [each["name"] for each in descendants("name")]
         assert controller.get(f"clusters/{CLUSTER}/tests/link/results")["nodes"] == results["nodes"]
 
 

@@ -128,7 +128,7 @@ def test_a_mute_spares_a_lost_gpu_and_what_it_hides_still_shows(cluster, start_m
     controller.node_shows("n1", "muted_check", quoting="Xid 79")
     assert "all checks pass" not in controller.cli("nodes", "n1").stdout
     assert [mute["reason"] for mute in controller.cluster()["mutes"]] == ["noisy rule", ""]
-    eventually(lambda: cluster.kubernetes.conditions("n1")["NodewardHealthy"]["reason"] == "CheckMuted")
+    eventually(lambda: cluster.kubernetes.conditions("n1").get("NodewardHealthy", {}).get("reason") == "CheckMuted")
 
 
 def test_a_second_lost_gpu_is_closed_while_the_first_waits_for_a_job_and_that_wait_is_told(

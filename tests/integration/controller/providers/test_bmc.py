@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from uuid import UUID
 
-import psutil
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
@@ -17,6 +16,7 @@ from nodeward_controller.providers.bmc.ipmi import Ipmi
 from nodeward_controller.providers.bmc.redfish import Redfish
 from tests.rigs.bmc import PASSWORD, IpmiSim, Sushy
 from tests.rigs.fleet import system_uuid
+from tests.rigs.processes import descendants
 from tests.rigs.waiting import eventually_async
 
 BOARD, N1, N2, STRANGER = map(system_uuid, ("board", "n1", "n2", "stranger"))
@@ -142,14 +142,17 @@ async def test_ipmi_cuts_no_power_unless_machine_and_login_are_right(tmp_path, w
 
 
 async def test_the_process_list_does_not_show_an_ipmi_password(tmp_path):
-    async def ours():
-        children = psutil.Process().children(recursive=True)
-        return children if any(each.name() == "ipmitool" for each in children) else None
+    def with_ipmitool():
+        """A program has its name a moment before its arguments and its environment show."""
+        shown = descendants("name", "cmdline", "environ")
+        is_there = any(each["name"] == "ipmitool" and each["cmdline"] and each["environ"] for each in shown)
+        return shown if is_there else None
 
     with IpmiSim(tmp_path, N1.bytes_le) as simulator:
         simulator.freeze()
         asking = asyncio.create_task(connect(simulator.table).is_on(N1))
-        shown = [(each.cmdline(), each.environ()) for each in await eventually_async(ours)]
+        shown = await eventually_async(with_ipmitool)
         simulator.thaw()
         assert await asking
+    assert any(each["name"] == "ipmitool" and "lanplus" in each["cmdline"] for each in shown)
     assert PASSWORD not in str(shown)

@@ -10,7 +10,6 @@ import tempfile
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-import psutil
 import pytest
 import yaml
 from yarl import URL
@@ -20,6 +19,7 @@ from nodeward_controller.schedulers.kubernetes import exec_plugin, login
 from nodeward_controller.schedulers.kubernetes.api import Api, ApiError
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
 from nodeward_controller.schedulers.kubernetes.proxies import proxy_from
+from tests.rigs.agents import has_ended
 from tests.rigs.kubernetes.witness import ADDRESS, NAME, ConnectProxy, Visit, Witness, make_keys
 from tests.rigs.tools import need
 from tests.rigs.waiting import eventually_async
@@ -324,11 +324,6 @@ async def test_a_plugin_that_hangs_is_ended_with_its_children(site, monkeypatch)
     site.write({"exec": EXEC})
     with pytest.raises(SchedulerError, match="login: was killed after 1 s"):
         await site.ours()
-
-    def has_ended(pid):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-        return True
 
     plugin, child = map(int, (site.folder / "pids").read_text().split())
     await eventually_async(lambda: has_ended(plugin) and has_ended(child))
