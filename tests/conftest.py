@@ -10,6 +10,7 @@ from collections import Counter
 import pytest
 
 from tests.rigs import slurm_releases
+from tests.rigs.agents import Listener
 from tests.rigs.alertmanager import Alertmanager
 from tests.rigs.cluster import Cluster
 from tests.rigs.kubernetes import Kubernetes
@@ -74,6 +75,12 @@ def _same_jitter_on_a_virtual_clock(request):
 def broker(tmp_path):
     with Mosquitto(tmp_path) as mosquitto:
         yield mosquitto
+
+
+@pytest.fixture
+def listener(broker):
+    with Listener(broker) as listener:
+        yield listener
 
 
 @pytest.fixture

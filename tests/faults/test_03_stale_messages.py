@@ -1,22 +1,13 @@
 """Retained, replayed, reordered and late messages, and an old run's Will. All are copies of a real agent's."""
 
-import pytest
-
 from nodeward_common.protocol import topics
 from nodeward_common.protocol.messages import Goodbye, Heartbeat, Report, encode
-from tests.rigs.agents import Listener
 from tests.rigs.causes import has
 from tests.rigs.controller import CLUSTER
 from tests.rigs.site import publish
 from tests.rigs.waiting import eventually
 
 TOPIC = topics.state(CLUSTER, "n1")
-
-
-@pytest.fixture
-def listener(broker):
-    with Listener(broker) as listener:
-        yield listener
 
 
 def deliver(broker, controller, messages):

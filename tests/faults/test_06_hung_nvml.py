@@ -9,17 +9,11 @@ import psutil
 import pytest
 
 from nodeward_common.protocol.messages import Goodbye, Heartbeat
-from tests.rigs.agents import Listener, agent_command, write_config
+from tests.rigs.agents import agent_command, write_config
 from tests.rigs.hung_mount import HungMount
 from tests.rigs.nvml import HANG, Nvml, stuck_on, xid
 from tests.rigs.processes import Daemon
 from tests.rigs.waiting import eventually
-
-
-@pytest.fixture
-def listener(broker):
-    with Listener(broker) as listener:
-        yield listener
 
 
 def configure(tmp_path, broker, interval="100ms"):

@@ -9,17 +9,11 @@ import psutil
 import pytest
 
 from nodeward_common.protocol.messages import Goodbye, Heartbeat
-from tests.rigs.agents import Listener, agent_daemon, has_ended, script_table, write_config
+from tests.rigs.agents import agent_daemon, has_ended, script_table, write_config
 from tests.rigs.hung_mount import HungMount
 from tests.rigs.waiting import eventually
 
 QUICK = 'interval = "50ms"\ntimeout = "300ms"'
-
-
-@pytest.fixture
-def listener(broker):
-    with Listener(broker) as listener:
-        yield listener
 
 
 @pytest.fixture
@@ -43,7 +37,7 @@ def test_a_script_that_ignores_sigterm_is_killed_with_its_children(tmp_path, bro
         configure(tmp_path, broker, script_table("stuck", "sh", "-c", stubborn, settings=QUICK))
     ) as agent:
         listener.wait_for("stuck", "unknown", "timed out after 300ms")
-        eventually((tmp_path / "pids").exists)
+        eventually(lambda: (tmp_path / "pids").exists() and (tmp_path / "pids").read_text())
         heartbeats_go_on(listener, 5)
         assert len(psutil.Process(agent.pid).children()) <= 1
         assert agent.stop() == 0
@@ -76,6 +70,7 @@ def test_a_hung_mount_and_a_script_that_lies_on_it_do_not_hang_the_agent(tmp_pat
     with mount.daemon(agent_daemon(config).command, tmp_path / "agent.log") as agent:
         listener.wait_for("host", "fail", f"{mount.path} hangs")
         listener.wait_for("remote", "unknown", "stuck starting")
+        eventually(lambda: mount.requests() >= 2)  # one that is only slow to get there is reported too
         heartbeats_go_on(listener, 5)
         assert mount.requests() == 2
 

@@ -90,8 +90,7 @@ def test_real_agents_report_and_one_with_anothers_certificate_changes_nothing(pk
     def agent(folder, node, credentials, exit_code):
         (tmp_path / folder).mkdir()
         probe = script_table("probe", "sh", "-c", f"exit {exit_code}", settings="")
-        config = write_config(tmp_path / folder, probe, broker=broker, top='cluster = "prod"\nheartbeat = 1')
-        config.write_text(config.read_text().replace('node = "n1"', f'node = "{node}"'))
+        config = write_config(tmp_path / folder, probe, broker=broker, top='cluster = "prod"\nheartbeat = 1', node=node)
         use_credentials(config, credentials)
         return agent_daemon(config)
 

@@ -40,7 +40,7 @@ def test_exactly_one_fault_gets_the_slot_and_the_others_say_that_they_wait(
         eventually(lambda: kubernetes.cordoned(winner))
         controller.cluster_shows("waiting", quoting=f"{len(names) - 1} failing nodes", status="warning")
         assert [(pool["held"], pool["limit"]) for pool in controller.get(AUTOMATION)["pools"]] == [(1, 1)]
-        assert ever_cordoned(kubernetes) == {winner}
+        assert eventually(lambda: ever_cordoned(kubernetes)) == {winner}
 
 
 def test_a_rack_that_goes_dark_is_one_problem(kubernetes, broker, start_controller):

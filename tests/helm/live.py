@@ -14,12 +14,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.rigs import REPOSITORY
 from tests.rigs.kubernetes.network import PodNetwork
 from tests.rigs.kubernetes.worker import DNS_ADDRESS
 from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.pki import Pki
 from tests.rigs.postgres import Postgres
-from tests.rigs.systemd import REPOSITORY
 from tests.rigs.tools import need, need_folder
 from tests.rigs.waiting import eventually
 

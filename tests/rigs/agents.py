@@ -26,12 +26,18 @@ NODE = "n1"
 _BUILT_IN = ("kubelet", "runtime", "slurmd", "gpu", "kernel", "infiniband", "host")
 
 
-def write_config(folder: Path, tables: str = "", *, broker: Mosquitto | None = None, top: str = "") -> Path:
-    """Built-in checks that `tables` does not name are off, so that this machine's own health plays no part."""
-    off = "".join(f"[checks.{name}]\nenabled = false\n" for name in _BUILT_IN if f"[checks.{name}]" not in tables)
+def other_checks_off(tables: str) -> str:
+    """Turns off the built-in checks that `tables` does not name, so that this machine's own health plays no part."""
+    return "".join(f"[checks.{name}]\nenabled = false\n" for name in _BUILT_IN if f"[checks.{name}]" not in tables)
+
+
+def write_config(
+    folder: Path, tables: str = "", *, broker: Mosquitto | None = None, top: str = "", node: str = NODE
+) -> Path:
+    off = other_checks_off(tables)
     url = broker.url if broker else "mqtt://127.0.0.1:9"
     path = folder / "agent.toml"
-    path.write_text(f'node = "{NODE}"\nstate_dir = "state"\n{top}\n[broker]\nurl = "{url}"\n{off}{tables}')
+    path.write_text(f'node = "{node}"\nstate_dir = "state"\n{top}\n[broker]\nurl = "{url}"\n{off}{tables}')
     return path
 
 

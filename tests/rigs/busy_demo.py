@@ -5,7 +5,6 @@ The BUSY nodes also run a Job's pod, a bare pod, a pod with an emptyDir and a Sl
 """
 
 import contextlib
-import json
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,7 +20,7 @@ from nodeward_controller.model.drain.workloads import Fate, Workload, WorkloadCa
 from nodeward_controller.schedulers.kubernetes.pods import Pod, SlurmPods, as_workload
 from tests.rigs import REPOSITORY
 from tests.rigs.processes import Daemon, free_port
-from tests.rigs.shell import Shell
+from tests.rigs.shell import Shell, dashboard_link
 from tests.rigs.waiting import eventually
 
 BUSY = ("gpu13", "gpu14", "gpu15", "gpu16")
@@ -30,8 +29,8 @@ BUSY = ("gpu13", "gpu14", "gpu15", "gpu16")
 class BusyDemo:
     """`shell` and `alice` are one admin, and `bob` is an operator."""
 
-    def __init__(self, home: Path, port: int, dashboard: str) -> None:
-        self.url, _, first_token = dashboard.partition("/#token=")
+    def __init__(self, home: Path, port: int, url: str, first_token: str) -> None:
+        self.url = url
         tokens = Client(self.url, token=first_token)
         self.token = tokens.create_token("alice", "admin").secret
         self.alice = Client(self.url, token=self.token, cluster="demo")
@@ -64,8 +63,7 @@ def busy_demo(home: Path) -> Iterator[BusyDemo]:
     port = free_port()
     command = ["env", "-C", str(REPOSITORY), sys.executable, "-m", __name__, str(port)]
     with Daemon(command, home / "demo.log", Shell(home).env) as running:
-        line = eventually(lambda: running.output().endswith("}\n") and running.output(), 120).splitlines()[-1]
-        demo = BusyDemo(home, port, json.loads(line)["dashboard"])
+        demo = BusyDemo(home, port, *dashboard_link(running))
         demo.shell.run("wait", "--ready", "--timeout", "100s")
         demo.alice.set_automation_mode("observe")
         yield demo

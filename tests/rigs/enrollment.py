@@ -82,6 +82,5 @@ class SigningSite(Site):
         folder.mkdir(exist_ok=True)
         (folder / "token").write_text(token)
         table = f'[enroll]\nurl = {json.dumps(urls or self.url)}\nca_file = "{self.ca_file}"\ntoken_file = "token"\n'
-        config = write_config(folder, table, broker=self._broker, top='cluster = "prod"\nheartbeat = 1')
-        config.write_text(config.read_text().replace('node = "n1"', f'node = "{node}"'))
+        config = write_config(folder, table, broker=self._broker, top='cluster = "prod"\nheartbeat = 1', node=node)
         return agent_daemon(config)

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
+from tests.rigs import REPOSITORY
 from tests.rigs.processes import Daemon
 from tests.rigs.tools import missing, need_root
 
@@ -26,7 +27,7 @@ class HungMount:
         path.mkdir()
         self.path = path
         command = ["unshare", "--mount", sys.executable, "-u", "-m", "tests.rigs.hung_mount", path]
-        environment = {"PYTHONPATH": str(Path(__file__).parents[2])}
+        environment = {"PYTHONPATH": str(REPOSITORY)}
         self._server = Daemon(command, path.with_suffix(".log"), environment, ready=lambda: self._server.output())
 
     def __enter__(self) -> Self:

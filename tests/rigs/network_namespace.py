@@ -23,31 +23,31 @@ class NetworkNamespace:
     def __init__(self, sandbox: Sandbox) -> None:
         assert os.readlink("/proc/thread-self/ns/net") == os.readlink(f"/proc/{sandbox.init.pid}/ns/net")  # noqa: PTH115
         number = next(_numbers) % 256
-        self.address, self._shore, self._cable = f"10.77.{number}.2", f"10.77.{number}.1", f"namespace{number}"
+        self.address, self._gateway, self._cable = f"10.77.{number}.2", f"10.77.{number}.1", f"namespace{number}"
         self._cuts: set[int] = set()
 
     def __enter__(self) -> Self:
         self._holder = spawn_tied([need("unshare"), "--net", "cat"], stdin=subprocess.PIPE)
         eventually(lambda: Path(f"/proc/{self._holder.pid}/comm").read_text() == "cat\n")
-        self._on_shore(
+        self._run_outside(
             f"ip link add name {self._cable} type veth peer name cable netns {self._holder.pid}",
-            f"ip address add {self._shore}/24 dev {self._cable}",
+            f"ip address add {self._gateway}/24 dev {self._cable}",
             f"echo 1 >/proc/sys/net/ipv4/conf/{self._cable}/route_localnet",
             f"echo 1 >/proc/sys/net/ipv4/conf/{self._cable}/forwarding",
             f"ip link set {self._cable} up",
         )
-        self._on_island(
+        self._run_inside(
             f"ip address add {self.address}/24 dev cable",
             "echo 1 >/proc/sys/net/ipv4/conf/cable/route_localnet",
             "ip link set cable up",
-            f"ip route add 127.0.0.0/8 via {self._shore}",
-            f"ip route add 10.77.0.0/16 via {self._shore}",  # the other islands
+            f"ip route add 127.0.0.0/8 via {self._gateway}",
+            f"ip route add 10.77.0.0/16 via {self._gateway}",  # the other namespaces
         )
         return self
 
     def __exit__(self, *_: object) -> None:
         self.mend()
-        self._on_shore(f"ip link delete {self._cable}")
+        self._run_outside(f"ip link delete {self._cable}")
         self._holder.communicate()
 
     def inside(self, command: Sequence[str | Path]) -> list[str | Path]:
@@ -57,15 +57,15 @@ class NetworkNamespace:
         """Lose every packet in both directions, or just those of the server on one port. Returns what mends it."""
         there, back = (f"dport {port}", f"sport {port}") if port else ("", "")
         self._cuts.add(rule := next(_rules))
-        self._on_island(f"ip rule add priority {rule} from all {there} blackhole")
-        self._on_shore(f"ip rule add priority {rule} to {self.address} {back} blackhole")
+        self._run_inside(f"ip rule add priority {rule} from all {there} blackhole")
+        self._run_outside(f"ip rule add priority {rule} to {self.address} {back} blackhole")
         return functools.partial(self._mend, rule)
 
     def throttle(self, megabits: float) -> None:
         """In both directions."""
         limit = f"root tbf rate {megabits}mbit burst 16kb latency 20ms"
-        self._on_island(f"{need('tc')} qdisc replace dev cable {limit}")
-        self._on_shore(f"{need('tc')} qdisc replace dev {self._cable} {limit}")
+        self._run_inside(f"{need('tc')} qdisc replace dev cable {limit}")
+        self._run_outside(f"{need('tc')} qdisc replace dev {self._cable} {limit}")
 
     def mend(self) -> None:
         for rule in list(self._cuts):
@@ -73,13 +73,13 @@ class NetworkNamespace:
 
     def _mend(self, rule: int) -> None:
         self._cuts.remove(rule)
-        self._on_island(f"ip rule delete priority {rule}")
-        self._on_shore(f"ip rule delete priority {rule}")
+        self._run_inside(f"ip rule delete priority {rule}")
+        self._run_outside(f"ip rule delete priority {rule}")
 
-    def _on_shore(self, *steps: str) -> None:
+    def _run_outside(self, *steps: str) -> None:
         subprocess.run(_script(steps), check=True)
 
-    def _on_island(self, *steps: str) -> None:
+    def _run_inside(self, *steps: str) -> None:
         subprocess.run(self.inside(_script(steps)), check=True)
 
 

@@ -205,10 +205,7 @@ class AgentProvider(Provider):
         sick = self.folder / f"{machine['node']}.sick"
         tables += script_table("hardware", "sh", "-c", probe, sick, settings='interval = "300ms"')
         top = f'cluster = "{machine["cluster"]}"\nheartbeat = "{self._heartbeat}"\nboot_id_file = "boot_id"'
-        config = write_config(folder, tables, broker=self._broker, top=top)
-        _, rest = config.read_text().split("\n", 1)
-        config.write_text(f'node = "{machine["node"]}"\n{rest}')
-        return config
+        return write_config(folder, tables, broker=self._broker, top=top, node=machine["node"])
 
 
 class RealProvider(AgentProvider):

@@ -109,6 +109,13 @@ class Terminal:
         return self._process.returncode
 
 
+def dashboard_link(demo: Daemon) -> tuple[str, str]:
+    """The address and the token, once `demo --json` has printed them. Its log may have other lines on either side."""
+    line = eventually(lambda: re.search(r'^{.*"dashboard".*}$', demo.output(), re.MULTILINE), 120)[0]
+    url, _, token = json.loads(line)["dashboard"].partition("/#token=")
+    return url, token
+
+
 @contextlib.contextmanager
 def demo_shell(home: Path) -> Iterator[Shell]:
     """A shell beside a running demo, whose port is in DEMO_PORT."""

@@ -8,7 +8,8 @@ from pathlib import Path
 import yaml
 from paho.mqtt.publish import multiple
 
-from tests.rigs.agents import agent_command, script_table
+from tests.rigs import REPOSITORY
+from tests.rigs.agents import agent_command, other_checks_off, script_table
 from tests.rigs.causes import has
 from tests.rigs.controller import CLUSTER, Controller
 from tests.rigs.kubernetes import Kubernetes
@@ -16,8 +17,7 @@ from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.processes import Daemon
 from tests.rigs.waiting import eventually
 
-_RBAC = Path(__file__).parents[2] / "deploy/rbac.yaml"
-_DETECTED = ("kubelet", "runtime", "slurmd", "gpu", "kernel", "infiniband", "host")
+_RBAC = REPOSITORY / "deploy/rbac.yaml"
 
 
 def apply_rbac(kubernetes: Kubernetes) -> None:
@@ -56,10 +56,8 @@ class Agent:
             text += f'heartbeat = "{heartbeat}"\n'  # a stall of two heartbeats can make it silent
             script = f"if [ -e {self._fault} ]; then echo broken; exit 2; fi"
             checks = script_table("probe", "sh", "-c", script, settings='interval = "250ms"')
-        # The health of the machine that runs the tests must play no part.
-        off = "".join(f"[checks.{name}]\nenabled = false\n" for name in _DETECTED if f"[checks.{name}]" not in checks)
         config = folder / f"{node}.toml"
-        config.write_text(f'{text}[broker]\nurl = "{broker_url}"\n{off}{checks}')
+        config.write_text(f'{text}[broker]\nurl = "{broker_url}"\n{other_checks_off(checks)}{checks}')
         self.daemon = launch(f"agent-{node}", agent_command("run", config), env)
 
     def fail(self) -> None:

@@ -1,13 +1,13 @@
 """The SunkCluster kind on the real API server. The definition is ours, and the test plays CoreWeave's operator."""
 
 import json
-from pathlib import Path
 from typing import Self
 
+from tests.rigs import REPOSITORY
 from tests.rigs.kubernetes import Kubernetes
 from tests.rigs.waiting import eventually
 
-RBAC = Path(__file__).parents[2] / "deploy/rbac-sunk.yaml"
+RBAC = REPOSITORY / "deploy/rbac-sunk.yaml"
 
 _GROUP = "sunk.coreweave.com"
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 
+from tests.rigs import REPOSITORY
 from tests.rigs.tools import SEARCH_PATH, TOOLS, missing, need, need_root
 from tests.rigs.waiting import eventually
 
-REPOSITORY = Path(__file__).parents[2]
 UNITS = "/etc/systemd/system"
 
 

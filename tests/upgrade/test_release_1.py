@@ -9,7 +9,6 @@ import os
 import shutil
 import sqlite3
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -136,8 +135,7 @@ class TestInPlace:
         assert (site.node_writes(), site.slurm_commands.updates()) == (["n3"], [])
         record = holds_annotation(site.kubernetes, "n3")
         assert [site.kubernetes.annotations("n3")[key] for key in record.pop("annotated")] == ["true", "true"]
-        released = json.loads((Path(__file__).parents[1] / "data/release-1/marks.json").read_text())
-        assert record == json.loads(released["kubernetes"]["n3"]["annotations"]["nodeward/holds"])
+        assert record == json.loads(MARKS["kubernetes"]["n3"]["annotations"]["nodeward/holds"])
         assert {node: agent.asked for node, agent in site.agents.items() if agent.asked} == {}
         assert {call["verb"] for call in site.provider.calls()} == {"list"}
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.rigs import REPOSITORY
 from tests.rigs.agents import agent_daemon, write_config
 from tests.rigs.enrollment import SigningSite, refusal
 from tests.rigs.pki import Pki, use_credentials
@@ -21,7 +22,7 @@ RELEASE = "469f9ac"
 class ReleasedPki(Pki):
     def __init__(self, folder: Path) -> None:
         self.path = folder / "pki"
-        git = [need("git"), "-C", Path(__file__).parents[2], "archive", RELEASE, "cli", "common"]
+        git = [need("git"), "-C", REPOSITORY, "archive", RELEASE, "cli", "common"]
         if (archive := subprocess.run(git, capture_output=True)).returncode:
             pytest.skip(f"this checkout lacks the commit {RELEASE}; fetch the whole history")
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)

@@ -18,7 +18,6 @@ from nodeward_agent.state import StateDir
 from nodeward_common.protocol.messages import Goodbye, Heartbeat, Report, Request
 from tests.rigs.agents import (
     NODE,
-    Listener,
     agent_command,
     agent_daemon,
     has_ended,
@@ -29,12 +28,6 @@ from tests.rigs.agents import (
 from tests.rigs.processes import Daemon
 from tests.rigs.tools import need
 from tests.rigs.waiting import eventually, eventually_async
-
-
-@pytest.fixture
-def listener(broker):
-    with Listener(broker) as listener:
-        yield listener
 
 
 def test_a_bare_container_is_healthy_with_no_config_and_no_broker(sandbox):
@@ -176,7 +169,7 @@ def test_sighup_applies_a_good_config_and_keeps_the_old_one_over_a_bad(tmp_path,
         write_config(tmp_path, kept, broker=broker, top='cluster = "other"')
         agent.send(signal.SIGHUP)
         eventually(lambda: "nodeward/other/nodes/n1/state" in listener.topics)
-        assert [goodbye.reason for goodbye in listener.of(Goodbye)] == ["stopped"]
+        assert [goodbye.reason for goodbye in eventually(lambda: listener.of(Goodbye))] == ["stopped"]
     assert (tmp_path / "runs").read_text() == "\n"
 
 

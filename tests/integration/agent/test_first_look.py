@@ -6,26 +6,9 @@ import pytest
 
 from tests.rigs import nvml as stand_in
 from tests.rigs.agents import run_check, write_config
-from tests.rigs.nvml import Nvml, xid
-from tests.rigs.nvml_node import Node
+from tests.rigs.nvml import xid
 
 NAMELESS = "NVRM: check failed: Reset required [NV_ERR_RESET_REQUIRED] (0x00000062)\n"
-DRIVER_NOT_LOADED = 9
-
-
-@pytest.fixture
-async def node(tmp_path):
-    node = Node(tmp_path)
-    yield node
-    node.stop()
-
-
-@pytest.fixture
-def nvml(tmp_path, monkeypatch):
-    nvml = Nvml(tmp_path, 4)
-    for name, value in nvml.env.items():
-        monkeypatch.setenv(name, value)
-    return nvml
 
 
 async def fatal(node):
@@ -45,14 +28,14 @@ async def test_an_old_line_only_warns_where_nvml_shows_its_gpu_to_be_sound(node,
 
 async def test_an_old_line_fails_where_nvml_cannot_start(node, nvml):
     node.write(xid(0, 48))
-    nvml.set(init=f"!{DRIVER_NOT_LOADED}")
+    nvml.set(init=stand_in.NOT_LOADED)
     assert await fatal(node) == {48: True}
 
 
 async def test_a_line_that_nvml_has_excused_stays_a_warning_until_it_comes_again(node, nvml):
     node.write(xid(0, 48), NAMELESS)
     assert await fatal(node) == {48: False, "reset_required": False}
-    nvml.set(init=f"!{DRIVER_NOT_LOADED}")
+    nvml.set(init=stand_in.NOT_LOADED)
     node.start()
     await node.gpu()
     assert await fatal(node) == {48: False, "reset_required": False}

@@ -19,7 +19,7 @@ from nodeward_common.protocol.messages import (
     Report,
     Request,
 )
-from tests.rigs.agents import NODE, Listener
+from tests.rigs.agents import NODE
 from tests.rigs.waiting import eventually_async
 
 
@@ -70,12 +70,6 @@ class Node:
     async def stop(self):
         self.task.cancel()
         await asyncio.wait([self.task])
-
-
-@pytest.fixture
-def listener(broker):
-    with Listener(broker) as listener:
-        yield listener
 
 
 @pytest.fixture

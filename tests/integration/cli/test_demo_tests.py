@@ -1,7 +1,6 @@
 """The demo's slow GPU and slow path are found, and show in the CLI and the dashboard."""
 
 import contextlib
-import json
 
 import pytest
 from playwright.sync_api import expect
@@ -9,8 +8,7 @@ from playwright.sync_api import expect
 from nodeward_common.hostlist import expand
 from tests.rigs.browser import Tab, chromium
 from tests.rigs.processes import free_port
-from tests.rigs.shell import Shell
-from tests.rigs.waiting import eventually
+from tests.rigs.shell import Shell, dashboard_link
 
 PATH = [expand("gpu[01-08,13-16]"), expand("gpu[09-12]")]
 
@@ -21,12 +19,12 @@ def demo(tmp_path_factory):
     port = str(free_port())
     shell = Shell(tmp_path_factory.mktemp("home"), NODEWARD_URL=f"http://127.0.0.1:{port}")
     with shell.background("demo", "--port", port, "--json") as running:
-        line = eventually(lambda: running.output().endswith("}\n") and running.output(), 120).splitlines()[-1]
+        url, token = dashboard_link(running)
         shell.run("wait", "--ready", "--timeout", "100s")
         assert shell.json("test", "results")["verdict"] == "unknown"
         for test in ("gemm", "link"):
             shell.run("test", "run", test, "--pool", "h100", "--yes", exits=1)
-        yield shell, *json.loads(line)["dashboard"].split("/#token=")
+        yield shell, url, token
 
 
 def unwell(results):

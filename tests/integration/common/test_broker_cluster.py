@@ -25,8 +25,7 @@ def agent(folder, node, servers):
     """It fails its check once its folder has a file `fault`."""
     folder.mkdir()
     probe = script_table("probe", "sh", "-c", f"test ! -e {folder}/fault || exit 2", settings='interval = "500ms"')
-    config = write_config(folder, probe, top=f'cluster = "prod"\nheartbeat = {HEARTBEAT}')
-    config.write_text(config.read_text().replace('node = "n1"', f'node = "{node}"'))
+    config = write_config(folder, probe, top=f'cluster = "prod"\nheartbeat = {HEARTBEAT}', node=node)
     give_addresses(config, servers)
     return Daemon(agent_command("run", config), folder / "agent.log")
 

@@ -11,8 +11,8 @@ from nodeward_agent.config import AgentConfig
 from nodeward_common import __version__
 from nodeward_common.config import load_config
 from nodeward_controller.config import ControllerConfig
+from tests.rigs import REPOSITORY
 from tests.rigs.pki import Pki
-from tests.rigs.systemd import REPOSITORY
 from tests.rigs.tools import need
 from tests.rigs.waiting import eventually
 

@@ -12,8 +12,9 @@ import yaml
 from nodeward_agent.config import AgentConfig
 from nodeward_common.config import load_config
 from nodeward_controller.config import ControllerConfig
+from tests.rigs import REPOSITORY
 from tests.rigs.pki import Pki
-from tests.rigs.systemd import REPOSITORY, Systemd
+from tests.rigs.systemd import Systemd
 from tests.rigs.tools import need
 from tests.rigs.waiting import eventually
 

@@ -3,7 +3,8 @@
 import contextlib
 import re
 
-from tests.rigs.systemd import REPOSITORY, Systemd
+from tests.rigs import REPOSITORY
+from tests.rigs.systemd import Systemd
 
 RUNNING, STOPPED = ["nvidia-persistenced", "nvidia-fabricmanager", "nvidia-dcgm"], ["dcgm-exporter"]
 NVIDIA_SMI = f"""\

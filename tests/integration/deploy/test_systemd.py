@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from tests.rigs.systemd import REPOSITORY, Systemd
+from tests.rigs import REPOSITORY
+from tests.rigs.systemd import Systemd
 from tests.rigs.tools import TOOLS, need
 from tests.rigs.waiting import eventually
 

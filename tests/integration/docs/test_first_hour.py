@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.rigs import REPOSITORY
 from tests.rigs.manual import Bash, Block, blocks
 from tests.rigs.tools import SEARCH_PATH, need
 
 pytestmark = pytest.mark.slow
 
-PAGE = (Path(__file__).parents[3] / "docs/first-hour.md").read_text()
+PAGE = (REPOSITORY / "docs/first-hour.md").read_text()
 DEMO = "2. Try the demo"
 NODE = "n1"
 # The node has a /run of its own, and no kernel log, since that of the machine which runs the tests may hold anything.

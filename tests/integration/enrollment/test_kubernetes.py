@@ -1,11 +1,10 @@
 """Enrolment against a real API server, with real Mosquitto over mutual TLS."""
 
-from pathlib import Path
-
 import psutil
 import pytest
 import yaml
 
+from tests.rigs import REPOSITORY
 from tests.rigs.enrollment import SigningSite, refusal
 from tests.rigs.kubernetes import manifests
 from tests.rigs.postgres import Postgres
@@ -18,7 +17,7 @@ ACCOUNT = 'service_account = "default/agent"'
 @pytest.fixture
 def tables(kubernetes):
     apply_rbac(kubernetes)
-    for manifest in yaml.safe_load_all((Path(__file__).parents[3] / "deploy/rbac-enroll.yaml").read_text()):
+    for manifest in yaml.safe_load_all((REPOSITORY / "deploy/rbac-enroll.yaml").read_text()):
         kubernetes.create(manifest)
     kubernetes.kubectl("create", "serviceaccount", "agent")
     return cluster_table(kubernetes={"kubeconfig": kubernetes.nodeward_kubeconfig})

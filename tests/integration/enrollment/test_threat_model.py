@@ -100,6 +100,7 @@ def test_a_job_cannot_read_the_key_nor_a_token_run_a_command_nor_a_node_choose_i
     with new_site() as site:
         with site.agent(tmp_path / "n1", "n1"):
             site.agent_is("n1", "reporting")
+            eventually((tmp_path / "n1/state/report.json").exists)
             # From within the state folder, so that only the agent's own modes stand in the way.
             as_job = {"user": 65534, "group": 65534, "extra_groups": [], "cwd": tmp_path / "n1/state"}
             read = [
