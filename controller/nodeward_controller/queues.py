@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections import Counter, OrderedDict
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Iterator
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item", bound=Hashable)
@@ -12,6 +12,7 @@ Key = TypeVar("Key", bound=Hashable)
 Result = TypeVar("Result")
 
 _TURN = 100
+_LONGEST_PREEMPTION = 3.0
 _SHORTEST = 0.001  # so that time moves on, even if only a rounding error was left to wait
 
 
@@ -28,6 +29,36 @@ async def in_turns(items: Iterable[Result]) -> AsyncIterator[Result]:
         yield item
         if number % _TURN == 0:
             await asyncio.sleep(0)
+
+
+class Priority:
+    """Bulk work waits for urgent work, which needs dozens of the event loop's turns and is slow if they are long.
+
+    It waits only for the first seconds of a stretch, so that neither a storm nor a server that hangs can starve it.
+    """
+
+    def __init__(self) -> None:
+        self._urgent = 0
+        self._clear = asyncio.Event()
+        self._clear.set()
+        self._limit: asyncio.TimerHandle | None = None
+
+    @contextlib.contextmanager
+    def urgent(self) -> Iterator[None]:
+        if not self._urgent:
+            self._clear.clear()
+            self._limit = asyncio.get_running_loop().call_later(_LONGEST_PREEMPTION, self._clear.set)
+        self._urgent += 1
+        try:
+            yield
+        finally:
+            self._urgent -= 1
+            if self._limit and not self._urgent:
+                self._limit.cancel()
+                self._clear.set()
+
+    async def give_way(self) -> None:
+        await self._clear.wait()
 
 
 class WorkQueue(Generic[Item]):

@@ -37,7 +37,7 @@ from nodeward_controller.model.reasons import Reason
 from nodeward_controller.model.tests.rules import Occasion, TestRules
 from nodeward_controller.providers.base import ProviderSpec
 from nodeward_controller.providers.bmc.config import PowerConfig
-from nodeward_controller.queues import in_turns
+from nodeward_controller.queues import Priority, in_turns
 from nodeward_controller.schedulers.base import Scheduler
 from nodeward_controller.schedulers.kubernetes.sunk import SunkResource
 from nodeward_controller.sources.base import Source
@@ -100,6 +100,8 @@ class Cluster(NodeDirectory):
         self.fence: Callable[[], contextlib.AbstractAsyncContextManager[None]] = contextlib.nullcontext
         """Around each outside write. It raises Refused once another controller may be leading."""
         self.is_revoked: Callable[[str], bool] = lambda _agent: False
+        self.priority = Priority()
+        """Holding a node that has a fatal fault is urgent. Starting operations and other writes gives way."""
         self._store = store
         self._sightings = Sightings(name, store, clock)
         self._agenda = Agenda(self.nodes)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 
@@ -261,13 +261,8 @@ class Editor:
         async for event in in_turns(changes.events):
             log.info("%s: %s: %s", self._cluster.name, event.actor, event.message)
         self._announce(changes)
-        known, is_large = self._cluster.operations, len(changes.node_intents) > _JUDGE_AT_ONCE
-        later = {key: each for key, each in changes.operations.items() if is_large and key not in known}
-        self._apply(changes, judge_later=is_large)
-        self._tell(each for key, each in changes.operations.items() if key not in later)
-        # The next edit reads these verdicts, and may be urgent, so no new operation takes turns from them.
-        await self._cluster.catch_up(node for _, node in changes.node_intents)
-        self._tell(later.values())
+        self._apply(changes)
+        await self._cluster.catch_up(node for _, node in changes.node_intents)  # the next edit reads these verdicts
         return None
 
     def _announce(self, changes: Changes) -> None:
@@ -281,8 +276,8 @@ class Editor:
             for event_listener in cluster.event_listeners:
                 event_listener(event)
 
-    def _apply(self, changes: Changes, *, judge_later: bool) -> None:
-        cluster = self._cluster
+    def _apply(self, changes: Changes) -> None:
+        cluster, judge_later = self._cluster, len(changes.node_intents) > _JUDGE_AT_ONCE
         for intent in changes.cluster_intents.values():
             cluster.set_intent(intent)
         for (_, node), node_intent in changes.node_intents.items():
@@ -290,8 +285,6 @@ class Editor:
         for _, node in changes.dropped_nodes:
             cluster.forget(node)
         cluster.operations |= changes.operations
-
-    def _tell(self, operations: Iterable[Operation]) -> None:
-        for operation in operations:
+        for operation in changes.operations.values():
             for listener in self.operation_listeners:
                 listener(operation)

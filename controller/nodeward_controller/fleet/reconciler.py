@@ -63,7 +63,7 @@ class Reconciler:
         self._editor = editor
         self._gate = gate
         self._lanes: dict[tuple[str, str], _Lane] = {}
-        self._queues = {each.name: WriteQueue(each.writes_at_once) for each in cluster.schedulers}
+        self._queues = {each.name: WriteQueue(each.writes_at_once, cluster.priority) for each in cluster.schedulers}
         self._to_start: WorkQueue[tuple[str, str]] = WorkQueue()
         self._to_tidy: WorkQueue[Node] = WorkQueue()
         self._shown_since: dict[Node, tuple[NodeIntent, float]] = {}

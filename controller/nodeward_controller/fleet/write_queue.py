@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import AsyncIterator, Hashable
 from dataclasses import dataclass
 
+from nodeward_controller.queues import Priority
+
 _RESERVED_SHARE = 4
 
 
@@ -21,8 +23,9 @@ class WriteQueue:
     All the writes of one batch take one place, since the scheduler takes them in one call.
     """
 
-    def __init__(self, at_once: int) -> None:
+    def __init__(self, at_once: int, priority: Priority) -> None:
         self._at_once = at_once
+        self._priority = priority
         self._running: Counter[Hashable] = Counter()
         self._urgent: dict[Hashable, dict[Hashable, None]] = {}
         self._ordinary: dict[Hashable, dict[Hashable, None]] = {}
@@ -39,6 +42,8 @@ class WriteQueue:
         self._admit()
         try:
             await waiter.admitted
+            if not urgent:
+                await self._priority.give_way()
             yield
         finally:
             if not self._waiters.pop(writer, None):  # so it was admitted

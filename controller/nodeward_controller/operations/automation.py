@@ -1,8 +1,9 @@
 """Deciding when each node is reviewed, and in what order."""
 
+import asyncio
 import contextlib
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NoReturn
 
 from nodeward_controller.fleet.cluster import Cluster
@@ -28,21 +29,32 @@ class Automation:
         cluster.listeners.append(self._look_at)
 
     async def run(self) -> NoReturn:
-        cluster, clock, next_round = self._cluster, self._cluster.clock, 0.0
-        for node in cluster.nodes.values():
+        for node in self._cluster.nodes.values():
             self._look_at(node)
-        while True:
-            nodes = set(await self._changed.take_all(timeout=max(0.0, next_round - clock.now())))
-            if clock.now() >= next_round:
-                next_round = clock.now() + max(_REVIEW_EVERY, len(cluster.standings) * _PAUSE_FOR_EACH_NODE)
-                nodes.update(cluster.nodes[name] for name in cluster.standings)
-            if nodes or cluster.intent.mutes:
-                with contextlib.suppress(StoreError):  # the next round tries again
-                    await self._review(sorted(nodes, key=urgency))
+        async with asyncio.TaskGroup() as tasks:  # apart, so that a new fault waits for no round
+            tasks.create_task(self._review_changes())
+            await self._review_in_rounds()
 
-    async def _review(self, nodes: Sequence[Node]) -> None:
-        for start in range(0, max(len(nodes), 1), _REVIEW_AT_ONCE):  # with no node, mutes still expire
-            await self._editor.edit(functools.partial(_review_all, nodes[start : start + _REVIEW_AT_ONCE]))
+    async def _review_changes(self) -> NoReturn:
+        while True:
+            nodes = await self._changed.take_all()
+            is_urgent = any(fault.fatal for node in nodes for fault in node.verdict.faults)
+            with self._cluster.priority.urgent() if is_urgent else contextlib.nullcontext():
+                await self._review(nodes)
+
+    async def _review_in_rounds(self) -> NoReturn:
+        cluster = self._cluster
+        while True:
+            next_round = cluster.clock.now() + max(_REVIEW_EVERY, len(cluster.standings) * _PAUSE_FOR_EACH_NODE)
+            if cluster.standings or cluster.intent.mutes:
+                await self._review(cluster.nodes[name] for name in cluster.standings)
+            await asyncio.sleep(next_round - cluster.clock.now())
+
+    async def _review(self, nodes: Iterable[Node]) -> None:
+        in_order = sorted(nodes, key=urgency)
+        with contextlib.suppress(StoreError):  # the next round tries again
+            for start in range(0, max(len(in_order), 1), _REVIEW_AT_ONCE):  # with no node, mutes still expire
+                await self._editor.edit(functools.partial(_review_all, in_order[start : start + _REVIEW_AT_ONCE]))
 
     def _look_at(self, node: Node) -> None:
         if not node.retired and (node.verdict.faults or _has_timers(node.intent)):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -58,7 +59,7 @@ async def steps_together() -> AsyncIterator[asyncio.TaskGroup]:
         raise failures.exceptions[0] from None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Services:
     """The parts of one cluster that its operations share."""
 
@@ -71,10 +72,13 @@ class Services:
     provider: ProviderClient | None
     roll_workers: RollWorkers
     test_results: TestResults
-    evictions: WriteQueue = field(default_factory=lambda: WriteQueue(_EVICTIONS_AT_ONCE))
-    """All drains share it."""
     waiters: defaultdict[str, set[asyncio.Event]] = field(default_factory=lambda: defaultdict(set))
     """By node, what the engine sets when there is news of it."""
+
+    @functools.cached_property
+    def evictions(self) -> WriteQueue:
+        """All drains share it."""
+        return WriteQueue(_EVICTIONS_AT_ONCE, self.cluster.priority)
 
 
 class OperationContext(Generic[Params]):

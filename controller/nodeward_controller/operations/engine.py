@@ -48,6 +48,7 @@ class Engine:
             self._to_start.add(operation_id)
         async with asyncio.TaskGroup() as tasks:
             while True:
+                await self._cluster.priority.give_way()
                 for operation_id in await self._to_start.take(_START_AT_ONCE):
                     operation = self._cluster.operations.get(operation_id)
                     if operation and not operation.state.finished and operation_id not in self._tasks:
