@@ -16,9 +16,8 @@ from nodeward_common.config import ConfigError
 from nodeward_common.text import describe
 from nodeward_controller.clock import Clock
 from nodeward_controller.config import ControllerConfig
-from nodeward_controller.enrollment.enroller import Enroller, Schedulers
+from nodeward_controller.enrollment.proofs import Schedulers
 from nodeward_controller.enrollment.revocations import Revocations
-from nodeward_controller.enrollment.signer import Signer
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.ingest.embedded_broker import embedded_broker
 from nodeward_controller.ingest.feed import Feed
@@ -139,6 +138,10 @@ async def _assembled(
         await revocations.load()
         feed.is_revoked = revocations.is_revoked
         if config.enroll:
+            # Only here, as `cryptography` takes 10 MiB.
+            from nodeward_controller.enrollment.enroller import Enroller
+            from nodeward_controller.enrollment.signer import Signer
+
             schedulers_of = functools.partial(_schedulers_of, config, registry)
             enroller = Enroller(Signer(config.enroll), schedulers_of, revocations, store, clock)
             stack.push_async_callback(enroller.close)

@@ -2,6 +2,8 @@
 
 import graphlib
 import re
+import subprocess
+import sys
 from importlib.resources import files
 
 import grimp
@@ -31,3 +33,8 @@ def test_the_dashboards_modules_have_no_import_cycle():
     }
     assert set().union(*imports.values()) == imports.keys() - {STATIC / "main.js"}, "an import was not recognised"
     assert cycle_in(imports) is None
+
+
+def test_a_controller_loads_no_library_that_only_an_option_needs():
+    code = "import sys, nodeward_controller.__main__; print({'amqtt', 'asyncpg', 'cryptography'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -62,7 +62,9 @@ class MqttClient(aiomqtt.Client):
         return taken
 
     def send(self, topic: str, payload: bytes) -> None:
-        self._client.publish(topic, payload)
+        if not self._client.publish(topic, payload).rc:
+            # Nobody waits to hear that it is out, and the library's word of that costs more than sending it.
+            self._client._out_packet[-1]["command"] = 0
 
     def _note_end(self, end: asyncio.Future[None]) -> None:
         if not end.cancelled():

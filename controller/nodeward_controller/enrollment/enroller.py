@@ -9,19 +9,15 @@ from collections.abc import Awaitable, Callable
 from nodeward_common.api.certificates import Certificate, Enroll, Enrolled, Proof
 from nodeward_common.pki.authority import PEM, PublicKey
 from nodeward_controller.clock import Clock
-from nodeward_controller.enrollment.proofs import Denial, Denied, Proofs, Unproven, open_proofs
+from nodeward_controller.enrollment.proofs import Denial, Denied, Proofs, Schedulers, Unproven, open_proofs
 from nodeward_controller.enrollment.revocations import Revocations
 from nodeward_controller.enrollment.signer import Signer, requested_key
 from nodeward_controller.model.errors import TooOften
 from nodeward_controller.model.server.allowances import Allowances
-from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
-from nodeward_controller.schedulers.slurm.config import SlurmConfig
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.store import Store
 
 log = logging.getLogger(__name__)
-
-Schedulers = tuple[KubernetesConfig | None, SlurmConfig | None]
 
 _AT_ONCE = 16
 _FAILURES_A_MINUTE = 30

@@ -17,6 +17,8 @@ from nodeward_controller.schedulers.slurm.config import SlurmConfig
 from nodeward_controller.schedulers.slurm.factory import connect
 from nodeward_controller.schedulers.slurm.reader import translated
 
+Schedulers = tuple[KubernetesConfig | None, SlurmConfig | None]
+
 AUDIENCE = "nodeward"
 
 _REVIEWS = "/apis/authentication.k8s.io/v1/tokenreviews"

@@ -8,7 +8,6 @@ from nodeward_common.runtime.threads import in_thread
 from nodeward_controller import config_changes
 from nodeward_controller.config import ControllerConfig
 from nodeward_controller.config_changes import ConfigChanges
-from nodeward_controller.enrollment.signer import Signer
 from nodeward_controller.web.auth import read_tokens
 from nodeward_controller.web.tls import Tls
 from nodeward_controller.web.webhooks.sender import read_endpoints
@@ -24,6 +23,8 @@ def load_checked(path: Path) -> ControllerConfig:
     if config.tls:
         Tls(config.tls)
     if config.enroll:
+        from nodeward_controller.enrollment.signer import Signer  # only here, as in daemon.py
+
         Signer(config.enroll)
     return config
 

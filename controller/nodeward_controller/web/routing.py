@@ -3,14 +3,13 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_type_hints
 
 from pydantic import BaseModel
 
 from nodeward_common.config import Section
 from nodeward_controller.clock import Clock
 from nodeward_controller.config import ControllerConfig
-from nodeward_controller.enrollment.enroller import Enroller
 from nodeward_controller.enrollment.revocations import Revocations
 from nodeward_controller.fleet.editor import Draft
 from nodeward_controller.fleet.view import ClusterView
@@ -31,6 +30,9 @@ from nodeward_controller.web.relay import RELAYED, Relay
 from nodeward_controller.web.tls import Tls
 from nodeward_controller.web.webhooks.notifier import Webhooks
 
+if TYPE_CHECKING:
+    from nodeward_controller.enrollment.enroller import Enroller
+
 Input = TypeVar("Input", bound=BaseModel)
 Result = TypeVar("Result")
 Resource = TypeVar("Resource", bound=BaseModel)
@@ -50,7 +52,7 @@ class Backend:
     """Where other controllers lead some of the clusters."""
     event_streams: EventStreams
     revocations: Revocations
-    enroller: Enroller | None
+    enroller: "Enroller | None"
     certificate_watch: CertificateWatch
     examining: asyncio.Lock = field(default_factory=asyncio.Lock)
     keyed_requests: asyncio.Lock = field(default_factory=asyncio.Lock)

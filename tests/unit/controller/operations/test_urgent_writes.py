@@ -8,6 +8,7 @@ import pytest
 from nodeward_common.api import orders
 from nodeward_controller.fleet.write_queue import WriteQueue
 from nodeward_controller.operations.workflows import cordon
+from nodeward_controller.queues import Priority
 from tests.rigs.virtual.fleet import VirtualFleet
 
 pytestmark = pytest.mark.looptime
@@ -36,7 +37,7 @@ async def test_a_fatal_fault_overtakes_a_large_cordon(faulty):
 
 
 async def test_a_batch_takes_one_place_and_a_cancelled_writer_none():
-    queue, admitted, done = WriteQueue(2), [], asyncio.Event()
+    queue, admitted, done = WriteQueue(2, Priority()), [], asyncio.Event()
 
     async def write(writer):
         async with queue.turn(writer, writer[0], urgent=False):
@@ -53,3 +54,18 @@ async def test_a_batch_takes_one_place_and_a_cancelled_writer_none():
     done.set()
     await asyncio.gather(*writers.values())
     assert (admitted[5:], bool(queue)) == (["e1"], False)
+
+
+@pytest.mark.parametrize(("lasts", "waits"), [(0.5, 0.5), (60, 3)], ids=["a moment", "a database that hangs"])
+async def test_ordinary_writes_give_way_to_urgent_work_but_not_for_long(lasts, waits):
+    priority, now = Priority(), asyncio.get_running_loop().time
+    queue, began = WriteQueue(2, priority), now()
+
+    async def delay_of(writer):
+        async with queue.turn(writer, writer, urgent=writer == "urgent"):
+            return now() - began
+
+    with priority.urgent():
+        delays = asyncio.gather(delay_of("ordinary"), delay_of("urgent"))
+        await asyncio.sleep(lasts)
+    assert await delays == pytest.approx([waits, 0])
