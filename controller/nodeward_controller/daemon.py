@@ -148,7 +148,7 @@ async def _assembled(
 
         relay = None
         if lease_store:
-            await stack.enter_async_context(lease_store.membership(registry.charges, adopted))
+            await stack.enter_async_context(lease_store.as_member(registry.charges, adopted))
             feed.is_led_elsewhere = registry.knows
             relay = Relay(Leadership(lease_store, registry), registry, store, tls)
             stack.push_async_callback(relay.close)

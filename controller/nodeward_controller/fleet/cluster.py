@@ -15,7 +15,7 @@ from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.agenda import Agenda, is_steady
 from nodeward_controller.fleet.node_directory import NodeDirectory
 from nodeward_controller.fleet.sightings import Sightings
-from nodeward_controller.model.clusters.pools import PoolCounts, judge_pools
+from nodeward_controller.model.clusters.pools import PoolTally, judge_pools
 from nodeward_controller.model.clusters.status import ClusterVerdict, judge_cluster
 from nodeward_controller.model.clusters.sunk import SunkCluster
 from nodeward_controller.model.gate import GateFacts, Request, Verb, ask
@@ -78,7 +78,7 @@ class Cluster(NodeDirectory):
         """The names that people cannot give a hold."""
         self.clock = clock
         self.intent = ClusterIntent()
-        self.pools: dict[str, PoolCounts] = {}
+        self.pools: dict[str, PoolTally] = {}
         self.operations: dict[str, Operation] = {}
         """Those under way, and all their children."""
         self.incidents: dict[str, Incident] = {}
@@ -488,7 +488,7 @@ class Cluster(NodeDirectory):
             node.missing_since = None
         elif node.missing_since is None:
             node.missing_since = now
-        tally = self.pools.get(verdict.pool) or self.pools.setdefault(verdict.pool, PoolCounts())
+        tally = self.pools.get(verdict.pool) or self.pools.setdefault(verdict.pool, PoolTally())
         tally.add(node.name, verdict, node.intent)
         if verdict.faults or node.intent.holds or node.intent.episode:
             self._in_question[node.name] = node

@@ -8,10 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 
-from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
-
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.model.clusters.pools import PoolCounts
+from nodeward_controller.model.clusters.pools import PoolTally
 from nodeward_controller.model.gate import DrainState, GateFacts, Request, ask
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.incidents.incident import Incident
@@ -22,7 +20,7 @@ from nodeward_controller.model.policy.budgets import BudgetUsage
 from nodeward_controller.model.reasons import Reason
 from nodeward_controller.queues import in_turns
 from nodeward_controller.store.changes import Changes
-from nodeward_controller.store.database import StoreError, Unstorable
+from nodeward_controller.store.database import StoreError, Unstorable, with_retries
 from nodeward_controller.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -119,7 +117,7 @@ class Draft:
 
     def budget_usage(self, node: Node) -> BudgetUsage:
         pool = node.verdict.pool
-        tally = self.cluster.pools.get(pool) or PoolCounts()
+        tally = self.cluster.pools.get(pool) or PoolTally()
         held = len(tally.held_automatically) + self._newly_held[pool]
         awaiting = len(tally.awaiting_slot) + self._newly_awaiting[pool]
         return BudgetUsage(len(self.cluster.nodes), pool, tally.size, held, awaiting)
@@ -209,8 +207,7 @@ class Editor:
         """For work with nobody waiting to be told: try until the database takes it."""
         with contextlib.suppress(StoreError):  # thousands may insist at once, and a retrier each is slow to make
             return await self.edit(change)
-        retrying = AsyncRetrying(retry=retry_if_exception_type(StoreError), wait=wait_fixed(1.0))
-        return await retrying(self.edit, change)
+        return await with_retries(self.edit)(change)
 
     async def run(self) -> NoReturn:
         try:

@@ -6,8 +6,6 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 
-from tenacity import retry, retry_if_exception_type, wait_fixed
-
 from nodeward_common.api.orders import Apply
 from nodeward_common.api.resources import Preview
 from nodeward_common.config import ConfigError
@@ -22,7 +20,7 @@ from nodeward_controller.model.server import leases
 from nodeward_controller.operations import pool_orders
 from nodeward_controller.operations.workflows import apply
 from nodeward_controller.store.changes import Changes
-from nodeward_controller.store.database import StoreError
+from nodeward_controller.store.database import StoreError, with_retries
 from nodeward_controller.store.store import Store
 
 Opener = Callable[[str, str | None], AbstractAsyncContextManager[ClusterManager]]
@@ -205,6 +203,6 @@ class ClusterRegistry:
             running.cancel()
         await self._drop(name)
 
-    @retry(retry=retry_if_exception_type(StoreError), wait=wait_fixed(1.0))
+    @with_retries
     async def _drop(self, name: str) -> None:
         await self._store.commit(Changes(dropped_clusters={name}))

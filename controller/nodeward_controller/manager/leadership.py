@@ -32,7 +32,7 @@ class Leadership:
             return None
         if charge in self._registry.led:
             return lease_store.me
-        leader = lease_store.roll.leader(charge)
+        leader = lease_store.membership.leader(charge)
         return None if leader and leader.id == lease_store.me.id else leader
 
     @contextlib.contextmanager
@@ -47,21 +47,21 @@ class Leadership:
     async def run(self) -> NoReturn:
         seen = None
         while True:
-            if self.lease_store.is_sure and self.lease_store.roll is not seen:
-                seen = self.lease_store.roll
+            if self.lease_store.is_sure and self.lease_store.membership is not seen:
+                seen = self.lease_store.membership
                 with contextlib.suppress(StoreError):  # the next roll call tries again
                     await self._take_our_share()
             await asyncio.sleep(_LOOK_EVERY)
 
     async def _take_our_share(self) -> None:
         lease_store = self.lease_store
-        for charge in leases.to_take(lease_store.me, lease_store.roll, lease_store.held):
+        for charge in leases.to_take(lease_store.me, lease_store.membership, lease_store.held):
             await lease_store.take(charge)
         for charge in sorted(lease_store.held.keys() - self._registry.led):
             epoch = lease_store.held[charge]
             for cluster in await self._registry.take_up(charge):
                 cluster.record(EventKind.CLUSTER_LEADER(cluster=cluster.name, url=lease_store.me.url, epoch=epoch))
-        if spare := leases.to_give_up(lease_store.held, lease_store.roll, lease_store.peers.settled()):
+        if spare := leases.to_give_up(lease_store.held, lease_store.membership, lease_store.peers.settled()):
             await self._hand_over(spare)
 
     async def _hand_over(self, charge: str) -> None:

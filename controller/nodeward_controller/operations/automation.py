@@ -12,6 +12,7 @@ from nodeward_controller.model.intent import NodeIntent
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.policy.decisions import urgency
 from nodeward_controller.operations.expiry import expire_holds, expire_mutes
+from nodeward_controller.operations.fleet_pass import each_node
 from nodeward_controller.operations.review import review
 from nodeward_controller.queues import WorkQueue
 from nodeward_controller.store.database import StoreError
@@ -29,7 +30,7 @@ class Automation:
         cluster.listeners.append(self._look_at)
 
     async def run(self) -> NoReturn:
-        for node in self._cluster.nodes.values():
+        async for node in each_node(self._cluster):
             self._look_at(node)
         async with asyncio.TaskGroup() as tasks:  # apart, so that a new fault waits for no round
             tasks.create_task(self._review_changes())

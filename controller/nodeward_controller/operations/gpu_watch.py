@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
-from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
-
 from nodeward_common.protocol.health import Status
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.editor import Draft, Editor
@@ -20,7 +18,7 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.presence import Summary, by_slot
 from nodeward_controller.model.reasons import several
 from nodeward_controller.operations import stored_checks
-from nodeward_controller.store.database import StoreError
+from nodeward_controller.store.database import with_retries
 from nodeward_controller.store.store import Store
 
 SOURCE, CHECK = "history", "history:gpu"
@@ -61,7 +59,7 @@ class GpuWatch:
             self._has_changes.clear()
             while self._changed:
                 had = dict(self._changed.popitem() for _ in range(min(_AT_ONCE, len(self._changed))))
-                await AsyncRetrying(retry=retry_if_exception_type(StoreError), wait=wait_fixed(1.0))(self._record, had)
+                await with_retries(self._record)(had)
             await asyncio.sleep(_GATHER_FOR)
 
     async def _record(self, had: Mapping[str, str]) -> None:

@@ -17,6 +17,7 @@ from pydantic_core import PydanticSerializationError
 from sqlalchemy import URL, Connection, event, func, select
 from sqlalchemy.exc import DBAPIError, InvalidatePoolError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+from tenacity import retry, retry_if_exception_type, wait_fixed
 
 from nodeward_common import text
 from nodeward_controller.store import migrating, schema
@@ -64,6 +65,10 @@ class Deposed(StoreError):
 
 class Unanswered(Deposed):
     """The one exception to StoreError's promise: a commit got no answer, and may have been stored."""
+
+
+with_retries = retry(retry=retry_if_exception_type(StoreError), wait=wait_fixed(1.0))
+"""Makes a coroutine function try again for as long as the database is away."""
 
 
 @contextlib.contextmanager

@@ -36,7 +36,7 @@ class LeaseStore:
     def __init__(self, engine: AsyncEngine, clock: Clock, session: str, url: str) -> None:
         """`session` is the name of the engine's connections."""
         self.me = Member(session, url, frozenset())
-        self.roll = Membership()
+        self.membership = Membership()
         self.peers = PeerMonitor()
         self.held: dict[str, int] = {}
         """The epoch of each of our leases."""
@@ -54,7 +54,7 @@ class LeaseStore:
         return self._loop.time() < self._sure_until
 
     @contextlib.asynccontextmanager
-    async def membership(self, charges: frozenset[str], adopted: Mapping[str, str | None]) -> AsyncIterator[None]:
+    async def as_member(self, charges: frozenset[str], adopted: Mapping[str, str | None]) -> AsyncIterator[None]:
         self.me = replace(self.me, charges=charges, adopted=adopted)
         async with self._connection("join the other controllers") as connection:
             await connection.execute(insert(controllers).values(id=self.me.id, beat=0, document=dump(self.me)))
@@ -88,9 +88,9 @@ class LeaseStore:
 
     async def take(self, charge: str) -> bool:
         """False if another member has it, or was quicker. Only one that has left or was evicted loses a lease."""
-        if (leader := self.roll.leader(charge)) and leader.id != self.me.id:
+        if (leader := self.membership.leader(charge)) and leader.id != self.me.id:
             return False
-        before = self.roll.leases.get(charge, Lease())
+        before = self.membership.leases.get(charge, Lease())
         after = {"holder": self.me.id, "epoch": before.epoch + 1}
         claim = postgresql.insert(leases).values(charge=charge, **after)
         claim = claim.on_conflict_do_update(index_elements=["charge"], set_=after, where=leases.c.epoch == before.epoch)
@@ -144,17 +144,17 @@ class LeaseStore:
         # Leases first: whoever holds one has joined before, and so cannot be missed.
         found = {row.charge: Lease(row.holder, row.epoch) for row in await connection.execute(select(leases))}
         members = {row.id: load(Member, row.document) for row in await connection.execute(select(controllers))}
-        self.roll = Membership(members, found)
+        self.membership = Membership(members, found)
         self.peers.see(members, self._loop.time())
         self._clock.catch_up(max((member.clock for member in members.values()), default=0.0))
         await connection.execute(*checkpoint_statement(self._clock.checkpoint(), connection.dialect.name))
 
     async def _evict_overdue(self, connection: AsyncConnection) -> None:
-        for member in (self.roll.members[name] for name in self.peers.overdue()):
+        for member in (self.membership.members[name] for name in self.peers.overdue()):
             if (await connection.execute(delete(controllers).filter_by(id=member.id, beat=member.beat))).rowcount:
                 log.warning("the controller at %s has gone quiet, and no longer leads anything", member.url)
-                members = {name: other for name, other in self.roll.members.items() if other is not member}
-                self.roll = replace(self.roll, members=members)
+                members = {name: other for name, other in self.membership.members.items() if other is not member}
+                self.membership = replace(self.membership, members=members)
 
     @contextlib.asynccontextmanager
     async def _connection(self, doing: str) -> AsyncIterator[AsyncConnection]:

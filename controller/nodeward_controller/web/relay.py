@@ -74,7 +74,9 @@ class Relay:
 
         async def attempt() -> list[Item]:
             charges = (
-                filter(None, [await self._charge(only_cluster)]) if only_cluster else self.lease_store.roll.charges
+                filter(None, [await self._charge(only_cluster)])
+                if only_cluster
+                else self.lease_store.membership.charges
             )
             leaders = {
                 leader.id: leader for leader in map(self._leader, charges) if leader.id != self.lease_store.me.id
@@ -105,7 +107,7 @@ class Relay:
 
     async def _charge(self, cluster: str, provider: str | None = None) -> str | None:
         provider = await self._registry.provider_of(cluster) or provider
-        return charge_to_ask(self.lease_store.me, self.lease_store.roll, cluster, provider)
+        return charge_to_ask(self.lease_store.me, self.lease_store.membership, cluster, provider)
 
     def _leader(self, charge: str) -> Member:
         if leader := self.leadership.leader(charge):
@@ -155,7 +157,7 @@ class Relay:
         """A frozen controller accepts a request, and never answers."""
 
         async def watch() -> None:
-            while leader.id in self.lease_store.roll.members and self.lease_store.is_sure:  # noqa: ASYNC110 - nothing signals it
+            while leader.id in self.lease_store.membership.members and self.lease_store.is_sure:  # noqa: ASYNC110 - nothing signals it
                 await asyncio.sleep(_LOOK_EVERY)
             timeout.reschedule(0)
 

@@ -68,7 +68,9 @@ class Backend:
     @property
     def may_have_several_clusters(self) -> bool:
         """Another controller's config may have clusters and providers that ours lacks."""
-        return len(self.registry.names()) != 1 or bool(self.relay and len(self.relay.lease_store.roll.charges) > 1)
+        return len(self.registry.names()) != 1 or bool(
+            self.relay and len(self.relay.lease_store.membership.charges) > 1
+        )
 
     def live_operation(self, operation_id: str) -> Operation | None:
         found = (manager.cluster.operations.get(operation_id) for manager in self.managers.values())

@@ -17,7 +17,7 @@ _DEGRADED_PERCENT = 2
 
 
 @dataclass(slots=True)
-class PoolCounts:
+class PoolTally:
     """A pool in numbers."""
 
     counts: Counter[NodeStatus] = field(default_factory=Counter)
@@ -71,19 +71,19 @@ class PoolVerdict:
     message: str
     wanted: int
     actual: int
-    tally: PoolCounts
+    tally: PoolTally
     managed_by: Literal["nodeward", "sunk", "helm"] | None = None
     spec: PoolSpec | NodeGroup | None = None
 
 
 def judge_pools(
-    intent: ClusterIntent, tallies: Mapping[str, PoolCounts], under_way: Collection[Operation], sunk: SunkCluster | None
+    intent: ClusterIntent, tallies: Mapping[str, PoolTally], under_way: Collection[Operation], sunk: SunkCluster | None
 ) -> dict[str, PoolVerdict]:
     """`under_way` has the unfinished operations on the cluster and its pools."""
     groups = {group.name: group for group in sunk.groups} if sunk else {}
     verdicts = {}
     for name in sorted(tallies.keys() | intent.pools.keys() | groups.keys()):
-        tally = tallies.get(name) or PoolCounts()
+        tally = tallies.get(name) or PoolTally()
         own = next((each for each in under_way if each.pool == name), None)
         message = own.message if own else intent.pool_messages.get(name) or tally.trouble or ""
         if spec := intent.pools.get(name):
@@ -99,7 +99,7 @@ def judge_pools(
 
 
 def _status_of_ours(
-    spec: PoolSpec, tally: PoolCounts, intent: ClusterIntent, own: Operation | None, under_way: Collection[Operation]
+    spec: PoolSpec, tally: PoolTally, intent: ClusterIntent, own: Operation | None, under_way: Collection[Operation]
 ) -> PoolStatus:
     kinds = {each.kind for each in under_way if each.pool is None}
     if intent.phase is Phase.TEARING_DOWN or Lifecycle.DELETE in kinds or (own and own.kind == Lifecycle.POOL_DELETE):
@@ -112,7 +112,7 @@ def _status_of_ours(
 
 
 def _judge_group(
-    group: NodeGroup, sunk: SunkCluster, tally: PoolCounts, own: Operation | None, message: str
+    group: NodeGroup, sunk: SunkCluster, tally: PoolTally, own: Operation | None, message: str
 ) -> PoolVerdict:
     # A control plane has no NodeSet, and its nodes may carry no label that we know. With none seen, take SUNK's word.
     actual = group.count if group.control_plane and not tally.listed and sunk.ever_ready else tally.listed

@@ -36,7 +36,6 @@ HOLDS_ANNOTATION = "nodeward/holds"
 IGNORE_ANNOTATION = "nodeward/ignore"
 TAINT = {"key": "nodeward/held", "effect": "NoSchedule"}
 UNTESTED_TAINT = "nodeward/untested"
-CONDITION = OUR_CONDITION
 
 _POOL_LABELS = (
     "sunk.coreweave.com/nodeset",
@@ -111,7 +110,7 @@ class KubeNode:
         metadata, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
         annotations = metadata.get("annotations") or {}
         conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
-        ours = conditions.get(CONDITION)
+        ours = conditions.get(OUR_CONDITION)
         info = status.get("nodeInfo") or {}
         identity = zip(
             IDENTIFIERS, (spec.get("providerID"), info.get("systemUUID"), info.get("machineID")), strict=True
@@ -231,7 +230,13 @@ def condition_patch(
     if node.condition in ((status, message), (status, earlier)):
         return None
     stamp = now.strftime("%Y-%m-%dT%H:%M:%SZ")
-    condition = {"type": CONDITION, "status": status, "reason": reason, "message": message, "lastHeartbeatTime": stamp}
+    condition = {
+        "type": OUR_CONDITION,
+        "status": status,
+        "reason": reason,
+        "message": message,
+        "lastHeartbeatTime": stamp,
+    }
     if node.condition is None or node.condition[0] != status:
         condition["lastTransitionTime"] = stamp
     return {"status": {"conditions": [condition]}}

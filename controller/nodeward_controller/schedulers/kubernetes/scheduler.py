@@ -12,6 +12,7 @@ from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.model.incidents.incident import AffectedJob
 from nodeward_controller.model.nodes.observations import Check, Listing
+from nodeward_controller.model.nodes.signals import OUR_CONDITION
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.model.tests.rules import JobConfig
 from nodeward_controller.queues import in_turns
@@ -179,7 +180,7 @@ class KubernetesScheduler:
             self._take(await self._api.patch(f"{_NODES}/{node}/status", patch, strategic=True))
 
         names = [check.name for check in failing]
-        return Write("published", Published.CONDITION_SET(node=node, condition=nodes.CONDITION, failing=names), perform)
+        return Write("published", Published.CONDITION_SET(node=node, condition=OUR_CONDITION, failing=names), perform)
 
     def shows_failure(self, node: str) -> bool:
         seen = self._nodes.items.get(node)

@@ -92,9 +92,9 @@ async def _of_controllers(call: Call[Paging]) -> list[Diagnosis]:
 
 
 def _controllers(lease_store: LeaseStore) -> Iterator[Diagnosis]:
-    roll = lease_store.roll
-    for member in sorted(roll.members.values(), key=lambda member: member.url):
-        led = ", ".join(sorted(charge for charge in roll.leases if roll.leader(charge) is member))
+    membership = lease_store.membership
+    for member in sorted(membership.members.values(), key=lambda member: member.url):
+        led = ", ".join(sorted(charge for charge in membership.leases if membership.leader(charge) is member))
         message = f"{member.url} leads {led}" if led else f"{member.url} stands by"
         if differing := member.charges ^ lease_store.me.charges:
             message += f"; its config and that of {lease_store.me.url} differ in {', '.join(sorted(differing))}"

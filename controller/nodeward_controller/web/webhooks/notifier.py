@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NoReturn
 
-from tenacity import retry, retry_if_exception_type, wait_fixed
-
 from nodeward_controller.clock import Clock
 from nodeward_controller.config import WebhookConfig
 from nodeward_controller.manager.cluster_manager import ClusterManager
@@ -16,7 +14,7 @@ from nodeward_controller.model.history.alert_groups import AlertGrouper, Told, i
 from nodeward_controller.model.history.automation_actions import ACTION_KINDS, is_action
 from nodeward_controller.model.intent import Phase
 from nodeward_controller.queues import in_turns
-from nodeward_controller.store.database import StoreError
+from nodeward_controller.store.database import StoreError, with_retries
 from nodeward_controller.store.store import Store, StoredLedger
 from nodeward_controller.web import views
 from nodeward_controller.web.webhooks import notices, pagerduty
@@ -56,7 +54,7 @@ class _ClusterWatch:
             await asyncio.sleep(_LOOK_EVERY)
         await self._tell_the_end()
 
-    @retry(retry=retry_if_exception_type(StoreError), wait=wait_fixed(1.0))
+    @with_retries
     async def _resume(self) -> None:
         """A node with an open incident was told of before a restart, so its return is news even if it is well now."""
         self._read_up_to = await self._store.last_event_number(self._cluster.name)

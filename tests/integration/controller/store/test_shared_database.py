@@ -38,7 +38,7 @@ def postgres():
 async def member(url, name):
     async with open_database(Postgres(url), session=name) as engine:
         lease_store = LeaseStore(engine, Clock(), name, f"http://{name}")
-        async with lease_store.membership(frozenset({"prod"}), adopted={}):
+        async with lease_store.as_member(frozenset({"prod"}), adopted={}):
             yield lease_store, Store(engine, Clock(), lease_store)
 
 

@@ -255,7 +255,7 @@ async def test_an_outside_write_is_cut_short_and_then_refused_when_the_tenure_en
     loop = asyncio.get_running_loop()
     async with open_database(Postgres(postgres.new_database())) as engine:
         lease_store, sent = LeaseStore(engine, Clock(), "old", "http://old"), []
-        async with lease_store.membership(frozenset(), adopted={}):
+        async with lease_store.as_member(frozenset(), adopted={}):
             real_time = loop.time
             with pytest.raises(Refused, match="middle of a write"):  # noqa: PT012
                 async with lease_store.while_sure():

@@ -4,7 +4,7 @@ import pytest
 
 from nodeward_common.api.resources import NodeStatus
 from nodeward_common.protocol.health import CheckResult
-from nodeward_controller.model.clusters.pools import PoolCounts, judge_pools
+from nodeward_controller.model.clusters.pools import PoolTally, judge_pools
 from nodeward_controller.model.clusters.status import judge_cluster
 from nodeward_controller.model.intent import ClusterIntent, Hold, Moment, NodeIntent
 from nodeward_controller.model.nodes.mutes import Mute, MuteScope
@@ -162,14 +162,14 @@ def test_a_degraded_cluster_is_in_warning_and_says_why(facts, saying):
 
 @pytest.mark.parametrize(("size", "sick", "ready"), [(100, 2, True), (100, 3, False), (50, 1, True), (49, 1, False)])
 def test_it_takes_more_than_two_percent_of_a_pool_to_warn(size, sick, ready):
-    tally = PoolCounts()
+    tally = PoolTally()
     for number in range(size):
         tally.add(f"n{number}", Verdict(NodeStatus.RUNNING, degrades_pool=number < sick), NodeIntent())
     assert cluster(pools={"h100": tally}).ready is ready
 
 
 def test_a_pools_warning_accounts_for_the_failing_nodes_that_it_does_not_count():
-    tally, held = PoolCounts(), verdict(DOWN, held=True)
+    tally, held = PoolTally(), verdict(DOWN, held=True)
     for name, each in {"n1": verdict(DOWN), "n2": held, "n3": held, "n4": verdict(READY, held=True)}.items():
         tally.add(name, each, NodeIntent())
     assert tally.trouble == "1 of 4 nodes not ready or silent (n1), not counting 2 closed to work"

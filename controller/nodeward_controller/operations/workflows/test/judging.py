@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Collection, Sequence
 from typing import Self
 
-from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
-
 from nodeward_common.active_tests.criteria import Subject
 from nodeward_common.active_tests.judge import conclude, judge
 from nodeward_common.active_tests.results import Measurement, NodeResult, ResultCode, Results, ResultStatus
@@ -17,7 +15,7 @@ from nodeward_controller.model.tests.state import LatestResult
 from nodeward_controller.operations.workflows.test.outcome import BLAMED
 from nodeward_controller.operations.workflows.test.params import TestContext, rule_of
 from nodeward_controller.queues import in_turns
-from nodeward_controller.store.database import StoreError
+from nodeward_controller.store.database import with_retries
 
 _COMPARABLE_FOR = 30 * 86400.0
 _NEWEST = 2000
@@ -38,9 +36,7 @@ class Judging:
 
     @classmethod
     async def load(cls, ctx: TestContext) -> Self:
-        return cls(
-            ctx, await AsyncRetrying(retry=retry_if_exception_type(StoreError), wait=wait_fixed(1.0))(_earlier, ctx)
-        )
+        return cls(ctx, await with_retries(_earlier)(ctx))
 
     async def next_step(self) -> Round | Results:
         state = self._ctx.operation.test
