@@ -261,7 +261,7 @@ class Reconciler:
 def _is_urgent(node: Node, scheduler: Scheduler) -> bool:
     """Work can still land on a node with a fatal fault."""
     listing = node.listings.get(scheduler.name)
-    return any(fault.fatal for fault in node.verdict.faults) and listing is not None and not listing.closed
+    return node.verdict.has_fatal_fault and listing is not None and not listing.closed
 
 
 def _request(node: Node) -> Request:

@@ -27,29 +27,31 @@ class Automation:
         self._cluster = cluster
         self._editor = editor
         self._changed: WorkQueue[Node] = WorkQueue()
+        self._fatal: WorkQueue[Node] = WorkQueue()
         cluster.listeners.append(self._look_at)
 
     async def run(self) -> NoReturn:
         async for node in each_node(self._cluster):
             self._look_at(node)
-        async with asyncio.TaskGroup() as tasks:  # apart, so that a new fault waits for no round
-            tasks.create_task(self._review_changes())
-            await self._review_in_rounds()
+        async with asyncio.TaskGroup() as tasks:  # apart, so that a fatal fault waits for no round
+            tasks.create_task(self._review_fatal_faults())
+            await self._review_the_rest()
 
-    async def _review_changes(self) -> NoReturn:
+    async def _review_fatal_faults(self) -> NoReturn:
         while True:
-            nodes = await self._changed.take_all()
-            is_urgent = any(fault.fatal for node in nodes for fault in node.verdict.faults)
-            with self._cluster.priority.urgent() if is_urgent else contextlib.nullcontext():
+            nodes = await self._fatal.take_all()
+            with self._cluster.priority.urgent():
                 await self._review(nodes)
 
-    async def _review_in_rounds(self) -> NoReturn:
-        cluster = self._cluster
+    async def _review_the_rest(self) -> NoReturn:
+        cluster, clock, next_round = self._cluster, self._cluster.clock, 0.0
         while True:
-            next_round = cluster.clock.now() + max(_REVIEW_EVERY, len(cluster.standings) * _PAUSE_FOR_EACH_NODE)
-            if cluster.standings or cluster.intent.mutes:
-                await self._review(cluster.nodes[name] for name in cluster.standings)
-            await asyncio.sleep(next_round - cluster.clock.now())
+            nodes = set(await self._changed.take_all(timeout=max(0.0, next_round - clock.now())))
+            if clock.now() >= next_round:
+                next_round = clock.now() + max(_REVIEW_EVERY, len(cluster.standings) * _PAUSE_FOR_EACH_NODE)
+                nodes.update(cluster.nodes[name] for name in cluster.standings)
+            if nodes or cluster.intent.mutes:
+                await self._review(nodes)
 
     async def _review(self, nodes: Iterable[Node]) -> None:
         in_order = sorted(nodes, key=urgency)
@@ -61,7 +63,7 @@ class Automation:
         if not node.retired and (node.verdict.faults or _has_timers(node.intent)):
             self._cluster.standings.setdefault(node.name, None)
             if not node.intent.held_automatically:  # one that is can wait for the next round
-                self._changed.add(node)
+                (self._fatal if node.verdict.has_fatal_fault else self._changed).add(node)
         else:
             self._cluster.standings.pop(node.name, None)
             self._cluster.waiting_for_budget.discard(node.name)

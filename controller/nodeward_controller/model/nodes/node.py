@@ -99,6 +99,10 @@ class Verdict:
     """When the next of its stored checks will be past its ttl."""
 
     @property
+    def has_fatal_fault(self) -> bool:
+        return any(fault.fatal for fault in self.faults)
+
+    @property
     def to_repair(self) -> tuple[Check, ...]:
         """The faults that a person's repair takes on, as it goes ahead under a claim."""
         return self.faults or self.excused

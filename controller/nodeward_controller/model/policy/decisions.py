@@ -111,7 +111,7 @@ def probation(episode: Episode | None, pool: str, rules: Rules) -> float:
 def urgency(node: Node) -> tuple[bool, bool, bool, float, str]:
     """Held nodes first, as they may free a slot. It goes to a fatal fault, then to the one that has waited longest."""
     waiting_since = node.intent.faults[-1] if node.intent.episode and node.intent.faults else math.inf
-    fatal = any(fault.fatal for fault in node.verdict.faults)
+    fatal = node.verdict.has_fatal_fault
     return not node.intent.held_automatically, node.intent.awaits_slot, not fatal, waiting_since, node.name
 
 
@@ -131,7 +131,7 @@ class _Review:
     def _decide(self) -> Reason | None:
         intent, refusal = self._given.intent, self._ask(Verb.JUDGE)
         if self._given.repairing:  # the operation decides; what it does to the node is no new fault
-            if intent.episode and not refusal and any(fault.fatal for fault in self._node.verdict.faults):
+            if intent.episode and not refusal and self._node.verdict.has_fatal_fault:
                 self._update_episode(replace(intent.episode, latched_in=self._given.latch_epoch))
             return None
         if refusal:

@@ -77,7 +77,7 @@ def _is_failing(node: Node, settled: bool) -> bool:
     """By the word of its present agent alone. A scheduler may take longer to see that a node is back."""
     verdict = node.verdict
     unwell = settled and verdict.health in (Status.FAIL, Status.UNKNOWN)
-    return node.agent is not None and (unwell or any(fault.fatal for fault in verdict.faults))
+    return node.agent is not None and (unwell or verdict.has_fatal_fault)
 
 
 def _trouble(node: Node) -> Reason | None:

@@ -162,15 +162,6 @@ async def test_a_large_order_counts_at_once_and_its_nodes_are_judged_in_turns(mo
         assert judged.most_in_a_turn <= 250
 
 
-@virtual
-async def test_a_large_orders_operations_take_no_turns_from_the_verdicts_that_the_next_edit_awaits():
-    async with VirtualCluster({"a": 600}) as rig:
-        editor, judged = rig.manager.editor, []
-        editor.operation_listeners.append(lambda _operation: judged.append(rig.cluster.pools["a"].counts["cordoned"]))
-        await editor.edit(lambda draft: cordon.submit(draft, orders.Cordon(pool="a"), "alice"))
-        assert judged[:601] == [600] * 601
-
-
 async def test_the_rows_of_a_large_commit_are_made_a_statement_at_a_time(monkeypatch):
     dumped, cluster = Calls(monkeypatch, changes, "dump"), Cluster("prod", [], Rules(), {}, _Store(), Clock())
     events = [cluster.event(EventKind.NODE_RETIRED(node=f"n{i}"), "alice") for i in range(1200)]

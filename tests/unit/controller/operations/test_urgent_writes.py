@@ -36,6 +36,24 @@ async def test_a_fatal_fault_overtakes_a_large_cordon(faulty):
         assert (await fleet.outcome(everyone)).state == "succeeded"
 
 
+async def test_a_large_cordon_waits_while_the_hold_of_a_fatal_fault_is_on_its_way_to_the_disk(monkeypatch):
+    async with VirtualFleet(300, mode="cordon") as fleet:
+        commit, closed_at_each_commit = fleet.store.commit, []
+
+        async def slowly(changes):
+            await asyncio.sleep(0.5)
+            if changes.node_intents:
+                closed_at_each_commit.append(len(fleet.scheduler().closed()))
+            await commit(changes)
+
+        monkeypatch.setattr(fleet.store, "commit", slowly)
+        ordering = asyncio.create_task(fleet.command(cordon.submit, orders.Cordon(nodes=["n[0-298]"])))
+        await fleet.wait(0.1)
+        fleet.agents["n299"].break_down("kernel", xid=79)
+        assert (await fleet.outcome(await ordering)).state == "succeeded"
+        assert (closed_at_each_commit[:2], len(fleet.scheduler().closed())) == ([0, 0], 300)
+
+
 async def test_a_batch_takes_one_place_and_a_cancelled_writer_none():
     queue, admitted, done = WriteQueue(2, Priority()), [], asyncio.Event()
 
