@@ -43,6 +43,10 @@ class Priority:
         self._clear.set()
         self._limit: asyncio.TimerHandle | None = None
 
+    @property
+    def is_taken(self) -> bool:
+        return not self._clear.is_set()
+
     @contextlib.contextmanager
     def urgent(self) -> Iterator[None]:
         if not self._urgent:

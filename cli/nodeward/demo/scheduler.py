@@ -68,7 +68,7 @@ class SimulatedScheduler:
         while True:
             await asyncio.Event().wait()
 
-    async def reread(self, node: str) -> None:
+    async def reread(self, node: str, *, for_write: bool = False) -> None:
         """It tells of every change as it happens."""
 
     def plan(self, node: str, desired: DesiredState) -> Plan:

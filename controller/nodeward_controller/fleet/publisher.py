@@ -91,7 +91,8 @@ class Publisher:
             self._actions.append((node, notice, Request(Verb.NOTIFY, request.actor)))
 
     async def _give_way(self) -> None:
-        while self._reconciler.is_writing:  # noqa: ASYNC110 - nothing here is in a hurry
+        """A condition that is set just before a cordon would also fail that patch's precondition."""
+        while self._reconciler.is_writing or self._cluster.priority.is_taken:  # noqa: ASYNC110 - nothing is in a hurry
             await asyncio.sleep(_GATHER_FOR)
 
     async def _publish(self, node: Node, write: Write, request: Request) -> bool:

@@ -192,7 +192,7 @@ class Reconciler:
         # A surprise may be only a stale view. Be sure before calling it a stray hold or someone's doing.
         surprised = self._was_lifted(lane) or self._has_strays(lane)
         if surprised or lane.in_doubt or scheduler.writes_blind:
-            await scheduler.reread(node.name)
+            await scheduler.reread(node.name, for_write=True)
             lane.in_doubt = False
         if self._has_strays(lane):
             return await self._editor.edit(functools.partial(_recover, node, scheduler.name))
@@ -203,7 +203,7 @@ class Reconciler:
             lane.in_doubt, lane.in_force = True, ()
             await self._gate.perform(node, write, _request(node))
             if scheduler.writes_blind:
-                await scheduler.reread(node.name)
+                await scheduler.reread(node.name, for_write=True)
             lane.in_doubt = False
             if self._plan(node, scheduler).write and desired == desired_state_of(node, scheduler.name):
                 raise Outdated("the write was accepted, but does not show")

@@ -85,8 +85,8 @@ class Scheduler(Protocol):
     async def observe(self, observer: Observer) -> NoReturn:
         """Keep the observer up to date, also with what the calls below find."""
 
-    async def reread(self, node: str) -> None:
-        """Make a read that begins after this call."""
+    async def reread(self, node: str, *, for_write: bool = False) -> None:
+        """Make a read that begins after this call. One that is part of a write's turn waits behind no other read."""
 
     def plan(self, node: str, desired: DesiredState) -> Plan: ...
 

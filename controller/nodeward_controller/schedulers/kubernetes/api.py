@@ -58,8 +58,8 @@ class Api:
         await self._warm.close()
         await self._fresh.close()
 
-    async def get(self, path: str, params: Mapping[str, str] | None = None) -> Json:
-        async with self._reads:
+    async def get(self, path: str, params: Mapping[str, str] | None = None, *, queued: bool = True) -> Json:
+        async with self._reads if queued else contextlib.nullcontext():
             return await self._call("GET", path, params=params)
 
     async def post(self, path: str, body: Json) -> Json:

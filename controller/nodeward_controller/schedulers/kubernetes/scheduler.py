@@ -73,9 +73,9 @@ class KubernetesScheduler:
     def is_closed(self, node: str) -> bool:
         return node in self._nodes.items and self._nodes.items[node].closed
 
-    async def reread(self, node: str) -> None:
+    async def reread(self, node: str, *, for_write: bool = False) -> None:
         try:
-            self._take(await self._api.get(f"{_NODES}/{node}"))
+            self._take(await self._api.get(f"{_NODES}/{node}", queued=not for_write))
         except ApiError as error:
             # Any proxy can say 404. Only the API server's own names the kind.
             if error.code != HTTPStatus.NOT_FOUND or error.details.get("kind") != "nodes":

@@ -67,7 +67,7 @@ class SlurmReader(ABC):
         self._observer = observer
         await keep_trying(self._poll, functools.partial(observer.lost, self.name))
 
-    async def reread(self, node: str) -> None:
+    async def reread(self, node: str, *, for_write: bool = False) -> None:
         await self._read_nodes()
 
     async def workloads(self, node: str, options: DrainOptions) -> list[Workload]:

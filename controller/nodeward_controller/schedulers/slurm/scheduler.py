@@ -68,7 +68,7 @@ class SlurmScheduler(SlurmReader):
     def can_reserve(self) -> bool:
         return self._client.can_reserve
 
-    async def reread(self, node: str) -> None:
+    async def reread(self, node: str, *, for_write: bool = False) -> None:
         if node not in self._nodes:
             return await self._read_nodes()
         self._to_reread.add(self._nodes[node].name)

@@ -1,4 +1,4 @@
-"""Connections that are cut at chosen bytes, which takes a stand-in for the API server."""
+"""Connections that are cut at chosen bytes or never answered, which takes a stand-in for the API server."""
 
 import asyncio
 import itertools
@@ -9,10 +9,13 @@ import struct
 import pytest
 from aiohttp import web
 
+from nodeward_controller.clock import Clock
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.schedulers.kubernetes.api import Api
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
 from nodeward_controller.schedulers.kubernetes.informer import Informer
+from nodeward_controller.schedulers.kubernetes.pods import SlurmPods
+from nodeward_controller.schedulers.kubernetes.scheduler import KubernetesScheduler
 from tests.rigs.waiting import eventually_async
 
 
@@ -132,3 +135,17 @@ async def test_a_write_that_is_cut_on_a_new_connection_too_fails(serve):
     with pytest.raises(SchedulerError, match="no answer from the API server"):
         await (await serve(handle)).post("/eviction", {})
     assert len(requests) == 2
+
+
+async def test_the_read_before_a_cordon_is_tried_again_waits_behind_no_reads_of_drains(serve):
+    async def handle(request):
+        await (asyncio.sleep(0) if request.path.endswith("/faulty") else asyncio.Event().wait())
+        return web.json_response({"metadata": {"name": "faulty"}})
+
+    scheduler = KubernetesScheduler(await serve(handle), KubernetesConfig(), SlurmPods(), Clock())
+    of_drains = asyncio.gather(*(scheduler.reread(f"n{number}") for number in range(200)))
+    async with asyncio.timeout(10):
+        await asyncio.create_task(scheduler.reread("faulty", for_write=True))
+    assert not of_drains.done()
+    of_drains.cancel()
+    await asyncio.gather(of_drains, return_exceptions=True)
