@@ -65,6 +65,7 @@ class Reconciler:
         self._lanes: dict[tuple[str, str], _Lane] = {}
         self._queues = {each.name: WriteQueue(each.writes_at_once, cluster.priority) for each in cluster.schedulers}
         self._to_start: WorkQueue[tuple[str, str]] = WorkQueue()
+        self._all_started = asyncio.Event()
         self._to_tidy: WorkQueue[Node] = WorkQueue()
         self._shown_since: dict[Node, tuple[NodeIntent, float]] = {}
         cluster.listeners.append(self._look_at)
@@ -75,6 +76,10 @@ class Reconciler:
             while True:
                 for key in await self._to_start.take(_START_AT_ONCE):
                     tasks.create_task(self._converge(self._lanes[key]))
+                if self._to_start:
+                    self._all_started.clear()
+                else:
+                    self._all_started.set()
 
     @property
     def is_writing(self) -> bool:
@@ -184,6 +189,8 @@ class Reconciler:
     async def _take_turn(self, lane: _Lane) -> None:
         node, scheduler = lane.node, lane.scheduler
         batch = write.batch if scheduler.writes_blind and (write := self._plan(node, scheduler).write) else None
+        if batch and not _is_urgent(node, scheduler):
+            await self._all_started.wait()  # each part of a batch that went ahead would cost two more reads
         async with self._queues[scheduler.name].turn(node, batch or node, urgent=_is_urgent(node, scheduler)):
             await self._step(lane)
 
