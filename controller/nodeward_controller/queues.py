@@ -38,6 +38,8 @@ class Priority:
     """
 
     def __init__(self) -> None:
+        self.listeners: list[Callable[[], None]] = []
+        """Told when bulk work may go on."""
         self._urgent = 0
         self._clear = asyncio.Event()
         self._clear.set()
@@ -51,7 +53,7 @@ class Priority:
     def urgent(self) -> Iterator[None]:
         if not self._urgent:
             self._clear.clear()
-            self._limit = asyncio.get_running_loop().call_later(_LONGEST_PREEMPTION, self._clear.set)
+            self._limit = asyncio.get_running_loop().call_later(_LONGEST_PREEMPTION, self._release)
         self._urgent += 1
         try:
             yield
@@ -59,10 +61,15 @@ class Priority:
             self._urgent -= 1
             if self._limit and not self._urgent:
                 self._limit.cancel()
-                self._clear.set()
+                self._release()
 
     async def give_way(self) -> None:
         await self._clear.wait()
+
+    def _release(self) -> None:
+        self._clear.set()
+        for listener in self.listeners:
+            listener()
 
 
 class WorkQueue(Generic[Item]):

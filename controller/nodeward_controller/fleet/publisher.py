@@ -92,8 +92,10 @@ class Publisher:
 
     async def _give_way(self) -> None:
         """A condition that is set just before a cordon would also fail that patch's precondition."""
-        while self._reconciler.is_writing or self._cluster.priority.is_taken:  # noqa: ASYNC110 - nothing is in a hurry
+        await self._cluster.priority.give_way()
+        while self._reconciler.is_writing:
             await asyncio.sleep(_GATHER_FOR)
+            await self._cluster.priority.give_way()
 
     async def _publish(self, node: Node, write: Write, request: Request) -> bool:
         try:

@@ -31,6 +31,7 @@ class WriteQueue:
         self._ordinary: dict[Hashable, dict[Hashable, None]] = {}
         """Each has the writers that wait, by batch."""
         self._waiters: dict[Hashable, _Waiter] = {}
+        priority.listeners.append(self._admit)
 
     def __bool__(self) -> bool:
         return bool(self._running)
@@ -42,8 +43,6 @@ class WriteQueue:
         self._admit()
         try:
             await waiter.admitted
-            if not urgent:
-                await self._priority.give_way()
             yield
         finally:
             if not self._waiters.pop(writer, None):  # so it was admitted
@@ -60,7 +59,8 @@ class WriteQueue:
 
     def _admit(self) -> None:
         reserved = max(1, self._at_once // _RESERVED_SHARE)
-        for waiting, places in ((self._urgent, self._at_once + reserved), (self._ordinary, self._at_once)):
+        ordinary = {} if self._priority.is_taken else self._ordinary
+        for waiting, places in ((self._urgent, self._at_once + reserved), (ordinary, self._at_once)):
             while waiting and (len(self._running) < places or next(iter(waiting)) in self._running):
                 for writer in waiting.pop(next(iter(waiting))):
                     if (waiter := self._waiters.get(writer)) and not waiter.admitted.done():

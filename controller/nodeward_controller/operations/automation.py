@@ -18,7 +18,7 @@ from nodeward_controller.queues import WorkQueue
 from nodeward_controller.store.database import StoreError
 
 _REVIEW_EVERY = 0.5
-_REVIEW_AT_ONCE = 250
+_REVIEW_AT_ONCE = 125  # in each of the two tasks, whose edits may share a turn of the event loop
 _PAUSE_FOR_EACH_NODE = 1e-3  # so that the rounds take little of the time, however many nodes are ailing
 
 
@@ -50,6 +50,9 @@ class Automation:
             if clock.now() >= next_round:
                 next_round = clock.now() + max(_REVIEW_EVERY, len(cluster.standings) * _PAUSE_FOR_EACH_NODE)
                 nodes.update(cluster.nodes[name] for name in cluster.standings)
+            if self._fatal:
+                await asyncio.sleep(0)  # their review is about to begin, and has the first claim on a budget
+            await cluster.priority.give_way()
             if nodes or cluster.intent.mutes:
                 await self._review(nodes)
 

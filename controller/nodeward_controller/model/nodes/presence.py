@@ -339,7 +339,7 @@ def _with_serials(known: str, report: Report) -> str:
 
 
 def _pack(report: bytes) -> bytes:
-    packer = zlib.compressobj(level=6, wbits=13, memLevel=5, zdict=_USUAL_WORDS)  # larger tables cost more time
+    packer = zlib.compressobj(level=3, wbits=13, memLevel=5, zdict=_USUAL_WORDS)  # larger tables cost more time
     return packer.compress(report) + packer.flush()
 
 

@@ -208,6 +208,15 @@ async def test_a_free_slot_goes_to_a_fatal_fault_before_one_that_has_waited_long
         assert rig.scheduler.closed() == {"a2"}
 
 
+async def test_the_last_slot_goes_to_a_fatal_fault_that_is_heard_just_after_a_lesser_one(rig, monkeypatch):
+    monkeypatch.setattr("nodeward_controller.operations.automation._REVIEW_EVERY", 60)  # a round would sort them
+    async with rig(confirm_after=0) as rig:
+        rig.agents["a1"].fail()
+        rig.agents["a2"].fail(fatal=True)
+        await rig.wait(5)
+        assert rig.scheduler.closed() == {"a2"}
+
+
 async def test_a_failure_under_a_persons_hold_is_theirs_until_they_release_it(rig):
     async with rig() as rig:
         await rig.cordon("a0")

@@ -84,6 +84,8 @@ async def test_ordinary_writes_give_way_to_urgent_work_but_not_for_long(lasts, w
             return now() - began
 
     with priority.urgent():
-        delays = asyncio.gather(delay_of("ordinary"), delay_of("urgent"))
-        await asyncio.sleep(lasts)
-    assert await delays == pytest.approx([waits, 0])
+        delays = asyncio.gather(delay_of("ordinary"), delay_of("urgent"), delay_of("hurried"))
+        await asyncio.sleep(0.1)
+        queue.hurry("hurried")
+        await asyncio.sleep(lasts - 0.1)
+    assert await delays == pytest.approx([waits, 0, 0.1])
