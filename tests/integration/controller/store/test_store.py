@@ -234,10 +234,10 @@ async def test_a_controller_that_lost_its_lease_can_store_nothing_even_from_an_o
     database, clock = Postgres(postgres.new_database()), Clock()
     async with open_database(database, session="old") as first, open_database(database, session="new") as second:
         old, new = LeaseStore(first, clock, "old", "http://old"), LeaseStore(second, clock, "new", "http://new")
-        async with old.membership(frozenset({"prod"}), adopted={}):
+        async with old.as_member(frozenset({"prod"}), adopted={}):
             assert await old.take("prod")
             postgres.sql("DELETE FROM controllers", database.url)  # evicted
-            async with new.membership(frozenset({"prod"}), adopted={}):
+            async with new.as_member(frozenset({"prod"}), adopted={}):
                 with pytest.raises(sqlalchemy.exc.DBAPIError):  # noqa: PT012
                     async with first.begin() as frozen:
                         await old.fence(frozen)
