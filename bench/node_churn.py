@@ -28,6 +28,7 @@ from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.manager.retention import expire_nodes
+from nodeward_controller.model.nodes.identity import MachineIdentity
 from nodeward_controller.model.nodes.observations import FeedState, Listing
 from nodeward_controller.model.nodes.presence import Presence
 from nodeward_controller.model.policy.rules import Rules
@@ -55,7 +56,7 @@ class SkippingClock(Clock):
 async def come_and_go(cluster: Cluster, scheduler: SimulatedScheduler, prefix: str) -> None:
     clock, names = cluster.clock, [f"{prefix}-{number:05}" for number in range(NODES)]
     async for name in in_turns(names):
-        scheduler.add(name, Listing(pool="gpu", identity={"provider_id": f"cloud:///zone-a/{name}"}))
+        scheduler.add(name, Listing(pool="gpu", identity=MachineIdentity(provider_id=f"cloud:///zone-a/{name}")))
         presence, now = cluster.presence(name) or Presence(), clock.now()
         payload = LoadNode(cluster.name, name, HEARTBEAT).report(now, json.dumps(presence.challenge(name, now)))
         presence.hear(decode_from_agent(payload), now, payload)

@@ -25,8 +25,9 @@ from nodeward_controller.model.incidents.incident import Incident
 from nodeward_controller.model.intent import AUTOMATIC_HOLD, CONTROLLER, ClusterIntent, NodeIntent, Stage
 from nodeward_controller.model.nodes import selection, signals, snapshots
 from nodeward_controller.model.nodes.faults import FaultWatch
+from nodeward_controller.model.nodes.identity import UNIDENTIFIED, MachineIdentity
 from nodeward_controller.model.nodes.node import ClusterFacts, Node, Succession, Verdict
-from nodeward_controller.model.nodes.observations import Check, FeedState, Listing, is_another_machine
+from nodeward_controller.model.nodes.observations import Check, FeedState, Listing
 from nodeward_controller.model.nodes.presence import Presence, swapped_gpus
 from nodeward_controller.model.nodes.racks import Racks
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
@@ -268,7 +269,7 @@ class Cluster(NodeDirectory):
         node = self.record_of(name)
         before, node.intent = node.intent, intent
         if intent.stage is Stage.REQUESTED and not before.owned:
-            node.identity = {}  # whichever machine comes is the one that we asked for
+            node.identity = UNIDENTIFIED  # whichever machine comes is the one that we asked for
             self._arrive(node, Occasion.JOIN)
         if intent.stage is Stage.GONE and before.owned:
             self._retire(node)
@@ -419,24 +420,24 @@ class Cluster(NodeDirectory):
         if occasion not in node.arrivals and any(occasion in (rule.on or ()) for rule in self.tests.values()):
             node.arrivals += (occasion,)
 
-    def _identify(self, node: Node, seen: Mapping[str, str], source: Succession) -> None:
-        if is_another_machine(node.identity, seen) and node.intent.stage is not Stage.REQUESTED:
+    def _identify(self, node: Node, seen: MachineIdentity, source: Succession) -> None:
+        if seen.is_another_than(node.identity) and node.intent.stage is not Stage.REQUESTED:
             node.identity, node.succession, node.watch = seen, source, FaultWatch()
-            node.presence.change_machine(seen.get("machine_id"))
+            node.presence.change_machine(seen.machine_id)
             self._arrive(node, Occasion.JOIN)
-        elif not seen.items() <= node.identity.items():
-            node.identity = {**node.identity, **seen} if node.identity else seen
+        elif seen and seen != node.identity:
+            node.identity = node.identity.updated(seen)
 
     def _identify_by_agent(self, node: Node) -> bool:
         """Only where no scheduler knows better, and only once no twin can be about."""
         run = node.presence.latest
-        if not (run and (machine_id := run.summary.machine_id)) or machine_id == node.identity.get("machine_id"):
+        if not (run and (machine_id := run.summary.machine_id)) or machine_id == node.identity.machine_id:
             return False
         if any(listing.identity for listing in node.listings.values()):
             return False
         if ask(Request(Verb.JUDGE, CONTROLLER), node, node.intent, self.gate_facts()):
             return False
-        self._identify(node, {"machine_id": machine_id}, Succession.AGENT)
+        self._identify(node, MachineIdentity(machine_id=machine_id), Succession.AGENT)
         return True
 
     def _agent_brings_back(self, node: Node) -> bool:

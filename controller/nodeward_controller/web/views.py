@@ -117,7 +117,7 @@ def node(manager: ClusterManager, state: Node) -> resources.Node:
         gpus=list(report.gpus) if report else [],
         labels={key: value for each in state.listings.values() for key, value in each.labels.items()},
         boot_id=report.boot_id if report else None,
-        identity=dict(state.identity),
+        identity=state.identity.known(),
     )
 
 

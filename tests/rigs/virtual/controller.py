@@ -21,6 +21,7 @@ from nodeward_controller.clock import Clock
 from nodeward_controller.config import ControllerConfig
 from nodeward_controller.manager.cluster_registry import ClusterRegistry
 from nodeward_controller.model.clusters.machines import Machine
+from nodeward_controller.model.nodes.identity import MachineIdentity
 from nodeward_controller.model.nodes.observations import Claim, FeedState, Listing
 from nodeward_controller.model.nodes.presence import Heard, Presence
 from nodeward_controller.operations import controls, pool_orders
@@ -324,7 +325,7 @@ class VirtualController:
                 self.agents[node].fail()
             if unasked:
                 self._unannounced.add(node)
-            self.scheduler(NAME).add(node, Listing(pool=pool, identity={"machine_id": machine.id}))
+            self.scheduler(NAME).add(node, Listing(pool=pool, identity=MachineIdentity(machine_id=machine.id)))
         return self.made[node]
 
     def lose(self, node: str) -> None:

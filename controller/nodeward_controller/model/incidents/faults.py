@@ -13,7 +13,7 @@ from nodeward_common.text import one_line
 from nodeward_controller.model.incidents.incident import NOT_READ_YET, Incident
 from nodeward_controller.model.intent import Moment
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.model.nodes.observations import IDENTIFIERS, UNREACHABLE, Check, public_summary_of, summary_of
+from nodeward_controller.model.nodes.observations import UNREACHABLE, Check, public_summary_of, summary_of
 from nodeward_controller.model.nodes.presence import by_slot
 
 _MOST_FINDINGS = _MOST_GPUS = 64
@@ -37,7 +37,7 @@ def began_at(node: Node, faults: Iterable[Check], now: Moment) -> datetime:
 
 def machine_of(node: Node) -> str | None:
     owned = node.intent.owned
-    return (owned and owned.machine_id) or next(filter(None, map(node.identity.get, IDENTIFIERS)), None)
+    return (owned and owned.machine_id) or node.identity.most_lasting or None
 
 
 def begin(cluster: str, number: int, node: Node, faults: Sequence[Check], now: Moment) -> Incident:

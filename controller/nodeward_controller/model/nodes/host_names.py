@@ -33,7 +33,7 @@ def is_disputed(node: Node, namesakes: Sequence[Node]) -> bool:
 
 def _is_its_machine(host: Node, listed: Node) -> bool:
     run = host.presence.latest
-    known = (listing.identity.get("machine_id") for listing in listed.listings.values())
+    known = (listing.identity.machine_id for listing in listed.listings.values())
     return bool(run and run.summary.machine_id and run.summary.machine_id in known)
 
 

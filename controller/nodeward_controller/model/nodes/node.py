@@ -10,6 +10,7 @@ from nodeward_common.protocol.health import Status
 from nodeward_common.protocol.messages import Report
 from nodeward_controller.model.intent import TEST_CHECK, NodeIntent, Stage
 from nodeward_controller.model.nodes.faults import FaultWatch
+from nodeward_controller.model.nodes.identity import UNIDENTIFIED, MachineIdentity
 from nodeward_controller.model.nodes.mutes import Mute
 from nodeward_controller.model.nodes.observations import Announcement, Check, Claim, FeedState, Listing
 from nodeward_controller.model.nodes.presence import AgentRun, Presence, Summary, unpack
@@ -147,7 +148,7 @@ class Node:
     joined: bool = False
     """A scheduler has listed it at some time."""
     retired: bool = False
-    identity: Mapping[str, str] = field(default_factory=dict)
+    identity: MachineIdentity = UNIDENTIFIED
     succession: Succession | None = None
     """Set until what belonged to the machine before has been put away. Nothing is written meanwhile."""
     arrivals: tuple[Occasion, ...] = ()

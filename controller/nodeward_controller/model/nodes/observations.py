@@ -9,13 +9,11 @@ from nodeward_common.protocol.health import BUILT_IN_CHECKS, Status
 from nodeward_common.text import one_line, some
 from nodeward_common.times import format_time
 from nodeward_controller.model.nodes.headlines import NODE_DOWN
+from nodeward_controller.model.nodes.identity import UNIDENTIFIED, MachineIdentity
 
 AGENT = "agent"
 UNREACHABLE = "unreachable"
 BUILT_IN = (*BUILT_IN_CHECKS, UNREACHABLE)
-
-IDENTIFIERS = ("provider_id", "system_uuid", "machine_id")
-"""What tells machines apart, the most lasting first: reinstalling a machine changes only the last."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,8 +140,7 @@ class Listing:
     """They replace the agent's of the same name, where the scheduler sees better."""
     signals: tuple[Check, ...] = ()
     """Other tools' verdicts, which stand beside the agent's checks."""
-    identity: Mapping[str, str] = field(default_factory=dict)
-    """Whichever of IDENTIFIERS the scheduler knows."""
+    identity: MachineIdentity = UNIDENTIFIED
     leaf: str | None = None
     """Its block or its nearest switch, in the scheduler's topology."""
     nvlink_domain: str | None = None
@@ -192,7 +189,3 @@ def _public(check: Check) -> Check:
 
 def fatal_first(checks: Iterable[Check]) -> list[Check]:
     return sorted(checks, key=lambda check: (not check.fatal, not check.headline))
-
-
-def is_another_machine(known: Mapping[str, str], seen: Mapping[str, str]) -> bool:
-    return next((known[key] != seen[key] for key in IDENTIFIERS if key in known and key in seen), False)

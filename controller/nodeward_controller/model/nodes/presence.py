@@ -151,7 +151,7 @@ class Presence:
             since = feed.proven_since
             self.silent |= all(feed.as_of - max(run.heard_at, since) > run.patience for run in self.runs)
 
-    def change_machine(self, machine_id: str | None) -> None:
+    def change_machine(self, machine_id: str) -> None:
         """A failure that the machine before may have reported is unknown, until an agent reports it again."""
         for run in self.runs:
             if run.summary.health is Status.FAIL and not (machine_id and run.summary.machine_id == machine_id):

@@ -1,13 +1,14 @@
 """What was last observed of a node, kept so that a restarted controller does not take it for healthy or new."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from nodeward_common.protocol.health import Status
 from nodeward_controller.model.intent import Moment, NodeIntent
 from nodeward_controller.model.nodes import inventory
+from nodeward_controller.model.nodes.identity import UNIDENTIFIED, MachineIdentity
 from nodeward_controller.model.nodes.node import Node, Succession, Verdict
-from nodeward_controller.model.nodes.observations import Check, Listing, is_another_machine
+from nodeward_controller.model.nodes.observations import Check, Listing
 from nodeward_controller.model.nodes.presence import AgentRun, Summary
 from nodeward_controller.model.tests.rules import Occasion
 
@@ -23,7 +24,7 @@ class NodeSnapshot:
     summary: Summary | None
     silent: bool
     conflict: bool
-    identity: Mapping[str, str] = field(default_factory=dict)
+    identity: MachineIdentity = UNIDENTIFIED
     succession: Succession | None = None
     arrivals: tuple[Occasion, ...] = ()
     agent_name: str | None = None
@@ -67,8 +68,8 @@ def recall_identity(node: Node, old: NodeSnapshot) -> None:
         node.joined, node.verdict = old.joined, replace(node.verdict, pool=old.pool)
     if node.intent.owned:
         return
-    if not is_another_machine(old.identity, node.identity):
-        node.identity = {**old.identity, **node.identity}
+    if not node.identity.is_another_than(old.identity):
+        node.identity = old.identity.updated(node.identity)
     elif not node.intent.holds:  # the old machine had none, so none may be released as its
         node.succession = Succession.AGENT
 

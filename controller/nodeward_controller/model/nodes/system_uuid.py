@@ -43,4 +43,4 @@ def is_shown_by(node: Node, uuid: UUID) -> bool:
 
 
 def _listed(node: Node) -> str:
-    return next((each.identity["system_uuid"] for each in node.listings.values() if "system_uuid" in each.identity), "")
+    return next((each.identity.system_uuid for each in node.listings.values() if each.identity.system_uuid), "")

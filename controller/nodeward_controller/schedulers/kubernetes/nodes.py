@@ -17,8 +17,8 @@ from nodeward_common.protocol.health import Record
 from nodeward_common.text import one_line
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.intent import Hold
+from nodeward_controller.model.nodes.identity import MachineIdentity
 from nodeward_controller.model.nodes.observations import (
-    IDENTIFIERS,
     Announcement,
     Check,
     Claim,
@@ -96,7 +96,7 @@ class KubeNode:
     condition: tuple[str, str] | None
     """The status and message of our own condition."""
     gpus: int
-    identity: Mapping[str, str]
+    identity: MachineIdentity
     cordoned_by: str | None
     absences: tuple[Claim, ...]
     announcement: Announcement | None
@@ -112,9 +112,6 @@ class KubeNode:
         conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
         ours = conditions.get(OUR_CONDITION)
         info = status.get("nodeInfo") or {}
-        identity = zip(
-            IDENTIFIERS, (spec.get("providerID"), info.get("systemUUID"), info.get("machineID")), strict=True
-        )
         return cls(
             name=metadata["name"],
             uid=metadata["uid"],
@@ -127,7 +124,9 @@ class KubeNode:
             problem=_problem(conditions.get("Ready")),
             condition=(ours["status"], ours.get("message", "")) if ours else None,
             gpus=_count_gpus(status.get("capacity") or {}, metadata.get("labels") or {}),
-            identity={key: value for key, value in identity if value},
+            identity=MachineIdentity(
+                spec.get("providerID") or "", info.get("systemUUID") or "", info.get("machineID") or ""
+            ),
             cordoned_by=claims.cordoned_by(metadata) if spec.get("unschedulable") else None,
             absences=claims.absences(metadata, spec),
             announcement=announcement(metadata.get("labels") or {}, spec.get("taints") or (), conditions),

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from nodeward_controller.model.intent import AUTOMATION
+from nodeward_controller.model.nodes.identity import MachineIdentity
 from nodeward_controller.model.nodes.observations import Mark
 from nodeward_controller.operations.workflows.test.idle import IdleSearch
 from tests.rigs.causes import has
@@ -89,7 +90,7 @@ async def test_machines_that_a_pool_gains_are_tested_before_they_are_open():
 async def test_a_machine_that_takes_anothers_name_must_pass_and_one_that_leaves_untested_keeps_no_hold():
     async with FleetWithTests(2, idle=True, tests=ON_JOIN) as fleet:
         fleet.speeds["n0"] = CANNOT_RUN
-        fleet.scheduler().change("n0", identity={"machine_id": "another"})
+        fleet.scheduler().change("n0", identity=MachineIdentity(machine_id="another"))
         await fleet.until(lambda: fleet.runs and fleet.holds() == ["untested@burn"])
         fleet.lose("n0")
         await fleet.scheduler().removal("n0").perform()

@@ -10,6 +10,7 @@ from nodeward_common.protocol.messages import Outcome
 from nodeward_controller.fleet.incidents import job_watch
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.incidents import faults
+from nodeward_controller.model.nodes.identity import MachineIdentity
 from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.store.incident_store import IncidentFilter
@@ -237,7 +238,7 @@ async def test_a_new_machine_inherits_no_faults_with_its_name():
         lose_gpu(fleet)
         await fleet.wait(5)
         fleet.agents["n0"].reboot()
-        fleet.scheduler().add("n0", Listing(pool="gpu", identity={"machine_id": "another"}))
+        fleet.scheduler().add("n0", Listing(pool="gpu", identity=MachineIdentity(machine_id="another")))
         await fleet.wait(60)
         lose_gpu(fleet)
         old, new = await incidents(fleet)
@@ -250,7 +251,7 @@ async def test_a_new_machine_is_closed_for_its_own_report_and_not_for_the_last_o
     async with VirtualFleet(1, mode="cordon") as fleet:
         lose_gpu(fleet)
         await fleet.wait(5)
-        fleet.scheduler().add("n0", Listing(pool="gpu", identity={"machine_id": "another"}))
+        fleet.scheduler().add("n0", Listing(pool="gpu", identity=MachineIdentity(machine_id="another")))
         await fleet.wait(0.1)
         assert fleet.node("n0").holds == []
         if not still_fails:

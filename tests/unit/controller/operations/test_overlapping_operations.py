@@ -9,6 +9,7 @@ import pytest
 from nodeward_common.api import orders
 from nodeward_common.protocol.messages import Outcome
 from nodeward_controller.model.drain.workloads import Fate
+from nodeward_controller.model.nodes.identity import MachineIdentity
 from nodeward_controller.model.nodes.observations import Listing, Mark
 from nodeward_controller.model.server import restore as restored
 from nodeward_controller.operations.workflows import drain
@@ -180,7 +181,7 @@ async def test_a_machine_that_takes_a_name_is_not_done_because_the_one_before_wa
     async with VirtualFleet(2) as fleet:
         fleet.agents["n1"].outcomes["site-upgrade"] = [Outcome.FAILED]
         await fleet.outcome(await fleet.roll())
-        fleet.scheduler().add("n0", Listing(pool="gpu", identity={"machine_id": "another"}))
+        fleet.scheduler().add("n0", Listing(pool="gpu", identity=MachineIdentity(machine_id="another")))
         await fleet.wait(1)
         await fleet.succeeds(fleet.roll())
         assert fleet.actions("n0") == ["site-upgrade", "validate"] * 2

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from nodeward_controller.fleet import power
 from nodeward_controller.model.nodes import system_uuid
+from nodeward_controller.model.nodes.identity import MachineIdentity
 from nodeward_controller.providers.base import ProviderError
 from nodeward_controller.providers.bmc.base import manages_another
 from nodeward_controller.providers.bmc.config import PowerConfig
@@ -48,7 +49,7 @@ class Bmcs:
 
 
 def show_uuid(fleet, node, uuid):
-    fleet.scheduler().change(node, identity={"system_uuid": str(uuid)})
+    fleet.scheduler().change(node, identity=MachineIdentity(system_uuid=str(uuid)))
 
 
 @pytest.fixture

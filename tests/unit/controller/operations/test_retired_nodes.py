@@ -9,6 +9,7 @@ import pytest
 from nodeward_common.api import orders
 from nodeward_controller.manager.retention import expire_nodes
 from nodeward_controller.model.errors import NotFound
+from nodeward_controller.model.nodes.identity import MachineIdentity
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.operations.workflows import forget
@@ -30,7 +31,9 @@ async def retire(fleet, *nodes):
 
 
 def relist(fleet, node, machine=None):
-    fleet.scheduler().add(node, Listing(pool="gpu", identity={"machine_id": machine or fleet.made[node].id}))
+    fleet.scheduler().add(
+        node, Listing(pool="gpu", identity=MachineIdentity(machine_id=machine or fleet.made[node].id))
+    )
 
 
 async def stored(fleet):
@@ -72,7 +75,7 @@ async def test_a_node_returns_from_the_database_as_the_machine_that_it_was(resta
         assert sorted(await nodes_of(fleet, "node.returned")) == ["n0", "n1", "n2", "n3"]
         assert (await nodes_of(fleet, "node.succeeded"), await nodes_of(fleet, "gpu.replaced")) == (["n1"], ["n2"])
         assert (fleet.node("n0").agent.state, fleet.node("n3").pool) == ("silent", "gpu")
-        assert fleet.manager.cluster.nodes["n3"].identity["machine_id"] == fleet.made["n3"].id
+        assert fleet.manager.cluster.nodes["n3"].identity.machine_id == fleet.made["n3"].id
         assert not any(seen.retired for seen, _ in (await stored(fleet)).values())
 
 
