@@ -1,6 +1,7 @@
 """Making each scheduler show each node's stored holds, and keeping it so."""
 
 import asyncio
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -191,8 +192,10 @@ class Reconciler:
         batch = write.batch if scheduler.writes_blind and (write := self._plan(node, scheduler).write) else None
         if batch and not _is_urgent(node, scheduler):
             await self._all_started.wait()  # each part of a batch that went ahead would cost two more reads
-        async with self._queues[scheduler.name].turn(node, batch or node, urgent=_is_urgent(node, scheduler)):
-            await self._step(lane)
+        urgent = _is_urgent(node, scheduler)
+        with self._cluster.priority.urgent() if urgent else contextlib.nullcontext():
+            async with self._queues[scheduler.name].turn(node, batch or node, urgent=urgent):
+                await self._step(lane)
 
     async def _step(self, lane: _Lane) -> None:
         node, scheduler = lane.node, lane.scheduler

@@ -76,6 +76,7 @@ class JobWatch:
             while True:
                 names = await self._wanted.take(_NODES_AT_ONCE)
                 await asyncio.sleep(_CORDON_FIRST)
+                await self._cluster.priority.give_way()
                 if due := [name for name in names if self._is_due(name)]:
                     await self._read(due)
 

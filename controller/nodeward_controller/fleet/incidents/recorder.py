@@ -43,6 +43,7 @@ class IncidentRecorder:
             tasks.create_task(self._keep_unloading())
             while True:
                 names = await self._changed.take(_AT_ONCE)
+                await self._cluster.priority.give_way()
                 events = {name: self._events.pop(name, []) for name in names}
                 await self._editor.insist(functools.partial(self._bring_up_to_date, events))
                 await asyncio.sleep(0 if self._changed else _GATHER_FOR)

@@ -14,20 +14,24 @@ from tests.rigs.virtual.fleet import VirtualFleet
 pytestmark = pytest.mark.looptime
 
 
+def slow_down(scheduler, seconds_for):
+    plan = scheduler.plan
+
+    def slowly(node, desired):
+        async def perform():
+            await asyncio.sleep(seconds_for(node))
+            await planned.write.perform()
+
+        planned = plan(node, desired)
+        return replace(planned, write=planned.write and replace(planned.write, perform=perform))
+
+    scheduler.plan = slowly
+
+
 @pytest.mark.parametrize("faulty", ["n98", "n99"], ids=["queued with the rest", "not among them"])
 async def test_a_fatal_fault_overtakes_a_large_cordon(faulty):
     async with VirtualFleet(100, mode="cordon") as fleet:
-        scheduler, plan = fleet.scheduler(), fleet.scheduler().plan
-
-        def slowly(node, desired):
-            async def perform():
-                await asyncio.sleep(0 if node == faulty else 30)
-                await planned.write.perform()
-
-            planned = plan(node, desired)
-            return replace(planned, write=planned.write and replace(planned.write, perform=perform))
-
-        scheduler.plan = slowly
+        slow_down(scheduler := fleet.scheduler(), lambda node: 0 if node == faulty else 30)
         everyone = await fleet.command(cordon.submit, orders.Cordon(nodes=["n[0-98]"]))
         await fleet.wait(1)
         fleet.agents[faulty].break_down("kernel", xid=79)
@@ -52,6 +56,23 @@ async def test_a_large_cordon_waits_while_the_hold_of_a_fatal_fault_is_on_its_wa
         fleet.agents["n299"].break_down("kernel", xid=79)
         assert (await fleet.outcome(await ordering)).state == "succeeded"
         assert (closed_at_each_commit[:2], len(fleet.scheduler().closed())) == ([0, 0], 300)
+
+
+@pytest.mark.parametrize(("takes", "closed"), [(1, {"n0"}), (60, set())], ids=["a slow write", "one that hangs"])
+async def test_a_fatal_faults_jobs_are_read_after_its_cordon_unless_that_takes_long(takes, closed):
+    async with VirtualFleet(mode="cordon") as fleet:
+        scheduler, closed_at_each_read = fleet.scheduler(), []
+        affected_jobs = scheduler.affected_jobs
+
+        async def noting(nodes):
+            closed_at_each_read.append(scheduler.closed())
+            return await affected_jobs(nodes)
+
+        scheduler.affected_jobs = noting
+        slow_down(scheduler, lambda _: takes)
+        fleet.agents["n0"].break_down("kernel", xid=79)
+        await fleet.wait(5)
+        assert closed_at_each_read[:1] == [closed]
 
 
 async def test_a_batch_takes_one_place_and_a_cancelled_writer_none():
