@@ -44,7 +44,9 @@ class GpuWatch:
     def _look_at(self, node: Node) -> None:
         recorded, summary = node.gpus_recorded, node.agent.summary if node.agent else node.gpus_recorded
         node.gpus_recorded = None if node.retired else summary
-        if node.verdict.serials and (node.retired or _gist(summary) != _gist(recorded)):
+        if node.retired and self._changed.get(node.name) == "":
+            del self._changed[node.name]  # it came and went before its turn, so nothing of it is on record
+        elif node.verdict.serials and (node.retired or _gist(summary) != _gist(recorded)):
             self._changed.setdefault(node.name, recorded.serials if recorded else "")
             self._has_changes.set()
             self._added += 1

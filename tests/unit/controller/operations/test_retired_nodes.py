@@ -60,6 +60,26 @@ async def test_a_retired_node_leaves_memory_and_its_report_the_database():
         assert (await stored(fleet))["passing"][1] == b""
 
 
+async def test_a_node_that_retires_before_its_gpus_are_recorded_does_not_stay_in_that_queue(monkeypatch):
+    async with VirtualFleet(1) as fleet:
+        await fleet.wait(2)
+        standing_in, caught_up, asked = fleet.store.incidents.standing_in, asyncio.Event(), []
+
+        async def behind(cluster, nodes):
+            asked.extend(nodes)
+            await caught_up.wait()
+            return await standing_in(cluster, nodes)
+
+        monkeypatch.setattr(fleet.store.incidents, "standing_in", behind)
+        for name in ("first", "passing", "staying"):
+            fleet.bear(name, "gpu")
+            await fleet.wait(2)
+        await retire(fleet, "n0", "first", "passing")
+        caught_up.set()
+        await fleet.wait(2)
+        assert sorted(asked) == ["first", "first", "n0", "staying"]
+
+
 @pytest.mark.parametrize("restarts", [False, True])
 async def test_a_node_returns_from_the_database_as_the_machine_that_it_was(restarts):
     async with VirtualFleet(4) as fleet:
