@@ -102,7 +102,7 @@ class Cluster(NodeDirectory):
         """Around each outside write. It raises Refused once another controller may be leading."""
         self.is_revoked: Callable[[str], bool] = lambda _agent: False
         self.priority = Priority()
-        """Holding a node that has a fatal fault is urgent. Starting operations and other writes gives way."""
+        """Holding and closing a node with a fatal fault is urgent. New operations, incidents and writes give way."""
         self._store = store
         self._sightings = Sightings(name, store, clock)
         self._agenda = Agenda(self.nodes)
