@@ -3,6 +3,7 @@
 import random
 import string
 import time
+import timeit
 
 import pytest
 
@@ -108,14 +109,18 @@ def test_any_password_goes_and_the_lines_around_it_stay():
         assert masked.endswith(f"\n{after}"), text
 
 
+def cost_of(text):
+    """This thread's alone. `timeit` stops the garbage collector, whose passes cost what other tests have left."""
+    return min(timeit.repeat(lambda: mask(text), timer=time.thread_time, number=1, repeat=3))
+
+
 def test_no_repetition_takes_more_than_linear_time():
     starts = ["", "token", "token=", "token='", "--token", "://", "a:", "curl ", "Cookie: ", "Bearer", "eyJ"]
     units = [" ", "a", "-", ":", "@", "\\", ",", "',", "=a:", "://a:", "token=", "token='", " --a", "curl "]
     units += ["cookie:a; ", "-eyJ", "BEGIN PRIVATE KEY-----", "curl -u"]
     for start, unit in [*(("", unit) for unit in units), *((start, unit) for start in starts for unit in " a,")]:
-        began = time.process_time()
-        mask(start + unit * (60_000 // len(unit)) + "\0")
-        assert time.process_time() - began < 1, (start, unit)  # a quadratic rule takes many seconds
+        short, long = (cost_of(start + unit * (length // len(unit)) + "\0") for length in (3000, 60_000))
+        assert long / short < 80, (start, unit)  # 20 if every rule is linear, and up to 400 if one is quadratic
 
 
 def test_of_a_flood_both_ends_are_kept_and_no_part_of_a_credential_between_them():
