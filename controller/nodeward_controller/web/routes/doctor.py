@@ -40,7 +40,7 @@ from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes import doctor_certificates
 from nodeward_controller.web.routing import Backend, Call, Routes
 from nodeward_controller.web.webhooks.sender import Webhook
-from nodeward_controller.web.whole_fleet import nodes_by_name
+from nodeward_controller.web.whole_fleet import nodes_by_name, sorted_names
 
 routes = Routes()
 
@@ -192,7 +192,8 @@ async def _provider(provider: ProviderSpec, cluster: str) -> str:
 
 async def _bmc(cluster: Cluster) -> str:
     """One node's stands for all, as BMCs are slow and lock an account after a few wrong passwords."""
-    async for node in in_turns(list(cluster.nodes.values())):
+    async for name in in_turns(await sorted_names(cluster.nodes)):  # so that each run asks the same one
+        node = cluster.record_of(name)
         if (bmc := power.bmc_of(cluster, node)) and (uuid := system_uuid.of(node)):
             try:
                 state = "on" if await bmc.is_on(uuid) else "off"

@@ -6,7 +6,7 @@ from tests.rigs.waiting import eventually
 
 
 def test_a_repair_power_cycles_only_the_node_whose_bmc_it_is(slurm, broker, start_controller, tmp_path):
-    with IpmiSim(tmp_path, system_uuid("n1").bytes_le) as bmc, Fleet(broker.url, ["n1", "n2", "n3"]) as fleet:
+    with IpmiSim(tmp_path, system_uuid("n1").bytes_le) as bmc, Fleet(broker.url, ["n3", "n2", "n1"]) as fleet:
         controller = start_controller(power=bmc.table, automation={"mode": "repair", "probation": 0})
         eventually(lambda: all(controller.node(name)["agent"]["state"] == "reporting" for name in fleet.names))
 
