@@ -69,10 +69,14 @@ def make_parser() -> argparse.ArgumentParser:
 def _run(path: Path) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the event loop has its handler
     file = ConfigFile(load_config(path, ControllerConfig), path.absolute())
-    # A fleet is millions of long-lived objects, which the collector would otherwise keep walking.
+    tune_collector()
+    asyncio.run(until_signalled(_serve(file)))
+
+
+def tune_collector() -> None:
+    """A fleet is millions of long-lived objects, which the collector would otherwise keep walking."""
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
-    asyncio.run(until_signalled(_serve(file)))
 
 
 async def _serve(file: ConfigFile) -> None:

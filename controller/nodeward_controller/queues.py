@@ -3,13 +3,15 @@
 import asyncio
 import contextlib
 import functools
+import inspect
 from collections import Counter, OrderedDict
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Iterator
-from typing import Generic, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item", bound=Hashable)
 Key = TypeVar("Key", bound=Hashable)
 Result = TypeVar("Result")
+Subject = TypeVar("Subject")
 
 _TURN = 100
 _LONGEST_PREEMPTION = 3.0
@@ -29,6 +31,33 @@ async def in_turns(items: Iterable[Result]) -> AsyncIterator[Result]:
         yield item
         if number % _TURN == 0:
             await asyncio.sleep(0)
+
+
+async def in_batches(items: Sequence[Result], size: int = 1000) -> AsyncIterator[Sequence[Result]]:
+    """As `in_turns`, for work that is so light that the turns would cost more."""
+    for start in range(0, len(items), size):
+        if start:
+            await asyncio.sleep(0)
+        yield items[start : start + size]
+
+
+async def gather_in_turns(
+    call: Callable[[Subject], Coroutine[Any, Any, Result]], items: Iterable[Subject]
+) -> list[Result]:
+    """As `asyncio.gather`, but the calls begin a few at a time, and an error ends the rest."""
+    tasks: list[asyncio.Task[Result]] = []
+    try:
+        async for item in in_turns(items):
+            tasks.append(asyncio.create_task(call(item)))
+        return [await task for task in tasks]
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+async def result_of(outcome: Result | Awaitable[Result]) -> Result:
+    """Of a function that is async only if it has many nodes to go through."""
+    return await outcome if inspect.isawaitable(outcome) else outcome
 
 
 class Priority:

@@ -90,7 +90,9 @@ class Wiring:
                 publish_verdicts=config.kubernetes.publish_condition if config.kubernetes else None,
                 meter=saved.meter,
             )
-            yield ClusterManager(cluster, self._store, self._feed.send, options)
+            manager = ClusterManager(cluster, self._store, self._feed.send, options)
+            await manager.restore()
+            yield manager
 
     def reconfigure(self, config: ControllerConfig) -> None:
         """It differs from the last only in reloadable keys."""

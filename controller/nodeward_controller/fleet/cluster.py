@@ -13,6 +13,7 @@ from nodeward_common.api.resources import AgentState, ClusterStatus
 from nodeward_common.text import one_line
 from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.agenda import Agenda, is_steady
+from nodeward_controller.fleet.live_operations import LiveOperations
 from nodeward_controller.fleet.node_directory import NodeDirectory
 from nodeward_controller.fleet.sightings import Sightings
 from nodeward_controller.model.clusters.pools import PoolTally, judge_pools
@@ -32,7 +33,6 @@ from nodeward_controller.model.nodes.presence import Presence, swapped_gpus
 from nodeward_controller.model.nodes.racks import Racks
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.nodes.status import is_missing, judge, retires_at
-from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.reasons import Reason
 from nodeward_controller.model.tests.rules import Occasion, TestRules
@@ -49,7 +49,7 @@ log = logging.getLogger(__name__)
 _NOT_LOGGED = (EventKind.NODE_APPEARED.code, *AUDIT_KINDS)  # a first start has some for each node
 _TICK = 0.25
 _START_UP = 10.0
-_REFRESH_AT_ONCE = 2000
+_REFRESH_AT_ONCE = 200
 
 
 class Cluster(NodeDirectory):
@@ -80,8 +80,7 @@ class Cluster(NodeDirectory):
         self.clock = clock
         self.intent = ClusterIntent()
         self.pools: dict[str, PoolTally] = {}
-        self.operations: dict[str, Operation] = {}
-        """Those under way, and all their children."""
+        self.operations = LiveOperations()
         self.incidents: dict[str, Incident] = {}
         """By node: those that are open, or that a relapse would open again."""
         self.incident_ids = itertools.count(1)
@@ -110,6 +109,7 @@ class Cluster(NodeDirectory):
         """The nodes that are to be judged again in their turn."""
         self._in_question: dict[str, Node] = {}
         """Those with a fault or a hold, about which something may have to be decided at any moment."""
+        self._in_question_outdated = False
         self._listening_since: float | None = None
         self._refused_holds: dict[tuple[str, str], str] = {}
         self._troubles = {"broker": "the broker is not connected yet"}
@@ -117,7 +117,8 @@ class Cluster(NodeDirectory):
     async def restore(self) -> SavedCluster:
         saved, now = await self._store.cluster(self.name), self.clock.now()
         self.set_intent(saved.intent)
-        self.operations = {each.id: each for each in await self._store.operations_under_way(self.name)}
+        async for operation in in_turns(await self._store.operations_under_way(self.name)):
+            self.operations.put(operation)
         self.incidents = {each.node: each for each in saved.open_incidents}
         self.incident_ids = itertools.count(saved.last_incident + 1)
         async for node in in_turns(self._sightings.restored(saved, self.facts)):
@@ -140,6 +141,7 @@ class Cluster(NodeDirectory):
                     self._agenda.schedule(node, self.facts.feed, now)
                 else:
                     self.refresh(node)
+            await self.catch_up_on_decisions()
             await self.catch_up(self._outdated)
             if not self._store.problem:
                 await self._unload_retired(self.operations.values(), self.clock.moment())
@@ -161,6 +163,18 @@ class Cluster(NodeDirectory):
             self._outdated.discard(name)
         if not self._outdated:
             self._outdated.clear()  # only this frees a set's table
+
+    async def catch_up_on_decisions(self) -> None:
+        """Judge the outdated nodes about which something may be decided."""
+        while self._in_question_outdated:
+            await self.catch_up(self._in_question)
+            self._in_question_outdated = not self._outdated.isdisjoint(self._in_question)
+
+    def up_to_date(self, node: Node) -> Node:
+        """For a write, which must not rest on a verdict that still waits for its turn."""
+        if node.name in self._outdated and self.nodes.get(node.name) is node:
+            self.refresh(node)
+        return node
 
     async def recall_returned_nodes(self) -> None:
         """They were taken in at once, as no decision rests on what is read here."""
@@ -184,7 +198,7 @@ class Cluster(NodeDirectory):
         return GateFacts(self.intent, self.rules, bool(self.schedulers), self.clock.moment(), self.tests)
 
     def verdict(self) -> ClusterVerdict:
-        under_way = [each for each in self.operations.values() if each.reshapes and not each.state.finished]
+        under_way = [each for each in self.operations.reshaping() if not each.state.finished]
         return judge_cluster(
             intent=self.intent,
             under_way=under_way,
@@ -212,23 +226,6 @@ class Cluster(NodeDirectory):
         if bool(error) != (scheduler in node.refused_by):
             node.refused_by ^= {scheduler}
             self.refresh(node)
-
-    def select(
-        self,
-        names: Sequence[str] | None,
-        pool: str | None,
-        labels: str | None,
-        *,
-        rack: str | None = None,
-        retired_too: bool = False,
-    ) -> list[Node]:
-        """A retired node is found only by its name."""
-        sources = self.label_sources()
-        chosen: Iterable[Node] = self.nodes.values() if names is None else self._named(names, retired_too=retired_too)
-        pools = self.pools if pool is None or pool in self.pools else self.verdict().pools
-        if rack is not None:
-            chosen = selection.in_rack(chosen, rack, self.nodes.values(), sources)
-        return selection.select(chosen, pools, pool, labels, sources)
 
     def label_sources(self) -> selection.Sources:
         return selection.Sources(
@@ -273,7 +270,7 @@ class Cluster(NodeDirectory):
             self._arrive(node, Occasion.JOIN)
         if intent.stage is Stage.GONE and before.owned:
             self._retire(node)
-        elif name in self.nodes and not intent.owned and judge_later:
+        elif name in self.nodes and judge_later and (before.owned or not intent.owned):
             self._outdated.add(name)
             self._in_question[name] = node
         elif name in self.nodes and not intent.owned:
@@ -410,10 +407,12 @@ class Cluster(NodeDirectory):
             self._change_facts(facts)
 
     def _change_facts(self, facts: ClusterFacts) -> None:
-        """In a large cluster, the nodes about which nothing is to be decided are judged again a little later."""
+        """A large cluster is judged again in turns. The nodes in question come first, and edits wait for those."""
         self.facts = facts
         self._outdated.update(self.nodes)
-        for node in list((self.nodes if len(self.nodes) <= _REFRESH_AT_ONCE else self._in_question).values()):
+        first = self.nodes if len(self.nodes) <= _REFRESH_AT_ONCE else self._in_question
+        self._in_question_outdated = len(first) > _REFRESH_AT_ONCE
+        for node in list(itertools.islice(first.values(), _REFRESH_AT_ONCE)):
             self.refresh(node)
 
     def _arrive(self, node: Node, occasion: Occasion) -> None:

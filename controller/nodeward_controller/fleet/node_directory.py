@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 
 from nodeward_common import hostlist
 from nodeward_common.api.resources import AgentState
@@ -36,6 +36,16 @@ class NodeDirectory:
             raise selection.unknown("node", [name], self.nodes)
         return found
 
+    async def each_node(self) -> AsyncIterator[Node]:
+        """In turns: those that it has now, unless they leave before theirs."""
+        async for name in in_turns(list(self.nodes)):
+            if node := self.nodes.get(name):
+                yield node
+
+    def named(self, hostlists: Sequence[str], *, retired_too: bool = False) -> list[Node]:
+        known = ChainMap(self.nodes, self._retired_among(hostlists)) if hostlists and retired_too else self.nodes
+        return selection.named(known, hostlists, self._listed_name)
+
     def pool_of(self, names: Iterable[str]) -> str | None:
         """The pool that all of these nodes are in, if there is one."""
         nodes = (self.nodes.get(name) or self._retired.loaded.get(name) for name in names)
@@ -57,10 +67,6 @@ class NodeDirectory:
         node.agent_name = name
         if name:
             self._by_agent_name[name] = node
-
-    def _named(self, hostlists: Sequence[str], *, retired_too: bool) -> list[Node]:
-        known = ChainMap(self.nodes, self._retired_among(hostlists)) if hostlists and retired_too else self.nodes
-        return selection.named(known, hostlists, self._listed_name)
 
     def _retired_among(self, hostlists: Sequence[str]) -> dict[str, Node]:
         with contextlib.suppress(ValueError):  # the selection says what is wrong with them

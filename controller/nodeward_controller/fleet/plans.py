@@ -10,12 +10,13 @@ from nodeward_controller.model.intent import MaintenancePlan
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import Announcement
 from nodeward_controller.model.operations import Operation
+from nodeward_controller.queues import in_turns
 
 
 class PlanIndex:
     def __init__(self, cluster: Cluster, editor: Editor) -> None:
         self.changed = asyncio.Event()
-        self.announced = {name: node.announcement for name, node in cluster.nodes.items() if node.announcement}
+        self.announced: dict[str, Announcement] = {}
         self._cluster = cluster
         self._operations: dict[str, tuple[MaintenancePlan, tuple[str, ...]]] = {}
         self._awaited: defaultdict[str, dict[str, MaintenancePlan]] = defaultdict(dict)
@@ -23,12 +24,16 @@ class PlanIndex:
         self._held: dict[str, list[MaintenancePlan]] = {}
         self._nodes: defaultdict[MaintenancePlan, Counter[str]] = defaultdict(Counter)
         """How many operations and holds tie each node to the plan."""
-        for operation in cluster.operations.values():
-            self._follow(operation)
-        for node in cluster.nodes.values():
-            self._look_at(node)
         editor.operation_listeners.append(self._follow)
         cluster.listeners.append(self._look_at)
+
+    async def restore(self) -> None:
+        async for operation in in_turns(self._cluster.operations.values()):
+            self._follow(operation)
+        async for node in self._cluster.each_node():
+            if node.announcement:  # which the feed has told of already
+                self.announced[node.name] = node.announcement
+            self._look_at(node)
 
     def of(self, node: str) -> list[MaintenancePlan]:
         """The soonest first."""

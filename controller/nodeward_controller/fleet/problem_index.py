@@ -48,11 +48,14 @@ class ProblemIndex:
         self._cluster = cluster
         self._store = store
         self._rack_sizes: NodeCounter[str] = NodeCounter()
-        for node in cluster.nodes.values():
-            self._look_at(node)
-        self._undated = set(self.affected)
+        self._undated: set[str] = set()
         """Nodes that were ailing before the controller started."""
         cluster.listeners.append(self._look_at)
+
+    async def restore(self) -> None:
+        async for node in self._cluster.each_node():
+            self._look_at(node)
+        self._undated = set(self.affected)
 
     async def problems(self, pool: str | None = None) -> list[Problem]:
         if self._undated:

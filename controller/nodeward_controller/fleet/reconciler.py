@@ -10,7 +10,8 @@ from typing import NoReturn
 
 from nodeward_common.runtime.backoff import Backoff
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.fleet.gate import Gate
 from nodeward_controller.fleet.write_queue import WriteQueue
 from nodeward_controller.model.drain.desired_state import DesiredState, desired_state_of, stray_marks
@@ -26,6 +27,7 @@ from nodeward_controller.schedulers.base import Outdated, Plan, Scheduler, Sched
 from nodeward_controller.store.database import StoreError
 
 _START_AT_ONCE = 50
+_TIDY_AT_ONCE = 500
 _PROMPT_RETRIES = 3
 _CONTESTED_PAUSE = 30.0
 _WARN_AFTER = 5.0
@@ -245,7 +247,7 @@ class Reconciler:
 
     async def _keep_tidy(self) -> NoReturn:
         while True:
-            await self._editor.insist(functools.partial(self._tidy, await self._to_tidy.take_all()))
+            await self._editor.insist(functools.partial(self._tidy, await self._to_tidy.take(_TIDY_AT_ONCE)))
 
     def _tidy(self, nodes: list[Node], draft: Draft) -> None:
         """Forget releases that every scheduler shows and has saved. From then on their marks pass for lost holds."""

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import NoReturn
 
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.fleet.gate import Gate
 from nodeward_controller.fleet.plans import PlanIndex
 from nodeward_controller.model.errors import Refused

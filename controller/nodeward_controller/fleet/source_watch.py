@@ -28,9 +28,11 @@ class SourceWatch:
         self.unmatched: Counter[str] = Counter()
         """The rest, by the host that each names."""
         self._cluster = cluster
-        self._concerned = {
-            node for node in cluster.nodes.values() if any(each.source == source.name for each in node.signals)
-        }
+        self._concerned: set[Node] = set()
+
+    async def restore(self) -> None:
+        nodes, name = self._cluster.each_node(), self.source.name
+        self._concerned = {node async for node in nodes if any(each.source == name for each in node.signals)}
 
     async def run(self) -> NoReturn:
         while True:

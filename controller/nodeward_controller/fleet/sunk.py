@@ -7,7 +7,8 @@ from typing import NoReturn
 
 from nodeward_common.config import ConfigError
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.model.clusters.sunk import SunkCluster, SunkMode, self_service_obstacles
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import CONTROLLER
@@ -37,10 +38,12 @@ class SunkWatch:
                 f"move to {self._configured}; a cluster that was built anew needs a new name"
             )
         self._in_nodesets: set[str] = set()
-        if not (self._configured or cluster.intent.sunk_mode):
-            for node in cluster.nodes.values():
+
+    async def restore(self) -> None:
+        if not (self._configured or self._cluster.intent.sunk_mode):
+            async for node in self._cluster.each_node():
                 self._look_at(node)
-            cluster.listeners.append(self._look_at)
+            self._cluster.listeners.append(self._look_at)
         self._show()
 
     async def run(self) -> NoReturn:

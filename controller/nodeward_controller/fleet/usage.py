@@ -10,6 +10,7 @@ from nodeward_common.api.reports import ReliabilityReport
 from nodeward_common.api.resources import OperationState
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.problem_index import ProblemIndex
+from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model.history import reliability
 from nodeward_controller.model.history.downtime import DowntimeMeter, planned_cause
 from nodeward_controller.model.history.timings import Timings
@@ -36,9 +37,12 @@ class Metering:
         self.timings: defaultdict[tuple[str, OperationState], Timings] = defaultdict(Timings)
         self.problem_index = ProblemIndex(cluster, store)
         self._downtime = DowntimeMeter()
-        for node in cluster.nodes.values():
-            self._look_at(node)
         cluster.listeners.append(self._look_at)
+
+    async def restore(self) -> None:
+        await self.problem_index.restore()
+        async for node in self._cluster.each_node():
+            self._look_at(node)
 
     def _look_at(self, node: Node) -> None:
         incident = self._cluster.incidents.get(node.name)
@@ -79,7 +83,7 @@ class Metering:
         self, since: datetime, until: datetime, chosen: str | None, rack: str | None = None
     ) -> ReliabilityReport:
         """Of one pool or of all, and of all their nodes or of those that a rack has now."""
-        nodes = [] if rack is None else self._cluster.select(None, chosen, None, rack=rack)
+        nodes = [] if rack is None else await ClusterView(self._cluster).select(pool=chosen, rack=rack)
         async with self._reporting:  # one at a time, as each has all its faults in memory
             await self.save_samples()
             start, end = since.timestamp(), until.timestamp()

@@ -5,9 +5,13 @@ from dataclasses import dataclass, replace
 
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.clusters.status import ClusterVerdict, seen_from_pool
+from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.nodes import selection
 from nodeward_controller.model.nodes.mutes import Mute
 from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.nodes.racks import nvlink_domain
+from nodeward_controller.model.nodes.selection import Unknown
+from nodeward_controller.queues import in_batches
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,9 +28,7 @@ class ClusterView:
         return self.has_pool(found.verdict.pool if found else None)
 
     def nodes(self) -> Mapping[str, Node]:
-        if self.only_pool is None:
-            return self.cluster.nodes
-        return {name: node for name, node in self.cluster.nodes.items() if node.verdict.pool == self.only_pool}
+        return self.cluster.nodes if self.only_pool is None else _PoolNodes(self.cluster, self.only_pool)
 
     def node(self, name: str, *, retired_too: bool = False) -> Node:
         if self.only_pool is None:
@@ -41,16 +43,50 @@ class ClusterView:
             raise selection.unknown("pool", [named], ())
         return self.only_pool or named
 
-    def select(
-        self, names: Sequence[str] | None, pool: str | None, labels: str | None, *, rack: str | None = None
+    async def select(
+        self,
+        names: Sequence[str] | None = None,
+        pool: str | None = None,
+        labels: str | None = None,
+        *,
+        rack: str | None = None,
+        retired_too: bool = False,
     ) -> list[Node]:
-        if self.only_pool is None:
-            return self.cluster.select(names, pool, labels, rack=rack)
-        own, sources = self.nodes(), self.cluster.label_sources()
-        chosen = list(own.values()) if names is None else selection.named(own, names, self._listed_name)
+        """The nodes that match all that is given. A retired node is found only by its name."""
+        cluster, sources = self.cluster, self.cluster.label_sources()
+        if names is None:
+            nodes = await self._all_nodes()
+        elif self.only_pool is None:
+            nodes = cluster.named(names, retired_too=retired_too)
+        else:
+            nodes = selection.named(self.nodes(), names, self._listed_name)
         if rack is not None:
-            chosen = selection.in_rack(chosen, rack, own.values(), sources)
-        return selection.select(chosen, [self.only_pool], self.pool(pool), labels, sources)
+            nodes = await self._in_rack(nodes, rack)
+        pool = self.pool(pool)
+        pools = [self.only_pool] if self.only_pool else cluster.pools.keys() | cluster.verdict().pools.keys()
+        chosen = selection.select((), pools, pool, labels, sources)  # a mistake is refused even if there is no node
+        async for batch in in_batches(nodes):
+            chosen += selection.select(batch, pools, pool, labels, sources)
+        return chosen
+
+    async def _all_nodes(self) -> list[Node]:
+        nodes = list(self.cluster.nodes.values())
+        if self.only_pool is None:
+            return nodes
+        return [node async for batch in in_batches(nodes) for node in batch if node.verdict.pool == self.only_pool]
+
+    async def _in_rack(self, nodes: list[Node], rack: str) -> list[Node]:
+        """Or in the NVLink domain of that name, which may span racks."""
+        if unread := self.cluster.label_sources().unread:
+            raise Refused(Unknown.RACKS_UNREAD(schedulers=unread))
+        if found := [node async for batch in in_batches(nodes) for node in batch if rack in _places(node)]:
+            return found
+        everyone = in_batches(await self._all_nodes())
+        if rack not in (
+            known := {name async for batch in everyone for node in batch for name in _places(node) if name}
+        ):
+            raise selection.unknown("rack", [rack], known)
+        return []
 
     def waiting_for_budget(self) -> list[str]:
         return sorted(filter(self.has, self.cluster.waiting_for_budget))
@@ -75,3 +111,26 @@ class ClusterView:
     def _listed_name(self, name: str) -> str:
         found = self.cluster.find(name)
         return found.name if found and self.has(found.name) else name
+
+
+@dataclass(frozen=True, slots=True)
+class _PoolNodes(Mapping[str, Node]):
+    """So that a look-up in one pool needs no pass over the cluster."""
+
+    cluster: Cluster
+    pool: str
+
+    def __getitem__(self, name: str) -> Node:
+        if (node := self.cluster.nodes[name]).verdict.pool != self.pool:
+            raise KeyError(name)
+        return node
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name, node in self.cluster.nodes.items() if node.verdict.pool == self.pool)
+
+    def __len__(self) -> int:
+        return tally.size if (tally := self.cluster.pools.get(self.pool)) else 0
+
+
+def _places(node: Node) -> tuple[str | None, str | None]:
+    return node.rack, nvlink_domain(node)

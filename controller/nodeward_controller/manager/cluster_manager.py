@@ -1,7 +1,7 @@
 """All that looks after one cluster, put together, and the front through which commands reach it."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 from nodeward_common.api import orders
 from nodeward_common.api.resources import Preview
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.fleet.gate import Gate
 from nodeward_controller.fleet.incidents.job_watch import JobWatch
 from nodeward_controller.fleet.incidents.recorder import IncidentRecorder
@@ -36,10 +37,11 @@ from nodeward_controller.operations.name_reuse import NameReuseWatch
 from nodeward_controller.operations.platform_maintenance import PlatformMaintenanceWatch
 from nodeward_controller.operations.registry import WORKFLOWS
 from nodeward_controller.operations.vanished import replace_vanished
+from nodeward_controller.queues import result_of
 from nodeward_controller.schedulers.base import EventRecorder
 from nodeward_controller.store.store import Store
 
-Command = Callable[[Draft], Operation]
+Command = Callable[[Draft], Awaitable[Operation]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +80,9 @@ class ClusterManager:
         self._loops += [self.reservations.run, PlatformMaintenanceWatch(cluster, editor).run]
         self.source_watches = [SourceWatch(source, cluster) for source in cluster.sources]
         self._loops += [watch.run for watch in self.source_watches]
-        self._loops += [IncidentRecorder(cluster, editor).run, GpuWatch(cluster, editor, store).run]
+        self._loops += [IncidentRecorder(cluster, editor).run, (gpus := GpuWatch(cluster, editor, store)).run]
+        self._restorers = [self.metering.restore, self.plans.restore, gpus.restore]
+        self._restorers += [watch.restore for watch in self.source_watches]
         for scheduler in cluster.schedulers:
             self._loops += [partial(scheduler.observe, cluster), JobWatch(scheduler, cluster, editor, gate).run]
             if isinstance(scheduler, EventRecorder):
@@ -88,13 +92,19 @@ class ClusterManager:
         if provider:
             self._loops += [provider.run, partial(replace_vanished, cluster, editor, provider)]
         if cluster.sunk_resource:
-            self._loops.append(SunkWatch(cluster.sunk_resource, cluster, editor).run)
+            self._loops.append((sunk := SunkWatch(cluster.sunk_resource, cluster, editor)).run)
+            self._restorers.append(sunk.restore)
         results, arrivals = store.test_results(cluster.name), ArrivalWatch(cluster, editor)
         services = Services(
             cluster, editor, gate, reconciler, self.reservations, send, provider, self.roll_workers, results
         )
         self._loops += [arrivals.run, arrivals.remember_nodes, DueTests(services).run]
         self.engine = Engine(services, self._workflows)
+
+    async def restore(self) -> None:
+        """Index the nodes that the cluster has restored. It comes before all else."""
+        for restore in self._restorers:
+            await restore()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -108,22 +118,23 @@ class ClusterManager:
 
         workloads: previews.Workloads = {}
         if order.dry_run or order.if_digest is not None:
-            dry_run = self._dry_run(command(draft := Draft(self.cluster)), draft)
+            dry_run = await self._dry_run(await command(draft := Draft(self.cluster)), draft)
             workloads = await dry_run.read_workloads()
             if order.dry_run:
                 await dry_run.require_spares()
-                return dry_run.describe(workloads)
+                return await dry_run.describe(workloads)
 
-        def accept(draft: Draft) -> Operation:
-            operation = command(draft)  # which may be one that was under way already
+        async def accept(draft: Draft) -> Operation:
+            operation = await command(draft)  # which may be one that was under way already
             if order.if_digest is not None:
-                self._dry_run(operation, draft).require_digest(order.if_digest, workloads)
+                await (await self._dry_run(operation, draft)).require_digest(order.if_digest, workloads)
             if key:
                 draft.changes.keyed_requests[key.id] = KeyedRequest(operation.id, key.fingerprint)
             return operation
 
         return await self.editor.edit(accept)
 
-    def _dry_run(self, operation: Operation, draft: Draft) -> previews.DryRun:
+    async def _dry_run(self, operation: Operation, draft: Draft) -> previews.DryRun:
         workflow = self._workflows[operation.kind]
-        return previews.DryRun(draft, operation, workflow.preview(draft, operation, workflow.params_of(operation)))
+        forecast = await result_of(workflow.preview(draft, operation, workflow.params_of(operation)))
+        return await previews.DryRun.of(draft, operation, forecast)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NoReturn
 
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import EXPIRE_EVERY, Store

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import NoReturn
 
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.model.gate import Refusal, Request, Verb
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER, TEST_CHECK, UNTESTED_HOLD
@@ -14,7 +15,6 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import OperationCause
 from nodeward_controller.model.tests import required
 from nodeward_controller.model.tests.rules import Occasion
-from nodeward_controller.operations.fleet_pass import each_node
 from nodeward_controller.operations.workflows.test.holds import Untested, await_tests
 from nodeward_controller.queues import WorkQueue
 
@@ -31,7 +31,7 @@ class ArrivalWatch:
         cluster.listeners.append(self._look_at)
 
     async def run(self) -> NoReturn:
-        async for node in each_node(self._cluster):
+        async for node in self._cluster.each_node():
             self._look_at(node)
         while True:
             await self._editor.insist(functools.partial(_hold_all, await self._due.take(_AT_ONCE)))

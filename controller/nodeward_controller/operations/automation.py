@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.model.intent import NodeIntent
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.policy.decisions import urgency
 from nodeward_controller.operations.expiry import expire_holds, expire_mutes
-from nodeward_controller.operations.fleet_pass import each_node
 from nodeward_controller.operations.review import review
 from nodeward_controller.queues import WorkQueue
 from nodeward_controller.store.database import StoreError
@@ -31,7 +31,7 @@ class Automation:
         cluster.listeners.append(self._look_at)
 
     async def run(self) -> NoReturn:
-        async for node in each_node(self._cluster):
+        async for node in self._cluster.each_node():
             self._look_at(node)
         async with asyncio.TaskGroup() as tasks:  # apart, so that a fatal fault waits for no round
             tasks.create_task(self._review_fatal_faults())
@@ -41,7 +41,7 @@ class Automation:
         while True:
             nodes = await self._fatal.take_all()
             with self._cluster.priority.urgent():
-                await self._review(nodes)
+                await self._review(nodes, urgent=True)
 
     async def _review_the_rest(self) -> NoReturn:
         cluster, clock, next_round = self._cluster, self._cluster.clock, 0.0
@@ -56,11 +56,12 @@ class Automation:
             if nodes or cluster.intent.mutes:
                 await self._review(nodes)
 
-    async def _review(self, nodes: Iterable[Node]) -> None:
+    async def _review(self, nodes: Iterable[Node], *, urgent: bool = False) -> None:
         in_order = sorted(nodes, key=urgency)
         with contextlib.suppress(StoreError):  # the next round tries again
             for start in range(0, max(len(in_order), 1), _REVIEW_AT_ONCE):  # with no node, mutes still expire
-                await self._editor.edit(functools.partial(_review_all, in_order[start : start + _REVIEW_AT_ONCE]))
+                some = in_order[start : start + _REVIEW_AT_ONCE]
+                await self._editor.edit(functools.partial(_review_all, some), urgent=urgent)
 
     def _look_at(self, node: Node) -> None:
         if not node.retired and (node.verdict.faults or _has_timers(node.intent)):
@@ -72,10 +73,10 @@ class Automation:
             self._cluster.waiting_for_budget.discard(node.name)
 
 
-def _review_all(nodes: Iterable[Node], draft: Draft) -> None:
+async def _review_all(nodes: Iterable[Node], draft: Draft) -> None:
     expire_mutes(draft)
     for node in sorted((node for node in nodes if not node.retired), key=urgency):
-        expire_holds(draft, node)
+        await expire_holds(draft, node)
         review(draft, node)
 
 

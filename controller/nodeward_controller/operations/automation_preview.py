@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from nodeward_common.api.orders import DrainOptions
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.gate import SPARES_WORK, Request, Verb
 from nodeward_controller.model.intent import AUTOMATION
 from nodeward_controller.model.nodes.node import Node

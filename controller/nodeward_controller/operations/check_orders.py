@@ -7,13 +7,14 @@ from nodeward_common.api.checks import SetCheck, UnsetCheck
 from nodeward_common.masking import mask
 from nodeward_common.protocol.health import Status
 from nodeward_common.text import did_you_mean, one_line, some
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Invalid, NotFound, Refused
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.nodes import signals
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import node_orders, stored_checks
+from nodeward_controller.queues import in_turns
 
 API = "api"
 
@@ -30,39 +31,41 @@ class CheckOrder(Code):
     )
 
 
-def set_result(draft: Draft, name: str, order: SetCheck, actor: str) -> list[str]:
+async def set_result(draft: Draft, name: str, order: SetCheck, actor: str) -> list[str]:
     if not _NAME.fullmatch(name):
         raise Invalid(f"{name[:80]!r} cannot name a check: use up to 100 letters, digits, dots, dashes and underscores")
     if name in signals.RESERVED:
         raise Refused(CheckOrder.NAME_OF_OUR_OWN(check=name))
-    nodes = node_orders.chosen(draft.cluster, order)
-    if taken := [node.name for node in nodes if _is_its_agents(node, name) and not _has_stored(draft, node, name)]:
+    nodes = await node_orders.chosen(draft.cluster, order)
+    of_agents = [node async for node in in_turns(nodes) if _is_its_agents(node, name)]
+    if taken := [node.name for node in of_agents if not _has_stored(draft, node, name)]:
         raise Refused(CheckOrder.NAME_OF_AN_AGENTS_CHECK(nodes=taken, check=name))
     message = mask(order.message[:_LONGEST_TO_MASK].strip()) or order.reason
-    for node in nodes:
+    async for node in in_turns(nodes):
         stored_checks.store(draft, node, name, Status(order.status), message, source=API, actor=actor, ttl=order.ttl)
     return [node.name for node in nodes]
 
 
-def withdraw(draft: Draft, name: str, order: UnsetCheck, actor: str) -> list[str]:
+async def withdraw(draft: Draft, name: str, order: UnsetCheck, actor: str) -> list[str]:
     """`unset` for a reporter, who may remove what was set, but no test's result and no other tool's."""
-    nodes = [node for node in node_orders.chosen(draft.cluster, order) if _has_stored(draft, node, name)]
+    chosen = await node_orders.chosen(draft.cluster, order)
+    nodes = [node async for node in in_turns(chosen) if _has_stored(draft, node, name)]
     if not nodes:
         raise NotFound(f"no check {one_line(name, 100)!r} has been set on these nodes")
-    for node in nodes:
+    async for node in in_turns(nodes):
         stored_checks.remove(draft, node, name, source=API, actor=actor, reason=order.reason)
     return [node.name for node in nodes]
 
 
-def unset(draft: Draft, name: str, order: UnsetCheck, actor: str) -> list[str]:
-    nodes = node_orders.chosen(draft.cluster, order)
-    if removed := [node.name for node in nodes if _unset(draft, node, name, order.reason, actor)]:
+async def unset(draft: Draft, name: str, order: UnsetCheck, actor: str) -> list[str]:
+    nodes = await node_orders.chosen(draft.cluster, order)
+    if removed := [node.name async for node in in_turns(nodes) if _unset(draft, node, name, order.reason, actor)]:
         return removed
-    for node in nodes:
+    async for node in in_turns(nodes):
         if check := next((each for each in node.verdict.checks if each.name == name), None):
             source = check.source if check.is_outside else "its agent or its scheduler"
             raise Refused(CheckOrder.STILL_REPORTED(check=name, node=node.name, source=source))
-    known = {each.name for node in nodes for each in node.verdict.checks if each.is_outside}
+    known = {each.name async for node in in_turns(nodes) for each in node.verdict.checks if each.is_outside}
     names = some(node.name for node in nodes)
     raise NotFound(f"there is no check {one_line(name, 100)!r} on {names}{did_you_mean(name, known)}")
 

@@ -6,14 +6,15 @@ import functools
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, overload
 
 from pydantic import BaseModel
 
 from nodeward_common.api.resources import OperationState, Progress, Workload
 from nodeward_common.protocol import messages
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.draft import Change, Draft
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.fleet.gate import Gate
 from nodeward_controller.fleet.provider import ProviderClient
 from nodeward_controller.fleet.reconciler import Reconciler
@@ -25,7 +26,7 @@ from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Ending, Operation, OperationCause
 from nodeward_controller.model.reasons import Reason
-from nodeward_controller.queues import wait
+from nodeward_controller.queues import result_of, wait
 from nodeward_controller.store.test_results import TestResults
 
 Params = TypeVar("Params", bound=BaseModel, covariant=True)
@@ -122,13 +123,17 @@ class OperationContext(Generic[Params]):
         assert self.services.provider, "its command needs one, and the config cannot drop one that has machines"
         return self.services.provider
 
-    async def edit(self, change: Callable[[Draft], Result]) -> Result:
+    @overload
+    async def edit(self, change: Callable[[Draft], Awaitable[Result]]) -> Result: ...
+    @overload
+    async def edit(self, change: Callable[[Draft], Result]) -> Result: ...
+    async def edit(self, change: Change) -> object:
         """Try until the database takes it. If the operation ends first, the step is cancelled with nothing changed."""
         ending = self.operation.ending
 
-        def unless_ended(draft: Draft) -> list[Result]:
+        async def unless_ended(draft: Draft) -> list[object]:
             current = draft.unfinished(self.id)
-            return [change(draft)] if current and current.ending == ending else []
+            return [await result_of(change(draft))] if current and current.ending == ending else []
 
         (result,) = await self.services.editor.insist(unless_ended)
         return result
@@ -136,12 +141,17 @@ class OperationContext(Generic[Params]):
     async def update(self, change: Callable[[Operation], Operation]) -> None:
         await self.edit(lambda draft: draft.update(self.id, change))
 
-    async def start_child(self, begin: Callable[[Draft], Operation]) -> Operation:
+    async def start_child(self, begin: Callable[[Draft], Operation | Awaitable[Operation]]) -> Operation:
         """`begin` is another workflow's command, and may raise what that does."""
-        return await self.edit(lambda draft: draft.update(begin(draft).id, lambda it: replace(it, parent=self.id)))
+
+        async def adopt(draft: Draft) -> Operation:
+            child = await result_of(begin(draft))
+            return draft.update(child.id, lambda it: replace(it, parent=self.id))
+
+        return await self.edit(adopt)
 
     def children(self, kind: str) -> list[Operation]:
-        return [each for each in self.cluster.operations.values() if each.parent == self.id and each.kind == kind]
+        return [each for each in self.cluster.operations.children(self.id) if each.kind == kind]
 
     def child_ending(self, child_id: str) -> Ending | None:
         """Until it has ended, its progress is reported as this operation's."""
@@ -201,7 +211,7 @@ class OperationContext(Generic[Params]):
             "waiting_for": tuple(waiting_for),
         }
         if any(getattr(operation, name) != value for name, value in news.items()):
-            self.cluster.operations[self.id] = replace(operation, **news)
+            self.cluster.operations.put(replace(operation, **news))
 
 
 class NodeContext(OperationContext[Params]):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from nodeward_common.api import orders
 from nodeward_common.api.resources import Mode
 from nodeward_common.text import some
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import NotFound, Refused
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.nodes import selection
@@ -16,6 +16,7 @@ from nodeward_controller.model.policy import budgets
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import node_orders, records
 from nodeward_controller.operations.workflows import planned_drain
+from nodeward_controller.queues import in_turns
 
 _MAX_MUTES = 100
 
@@ -28,7 +29,7 @@ class Control(Code):
     CAN_ONLY_OBSERVE = "cluster {cluster} has no scheduler, so automation can only observe"
 
 
-def cancel(draft: Draft, operation_id: str, order: orders.Order, actor: str) -> None:
+async def cancel(draft: Draft, operation_id: str, order: orders.Order, actor: str) -> None:
     if (operation := draft.unfinished(operation_id)) is None:
         raise Refused(Control.HAS_ENDED(operation=operation_id))
     if operation.ending or operation.stopping is Stopping.NEVER:
@@ -38,20 +39,19 @@ def cancel(draft: Draft, operation_id: str, order: orders.Order, actor: str) -> 
     parent = draft.unfinished(operation.parent or "")
     is_step = parent is not None and not parent.gathers  # the holds are then its parent's, which may release them
     remark = None if undoes or is_ahead or is_step else "holds stay as they are"
-    chosen = {each.id for each in draft.all_unfinished() if each.parent == operation_id}
+    chosen = [each async for each in in_turns(draft.unfinished_children(operation_id))]
     if not (operation.gathers and operation.reshapes):  # which ends when its pools have undone their work
-        chosen.add(operation_id)
+        chosen.insert(0, operation)
     why = OperationCause.CANCELLED_BY(actor=actor, reason=order.reason, remark=remark)
     if is_ahead:
-        parts = [each for each in planned_drain.PLANNED_DRAIN.under_way(draft) if each.id in chosen]
-        planned_drain.cancel(draft, parts, why, actor)
+        await planned_drain.cancel(draft, [each for each in chosen if each.kind == operation.kind], why, actor)
     else:
-        records.cancel(draft, why, lambda each: each.id in chosen)
+        await records.cancel_all(draft, chosen, why)
 
 
-def mute(draft: Draft, check: str, order: orders.MuteCheck, actor: str) -> None:
-    _require_known(draft, check)
-    scope = _scope(draft, check, order)
+async def mute(draft: Draft, check: str, order: orders.MuteCheck, actor: str) -> None:
+    await _require_known(draft, check)
+    scope = await _scope(draft, check, order)
     new = Mute(scope, order.fatal, order.reason, actor, draft.now.clock + order.duration)
     others = (each for each in draft.cluster_intent.mutes if each.scope != scope)
     draft.cluster_intent = replace(draft.cluster_intent, mutes=(*others, new))
@@ -61,9 +61,9 @@ def mute(draft: Draft, check: str, order: orders.MuteCheck, actor: str) -> None:
     draft.record(event, actor, scope.pool)
 
 
-def _require_known(draft: Draft, check: str) -> None:
+async def _require_known(draft: Draft, check: str) -> None:
     known = {UNREACHABLE}
-    for node in draft.cluster.nodes.values():
+    async for node in draft.cluster.each_node():
         known.update(each.name for each in node.verdict.checks)
         if check in known:  # as most nodes have the same checks, the first is usually enough
             break
@@ -71,10 +71,10 @@ def _require_known(draft: Draft, check: str) -> None:
         raise selection.unknown("check", [check], known)
 
 
-def unmute(draft: Draft, check: str, order: orders.UnmuteCheck, actor: str, only_pool: str | None = None) -> None:
+async def unmute(draft: Draft, check: str, order: orders.UnmuteCheck, actor: str, only_pool: str | None = None) -> None:
     """With `only_pool`, it knows just the mutes that are limited to that pool."""
     mutes = [each for each in draft.cluster_intent.mutes if only_pool in (None, each.scope.pool)]
-    scope = _scope(draft, check, order)
+    scope = await _scope(draft, check, order)
     if not (of_check := [each for each in mutes if each.scope.check == check]):
         raise selection.unknown("muted check", [check], {each.scope.check for each in mutes})
     if not (lifted := [each for each in of_check if scope in (each.scope, MuteScope(check, pool=only_pool))]):
@@ -91,11 +91,13 @@ def lift(draft: Draft, lifted: Mute, reason: str, actor: str) -> None:
     )
 
 
-def _scope(draft: Draft, check: str, order: orders.UnmuteCheck) -> MuteScope:
+async def _scope(draft: Draft, check: str, order: orders.UnmuteCheck) -> MuteScope:
     """A pool's mute also covers the nodes that join it later."""
     if order.nodes is None and order.pool is None and order.rack is None:
         return MuteScope(check, code=order.code)
-    nodes = node_orders.chosen(draft.cluster, orders.NodeOrder(nodes=order.nodes, pool=order.pool, rack=order.rack))
+    nodes = await node_orders.chosen(
+        draft.cluster, orders.NodeOrder(nodes=order.nodes, pool=order.pool, rack=order.rack)
+    )
     return MuteScope(check, frozenset(node.name for node in nodes if order.nodes or order.rack), order.pool, order.code)
 
 

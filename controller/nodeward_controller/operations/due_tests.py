@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NoReturn
 
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import AUTOMATION, UNTESTED_HOLD
 from nodeward_controller.model.nodes.likeness import likeness
@@ -17,7 +17,6 @@ from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.model.tests import required
 from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Services
-from nodeward_controller.operations.fleet_pass import each_node
 from nodeward_controller.operations.workflows.test import idle
 from nodeward_controller.operations.workflows.test.idle import MOST_PARTNERS, IdleSearch
 from nodeward_controller.operations.workflows.test.params import TestParams, rule_of
@@ -61,7 +60,7 @@ class DueTests:
         cluster.listeners.append(self._look_at)
 
     async def run(self) -> NoReturn:
-        async for node in each_node(self._cluster):
+        async for node in self._cluster.each_node():
             self._look_at(node)
         async with asyncio.TaskGroup() as tasks:
             while True:
@@ -92,11 +91,7 @@ class DueTests:
 
     async def _give_way(self) -> None:
         cluster = self._cluster
-        running = [
-            each
-            for each in cluster.operations.values()
-            if each.kind == TEST.kind and each.order["when_idle"] and not (each.finished or each.ending)
-        ]
+        running = [each for each in TEST.under_way(Draft(cluster)) if each.order["when_idle"] and not each.ending]
         if not running:
             return
         try:
@@ -105,7 +100,7 @@ class DueTests:
         except SchedulerError as error:
             causes = {each.id: Due.CANNOT_SEE_QUEUE(error=str(error)) for each in running}
         for operation, why in causes.items():
-            await self._services.editor.insist(functools.partial(_cancel, operation, why))
+            await self._services.editor.insist(functools.partial(records.cancel, operation_id=operation, why=why))
 
     async def _test_awaiting(self, test: str) -> None:
         cluster, params = self._cluster, TestParams(test=test)
@@ -124,7 +119,7 @@ class DueTests:
     async def _next_ready(self, params: TestParams) -> list[Node]:
         """A few like nodes that could be tested if they are empty."""
         test, now, ready = params.test, self._cluster.clock.now(), list[Node]()
-        busy = at_work(self._cluster.operations.values())
+        busy = at_work(Draft(self._cluster))
         async for node, looks in in_turns(list(self._awaiting.items())):
             if looks.get(test, math.inf) > now or node.name in busy or not self._may_run(node, params):
                 continue
@@ -184,12 +179,12 @@ class DueTests:
         params = params.model_copy(update={"pair": pair, "partners": tuple(node.name for node in partners)})
         everyone = [*nodes, *partners]
 
-        def accept(draft: Draft) -> bool:
+        async def accept(draft: Draft) -> bool:
             free = idle.are_still_free(draft, everyone if params.when_idle else partners, test, AUTOMATION)
-            busy = at_work(draft.all_unfinished())
+            busy = at_work(draft)
             if not free or idle.room(draft, test, AUTOMATION) < len(everyone) or any(it.name in busy for it in nodes):
                 return False
-            begin(draft, everyone, params, AUTOMATION, str(why))
+            await begin(draft, everyone, params, AUTOMATION, str(why))
             return True
 
         return await self._services.editor.edit(accept)
@@ -210,7 +205,3 @@ class DueTests:
         for looks in filter(None, map(self._awaiting.get, nodes)):
             if test in looks:
                 looks[test] = at
-
-
-def _cancel(operation: str, why: Reason, draft: Draft) -> None:
-    records.cancel(draft, why, lambda each: each.id == operation)

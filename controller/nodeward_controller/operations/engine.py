@@ -9,14 +9,14 @@ from typing import Any, NoReturn
 
 from nodeward_common.api.resources import OperationState, Progress
 from nodeward_common.text import describe
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation, OperationCause, summarise
 from nodeward_controller.model.reasons import Reason
 from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Context, Failed, OperationContext, Services
 from nodeward_controller.operations.workflow import Workflow
-from nodeward_controller.queues import WorkQueue, wait
+from nodeward_controller.queues import WorkQueue, result_of, wait
 
 log = logging.getLogger(__name__)
 
@@ -81,31 +81,28 @@ class Engine:
             ending.set()
         live = self._cluster.operations
         if operation.gathers or operation.reshapes or operation.leads:
-            for child in self._children(operation.id):
+            for child in live.children(operation.id):
                 if child.state.finished:
-                    del live[child.id]
-        if operation.parent not in live or live[operation.parent].state.finished:
-            live.pop(operation.id, None)
+                    live.drop(child.id)
+        if not (parent := live.get(operation.parent or "")) or parent.state.finished:
+            live.drop(operation.id)
 
     def _task_ended(self, operation_id: str, _task: asyncio.Task[None]) -> None:
         del self._tasks[operation_id]
         self._undoing.discard(operation_id)
         self._to_start.add(operation_id)  # if it is still unfinished, it has work to undo
 
-    def _children(self, parent: str) -> list[Operation]:
-        return [operation for operation in self._cluster.operations.values() if operation.parent == parent]
-
     async def _execute(self, operation: Operation) -> None:
         workflow = self._workflows[operation.kind]
         ctx = OperationContext(self._services, operation, workflow.params_of)
         outcome = await (self._undo(ctx) if ctx.operation.ending else self._attempt(ctx))
 
-        def end(draft: Draft, current: Operation) -> None:
+        async def end(draft: Draft, current: Operation) -> None:
             if current.ending != outcome.ending:  # it was cancelled in the same moment
                 return
             ended = records.end(draft, outcome)
             if ended.state.finished and not ended.gathers and workflow.conclude:
-                workflow.conclude(draft, ended)
+                await result_of(workflow.conclude(draft, ended))
 
         await self._wait_for_company()
         await self._store(ctx, end)
@@ -166,21 +163,21 @@ class Engine:
         raise AssertionError("its last step has not ended it")
 
     async def _gather(self, ctx: Context) -> Operation:
-        children = [child.id for child in self._children(ctx.id)]
+        children = [child.id for child in self._cluster.operations.children(ctx.id)]
         while True:
             whole = summarise(ctx.operation, [self._cluster.operations[child] for child in children])
             if whole.state.finished:
                 return whole
-            self._cluster.operations[ctx.id] = whole
+            self._cluster.operations.put(whole)
             # It cannot end before its last child does, so that is the one to wait for.
             last = next(each for each in reversed(children) if not self._cluster.operations[each].state.finished)
             await asyncio.sleep(len(children) * _PAUSE_FOR_EACH_CHILD)
             await self.wait_for_end(last, _GATHER_EVERY)
 
     async def _store(self, ctx: Context, change: Callable[[Draft, Operation], object]) -> None:
-        def if_unfinished(draft: Draft) -> None:
+        async def if_unfinished(draft: Draft) -> None:
             if current := draft.unfinished(ctx.id):
-                change(draft, current)
+                await result_of(change(draft, current))
 
         await self._editor.insist(if_unfinished)
 

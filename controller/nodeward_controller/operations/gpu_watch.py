@@ -8,7 +8,8 @@ from typing import NoReturn
 
 from nodeward_common.protocol.health import Status
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.incidents import placements
 from nodeward_controller.model.incidents.incident import Incident
@@ -36,10 +37,12 @@ class GpuWatch:
         """Each node that needs a look, with the serials that it had before."""
         self._has_changes = asyncio.Event()
         self._added = 0
-        for node in cluster.nodes.values():
+        cluster.listeners.append(self._look_at)
+
+    async def restore(self) -> None:
+        async for node in self._cluster.each_node():
             if run := node.presence.latest:  # with no epoch, so that its first report is compared with the record
                 node.gpus_recorded = replace(run.summary, latch_epoch="")
-        cluster.listeners.append(self._look_at)
 
     def _look_at(self, node: Node) -> None:
         recorded, summary = node.gpus_recorded, node.agent.summary if node.agent else node.gpus_recorded

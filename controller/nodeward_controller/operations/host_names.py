@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import NoReturn
 
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import CONTROLLER
 from nodeward_controller.model.nodes.host_names import is_disputed, listed_as, short_name
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import OperationCause
 from nodeward_controller.operations import records
-from nodeward_controller.operations.fleet_pass import each_node
 from nodeward_controller.queues import WorkQueue
 
 _AT_ONCE = 200
@@ -28,7 +28,7 @@ class HostNameWatch:
         cluster.listeners.append(self._look_at)
 
     async def run(self) -> NoReturn:
-        async for node in each_node(self._cluster):
+        async for node in self._cluster.each_node():
             self._look_at(node)
         while True:
             shorts = await self._unsettled.take(_AT_ONCE)
@@ -69,7 +69,7 @@ def _merge(draft: Draft, host: Node, listed: Node) -> None:
             intent = intent.place(replace(hold, name=intent.default_hold(hold.actor)) if same else hold)
     draft.set_intent(listed, intent)
     renamed = OperationCause.NODE_RENAMED(node=host.name, name=listed.name)
-    records.cancel(draft, renamed, lambda each: each.nodes == (host.name,))
+    records.cancel_on(draft, host.name, renamed)
     draft.record(EventKind.NODE_RENAMED(node=listed.name, host=host.name), CONTROLLER)
     draft.changes.renamed_nodes[cluster.name, host.name] = listed.name
     draft.changes.dropped_nodes.add((cluster.name, host.name))

@@ -6,7 +6,8 @@ from typing import NoReturn
 
 from nodeward_common.api.incidents import Outcome
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import CONTROLLER
 from nodeward_controller.model.nodes.node import Node, Succession
@@ -43,7 +44,7 @@ class NameReuseWatch:
 
 
 def _start_afresh(node: Node, draft: Draft) -> None:
-    records.cancel(draft, NameReuse.NAME_TAKEN(node=node.name), lambda each: each.nodes == (node.name,))
+    records.cancel_on(draft, node.name, NameReuse.NAME_TAKEN(node=node.name))
     intent = replace(draft.intent(node), faults=(), rolled=None)
     if intent.repair and not draft.unfinished(intent.repair.operation or ""):
         intent = replace(intent, repair=repairs.without_attempts(intent.repair))

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from nodeward_common.api import orders
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model.drain.desired_state import stray_marks
 from nodeward_controller.model.errors import Invalid, Refused
 from nodeward_controller.model.gate import Request, Verb
@@ -15,6 +16,7 @@ from nodeward_controller.model.nodes.observations import Mark
 from nodeward_controller.model.operations import OperationCause
 from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.operations import records
+from nodeward_controller.queues import in_turns
 
 _MAX_HOLDS = 16
 
@@ -27,26 +29,28 @@ class NodeOrderRefusal(Code):
     NEVER_REPORTED = "no agent has ever reported for {nodes:list}, and this needs one"
 
 
-def chosen(cluster: Cluster, order: orders.NodeOrder, *, retired_too: bool = False) -> list[Node]:
+async def chosen(cluster: Cluster, order: orders.NodeOrder, *, retired_too: bool = False) -> list[Node]:
     if not order.nodes and order.pool is None and order.rack is None and order.selector is None:
         raise Invalid("no node is named; give names, a pool, a rack or a label selector")
-    nodes = cluster.select(order.nodes, order.pool, order.selector, rack=order.rack, retired_too=retired_too)
+    nodes = await ClusterView(cluster).select(
+        order.nodes, order.pool, order.selector, rack=order.rack, retired_too=retired_too
+    )
     if not nodes:
         raise Invalid("no node matches")
     return nodes
 
 
-def holdable(draft: Draft, order: orders.NodeOrder, actor: str) -> list[Node]:
-    nodes = chosen(draft.cluster, order)
+async def holdable(draft: Draft, order: orders.NodeOrder, actor: str) -> list[Node]:
+    nodes = await chosen(draft.cluster, order)
     if not draft.cluster.schedulers:
         raise Refused(NodeOrderRefusal.NO_SCHEDULER(cluster=draft.cluster.name))
-    require(draft, nodes, Request(Verb.HOLD, actor))
+    await require(draft, nodes, Request(Verb.HOLD, actor))
     return nodes
 
 
-def require(draft: Draft, nodes: Iterable[Node], request: Request) -> None:
+async def require(draft: Draft, nodes: Iterable[Node], request: Request) -> None:
     """An order is refused whole if the gate refuses one of its nodes."""
-    refuse_any({node.name: refusal for node in nodes if (refusal := draft.refusal(node, request))})
+    refuse_any({node.name: refusal async for node in in_turns(nodes) if (refusal := draft.refusal(node, request))})
 
 
 def refuse_any(refusals: Mapping[str, Reason]) -> None:
@@ -65,17 +69,19 @@ def require_free_name(draft: Draft, hold: str) -> None:
         raise Invalid(f"the hold name {hold} is Nodeward's own; choose another")
 
 
-def hold(draft: Draft, order: orders.Cordon, actor: str) -> tuple[list[Node], dict[str, str]]:
+async def hold(draft: Draft, order: orders.Cordon, actor: str) -> tuple[list[Node], dict[str, str]]:
     """Place the order's hold on each of its nodes. Returns them, and the name that the hold has on each."""
-    nodes, holds = holdable(draft, order, actor), {}
+    nodes, holds = await holdable(draft, order, actor), {}
     require_free_name(draft, order.hold)
     expires_at = None if order.expires_in is None else draft.now.clock + order.expires_in
-    for node in nodes:
+    placed_again = OperationCause.ITS_HOLD_PLACED_AGAIN(actor=actor)
+    async for node in in_turns(nodes):
         holds[node.name] = name = name_for(draft, node, order.hold, actor)
         reason = order.reason or next((mark.reason for mark in _lost_holds(draft, node) if mark.name == name), "")
         place(draft, node, Hold(name, reason, actor, draft.now, expires_at=expires_at, blind=not node.joined))
-    placed_again = OperationCause.ITS_HOLD_PLACED_AGAIN(actor=actor)
-    records.cancel(draft, placed_again, lambda it: it.releases and it.hold == holds.get(it.subject))
+        for operation in draft.unfinished_on(node.name):
+            if operation.releases and operation.hold == name:
+                records.cancel(draft, operation.id, placed_again)
     return nodes, holds
 
 

@@ -9,16 +9,15 @@ from typing import NoReturn
 
 from nodeward_common.api.resources import ClaimKind
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.model.gate import Verb
 from nodeward_controller.model.intent import AUTOMATION, PLATFORM_HOLD, MaintenancePlan
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import Announcement
-from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.plans import planned
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import records
-from nodeward_controller.operations.fleet_pass import each_node
 from nodeward_controller.operations.workflows import planned_drain
 from nodeward_controller.operations.workflows.planned_drain import PlanParams
 from nodeward_controller.queues import WorkQueue
@@ -40,7 +39,7 @@ class PlatformMaintenanceWatch:
         cluster.listeners.append(self._look_at)
 
     async def run(self) -> NoReturn:
-        async for node in each_node(self._cluster):  # the config may have changed
+        async for node in self._cluster.each_node():  # the config may have changed
             self._look_at(node)
         while True:
             await self._editor.insist(functools.partial(_answer, await self._changed.take(_AT_ONCE)))
@@ -60,15 +59,14 @@ def _time_of(cluster: Cluster, node: Node) -> datetime | None:
     return last if last and any(claim.kind is ClaimKind.MAINTENANCE for claim in node.claims) else None
 
 
-def _answer(nodes: Sequence[Node], draft: Draft) -> None:
-    drains = {each.subject: each for each in planned_drain.under_way(draft, PLATFORM_HOLD, None) if not each.gathers}
+async def _answer(nodes: Sequence[Node], draft: Draft) -> None:
     alike: defaultdict[tuple[Announcement, datetime, str], list[Node]] = defaultdict(list)
     for node in nodes:
         if node.retired or (at := _time_of(draft.cluster, node)) == draft.intent(node).announced_for:
             continue
         if draft.refusal(node, planned(Verb.RESERVE, AUTOMATION)):  # it gets another look when the mode changes
             at = None
-        _call_off(draft, node, drains.get(node.name), at)
+        _call_off(draft, node, at)
         draft.set_intent(node, replace(draft.intent(node), announced_for=at))
         if node.announcement and at and at > draft.now.wall:
             alike[node.announcement, at, node.verdict.pool].append(node)
@@ -76,14 +74,16 @@ def _answer(nodes: Sequence[Node], draft: Draft) -> None:
     for (announcement, at, pool), members in alike.items():
         options = rules.emptying_options(pool).model_dump()
         params = PlanParams(**options, hold=PLATFORM_HOLD, lead=rules.platform_maintenance.lead)
-        planned_drain.begin(draft, members, params, MaintenancePlan("", "drain", AUTOMATION, str(announcement), at))
+        await planned_drain.begin(
+            draft, members, params, MaintenancePlan("", "drain", AUTOMATION, str(announcement), at)
+        )
 
 
-def _call_off(draft: Draft, node: Node, operation: Operation | None, next_at: datetime | None) -> None:
+def _call_off(draft: Draft, node: Node, next_at: datetime | None) -> None:
     """The hold expires, and so stays until the node is seen to be healthy."""
-    if operation:
+    for operation in planned_drain.under_way_on(draft, node, PLATFORM_HOLD, None):
         why = Announced.MAINTENANCE_MOVED() if next_at else Announced.MAINTENANCE_OVER()
-        records.cancel(draft, why, lambda each: each.id == operation.id)
+        records.cancel(draft, operation.id, why)
     intent, lead = draft.intent(node), timedelta(seconds=draft.cluster.rules.platform_maintenance.lead)
     is_soon = next_at is not None and next_at - lead - draft.now.wall < _NOT_WORTH_RETURNING
     if (hold := intent.hold(PLATFORM_HOLD)) and hold.expires_at is None and not is_soon:

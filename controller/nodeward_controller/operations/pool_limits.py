@@ -4,25 +4,26 @@ from collections.abc import Iterable
 from typing import TypeVar, cast
 
 from nodeward_common.api import orders
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model.errors import Forbidden
 from nodeward_controller.model.operations import Operation
+from nodeward_controller.queues import in_turns
 
 Selecting = TypeVar("Selecting", bound=orders.NodeOrder | orders.UnmuteCheck)
 
 
-def narrowed(view: ClusterView, order: Selecting) -> Selecting:
+async def narrowed(view: ClusterView, order: Selecting) -> Selecting:
     """The order for the pool's nodes alone. To name any other is to name a node that does not exist."""
     selector = order.selector if isinstance(order, orders.NodeOrder) else None
     chooses = order.nodes or {order.pool, order.rack, selector} != {None}
     if view.only_pool is None or (isinstance(order, orders.NodeOrder) and not chooses):  # which its command refuses
         return order
-    view.select(order.nodes, order.pool, selector, rack=order.rack)
+    await view.select(order.nodes, order.pool, selector, rack=order.rack)
     return cast(Selecting, order.model_copy(update={"pool": view.only_pool}))
 
 
-def require_within(draft: Draft, pool: str) -> None:
+async def require_within(draft: Draft, pool: str) -> None:
     """The last word on every such order, whatever its command does: it may join a roll of several pools, say."""
     cluster, changes = draft.cluster, draft.changes
 
@@ -35,5 +36,5 @@ def require_within(draft: Draft, pool: str) -> None:
 
     nodes = (name for _, name in (*changes.node_intents, *changes.dropped_nodes))
     operations = (*changes.operations.values(), *filter(None, map(draft.operation_before, changes.operations)))
-    if any_elsewhere(nodes) or not all(map(is_within, operations)):
+    if any_elsewhere(nodes) or [each async for each in in_turns(operations) if not is_within(each)]:
         raise Forbidden(f"nothing was done, as it would change work that reaches beyond pool {pool}")

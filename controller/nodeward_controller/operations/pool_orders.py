@@ -7,7 +7,7 @@ from nodeward_common.api.orders import Change, DrainOptions, EvictionFlags, Pool
 from nodeward_common.api.resources import PoolCounts
 from nodeward_common.text import some
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.clusters import pool_size
 from nodeward_controller.model.clusters.sunk import SunkMode
@@ -19,9 +19,9 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Lifecycle, Operation
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import records
-from nodeward_controller.operations.fleet_pass import each_node
 from nodeward_controller.operations.workflow import Workflow, flags_of
 from nodeward_controller.providers.base import ProviderSpec
+from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 
 
@@ -44,7 +44,7 @@ class PoolOrder(Code):
 async def busy_nodes(cluster: Cluster, counts: Mapping[str, int]) -> set[str]:
     """Of the pools that would shrink to these counts, the nodes that are not known to be idle."""
     pools = pool_size.shrinking(cluster.intent.pools, counts)
-    nodes = [node async for node in each_node(cluster) if node.intent.owned and node.verdict.pool in pools]
+    nodes = [node async for node in cluster.each_node() if node.intent.owned and node.verdict.pool in pools]
     try:
         found = await workloads_on(cluster, nodes, DrainOptions())
     except SchedulerError:
@@ -52,7 +52,7 @@ async def busy_nodes(cluster: Cluster, counts: Mapping[str, int]) -> set[str]:
     return {node.name for node, each in zip(nodes, found, strict=True) if any(work.is_work for work in each)}
 
 
-def resize(
+async def resize(
     draft: Draft,
     workflow: Workflow[EvictionFlags],
     spec: PoolSpec,
@@ -62,7 +62,7 @@ def resize(
     parent: str | None = None,
     busy: Collection[str] = (),
 ) -> Operation:
-    members = draft.members(spec.name)
+    members = await draft.members(spec.name)
     surplus = len(members) - spec.count
     deadline = provider(draft, "scaled").create_deadline if surplus < 0 else None
     require_idle(draft, spec.name)
@@ -74,8 +74,9 @@ def resize(
     set_pool(draft, spec)
     if surplus > 0:
         _require_a_control_plane(draft, spec)
-        kept = [node.name for node, _ in members if draft.refusal(node, Request(Verb.DECOMMISSION, actor))]
-        for node in pool_size.choose_victims(members, surplus, busy, kept):
+        request = Request(Verb.DECOMMISSION, actor)
+        kept = dict.fromkeys([node.name async for node, _ in in_turns(members) if draft.refusal(node, request)])
+        async for node in in_turns(pool_size.choose_victims(members, surplus, busy, kept)):
             send_away(draft, node, operation, order.reason or f"pool {spec.name} is shrinking")
     return operation
 
@@ -122,7 +123,7 @@ def require_no_sunk(draft: Draft, pool: str) -> None:
 
 def require_idle(draft: Draft, pool: str) -> None:
     require_no_deletion(draft)
-    for each in draft.all_unfinished():
+    for each in draft.unfinished_reshaping():
         if each.pool == pool or each.kind == Lifecycle.CREATE:
             raise Refused(PoolOrder.POOL_BUSY(pool=pool, operation=each.id, kind=each.kind))
     if draft.cluster_intent.phase is Phase.UNBUILT:
@@ -130,7 +131,7 @@ def require_idle(draft: Draft, pool: str) -> None:
 
 
 def require_no_deletion(draft: Draft) -> None:
-    deletion = next((each.id for each in draft.all_unfinished() if each.kind == Lifecycle.DELETE), None)
+    deletion = next((each.id for each in draft.unfinished_reshaping() if each.kind == Lifecycle.DELETE), None)
     if deletion or draft.cluster_intent.phase in (Phase.TEARING_DOWN, Phase.DELETED):
         raise Refused(PoolOrder.BEING_DELETED(cluster=draft.cluster.name, operation=deletion))
 

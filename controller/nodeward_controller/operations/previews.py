@@ -4,10 +4,11 @@ import hashlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
 
 from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import ClaimKind, NodePreview, Preview
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.claims import claims_on
 from nodeward_controller.model.drain.drain_state import foresee
@@ -19,6 +20,7 @@ from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code, Reason, quoted, several
 from nodeward_controller.operations.steps import scale_up
 from nodeward_controller.operations.workflow import Forecast
+from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 
 Workloads = Mapping[str, Sequence[Workload] | Reason]
@@ -45,26 +47,40 @@ class DryRun:
         self._draft, self._cluster, self._operation = draft, draft.cluster, operation
         self._forecast = forecast
         self._effects: defaultdict[str, list[Reason]] = defaultdict(list)
-        for node in map(draft.cluster.record_of, dict.fromkeys([*operation.nodes, *forecast.effects])):
+
+    @classmethod
+    async def of(cls, draft: Draft, operation: Operation, forecast: Forecast) -> Self:
+        dry_run = cls(draft, operation, forecast)
+        await dry_run._find_effects()
+        return dry_run
+
+    async def _find_effects(self) -> None:
+        draft, operation, forecast = self._draft, self._operation, self._forecast
+        async for node in in_turns(map(draft.cluster.record_of, dict.fromkeys([*operation.nodes, *forecast.effects]))):
             self._effects[node.name] += _changes_to_holds(draft.intent_before(node), draft.intent(node))
             self._effects[node.name] += forecast.effects.get(node.name, ())
             if not forecast.by_automation:  # which goes ahead under no claim
                 self._effects[node.name] += _claims_of_others(node, draft.intent(node), operation.actor)
-        for each in draft.changes.operations.values():
+        async for each in in_turns(draft.changes.operations.values()):
             known = draft.cluster.operations.get(each.id)
             if known and each.finished and len(each.nodes) == 1 and not _is_a_step(known, draft):
                 self._effects[each.subject].append(Would.CANCEL(kind=each.kind, operation=each.id, actor=each.actor))
 
     async def read_workloads(self) -> Workloads:
         found: dict[str, Sequence[Workload] | Reason] = {}
-        for options in set(self._forecast.drains.values()):
-            found |= await self._read([name for name, its in self._forecast.drains.items() if its == options], options)
+        alike: defaultdict[DrainOptions, list[str]] = defaultdict(list)
+        async for name, options in in_turns(self._forecast.drains.items()):
+            alike[options].append(name)
+        for options, names in alike.items():
+            found |= await self._read(names, options)
         doomed = await self._read(list(self._forecast.kills), DrainOptions())
-        return found | {name: each if isinstance(each, Reason) else _as_lost(each) for name, each in doomed.items()}
+        async for name, each in in_turns(doomed.items()):
+            found[name] = each if isinstance(each, Reason) else _as_lost(each)
+        return found
 
-    def describe(self, workloads: Workloads) -> Preview:
+    async def describe(self, workloads: Workloads) -> Preview:
         nodes, spent = [], Counter[str]()
-        for name, effects in self._effects.items():
+        async for name, effects in in_turns(self._effects.items()):
             found, unseen = _split(workloads.get(name, ()))
             halts = not self._forecast.by_automation and any(workload.fate is Fate.NEEDS_FLAG for workload in found)
             remarks = self._forecast.remarks(name, found)
@@ -77,14 +93,14 @@ class DryRun:
             changes=[str(change) for change in self._forecast.changes],
             deletes_pools=list(self._forecast.deletes_pools),
             counts=self._operation.counts,
-            digest=self._digest(workloads),
+            digest=await self._digest(workloads),
         )
 
     async def require_spares(self) -> None:
         await scale_up.require_spares(self._draft, self._forecast.fills)
 
-    def require_digest(self, digest: str, workloads: Workloads) -> None:
-        if digest != self._digest(workloads):
+    async def require_digest(self, digest: str, workloads: Workloads) -> None:
+        if digest != await self._digest(workloads):
             raise Refused(Would.DO_SOMETHING_ELSE())
 
     async def _read(self, names: list[str], options: DrainOptions) -> Workloads:
@@ -96,14 +112,14 @@ class DryRun:
             return dict.fromkeys(names, Would.WORKLOADS_UNKNOWN(why=quoted(error)))
         return dict(zip(names, found, strict=True))
 
-    def _digest(self, workloads: Workloads) -> str:
-        nodes = {
-            name: [list(map(_gist, [*effects, *unseen])), sorted(_at_stake(found))]
-            for name, effects in self._effects.items()
-            for found, unseen in [_split(workloads.get(name, ()))]
-        }
-        promise = [self._cluster.name, self._operation.kind, nodes, list(map(_gist, self._forecast.changes))]
-        return hashlib.sha256(json.dumps(promise, sort_keys=True).encode()).hexdigest()[:32]
+    async def _digest(self, workloads: Workloads) -> str:
+        whole = [self._cluster.name, self._operation.kind, list(map(_gist, self._forecast.changes))]
+        digest = hashlib.sha256(json.dumps(whole, sort_keys=True).encode())
+        async for name in in_turns(sorted(self._effects)):
+            found, unseen = _split(workloads.get(name, ()))
+            promise = [name, list(map(_gist, [*self._effects[name], *unseen])), sorted(_at_stake(found))]
+            digest.update(json.dumps(promise, sort_keys=True).encode())
+        return digest.hexdigest()[:32]
 
 
 def _split(read: Sequence[Workload] | Reason) -> tuple[Sequence[Workload], list[Reason]]:

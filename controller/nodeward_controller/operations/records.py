@@ -1,15 +1,16 @@
 """Ending operations, within the same draft as the holds that go with them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Iterable
 from dataclasses import replace
 
 from nodeward_common.api.resources import OperationState
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import REPAIR_HOLD
 from nodeward_controller.model.operations import Ending, Operation, OperationCause, Stopping
 from nodeward_controller.model.reasons import Reason, several
 from nodeward_controller.model.repair import repairs
+from nodeward_controller.queues import in_turns
 
 _ENDINGS = {
     OperationState.SUCCEEDED: EventKind.OPERATION_SUCCEEDED,
@@ -44,24 +45,33 @@ def finish(draft: Draft, operation: Operation) -> Operation:
     event = _ENDINGS[operation.state](kind=operation.kind, operation=operation.id, why=operation.cause, node=node)
     draft.record(event, operation.actor, operation.in_pool)
     if operation.leads and not operation.gathers:
-        cancel(draft, OperationCause.PARENT_ENDED(kind=operation.kind), lambda each: each.parent == operation.id)
+        for child in draft.unfinished_children(operation.id):
+            cancel(draft, child.id, OperationCause.PARENT_ENDED(kind=operation.kind))
     if operation.hold == REPAIR_HOLD and (held := draft.cluster.nodes.get(node or "")):
         draft.set_intent(held, repairs.abandoned_by(draft.intent(held), operation.id))
     return operation
 
 
-def cancel(draft: Draft, why: Reason, chosen: Callable[[Operation], bool]) -> None:
-    _cancel_among(draft, list(draft.all_unfinished()), why, chosen)
+def cancel(draft: Draft, operation_id: str, why: Reason) -> None:
+    """Unless it has ended, as it may have with its parent just now, or cannot be stopped."""
+    current = draft.unfinished(operation_id)
+    if current and current.stopping is not Stopping.NEVER and current.ending is None:
+        end(draft, replace(current, state=OperationState.CANCELLED, cause=why, waiting_for=()))
 
 
-def _cancel_among(draft: Draft, operations: list[Operation], why: Reason, chosen: Callable[[Operation], bool]) -> None:
-    for operation in operations:
-        current = chosen(operation) and draft.unfinished(operation.id)  # it may have ended with its parent just now
-        if current and current.stopping is not Stopping.NEVER and current.ending is None:
-            end(draft, replace(current, state=OperationState.CANCELLED, cause=why, waiting_for=()))
+async def cancel_all(draft: Draft, operations: Iterable[Operation], why: Reason) -> None:
+    async for operation in in_turns(operations):
+        cancel(draft, operation.id, why)
 
 
-def cancel_for_hold(draft: Draft, nodes: Collection[str], hold: str, why: Reason, *, but: str | None = None) -> None:
+def cancel_on(draft: Draft, node: str, why: Reason) -> None:
+    """All that is about this node alone."""
+    for operation in draft.unfinished_on(node):
+        cancel(draft, operation.id, why)
+
+
+def cancel_for_hold(draft: Draft, node: str, hold: str, why: Reason, *, but: str | None = None) -> None:
     """What was being done under a hold ends with it."""
-    theirs = [operation for node in sorted(nodes) for operation in draft.unfinished_on(node)]
-    _cancel_among(draft, theirs, why, lambda it: it.hold == hold and it.id != but)
+    for operation in draft.unfinished_on(node):
+        if operation.hold == hold and operation.id != but:
+            cancel(draft, operation.id, why)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.incidents import faults
 from nodeward_controller.model.incidents.incident import Incident
@@ -34,7 +34,7 @@ def review(draft: Draft, node: Node) -> None:
     for event in decision.events:
         draft.record(event, AUTOMATION)
     if before.held_automatically and not decision.intent.held_automatically:
-        records.cancel_for_hold(draft, [node.name], AUTOMATIC_HOLD, OperationCause.NODE_RECOVERED())
+        records.cancel_for_hold(draft, node.name, AUTOMATIC_HOLD, OperationCause.NODE_RECOVERED())
     if decision.start_drain:
         drain.begin_unattended(draft, node, AUTOMATIC_HOLD)
     if decision.start_repair:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nodeward_common.protocol.health import Status
 from nodeward_common.text import one_line
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import StoredCheck

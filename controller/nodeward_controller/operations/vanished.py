@@ -9,7 +9,8 @@ from typing import NoReturn
 
 from nodeward_common.api.resources import AgentState
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.fleet.provider import ProviderClient
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Request, Verb, ask

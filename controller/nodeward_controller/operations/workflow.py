@@ -1,7 +1,7 @@
 """A kind of operation, as the engine and the previews see it. docs/architecture.md shows how to add one."""
 
 import secrets
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
@@ -10,12 +10,13 @@ from pydantic import BaseModel
 from nodeward_common.api.orders import DrainOptions, EvictionFlags, PoolSpec
 from nodeward_common.api.resources import PoolCounts, Progress
 from nodeward_common.config import Section
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation, Stopping
 from nodeward_controller.model.reasons import Reason
 from nodeward_controller.operations.context import Done, OperationContext
+from nodeward_controller.queues import in_turns
 
 Params = TypeVar("Params", bound=BaseModel)
 Step = Callable[[OperationContext[Params]], Awaitable[Done | None]]
@@ -53,10 +54,10 @@ class Workflow(Generic[Params]):
     params: type[Params]
     steps: Mapping[str, Step[Params]]
     """In order, each safe to repeat. Their names are stored. With none, the operation sums up its children."""
-    preview: Callable[[Draft, Operation, Params], Forecast] = lambda _draft, _operation, _params: Forecast()
+    preview: Callable[[Draft, Operation, Params], Forecast | Awaitable[Forecast]] = lambda *_: Forecast()
     undo: Step[Params] | None = None
     """Runs after a failure or a cancellation, for as long as it takes."""
-    conclude: Callable[[Draft, Operation], None] | None = None
+    conclude: Callable[[Draft, Operation], Awaitable[None] | None] | None = None
     """Part of the edit with which the engine ends it."""
     own_hold: str | None = None
     """The name of a hold that it places, which people then cannot choose."""
@@ -70,8 +71,8 @@ class Workflow(Generic[Params]):
         kept = self.params.model_fields.keys() - _ONLY_IN_THE_ORDER
         return replace(operation, order=params.model_dump(mode="json", include=kept))
 
-    def under_way(self, draft: Draft) -> list[Operation]:
-        return [each for each in draft.all_unfinished() if each.kind == self.kind]
+    def under_way(self, draft: Draft) -> Iterator[Operation]:
+        return draft.unfinished_of_kind(self.kind)
 
     def begin(
         self,
@@ -107,7 +108,7 @@ class Workflow(Generic[Params]):
         )
         return draft.put(self.with_params(operation, params))
 
-    def begin_on_each(
+    async def begin_on_each(
         self,
         draft: Draft,
         params: Params,
@@ -123,7 +124,7 @@ class Workflow(Generic[Params]):
         whole = self.begin(draft, params, actor, reason, nodes=nodes, hold=holds.get(nodes[0].name), deadline=deadline)
         if len(nodes) == 1:
             return whole
-        for node in nodes:
+        async for node in in_turns(nodes):
             draft.put(replace(whole, id=_new_id(), nodes=(node.name,), hold=holds.get(node.name), parent=whole.id))
         progress = Progress(total=len(nodes))
         return draft.put(replace(whole, gathers=True, stopping=Stopping.AT_ONCE, deadline=None, progress=progress))

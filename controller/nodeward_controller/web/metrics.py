@@ -158,7 +158,7 @@ class Metrics(Collector):
             yield "source_up", not source.problem, source.name
         for watch in manager.source_watches:
             yield "unmatched_signals", watch.unmatched.total(), watch.source.name
-        states = Counter(each.state for each in cluster.operations.values() if each.parent is None)
+        states = Counter(each.state for each in cluster.operations.top_level())
         for state in (OperationState.RUNNING, OperationState.BLOCKED):
             yield "operations", states[state], state
 

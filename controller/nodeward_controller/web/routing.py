@@ -11,7 +11,7 @@ from nodeward_common.config import Section
 from nodeward_controller.clock import Clock
 from nodeward_controller.config import ControllerConfig
 from nodeward_controller.enrollment.revocations import Revocations
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.ingest.feed import Feed
 from nodeward_controller.manager.cluster_manager import ClusterManager
@@ -143,13 +143,13 @@ class Call(Generic[Input]):
             return found
         raise selection.unknown("operation", [self.path["id"]], ())
 
-    def confined(self, change: Callable[[Draft], Result]) -> Callable[[Draft], Result]:
+    def confined(self, change: Callable[[Draft], Awaitable[Result]]) -> Callable[[Draft], Awaitable[Result]]:
         """The same change, which fails whole if it reaches beyond the caller's pool."""
 
-        def checked(draft: Draft) -> Result:
-            result = change(draft)
+        async def checked(draft: Draft) -> Result:
+            result = await change(draft)
             if self.confinement.pool:
-                pool_limits.require_within(draft, self.confinement.pool)
+                await pool_limits.require_within(draft, self.confinement.pool)
             return result
 
         return checked

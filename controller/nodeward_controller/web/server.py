@@ -17,7 +17,7 @@ from pydantic import BaseModel, ValidationError
 from nodeward_common.config import ConfigError, explain_invalid
 from nodeward_controller.model.errors import Invalid, TooOften
 from nodeward_controller.store.database import StoreError
-from nodeward_controller.web import aiming, dashboard, guards, openapi
+from nodeward_controller.web import aiming, dashboard, guards, openapi, replies
 from nodeward_controller.web.auth import Caller, Role
 from nodeward_controller.web.metrics import Metrics
 from nodeward_controller.web.routes import (
@@ -114,16 +114,20 @@ class _Server:
 
     @web.middleware
     async def _naming_clusters(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """Around `as_problems`, as a refusal suggests commands too."""
+        """A refusal suggests commands too."""
         response = await handler(request)
-        if isinstance(response, web.Response) and isinstance(response.body, bytes) and "json" in response.content_type:
-            response.body = self._aimed(request, response.body)
+        if (
+            isinstance(response, web.Response)
+            and isinstance(response.body, bytes)
+            and "problem" in response.content_type
+        ):
+            response.body = self._aimed(request.match_info.get("cluster"), response.body)
         return response
 
-    def _aimed(self, request: web.Request, reply: bytes) -> bytes:
+    def _aimed(self, cluster: str | None, reply: bytes) -> bytes:
         if b"nodeward " not in reply or not self._backend.may_have_several_clusters:
             return reply
-        return aiming.aimed(reply, request.match_info.get("cluster"))
+        return aiming.aimed(reply, cluster)
 
     @web.middleware
     async def _behind_tokens(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -159,9 +163,11 @@ class _Server:
         if isinstance(result, Stream):
             with self._streams.one_more(caller):
                 return await self._stream(request, result, caller)
-        text = result.model_dump_json()
-        response = web.json_response(text=text, status=openapi.status_of(route, type(result)))
-        if len(text) >= _COMPRESS_FROM:
+        cluster = path.get("cluster") or getattr(result, "cluster", None)
+        body = await replies.as_json(result, functools.partial(self._aimed, cluster))
+        status = openapi.status_of(route, type(result))
+        response = web.Response(body=body, status=status, content_type="application/json", charset="utf-8")
+        if len(body) >= _COMPRESS_FROM:
             response.enable_compression()
         return response
 

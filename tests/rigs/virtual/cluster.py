@@ -178,6 +178,7 @@ class VirtualCluster:
         self.cluster = Cluster("prod", [self.scheduler], self.rules, {}, self.store, self.clock, sources=self.sources)
         await self.cluster.restore()
         self.manager = ClusterManager(self.cluster, self.store, send=None)
+        await self.manager.restore()
         self._tasks = [asyncio.create_task(self.manager.run()), asyncio.create_task(self._feed())]
         await self.wait(0.5)
         return self

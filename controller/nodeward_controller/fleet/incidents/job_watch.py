@@ -11,7 +11,8 @@ from nodeward_common.api.incidents import JobState, Notice
 from nodeward_common.api.resources import AgentState
 from nodeward_common.text import one_line
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.fleet.gate import Gate
 from nodeward_controller.fleet.incidents.notifier import OwnerNotifier
 from nodeward_controller.model.incidents import faults, jobs

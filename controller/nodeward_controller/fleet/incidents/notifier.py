@@ -9,7 +9,8 @@ from typing import NoReturn
 from nodeward_common.api.incidents import Notice
 from nodeward_common.text import one_line
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.fleet.gate import Gate
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Request, Verb

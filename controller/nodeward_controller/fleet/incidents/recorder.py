@@ -10,7 +10,8 @@ from typing import NoReturn
 from nodeward_common.api.incidents import Outcome
 from nodeward_common.api.resources import NodeStatus
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft, Editor
+from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.incidents import faults, timeline
 from nodeward_controller.model.incidents.incident import Incident

@@ -8,7 +8,6 @@ from nodeward_common.selectors import Selector
 from nodeward_common.text import did_you_mean, one_line, some
 from nodeward_controller.model.errors import Invalid, NotFound, Refused, UnknownName
 from nodeward_controller.model.nodes.node import DEFAULT_POOL, Node
-from nodeward_controller.model.nodes.racks import nvlink_domain
 from nodeward_controller.model.reasons import Code
 
 _MOST_SHOWN = 5
@@ -60,18 +59,6 @@ def select(
             if any(selector.matches(node.listings[name].labels) for name in sources.labelled if name in node.listings)
         ]
     return chosen
-
-
-def in_rack(chosen: Iterable[Node], rack: str, everyone: Iterable[Node], sources: Sources) -> list[Node]:
-    """Or in the NVLink domain of that name, which may span racks."""
-    if sources.unread:
-        raise Refused(Unknown.RACKS_UNREAD(schedulers=sources.unread))
-    found = [node for node in chosen if node.rack == rack or nvlink_domain(node) == rack]
-    if not found and rack not in (
-        known := {name for node in everyone for name in (node.rack, nvlink_domain(node)) if name}
-    ):
-        raise unknown("rack", [rack], known)
-    return found
 
 
 def named(nodes: Mapping[str, Node], hostlists: Sequence[str], listed_name: Callable[[str], str]) -> list[Node]:

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import OperationState, Workload
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.drain.workloads import Fate
 from nodeward_controller.model.gate import Drained, DrainState, Refusal, Request, Verb, needs_drain
@@ -61,7 +61,8 @@ class ChildDrain:
         self._patience = patience or ctx.cluster.rules.repair.blocked_drain_deadline
         self._report = report or ctx.report
         self._began = ctx.clock.now()
-        earlier = (each for each in ctx.children(drain.DRAIN.kind) if each.nodes == (node.name,))
+        on_node = ctx.cluster.operations.on_node(node.name)
+        earlier = (each for each in on_node if (each.parent, each.kind) == (ctx.id, drain.DRAIN.kind))
         self._id = max(earlier, key=lambda each: each.accepted.clock, default=ctx.operation).id
         self._blocked_since: float | None = None
         self._read_at = self._stuck_at = -math.inf
@@ -135,7 +136,7 @@ class ChildDrain:
             if not draft.intent(self._node).hold(self._hold):
                 raise NotDrained(Draining.HOLD_LOST(hold=self._hold))
             if (old := self.operation) and not old.finished:
-                records.cancel(draft, Draining.OPTIONS_CHANGED(), lambda each: each.id == old.id)
+                records.cancel(draft, old.id, Draining.OPTIONS_CHANGED())
             return drain.begin_unattended(draft, self._node, self._hold, self.options)
 
         self._id, self._blocked_since = (await self._ctx.start_child(begin)).id, None

@@ -1,14 +1,15 @@
 """Destroying machines until the provider no longer lists them, and then taking them out of their schedulers."""
 
 import asyncio
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from nodeward_common.runtime.backoff import Backoff
 from nodeward_common.text import some
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.provider import PROVIDER_ERRORS
 from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.model.errors import Refused
@@ -22,6 +23,7 @@ from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Context, Failed
 from nodeward_controller.operations.steps.child_drain import ReportProgress
 from nodeward_controller.operations.steps.machines import BETWEEN_TRIES, TRIES, ProviderCall
+from nodeward_controller.queues import gather_in_turns, in_turns
 from nodeward_controller.schedulers.base import Scheduler, SchedulerError
 
 _ASK_AGAIN_AFTER = 120.0
@@ -48,8 +50,8 @@ async def destroy(
     Only with `may_fail` does it give up, and only on a list that shows the machines still there.
     """
 
-    def mark(draft: Draft) -> None:
-        for node in nodes:
+    async def mark(draft: Draft) -> None:
+        async for node in in_turns(nodes):
             if draft.intent(node).owned:
                 draft.set_intent(node, draft.intent(node).at(Stage.DESTROYING))
 
@@ -66,10 +68,14 @@ async def destroy(
             await asyncio.sleep(backoff.next_delay())
             continue
         # By id where we know it: another machine may have the name by now.
-        left = [each for each in listed if also(each) or (each.node in ids and ids[each.node] in (None, each.id))]
+        left = [
+            each
+            async for each in in_turns(listed)
+            if also(each) or (each.node in ids and ids[each.node] in (None, each.id))
+        ]
         standing, taken = {each.node for each in left}, {each.node for each in listed}
         gone = [node for node in nodes if node.intent.owned and node.name not in standing]
-        await asyncio.gather(*(_bury(ctx, node, name_is_taken=node.name in taken) for node in gone))
+        await gather_in_turns(functools.partial(_bury, ctx, taken), gone)
         if not left:
             return
         if may_fail and len(failures) >= TRIES:
@@ -80,7 +86,7 @@ async def destroy(
         )
         now = ctx.clock.now()
         due = [each for each in left if now - asked_at.get(each.id, -math.inf) > _ASK_AGAIN_AFTER]
-        errors = await asyncio.gather(*(_ask(ctx, machine) for machine in due))
+        errors = await gather_in_turns(functools.partial(_ask, ctx), due)
         asked_at |= {machine.id: now for machine, error in zip(due, errors, strict=True) if error is None}
         failures = [*failures[-TRIES:], failure] if (failure := next(filter(None, errors), None)) else []
         if failures or not due:
@@ -95,7 +101,8 @@ async def _ask(ctx: Context, machine: Machine) -> str | None:
     return None
 
 
-async def _bury(ctx: Context, node: Node, *, name_is_taken: bool) -> None:
+async def _bury(ctx: Context, taken: Container[str], node: Node) -> None:
+    name_is_taken = node.name in taken
     for scheduler in () if name_is_taken else ctx.cluster.schedulers:
         if problem := await _deregister(ctx, node, scheduler):
             ctx.cluster.record(EventKind.MACHINE_LEFT_BEHIND(node=node.name, scheduler=scheduler.name, error=problem))
@@ -136,6 +143,8 @@ def _mark_gone(draft: Draft, node: Node, *, keep_closed: bool) -> None:
         after = after.place(Hold(REMOVAL_HOLD, "its machine was destroyed", CONTROLLER, draft.now))
     draft.set_intent(node, after)
     draft.changes.sightings[draft.cluster.name, node.name] = snapshots.sight_retired(node, after, draft.now)
-    records.cancel(draft, Destroying.ITS_NODE_GONE(), lambda each: each.nodes == (node.name,) and not each.reshapes)
+    for operation in draft.unfinished_on(node.name):
+        if not operation.reshapes:
+            records.cancel(draft, operation.id, Destroying.ITS_NODE_GONE())
     draft.change_incident(node.name, lambda incident: incident.destroyed(draft.now.wall))
     draft.record(EventKind.MACHINE_GONE(node=node.name), CONTROLLER)

@@ -26,10 +26,10 @@ class ProviderCall(Code):
     PROVIDER_FAILED = "could not {doing} in {tries} tries: {error}"
 
 
-def machines_of(ctx: Context, *stages: Stage) -> list[Node]:
+async def machines_of(ctx: Context, *stages: Stage) -> list[Node]:
     """Those that the operation has in hand, at one of these stages."""
-    owned = ((node, node.intent.owned) for node in ctx.cluster.nodes.values())
-    return [node for node, ours in owned if ours and ours.operation == ctx.id and ours.stage in stages]
+    owned = ((node, node.intent.owned) async for node in ctx.cluster.each_node())
+    return [node async for node, ours in owned if ours and ours.operation == ctx.id and ours.stage in stages]
 
 
 async def settle(ctx: Context, nodes: Sequence[Node], patience: float = 5.0) -> list[Reason]:

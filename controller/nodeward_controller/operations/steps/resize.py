@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from nodeward_common.api.orders import EvictionFlags
 from nodeward_common.api.resources import OperationState
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.clusters import pool_size
 from nodeward_controller.model.intent import REMOVAL_HOLD, Stage
 from nodeward_controller.model.nodes.node import Node
@@ -22,6 +22,7 @@ from nodeward_controller.operations.steps.machines import machines_of, settle
 from nodeward_controller.operations.steps.scale_down import destroy_or_keep, scale_down
 from nodeward_controller.operations.steps.scale_up import scale_up
 from nodeward_controller.operations.workflow import Forecast, Step, Workflow
+from nodeward_controller.queues import in_turns
 
 
 class Resize(Code):
@@ -47,47 +48,49 @@ async def grow(ctx: Context) -> Done:
 async def undo(ctx: Context) -> None:
     """Machines that had not yet joined are destroyed, and those that were not yet destroyed go back to work."""
 
-    def put_back(draft: Draft) -> None:
-        records.cancel(draft, Resize.NODE_STAYS(), lambda each: each.parent == ctx.id)
-        for node in machines_of(ctx, Stage.LEAVING):
+    async def put_back(draft: Draft) -> None:
+        await records.cancel_all(draft, draft.unfinished_children(ctx.id), Resize.NODE_STAYS())
+        async for node in in_turns(await machines_of(ctx, Stage.LEAVING)):
             draft.set_intent(node, draft.intent(node).at(Stage.JOINED))
             draft.release(node, REMOVAL_HOLD, ctx.actor, Resize.NODE_STAYS())
 
-    released = machines_of(ctx, Stage.LEAVING, Stage.DESTROYING)
+    released = await machines_of(ctx, Stage.LEAVING, Stage.DESTROYING)
     await ctx.edit(put_back)
-    for node in machines_of(ctx, Stage.DESTROYING):
+    for node in await machines_of(ctx, Stage.DESTROYING):
         if node.intent.hold(REMOVAL_HOLD):
             with contextlib.suppress(Failed):
                 await destroy_or_keep(ctx, node, ctx.report)
     await ctx.edit(put_back)
-    if unfinished := machines_of(ctx, Stage.REQUESTED, Stage.DESTROYING):
+    if unfinished := await machines_of(ctx, Stage.REQUESTED, Stage.DESTROYING):
         await destroy(ctx, unfinished, ctx.report)
     await settle(ctx, released)
 
 
-def conclude(draft: Draft, operation: Operation) -> None:
+async def conclude(draft: Draft, operation: Operation) -> None:
     intent, name = draft.cluster_intent, operation.pool or ""
     pools, messages = dict(intent.pools), {**intent.pool_messages, name: operation.message}
     if operation.state is not OperationState.SUCCEEDED:
         # What is wanted becomes what there is, so that nothing is tried again until someone asks.
-        pools[name] = pools[name].model_copy(update={"count": len(draft.members(name))})
+        pools[name] = pools[name].model_copy(update={"count": len(await draft.members(name))})
         messages[name] = f"{operation.kind} {operation.state}: {operation.message}"
     elif operation.kind == Lifecycle.POOL_DELETE:
         del pools[name], messages[name]
     draft.cluster_intent = replace(intent, pools=pools, pool_messages=messages, delete_failure=None)
 
 
-def forecast(draft: Draft, operation: Operation, order: BaseModel) -> Forecast:
+async def forecast(draft: Draft, operation: Operation, order: BaseModel) -> Forecast:
     deleted = [each.pool or "" for each in draft.changes.operations.values() if each.kind == Lifecycle.POOL_DELETE]
-    leaving = [node for node, intent in draft.members() if intent.stage != draft.intent_before(node).stage]
+    effects, drains = {}, {}
+    async for node, intent in in_turns(await draft.members()):
+        if intent.stage != draft.intent_before(node).stage:
+            removed = Resize.WOULD_BE_REMOVED(status=quoted(node.verdict.status))
+            effects[node.name] = [removed, *holds_lost_with(draft, node)]
+            drains[node.name] = options_for(draft.cluster.rules, node, operation.actor, order)
     named = {each.pool for each in draft.changes.operations.values()}
     is_new = operation.kind == Lifecycle.CREATE
     return Forecast(
-        effects={
-            node.name: [Resize.WOULD_BE_REMOVED(status=quoted(node.verdict.status)), *holds_lost_with(draft, node)]
-            for node in leaving
-        },
-        drains={node.name: options_for(draft.cluster.rules, node, operation.actor, order) for node in leaving},
+        effects,
+        drains,
         changes=list(pool_size.difference(draft.cluster.intent.pools, draft.cluster_intent.pools, deleted)),
         deletes_pools=deleted,
         fills=[spec for spec in draft.cluster_intent.pools.values() if is_new or spec.name in named],

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from nodeward_common.api.resources import Progress, Workload
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.gate import DrainState, Request, Verb
 from nodeward_controller.model.intent import REMOVAL_HOLD, Stage
 from nodeward_controller.model.nodes.node import Node
@@ -15,6 +15,7 @@ from nodeward_controller.operations.context import Context, Failed, steps_togeth
 from nodeward_controller.operations.steps.child_drain import ChildDrain, Draining, NotDrained, ReportProgress
 from nodeward_controller.operations.steps.destroy import destroy
 from nodeward_controller.operations.steps.machines import LOOK_EVERY, machines_of
+from nodeward_controller.queues import in_turns
 
 
 class ScaleDown(Code):
@@ -37,14 +38,15 @@ class _Removal:
 async def scale_down(ctx: Context, overrides: Collection[str] = (), *, only_drain: bool = False) -> None:
     """The first machine that cannot go ends it for all that are not yet being destroyed."""
     request = Request(Verb.DECOMMISSION, ctx.actor, overrides=overrides)
-    nodes = machines_of(ctx, Stage.LEAVING, Stage.DESTROYING)
-    removals = {node.name: _Removal(Draining.DRAINING(why=None)) for node in nodes}
+    nodes = await machines_of(ctx, Stage.LEAVING, Stage.DESTROYING)
+    removals = {node.name: _Removal(Draining.DRAINING(why=None)) async for node in in_turns(nodes)}
+    pause = LOOK_EVERY * (1 + len(nodes) / 500)
 
     async def remove(node: Node) -> None:
         report = removals[node.name].report
         drain = ChildDrain(ctx, node, REMOVAL_HOLD, ctx.provider.spec.blocked_drain_deadline, report)
         while node.intent.stage is Stage.LEAVING:
-            await _wait_until_drained(ctx, node, request, drain)
+            await _wait_until_drained(ctx, node, request, drain, pause)
             if only_drain:
                 break
             await ctx.edit(functools.partial(_give_up, node, request, drain.state))
@@ -53,7 +55,7 @@ async def scale_down(ctx: Context, overrides: Collection[str] = (), *, only_drai
         del removals[node.name]
 
     async with steps_together() as tasks:
-        for node in nodes:
+        async for node in in_turns(nodes):
             tasks.create_task(remove(node))
         while removals:
             worst_first = sorted(removals.items(), key=lambda item: not item[1].blocked)
@@ -63,7 +65,7 @@ async def scale_down(ctx: Context, overrides: Collection[str] = (), *, only_drai
                 progress=Progress(done=len(nodes) - len(removals), total=len(nodes)),
                 waiting_for=[workload for each in removals.values() for workload in each.waiting_for],
             )
-            await asyncio.sleep(LOOK_EVERY)
+            await asyncio.sleep(pause)
 
 
 def require_allowed(ctx: Context, node: Node, request: Request) -> None:
@@ -79,14 +81,14 @@ async def destroy_or_keep(ctx: Context, node: Node, report: ReportProgress) -> N
         raise
 
 
-async def _wait_until_drained(ctx: Context, node: Node, request: Request, drain: ChildDrain) -> None:
+async def _wait_until_drained(ctx: Context, node: Node, request: Request, drain: ChildDrain, pause: float) -> None:
     try:
         while True:
             require_allowed(ctx, node, request)
             if await drain.check(request) is None:
                 return
             drain.give_up_if_blocked()
-            await asyncio.sleep(LOOK_EVERY)
+            await asyncio.sleep(pause)
     except NotDrained as error:
         raise Failed(ScaleDown.NOT_EMPTIED(node=node.name, why=error.reason)) from None
 

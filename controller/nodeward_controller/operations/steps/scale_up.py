@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from nodeward_common.api.orders import PoolSpec
 from nodeward_common.api.resources import Progress
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.provider import PROVIDER_ERRORS
 from nodeward_controller.model.clusters import pool_size
 from nodeward_controller.model.errors import Refused
@@ -20,6 +20,7 @@ from nodeward_controller.model.reasons import Code, Reason, about, several
 from nodeward_controller.operations.context import Context, Failed
 from nodeward_controller.operations.steps.machines import LOOK_EVERY, call_provider, machines_of
 from nodeward_controller.providers.base import ProviderError
+from nodeward_controller.queues import in_turns
 
 _CREATES_AT_ONCE = 16
 _LIST_EVERY = 2.0
@@ -45,7 +46,7 @@ async def require_spares(draft: Draft, pools: Sequence[PoolSpec]) -> None:
     if not (provider := draft.cluster.provider):
         return
     promised: set[str] = set()  # to an earlier pool of the same type
-    for spec in (spec for spec in pools if _missing(draft, spec) > 0):
+    for spec in [spec for spec in pools if await _missing(draft, spec) > 0]:
         try:
             if (spares := await provider.driver.spare_names(spec.instance_type)) is None:
                 continue
@@ -54,17 +55,18 @@ async def require_spares(draft: Draft, pools: Sequence[PoolSpec]) -> None:
             return
         names = _free_names(draft, spec, listed | promised, spares)
         try:
-            promised.update(name for _, name in _choose(draft, spec, names))
+            promised |= {name for _, name in await _choose(draft, spec, names)}
         except Failed as failure:
             raise Refused(failure.reason) from None
 
 
-def _missing(draft: Draft, spec: PoolSpec) -> int:
-    return spec.count - sum(intent.stage in (Stage.REQUESTED, Stage.JOINED) for _, intent in draft.members(spec.name))
+async def _missing(draft: Draft, spec: PoolSpec) -> int:
+    members = await draft.members(spec.name)
+    return spec.count - sum(intent.stage in (Stage.REQUESTED, Stage.JOINED) for _, intent in members)
 
 
 async def _name(ctx: Context, pools: Sequence[PoolSpec]) -> None:
-    if not (short := [spec for spec in pools if _missing(Draft(ctx.cluster), spec) > 0]):
+    if not (short := [spec for spec in pools if await _missing(Draft(ctx.cluster), spec) > 0]):
         return
     ctx.report(ScaleUp.ASKING_PROVIDER())
     # Since `create` is idempotent, asking for a name that exists would take over someone else's machine.
@@ -75,9 +77,9 @@ async def _name(ctx: Context, pools: Sequence[PoolSpec]) -> None:
         for spec in short
     }
 
-    def request(draft: Draft) -> None:
+    async def request(draft: Draft) -> None:
         for spec in short:
-            _request(draft, ctx.id, spec, _free_names(draft, spec, listed, spares[spec.name]))
+            await _request(draft, ctx.id, spec, _free_names(draft, spec, listed, spares[spec.name]))
 
     await ctx.edit(request)
 
@@ -96,9 +98,9 @@ def _free_names(
     return enumerate(filter(is_free, spares), last + 1)
 
 
-def _choose(draft: Draft, spec: PoolSpec, names: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
-    missing = _missing(draft, spec)
-    chosen = [each for _, each in zip(range(missing), names, strict=False)]
+async def _choose(draft: Draft, spec: PoolSpec, names: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
+    missing = await _missing(draft, spec)
+    chosen = [each async for _, each in in_turns(zip(range(missing), names, strict=False))]
     if len(chosen) < missing:
         raise Failed(
             ScaleUp.TOO_FEW_SPARES(pool=spec.name, missing=missing, instance_type=spec.instance_type, spare=len(chosen))
@@ -106,16 +108,16 @@ def _choose(draft: Draft, spec: PoolSpec, names: Iterator[tuple[int, str]]) -> l
     return chosen
 
 
-def _request(draft: Draft, operation: str, spec: PoolSpec, names: Iterator[tuple[int, str]]) -> None:
-    for serial, name in _choose(draft, spec, names):
+async def _request(draft: Draft, operation: str, spec: PoolSpec, names: Iterator[tuple[int, str]]) -> None:
+    async for serial, name in in_turns(await _choose(draft, spec, names)):
         node = draft.cluster.record_of(name)
         ownership = Ownership(spec.name, Stage.REQUESTED, operation, serial, spec.control_plane)
         draft.set_intent(node, replace(draft.intent(node), ownership=ownership))
         draft.cluster_intent = replace(draft.cluster_intent, last_serial=serial)
 
 
-def _requested(ctx: Context, specs: Mapping[str, PoolSpec]) -> list[Node]:
-    return [node for node in machines_of(ctx, Stage.REQUESTED) if node.verdict.pool in specs]
+async def _requested(ctx: Context, specs: Mapping[str, PoolSpec]) -> list[Node]:
+    return [node for node in await machines_of(ctx, Stage.REQUESTED) if node.verdict.pool in specs]
 
 
 async def _create(ctx: Context, specs: Mapping[str, PoolSpec]) -> None:
@@ -135,11 +137,11 @@ async def _create(ctx: Context, specs: Mapping[str, PoolSpec]) -> None:
                 return
         await ctx.edit(lambda draft: draft.set_intent(node, draft.intent(node).at(Stage.REQUESTED, machine_id=made)))
 
-    nodes = [node for node in _requested(ctx, specs) if node.intent.owned and not node.intent.owned.machine_id]
+    nodes = [node for node in await _requested(ctx, specs) if node.intent.owned and not node.intent.owned.machine_id]
     if nodes:
         ctx.report(ScaleUp.CREATING(nodes=[node.name for node in nodes]))
     async with asyncio.TaskGroup() as tasks:
-        for node in nodes:
+        async for node in in_turns(nodes):
             tasks.create_task(create(node))
     if failures:
         raise failures[0]
@@ -148,8 +150,8 @@ async def _create(ctx: Context, specs: Mapping[str, PoolSpec]) -> None:
 async def _join(ctx: Context, specs: Mapping[str, PoolSpec]) -> None:
     clock, listed_at = ctx.clock, -math.inf
     ids: dict[str, str] = {}
-    nodes = _requested(ctx, specs)
-    total = len(nodes) + len(machines_of(ctx, Stage.JOINED))
+    nodes = await _requested(ctx, specs)
+    total = len(nodes) + len(await machines_of(ctx, Stage.JOINED))
     while nodes := [node for node in nodes if node.intent.stage is Stage.REQUESTED]:
         if any(node.name not in ids for node in nodes) and clock.now() - listed_at >= _LIST_EVERY:
             with contextlib.suppress(*PROVIDER_ERRORS):
@@ -158,13 +160,15 @@ async def _join(ctx: Context, specs: Mapping[str, PoolSpec]) -> None:
         if obstacles := await ctx.edit(functools.partial(_admit, nodes, specs, ids)):
             waiting = ScaleUp.JOINING(nodes=len(obstacles), why=several(obstacles))
             ctx.report(waiting, progress=Progress(done=total - len(obstacles), total=total))
-            await asyncio.sleep(LOOK_EVERY)
+            await asyncio.sleep(LOOK_EVERY * (1 + len(nodes) / 500))
 
 
-def _admit(nodes: Sequence[Node], specs: Mapping[str, PoolSpec], ids: Mapping[str, str], draft: Draft) -> list[Reason]:
+async def _admit(
+    nodes: Sequence[Node], specs: Mapping[str, PoolSpec], ids: Mapping[str, str], draft: Draft
+) -> list[Reason]:
     """Mark the nodes that have joined, and return what the others wait for."""
     obstacles = []
-    for node in nodes:
+    async for node in in_turns(nodes):
         if node.name in ids and pool_size.is_healthy(node):  # a host that was ours before is still drained in Slurm
             draft.release(node, REMOVAL_HOLD, CONTROLLER)
         spec = specs[node.verdict.pool]

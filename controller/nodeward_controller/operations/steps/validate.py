@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nodeward_common.api.resources import OperationState
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.reasons import Code, Reason, several
@@ -109,11 +109,11 @@ async def _begin(ctx: Context, hold: str, test: str) -> Reason | None:
         await asyncio.sleep(_PAUSE_BETWEEN_SEARCHES)
 
 
-def _accept(ctx: Context, params: TestParams, partners: Sequence[Node], draft: Draft) -> bool:
+async def _accept(ctx: Context, params: TestParams, partners: Sequence[Node], draft: Draft) -> bool:
     test = params.test
     if idle.room(draft, test, ctx.actor) <= len(partners) or not idle.are_still_free(draft, partners, test, ctx.actor):
         return False
     params = params.model_copy(update={"partners": tuple(node.name for node in partners)})
-    child = workflow.begin(draft, [ctx.node, *partners], params, ctx.actor, ctx.operation.reason, parent=ctx.id)
+    child = await workflow.begin(draft, [ctx.node, *partners], params, ctx.actor, ctx.operation.reason, parent=ctx.id)
     draft.update(ctx.id, lambda it: replace(it, validations={**it.validations, test: child.id}))
     return True

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from nodeward_common.api import orders
 from nodeward_common.api.orders import PoolSpec
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Invalid, Refused
 from nodeward_controller.model.intent import Phase
 from nodeward_controller.model.operations import Operation
@@ -22,7 +22,7 @@ class Applying(Code):
     POOLS_DROPPED = "the document lacks the pool {pools:list}; to delete it, set allow_deletion"
 
 
-def submit(
+async def submit(
     draft: Draft, order: orders.Apply, actor: str, *, is_new: bool = False, busy: Collection[str] = ()
 ) -> Operation:
     document, provider = order.document, pool_orders.provider(draft, "made")
@@ -38,15 +38,15 @@ def submit(
     whole = APPLY.begin(draft, flags_of(order), actor, order.reason)
     for name, spec in wanted.items():
         if name not in before:
-            pool_add.begin(draft, spec, actor, order.reason, whole.id)
+            await pool_add.begin(draft, spec, actor, order.reason, whole.id)
         elif spec != before[name]:
-            _restate(draft, whole, order, before[name], spec, busy)
+            await _restate(draft, whole, order, before[name], spec, busy)
     for name in sorted(dropped, key=lambda name: before[name].control_plane):
-        pool_delete.submit(draft, order, actor, pool=name, parent=whole.id)
+        await pool_delete.submit(draft, order, actor, pool=name, parent=whole.id)
     return whole
 
 
-def _restate(
+async def _restate(
     draft: Draft, whole: Operation, order: orders.Apply, old: PoolSpec, new: PoolSpec, busy: Collection[str]
 ) -> None:
     for key in ("instance_type", "control_plane"):
@@ -56,4 +56,4 @@ def _restate(
         pool_orders.require_idle(draft, new.name)
         pool_orders.set_pool(draft, new)
     else:
-        pool_orders.resize(draft, SCALE, new, order, whole.actor, parent=whole.id, busy=busy)
+        await pool_orders.resize(draft, SCALE, new, order, whole.actor, parent=whole.id, busy=busy)

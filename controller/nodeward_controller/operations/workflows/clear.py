@@ -5,7 +5,7 @@ import math
 from nodeward_common.api import orders
 from nodeward_common.protocol.health import Status
 from nodeward_common.protocol.messages import Action, Outcome
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.gate import Request, Verb
 from nodeward_controller.model.nodes.node import Doubt
 from nodeward_controller.model.nodes.observations import summary_of
@@ -22,11 +22,11 @@ class Clearing(Code):
     WOULD_CLEAR = "would ask its agent to clear its latched faults"
 
 
-def submit(draft: Draft, order: orders.NodeOrder, actor: str) -> Operation:
-    nodes = node_orders.chosen(draft.cluster, order)
+async def submit(draft: Draft, order: orders.NodeOrder, actor: str) -> Operation:
+    nodes = await node_orders.chosen(draft.cluster, order)
     node_orders.require_agents(nodes)
-    node_orders.require(draft, nodes, Request(Verb.MEASURE, actor))
-    return CLEAR.begin_on_each(draft, NoParams(), actor, order.reason, nodes, deadline=CLEAR_DEADLINE)
+    await node_orders.require(draft, nodes, Request(Verb.MEASURE, actor))
+    return await CLEAR.begin_on_each(draft, NoParams(), actor, order.reason, nodes, deadline=CLEAR_DEADLINE)
 
 
 async def _clear(ctx: Context) -> Done:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nodeward_common.api.orders import PoolSpec
 from nodeward_common.api.resources import OperationState
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.history.events import EventKind
@@ -65,7 +65,8 @@ async def _roll_back(ctx: Context) -> None:
     def was_ours(machine: Machine) -> bool:
         return ctx.cluster.record_of(machine.node).intent.stage in (Stage.DESTROYING, Stage.GONE)
 
-    await destroy(ctx, [node for node in ctx.cluster.nodes.values() if node.intent.owned], ctx.report, also=was_ours)
+    ours = [node async for node in ctx.cluster.each_node() if node.intent.owned]
+    await destroy(ctx, ours, ctx.report, also=was_ours)
 
 
 def _conclude(draft: Draft, operation: Operation) -> None:
@@ -76,8 +77,8 @@ def _conclude(draft: Draft, operation: Operation) -> None:
         draft.cluster_intent = replace(intent, pools={}, create_failure=operation.message)
 
 
-def _preview(draft: Draft, operation: Operation, params: NoParams) -> Forecast:
-    forecast = resize.forecast(draft, operation, params)
+async def _preview(draft: Draft, operation: Operation, params: NoParams) -> Forecast:
+    forecast = await resize.forecast(draft, operation, params)
     creation = [Creation.WOULD_CREATE(cluster=draft.cluster.name)] if draft.changes else []
     return replace(forecast, changes=[*creation, *forecast.changes])
 

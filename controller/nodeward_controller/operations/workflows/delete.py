@@ -8,7 +8,7 @@ from nodeward_common.api import orders
 from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import OperationState, Progress, Workload
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.fleet.provider import PROVIDER_ERRORS
 from nodeward_controller.model.errors import Refused
@@ -24,6 +24,7 @@ from nodeward_controller.operations.steps.machines import settle
 from nodeward_controller.operations.steps.resize import holds_lost_with
 from nodeward_controller.operations.workflow import Forecast, Workflow
 from nodeward_controller.operations.workflows.drain import DrainCause
+from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 
 _HOLD_WITHIN = 15.0
@@ -49,7 +50,7 @@ class Deletion(Code):
     CLUSTER_DELETED = "cluster {cluster} is deleted, and the provider lists no machine of it"
 
 
-def submit(draft: Draft, order: orders.DeleteCluster, actor: str) -> Operation:
+async def submit(draft: Draft, order: orders.DeleteCluster, actor: str) -> Operation:
     cluster, intent = draft.cluster, draft.cluster_intent
     if intent.phase is Phase.ADOPTED:
         raise Refused(
@@ -57,15 +58,15 @@ def submit(draft: Draft, order: orders.DeleteCluster, actor: str) -> Operation:
         )
     for under_way in DELETE.under_way(draft):
         return under_way
-    node_orders.require(draft, _doomed(cluster, intent.orphans), Request(Verb.TEAR_DOWN, actor))
+    await node_orders.require(draft, await _doomed(cluster, intent.orphans), Request(Verb.TEAR_DOWN, actor))
     operation = DELETE.begin(draft, order, actor, order.reason)
     if intent.phase is Phase.TEARING_DOWN:
         operation = draft.put(replace(operation, stopping=Stopping.NEVER, steps_done=("check",)))
     return records.announce(draft, operation, Deletion.DELETING_CLUSTER(cluster=cluster.name))
 
 
-def _doomed(cluster: Cluster, others: Collection[str] = ()) -> list[Node]:
-    return [node for node in cluster.nodes.values() if node.intent.owned or node.name in others]
+async def _doomed(cluster: Cluster, others: Collection[str] = ()) -> list[Node]:
+    return [node async for node in cluster.each_node() if node.intent.owned or node.name in others]
 
 
 async def _check(ctx: OperationContext[orders.DeleteCluster]) -> None:
@@ -77,14 +78,14 @@ async def _check(ctx: OperationContext[orders.DeleteCluster]) -> None:
     except PROVIDER_ERRORS as error:
         raise Failed(Deletion.PROVIDER_SILENT(error=str(error))) from None
     # Orphans go too, and may be at work, as are machines that were made after a restored backup.
-    doomed = _doomed(ctx.cluster, listed)
+    doomed = await _doomed(ctx.cluster, listed)
     await ctx.edit(functools.partial(_hold_all, doomed, ctx.operation))
     drained = None if ctx.params.destroy_workloads else await _find_idle(ctx, doomed)
     await ctx.edit(functools.partial(_commit, ctx.operation, doomed, drained))
 
 
-def _hold_all(nodes: list[Node], operation: Operation, draft: Draft) -> None:
-    for node in nodes:
+async def _hold_all(nodes: list[Node], operation: Operation, draft: Draft) -> None:
+    async for node in in_turns(nodes):
         draft.place(
             node, Hold(TEARDOWN_HOLD, operation.reason or "the cluster is being deleted", operation.actor, draft.now)
         )
@@ -103,38 +104,38 @@ async def _find_idle(ctx: Context, nodes: list[Node]) -> DrainState:
     return DrainState(Drained.EMPTY, ctx.clock.now())
 
 
-def _commit(operation: Operation, nodes: list[Node], drained: DrainState | None, draft: Draft) -> None:
-    for node in nodes:
+async def _commit(operation: Operation, nodes: list[Node], drained: DrainState | None, draft: Draft) -> None:
+    async for node in in_turns(nodes):
         if not node.retired and (refusal := draft.refusal(node, Request(Verb.TEAR_DOWN, operation.actor), drained)):
             raise Failed(about(node.name, refusal))
-    progress = Progress(total=len(draft.members()))
+    progress = Progress(total=len(await draft.members()))
     draft.update(operation.id, lambda it: replace(it, stopping=Stopping.NEVER, progress=progress))
     draft.cluster_intent = replace(draft.cluster_intent, phase=Phase.TEARING_DOWN, delete_failure=None)
     why = Deletion.CLUSTER_GOES(operation=operation.id)
-    for other in list(draft.all_unfinished()):
+    async for other in in_turns(draft.all_unfinished()):
         if other.id != operation.id:  # with nothing to undo, as every machine goes
             records.finish(draft, replace(other, state=OperationState.CANCELLED, cause=why))
-    for node, intent in draft.members():
+    async for node, intent in in_turns(await draft.members()):
         draft.set_intent(node, intent.at(Stage.DESTROYING, operation=operation.id))
 
 
 async def _tear_down(ctx: Context) -> Done:
-    nodes = _doomed(ctx.cluster)
+    nodes = await _doomed(ctx.cluster)
     total = max(ctx.operation.progress.total, len(nodes))
 
     def report(cause: Reason, *, blocked: bool = False, waiting_for: Sequence[Workload] = ()) -> None:
-        gone = total - len(_doomed(ctx.cluster))
+        gone = total - sum(bool(node.intent.owned) for node in nodes)
         progress = Progress(done=gone, total=total)
         ctx.report(Deletion.TEARING_DOWN(gone=gone, total=total, why=cause), blocked=blocked, progress=progress)
 
     await destroy(ctx, [node for node in nodes if node.intent.owned and not node.intent.owned.control_plane], report)
-    await destroy(ctx, _doomed(ctx.cluster), report, also=lambda _machine: True)
+    await destroy(ctx, await _doomed(ctx.cluster), report, also=lambda _machine: True)
     return Done(Deletion.CLUSTER_DELETED(cluster=ctx.cluster.name))
 
 
 async def _release(ctx: Context) -> None:
-    def release_all(draft: Draft) -> None:
-        for node in draft.cluster.nodes.values():
+    async def release_all(draft: Draft) -> None:
+        async for node in draft.cluster.each_node():
             draft.release(node, TEARDOWN_HOLD, ctx.actor)
 
     await ctx.edit(release_all)
@@ -151,12 +152,12 @@ def _conclude(draft: Draft, operation: Operation) -> None:
         draft.cluster_intent = replace(intent, delete_failure=failure)
 
 
-def _preview(draft: Draft, _operation: Operation, order: orders.DeleteCluster) -> Forecast:
+async def _preview(draft: Draft, _operation: Operation, order: orders.DeleteCluster) -> Forecast:
     cluster = draft.cluster
-    doomed = [*_doomed(cluster), *map(cluster.record_of, cluster.intent.orphans)]
+    doomed = [*await _doomed(cluster), *map(cluster.record_of, cluster.intent.orphans)]
     destroyed = Deletion.WOULD_BE_DESTROYED() if order.destroy_workloads else Deletion.WOULD_BE_DESTROYED_IF_IDLE()
     return Forecast(
-        effects={node.name: [destroyed, *holds_lost_with(draft, node)] for node in doomed},
+        effects={node.name: [destroyed, *holds_lost_with(draft, node)] async for node in in_turns(doomed)},
         kills=[node.name for node in doomed],
         changes=[Deletion.WOULD_DELETE(cluster=cluster.name)],
         deletes_pools=list(cluster.intent.pools),

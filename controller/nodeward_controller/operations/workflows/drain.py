@@ -10,7 +10,7 @@ from typing import NoReturn
 from nodeward_common.api import orders, resources
 from nodeward_common.api.orders import DrainOptions
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.incidents.job_watch import wait_for_jobs
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.drain.drain_state import DrainProgress
@@ -29,6 +29,7 @@ from nodeward_controller.operations import node_orders, records
 from nodeward_controller.operations.context import Done, Failed, OperationContext, steps_together
 from nodeward_controller.operations.steps.schedulers import close, pause_after, require_listed
 from nodeward_controller.operations.workflow import Forecast, Workflow
+from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import Outdated, Scheduler, SchedulerError
 from nodeward_controller.schedulers.retry import keep_trying
 
@@ -49,17 +50,18 @@ class DrainCause(Code):
     DRAINED = "{node} is drained{remarks:after=; }"
 
 
-def submit(draft: Draft, order: orders.Drain, actor: str) -> Operation:
-    nodes, holds = node_orders.hold(draft, order, actor)
+async def submit(draft: Draft, order: orders.Drain, actor: str) -> Operation:
+    nodes, holds = await node_orders.hold(draft, order, actor)
     names, options = {node.name for node in nodes}, order.model_dump(include=set(DrainOptions.model_fields))
-    earlier = [each for each in DRAIN.under_way(draft) if each.nodes[0] in names and each.hold == holds[each.nodes[0]]]
+    drains = in_turns(DRAIN.under_way(draft))
+    earlier = [each async for each in drains if each.nodes[0] in names and each.hold == holds[each.nodes[0]]]
     # Asking again, as after a Ctrl-C, joins the drain that is under way. Asking for something else replaces it.
     for each in earlier:
         if set(each.nodes) == names and DRAIN.params_of(each).model_dump() == options:
             return each
-    replaced = {each.id for each in earlier if len(each.nodes) == 1 and each.subject in names}
-    records.cancel(draft, DrainCause.DRAIN_REPLACED(actor=actor), lambda each: each.id in replaced)
-    return DRAIN.begin_on_each(draft, order, actor, order.reason, nodes, holds=holds, deadline=order.deadline)
+    replaced = (each for each in earlier if len(each.nodes) == 1)
+    await records.cancel_all(draft, replaced, DrainCause.DRAIN_REPLACED(actor=actor))
+    return await DRAIN.begin_on_each(draft, order, actor, order.reason, nodes, holds=holds, deadline=order.deadline)
 
 
 def begin_unattended(draft: Draft, node: Node, hold: str, options: DrainOptions | None = None) -> Operation:
@@ -73,8 +75,8 @@ def begin_unattended(draft: Draft, node: Node, hold: str, options: DrainOptions 
 
 def options_in_view(cluster: Cluster, node: Node) -> DrainOptions:
     """Those of the drain that is under way, or else of the one that automation will begin if the node's faults last."""
-    for each in cluster.operations.values():
-        if each.kind == DRAIN.kind and each.nodes == (node.name,) and not each.finished:
+    for each in cluster.operations.on_node(node.name):
+        if each.kind == DRAIN.kind and not each.finished:
             return DRAIN.params_of(each)
     if responses.will_evict(node, cluster.rules, cluster.gate_facts().set_mode):
         return cluster.rules.drain_options(node.verdict.pool)

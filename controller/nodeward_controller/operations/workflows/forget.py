@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from nodeward_common.api import orders
 from nodeward_common.api.resources import AgentState, OperationState
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import node_orders, records
 from nodeward_controller.operations.workflow import Forecast, NoParams, Workflow
+from nodeward_controller.queues import in_turns
 
 
 class Forgetting(Code):
@@ -21,9 +22,9 @@ class Forgetting(Code):
     WOULD_BE_FORGOTTEN = "would be forgotten"
 
 
-def submit(draft: Draft, order: orders.NodeOrder, actor: str) -> Operation:
-    nodes = node_orders.chosen(draft.cluster, order, retired_too=True)
-    for node in nodes:
+async def submit(draft: Draft, order: orders.NodeOrder, actor: str) -> Operation:
+    nodes = await node_orders.chosen(draft.cluster, order, retired_too=True)
+    async for node in in_turns(nodes):
         if draft.intent(node).owned:
             raise Refused(Forgetting.MAY_STILL_BILL(node=node.name))
         if node.listings:
@@ -31,7 +32,8 @@ def submit(draft: Draft, order: orders.NodeOrder, actor: str) -> Operation:
         if node.presence.state(draft.now.clock) is AgentState.REPORTING:
             raise Refused(Forgetting.STILL_REPORTS(node=node.name))
     names = dict.fromkeys(node.name for node in nodes)
-    records.cancel(draft, Forgetting.ITS_NODE_FORGOTTEN(actor=actor), lambda it: it.subject in names and bool(it.nodes))
+    async for name in in_turns(names):
+        records.cancel_on(draft, name, Forgetting.ITS_NODE_FORGOTTEN(actor=actor))
     draft.changes.dropped_nodes |= {(draft.cluster.name, name) for name in names}
     operation = FORGET.begin(draft, NoParams(), actor, order.reason, nodes=nodes)
     cause = Forgetting.FORGOT(nodes=list(names), reason=order.reason)

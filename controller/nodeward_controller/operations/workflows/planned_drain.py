@@ -10,7 +10,7 @@ from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import OperationState
 from nodeward_common.times import format_time
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.drain import timing
 from nodeward_controller.model.drain.timing import Intake, Lead
@@ -28,7 +28,7 @@ from nodeward_controller.operations.review import review
 from nodeward_controller.operations.steps.schedulers import close, wait_until_clear
 from nodeward_controller.operations.workflow import Forecast, Workflow
 from nodeward_controller.operations.workflows import drain
-from nodeward_controller.queues import wait
+from nodeward_controller.queues import in_turns, wait
 from nodeward_controller.schedulers.base import Scheduler, SchedulerError
 from nodeward_controller.schedulers.slurm.reader import SlurmReader
 from nodeward_controller.schedulers.slurm.scheduler import SlurmScheduler
@@ -68,31 +68,25 @@ class PlanParams(DrainOptions):
 PlanContext = OperationContext[PlanParams]
 
 
-def submit(draft: Draft, order: orders.Drain, actor: str) -> Operation:
+async def submit(draft: Draft, order: orders.Drain, actor: str) -> Operation:
     """Asking again joins the plan. Asking for something else under the same hold replaces it."""
     assert order.at is not None
     at, until = times_of(order.at, order.until, draft.now.wall)
-    nodes = node_orders.holdable(draft, order, actor)
+    nodes = await node_orders.holdable(draft, order, actor)
     node_orders.require_free_name(draft, order.hold)
-    for node in nodes:
-        node_orders.name_for(draft, node, order.hold, actor)  # to refuse now what would be refused then
-    params, names = PlanParams(**order.model_dump(include=set(PlanParams.model_fields))), {node.name for node in nodes}
-    earlier = under_way(draft, order.hold, actor)
-    for each in earlier:
-        same_times = (plan_of(each).at, plan_of(each).until) == (at, until)
-        if (
-            each.parent is None
-            and same_times
-            and each.order == params.model_dump(mode="json")
-            and _covers(draft, each, names)
-        ):
-            return each
-    replaced = [each for each in earlier if not each.gathers and each.subject in names]
-    ids = {each.id for each in replaced}
-    records.cancel(draft, Planned.PLAN_REPLACED(actor=actor), lambda each: each.id in ids)
-    whole = begin(draft, nodes, params, MaintenancePlan("", "drain", actor, order.reason, at, until), _spans(replaced))
-    for node in nodes:
-        _inherit_hold(draft, node, node_orders.name_for(draft, node, order.hold, actor), plan_of(whole))
+    # To refuse now what would be refused then.
+    holds = {node: node_orders.name_for(draft, node, order.hold, actor) async for node in in_turns(nodes)}
+    params = PlanParams(**order.model_dump(include=set(PlanParams.model_fields)))
+    earlier = [each async for node in in_turns(nodes) for each in under_way_on(draft, node, order.hold, actor)]
+    if same := await _as_one_plan(draft, earlier, len(nodes)):
+        same_times = (plan_of(same).at, plan_of(same).until) == (at, until)
+        if same_times and same.order == params.model_dump(mode="json"):
+            return same
+    await records.cancel_all(draft, earlier, Planned.PLAN_REPLACED(actor=actor))
+    plan = MaintenancePlan("", "drain", actor, order.reason, at, until)
+    whole = await begin(draft, nodes, params, plan, _spans(earlier))
+    async for node, hold in in_turns(holds.items()):
+        _inherit_hold(draft, node, hold, plan_of(whole))
     return whole
 
 
@@ -103,31 +97,29 @@ def _inherit_hold(draft: Draft, node: Node, name: str, plan: MaintenancePlan) ->
         draft.set_intent(node, intent.amend(replace(hold, plan=plan)))
 
 
-def begin(
+async def begin(
     draft: Draft, nodes: Sequence[Node], params: PlanParams, plan: MaintenancePlan, replaced: Sequence[str] = ()
 ) -> Operation:
-    whole = PLANNED_DRAIN.begin_on_each(draft, params, plan.actor, plan.reason, nodes)
+    whole = await PLANNED_DRAIN.begin_on_each(draft, params, plan.actor, plan.reason, nodes)
     plan, cause = replace(plan, id=whole.id), Planned.PLANNED(span=span_of(plan), replaced=replaced)
-    for part in list(draft.changes.operations.values()):
-        if whole.id in (part.id, part.parent):
-            draft.put(replace(part, plan=plan, cause=cause))
-    return records.announce(draft, draft.changes.operations[whole.id], cause)
+    async for part in in_turns(draft.unfinished_children(whole.id)):
+        draft.put(replace(part, plan=plan, cause=cause))
+    return records.announce(draft, draft.put(replace(whole, plan=plan, cause=cause)), cause)
 
 
-def under_way(draft: Draft, hold: str, actor: str | None) -> list[Operation]:
+def under_way_on(draft: Draft, node: Node, hold: str, actor: str | None) -> list[Operation]:
     """Those under a hold of that name: one actor's, or anybody's."""
-    return [
-        each for each in PLANNED_DRAIN.under_way(draft) if each.order["hold"] == hold and actor in (None, each.actor)
-    ]
+    plans = (each for each in draft.unfinished_on(node.name) if each.kind == PLANNED_DRAIN.kind)
+    return [each for each in plans if each.order["hold"] == hold and actor in (None, each.actor)]
 
 
-def cancel(draft: Draft, operations: Sequence[Operation], why: Reason, actor: str) -> None:
+async def cancel(draft: Draft, operations: Sequence[Operation], why: Reason, actor: str) -> None:
     """Before its time, a plan takes its hold along. Later the work may have begun, and only a person can tell."""
-    chosen = {each.id for each in operations}
-    records.cancel(draft, why, lambda each: each.id in chosen)
-    for each in operations:
-        for name in each.nodes if is_ahead(draft, each) else ():  # with those that were empty early, and so are done
-            _release(draft, draft.cluster.record_of(name), plan_of(each), actor, Planned.PLAN_WITHDRAWN())
+    await records.cancel_all(draft, operations, why)
+    # A whole plan's nodes include those that were empty early, and so are done.
+    held = ((name, plan_of(each)) for each in operations if is_ahead(draft, each) for name in each.nodes)
+    async for name, plan in in_turns(held):
+        _release(draft, draft.cluster.record_of(name), plan, actor, Planned.PLAN_WITHDRAWN())
 
 
 def _release(draft: Draft, node: Node, plan: MaintenancePlan, actor: str, why: Reason) -> None:
@@ -137,11 +129,11 @@ def _release(draft: Draft, node: Node, plan: MaintenancePlan, actor: str, why: R
         review(draft, node)  # in the same edit, so that a node that fails is never open
 
 
-def drop(draft: Draft, nodes: Sequence[Node], order: orders.Uncordon, actor: str) -> Reason | None:
+async def drop(draft: Draft, nodes: Sequence[Node], order: orders.Uncordon, actor: str) -> Reason | None:
     """For an uncordon that finds no hold to release, and so can only mean the one that is yet to come."""
-    plans, names = under_way(draft, order.hold, None if order.names_hold else actor), {node.name for node in nodes}
-    dropped = [each for each in plans if not each.gathers and each.subject in names]
-    cancel(draft, dropped, OperationCause.CANCELLED_BY(actor=actor, reason=order.reason, remark=None), actor)
+    whose = None if order.names_hold else actor
+    dropped = [each async for node in in_turns(nodes) for each in under_way_on(draft, node, order.hold, whose)]
+    await cancel(draft, dropped, OperationCause.CANCELLED_BY(actor=actor, reason=order.reason, remark=None), actor)
     return Planned.PLAN_DROPPED(spans=_spans(dropped)) if dropped else None
 
 
@@ -154,16 +146,16 @@ def plan_of(operation: Operation) -> MaintenancePlan:
     return operation.plan
 
 
-def _covers(draft: Draft, whole: Operation, names: set[str]) -> bool:
-    """Just these nodes, with none taken out of it since."""
-    parts = (
-        [each.subject for each in draft.all_unfinished() if each.parent == whole.id] if whole.gathers else whole.nodes
-    )
-    return set(parts) == names
+async def _as_one_plan(draft: Draft, parts: Sequence[Operation], size: int) -> Operation | None:
+    """The plan that has just these parts left, if there is one for each of `size` nodes."""
+    ids = {plan_of(each).id for each in parts}
+    if len(parts) != size or len(ids) != 1 or not (whole := draft.unfinished(ids.pop())):
+        return None
+    return whole if len([each async for each in in_turns(draft.parts_of(whole))]) == size else None
 
 
 def _spans(operations: Sequence[Operation]) -> list[str]:
-    return sorted({span_of(plan_of(each)) for each in operations})
+    return sorted({span_of(plan) for plan in set(map(plan_of, operations))})
 
 
 def _leads(
@@ -272,7 +264,7 @@ async def _drain(ctx: PlanContext) -> Done:
 
     def begin_drain(draft: Draft) -> Operation:
         _require_time_left(plan, draft.now.wall)
-        draft.update(ctx.id, lambda it: replace(it, leads=True))  # no sooner, or cancelling a large plan is slow
+        draft.update(ctx.id, lambda it: replace(it, leads=True))
         return draft.put(replace(drain.begin_unattended(draft, ctx.node, hold, ctx.params.options), plan=plan))
 
     refusal = ctx.gate.refusal(ctx.node, planned(Verb.EVACUATE, ctx.actor)) if hold == PLATFORM_HOLD else None

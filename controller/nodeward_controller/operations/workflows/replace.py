@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from nodeward_common.api import orders
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.claims import overridden_by
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Request, Verb
@@ -35,12 +35,12 @@ class Replacing(Code):
     REPLACED = "{node} is replaced by {successors:list}"
 
 
-def submit(draft: Draft, order: orders.Removal, actor: str, *, node: Node) -> Operation:
+async def submit(draft: Draft, order: orders.Removal, actor: str, *, node: Node) -> Operation:
     pool_orders.provider(draft, "replaced")
     if not (owned := draft.intent(node).owned):
         raise Refused(Replacing.MACHINE_ONLY_ADOPTED(node=node.name))
     params = ReplaceParams(overrides=overridden_by(actor, node, draft.intent(node)), **flags_of(order).model_dump())
-    node_orders.require(draft, [node], Request(Verb.DECOMMISSION, actor, overrides=params.overrides))
+    await node_orders.require(draft, [node], Request(Verb.DECOMMISSION, actor, overrides=params.overrides))
     pool_orders.require_idle(draft, owned.pool)
     operation = REPLACE.begin(draft, params, actor, order.reason, nodes=[node], pool=owned.pool)
     records.announce(draft, operation, PoolOrder.ON_POOL(pool=owned.pool))
@@ -68,7 +68,7 @@ async def _grow(ctx: OperationContext[ReplaceParams]) -> None:
 
 
 async def _destroy(ctx: OperationContext[ReplaceParams]) -> Done:
-    old, successors = ctx.operation.subject, machines_of(ctx, Stage.JOINED)
+    old, successors = ctx.operation.subject, await machines_of(ctx, Stage.JOINED)
     names = [node.name for node in successors]
 
     def hand_on(draft: Draft) -> None:
@@ -83,9 +83,9 @@ async def _destroy(ctx: OperationContext[ReplaceParams]) -> Done:
     return Done(Replacing.REPLACED(node=old, successors=names))
 
 
-def _preview(draft: Draft, operation: Operation, params: ReplaceParams) -> Forecast:
+async def _preview(draft: Draft, operation: Operation, params: ReplaceParams) -> Forecast:
     change = Replacing.WOULD_REPLACE(node=operation.subject, pool=operation.pool)
-    return replace(resize.forecast(draft, operation, params), changes=[change])
+    return replace(await resize.forecast(draft, operation, params), changes=[change])
 
 
 REPLACE = Workflow(

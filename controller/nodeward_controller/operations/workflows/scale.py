@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from nodeward_common.api import orders
 from nodeward_common.text import some
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import CONTROLLER, Stage
 from nodeward_controller.model.nodes.node import Node
@@ -22,14 +22,14 @@ class Scaling(Code):
     OUTSIDE_LIMITS = "{problem}"
 
 
-def submit(draft: Draft, order: orders.Scale, actor: str, *, pool: str, busy: Collection[str] = ()) -> Operation:
+async def submit(draft: Draft, order: orders.Scale, actor: str, *, pool: str, busy: Collection[str] = ()) -> Operation:
     if sunk_scale.has_group(draft.cluster, pool):
         return sunk_scale.submit(draft, order, actor, pool=pool)
     spec = pool_orders.our_pool(draft, pool, "scaled")
     if problem := spec.outside_limits(order.count):
         raise Refused(Scaling.OUTSIDE_LIMITS(pool=pool, count=order.count, problem=problem))
     wanted = spec.model_copy(update={"count": order.count})
-    return pool_orders.resize(draft, SCALE, wanted, order, actor, busy=busy)
+    return await pool_orders.resize(draft, SCALE, wanted, order, actor, busy=busy)
 
 
 def make_good(draft: Draft, pool: str, vanished: Sequence[Node]) -> Operation:

@@ -5,7 +5,7 @@ import asyncio
 from nodeward_common.api import orders
 from nodeward_common.api.resources import PoolCounts
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Request, Verb
 from nodeward_controller.model.nodes.node import NO_NODE

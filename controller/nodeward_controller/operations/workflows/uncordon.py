@@ -8,7 +8,7 @@ from nodeward_common import hostlist
 from nodeward_common.api import orders
 from nodeward_common.api.resources import ClaimKind
 from nodeward_common.text import some
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.claims import claims_on
 from nodeward_controller.model.drain.workloads import Fate, WorkloadCause
@@ -31,6 +31,7 @@ from nodeward_controller.operations.workflows import planned_drain
 from nodeward_controller.operations.workflows.replace import REPLACE
 from nodeward_controller.operations.workflows.test.params import time_limit
 from nodeward_controller.operations.workflows.test.workflow import TEST
+from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 
 _RUNS_OF_A_TEST = 3
@@ -56,48 +57,51 @@ class Release(Code):
     CORDON_WOULD_BE_LIFTED = "{cordon} would be lifted"
 
 
-def submit(draft: Draft, order: orders.Uncordon, actor: str) -> Operation:
-    nodes = node_orders.holdable(draft, order, actor)
-    holds = _holds_meant(draft, nodes, order, actor)
-    if not (holds or order.external) and (dropped := planned_drain.drop(draft, nodes, order, actor)):
-        return draft.put(replace(begin(draft, nodes, order, actor), remark=dropped))
+async def submit(draft: Draft, order: orders.Uncordon, actor: str) -> Operation:
+    nodes = await node_orders.holdable(draft, order, actor)
+    holds = await _holds_meant(draft, nodes, order, actor)
+    if not (holds or order.external) and (dropped := await planned_drain.drop(draft, nodes, order, actor)):
+        return draft.put(replace(await begin(draft, nodes, order, actor), remark=dropped))
     if not holds and order.hold != orders.MANUAL_HOLD:
         raise NotFound(f"there is no hold {order.hold} on {some(node.name for node in nodes)}")
     if not (holds or order.names_hold or order.external):
-        _require_none_of_others(draft, nodes, actor)
+        await _require_none_of_others(draft, nodes, actor)
     _require_releasable(draft, holds)
     if not order.skip_validation:
-        _require_no_repair_of_new_gpus(draft, holds, actor)
-    for hold in set(holds.values()):
-        held = {node for node, its in holds.items() if its == hold}
-        records.cancel_for_hold(draft, held, hold, Release.ITS_HOLD_RELEASED(actor=actor))
-    return begin(draft, nodes, order, actor)
+        await _require_no_repair_of_new_gpus(draft, holds, actor)
+    async for node, hold in in_turns(holds.items()):
+        records.cancel_for_hold(draft, node, hold, Release.ITS_HOLD_RELEASED(actor=actor))
+    return await begin(draft, nodes, order, actor)
 
 
-def begin(draft: Draft, nodes: Sequence[Node], order: orders.Uncordon, actor: str) -> Operation:
+async def begin(draft: Draft, nodes: Sequence[Node], order: orders.Uncordon, actor: str) -> Operation:
     """It releases the hold at once, except from a node that has to be validated first."""
-    holds, unvalidated = _holds_meant(draft, nodes, order, actor), set()
-    for node in (node for node in nodes if node.name in holds):
+    holds, unvalidated = await _holds_meant(draft, nodes, order, actor), set()
+    async for node in in_turns(node for node in nodes if node.name in holds):
         if not order.skip_validation and draft.refusal(node, Request(Verb.RELEASE, actor)):
             unvalidated.add(node.name)
         else:
             _release(draft, node, holds[node.name], actor, order.reason)
-    whole = UNCORDON.begin_on_each(draft, order, actor, order.reason, nodes, deadline=HOLDING_DEADLINE)
-    for part in list(draft.changes.operations.values()):
-        if whole.id in (part.id, part.parent) and not part.gathers and part.subject in unvalidated:
+    whole = await UNCORDON.begin_on_each(draft, order, actor, order.reason, nodes, deadline=HOLDING_DEADLINE)
+    async for part in in_turns(draft.parts_of(whole) if unvalidated else ()):
+        if part.subject in unvalidated:
             _validate_first(draft, part, holds[part.subject])
     return draft.changes.operations[whole.id]
 
 
-def _holds_meant(draft: Draft, nodes: Sequence[Node], order: orders.Uncordon, actor: str) -> dict[str, str]:
+async def _holds_meant(draft: Draft, nodes: Sequence[Node], order: orders.Uncordon, actor: str) -> dict[str, str]:
     """By node, where it has that hold."""
-    names = {node: order.hold if order.names_hold else draft.intent(node).default_hold(actor) for node in nodes}
-    return {node.name: name for node, name in names.items() if draft.intent(node).hold(name)}
+    holds = {}
+    async for node in in_turns(nodes):
+        intent = draft.intent(node)
+        if hold := intent.hold(order.hold if order.names_hold else intent.default_hold(actor)):
+            holds[node.name] = hold.name
+    return holds
 
 
-def _require_none_of_others(draft: Draft, nodes: Sequence[Node], actor: str) -> None:
+async def _require_none_of_others(draft: Draft, nodes: Sequence[Node], actor: str) -> None:
     """Whoever means to release another's default hold has to name it."""
-    for node in nodes:
+    async for node in in_turns(nodes):
         if theirs := next((hold for hold in draft.intent(node).holds if is_default_hold(hold.name)), None):
             alike = hostlist.compress(each.name for each in nodes if draft.intent(each).hold(theirs.name))
             command = release_command(shlex.quote(alike), theirs.name)
@@ -112,7 +116,7 @@ def _release(draft: Draft, node: Node, hold: str, actor: str, reason: str) -> No
 
 
 def _validate_first(draft: Draft, part: Operation, hold: str) -> None:
-    node = draft.cluster.node(part.subject)
+    node = draft.cluster.record_of(part.subject)
     tests = required.for_new_gpus(node, draft.intent(node), draft.cluster.tests)
     deadline = draft.now.clock + HOLDING_DEADLINE + _RUNS_OF_A_TEST * sum(time_limit(draft.cluster, it) for it in tests)
     draft.put(replace(part, hold=hold, releases=True, leads=True, deadline=deadline))
@@ -120,7 +124,7 @@ def _validate_first(draft: Draft, part: Operation, hold: str) -> None:
 
 def _require_releasable(draft: Draft, holds: Mapping[str, str]) -> None:
     of_operation = next((hold for hold in holds.values() if hold in (REMOVAL_HOLD, TEARDOWN_HOLD)), None)
-    if of_operation and any(each.reshapes for each in draft.all_unfinished()):
+    if of_operation and any(draft.unfinished_reshaping()):
         raise Refused(Release.HOLD_OF_AN_OPERATION(hold=of_operation))
     for each in TEST.under_way(draft):  # the test has to be stopped first
         if (hold := TEST.params_of(each).own_hold) in map(holds.get, each.nodes):
@@ -132,10 +136,10 @@ def _require_releasable(draft: Draft, holds: Mapping[str, str]) -> None:
             raise Refused(Release.HOLD_OF_A_REPLACEMENT(node=each.subject, operation=each.id))
 
 
-def _require_no_repair_of_new_gpus(draft: Draft, holds: Mapping[str, str], actor: str) -> None:
+async def _require_no_repair_of_new_gpus(draft: Draft, holds: Mapping[str, str], actor: str) -> None:
     """It validates them itself."""
-    for name, hold in holds.items():
-        record = draft.intent(node := draft.cluster.node(name)).repair
+    async for name, hold in in_turns(holds.items()):
+        record = draft.intent(node := draft.cluster.record_of(name)).repair
         repair = draft.unfinished(record.operation or "") if record else None
         if repair and repair.hold == hold and draft.refusal(node, Request(Verb.RELEASE, actor)):
             why, command = Release.REPAIR_VALIDATES(operation=repair.id), release_command(name, hold)
@@ -194,12 +198,12 @@ async def _name_outside_cordons(ctx: OperationContext[orders.Uncordon]) -> None:
     return None
 
 
-def _preview(draft: Draft, operation: Operation, order: orders.Uncordon) -> Forecast:
+async def _preview(draft: Draft, operation: Operation, order: orders.Uncordon) -> Forecast:
     effects, drains = {}, {}
     validated = {
         each.subject: each.hold for each in draft.changes.operations.values() if each.releases and not each.finished
     }
-    for node in map(draft.cluster.node, operation.nodes):
+    async for node in in_turns(map(draft.cluster.record_of, operation.nodes)):
         effects[node.name] = list(_effects(draft, node, order, validated.get(node.name)))
         claims = claims_on(node, draft.intent(node))
         lifted = [each.key for each in claims if order.external and each.kind is ClaimKind.CORDON]

@@ -65,7 +65,7 @@ async def cancel(call: Call[orders.Order]) -> resources.Operation:
 @routes.post("/clusters/{cluster}/checks/{check}/mute", scope=Scope.POOL)
 async def mute(call: Call[orders.MuteCheck]) -> resources.Automation:
     """Disregard a check for a time: everywhere, or on some nodes, in a pool or for one code."""
-    check, order = call.path["check"], pool_limits.narrowed(call.view, call.input)
+    check, order = call.path["check"], await pool_limits.narrowed(call.view, call.input)
     await call.manager.editor.edit(lambda draft: controls.mute(draft, check, order, call.actor))
     return views.automation(call.view)
 
@@ -73,7 +73,7 @@ async def mute(call: Call[orders.MuteCheck]) -> resources.Automation:
 @routes.post("/clusters/{cluster}/checks/{check}/unmute", scope=Scope.POOL)
 async def unmute(call: Call[orders.UnmuteCheck]) -> resources.Automation:
     """Heed a muted check again."""
-    check, order = call.path["check"], pool_limits.narrowed(call.view, call.input)
+    check, order = call.path["check"], await pool_limits.narrowed(call.view, call.input)
     await call.manager.editor.edit(
         lambda draft: controls.unmute(draft, check, order, call.actor, call.confinement.pool)
     )

@@ -1,10 +1,10 @@
 """The routes by which anything that can call the API gives nodes a check's result."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from nodeward_common.api.checks import CheckChange, SetCheck, UnsetCheck
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.operations import check_orders
 from nodeward_controller.web.auth import Role
@@ -28,7 +28,7 @@ async def unset_check(call: Call[UnsetCheck]) -> CheckChange:
     return await _edit(call, check_orders.withdraw if call.caller.role is Role.REPORTER else check_orders.unset)
 
 
-async def _edit(call: Call[_Order], command: Callable[[Draft, str, _Order, str], list[str]]) -> CheckChange:
-    check, order = call.path["check"], order_of(call)
+async def _edit(call: Call[_Order], command: Callable[[Draft, str, _Order, str], Awaitable[list[str]]]) -> CheckChange:
+    check, order = call.path["check"], await order_of(call)
     nodes = await call.manager.editor.edit(call.confined(lambda draft: command(draft, check, order, call.actor)))
     return CheckChange(check=check, nodes=nodes)

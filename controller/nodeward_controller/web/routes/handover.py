@@ -49,7 +49,8 @@ async def get_handover(call: Call[HandoverQuery]) -> Handover:
     events = await _events(call, since, kind=handover.NOTABLE_KINDS)
     notable = handover.notable_events(events)
     holds = [views.hold(cluster, node, hold) async for node in nodes_by_name(call.view) for hold in node.intent.holds]
-    operations = [each for each in cluster.operations.values() if not each.state.finished and call.sees(each)]
+    live = in_turns(list(cluster.operations.values()))
+    operations = [each async for each in live if not each.state.finished and call.sees(each)]
     waiting = [each async for each in _waiting(call, operations, holds)]
     unsettled = {each.node for each in holds} | {each.node for each in incidents if each.is_open}
     unsettled.update(*(each.nodes for each in waiting))
@@ -73,7 +74,7 @@ async def get_handover(call: Call[HandoverQuery]) -> Handover:
         incidents=[IncidentSummary.model_validate(each, from_attributes=True) for each in reversed(incidents)],
         automation_actions=handover.automation_actions(actions, {each.node for each in incidents}),
         events=notable[-_MOST_LISTED:],
-        operations=[views.operation(each) for each in operations if each.parent is None],
+        operations=[views.operation(each) async for each in in_turns(operations) if each.parent is None],
         holds=holds,
         mutes=state.mutes,
         plans=sorted(plan_views.plans(manager, pool), key=lambda plan: plan.at or now),

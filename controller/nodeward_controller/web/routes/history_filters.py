@@ -10,7 +10,6 @@ from nodeward_controller.model.incidents.incident import Incident
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER
 from nodeward_controller.model.nodes import selection
 from nodeward_controller.queues import in_turns
-from nodeward_controller.web import whole_fleet
 from nodeward_controller.web.routing import Call
 
 _MOST_NODES = 20_000
@@ -38,7 +37,7 @@ async def known_nodes(call: Call[Any], parameter: str, text: str) -> list[str]:
     for on_record in (store.nodes_with_events, store.incidents.nodes_with_incidents):
         missing -= await on_record(cluster, missing, pool) if missing else set()
     if missing and view:  # host names do not depend on case
-        spelled = {node.name.lower(): node.name async for node in in_turns(await whole_fleet.select(view))}
+        spelled = {node.name.lower(): node.name async for node in in_turns(await view.select())}
         present |= {name: spelled[name.lower()] for name in missing if name.lower() in spelled}
         missing -= present.keys()
     if missing:

@@ -89,7 +89,7 @@ async def list_gpus(call: Call[GpuQuery]) -> Page[GpuRecord]:
     if query.serial:
         serials = [(await _record(call, cluster, query.serial)).serial]
     elif pool := call.confinement.pool:
-        nodes = [node.name async for node in in_turns(await whole_fleet.select(call.view))]
+        nodes = [node.name async for node in in_turns(await call.view.select())]
         own = await store.serials_in_pool(cluster, pool, nodes, faulty=query.faulty)
         serials = list(itertools.islice(await whole_fleet.sorted_names(own, query.after), query.limit + 1))
     else:

@@ -1,11 +1,11 @@
 """The routes that make, scale and delete pools and clusters."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from nodeward_common.api import orders, resources
 from nodeward_common.api.resources import Preview
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Forbidden
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.server.confinement import Scope
@@ -61,7 +61,7 @@ async def replace_node(call: Call[orders.Removal]) -> resources.Operation | Prev
 
 
 async def _submit(
-    call: Call[AnyChange], command: Callable[[Draft, AnyChange, str], Operation]
+    call: Call[AnyChange], command: Callable[[Draft, AnyChange, str], Awaitable[Operation]]
 ) -> resources.Operation | Preview:
     order = call.input
     return await once(

@@ -1,11 +1,11 @@
 """What the routes share that take an order about one node or several."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from nodeward_common.api import orders, resources
 from nodeward_common.api.resources import Preview
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Invalid
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.operations import pool_limits
@@ -20,16 +20,16 @@ def one_or_many(verb: str) -> tuple[str, str]:
 
 
 async def submit(
-    call: Call[AnyOrder], command: Callable[[Draft, AnyOrder, str], Operation]
+    call: Call[AnyOrder], command: Callable[[Draft, AnyOrder, str], Awaitable[Operation]]
 ) -> resources.Operation | Preview:
-    order = order_of(call)
+    order = await order_of(call)
     return await once(
         call,
         lambda key: call.manager.submit(call.confined(lambda draft: command(draft, order, call.actor)), order, key),
     )
 
 
-def order_of(call: Call[AnyOrder]) -> AnyOrder:
+async def order_of(call: Call[AnyOrder]) -> AnyOrder:
     """With the path's node, and within the caller's pool."""
     order = call.input
     if "node" in call.path:
@@ -37,4 +37,4 @@ def order_of(call: Call[AnyOrder]) -> AnyOrder:
             raise Invalid("the path names the node, so the body cannot have nodes, pool, rack or selector")
         node = call.view.node(call.path["node"], retired_too=True)  # the command says if it takes those
         order = order.model_copy(update={"nodes": [node.name]})
-    return pool_limits.narrowed(call.view, order)
+    return await pool_limits.narrowed(call.view, order)

@@ -8,10 +8,11 @@ from pydantic import AwareDatetime, Field
 
 from nodeward_common.api.notes import IncidentNote, NodeNote, Note
 from nodeward_common.api.resources import Page
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.history.events import Event, EventKind
 from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.operations import node_orders
+from nodeward_controller.queues import in_turns
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes.history_filters import cluster_with_a_history, known_incident, known_nodes
 from nodeward_controller.web.routes.node_orders import one_or_many, order_of
@@ -30,12 +31,12 @@ class NoteQuery(Paging):
 @routes.post(*one_or_many("notes"), scope=Scope.POOL)
 async def add_note(call: Call[NodeNote]) -> Page[Note]:
     """Leave a note on nodes. It holds nothing."""
-    order = order_of(call)
+    order = await order_of(call)
 
-    def add(draft: Draft) -> Page[Note]:
-        for node in node_orders.chosen(draft.cluster, order, retired_too=True):
+    async def add(draft: Draft) -> Page[Note]:
+        async for node in in_turns(await node_orders.chosen(draft.cluster, order, retired_too=True)):
             draft.record(EventKind.NOTE_ADDED(node=node.name, incident=None, text=order.text), call.actor)
-        return Page(items=list(map(note, draft.changes.events)))
+        return Page(items=[note(event) async for event in in_turns(draft.changes.events)])
 
     return await call.manager.editor.edit(add)
 

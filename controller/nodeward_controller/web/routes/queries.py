@@ -20,7 +20,7 @@ from nodeward_controller.model.policy import decisions
 from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.operations.workflows import drain
 from nodeward_controller.queues import in_turns
-from nodeward_controller.web import views, whole_fleet
+from nodeward_controller.web import views
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes.history_filters import cluster_with_a_history
 from nodeward_controller.web.routing import Call, Nothing, Routes
@@ -35,9 +35,7 @@ class NodeChoice(Paging):
     selector: SelectorText | None = None
 
     async def among(self, view: ClusterView) -> list[Node]:
-        if self.nodes is None:
-            return await whole_fleet.select(view, self.pool, self.selector, self.rack)
-        return view.select([self.nodes], self.pool, self.selector, rack=self.rack)
+        return await view.select(None if self.nodes is None else [self.nodes], self.pool, self.selector, rack=self.rack)
 
 
 class NodeQuery(NodeChoice):
@@ -142,7 +140,7 @@ async def list_workloads(call: Call[Paging]) -> Page[resources.Workload]:
 async def list_holds(call: Call[Paging]) -> Page[resources.Hold]:
     """List every hold."""
     cluster = call.manager.cluster
-    nodes = in_turns(await whole_fleet.select(call.view))
+    nodes = in_turns(await call.view.select())
     holds = {f"{node.name} {hold.name}": (node, hold) async for node in nodes for hold in node.intent.holds}
     return await call.input.by_name(holds, lambda found: views.hold(cluster, *found))
 

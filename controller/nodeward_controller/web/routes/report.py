@@ -43,5 +43,5 @@ async def get_report(call: Call[ReportQuery]) -> ReliabilityReport:
     """Show availability, faults, GPU-hours lost, and the time to detect and to repair, for each pool."""
     manager, query, pool = call.manager, call.input, call.view.pool(call.input.pool)
     if call.confinement.pool and query.rack is not None:  # a rack with none of its nodes does not exist for it
-        call.view.select(None, pool, None, rack=query.rack)
+        await call.view.select(pool=pool, rack=query.rack)
     return await manager.metering.report(*query.period(manager.cluster.clock.wall()), pool, query.rack)

@@ -14,7 +14,7 @@ from nodeward_common.api import orders
 from nodeward_controller import queues
 from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.model.policy.rules import Rules
@@ -208,12 +208,12 @@ async def test_the_nodes_of_a_plan_are_known_without_a_look_at_each(monkeypatch)
 
 
 @virtual
-async def test_holds_that_expire_together_go_through_the_operations_once(monkeypatch):
+async def test_holds_that_expire_together_need_no_pass_over_the_operations(monkeypatch):
     async with VirtualCluster({"a": 50}) as rig:
         await rig.command(cordon.submit, orders.Cordon(pool="a", expires_in=60))
         passes = Calls(monkeypatch, Draft, "all_unfinished")
         await rig.wait(65)
-        assert (len(rig.events("hold.expired")), passes.most_in_a_turn) == (50, 1)
+        assert (len(rig.events("hold.expired")), passes.total) == (50, 0)
 
 
 @virtual

@@ -48,4 +48,5 @@ async def test_nodes_that_were_ailing_before_a_restart_are_in_their_configured_r
     cluster.racks = Racks(configured={"a0": "r1"})
     await cluster.restore()
     manager = ClusterManager(cluster, rig.store, None)
+    await manager.restore()
     assert manager.metering.problem_index.affected["a0"].rack == "r1"

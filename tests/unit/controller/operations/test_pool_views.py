@@ -66,9 +66,9 @@ async def test_a_node_that_moves_leaves_its_history_with_the_pool_that_it_was_in
 
 async def test_a_drain_is_ended_by_the_pool_that_its_node_is_in_now():
     def release_as(pool):
-        def command(draft, order, actor):
-            operation = uncordon.submit(draft, order, actor)
-            pool_limits.require_within(draft, pool)
+        async def command(draft, order, actor):
+            operation = await uncordon.submit(draft, order, actor)
+            await pool_limits.require_within(draft, pool)
             return operation
 
         return fleet.command(command, orders.Uncordon(nodes=["n0"]))

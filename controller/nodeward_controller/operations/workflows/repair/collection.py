@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nodeward_common.api.incidents import Collected
 from nodeward_common.protocol.messages import Action, Outcome
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.gate import Request, Verb
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.operations.context import Context

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nodeward_common.api import orders
 from nodeward_common.api.resources import ClaimKind, OperationState
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.claims import claims_on
 from nodeward_controller.model.gate import SPARES_WORK, Refusal, Request, Verb
 from nodeward_controller.model.history.events import EventKind

@@ -10,7 +10,7 @@ from nodeward_common.api.resources import AgentState, OperationState
 from nodeward_common.runtime.backoff import Backoff
 from nodeward_controller.fleet import power
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Drained, Refusal, Request, Verb, needs_drain
 from nodeward_controller.model.history.events import EventKind
@@ -224,8 +224,8 @@ class Escalation:
         return await asyncio.sleep(0.0 if needs_person else self._provider_backoff.next_delay())
 
     async def _replace(self, attempt: Attempt, why: Reason) -> None:
-        def begin(draft: Draft) -> Operation:
-            child = replacement.begin(draft, self._ctx)
+        async def begin(draft: Draft) -> Operation:
+            child = await replacement.begin(draft, self._ctx)
             self._store(draft, replace(attempt, errand=replace(attempt.errand, id=child.id)), why)
             return child
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from nodeward_common.api import orders
 from nodeward_common.api.orders import Rung
 from nodeward_common.protocol.tests import VALIDATE
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.intent import REPAIR_HOLD, Repair
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
@@ -17,6 +17,7 @@ from nodeward_controller.operations.steps.child_drain import options_for
 from nodeward_controller.operations.steps.validate import foresee
 from nodeward_controller.operations.workflow import Forecast
 from nodeward_controller.operations.workflows.repair.escalation import kinds_of, next_rung, offered
+from nodeward_controller.queues import in_turns
 
 
 class WouldRepair(Code):
@@ -29,9 +30,9 @@ class WouldRepair(Code):
     IF_REJECTED = "if it fails validation, would go on to {rungs:join=, then }"
 
 
-def preview(draft: Draft, operation: Operation, order: orders.Repair) -> Forecast:
+async def preview(draft: Draft, operation: Operation, order: orders.Repair) -> Forecast:
     effects, drains = {}, {}
-    for node in map(draft.cluster.node, operation.nodes):
+    async for node in in_turns(map(draft.cluster.record_of, operation.nodes)):
         effects[node.name], is_drained = foresee_repair(draft, node)
         if is_drained:
             drains[node.name] = options_for(draft.cluster.rules, node, operation.actor, order)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from nodeward_common.api import orders
 from nodeward_common.api.resources import OperationState
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.intent import ActionRequest, Stage
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Ending, Operation, Stopping
@@ -28,11 +28,11 @@ class Replacement(Code):
     GOES_ON_ALONE = "it was not done by its deadline, and operation {operation} goes on: {why}"
 
 
-def begin(draft: Draft, ctx: OperationContext[orders.Repair]) -> Operation:
+async def begin(draft: Draft, ctx: OperationContext[orders.Repair]) -> Operation:
     """Until the child ends, only it can be cancelled: the repair has to outlive its node. Raises Refused."""
     hold = draft.intent(ctx.node).hold(ctx.operation.hold or "")
     order = orders.Removal(reason=hold.reason if hold else "", **flags_of(ctx.params).model_dump())
-    child = replacing.submit(draft, order, ctx.actor, node=ctx.node)
+    child = await replacing.submit(draft, order, ctx.actor, node=ctx.node)
     draft.update(ctx.id, lambda repair: replace(repair, stopping=Stopping.NEVER))
     return child
 
@@ -46,7 +46,7 @@ async def supervise(ctx: Context, child: ActionRequest) -> Ending:
 
     def call_off(draft: Draft) -> None:
         if draft.intent(node).stage is Stage.LEAVING:
-            records.cancel(draft, Replacement.PAST_DEADLINE(), lambda each: each.id == child.id)
+            records.cancel(draft, child.id, Replacement.PAST_DEADLINE())
 
     # Also from now, as a controller that was away has had no time to wind it up.
     last_moment = max(child.deadline, ctx.clock.now()) + _TIME_TO_WIND_UP
@@ -57,7 +57,7 @@ async def supervise(ctx: Context, child: ActionRequest) -> Ending:
             await ctx.edit(call_off)
         await asyncio.sleep(_LOOK_EVERY)
     await ctx.update(lambda repair: replace(repair, stopping=Stopping.AT_ONCE))
-    if ending.cause.is_a(ScaleDown.MACHINE_STAYS) and _has_left_nothing(ctx.cluster, node, child.id):
+    if ending.cause.is_a(ScaleDown.MACHINE_STAYS) and await _has_left_nothing(ctx.cluster, node, child.id):
         raise Withheld(ending.cause)
     return ending
 
@@ -70,7 +70,7 @@ def _let_go(node: Node, child_id: str, draft: Draft) -> Ending | None:
     return Ending(OperationState.FAILED, Replacement.GOES_ON_ALONE(operation=child_id, why=child.cause))
 
 
-def _has_left_nothing(cluster: Cluster, old: Node, child_id: str) -> bool:
+async def _has_left_nothing(cluster: Cluster, old: Node, child_id: str) -> bool:
     """Or else to begin again would leave the pool with a machine too many."""
-    others = (node.intent.owned for node in cluster.nodes.values() if node is not old)
-    return old.intent.stage is Stage.JOINED and not any(ours and ours.operation == child_id for ours in others)
+    others = [ours async for node in cluster.each_node() if node is not old and (ours := node.intent.owned)]
+    return old.intent.stage is Stage.JOINED and not any(ours.operation == child_id for ours in others)

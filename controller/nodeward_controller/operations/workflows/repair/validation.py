@@ -5,7 +5,7 @@ import math
 from dataclasses import replace
 
 from nodeward_common.protocol.tests import VALIDATE
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.gate import SPARES_WORK, Verb
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import TEST_CHECK
@@ -90,4 +90,4 @@ def _release(repair: RepairContext, probation: float, draft: Draft) -> None:
         repair.change_in(draft, lambda record: repairs.finish(record, draft.now.clock))
         draft.set_intent(node, replace(draft.intent(node), episode=None))
         draft.release(node, repair.hold, ctx.actor, Standing.PASSED_PROBATION(whole=probation))
-        records.cancel_for_hold(draft, [node.name], repair.hold, OperationCause.NODE_RECOVERED(), but=ctx.id)
+        records.cancel_for_hold(draft, node.name, repair.hold, OperationCause.NODE_RECOVERED(), but=ctx.id)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nodeward_common.api import orders
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Refusal, Request, Verb
 from nodeward_controller.model.intent import (
@@ -41,6 +41,7 @@ from nodeward_controller.operations.workflows.repair.escalation import Escalatio
 from nodeward_controller.operations.workflows.repair.preview import preview
 from nodeward_controller.operations.workflows.replace import REPLACE
 from nodeward_controller.operations.workflows.test.holds import retest
+from nodeward_controller.queues import in_turns
 
 _DOUBT_PATIENCE = 1800.0
 
@@ -57,41 +58,43 @@ class RepairCause(Code):
     NEEDED_NO_REPAIR = "it needed no repair; {released}"
 
 
-def submit(draft: Draft, order: orders.Repair, actor: str) -> Operation:
-    nodes = node_orders.holdable(draft, order, actor)
+async def submit(draft: Draft, order: orders.Repair, actor: str) -> Operation:
+    nodes = await node_orders.holdable(draft, order, actor)
     names = {node.name for node in nodes}
-    under_way = [each for each in REPAIR.under_way(draft) if names & set(each.nodes)]
+    under_way = [each async for each in in_turns(REPAIR.under_way(draft)) if not names.isdisjoint(each.nodes)]
     # Asking again, as after a Ctrl-C, joins the repair. Asking for automation's takes that over.
     for each in under_way:
         if each.actor != AUTOMATION and set(each.nodes) == names and REPAIR.params_of(each).rung is order.rung:
-            _override_claims(draft, nodes)
-            return _restate(draft, each, order)
+            await _override_claims(draft, nodes)
+            return await _restate(draft, each, order)
     if replacing := next((each for each in under_way if each.stopping is Stopping.NEVER), None):
         raise Refused(RepairCause.BEING_REPLACED(node=replacing.subject, operation=replacing.id))
-    _require_repairable(draft, nodes, order, actor)
-    taken_over, superseded = RepairCause.TAKEN_OVER(actor=actor), {it.id for it in under_way if len(it.nodes) == 1}
-    records.cancel(draft, taken_over, lambda each: each.id in superseded)
-    records.cancel_for_hold(draft, names, AUTOMATIC_HOLD, taken_over)
-    whole = REPAIR.begin_on_each(draft, order, actor, order.reason, nodes, holds=dict.fromkeys(names, REPAIR_HOLD))
-    parts = {each.subject: each.id for each in draft.changes.operations.values() if each.parent == whole.id}
-    for node in nodes:
+    await _require_repairable(draft, nodes, order, actor)
+    taken_over = RepairCause.TAKEN_OVER(actor=actor)
+    await records.cancel_all(draft, (each for each in under_way if len(each.nodes) == 1), taken_over)
+    async for name in in_turns(sorted(names)):
+        records.cancel_for_hold(draft, name, AUTOMATIC_HOLD, taken_over)
+    whole = await REPAIR.begin_on_each(
+        draft, order, actor, order.reason, nodes, holds=dict.fromkeys(names, REPAIR_HOLD)
+    )
+    async for node, part in in_turns(zip(nodes, draft.parts_of(whole), strict=True)):
         _hold(draft, node, order, actor)
-        draft.set_intent(node, repairs.begin(draft.intent(node), parts.get(node.name, whole.id)))
-    _override_claims(draft, nodes)
+        draft.set_intent(node, repairs.begin(draft.intent(node), part.id))
+    await _override_claims(draft, nodes)
     return whole
 
 
-def _override_claims(draft: Draft, nodes: Sequence[Node]) -> None:
-    for node in nodes:
+async def _override_claims(draft: Draft, nodes: Sequence[Node]) -> None:
+    async for node in in_turns(nodes):
         if record := (intent := draft.intent(node)).repair:
             overrides = tuple(claim.key for claim in node.claims)
             draft.set_intent(node, replace(intent, repair=replace(record, overrides=overrides)))
 
 
-def _restate(draft: Draft, whole: Operation, order: orders.Repair) -> Operation:
+async def _restate(draft: Draft, whole: Operation, order: orders.Repair) -> Operation:
     """It goes on with the flags that are given now."""
-    for part in REPAIR.under_way(draft):
-        if part.parent == whole.id:
+    async for part in in_turns(draft.unfinished_children(whole.id)):
+        if part.kind == REPAIR.kind:
             draft.put(REPAIR.with_params(part, order))
     return draft.put(REPAIR.with_params(whole, order))
 
@@ -103,10 +106,10 @@ def begin_unattended(draft: Draft, node: Node) -> None:
     draft.set_intent(node, repairs.begin(draft.intent(node), repair.id))
 
 
-def _require_repairable(draft: Draft, nodes: Sequence[Node], order: orders.Repair, actor: str) -> None:
-    node_orders.require(draft, nodes, Request(Verb.REPAIR, actor))
+async def _require_repairable(draft: Draft, nodes: Sequence[Node], order: orders.Repair, actor: str) -> None:
+    await node_orders.require(draft, nodes, Request(Verb.REPAIR, actor))
     node_orders.require_agents(nodes)
-    for node in nodes:
+    async for node in in_turns(nodes):
         if draft.intent(node).hold(ROLL_HOLD):
             command = release_command(node.name, ROLL_HOLD)
             raise Refused(RepairCause.HELD_BY_A_ROLL(node=node.name, hold=ROLL_HOLD, command=command))
@@ -214,7 +217,7 @@ class _Repairer:
         def stand_down(draft: Draft) -> None:
             repair.change_in(draft, repairs.stand_down)
             repair.leave_drain_to_policy(draft)
-            records.cancel(draft, why, lambda each: each.id == self._ctx.id)
+            records.cancel(draft, self._ctx.id, why)
 
         return await self._ctx.edit(stand_down)
 

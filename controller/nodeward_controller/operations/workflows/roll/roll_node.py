@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from nodeward_common.api.resources import OperationState
 from nodeward_common.api.rolls import Work, WorkDone
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Refusal, Request, Verb
 from nodeward_controller.model.intent import ROLL_HOLD, ActionRequest, Rolled
@@ -25,6 +25,7 @@ from nodeward_controller.operations.steps.validate import validate
 from nodeward_controller.operations.workflow import Workflow
 from nodeward_controller.operations.workflows.roll.eligibility import RollParams, unmet_by
 from nodeward_controller.operations.workflows.test.holds import retest
+from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import Write
 
 RollContext = OperationContext[RollParams]
@@ -47,10 +48,10 @@ def release_if_untouched(draft: Draft, node: Node, actor: str) -> None:
         draft.release(node, ROLL_HOLD, actor, RollNode.NO_WORK_BEGUN())
 
 
-def note_work_done(draft: Draft, roll_id: str, done: Sequence[WorkDone]) -> None:
+async def note_work_done(draft: Draft, roll_id: str, done: Sequence[WorkDone]) -> None:
     by_id = {each.id: each for each in done}
-    for part in MAINTAIN.under_way(draft):
-        if part.parent == roll_id and part.errand and part.errand.id in by_id and not part.work_done:
+    async for part in in_turns(draft.unfinished_children(roll_id)):
+        if part.errand and part.errand.id in by_id and not part.work_done:
             draft.put(replace(part, work_done=by_id[part.errand.id]))
 
 
@@ -97,7 +98,7 @@ class _Worker:
         return not obstacle
 
     def _give_way(self, claimed: Reason, draft: Draft) -> None:
-        records.cancel(draft, claimed, lambda each: each.id == self._ctx.id)
+        records.cancel(draft, self._ctx.id, claimed)
         release_if_untouched(draft, self._ctx.node, self._ctx.actor)
 
     def _nobody_to_do_it(self, order: RollParams) -> Reason | None:
@@ -168,7 +169,7 @@ async def _release(ctx: RollContext) -> Done:
                 node, replace(draft.intent(node), rolled=Rolled(ctx.params.work, draft.now.clock, done=True))
             )
             draft.release(node, ROLL_HOLD, ctx.actor, RollNode.NODE_DONE())
-            records.cancel_for_hold(draft, [node.name], ROLL_HOLD, RollNode.NODE_DONE(), but=ctx.id)
+            records.cancel_for_hold(draft, node.name, ROLL_HOLD, RollNode.NODE_DONE(), but=ctx.id)
 
     await ctx.edit(release)
     return await confirm_release(ctx)

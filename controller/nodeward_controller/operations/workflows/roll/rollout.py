@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from nodeward_common.api import orders
 from nodeward_common.api.resources import NodeStatus, OperationState
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.gate import Refusal
 from nodeward_controller.model.history.events import EventKind
@@ -18,7 +18,6 @@ from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code, Reason, about, several
 from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Done, Failed
-from nodeward_controller.operations.fleet_pass import each_node
 from nodeward_controller.operations.workflows.roll.eligibility import allowance, is_out, no_room, unfit
 from nodeward_controller.operations.workflows.roll.roll_node import (
     MAINTAIN,
@@ -128,7 +127,7 @@ class Rollout:
         return due, next(filter(None, refusals.values()), None)
 
     async def _no_room(self, found: Survey, limit: int) -> Reason:
-        return no_room([node.name async for node in each_node(self._cluster) if is_out(node, found.pools)], limit)
+        return no_room([node.name async for node in self._cluster.each_node() if is_out(node, found.pools)], limit)
 
     async def _idle_first(self, nodes: Sequence[Node], wanted: int) -> list[Node]:
         """It reads only until it has found enough, and remembers for a while which were busy."""
@@ -171,14 +170,12 @@ class Rollout:
                 draft, order.for_node(node.name), roll.actor, reason, nodes=[node], hold=ROLL_HOLD, parent=roll.id
             )
 
-    def _withdraw(self, active: Sequence[Operation], draft: Draft) -> None:
+    async def _withdraw(self, active: Sequence[Operation], draft: Draft) -> None:
         """Work that has failed elsewhere is begun on no further node."""
-        current = filter(None, (draft.unfinished(each.id) for each in active))
-        unbegun = {each.id: each for each in current if each.errand is None}
-        if unbegun:
-            records.cancel(draft, RollNode.ROLL_STOPPING(), lambda each: each.id in unbegun)
-        for each in unbegun.values():
-            release_if_untouched(draft, self._cluster.record_of(each.subject), each.actor)
+        async for part in in_turns(filter(None, (draft.unfinished(each.id) for each in active))):
+            if part.errand is None:
+                records.cancel(draft, part.id, RollNode.ROLL_STOPPING())
+                release_if_untouched(draft, self._cluster.record_of(part.subject), part.actor)
 
     def _report(self, found: Survey, obstacle: Reason | None) -> None:
         active, failed = found.active, found.failed

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from nodeward_common.api.resources import OperationState, Progress
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code, Reason

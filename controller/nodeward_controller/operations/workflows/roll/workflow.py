@@ -1,13 +1,13 @@
 """A roll's command and its preview."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
 from nodeward_common.api import orders
 from nodeward_common.api.resources import NodeStatus, OperationState, Progress
 from nodeward_common.protocol.messages import Action
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.claims import overridden_by
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import ROLL_HOLD, MaintenancePlan, Rolled
@@ -49,16 +49,18 @@ class RollOrder(Code):
     WOULD_BE_REBOOTED = "would be rebooted"
 
 
-def submit(draft: Draft, given: orders.Roll, actor: str) -> Operation:
-    nodes = node_orders.holdable(draft, given, actor)
-    overrides = {node.name: overridden_by(actor, node, draft.intent(node)) for node in nodes if node.claims}
+async def submit(draft: Draft, given: orders.Roll, actor: str) -> Operation:
+    nodes = await node_orders.holdable(draft, given, actor)
+    overrides = {
+        node.name: overridden_by(actor, node, draft.intent(node)) async for node in in_turns(nodes) if node.claims
+    }
     order = RollParams(**given.model_dump(), overrides=overrides)
-    _require_able(draft, nodes, order, actor)
+    await _require_able(draft, nodes, order, actor)
     if order.at is not None:
-        return _plan(draft, nodes, order, actor, times_of(order.at, None, draft.now.wall)[0])
-    _pass_over_those_met(draft, nodes, order)
-    if other := _begun_in(draft, _pools_of(nodes)):
-        return _resume(draft, other, nodes, order)
+        return await _plan(draft, nodes, order, actor, times_of(order.at, None, draft.now.wall)[0])
+    await _pass_over_those_met(draft, nodes, order)
+    if other := await _in_its_way(draft, [node.name for node in nodes]):
+        return await _resume(draft, other, nodes, order)
     return _begin(draft, nodes, order, actor)
 
 
@@ -68,7 +70,7 @@ def _begin(draft: Draft, nodes: Sequence[Node], order: RollParams, actor: str) -
     return records.announce(draft, roll, RollOrder.ROLLING(work=order.action or "a command", nodes=len(nodes)))
 
 
-def _plan(draft: Draft, nodes: Sequence[Node], order: RollParams, actor: str, at: datetime) -> Operation:
+async def _plan(draft: Draft, nodes: Sequence[Node], order: RollParams, actor: str, at: datetime) -> Operation:
     """Until its time it is in no other roll's way. The same work on the same nodes again moves it."""
     names = {node.name for node in nodes}
     same = (
@@ -76,83 +78,80 @@ def _plan(draft: Draft, nodes: Sequence[Node], order: RollParams, actor: str, at
     )
     if (roll := next(same, None)) and not roll.plan:
         raise Refused(RollOrder.HAS_BEGUN(operation=roll.id))
-    roll = _resume(draft, roll, nodes, order) if roll else _begin(draft, nodes, order, actor)
+    roll = await _resume(draft, roll, nodes, order) if roll else _begin(draft, nodes, order, actor)
     plan = MaintenancePlan(roll.id, "roll", roll.actor, roll.reason, at)
     return draft.put(replace(roll, plan=plan, cause=RollOrder.BEGINS_AT(at=span_of(plan))))
 
 
-def _pass_over_those_met(draft: Draft, nodes: Sequence[Node], order: RollParams) -> None:
-    for node in nodes:
+async def _pass_over_those_met(draft: Draft, nodes: Sequence[Node], order: RollParams) -> None:
+    async for node in in_turns(nodes):
         if needs_no_work(node, order):
             draft.set_intent(node, replace(draft.intent(node), rolled=Rolled(order.work, draft.now.clock, done=True)))
 
 
-def _pools_of(nodes: Sequence[Node]) -> set[str]:
-    return {node.verdict.pool for node in nodes}
+async def _pools_of(draft: Draft, names: Iterable[str]) -> set[str]:
+    return {draft.cluster.record_of(name).verdict.pool async for name in in_turns(names)}
 
 
-def _begun_in(draft: Draft, pools: set[str]) -> Operation | None:
+async def _in_its_way(draft: Draft, names: Iterable[str]) -> Operation | None:
+    """A roll that has begun in one of these nodes' pools."""
+    pools = await _pools_of(draft, names)
     for other in ROLL.under_way(draft):
-        if not (other.plan or pools.isdisjoint(draft.cluster.record_of(name).verdict.pool for name in other.nodes)):
+        if not (other.plan or pools.isdisjoint(await _pools_of(draft, other.nodes))):
             return other
     return None
 
 
 async def _roll(ctx: RollContext) -> Done:
-    def begin_if_free(draft: Draft) -> Operation | None:
+    async def begin_if_free(draft: Draft) -> Operation | None:
         if (current := draft.unfinished(ctx.id)) and current.plan != plan:  # it was moved just now
             return None
-        nodes = list(map(draft.cluster.record_of, ctx.operation.nodes))
-        if other := _begun_in(draft, _pools_of(nodes)):
+        if other := await _in_its_way(draft, ctx.operation.nodes):
             return other
-        _pass_over_those_met(draft, nodes, ctx.params)
+        await _pass_over_those_met(draft, list(map(draft.cluster.record_of, ctx.operation.nodes)), ctx.params)
         draft.update(ctx.id, lambda roll: replace(roll, plan=None))
         return None
 
     while plan := ctx.operation.plan:
         if ctx.clock.wall() < plan.at:
             ctx.report(RollOrder.BEGINS_AT(at=span_of(plan)))
-        elif other := await _in_its_way(ctx) or await ctx.edit(begin_if_free):
+        elif other := await _in_its_way(Draft(ctx.cluster), ctx.operation.nodes) or await ctx.edit(begin_if_free):
             ctx.report(RollOrder.OTHER_ROLL(operation=other.id), blocked=True)
         await ctx.pause()
     return await Rollout(ctx).run()
 
 
-async def _in_its_way(ctx: RollContext) -> Operation | None:
-    """It may wait for hours, and an edit would go through all of its nodes in one step each time."""
-    pools = {ctx.cluster.record_of(name).verdict.pool async for name in in_turns(ctx.operation.nodes)}
-    return _begun_in(Draft(ctx.cluster), pools)
-
-
-def _resume(draft: Draft, roll: Operation, nodes: Sequence[Node], order: RollParams) -> Operation:
+async def _resume(draft: Draft, roll: Operation, nodes: Sequence[Node], order: RollParams) -> Operation:
     """The same work again resumes it, with the limits and the nodes that are given now."""
     before = ROLL.params_of(roll)
     if before.work != order.work or order.restart:
         raise Refused(RollOrder.OTHER_ROLL(operation=roll.id))
     order = order.model_copy(update={"restart": before.restart})
-    for part in MAINTAIN.under_way(draft):
-        if part.parent == roll.id:
-            draft.put(MAINTAIN.with_params(part, order.for_node(part.subject)))
+    async for part in in_turns(draft.unfinished_children(roll.id)):
+        draft.put(MAINTAIN.with_params(part, order.for_node(part.subject)))
     roll = replace(roll, nodes=tuple(node.name for node in nodes), reason=order.reason or roll.reason)
     return draft.put(ROLL.with_params(roll, order))
 
 
-def _require_able(draft: Draft, nodes: Sequence[Node], order: RollParams, actor: str) -> None:
+async def _require_able(draft: Draft, nodes: Sequence[Node], order: RollParams, actor: str) -> None:
     if order.action or order.expect:
         node_orders.require_agents(nodes)
-    taken = (node for node in nodes if not (unfit(node, order, actor, draft.gate_facts) or needs_no_work(node, order)))
-    reports = {node.name: node.last_report() for node in taken if order.action}
-    if lacking := [name for name, report in reports.items() if not report or order.action not in report.actions]:
+    lacking = []
+    async for node in in_turns(nodes if order.action else ()):
+        is_taken = not (unfit(node, order, actor, draft.gate_facts) or needs_no_work(node, order))
+        if is_taken and not ((report := node.last_report()) and order.action in report.actions):
+            lacking.append(node.name)
+    if lacking:
         raise Refused(RollOrder.ACTION_NOT_OFFERED(action=order.action, nodes=lacking))
 
 
-def _preview(draft: Draft, roll: Operation, order: RollParams) -> Forecast:
-    cluster, nodes = draft.cluster, [draft.cluster.node(name) for name in roll.nodes]
-    limit, out = allowance(cluster, order, pools := _pools_of(nodes))
-    names_out = (node.name for node in cluster.nodes.values() if is_out(node, pools))
-    crowded = no_room(list(names_out), limit) if out >= limit else None
+async def _preview(draft: Draft, roll: Operation, order: RollParams) -> Forecast:
+    cluster, nodes = draft.cluster, map(draft.cluster.record_of, roll.nodes)
+    limit, out = allowance(cluster, order, pools := await _pools_of(draft, roll.nodes))
+    names_out = (node.name async for node in cluster.each_node() if is_out(node, pools))
+    crowded = no_room([name async for name in names_out], limit) if out >= limit else None
     effects, drains = {}, {}
-    for node in nodes:
+    async for node in in_turns(nodes):
         if passed_by := _passed_by(draft, node, roll, order):
             effects[node.name] = [passed_by]
             continue
@@ -176,10 +175,10 @@ def _passed_by(draft: Draft, node: Node, roll: Operation, order: RollParams) -> 
     return RollOrder.WOULD_BE_SKIPPED(why=why) if why else None
 
 
-def _conclude(draft: Draft, roll: Operation) -> None:
+async def _conclude(draft: Draft, roll: Operation) -> None:
     """After a roll that went through, the same command begins a new one."""
     if roll.state is OperationState.SUCCEEDED:
-        for node in map(draft.cluster.record_of, roll.nodes):
+        async for node in in_turns(map(draft.cluster.record_of, roll.nodes)):
             if (intent := draft.intent(node)).rolled and intent.rolled.done:
                 draft.set_intent(node, replace(intent, rolled=None))
 

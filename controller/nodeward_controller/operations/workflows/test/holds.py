@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.intent import TEST_CHECK, TEST_SOURCE, UNTESTED_HOLD, Hold
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.reasons import Code, Reason

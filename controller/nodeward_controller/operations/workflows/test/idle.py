@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import NodeStatus
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.gate import Request, Verb, ask
 from nodeward_controller.model.intent import AUTOMATION, TEST_CHECK
@@ -27,7 +27,7 @@ def room(draft: Draft, test: str, actor: str) -> float:
     """For how many more nodes. `max_nodes` binds only automation."""
     if actor != AUTOMATION or test not in draft.cluster.tests:
         return math.inf
-    ours = (each for each in draft.all_unfinished() if each.kind == KIND and each.actor == AUTOMATION)
+    ours = (each for each in draft.unfinished_of_kind(KIND) if each.actor == AUTOMATION)
     return rule_of(draft.cluster, test).max_nodes - sum(len(it.nodes) for it in ours if it.order["test"] == test)
 
 

@@ -13,7 +13,7 @@ from nodeward_common.masking import mask
 from nodeward_common.protocol.tests import JobResult
 from nodeward_common.text import count, one_line
 from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Request, Verb
 from nodeward_controller.model.nodes.node import NO_NODE, Node

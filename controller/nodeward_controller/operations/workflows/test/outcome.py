@@ -6,7 +6,7 @@ from dataclasses import replace
 from nodeward_common.active_tests.results import Measurement, NodeResult, ResultCode, Results, ResultStatus
 from nodeward_common.protocol.health import Status
 from nodeward_common.protocol.tests import VALIDATE
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.intent import TEST_CHECK, TEST_SOURCE, UNTESTED_HOLD
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation

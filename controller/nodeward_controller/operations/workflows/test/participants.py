@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import AgentState, Progress
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.gate import DRAIN_KEEPS_FOR, Drained, DrainState, Refusal, Request
 from nodeward_controller.model.intent import AUTOMATION
@@ -23,6 +23,7 @@ from nodeward_controller.operations.steps.child_drain import ChildDrain, Drainin
 from nodeward_controller.operations.steps.schedulers import Shown
 from nodeward_controller.operations.workflows.test import holds
 from nodeward_controller.operations.workflows.test.params import KIND, TestContext, TestParams
+from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 
 _LOOK_EVERY = 0.5
@@ -37,11 +38,11 @@ class Unavailable(Code):
     HAS_WORK = "it runs {workloads:list=3}"
 
 
-def at_work(operations: Iterable[Operation]) -> dict[str, list[Operation]]:
+def at_work(draft: Draft) -> dict[str, list[Operation]]:
     """By node, the operations that act on the machine itself."""
     found: dict[str, list[Operation]] = {}
-    for each in operations:
-        for name in each.nodes if each.kind in _WORK_ON_A_NODE and not (each.finished or each.gathers) else ():
+    for each in (it for kind in _WORK_ON_A_NODE for it in draft.unfinished_of_kind(kind) if not it.gathers):
+        for name in each.nodes:
             found.setdefault(name, []).append(each)
     return found
 
@@ -162,7 +163,7 @@ class Participants(dict[str, Participant]):
     async def get_ready(self) -> None:
         """Until each is held and empty, or left out."""
         async with steps_together() as tasks:
-            for each in self.present:
+            async for each in in_turns(self.present):
                 tasks.create_task(each.get_ready())
         await self._leave_out_the_unfit()
 
@@ -173,8 +174,8 @@ class Participants(dict[str, Participant]):
     async def _supervise(self) -> NoReturn:
         while True:
             if watched := [each for each in self.present if not self.params.is_parents(each.node.name)]:
-                others = at_work(self._ctx.cluster.operations.values())
-                for each in watched:
+                others = at_work(Draft(self._ctx.cluster))
+                async for each in in_turns(watched):
                     each.unfit = each.unfit or each.why_lost(others.get(each.node.name, ()))
             await self._leave_out_the_unfit()
             self._report()

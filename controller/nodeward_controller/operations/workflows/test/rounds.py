@@ -10,7 +10,7 @@ from nodeward_common.active_tests.search import Round
 from nodeward_common.api.resources import Progress
 from nodeward_common.protocol.messages import Outcome, Peer
 from nodeward_common.protocol.tests import measurement_of, run_action, serve_action
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.reasons import about
 from nodeward_controller.model.tests.state import Run
 from nodeward_controller.operations.context import steps_together

@@ -8,7 +8,7 @@ from nodeward_common.active_tests.results import ResultStatus
 from nodeward_common.api import orders
 from nodeward_common.api.resources import AgentState
 from nodeward_common.text import did_you_mean, some
-from nodeward_controller.fleet.editor import Draft
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.claims import overridden_by
 from nodeward_controller.model.errors import Invalid, NotFound
 from nodeward_controller.model.intent import Hold
@@ -27,6 +27,7 @@ from nodeward_controller.operations.workflows.test import holds, job, outcome
 from nodeward_controller.operations.workflows.test.params import KIND, TestContext, TestParams
 from nodeward_controller.operations.workflows.test.participants import Participants, Unavailable, at_work, why_unable
 from nodeward_controller.operations.workflows.test.rounds import Rounds
+from nodeward_controller.queues import in_turns
 
 _TIME_FOR_POLICY = 3.0
 
@@ -41,8 +42,8 @@ class TestCause(Code):
     TEST_ENDED = "{test}: {summary}{details:after=; }"
 
 
-def submit(draft: Draft, order: orders.RunTest, actor: str) -> Operation:
-    nodes = node_orders.holdable(draft, order, actor)
+async def submit(draft: Draft, order: orders.RunTest, actor: str) -> Operation:
+    nodes = await node_orders.holdable(draft, order, actor)
     names = {node.name for node in nodes}
     # Asking again, as after a Ctrl-C, joins the test. It goes on with the flags that are given now.
     for each in (it for it in TEST.under_way(draft) if set(it.nodes) == names and not (it.parent or it.ending)):
@@ -54,20 +55,20 @@ def submit(draft: Draft, order: orders.RunTest, actor: str) -> Operation:
     params = TestParams(**order.model_dump(), pair=required.needs_partner(nodes[0], order.test), overrides=overrides)
     if params.pair and (order.job or len(nodes) < 2):
         raise Invalid(str((TestCause.PAIR_AS_JOB if order.job else TestCause.NEEDS_TWO_NODES)(test=order.test)))
-    _require_able(draft, nodes, params, actor)
-    for node in () if order.job else nodes:
+    await _require_able(draft, nodes, params, actor)
+    async for node in in_turns(() if order.job else nodes):
         if node.untested and not required.awaited(draft.intent(node)):  # so that passing lifts its taint
             due = required.configured(node, draft.cluster.tests, Occasion.JOIN) or [order.test]
             holds.await_tests(draft, node, due, holds.Untested.IS_NEW(), actor)
-    return begin(draft, nodes, params, actor, order.reason)
+    return await begin(draft, nodes, params, actor, order.reason)
 
 
-def begin(
+async def begin(
     draft: Draft, nodes: Sequence[Node], params: TestParams, actor: str, reason: str, *, parent: str | None = None
 ) -> Operation:
     # A partner's users are not to read why another node is being repaired.
     text = str(TestCause.UNDER_TEST(test=params.test, reason=None if parent else reason))
-    for node in nodes:
+    async for node in in_turns(nodes):
         if not params.is_parents(node.name):
             draft.place(node, Hold(params.own_hold, text, actor, draft.now))
     return TEST.begin(draft, params, actor, reason, nodes=nodes, parent=parent)
@@ -80,9 +81,9 @@ def _require_known(nodes: Sequence[Node], test: str) -> None:
         raise NotFound(f"no agent of these nodes has a test {test} in its config{hint}")
 
 
-def _require_able(draft: Draft, nodes: Sequence[Node], params: TestParams, actor: str) -> None:
+async def _require_able(draft: Draft, nodes: Sequence[Node], params: TestParams, actor: str) -> None:
     """An order is refused whole."""
-    busy, jobs = at_work(draft.all_unfinished()), job.scheduler_for(draft.cluster, params.test) if params.job else None
+    busy, jobs = at_work(draft), job.scheduler_for(draft.cluster, params.test) if params.job else None
 
     def obstacle(node: Node) -> Reason | None:
         if others := busy.get(node.name):
@@ -91,7 +92,7 @@ def _require_able(draft: Draft, nodes: Sequence[Node], params: TestParams, actor
         silent = Doubt.AGENT_NOT_REPORTING() if node.verdict.agent is AgentState.SILENT else None
         return refusal or silent or (job.why_no_job(node, *jobs) if jobs else None)
 
-    node_orders.refuse_any({node.name: why for node in nodes if (why := obstacle(node))})
+    node_orders.refuse_any({node.name: why async for node in in_turns(nodes) if (why := obstacle(node))})
 
 
 async def _run(ctx: TestContext) -> None:
@@ -143,7 +144,9 @@ async def _undo(ctx: TestContext) -> None:
     """No node is given back while the test may still run there."""
     nodes = Participants(ctx)
     await ctx.edit(
-        lambda draft: records.cancel(draft, OperationCause.PARENT_ENDED(kind=KIND), lambda it: it.parent == ctx.id)
+        lambda draft: records.cancel_all(
+            draft, draft.unfinished_children(ctx.id), OperationCause.PARENT_ENDED(kind=KIND)
+        )
     )
     if nodes.params.job:
         with contextlib.suppress(Failed):  # the config no longer says where it ran
@@ -160,14 +163,15 @@ async def _undo(ctx: TestContext) -> None:
                 tasks.create_task(stop(run))
 
 
-def _preview(draft: Draft, operation: Operation, params: TestParams) -> Forecast:
+async def _preview(draft: Draft, operation: Operation, params: TestParams) -> Forecast:
     cluster = draft.cluster
     if params.job:
         effect = TestCause.WOULD_RUN_AS_JOB(test=params.test, scheduler=job.scheduler_for(cluster, params.test)[0])
     else:
         effect = (TestCause.WOULD_RUN_IN_PAIRS if params.pair else TestCause.WOULD_RUN)(test=params.test)
     drains = {
-        name: options_for(cluster.rules, cluster.record_of(name), operation.actor, params) for name in operation.nodes
+        name: options_for(cluster.rules, cluster.record_of(name), operation.actor, params)
+        async for name in in_turns(operation.nodes)
     }
     return Forecast(dict.fromkeys(operation.nodes, (effect,)), drains)
 

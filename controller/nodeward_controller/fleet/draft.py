@@ -1,0 +1,178 @@
+"""A change to a cluster's intent, before it is stored. `Editor` stores it; a dry run throws it away."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.fleet.live_operations import RESHAPING, Key, OperationIndex, keys_of
+from nodeward_controller.model.clusters.pools import PoolTally
+from nodeward_controller.model.gate import DrainState, GateFacts, Request, ask
+from nodeward_controller.model.history.events import EventKind
+from nodeward_controller.model.incidents.incident import Incident
+from nodeward_controller.model.intent import ClusterIntent, Hold, NodeIntent
+from nodeward_controller.model.nodes.node import Node
+from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.policy.budgets import BudgetUsage
+from nodeward_controller.model.reasons import Reason
+from nodeward_controller.queues import in_turns
+from nodeward_controller.store.changes import Changes
+
+Change = Callable[["Draft"], object]
+"""One that goes through many nodes is async, and does so in turns. It awaits nothing else, as other edits wait."""
+
+
+class Draft:
+    """The cluster's intent as it will be, if what has been drafted so far is stored."""
+
+    def __init__(self, cluster: Cluster, earlier: "Draft | None" = None) -> None:
+        self.cluster = cluster
+        self.now = cluster.clock.moment()
+        self.changes = Changes()
+        self.afterwards: list[Callable[[], None]] = []
+        """What changes only in memory. It runs once the rest is stored, and never in a dry run."""
+        self._earlier = earlier.changes if earlier else Changes()
+        self._operations = OperationIndex()
+        self._earlier_operations = earlier._operations if earlier else OperationIndex()
+        self._incidents: dict[str, Incident] = {}
+        self._earlier_incidents = earlier._incidents if earlier else {}
+        self._newly_held: Counter[str] = earlier._newly_held.copy() if earlier else Counter()
+        self._newly_awaiting: Counter[str] = earlier._newly_awaiting.copy() if earlier else Counter()
+
+    @property
+    def cluster_intent(self) -> ClusterIntent:
+        name = self.cluster.name
+        return self.changes.cluster_intents.get(name) or self._earlier.cluster_intents.get(name, self.cluster.intent)
+
+    @cluster_intent.setter
+    def cluster_intent(self, intent: ClusterIntent) -> None:
+        if intent != self.cluster_intent:
+            self.changes.cluster_intents[self.cluster.name] = intent
+
+    @property
+    def gate_facts(self) -> GateFacts:
+        cluster = self.cluster
+        return GateFacts(self.cluster_intent, cluster.rules, bool(cluster.schedulers), self.now, cluster.tests)
+
+    def refusal(self, node: Node, request: Request, drain: DrainState | None = None) -> Reason | None:
+        return ask(request, node, self.intent(node), self.gate_facts, drain)
+
+    def intent(self, node: Node) -> NodeIntent:
+        return self.changes.node_intents.get((self.cluster.name, node.name)) or self.intent_before(node)
+
+    def intent_before(self, node: Node) -> NodeIntent:
+        """As this draft found it."""
+        return self._earlier.node_intents.get((self.cluster.name, node.name), node.intent)
+
+    def set_intent(self, node: Node, intent: NodeIntent) -> None:
+        if intent == (before := self.intent(node)):
+            return
+        if bool(intent.holds) != bool(before.holds):
+            intent = replace(intent, serials=node.verdict.serials if intent.holds else "")
+        if not node.verdict.is_leaving:
+            self._newly_held[node.verdict.pool] += intent.held_automatically - before.held_automatically
+            self._newly_awaiting[node.verdict.pool] += intent.awaits_slot - before.awaits_slot
+        self.changes.node_intents[self.cluster.name, node.name] = intent
+
+    def place(self, node: Node, hold: Hold) -> None:
+        before = self.intent(node)
+        if (after := before.place(hold)).holds != before.holds:
+            self.set_intent(node, after)
+            self.record(EventKind.HOLD_PLACED(node=node.name, hold=hold.name, reason=hold.reason), hold.actor)
+
+    def release(self, node: Node, hold: str, actor: str, why: Reason | str = "") -> None:
+        if self.intent(node).hold(hold):
+            self.set_intent(node, self.intent(node).release(hold, actor))
+            self.record(EventKind.HOLD_RELEASED(node=node.name, hold=hold, reason=why), actor)
+
+    def incident(self, node: str) -> Incident | None:
+        return self._incidents.get(node) or self._earlier_incidents.get(node) or self.cluster.incidents.get(node)
+
+    def set_incident(self, incident: Incident) -> Incident:
+        if incident is not (before := self.incident(incident.node)) and incident != before:
+            self._incidents[incident.node] = self.changes.incidents[incident.cluster, incident.id] = incident
+        return incident
+
+    def change_incident(self, node: str, change: Callable[[Incident], Incident]) -> None:
+        """If the node has one."""
+        if incident := self.incident(node):
+            self.set_incident(change(incident))
+
+    async def members(self, pool: str | None = None) -> list[tuple[Node, NodeIntent]]:
+        """The machines that we own, in one pool or in all."""
+        drafted = {name for _, name in (*self._earlier.node_intents, *self.changes.node_intents)}
+        new = sorted(name for name in drafted if name not in self.cluster.nodes)
+        nodes = in_turns([*self.cluster.nodes.values(), *map(self.cluster.record_of, new)])
+        intents = ((node, self.intent(node)) async for node in nodes if node.intent.owned or node.name in drafted)
+        return [(node, intent) async for node, intent in intents if intent.owned and pool in (None, intent.owned.pool)]
+
+    def budget_usage(self, node: Node) -> BudgetUsage:
+        pool = node.verdict.pool
+        tally = self.cluster.pools.get(pool) or PoolTally()
+        held = len(tally.held_automatically) + self._newly_held[pool]
+        awaiting = len(tally.awaiting_slot) + self._newly_awaiting[pool]
+        return BudgetUsage(len(self.cluster.nodes), pool, tally.size, held, awaiting)
+
+    def unfinished(self, operation_id: str) -> Operation | None:
+        found = self.changes.operations.get(operation_id) or self.operation_before(operation_id)
+        return found if found and not found.state.finished else None
+
+    def all_unfinished(self) -> Iterator[Operation]:
+        ids = dict.fromkeys([*self.cluster.operations, *self._earlier.operations, *self.changes.operations])
+        return filter(None, map(self.unfinished, ids))
+
+    def unfinished_of_kind(self, kind: str) -> Iterator[Operation]:
+        return self._unfinished_under(("kind", kind))
+
+    def unfinished_on(self, node: str) -> Iterator[Operation]:
+        """Those about this node alone."""
+        return self._unfinished_under(("node", node))
+
+    def unfinished_children(self, parent: str) -> Iterator[Operation]:
+        return self._unfinished_under(("parent", parent))
+
+    def unfinished_reshaping(self) -> Iterator[Operation]:
+        return self._unfinished_under(RESHAPING)
+
+    def parts_of(self, whole: Operation) -> Iterator[Operation]:
+        """Of an order on one node or several, the unfinished operation of each."""
+        return self.unfinished_children(whole.id) if whole.gathers else iter([whole])
+
+    def _unfinished_under(self, key: Key) -> Iterator[Operation]:
+        """Each as it is when it is reached, so the caller may change them meanwhile."""
+        ids: dict[str, None] = {}
+        for index in (self.cluster.operations.index, self._earlier_operations, self._operations):
+            ids |= index.get(key, {})
+        return (each for each in map(self.unfinished, ids) if each and key in keys_of(each))
+
+    def operation_before(self, operation_id: str) -> Operation | None:
+        """As this draft found it."""
+        return self._earlier.operations.get(operation_id) or self.cluster.operations.get(operation_id)
+
+    def put(self, operation: Operation) -> Operation:
+        known = self.changes.operations.get(operation.id) or self.operation_before(operation.id)
+        if known and known.nodes == operation.nodes:
+            pool = known.in_pool
+        else:
+            pool = operation.pool or self.cluster.pool_of(operation.nodes)
+        if pool != operation.in_pool:
+            operation = replace(operation, in_pool=pool)
+        self.changes.operations[operation.id] = operation
+        self._operations.add(operation)
+        return operation
+
+    def update(self, operation_id: str, change: Callable[[Operation], Operation]) -> Operation:
+        operation = self.unfinished(operation_id)
+        assert operation
+        return self.put(change(operation))
+
+    def record(self, what: Reason, actor: str, pool: str | None = None) -> None:
+        """`pool` is for an event that is all about one pool, and may name no node."""
+        self.changes.events.append(self.cluster.event(what, actor, pool=pool))
+
+    def absorb(self, later: "Draft") -> None:
+        self.changes.add(later.changes)
+        self.afterwards += later.afterwards
+        self._operations.absorb(later._operations)
+        self._incidents |= later._incidents
+        self._newly_held, self._newly_awaiting = later._newly_held, later._newly_awaiting

@@ -1,0 +1,84 @@
+"""The operations that a cluster keeps in memory, indexed so that finding a few costs nothing for the rest."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Literal
+
+from nodeward_controller.model.operations import Operation
+
+Key = tuple[Literal["kind", "node", "parent"], str | None]
+
+RESHAPING: Key = ("node", None)
+
+
+def keys_of(operation: Operation) -> tuple[Key, ...]:
+    """One on several nodes is found through its children, or by its kind."""
+    keys: tuple[Key, ...] = (("kind", operation.kind), ("parent", operation.parent))
+    if len(operation.nodes) == 1:
+        keys += (("node", operation.subject),)
+    return (*keys, RESHAPING) if operation.reshapes else keys
+
+
+class OperationIndex(dict[Key, dict[str, None]]):
+    """The ids under each key, in the order in which they came."""
+
+    def add(self, operation: Operation) -> None:
+        for key in keys_of(operation):
+            self.setdefault(key, {})[operation.id] = None
+
+    def remove(self, operation_id: str, keys: Iterable[Key]) -> None:
+        for key in keys:
+            del self[key][operation_id]
+            if not self[key]:
+                del self[key]
+
+    def absorb(self, later: "OperationIndex") -> None:
+        for key, ids in later.items():
+            self.setdefault(key, {}).update(ids)
+
+
+class LiveOperations(Mapping[str, Operation]):
+    """By id: those that are under way, and all their children."""
+
+    def __init__(self) -> None:
+        self.index = OperationIndex()
+        self._by_id: dict[str, Operation] = {}
+
+    def __getitem__(self, operation_id: str) -> Operation:
+        return self._by_id[operation_id]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_id)
+
+    def __len__(self) -> int:
+        return len(self._by_id)
+
+    def put(self, operation: Operation) -> None:
+        before, self._by_id[operation.id] = self._by_id.get(operation.id), operation
+        if before is None:
+            self.index.add(operation)
+        elif (before.parent, before.nodes) != (operation.parent, operation.nodes):
+            self.index.remove(before.id, set(keys_of(before)).difference(keys_of(operation)))
+            self.index.add(operation)
+
+    def drop(self, operation_id: str) -> None:
+        if operation := self._by_id.pop(operation_id, None):
+            self.index.remove(operation_id, keys_of(operation))
+
+    def of_kind(self, kind: str) -> list[Operation]:
+        return self._under(("kind", kind))
+
+    def on_node(self, node: str) -> list[Operation]:
+        """Those about this node alone."""
+        return self._under(("node", node))
+
+    def children(self, parent: str) -> list[Operation]:
+        return self._under(("parent", parent))
+
+    def top_level(self) -> list[Operation]:
+        return self._under(("parent", None))
+
+    def reshaping(self) -> list[Operation]:
+        return self._under(RESHAPING)
+
+    def _under(self, key: Key) -> list[Operation]:
+        return list(map(self._by_id.__getitem__, self.index.get(key, ())))
