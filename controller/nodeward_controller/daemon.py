@@ -129,7 +129,7 @@ async def _assembled(
 
         broker = config.broker or await stack.enter_async_context(embedded_broker(config.embedded_broker_port))
         clusters: dict[str, Cluster] = {}
-        feed = Feed(broker, clusters, clock)
+        feed = Feed(broker, clusters, clock, store.wait_for_room)
         wiring = Wiring(config, store, feed, clock, simulation, lease_store)
         adopted = {name: each.provider for name, each in config.clusters.items()}
         registry = ClusterRegistry(store, clusters, wiring.open, adopted, wiring.providers.keys())

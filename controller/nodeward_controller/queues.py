@@ -157,6 +157,11 @@ class SharedRead(Generic[Result]):
                 read.cancel()
                 self._next = None if self._next is read else self._next
 
+    async def wait_until_idle(self) -> None:
+        """For the reads that have been asked for so far."""
+        async with self._turn:
+            return
+
     async def _take_turn(self) -> Result:
         async with self._turn:
             self._next = None

@@ -14,7 +14,7 @@ from nodeward_common.mqtt.link import BrokerConfig, Connection, Delivery, Link
 from nodeward_common.protocol import topics
 from nodeward_common.protocol.messages import Action, Unreadable, decode_request
 
-_TICK = 0.01
+_TICK = 0.1  # a wake and a system call for each message would cost more than making it
 
 
 class Line:

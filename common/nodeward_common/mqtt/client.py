@@ -13,8 +13,10 @@ from nodeward_common.mqtt.link_advice import hung_up
 
 _RETAIN_BIT = 0b001
 _PUBLISH = 0x30
-_READ_AT_ONCE = 256
+_UNTOLD = 0  # in place of a command, so that the library tells nobody when the packet is out
 _BUFFER = 64 * 1024
+_MESSAGES_AT_ONCE = 256
+_BYTES_AT_ONCE = 3 * _BUFFER  # or reports would make turns so long that the database could not keep up with them
 _BUSY_AFTER = 50  # messages in a row, each soon after the last
 _SOON = 0.01
 _NAP = 0.02
@@ -48,7 +50,7 @@ class MqttClient(aiomqtt.Client):
         self._inbox: list[Delivery] = []
         self._news = asyncio.Event()
         self._disconnected.add_done_callback(self._note_end)
-        self._read_at, self._streak = 0.0, 0
+        self._read_at, self._streak, self._bytes_read = 0.0, 0, 0
         self._buffer, self._at, self._recv = b"", 0, self._client._sock_recv
         self._client._sock_recv = self._recv_buffered  # type: ignore[method-assign, assignment]
 
@@ -62,9 +64,30 @@ class MqttClient(aiomqtt.Client):
         return taken
 
     def send(self, topic: str, payload: bytes) -> None:
-        if not self._client.publish(topic, payload).rc:
-            # Nobody waits to hear that it is out, and the library's word of that costs more than sending it.
-            self._client._out_packet[-1]["command"] = 0
+        """Those of one turn go out in one system call. The library's own way costs more than making a message."""
+        client, name = self._client, topic.encode()
+        if client.socket() is None:
+            return
+        packet = client._pack_remaining_length(bytearray([_PUBLISH]), 2 + len(name) + len(payload))
+        packet += b"%b%b%b" % (len(name).to_bytes(2), name, payload)
+        queued = client._out_packet
+        if queued and (last := queued[-1])["command"] == _UNTOLD and len(last["packet"]) < _BUFFER:
+            last["packet"] += packet
+            last["to_process"] += len(packet)
+            return
+        if not queued:  # or a write is due already
+            self._loop.call_soon(self._write)
+        queued.append(
+            {
+                "command": _UNTOLD,
+                "mid": 0,
+                "qos": 0,
+                "pos": 0,
+                "to_process": len(packet),
+                "packet": packet,
+                "info": None,
+            }
+        )
 
     def _note_end(self, end: asyncio.Future[None]) -> None:
         if not end.cancelled():
@@ -75,6 +98,7 @@ class MqttClient(aiomqtt.Client):
         """The library would make three system calls for each message."""
         if self._at == len(self._buffer):
             self._buffer, self._at = self._recv(_BUFFER), 0
+            self._bytes_read += len(self._buffer)
         data = self._buffer[self._at : self._at + size]
         self._at += len(data)
         return data
@@ -107,7 +131,8 @@ class MqttClient(aiomqtt.Client):
 
     def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
         def watch() -> None:
-            if sock.fileno() >= 0:  # the library's own does not look whether it has closed meanwhile
+            # The library's own does not look whether the socket has closed meanwhile, or all has been written.
+            if sock.fileno() >= 0 and client._registered_write:
                 self._loop.add_writer(sock.fileno(), self._write)
 
         self._loop.call_soon_threadsafe(watch)
@@ -125,21 +150,25 @@ class MqttClient(aiomqtt.Client):
                 self._disconnected.set_exception(error)
 
     def _read(self, sock: Any) -> None:
-        before = len(self._inbox)
+        before, self._bytes_read = len(self._inbox), 0
         with self._ending_on_error():
-            while self._read_some(sock) and len(self._inbox) < _READ_AT_ONCE:
+            while self._read_some(sock) and not self._has_enough():
                 pass
             while isinstance(sock, ssl.SSLSocket) and sock.pending():  # decrypted, so no longer seen by the loop
                 self._read_some(sock)
         now = self._loop.time()
         self._streak = self._streak + len(self._inbox) - before if now - self._read_at < _SOON else 0
         self._read_at = now
-        if self._streak > _BUSY_AFTER and len(self._inbox) < _READ_AT_ONCE and sock.fileno() >= 0:
+        if self._streak > _BUSY_AFTER and not self._has_enough() and sock.fileno() >= 0:
             self._loop.remove_reader(sock.fileno())  # to wake for each message would double its cost
             self._read_at += _NAP
             self._loop.call_later(_NAP, self._watch, sock)
 
+    def _has_enough(self) -> bool:
+        return len(self._inbox) >= _MESSAGES_AT_ONCE or self._bytes_read >= _BYTES_AT_ONCE
+
     def _read_some(self, sock: Any) -> bool:
+        """Returns whether more may be waiting. TLS gives one record at a time, however many have come."""
         before = len(self._inbox)
         self._client.loop_read()
         while self._at < len(self._buffer) and sock.fileno() >= 0:  # the loop would not wake us for these
@@ -148,7 +177,8 @@ class MqttClient(aiomqtt.Client):
                 self._client.loop_read()
         if len(self._inbox) > before:
             self._news.set()
-        return len(self._inbox) > before and sock.fileno() >= 0
+        got_all = len(self._buffer) < _BUFFER and not isinstance(sock, ssl.SSLSocket)
+        return len(self._inbox) > before and not got_all and sock.fileno() >= 0
 
     async def _misc_loop(self) -> None:
         # The library looks at its keepalive every second, which is most of what an idle agent would cost.

@@ -103,7 +103,7 @@ class Report(_Sequenced):
     test_digests: Annotated[dict[Id, Id], Field(max_length=MAX_ACTIONS)] | None = None
     """By test. It changes with the test's commands, after which the node's earlier results are no yardstick."""
     receipts: tuple[Receipt, ...] = Field(default=(), max_length=16 * MAX_RECEIPTS)
-    inventory: dict[str, str] = Field(default={}, max_length=32)
+    inventory: dict[str, str] = Field(default_factory=dict, max_length=32)
     """What should be the same on its like nodes, besides what `gpus` has: `kernel`, say."""
     certificate_expires_at: AwareDatetime | None = None
     """Only once that is soon."""

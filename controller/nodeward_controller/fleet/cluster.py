@@ -238,8 +238,9 @@ class Cluster(NodeDirectory):
         return [scheduler for scheduler in self.schedulers if scheduler.name in node.listings]
 
     def event(self, what: Reason, actor: str, kind: str | None = None, pool: str | None = None) -> Event:
-        event = Event.of(what, self.name, self.clock.wall(), actor, kind)
-        return replace(event, pool=pool or self.pool_of([event.node] if event.node else []))
+        if not pool and (node := what.fields.get("node")):
+            pool = self.pool_of_node(str(node))
+        return Event.of(what, self.name, self.clock.wall(), actor, kind, pool or None)
 
     def record(self, what: Reason, actor: str = CONTROLLER) -> None:
         self.note(self.event(what, actor))
@@ -367,7 +368,8 @@ class Cluster(NodeDirectory):
     async def listed(self, scheduler: str, nodes: Collection[str], listing_of: Callable[[str], Listing | None]) -> None:
         def compare(name: str) -> None:
             known, listing = self.nodes.get(name) or self._retired.loaded.get(name), listing_of(name)
-            if (known.listings.get(scheduler) if known else None) != listing:
+            before = known.listings.get(scheduler) if known else None
+            if before is not listing and before != listing:
                 self.changed(scheduler, name, listing)
 
         async for name in in_turns(list(nodes)):

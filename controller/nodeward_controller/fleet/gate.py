@@ -1,7 +1,6 @@
 """The one door to the outside. Every write asks the gate, and is recorded before and after, also when it fails."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from nodeward_common.text import describe
 from nodeward_controller.fleet.cluster import Cluster
@@ -30,7 +29,7 @@ class Gate:
         self.listeners: list[Callable[[Node, Write, Request], None]] = []
         self._cluster = cluster
         self._store = store
-        self._failed_at: dict[tuple[str, str], float] = {}
+        self._failed_at: dict[tuple[str, Reason], float] = {}
         """Oldest first. A write that keeps failing is tried every few seconds, which would fill the feed."""
 
     def refusal(self, node: Node, request: Request, drain: DrainState | None = None) -> Reason | None:
@@ -39,7 +38,7 @@ class Gate:
     async def perform(self, node: Node, write: Write, request: Request, drain: DrainState = _NOT_DRAINED) -> None:
         """Raises Refused, or what the write does."""
         self._require(node, request, drain)
-        key = (node.name, str(write.summary))
+        key = (node.name, write.summary)
         if not (is_retry := self._has_just_failed(key)):
             await self._record_start(self._event(EventKind.WRITE_STARTED(write=write.summary), node, request), request)
         try:
@@ -72,7 +71,7 @@ class Gate:
         except StoreError as error:
             raise Refused(Audit.CANNOT_RECORD(error=str(error))) from None
 
-    def _has_just_failed(self, key: tuple[str, str]) -> bool:
+    def _has_just_failed(self, key: tuple[str, Reason]) -> bool:
         long_ago = self._cluster.clock.now() - _RECORD_RETRIES_EVERY
         while self._failed_at and self._failed_at[oldest := next(iter(self._failed_at))] < long_ago:
             del self._failed_at[oldest]
@@ -80,4 +79,4 @@ class Gate:
 
     def _event(self, what: Reason, node: Node, request: Request, kind: str | None = None) -> Event:
         fields = {**what.fields, "node": node.name, "verb": request.verb}
-        return self._cluster.event(replace(what, fields=fields), request.actor, kind)
+        return self._cluster.event(Reason(what.code, what.template, fields), request.actor, kind)

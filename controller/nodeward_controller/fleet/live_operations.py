@@ -64,9 +64,6 @@ class LiveOperations(Mapping[str, Operation]):
         if operation := self._by_id.pop(operation_id, None):
             self.index.remove(operation_id, keys_of(operation))
 
-    def of_kind(self, kind: str) -> list[Operation]:
-        return self._under(("kind", kind))
-
     def on_node(self, node: str) -> list[Operation]:
         """Those about this node alone."""
         return self._under(("node", node))

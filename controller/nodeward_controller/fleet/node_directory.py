@@ -48,9 +48,12 @@ class NodeDirectory:
 
     def pool_of(self, names: Iterable[str]) -> str | None:
         """The pool that all of these nodes are in, if there is one."""
-        nodes = (self.nodes.get(name) or self._retired.loaded.get(name) for name in names)
-        pools = {node.verdict.pool if node else None for node in nodes}
+        pools = set(map(self.pool_of_node, names))
         return pools.pop() if len(pools) == 1 else None
+
+    def pool_of_node(self, name: str) -> str | None:
+        node = self.nodes.get(name) or self._retired.loaded.get(name)
+        return node.verdict.pool if node else None
 
     def presence(self, node: str) -> Presence | None:
         found = self._by_agent_name.get(node) or self.nodes.get(node) or self._retired.loaded.get(node)

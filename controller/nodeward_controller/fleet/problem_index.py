@@ -30,6 +30,8 @@ class NodeCounter(Counter[Key]):
         self.keys_of: dict[str, tuple[Key, ...]] = {}
 
     def enter(self, node: str, *keys: Key) -> None:
+        if keys == self.keys_of.get(node, ()):
+            return
         for key in self.keys_of.pop(node, ()):
             self[key] -= 1
             if not self[key]:

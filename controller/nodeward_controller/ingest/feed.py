@@ -5,7 +5,7 @@ import logging
 import math
 import secrets
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import NoReturn, Protocol
 
 from nodeward_common.mqtt.link import BrokerConfig, Connection, Delivery, Link, LinkDown
@@ -49,7 +49,14 @@ class FeedListener(Protocol):
 
 
 class Feed:
-    def __init__(self, broker: BrokerConfig, clusters: Mapping[str, FeedListener], clock: Clock) -> None:
+    def __init__(
+        self,
+        broker: BrokerConfig,
+        clusters: Mapping[str, FeedListener],
+        clock: Clock,
+        wait_for_room: Callable[[], Awaitable[None]],
+    ) -> None:
+        """`wait_for_room` returns when the database can keep up with more reports."""
         self.received = 0
         self.dropped: Counter[str] = Counter()
         self.state = FeedState()
@@ -69,7 +76,7 @@ class Feed:
         self._connection: Connection | None = None
         self._allowances = Allowances(_NODE_BURST, refill_in=_NODE_BURST / _NODE_MESSAGES_PER_SECOND)
         self._echoes: dict[bytes, float] = {}
-        self._limiter = RateLimiter(self._presence_of, clock)
+        self._limiter = RateLimiter(self._presence_of, clock, wait_for_room)
         # Names that have spoken but not yet answered a challenge. A replay must not create a node.
         self._strangers: OrderedDict[Sender, Presence] = OrderedDict()
         self._forget_strangers_at = 0.0

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 from nodeward_common.mqtt.link import Connection
@@ -22,10 +22,16 @@ _ASK_SAME_NODE_EVERY = 0.5
 
 
 class RateLimiter:
-    def __init__(self, presence_of: Callable[[Sender], Presence | None], clock: Clock) -> None:
+    def __init__(
+        self,
+        presence_of: Callable[[Sender], Presence | None],
+        clock: Clock,
+        wait_for_room: Callable[[], Awaitable[None]],
+    ) -> None:
         self.to_ask: WorkQueue[Sender] = WorkQueue()
         self._presence_of = presence_of
         self._clock = clock
+        self._wait_for_room = wait_for_room
         self._unanswered = 0
         self._half_answered = asyncio.Event()
 
@@ -37,6 +43,7 @@ class RateLimiter:
 
     async def run(self, connection: Connection) -> NoReturn:
         while True:
+            await self._wait_for_room()
             # A few at a time. While it waits in the queue, a node's further heartbeats do not get it asked twice.
             senders, too_soon = await self.to_ask.take(_MOST_UNANSWERED), 0
             for sender in senders:

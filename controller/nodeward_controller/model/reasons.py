@@ -1,6 +1,7 @@
 """Why something is so: a code with fields. Logic and tests read those, and `str` makes the sentence at the edge."""
 
 import functools
+import string
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -23,7 +24,9 @@ class Reason:
     fields: "Mapping[str, Reason | tuple[Reason | str, ...] | str | bool | int | float | None]" = field(hash=False)
 
     def __str__(self) -> str:
-        return one_line(self.template.format_map({name: _Field(value) for name, value in self.fields.items()}))
+        fields = self.fields
+        parts = [text + show(fields[name], how) if name else text for text, name, show, how in _parsed(self.template)]
+        return one_line("".join(parts))
 
     def __contains__(self, code: "Code") -> bool:
         """Whether it, or a reason within it, has the code."""
@@ -34,7 +37,7 @@ class Reason:
 
     @property
     def data(self) -> dict[str, JsonValue]:
-        return {name: _as_json(value) for name, value in self.fields.items()}
+        return {name: it if isinstance(it, str) else _as_json(it) for name, it in self.fields.items()}
 
     def as_cause(self) -> Cause:
         return Cause(code=self.code, fields=self.data)
@@ -58,7 +61,11 @@ class Code(Enum):
         return member
 
     def __call__(self, **fields: Reason | str | float | Iterable[Reason | str] | None) -> Reason:
-        return Reason(self.code, self.template, {name: _frozen(value) for name, value in fields.items()})
+        return Reason(
+            self.code,
+            self.template,
+            {name: it if isinstance(it, _SCALAR) else tuple(it) for name, it in fields.items()},
+        )
 
     @functools.cached_property
     def code(self) -> str:
@@ -99,21 +106,18 @@ _FORMATS: Mapping[str, Callable[[Any, str], str]] = {
 """As in `{left:duration}`, or with an argument: `{nodes:count=node}`. Stored templates use them, so none may go."""
 
 
-@dataclass(slots=True)
-class _Field:
-    value: object
-
-    def __format__(self, spec: str) -> str:
-        name, _, argument = spec.partition("=")
-        return _FORMATS[name](self.value, argument)
+@functools.lru_cache(2048)
+def _parsed(template: str) -> list[tuple[str, str | None, Callable[[Any, str], str], str]]:
+    """Each stretch of text, and the field after it with its format and that format's argument."""
+    parts = []
+    for text, field_name, spec, _ in string.Formatter().parse(template):
+        name, _, argument = (spec or "").partition("=")
+        parts.append((text, field_name, _FORMATS[name], argument))
+    return parts
 
 
 def _listed(given: object) -> tuple[object, ...]:
     return given if isinstance(given, tuple) else (given,) if given else ()
-
-
-def _frozen(value: Any) -> Any:
-    return value if isinstance(value, _SCALAR) else tuple(value)
 
 
 def _as_json(value: Any) -> Any:

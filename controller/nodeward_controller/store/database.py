@@ -192,7 +192,8 @@ def _tune(connection: socket.socket, access: Access) -> None:
 
 def _sqlite(path: Path, *, only_read: bool) -> AsyncEngine:
     query = {"uri": "true", "mode": "ro" if only_read else "rwc"}
-    engine = create_async_engine(URL.create("sqlite+aiosqlite", database=f"file:{quote(str(path))}", query=query))
+    url = URL.create("sqlite+aiosqlite", database=f"file:{quote(str(path))}", query=query)
+    engine = create_async_engine(url, connect_args={"cached_statements": 32})  # an insert of many rows takes 50 KB
 
     @event.listens_for(engine.sync_engine, "connect")
     def tune(connection: Any, _record: object) -> None:

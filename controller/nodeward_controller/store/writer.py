@@ -5,10 +5,10 @@ import contextlib
 import logging
 import math
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from sqlalchemy import func, select
-from sqlalchemy.ext.asyncio import AsyncEngine
+from sqlalchemy import Executable, Insert, func, select
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from nodeward_common.text import one_line
 from nodeward_controller.clock import Clock
@@ -17,6 +17,7 @@ from nodeward_controller.model.history.flaps import FlapFilter
 from nodeward_controller.model.history.usage import Meter
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.queues import wait
+from nodeward_controller.store import sqlite_rows
 from nodeward_controller.store.changes import Changes, checkpoint_statement
 from nodeward_controller.store.database import Deposed, StoreError, Unanswered, Unstorable, translated
 from nodeward_controller.store.lease_store import LeaseStore
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 _NOTES_EVERY = 0.5
 _CHECKPOINT_EVERY = 60.0
 _MAX_UNSAVED_EVENTS = 100_000
+_BEHIND_FROM = 1500
+_WAIT_FOR_ROOM = 1.0
 _LAST_WRITE_WITHIN = 10.0
 
 
@@ -47,6 +50,7 @@ class Writer:
         self._lease_store = lease_store
         self._flaps = FlapFilter()
         self._notes = Changes()
+        self._notes_taken = asyncio.Event()
         self._writing_events = False
         self._commits: list[_Pending] = []
         self._urgent = asyncio.Event()
@@ -90,6 +94,13 @@ class Writer:
     def note_meter(self, cluster: str, meter: Meter) -> None:
         self._notes.meters[cluster] = meter
 
+    async def wait_for_room(self) -> None:
+        """For whoever causes many notes, as a commit waits for those before it. A hung database only slows them."""
+        if len(self._notes.sightings) >= _BEHIND_FROM and not self.problem:
+            self._notes_taken.clear()
+            self._urgent.set()
+            await wait(self._notes_taken, _WAIT_FOR_ROOM)
+
     async def run(self) -> NoReturn:
         written_at = self._clock.now()
         writing: asyncio.Task[None] | None = None
@@ -122,6 +133,7 @@ class Writer:
 
     async def _write(self) -> None:
         notes, self._notes = self._notes, Changes()
+        self._notes_taken.set()
         commits, self._commits = self._commits, []
         left, failure = [_Pending(notes), *commits], None
         self._writing_events = bool(notes.events)
@@ -183,7 +195,7 @@ class Writer:
                     else:
                         await connection.execute(*checkpoint_statement(self._clock.checkpoint(), dialect))
                     for statement, values in changes.statements(dialect):
-                        await connection.execute(statement, values)
+                        await _execute(connection, statement, values)
                     committing = True
         except StoreError as error:
             if committing and self._lease_store:  # only its answer may have been lost
@@ -199,6 +211,14 @@ class Writer:
         if self._notes.events or self._writing_events:  # a commit ends after the write that is under way
             with contextlib.suppress(StoreError):  # what is on a full disk can still be read
                 await self.commit(Changes())
+
+
+async def _execute(connection: AsyncConnection, statement: Executable, rows: list[dict[str, Any]]) -> None:
+    if connection.dialect.name == "sqlite" and isinstance(statement, Insert) and statement.select is None:
+        for sql, parameters in sqlite_rows.statements(statement, rows):
+            await connection.exec_driver_sql(sql, parameters)
+    else:
+        await connection.execute(statement, rows)
 
 
 def _merged(parts: Iterable[Changes]) -> Changes:

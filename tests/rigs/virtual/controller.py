@@ -79,6 +79,9 @@ class _Engine:
     async def execute(self, *arguments):
         return self._connection.execute(*arguments)
 
+    async def exec_driver_sql(self, *arguments):
+        return self._connection.exec_driver_sql(*arguments)
+
 
 @dataclass
 class _Fault:

@@ -37,7 +37,7 @@ def desired_state_of(node: Node, scheduler: str) -> DesiredState:
 
 def _is_under_repair(intent: NodeIntent) -> bool:
     """A broken node that nothing repairs is left to the autoscaler, which replaces it."""
-    if intent.held_automatically and intent.repair and intent.repair.phase is not RepairPhase.IDLE:
+    if intent.repair and intent.repair.phase is not RepairPhase.IDLE and intent.held_automatically:
         return True
     return any(hold.name in (REPAIR_HOLD, ROLL_HOLD) or hold.name.startswith(TEST_HOLD) for hold in intent.holds)
 

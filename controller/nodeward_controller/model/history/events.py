@@ -25,11 +25,13 @@ class Event:
     """The one that it was all about. A token that is confined to a pool sees no other event."""
 
     @classmethod
-    def of(cls, what: Reason, cluster: str, time: datetime, actor: str, kind: str | None = None) -> Self:
+    def of(
+        cls, what: Reason, cluster: str, time: datetime, actor: str, kind: str | None = None, pool: str | None = None
+    ) -> Self:
         data = what.data
         node = data.pop("node", None)
         return cls(
-            cluster, time, actor, kind or what.code, one_line(str(what), 4000), str(node) if node else None, data
+            cluster, time, actor, kind or what.code, one_line(str(what), 4000), str(node) if node else None, data, pool
         )
 
 

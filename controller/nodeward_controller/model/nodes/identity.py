@@ -24,8 +24,10 @@ class MachineIdentity:
 
     def is_another_than(self, other: Self) -> bool:
         """The most lasting identifier that both have decides."""
-        theirs = other.known()
-        return next((value != theirs[name] for name, value in self.known().items() if name in theirs), False)
+        for name in self.__match_args__:
+            if (ours := getattr(self, name)) and (theirs := getattr(other, name)):
+                return bool(ours != theirs)
+        return False
 
     def updated(self, seen: Self) -> Self:
         return type(self)(**self.known() | seen.known()) if self else seen

@@ -55,7 +55,7 @@ def _entries(report: Report) -> Iterator[tuple[str, str]]:
         yield GPU_COUNT, str(len(report.gpus))
     before = None
     for gpu in report.gpus[:_MOST_GPUS]:
-        named, readings = (gpu.model, gpu.driver, gpu.vbios), [gpu.readings.get(reading) for reading in _READINGS]
+        named, readings = (gpu.model, gpu.driver, gpu.vbios), list(map(gpu.readings.get, _READINGS))
         if (named, readings) == before:  # as a node's GPUs nearly always are
             continue
         before = named, readings

@@ -334,8 +334,8 @@ def _with_serials(known: str, report: Report) -> str:
     seen = [f"{gpu.pci}={gpu.serial}" for gpu in report.gpus[:_MAX_SLOTS] if gpu.pci and gpu.serial]
     if not seen or " ".join(seen) == known:
         return known
-    slots = by_slot(known) | by_slot(" ".join(filter(_SLOT.fullmatch, seen)))
-    return " ".join(f"{pci}={serial}" for pci, serial in list(slots.items())[-_MAX_SLOTS:])
+    slots = {entry[: entry.index("=")]: entry for entry in (*known.split(), *filter(_SLOT.fullmatch, seen))}
+    return " ".join(list(slots.values())[-_MAX_SLOTS:])
 
 
 def _pack(report: bytes) -> bytes:

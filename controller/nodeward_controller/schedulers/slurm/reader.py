@@ -49,7 +49,7 @@ class SlurmReader(ABC):
         self._unresponsive_since: dict[str, float] = {}
         self._last_read: dict[str, SlurmNode] = {}
         self._jobs_wanted_on: set[str] = set()
-        self._jobs_due_at = self._history_due_at = 0.0
+        self._nodes_due_at = self._jobs_due_at = self._history_due_at = 0.0
         self._read_nodes = SharedRead(self._fetch_nodes)
         self._read_jobs = SharedRead(self._fetch_jobs)
 
@@ -133,7 +133,11 @@ class SlurmReader(ABC):
     async def _poll(self) -> NoReturn:
         while True:
             await self._read_nodes()
-            await asyncio.sleep(self._poll_interval)
+            due_at = None
+            while due_at != self._nodes_due_at:  # a read for another purpose puts the next poll off
+                due_at = self._nodes_due_at
+                await asyncio.sleep(due_at - self._clock.now())
+                await self._read_nodes.wait_until_idle()
 
     async def _fetch_nodes(self) -> None:
         try:
@@ -142,6 +146,7 @@ class SlurmReader(ABC):
             self._observer.lost(self.name, str(error))
             raise
         await self._observer.listed(self.name, machines, self._listing_on)
+        self._nodes_due_at = self._clock.now() + self._poll_interval
 
     async def _all_nodes(self) -> list[SlurmNode]:
         with translated():

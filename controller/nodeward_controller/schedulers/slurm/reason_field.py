@@ -1,5 +1,6 @@
 """A Slurm node's Reason: the form that we write, and the words that slurmctld writes or appends by itself. Pure."""
 
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,6 +45,7 @@ class ReasonField:
     """What slurmctld put after that, or in its place."""
 
     @classmethod
+    @functools.lru_cache(256)  # nodes that were drained together have the same one
     def parse(cls, reason: str) -> Self:
         parts = reason.split(_SEPARATOR)
         given = len(parts)
@@ -73,15 +75,18 @@ def is_invalid_registration(words: str) -> bool:
     return bool(_INVALID_REGISTRATION.fullmatch(words))
 
 
-def text_for(holds: Sequence[Hold]) -> str:
+@functools.lru_cache(256)
+def text_for(holds: tuple[Hold, ...]) -> str:
     """The fault comes first, as `sinfo -R` shows only the start."""
-    holds = sorted(holds, key=lambda hold: hold.name not in (AUTOMATIC_HOLD, REPAIR_HOLD))
-    return _text(holds, [f"{hold.reason} (needs a person)" if hold.needs_person else hold.reason for hold in holds])
+    ordered = sorted(holds, key=lambda hold: hold.name not in (AUTOMATIC_HOLD, REPAIR_HOLD))
+    return _text(ordered, [f"{it.reason} (needs a person)" if it.needs_person else it.reason for it in ordered])
 
 
-def shows(reason: str, holds: Sequence[Hold]) -> bool:
+def shows(reason: str, holds: tuple[Hold, ...]) -> bool:
     """An earlier release put the same words in another order. That is no cause to write to every held node."""
-    return reason.startswith((text_for(holds), _text(holds, [hold.text for hold in holds])))
+    if reason.startswith(text_for(holds)):
+        return True
+    return reason.startswith(_text(holds, [hold.text for hold in holds]))
 
 
 def _text(holds: Sequence[Hold], reasons: Sequence[str]) -> str:
@@ -90,6 +95,7 @@ def _text(holds: Sequence[Hold], reasons: Sequence[str]) -> str:
     return f"{PREFIX}{one_line(words, _LONGEST_REASONS)} [{','.join(hold.name for hold in holds)}]"
 
 
+@functools.lru_cache(256)
 def marks_in(ours: str) -> tuple[Mark, ...]:
     if ours == UNTIL_REBOOT:
         return ()

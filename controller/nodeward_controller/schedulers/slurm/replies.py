@@ -12,6 +12,7 @@ from nodeward_controller.schedulers.slurm.client import PendingJob, SlurmError, 
 
 _UNLIMITED_MINUTES = 365 * 24 * 60  # what the backfill scheduler writes in place of no limit
 _LARGEST_NUMBER = 2**37  # as seconds, a date that can still be shown
+_PARSED_AT_ONCE = 4 * 1024 * 1024
 
 _MIG_PROFILE = re.compile(r"[0-9]g[._][0-9]+gb", re.IGNORECASE)
 _LISTED_RESERVATION = re.compile(
@@ -186,10 +187,12 @@ def _all_jobs(text: str) -> list[_Job]:
 
 
 def _cut_down(text: str, model: type[BaseModel], mark: str) -> str:
-    """Each object that has the key `mark` keeps only the model's fields.
+    """In a long reply, each object that has the key `mark` keeps only the model's fields.
 
     A job takes 10 KB and a node 3 KB, of which little is read. Dropping the rest in Python lets other threads run.
     """
+    if len(text) <= _PARSED_AT_ONCE:
+        return text
     fields = tuple(model.model_fields)
 
     def what_is_read(item: dict[str, Any]) -> dict[str, Any]:

@@ -53,6 +53,7 @@ class SlurmScheduler(SlurmReader):
         super().__init__(client, config, clock)
         self._names = config.names
         self._nodes: dict[str, SlurmNode] = {}
+        self._listings: dict[str, tuple[object, Listing]] = {}
         self._updates = Batcher(self._update_together)
         self._to_reread: set[str] = set()
         self._reread_some = SharedRead(self._fetch_some)
@@ -163,6 +164,7 @@ class SlurmScheduler(SlurmReader):
                 self._observer.changed(self.name, name, new)
         async for slurm_name in in_turns(gone):
             self._forget(slurm_name)
+            self._listings.pop(slurm_name, None)
             self._nodes.pop(name := self._names.get(slurm_name, slurm_name), None)
             self._observer.changed(self.name, name, None)
         return self._nodes
@@ -171,8 +173,13 @@ class SlurmScheduler(SlurmReader):
         return self._listing_of(self._nodes[machine]) if machine in self._nodes else None
 
     def _listing_of(self, node: SlurmNode) -> Listing:
-        listing = super()._listing_of(self._without_our_reservations(node))
-        return replace(listing, leaf=self._leaves[node.name]) if node.name in self._leaves else listing
+        """Each poll asks for all of them, and few have changed."""
+        node, leaf = self._without_our_reservations(node), self._leaves.get(node.name)
+        facts, known = (node, leaf, self._is_unresponsive(node)), self._listings.get(node.name)
+        if known is None or known[0] != facts:
+            listing = super()._listing_of(node)
+            known = self._listings[node.name] = facts, replace(listing, leaf=leaf) if leaf else listing
+        return known[1]
 
     def _slurm_nodes_on(self, node: str) -> list[SlurmNode]:
         return [self._nodes[node]] if node in self._nodes else []

@@ -1,5 +1,7 @@
 """What is kept for each sender goes when the sender has."""
 
+from unittest.mock import AsyncMock
+
 import pytest
 
 from nodeward_common.mqtt.link import BrokerConfig, Delivery
@@ -20,7 +22,7 @@ def test_allowances_that_are_full_again_are_dropped_as_fast_as_new_names_come():
 @pytest.mark.looptime
 async def test_a_name_that_never_answers_is_forgotten():
     async with VirtualCluster({"a": 1}) as rig:
-        feed = Feed(BrokerConfig(url="mqtt://127.0.0.1:1"), {"prod": rig.cluster}, rig.clock)
+        feed = Feed(BrokerConfig(url="mqtt://127.0.0.1:1"), {"prod": rig.cluster}, rig.clock, AsyncMock())
         messages = dict.fromkeys(("asked", "waiting"), VirtualAgent().heartbeat(1))
         for node, message in (messages | {"gone": Goodbye(boot_id="b", run_id="r", reason="stopped")}).items():
             feed._receive(Delivery(topics.state("prod", node), encode(message), retained=False))

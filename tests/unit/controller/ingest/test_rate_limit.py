@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -16,10 +17,12 @@ pytestmark = pytest.mark.looptime
 
 
 @contextlib.asynccontextmanager
-async def pacing():
+async def pacing(wait_for_room=None):
     """Gives the pacer, and the topics of its requests. Only the cluster `prod` exists."""
     presences, sent = defaultdict(Presence), []
-    pacer = RateLimiter(lambda sender: presences[sender] if sender[0] == "prod" else None, Clock())
+    pacer = RateLimiter(
+        lambda sender: presences[sender] if sender[0] == "prod" else None, Clock(), wait_for_room or AsyncMock()
+    )
     running = asyncio.create_task(pacer.run(SimpleNamespace(send=lambda topic, _payload: sent.append(topic))))
     yield pacer, sent
     running.cancel()
@@ -58,3 +61,14 @@ async def test_a_node_that_speaks_again_while_it_waits_to_be_asked_is_asked_once
         pacer.to_ask.add(("prod", "n1999"))
         await asyncio.sleep(10)
         assert len(sent) == len(set(sent)) == 2000
+
+
+async def test_nobody_is_asked_while_the_database_is_behind():
+    has_room = asyncio.Event()
+    async with pacing(has_room.wait) as (pacer, sent):
+        pacer.to_ask.add(("prod", "n1"))
+        await asyncio.sleep(5)
+        assert sent == []
+        has_room.set()
+        await asyncio.sleep(0.1)
+        assert sent == ["nodeward/prod/nodes/n1/requests"]

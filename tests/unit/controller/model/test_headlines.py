@@ -46,13 +46,13 @@ def automatic(*checks: Check, **more) -> Hold:
     ],
 )
 def test_sinfo_shows_the_cause_even_beside_an_older_hold_and_once_the_repair_has_given_up(checks, cause):
-    reason = text_for([Hold("rma", "ticket 7", "alice", NOW), automatic(*checks, needs_person=True)])
+    reason = text_for((Hold("rma", "ticket 7", "alice", NOW), automatic(*checks, needs_person=True)))
     assert reason[:SINFO_SHOWS].startswith(f"{PREFIX}{cause}")
     assert [mark.name for mark in marks_in(reason)] == ["auto", "rma"]
 
 
 def test_a_sites_check_gives_its_name_and_not_its_output():
-    assert text_for([automatic(heard("filer"))]) == "nodeward: filer: the check fails [auto]"
+    assert text_for((automatic(heard("filer")),)) == "nodeward: filer: the check fails [auto]"
 
 
 def test_every_headline_fits():

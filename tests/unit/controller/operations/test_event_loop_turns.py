@@ -15,13 +15,24 @@ from nodeward_controller import queues
 from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.gate import Gate
+from nodeward_controller.fleet.plans import PlanIndex
+from nodeward_controller.fleet.problem_index import ProblemIndex
+from nodeward_controller.fleet.usage import Metering
+from nodeward_controller.manager.cluster_manager import ClusterManager
+from nodeward_controller.model.errors import NotFound, Refused
+from nodeward_controller.model.gate import Request, Verb
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.model.policy.rules import Rules
+from nodeward_controller.model.reasons import quoted
 from nodeward_controller.operations import automation, controls
-from nodeward_controller.operations.workflows import cordon, planned_drain
+from nodeward_controller.operations.workflows import cordon, drain, planned_drain, uncordon
 from nodeward_controller.operations.workflows.repair import escalation
+from nodeward_controller.operations.workflows.repair import workflow as repair
 from nodeward_controller.operations.workflows.roll import rollout, survey
+from nodeward_controller.operations.workflows.roll import workflow as roll
+from nodeward_controller.schedulers.base import Write
 from nodeward_controller.schedulers.kubernetes.api import ApiError
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
 from nodeward_controller.schedulers.kubernetes.nodes import KubeNode
@@ -121,6 +132,22 @@ async def test_a_node_that_is_read_again_while_a_poll_is_taken_in_keeps_the_newe
         assert closed(cluster) == {"n0", "n999"}
 
 
+@virtual
+async def test_a_read_of_all_nodes_for_another_purpose_puts_the_next_poll_off():
+    async def slowly():
+        began.append(round(clock() - start, 1))
+        await asyncio.sleep(1)
+        return list(slurm.shown.values())
+
+    async with polled(slurm := Slurm()) as (_, scheduler):
+        began, clock, slurm.nodes = [], asyncio.get_running_loop().time, slowly
+        start = clock()
+        await asyncio.sleep(1.5)
+        await scheduler.reread("unlisted")
+        await asyncio.sleep(6)
+    assert began == [1.5, 4.5, 7.5]
+
+
 async def test_slurms_list_of_nodes_is_parsed_off_the_event_loop(monkeypatch):
     async def run(_lane, *command):
         nodes = [{"name": "n1", "state": ["IDLE"], "reason": "", "energy": {"average_watts": 0}}]
@@ -160,6 +187,110 @@ async def test_a_large_order_counts_at_once_and_its_nodes_are_judged_in_turns(mo
         await rig.manager.editor.edit(lambda draft: cordon.submit(draft, orders.Cordon(pool="a"), "alice"))
         assert (held_at_first_news[0], rig.cluster.pools["a"].counts["cordoned"]) == (600, 600)
         assert judged.most_in_a_turn <= 250
+
+
+ORDERS = {
+    "cordon": (cordon.submit, orders.Cordon(pool="a")),
+    "drain": (drain.submit, orders.Drain(pool="a")),
+    "planned drain": (planned_drain.submit, orders.Drain(pool="a", at="24h")),
+    "uncordon": (uncordon.submit, orders.Uncordon(pool="a", hold="rma")),
+    "repair": (repair.submit, orders.Repair(pool="a")),
+    "roll": (roll.submit, orders.Roll(pool="a", command="true")),
+}
+
+
+@virtual
+@pytest.mark.parametrize("dry_run", [False, True])
+@pytest.mark.parametrize("verb", ORDERS)
+async def test_a_large_order_and_its_dry_run_are_drafted_a_few_nodes_at_a_time(monkeypatch, verb, dry_run):
+    monkeypatch.setattr(queues, "_TURN", 5)
+    command, order = ORDERS[verb]
+    async with VirtualCluster({"a": 120}, mode="observe") as rig:
+        await rig.command(cordon.submit, orders.Cordon(pool="a", hold="rma"))
+        looks, order = Calls(monkeypatch, Draft, "intent"), order.model_copy(update={"dry_run": dry_run})
+        outcome = await rig.manager.submit(lambda draft: command(draft, order, "alice"), order)
+        assert (len(outcome.nodes), looks.total >= 120, looks.most_in_a_turn < 120) == (120, True, True)
+
+
+@virtual
+async def test_an_order_that_is_refused_at_its_last_node_leaves_nothing_on_the_others():
+    async with VirtualCluster({"a": 250}) as rig:
+        await rig.command(cordon.submit, orders.Cordon(nodes=["a249"], hold="rma"), actor="bob")
+        with pytest.raises(Refused, match="a249 has the hold rma by bob"):
+            await rig.command(cordon.submit, orders.Cordon(nodes=["a[0-249]"], hold="rma"))
+        await rig.wait(1)
+        assert (rig.scheduler.closed(), len(rig.events("hold.placed")), rig.cluster.operations) == ({"a249"}, 1, {})
+
+
+@virtual
+async def test_a_caller_that_gives_up_on_an_order_as_it_is_drafted_does_not_stop_the_editor():
+    async def refused(_draft):
+        asking.cancel()
+        await asyncio.sleep(0)
+        raise NotFound("no such thing")
+
+    async with VirtualCluster({"a": 1}) as rig:
+        asking = asyncio.create_task(rig.manager.editor.edit(refused))
+        await rig.wait(0.1)
+        await rig.cordon("a0")
+        assert rig.scheduler.closed() == {"a0"}
+
+
+@virtual
+async def test_an_urgent_edit_goes_ahead_of_a_long_queue_which_is_drafted_in_parts(monkeypatch):
+    async with VirtualCluster({"a": 1}) as rig:
+        drafts, done, editor = Calls(monkeypatch, Draft, "absorb"), [], rig.manager.editor
+        edits = [editor.edit(lambda _, n=n: done.append(n), urgent=n == 600) for n in range(601)]
+        await asyncio.gather(*edits)
+        assert (done, drafts.most_in_a_turn) == ([600, *range(600)], 250)
+
+
+@virtual
+async def test_a_mute_judges_many_failing_nodes_in_turns_and_all_before_it_returns(monkeypatch):
+    async with VirtualCluster({"a": 700}, mode="observe") as rig:
+        for agent in rig.agents.values():
+            agent.fail()
+        await rig.wait(1.5)
+        judged, order = Calls(monkeypatch, Cluster, "_judge"), orders.MuteCheck(duration=60)
+        await rig.manager.editor.edit(lambda draft: controls.mute(draft, "gpu", order, "alice"))
+        assert not any(node.verdict.faults for node in rig.cluster.nodes.values())
+        assert judged.most_in_a_turn <= 400
+
+
+@virtual
+async def test_no_edit_or_write_rests_on_a_verdict_that_still_waits_for_its_turn():
+    async with VirtualCluster({"a": 700}, mode="observe") as rig:
+        await rig.command(cordon.submit, orders.Cordon(pool="a"))
+        cluster, nodes = rig.cluster, list(rig.cluster.nodes.values())
+        cluster.lost("simulated", "no answer")
+        first, *_ = waiting = [node for node in nodes if not node.verdict.doubt]
+        assert len(waiting) == 500
+        write = Write("marked", quoted("a write"), AsyncMock())
+        await Gate(cluster, rig.store).perform(first, write, Request(Verb.CORDON, "alice"))
+        assert has(first.verdict.doubt, "scheduler_unreadable")
+        assert await rig.manager.editor.edit(lambda _: all(node.verdict.doubt for node in nodes))
+
+
+@virtual
+async def test_a_restored_cluster_is_indexed_a_few_nodes_at_a_time(monkeypatch):
+    async with VirtualCluster({"a": 300}, mode="observe") as rig:
+        rig.agents["a299"].fail()
+        await rig.wait(1.5)
+    await (cluster := Cluster("prod", [rig.scheduler], rig.rules, {}, rig.store, rig.clock)).restore()
+    looks = [Calls(monkeypatch, each, "_look_at") for each in (Metering, ProblemIndex, PlanIndex)]
+    await (manager := ClusterManager(cluster, rig.store, None)).restore()
+    assert [(each.total, each.most_in_a_turn) for each in looks] == [(300, 100)] * 3
+    assert list(manager.metering.problem_index.affected) == ["a299"]
+
+
+@virtual
+async def test_a_pool_is_made_and_shrunk_a_few_machines_at_a_time(monkeypatch):
+    monkeypatch.setattr(queues, "_TURN", 2)
+    async with VirtualFleet(1, mode="observe") as fleet:
+        admitted, looks = Calls(monkeypatch, Cluster, "_admit"), Calls(monkeypatch, Draft, "refusal")
+        await fleet.succeeds(fleet.add_pool("made", 12))
+        await fleet.scale("made", 11)
+        assert (admitted.total, admitted.most_in_a_turn, looks.total, looks.most_in_a_turn) == (12, 2, 12, 2)
 
 
 async def test_the_rows_of_a_large_commit_are_made_a_statement_at_a_time(monkeypatch):
