@@ -46,6 +46,7 @@ from tests.rigs.waiting import eventually_async
 SMALL, LARGE = 10_000, 100_000
 MAX_RATIO = 3
 SHORT_ANYWAY = 0.1
+COLLECTING = "collecting garbage"
 HEARTBEAT = 3600  # so that none falls silent
 PROD = "/api/v1/clusters/prod"
 ADMIN = "a-token-of-this-benchmark"
@@ -71,7 +72,7 @@ class TimingSelector(selectors.DefaultSelector):
         if phase == "start":
             self._collecting_since = time.thread_time()
         else:
-            self._note("collecting garbage", took := time.thread_time() - self._collecting_since)
+            self._note(COLLECTING, took := time.thread_time() - self._collecting_since)
             self._began += took
 
     def _note(self, work: str, seconds: float) -> None:
@@ -262,14 +263,11 @@ def longest_turns(size: int) -> dict[str, float]:
 def main() -> int:
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
         small, large = fresh.map(longest_turns, (SMALL, LARGE), chunksize=1)
-    print(
-        f"{'The longest turn, in ms':36}{SMALL:>9,}{LARGE:>9,}  (limit {MAX_RATIO}x, or {1000 * SHORT_ANYWAY:.0f} ms)"
-    )
-    met = {work: large[work] <= max(MAX_RATIO * small[work], SHORT_ANYWAY) for work in small if work != "nothing"}
-    for work, is_met in met.items():
-        figures = f"{1000 * small[work]:9.0f}{1000 * large[work]:9.0f}{large[work] / small[work]:7.1f}x"
-        print(f"{work:36}{figures}{'' if is_met else '  missed'}")
-    return verdict(met.values())
+    print(f"{'The longest turn, in ms':36}{SMALL:>9,}{LARGE:>9,}    (limit {MAX_RATIO}x, or {SHORT_ANYWAY} s)")
+    works = [*(work for work in small if work not in ("nothing", COLLECTING)), COLLECTING]
+    for work in works:
+        print(f"{work:36}{1000 * small[work]:9.0f}{1000 * large[work]:9.0f}{large[work] / small[work]:7.1f}x")
+    return verdict(large[work] <= max(MAX_RATIO * small[work], SHORT_ANYWAY) for work in works)
 
 
 if __name__ == "__main__":

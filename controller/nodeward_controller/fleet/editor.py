@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NoReturn, TypeVar, overload
 
 from nodeward_controller.fleet.cluster import Cluster
@@ -122,6 +122,7 @@ class Editor:
         await self._admit_new_machines(changes)
         self._announce(changes)
         self._apply(changes)
+        await self._tell_of_operations(changes.operations.values())
         # Whoever has asked for it, and the next edit, read these verdicts.
         await self._cluster.catch_up(node for _, node in changes.node_intents)
         await self._cluster.catch_up_on_decisions()
@@ -156,6 +157,18 @@ class Editor:
             cluster.forget(node)
         for operation in changes.operations.values():
             cluster.operations.put(operation)
-        for operation in changes.operations.values():
-            for listener in self.operation_listeners:
-                listener(operation)
+
+    async def _tell_of_operations(self, operations: Iterable[Operation]) -> None:
+        """Those on nodes can wait for their turn, as a step stops by itself once its operation has ended."""
+        waiting = []
+        for operation in operations:
+            if operation.ending or operation.reshapes:
+                self._tell_of(operation)
+            else:
+                waiting.append(operation)
+        async for operation in in_turns(waiting):
+            self._tell_of(operation)
+
+    def _tell_of(self, operation: Operation) -> None:
+        for listener in self.operation_listeners:
+            listener(operation)

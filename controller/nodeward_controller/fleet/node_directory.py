@@ -59,8 +59,8 @@ class NodeDirectory:
         found = self._by_agent_name.get(node) or self.nodes.get(node) or self._retired.loaded.get(node)
         return found.presence if found else None
 
-    def unheard(self) -> Iterable[str]:
-        return [node.address for node in self.nodes.values() if node.verdict.agent is AgentState.UNHEARD]
+    def unheard(self) -> AsyncIterator[str]:
+        return (node.address async for node in self.each_node() if node.verdict.agent is AgentState.UNHEARD)
 
     def _listed_name(self, name: str) -> str:
         return self._by_agent_name[name].name if name in self._by_agent_name else name

@@ -5,7 +5,7 @@ import logging
 import math
 import secrets
 from collections import Counter, OrderedDict
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import NoReturn, Protocol
 
 from nodeward_common.mqtt.link import BrokerConfig, Connection, Delivery, Link, LinkDown
@@ -39,7 +39,7 @@ class FeedListener(Protocol):
 
     def presence(self, node: str) -> Presence | None: ...
 
-    def unheard(self) -> Iterable[str]:
+    def unheard(self) -> AsyncIterator[str]:
         """The nodes that have an agent with no recent word."""
 
     def heard(self, node: str, presence: Presence) -> None:
@@ -63,7 +63,6 @@ class Feed:
         self.is_led_elsewhere: Callable[[str], bool] = lambda _cluster: False
         self.is_revoked: Callable[[Sender], bool] = lambda _sender: False
         self._clusters = clusters
-        self._greeted: dict[str, FeedListener] = {}
         self._clock = clock
         run_id = secrets.token_hex(8)
         self._echo_topic = topics.echo(run_id)
@@ -95,10 +94,11 @@ class Feed:
             self._connection.send(topics.requests(cluster, node), encode(request))
 
     async def _converse(self, connection: Connection) -> None:
-        self._connection, self._greeted = connection, {}
+        self._connection = connection
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._limiter.run(connection))
+                tasks.create_task(self._greet_new_clusters())
                 await self._prove(connection)
         finally:
             self._connection = None
@@ -110,18 +110,21 @@ class Feed:
             # Counted in echoes, not seconds, so that a stall of our own is not blamed on the broker.
             if len(self._echoes) * _ECHO_EVERY >= _ECHO_TIMEOUT:
                 raise LinkDown(f"it has not passed our own messages back for {_ECHO_TIMEOUT:g}s")
-            self._greet_new_clusters()
             self._forget_strangers()
             token = secrets.token_hex(8).encode()
             self._echoes[token] = self._clock.now()
             await connection.publish(self._echo_topic, token)
             await asyncio.sleep(_ECHO_EVERY)
 
-    def _greet_new_clusters(self) -> None:
-        for name, cluster in self._clusters.items():
-            for node in () if self._greeted.get(name) is cluster else cluster.unheard():
-                self._limiter.to_ask.add((name, node))
-        self._greeted = dict(self._clusters)
+    async def _greet_new_clusters(self) -> NoReturn:
+        greeted: Mapping[str, FeedListener] = {}
+        while True:
+            before, greeted = greeted, dict(self._clusters)
+            for name, cluster in greeted.items():
+                if before.get(name) is not cluster:
+                    async for node in cluster.unheard():
+                        self._limiter.to_ask.add((name, node))
+            await asyncio.sleep(_ECHO_EVERY)
 
     def _forget_strangers(self) -> None:
         """Those whose answer would no longer count. One that has not been asked yet stays."""

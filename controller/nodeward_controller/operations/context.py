@@ -98,7 +98,7 @@ class OperationContext(Generic[Params]):
 
     @property
     def operation(self) -> Operation:
-        if (operation := self.cluster.operations.get(self.id)) is None:
+        if (operation := self.cluster.operations.get(self.id)) is None or operation.finished:
             raise asyncio.CancelledError  # it has ended, and its cancellation has yet to reach this task of its own
         return operation
 

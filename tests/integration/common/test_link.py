@@ -13,6 +13,7 @@ from nodeward_common.mqtt.link import BrokerConfig, Link
 from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.nats import NatsServer
 from tests.rigs.processes import free_port
+from tests.rigs.store import running
 from tests.rigs.tools import need
 from tests.rigs.waiting import eventually_async
 
@@ -159,3 +160,21 @@ async def test_a_burst_of_messages_of_every_size_arrives_whole_and_in_order(brok
     task.cancel()
     await asyncio.wait([task])
     assert heard == [("echo", payload, False) for payload in sent]
+
+
+async def test_a_link_that_has_sent_everything_stops_waiting_to_write(broker):
+    """A socket is nearly always writable, so the event loop would spin."""
+    heard, writers = [], []
+
+    async def converse(connection):
+        for _ in range(20):
+            connection.send("echo", b"sent")
+            await connection.publish("echo", b"published")
+        await eventually_async(lambda: len(heard) == 40)
+        writers.append(asyncio.get_running_loop().remove_writer(connection._client._client.socket()))
+        await asyncio.Event().wait()
+
+    link = Link(BrokerConfig(url=broker.url), client_id="test", subscriptions=["echo"])
+    async with running(link.run(converse, heard.append)):
+        await eventually_async(lambda: writers)
+    assert ([each.payload for each in heard], writers) == ([b"sent", b"published"] * 20, [False])

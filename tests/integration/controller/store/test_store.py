@@ -24,7 +24,7 @@ from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.server.leases import TENURE
 from nodeward_controller.model.tests.state import LatestResult
-from nodeward_controller.store import schema, transfer
+from nodeward_controller.store import schema, sqlite_rows, transfer, writer
 from nodeward_controller.store.changes import Changes, dump
 from nodeward_controller.store.database import Deposed, Postgres, StoreError, open_database
 from nodeward_controller.store.lease_store import LeaseStore
@@ -285,6 +285,48 @@ async def test_a_noted_event_is_read_even_while_it_is_being_written(store, monke
     await eventually_async(lambda: reading.done() or store._commits)
     may_end.set()
     assert [event.message for _, event in await reading] == ["seen"]
+
+
+@pytest.mark.parametrize("rows", [1, 50, 51, 149, 500, 617])
+async def test_any_number_of_rows_is_stored_whole_in_order_and_over_earlier_ones(store, rows):
+    names = [f"n{number}" for number in range(rows)]
+    for actor in ("alice", "bob"):
+        intents = {("prod", name): NodeIntent(changed_by=f"{actor} {name}") for name in names}
+        events = [Event("prod", LONG_AGO, actor, "note", "'?%s", name) for name in names]
+        await store.commit(Changes(node_intents=intents, events=events))
+    assert (await store.cluster("prod")).node_intents == {name: intents["prod", name] for name in names}
+    assert [event for _, event in await store.events_after(0, 2000, actor="bob")] == events
+
+
+def test_a_statement_of_many_rows_fits_an_old_sqlite():
+    assert max(len(table.c) for table in schema.metadata.sorted_tables) * sqlite_rows._ROWS_TO_A_STATEMENT <= 999
+
+
+async def test_whoever_causes_many_notes_waits_until_they_are_being_written(store, monkeypatch):
+    transact, began, may_end = store._transact, asyncio.Event(), asyncio.Event()
+
+    async def slow(changes):
+        began.set()
+        await may_end.wait()
+        await transact(changes)
+
+    def note(*names):
+        for name in names:
+            store.note_snapshot("prod", name, NodeSnapshot("gpu", True, False, {}, None, False, False), b"")
+
+    monkeypatch.setattr(store, "_transact", slow)
+    monkeypatch.setattr(writer, "_BEHIND_FROM", 2)
+    monkeypatch.setattr(writer, "_WAIT_FOR_ROOM", 600)
+    note("n1")
+    await began.wait()
+    note("n2")
+    await store.wait_for_room()
+    note("n3")
+    waiting = asyncio.create_task(store.wait_for_room())
+    await asyncio.sleep(0)
+    assert not waiting.done()
+    may_end.set()
+    await eventually_async(waiting.done)
 
 
 async def test_a_jobs_result_is_the_newest_but_no_yardstick_and_results_expire_with_the_history(store):

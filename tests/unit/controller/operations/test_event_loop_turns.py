@@ -15,6 +15,7 @@ from nodeward_controller import queues
 from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.fleet.gate import Gate
 from nodeward_controller.fleet.plans import PlanIndex
 from nodeward_controller.fleet.problem_index import ProblemIndex
@@ -27,6 +28,7 @@ from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.reasons import quoted
 from nodeward_controller.operations import automation, controls
+from nodeward_controller.operations.context import OperationContext
 from nodeward_controller.operations.workflows import cordon, drain, planned_drain, uncordon
 from nodeward_controller.operations.workflows.repair import escalation
 from nodeward_controller.operations.workflows.repair import workflow as repair
@@ -213,6 +215,18 @@ async def test_a_large_order_and_its_dry_run_are_drafted_a_few_nodes_at_a_time(m
 
 
 @virtual
+async def test_the_parts_of_a_large_order_are_stopped_in_turns_and_none_goes_on_meanwhile(monkeypatch):
+    async with VirtualCluster({"a": 350}) as rig:
+        plan = await rig.command(planned_drain.submit, orders.Drain(pool="a", at="24h"))
+        told, wakes = Calls(monkeypatch, Editor, "_tell_of"), [*rig.manager.engine._services.waiters.values()]
+        rig.manager.editor.operation_listeners.append(lambda _: [it.set() for each in wakes for it in each])
+        reports = Calls(monkeypatch, OperationContext, "report")
+        await rig.command(controls.cancel, plan.id, orders.Order())
+        assert (told.total, told.most_in_a_turn, reports.total) == (351, 100, 0)
+        assert (rig.cluster.operations, rig.manager.engine._tasks) == ({}, {})
+
+
+@virtual
 async def test_an_order_that_is_refused_at_its_last_node_leaves_nothing_on_the_others():
     async with VirtualCluster({"a": 250}) as rig:
         await rig.command(cordon.submit, orders.Cordon(nodes=["a249"], hold="rma"), actor="bob")
@@ -291,6 +305,25 @@ async def test_a_pool_is_made_and_shrunk_a_few_machines_at_a_time(monkeypatch):
         await fleet.succeeds(fleet.add_pool("made", 12))
         await fleet.scale("made", 11)
         assert (admitted.total, admitted.most_in_a_turn, looks.total, looks.most_in_a_turn) == (12, 2, 12, 2)
+
+
+@virtual
+async def test_calls_for_many_nodes_begin_in_turns_and_an_error_ends_the_rest(monkeypatch):
+    class Node:
+        async def read(self):
+            await asyncio.sleep(nodes.index(self))
+            read.append(nodes.index(self))
+            return 1 / (limit - len(read))
+
+    nodes, read, limit = [Node() for _ in range(250)], [], 251
+    calls = Calls(monkeypatch, Node, "read")
+    assert await queues.gather_in_turns(Node.read, nodes) == [1 / (250 - number) for number in range(250)]
+    assert calls.most_in_a_turn == 100
+    read, limit = [], 3
+    with pytest.raises(ZeroDivisionError):
+        await queues.gather_in_turns(Node.read, nodes)
+    await asyncio.sleep(300)
+    assert read == [0, 1, 2]
 
 
 async def test_the_rows_of_a_large_commit_are_made_a_statement_at_a_time(monkeypatch):

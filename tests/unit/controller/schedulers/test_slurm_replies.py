@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from nodeward_controller.schedulers.slurm import replies
 from nodeward_controller.schedulers.slurm.client import SlurmError
 from nodeward_controller.schedulers.slurm.replies import (
     count_gpus,
@@ -16,6 +17,13 @@ from tests.rigs import REPOSITORY
 
 RECORDED = REPOSITORY / "tests/data/slurm"
 NODES = (RECORDED / "25.11-scontrol.json").read_text()
+
+
+@pytest.fixture(autouse=True, params=["short", "long"])
+def length(request, monkeypatch):
+    """A long reply is cut down before it is parsed."""
+    if request.param == "long":
+        monkeypatch.setattr(replies, "_PARSED_AT_ONCE", 0)
 
 
 def jobs_with(**changes):
