@@ -85,6 +85,7 @@ async def churn(file: Path, expiring: bool) -> list[tuple[float, float]]:
         store = Store(await stack.enter_async_context(open_database(file)), clock)
         await stack.enter_async_context(running(store.run()))
         manager = ClusterManager(cluster := Cluster("prod", [scheduler], Rules(), {}, store, clock), store, send=None)
+        await manager.restore()
         await stack.enter_async_context(running(manager.run()))
         await cluster.all_read.wait()
         cluster.feed_changed(FeedState(0.0, clock.now()), None)

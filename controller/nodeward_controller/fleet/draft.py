@@ -23,7 +23,10 @@ Change = Callable[["Draft"], object]
 
 
 class Draft:
-    """The cluster's intent as it will be, if what has been drafted so far is stored."""
+    """The cluster's intent as it will be, if what has been drafted so far is stored.
+
+    It keeps each intent as it first found it, since edits go on between the turns of a dry run.
+    """
 
     def __init__(self, cluster: Cluster, earlier: "Draft | None" = None) -> None:
         self.cluster = cluster
@@ -31,7 +34,9 @@ class Draft:
         self.changes = Changes()
         self.afterwards: list[Callable[[], None]] = []
         """What changes only in memory. It runs once the rest is stored, and never in a dry run."""
+        self.cluster_intent_before: ClusterIntent = earlier.cluster_intent if earlier else cluster.intent
         self._earlier = earlier.changes if earlier else Changes()
+        self._found: dict[str, NodeIntent] = {}
         self._operations = OperationIndex()
         self._earlier_operations = earlier._operations if earlier else OperationIndex()
         self._incidents: dict[str, Incident] = {}
@@ -41,8 +46,7 @@ class Draft:
 
     @property
     def cluster_intent(self) -> ClusterIntent:
-        name = self.cluster.name
-        return self.changes.cluster_intents.get(name) or self._earlier.cluster_intents.get(name, self.cluster.intent)
+        return self.changes.cluster_intents.get(self.cluster.name) or self.cluster_intent_before
 
     @cluster_intent.setter
     def cluster_intent(self, intent: ClusterIntent) -> None:
@@ -61,8 +65,8 @@ class Draft:
         return self.changes.node_intents.get((self.cluster.name, node.name)) or self.intent_before(node)
 
     def intent_before(self, node: Node) -> NodeIntent:
-        """As this draft found it."""
-        return self._earlier.node_intents.get((self.cluster.name, node.name), node.intent)
+        stored = self._earlier.node_intents.get((self.cluster.name, node.name), node.intent)
+        return self._found.setdefault(node.name, stored)
 
     def set_intent(self, node: Node, intent: NodeIntent) -> None:
         if intent == (before := self.intent(node)):

@@ -5,9 +5,9 @@ from typing import Literal
 
 from nodeward_controller.model.operations import Operation
 
-Key = tuple[Literal["kind", "node", "parent"], str | None]
+Key = tuple[Literal["kind", "node", "parent", "reshaping"], str | None]
 
-RESHAPING: Key = ("node", None)
+RESHAPING: Key = ("reshaping", None)
 
 
 def keys_of(operation: Operation) -> tuple[Key, ...]:

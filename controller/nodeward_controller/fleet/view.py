@@ -62,12 +62,17 @@ class ClusterView:
             nodes = selection.named(self.nodes(), names, self._listed_name)
         if rack is not None:
             nodes = await self._in_rack(nodes, rack)
-        pool = self.pool(pool)
-        pools = [self.only_pool] if self.only_pool else cluster.pools.keys() | cluster.verdict().pools.keys()
-        chosen = selection.select((), pools, pool, labels, sources)  # a mistake is refused even if there is no node
+        if (pool := self.pool(pool)) is not None:
+            self._require_pool(pool)
+        chosen = selection.select((), pool, labels, sources)  # a mistake is refused even if there is no node
         async for batch in in_batches(nodes):
-            chosen += selection.select(batch, pools, pool, labels, sources)
+            chosen += selection.select(batch, pool, labels, sources)
         return chosen
+
+    def _require_pool(self, pool: str) -> None:
+        """One may have no node yet."""
+        if not (self.only_pool or pool in self.cluster.pools or pool in (known := self.cluster.verdict().pools)):
+            raise selection.unknown("pool", [pool], known)
 
     async def _all_nodes(self) -> list[Node]:
         nodes = list(self.cluster.nodes.values())

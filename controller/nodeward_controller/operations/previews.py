@@ -43,28 +43,25 @@ class Would(Code):
 class DryRun:
     """What a command has drafted, and what its operation would go on to do."""
 
-    def __init__(self, draft: Draft, operation: Operation, forecast: Forecast) -> None:
+    def __init__(
+        self, draft: Draft, operation: Operation, forecast: Forecast, effects: Mapping[str, Sequence[Reason]]
+    ) -> None:
         self._draft, self._cluster, self._operation = draft, draft.cluster, operation
-        self._forecast = forecast
-        self._effects: defaultdict[str, list[Reason]] = defaultdict(list)
+        self._forecast, self._effects = forecast, effects
 
     @classmethod
     async def of(cls, draft: Draft, operation: Operation, forecast: Forecast) -> Self:
-        dry_run = cls(draft, operation, forecast)
-        await dry_run._find_effects()
-        return dry_run
-
-    async def _find_effects(self) -> None:
-        draft, operation, forecast = self._draft, self._operation, self._forecast
+        effects: defaultdict[str, list[Reason]] = defaultdict(list)
         async for node in in_turns(map(draft.cluster.record_of, dict.fromkeys([*operation.nodes, *forecast.effects]))):
-            self._effects[node.name] += _changes_to_holds(draft.intent_before(node), draft.intent(node))
-            self._effects[node.name] += forecast.effects.get(node.name, ())
+            effects[node.name] += _changes_to_holds(draft.intent_before(node), draft.intent(node))
+            effects[node.name] += forecast.effects.get(node.name, ())
             if not forecast.by_automation:  # which goes ahead under no claim
-                self._effects[node.name] += _claims_of_others(node, draft.intent(node), operation.actor)
+                effects[node.name] += _claims_of_others(node, draft.intent(node), operation.actor)
         async for each in in_turns(draft.changes.operations.values()):
             known = draft.cluster.operations.get(each.id)
             if known and each.finished and len(each.nodes) == 1 and not _is_a_step(known, draft):
-                self._effects[each.subject].append(Would.CANCEL(kind=each.kind, operation=each.id, actor=each.actor))
+                effects[each.subject].append(Would.CANCEL(kind=each.kind, operation=each.id, actor=each.actor))
+        return cls(draft, operation, forecast, effects)
 
     async def read_workloads(self) -> Workloads:
         found: dict[str, Sequence[Workload] | Reason] = {}

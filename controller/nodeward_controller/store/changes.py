@@ -140,7 +140,7 @@ class Changes:
             upsert(schema.tokens),
             [{"digest": digest, "document": dump(token)} for digest, token in self.tokens.items()],
         )
-        yield insert(schema.certificates), [_certificate_row(*each) for each in self.certificates]
+        yield _INSERT_CERTIFICATE, [_certificate_row(*each) for each in self.certificates]
         yield (
             upsert(schema.revocations),
             [{"cluster": key[0], "node": key[1], "document": dump(each)} for key, each in self.revocations.items()],
@@ -264,6 +264,7 @@ def _delete(table: Table, *key: str) -> Executable:
     return delete(table).where(*(table.c[name] == bindparam(name) for name in key))
 
 
+_INSERT_CERTIFICATE = insert(schema.certificates)
 _INSERT_EVENT = insert(schema.events)
 _RENAME = (
     update(schema.events)

@@ -33,18 +33,10 @@ def unknown(kind: str, names: Sequence[str], known: Collection[str]) -> NotFound
     return UnknownName(kind, f"there is no {kind} {listed}", did_you_mean(names[0], known))
 
 
-def select(
-    nodes: Iterable[Node],
-    pools: Collection[str],
-    pool: str | None,
-    labels: str | None,
-    sources: Sources,
-) -> list[Node]:
+def select(nodes: Iterable[Node], pool: str | None, labels: str | None, sources: Sources) -> list[Node]:
     """The nodes that match all that is given."""
     chosen = list(nodes)
     if pool is not None:
-        if pool not in pools:
-            raise unknown("pool", [pool], pools)
         chosen = [node for node in chosen if node.verdict.pool == pool]
         if pool == DEFAULT_POOL and sources.unread and not all(node.joined for node in chosen):
             raise Refused(Unknown.POOLS_UNREAD(schedulers=sources.unread))

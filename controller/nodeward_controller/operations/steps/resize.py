@@ -91,7 +91,7 @@ async def forecast(draft: Draft, operation: Operation, order: BaseModel) -> Fore
     return Forecast(
         effects,
         drains,
-        changes=list(pool_size.difference(draft.cluster.intent.pools, draft.cluster_intent.pools, deleted)),
+        changes=list(pool_size.difference(draft.cluster_intent_before.pools, draft.cluster_intent.pools, deleted)),
         deletes_pools=deleted,
         fills=[spec for spec in draft.cluster_intent.pools.values() if is_new or spec.name in named],
     )

@@ -191,7 +191,7 @@ def _cut_down(text: str, model: type[BaseModel], mark: str) -> str:
 
     A job takes 10 KB and a node 3 KB, of which little is read. Dropping the rest in Python lets other threads run.
     """
-    if len(text) <= _PARSED_AT_ONCE:
+    if len(text) <= _PARSED_AT_ONCE and "\\ud" not in text:  # half of a surrogate pair would fail the whole reply
         return text
     fields = tuple(model.model_fields)
 

@@ -5,11 +5,13 @@ import asyncio
 import pytest
 
 from nodeward_common.api import orders
+from nodeward_controller import queues
 from nodeward_controller.model.drain.workloads import Fate, WorkloadCause
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.operations.workflows import cordon, drain
+from nodeward_controller.operations.workflows import adopt, cordon, drain, scale
 from nodeward_controller.schedulers.base import SchedulerError
 from tests.rigs.causes import has, refused
+from tests.rigs.virtual.cluster import VirtualCluster
 from tests.rigs.virtual.controller import VirtualController, document, gpu
 from tests.rigs.virtual.fleet import VirtualFleet
 
@@ -170,3 +172,60 @@ async def test_a_release_says_that_a_failing_node_would_take_work_if_the_budget_
             await fleet.wait(2)
         (node,) = (await fleet.release(dry_run=True)).nodes
         assert (has(node.cause, "would_be_open", checks=["kernel"]), has(node.cause, why)) == (True, True)
+
+
+async def previews_around(manager, command, order, other_command, turns):
+    """A dry run alone, and one during which another order is stored."""
+    alone = await manager.submit(command, order)
+    disturbed = asyncio.create_task(manager.submit(command, order))
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    await manager.editor.edit(other_command)
+    return alone, await disturbed
+
+
+@pytest.mark.parametrize("turns", [2, 5, 8, 11, 16])
+async def test_a_dry_run_shows_nothing_of_another_pool_that_is_scaled_meanwhile(monkeypatch, turns):
+    async with VirtualFleet(1, mode="observe") as fleet:
+        for pool in ("mine", "other"):
+            await fleet.succeeds(fleet.add_pool(pool, 12))
+        monkeypatch.setattr(queues, "_TURN", 2)
+        order = orders.Scale(count=11, dry_run=True)
+        alone, disturbed = await previews_around(
+            fleet.manager,
+            lambda draft: scale.submit(draft, order, "alice", pool="mine"),
+            order,
+            lambda draft: scale.submit(draft, orders.Scale(count=10), "bob", pool="other"),
+            turns,
+        )
+        assert disturbed == alone
+
+
+async def test_a_dry_run_does_not_take_a_hold_that_is_placed_meanwhile_for_one_that_it_would_release():
+    async with VirtualCluster({"a": 600}) as rig:
+        order = orders.Cordon(pool="a", dry_run=True)
+        alone, disturbed = await previews_around(
+            rig.manager,
+            lambda draft: cordon.submit(draft, order, "alice"),
+            order,
+            lambda draft: cordon.submit(draft, orders.Cordon(nodes=["a0"], hold="rma"), "bob"),
+            turns=6,
+        )
+        assert disturbed.nodes == alone.nodes
+
+
+async def test_a_dry_run_of_adopting_outlasts_a_hold_that_goes_meanwhile(monkeypatch):
+    async with VirtualCluster({"a": 20}, max_held="100%", max_new=100) as rig:
+        for number in range(8):
+            rig.agents[f"a{number}"].fail(fatal=True)
+        await rig.wait(15)
+        monkeypatch.setattr(queues, "_TURN", 1)
+        order = orders.Adopt(nodes=["a[0-7]"], dry_run=True)
+        alone, disturbed = await previews_around(
+            rig.manager,
+            lambda draft: adopt.submit(draft, order, "alice"),
+            order,
+            lambda draft: adopt.submit(draft, orders.Adopt(nodes=["a7"]), "bob"),
+            turns=1,
+        )
+        assert disturbed.nodes == alone.nodes

@@ -4,6 +4,7 @@ import contextlib
 import json
 from datetime import UTC, datetime
 
+import pytest
 from hypothesis import given
 
 from nodeward_controller.model.drain.desired_state import DesiredState
@@ -20,6 +21,15 @@ OURS = {
     "reason": "nodeward: a fan; ticket 7 [manual,rma]",
     "gres": "gpu:a:2(S:0-1),gpu:h100:8",
 }
+
+
+@pytest.fixture(autouse=True, scope="module", params=["short", "long"])
+def length(request):
+    """A long reply is cut down before it is parsed."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "long":
+            patch.setattr(replies, "_PARSED_AT_ONCE", 0)
+        yield
 
 
 def first_of(name: str, items: str, fields, **changes) -> dict:

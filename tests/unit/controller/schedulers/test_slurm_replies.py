@@ -116,3 +116,9 @@ def test_a_reservation_of_licenses_alone_has_no_nodes():
     served = {"errors": [], "reservations": [{"name": "lic", "node_list": "", "start_time": number(17)}]}
     found = [*parse_listed_reservations(listed), *parse_reservations(json.dumps(served))]
     assert [(each.name, each.nodes, each.starts_at) for each in found] == [("lic", frozenset(), 17)] * 2
+
+
+def test_half_a_surrogate_pair_in_a_field_that_is_not_read_does_no_harm():
+    reply = json.loads(NODES)
+    reply["nodes"][0]["extra"] = "\ud83d"
+    assert parse_nodes(json.dumps(reply)) == parse_nodes(NODES)
