@@ -76,6 +76,7 @@ def test_a_dark_rack_is_one_message_whatever_other_webhooks_do(site, receiver):
     fleet.stop(*RACK[:4])
     fleet.stop(*RACK[4:])
     eventually(lambda: len(about_the_rack("flaky")) == 2, timeout=60)
+    eventually(lambda: about_the_rack("slack") and about_the_rack("gone"))  # each webhook looks at its own pace
     first, retry = about_the_rack("flaky")
     assert first == retry
     assert [problem["nodes"] for problem in first["problems"] if problem["rack"] == "r1"] == [RACK]
