@@ -14,6 +14,7 @@ OUTSIDER = "outsider"
 OUTSIDER_LEAVES = "outsider leaves"
 """The reason that they set before they undrain, as slurmctld does not log who undrains."""
 
+_UNREACHABLE = "node down:"
 _RELEASED = "released by nodeward"
 _SLURM_LINE = re.compile(r"\[(\S+)\] update_node: node (\S+) (reason set to:|state set to) (.*)")
 # Slurm 22.05 undrains a node that it has not heard from since its restart, and then logs and answers that it failed.
@@ -102,13 +103,13 @@ def kubernetes_state(time: float, node: str, ours: bool, manifest: dict) -> Chan
     annotation = manifest.get("metadata", {}).get("annotations", {}).get("nodeward/holds")
     holds = json.loads(annotation)["holds"] if annotation else []
     closed, names = bool(manifest["spec"].get("unschedulable")), frozenset(hold["name"] for hold in holds)
-    return Change(time, "kubernetes", node, ours, closed, names, "unreachable:" in (annotation or ""))
+    return Change(time, "kubernetes", node, ours, closed, names, _UNREACHABLE in (annotation or ""))
 
 
 def slurm_state(time: float, node: str, closed: bool, reason: str) -> Change:
     names = re.fullmatch(r"nodeward: .* \[(.*)\]( : .*)?", reason) if closed else None
     holds, ours = frozenset(names[1].split(",") if names else ()), not reason.startswith(OUTSIDER)
-    return Change(time, "slurm", node, ours, closed and reason != OUTSIDER_LEAVES, holds, "unreachable:" in reason)
+    return Change(time, "slurm", node, ours, closed and reason != OUTSIDER_LEAVES, holds, _UNREACHABLE in reason)
 
 
 def read_audit_log(

@@ -6,7 +6,19 @@ from dataclasses import replace
 
 import pytest
 
-from tests.chaos.evidence import Change, Command, Evidence, Request, Span, read_audit_log, read_slurm_log
+from nodeward_common.protocol.health import Status
+from nodeward_controller.model.nodes.observations import UNREACHABLE, Check, hold_reason_for
+from tests.chaos.evidence import (
+    Change,
+    Command,
+    Evidence,
+    Request,
+    Span,
+    kubernetes_state,
+    read_audit_log,
+    read_slurm_log,
+    slurm_state,
+)
 from tests.chaos.judge import judge
 from tests.chaos.plan import AGENTS, CONTROLLERS, SERVERS, Harm, draw
 
@@ -268,3 +280,12 @@ def test_a_seed_decides_the_plan_and_a_long_one_has_every_harm_to_every_target()
     assert plan == draw(7, 1800) != draw(8, 1800)
     done = {(each.kind, "agent" if each.target in AGENTS else each.target) for each in plan.harms}
     assert len(done) == 3 * len([*SERVERS, *CONTROLLERS, "agent"])
+
+
+@pytest.mark.parametrize("check", [UNREACHABLE, "gpu"])
+def test_a_hold_for_an_unreachable_node_is_known_by_the_reason_that_the_controller_gives(check):
+    reason = hold_reason_for([Check(check, Status.FAIL, "it fails")])
+    annotations = {"nodeward/holds": json.dumps({"holds": [{"name": "auto", "reason": reason}]})}
+    in_kubernetes = kubernetes_state(0, "n1", True, {"metadata": {"annotations": annotations}, "spec": {}})
+    in_slurm = slurm_state(0, "n1", True, f"nodeward: {reason} [auto]")
+    assert (in_kubernetes.unreachable, in_slurm.unreachable) == (check == UNREACHABLE,) * 2
