@@ -46,6 +46,7 @@ class RateLimiter:
             await self._wait_for_room()
             # A few at a time. While it waits in the queue, a node's further heartbeats do not get it asked twice.
             senders, too_soon = await self.to_ask.take(_MOST_UNANSWERED), 0
+            fresh_id = secrets.token_hex(8)  # it only has to be new to each node, and each keeps it in memory
             for sender in senders:
                 presence, now = self._presence_of(sender), self._clock.now()
                 if presence and now - presence.asked_at < _ASK_SAME_NODE_EVERY:
@@ -53,7 +54,7 @@ class RateLimiter:
                     too_soon += 1
                 elif presence:
                     self._unanswered += 1
-                    challenge = presence.challenge(secrets.token_hex(8), now)
+                    challenge = presence.challenge(fresh_id, now)
                     connection.send(topics.requests(*sender), encode(Request(id=challenge, action="report")))
                 if self._unanswered >= _MOST_UNANSWERED:
                     await self._wait_for_answers()

@@ -20,7 +20,6 @@ from nodeward_controller.model.nodes.observations import Check, FeedState
 
 CHALLENGE_LIFETIME = 30.0
 _NEVER = -math.inf
-_NO_CHALLENGE = ("", _NEVER)
 _MAX_RUNS = 4
 _MAX_SLOTS = 32
 _SLOT = re.compile(r"[\w:.]{1,20}=[\w.-]{1,40}")
@@ -101,13 +100,13 @@ class AgentRun:
 class Presence:
     """The runs of the agent under one node name. A run counts once it has answered a challenge."""
 
-    __slots__ = ("_challenge", "asked_at", "conflict_until", "runs", "silent")
+    __slots__ = ("_challenge", "_challenged_at", "asked_at", "conflict_until", "runs", "silent")
 
     def __init__(self) -> None:
         self.runs: list[AgentRun] = []
         self.silent = False
-        self.conflict_until = self.asked_at = _NEVER
-        self._challenge = _NO_CHALLENGE
+        self.conflict_until = self.asked_at = self._challenged_at = _NEVER
+        self._challenge = ""
 
     @property
     def latest(self) -> AgentRun | None:
@@ -115,10 +114,10 @@ class Presence:
 
     def challenge(self, fresh_id: str, now: float) -> str:
         """The id to ask for a report with. A recent one is used again, so that a slow answer still counts."""
-        if now - self._challenge[1] > CHALLENGE_LIFETIME / 2:
-            self._challenge = (fresh_id, now)
+        if now - self._challenged_at > CHALLENGE_LIFETIME / 2:
+            self._challenge, self._challenged_at = fresh_id, now
         self.asked_at = now
-        return self._challenge[0]
+        return self._challenge
 
     def hear(self, message: AgentMessage, now: float, payload: bytes | None = None) -> Heard:
         """`payload` is the message as it came, which saves encoding it again."""
@@ -130,8 +129,6 @@ class Presence:
             return Heard.NEWS | Heard.NEEDS_REPORT  # only a hint: a run that answers is still there
         if run and message.seq <= run.seq:
             return Heard.NOTHING
-        if now - self._challenge[1] > CHALLENGE_LIFETIME:
-            self._challenge = _NO_CHALLENGE
         if run is None or now - (message.uptime + run.offset) > run.patience:
             # Unknown or late. It may be a replay, which only an answer to our own question rules out.
             if not (message.type == "report" and self._answers_challenge(message, now)):
@@ -215,8 +212,7 @@ class Presence:
         return self.in_conflict(now) and sum(run.is_fresh(now) for run in self.runs) < 2
 
     def _answers_challenge(self, report: Report, now: float) -> bool:
-        challenge_id, issued_at = self._challenge
-        return report.answers == challenge_id and now - issued_at <= CHALLENGE_LIFETIME
+        return report.answers == self._challenge and now - self._challenged_at <= CHALLENGE_LIFETIME
 
     def _admit(self, report: Report, now: float) -> AgentRun:
         run = AgentRun(report.run_id, self._summarise(report), b"", proven_at=now)

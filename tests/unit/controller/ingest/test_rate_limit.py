@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 from collections import defaultdict
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
@@ -17,13 +18,13 @@ pytestmark = pytest.mark.looptime
 
 
 @contextlib.asynccontextmanager
-async def pacing(wait_for_room=None):
+async def pacing(wait_for_room=None, noting=lambda topic, _payload: topic):
     """Gives the pacer, and the topics of its requests. Only the cluster `prod` exists."""
     presences, sent = defaultdict(Presence), []
     pacer = RateLimiter(
         lambda sender: presences[sender] if sender[0] == "prod" else None, Clock(), wait_for_room or AsyncMock()
     )
-    running = asyncio.create_task(pacer.run(SimpleNamespace(send=lambda topic, _payload: sent.append(topic))))
+    running = asyncio.create_task(pacer.run(SimpleNamespace(send=lambda *request: sent.append(noting(*request)))))
     yield pacer, sent
     running.cancel()
     await asyncio.wait([running])
@@ -72,3 +73,11 @@ async def test_nobody_is_asked_while_the_database_is_behind():
         has_room.set()
         await asyncio.sleep(0.1)
         assert sent == ["nodeward/prod/nodes/n1/requests"]
+
+
+async def test_a_node_is_asked_with_the_same_id_while_an_answer_may_be_slow_and_later_with_a_new_one():
+    async with pacing(noting=lambda _topic, payload: json.loads(payload)["id"]) as (pacer, ids):
+        for pause in (1, 20, 1):
+            pacer.to_ask.add(("prod", "n1"))
+            await asyncio.sleep(pause)
+        assert ids[0] == ids[1] != ids[2]
