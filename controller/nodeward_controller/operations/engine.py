@@ -16,7 +16,7 @@ from nodeward_controller.model.reasons import Reason
 from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Context, Failed, OperationContext, Services
 from nodeward_controller.operations.workflow import Workflow
-from nodeward_controller.queues import WorkQueue, result_of, wait
+from nodeward_controller.queues import WorkQueue, in_turns, result_of, wait
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +39,7 @@ class Engine:
         self._endings: dict[str, asyncio.Event] = {}
         self._next_endings_at = 0.0
         self._to_start: WorkQueue[str] = WorkQueue()
+        self._ended_parents: WorkQueue[str] = WorkQueue()
         services.cluster.listeners.append(self._wake)
         services.reconciler.listeners.append(self._wake)
         services.editor.operation_listeners.append(self._follow)
@@ -47,6 +48,7 @@ class Engine:
         for operation_id in self._cluster.operations:
             self._to_start.add(operation_id)
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._drop_children())
             while True:
                 await self._cluster.priority.give_way()
                 for operation_id in await self._to_start.take(_START_AT_ONCE):
@@ -81,11 +83,18 @@ class Engine:
             ending.set()
         live = self._cluster.operations
         if operation.gathers or operation.reshapes or operation.leads:
-            for child in live.children(operation.id):
-                if child.state.finished:
-                    live.drop(child.id)
+            self._ended_parents.add(operation.id)
         if not (parent := live.get(operation.parent or "")) or parent.state.finished:
             live.drop(operation.id)
+
+    async def _drop_children(self) -> NoReturn:
+        """A child that has ended stays in memory for as long as its parent may read it."""
+        live = self._cluster.operations
+        while True:
+            for parent in await self._ended_parents.take(_START_AT_ONCE):
+                async for child in in_turns(live.children(parent)):
+                    if child.state.finished:
+                        live.drop(child.id)
 
     def _task_ended(self, operation_id: str, _task: asyncio.Task[None]) -> None:
         del self._tasks[operation_id]

@@ -227,6 +227,15 @@ async def test_the_parts_of_a_large_order_are_stopped_in_turns_and_none_goes_on_
 
 
 @virtual
+async def test_the_parts_of_a_large_order_that_has_ended_leave_memory_in_turns(monkeypatch):
+    async with VirtualCluster({"a": 350}) as rig:
+        drops = Calls(monkeypatch, rig.cluster.operations, "drop")
+        await rig.command(cordon.submit, orders.Cordon(pool="a"))
+        await rig.wait(5)
+        assert (drops.total, drops.most_in_a_turn, rig.cluster.operations) == (350 + 1, 100 + 1, {})
+
+
+@virtual
 async def test_an_order_that_is_refused_at_its_last_node_leaves_nothing_on_the_others():
     async with VirtualCluster({"a": 250}) as rig:
         await rig.command(cordon.submit, orders.Cordon(nodes=["a249"], hold="rma"), actor="bob")
