@@ -42,7 +42,9 @@ def test_all_are_fresh_again_within_a_minute_and_nobody_is_judged_silent(tmp_pat
     next_tries, next_delay = {}, Backoff.next_delay
 
     def noting(backoff):
-        next_tries[backoff] = time.monotonic() + (delay := next_delay(backoff))
+        has_grown, delay = backoff._ceiling == backoff._longest, next_delay(backoff)
+        if has_grown:  # the first delays are too short to spread anyone, and a busy machine is slow to get past them
+            next_tries[backoff] = time.monotonic() + delay
         return delay
 
     monkeypatch.setattr(Backoff, "next_delay", noting)
@@ -56,6 +58,7 @@ def test_all_are_fresh_again_within_a_minute_and_nobody_is_judged_silent(tmp_pat
 
         broker.kill()
         wait_until_all_are("unheard", controller, timeout=90)  # each has missed three heartbeats
+        eventually(lambda: len(next_tries) == SIZE, timeout=120)
         seconds = Counter(map(int, list(next_tries.values())))
         broker.start()
         wait_until_all_are("reporting", controller, timeout=60)
