@@ -16,7 +16,7 @@ from nodeward_controller.fleet.agenda import Agenda, is_steady
 from nodeward_controller.fleet.live_operations import LiveOperations
 from nodeward_controller.fleet.node_directory import NodeDirectory
 from nodeward_controller.fleet.sightings import Sightings
-from nodeward_controller.model.clusters.pools import PoolTally, judge_pools
+from nodeward_controller.model.clusters.pools import PoolTallies, judge_pools
 from nodeward_controller.model.clusters.status import ClusterVerdict, judge_cluster
 from nodeward_controller.model.clusters.sunk import SunkCluster
 from nodeward_controller.model.gate import GateFacts, Request, Verb, ask
@@ -79,7 +79,7 @@ class Cluster(NodeDirectory):
         """The names that people cannot give a hold."""
         self.clock = clock
         self.intent = ClusterIntent()
-        self.pools: dict[str, PoolTally] = {}
+        self.pools = PoolTallies()
         self.operations = LiveOperations()
         self.incidents: dict[str, Incident] = {}
         """By node: those that are open, or that a relapse would open again."""
@@ -274,6 +274,7 @@ class Cluster(NodeDirectory):
         elif name in self.nodes and judge_later and (before.owned or not intent.owned):
             self._outdated.add(name)
             self._in_question[name] = node
+            self.pools[node.verdict.pool].count_holds(name, node.verdict, intent)  # the next edit's budget reads them
         elif name in self.nodes and not intent.owned:
             self.refresh(node)
         elif intent.owned or not node.retired:
@@ -490,15 +491,11 @@ class Cluster(NodeDirectory):
             node.missing_since = None
         elif node.missing_since is None:
             node.missing_since = now
-        tally = self.pools.get(verdict.pool) or self.pools.setdefault(verdict.pool, PoolTally())
-        tally.add(node.name, verdict, node.intent)
+        self.pools.add(node)
         if verdict.faults or node.intent.holds or node.intent.episode:
             self._in_question[node.name] = node
         self._agenda.schedule(node, self.facts.feed, now)
 
     def _uncount(self, node: Node) -> None:
         self._in_question.pop(node.name, None)
-        tally = self.pools[node.verdict.pool]
-        tally.remove(node.name, node.verdict)
-        if not tally.size:
-            del self.pools[node.verdict.pool]
+        self.pools.remove(node)

@@ -10,7 +10,7 @@ from nodeward_common.api.resources import NodeStatus, PoolStatus
 from nodeward_common.text import count, some_sorted
 from nodeward_controller.model.clusters.sunk import NodeGroup, SunkCluster, SunkMode
 from nodeward_controller.model.intent import ClusterIntent, NodeIntent, Phase
-from nodeward_controller.model.nodes.node import Verdict
+from nodeward_controller.model.nodes.node import Node, Verdict
 from nodeward_controller.model.operations import Lifecycle, Operation
 
 _DEGRADED_PERCENT = 2
@@ -45,6 +45,11 @@ class PoolTally:
         self._count(verdict, +1)
         if verdict.degrades_pool:
             self.degraded.add(name)
+        self.count_holds(name, verdict, intent)
+
+    def count_holds(self, name: str, verdict: Verdict, intent: NodeIntent) -> None:
+        """In place of those that were counted for the node before."""
+        self._uncount_holds(name)
         if intent.held_automatically and not verdict.is_leaving:
             self.held_automatically.add(name)
             if intent.awaits_slot:
@@ -53,6 +58,9 @@ class PoolTally:
     def remove(self, name: str, verdict: Verdict) -> None:
         self._count(verdict, -1)
         self.degraded.discard(name)
+        self._uncount_holds(name)
+
+    def _uncount_holds(self, name: str) -> None:
         self.held_automatically.discard(name)
         self.awaiting_slot.discard(name)
 
@@ -62,6 +70,21 @@ class PoolTally:
             self.closed_unready += sign
         self.listed += sign * verdict.listed
         self.awaited += sign * verdict.awaited
+
+
+class PoolTallies(dict[str, PoolTally]):
+    """By name, the pools that have nodes."""
+
+    def add(self, node: Node) -> None:
+        if (pool := node.verdict.pool) not in self:
+            self[pool] = PoolTally()
+        self[pool].add(node.name, node.verdict, node.intent)
+
+    def remove(self, node: Node) -> None:
+        tally = self[node.verdict.pool]
+        tally.remove(node.name, node.verdict)
+        if not tally.size:
+            del self[node.verdict.pool]
 
 
 @dataclass(frozen=True, slots=True)
