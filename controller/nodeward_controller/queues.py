@@ -25,11 +25,11 @@ async def wait(event: asyncio.Event, timeout: float | None) -> None:
             await event.wait()
 
 
-async def in_turns(items: Iterable[Result]) -> AsyncIterator[Result]:
+async def in_turns(items: Iterable[Result], turn: int | None = None) -> AsyncIterator[Result]:
     """For work on a whole fleet, which must not keep heartbeats and requests waiting."""
     for number, item in enumerate(items, 1):
         yield item
-        if number % _TURN == 0:
+        if number % (turn or _TURN) == 0:
             await asyncio.sleep(0)
 
 

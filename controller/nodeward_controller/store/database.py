@@ -67,6 +67,10 @@ class Unanswered(Deposed):
     """The one exception to StoreError's promise: a commit got no answer, and may have been stored."""
 
 
+class Preempted(Exception):
+    """A large change was given up for an urgent one. None of it is stored, and it is to be made again."""
+
+
 with_retries = retry(retry=retry_if_exception_type(StoreError), wait=wait_fixed(1.0))
 """Makes a coroutine function try again for as long as the database is away."""
 

@@ -19,7 +19,7 @@ from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.queues import wait
 from nodeward_controller.store import sqlite_rows
 from nodeward_controller.store.changes import Changes, checkpoint_statement
-from nodeward_controller.store.database import Deposed, StoreError, Unanswered, Unstorable, translated
+from nodeward_controller.store.database import Deposed, Preempted, StoreError, Unanswered, Unstorable, translated
 from nodeward_controller.store.lease_store import LeaseStore
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,7 @@ class _Pending(NamedTuple):
     changes: Changes
     stored: asyncio.Future[None] | None = None
     """A commit has somebody waiting, and notes have not."""
+    preemptible: bool = False
 
 
 class Writer:
@@ -53,17 +54,27 @@ class Writer:
         self._notes_taken = asyncio.Event()
         self._writing_events = False
         self._commits: list[_Pending] = []
-        self._urgent = asyncio.Event()
+        self._due = asyncio.Event()
+        self._preemptors = 0
         self._stopped: StoreError | None = None
 
-    async def commit(self, changes: Changes) -> None:
-        """Return once all of it is on disk, or raise StoreError with none of it there."""
+    async def commit(self, changes: Changes, *, preemptible: bool = False) -> None:
+        """Return once all of it is on disk, or raise StoreError or Preempted with none of it there."""
         if self._stopped:
             raise self._stopped
         stored = asyncio.get_running_loop().create_future()
-        self._commits.append(_Pending(changes, stored))
-        self._urgent.set()
+        self._commits.append(_Pending(changes, stored, preemptible))
+        self._due.set()
         await stored
+
+    @contextlib.contextmanager
+    def preempting(self) -> Iterator[None]:
+        """Meanwhile, preemptible commits are rolled back, whichever cluster they are for."""
+        self._preemptors += 1
+        try:
+            yield
+        finally:
+            self._preemptors -= 1
 
     @contextlib.asynccontextmanager
     async def alone(self, subject: str) -> AsyncIterator[None]:
@@ -98,7 +109,7 @@ class Writer:
         """For whoever causes many notes, as a commit waits for those before it. A hung database only slows them."""
         if len(self._notes.sightings) >= _BEHIND_FROM and not self.problem:
             self._notes_taken.clear()
-            self._urgent.set()
+            self._due.set()
             await wait(self._notes_taken, _WAIT_FOR_ROOM)
 
     async def run(self) -> NoReturn:
@@ -106,8 +117,8 @@ class Writer:
         writing: asyncio.Task[None] | None = None
         try:
             while True:
-                await wait(self._urgent, _NOTES_EVERY)
-                self._urgent.clear()
+                await wait(self._due, _NOTES_EVERY)
+                self._due.clear()
                 self._notes.events += self._flaps.release(self._clock.now())
                 if self._commits or self._notes or self.problem or self._clock.now() - written_at > _CHECKPOINT_EVERY:
                     writing = asyncio.create_task(self._write())
@@ -161,12 +172,22 @@ class Writer:
             raise failure
 
     async def _write_first(self, count: int, left: list[_Pending]) -> None:
-        """In one transaction. What is stored is taken out of `left`."""
-        await self._transact(changes := _merged(each.changes for each in left[:count]))
+        """In one transaction. What is stored or preempted is taken out of `left`."""
+        changes, preemptible = (
+            _merged(each.changes for each in left[:count]),
+            [it for it in left[:count] if it.preemptible],
+        )
+        try:
+            await self._transact(changes, preemptible=bool(preemptible))
+        except Preempted as error:
+            _settle(preemptible, error)
+            left[:count] = [each for each in left[:count] if not each.preemptible]
+            return await self._write_first(count - len(preemptible), left)
         if changes.events:
             self.look_for_events()
         _settle(left[:count], None)
         del left[:count]
+        return None
 
     async def _write_around_the_unstorable(self, left: list[_Pending]) -> None:
         """In order, and in ever smaller parts until one stands alone. A note is then dropped, and a commit fails."""
@@ -176,7 +197,7 @@ class Writer:
                 await self._write_first(count, left)
                 count = min(2 * count, len(left))
             except Unstorable as error:
-                if count > 1:
+                if (count := min(count, len(left))) > 1:
                     count //= 2
                     continue
                 refused = left.pop(0)
@@ -185,7 +206,7 @@ class Writer:
                 )
                 _settle([refused], error)
 
-    async def _transact(self, changes: Changes) -> None:
+    async def _transact(self, changes: Changes, *, preemptible: bool = False) -> None:
         dialect, committing = self._engine.dialect.name, False
         try:
             with translated("write to the database"):
@@ -195,6 +216,8 @@ class Writer:
                     else:
                         await connection.execute(*checkpoint_statement(self._clock.checkpoint(), dialect))
                     for statement, values in changes.statements(dialect):
+                        if preemptible and self._preemptors:
+                            raise Preempted
                         await _execute(connection, statement, values)
                     committing = True
         except StoreError as error:
@@ -243,8 +266,8 @@ def _name(note: Changes) -> str:
     return one_line(names[0], 500)
 
 
-def _settle(pending: Sequence[_Pending], failure: StoreError | None) -> None:
-    for _, stored in pending:
+def _settle(pending: Sequence[_Pending], failure: Exception | None) -> None:
+    for _, stored, _ in pending:
         if not stored or stored.cancelled():
             continue
         if failure:

@@ -119,11 +119,12 @@ class _Store:
     """In memory, as the database's thread would not follow the virtual clock. It reads through the stored format."""
 
     problem = None
+    preempting = contextlib.nullcontext
 
     def __init__(self) -> None:
         self.saved = Changes()
 
-    async def commit(self, changes: Changes) -> None:
+    async def commit(self, changes: Changes, *, preemptible: bool = False) -> None:
         self.saved.add(changes)
 
     def test_results(self, cluster) -> None:

@@ -1,6 +1,7 @@
 """The store, on SQLite and on PostgreSQL."""
 
 import asyncio
+import contextlib
 from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -26,7 +27,7 @@ from nodeward_controller.model.server.leases import TENURE
 from nodeward_controller.model.tests.state import LatestResult
 from nodeward_controller.store import schema, sqlite_rows, transfer, writer
 from nodeward_controller.store.changes import Changes, dump
-from nodeward_controller.store.database import Deposed, Postgres, StoreError, open_database
+from nodeward_controller.store.database import Deposed, Postgres, Preempted, StoreError, open_database
 from nodeward_controller.store.lease_store import LeaseStore
 from nodeward_controller.store.store import Store
 from tests.rigs.controller import Controller
@@ -273,10 +274,10 @@ async def test_an_outside_write_is_cut_short_and_then_refused_when_the_tenure_en
 async def test_a_noted_event_is_read_even_while_it_is_being_written(store, monkeypatch):
     transact, began, may_end = store._transact, asyncio.Event(), asyncio.Event()
 
-    async def slow(changes):
+    async def slow(changes, **options):
         began.set()
         await may_end.wait()
-        await transact(changes)
+        await transact(changes, **options)
 
     monkeypatch.setattr(store, "_transact", slow)
     store.note_event(Event("prod", LONG_AGO, "nodeward", "note", "seen"))
@@ -285,6 +286,25 @@ async def test_a_noted_event_is_read_even_while_it_is_being_written(store, monke
     await eventually_async(lambda: reading.done() or store._commits)
     may_end.set()
     assert [event.message for _, event in await reading] == ["seen"]
+
+
+async def test_a_preempted_commit_leaves_nothing_and_what_shared_its_transaction_is_stored(store, monkeypatch):
+    def changing(*nodes):
+        return Changes(node_intents={("prod", node): NodeIntent() for node in nodes})
+
+    async def preempting_after_the_first_rows(*arguments):
+        await execute(*arguments)
+        urgent.enter_context(store.preempting())
+
+    execute = writer._execute
+    monkeypatch.setattr(writer, "_execute", preempting_after_the_first_rows)
+    with contextlib.ExitStack() as urgent:
+        store.note_event(Event("prod", LONG_AGO, "nodeward", "note", "seen"))
+        large = store.commit(changing(*(f"n{number}" for number in range(1200))), preemptible=True)
+        outcomes = await asyncio.gather(large, store.commit(changing("small")), return_exceptions=True)
+    assert (type(outcomes[0]), outcomes[1], store.problem) == (Preempted, None, None)
+    assert list((await store.cluster("prod")).node_intents) == ["small"]
+    assert [event.message for _, event in await store.events(before=None, limit=9)] == ["seen"]
 
 
 @pytest.mark.parametrize("rows", [1, 50, 51, 149, 500, 617])
@@ -305,10 +325,10 @@ def test_a_statement_of_many_rows_fits_an_old_sqlite():
 async def test_whoever_causes_many_notes_waits_until_they_are_being_written(store, monkeypatch):
     transact, began, may_end = store._transact, asyncio.Event(), asyncio.Event()
 
-    async def slow(changes):
+    async def slow(changes, **options):
         began.set()
         await may_end.wait()
-        await transact(changes)
+        await transact(changes, **options)
 
     def note(*names):
         for name in names:

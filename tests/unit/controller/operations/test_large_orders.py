@@ -28,9 +28,9 @@ async def test_the_nodes_of_a_large_cordon_end_in_few_transactions():
             planned = plan(node, desired)
             return replace(planned, write=planned.write and replace(planned.write, perform=perform))
 
-        async def counted(changes):
+        async def counted(changes, **options):
             endings.append(sum(each.state.finished for each in changes.operations.values()))
-            await commit(changes)
+            await commit(changes, **options)
 
         rig.scheduler.plan, rig.store.commit = each_at_its_own_time, counted
         order = await rig.command(cordon.submit, orders.Cordon(pool="a"))

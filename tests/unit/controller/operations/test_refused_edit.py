@@ -16,10 +16,10 @@ async def test_an_edit_that_cannot_be_stored_fails_alone():
     async with VirtualCluster({"a": 5}) as rig:
         commit = rig.store.commit
 
-        async def refusing(changes):
+        async def refusing(changes, **options):
             if ("prod", "a2") in changes.node_intents:
                 raise Unstorable("not that one")
-            await commit(changes)
+            await commit(changes, **options)
 
         rig.store.commit = refusing
         asked = (rig.command(cordon.submit, orders.Cordon(nodes=[f"a{number}"])) for number in range(5))

@@ -132,11 +132,11 @@ async def test_a_node_that_returns_while_it_expires_stays(monkeypatch):
         await retire(fleet, "n0")
         fleet.wall_offset, commit = KEEP, fleet.store.commit
 
-        async def returning(changes):
+        async def returning(changes, **options):
             if changes.expired_nodes:
                 relist(fleet, "n0")
                 await asyncio.sleep(0.01)
-            await commit(changes)
+            await commit(changes, **options)
 
         monkeypatch.setattr(fleet.store, "commit", returning)
         await expire_nodes(fleet.manager, fleet.store, KEEP.total_seconds())

@@ -44,11 +44,11 @@ async def test_a_large_cordon_waits_while_the_hold_of_a_fatal_fault_is_on_its_wa
     async with VirtualFleet(300, mode="cordon") as fleet:
         commit, closed_at_each_commit = fleet.store.commit, []
 
-        async def slowly(changes):
+        async def slowly(changes, **options):
             await asyncio.sleep(0.5)
             if changes.node_intents:
                 closed_at_each_commit.append(len(fleet.scheduler().closed()))
-            await commit(changes)
+            await commit(changes, **options)
 
         monkeypatch.setattr(fleet.store, "commit", slowly)
         ordering = asyncio.create_task(fleet.command(cordon.submit, orders.Cordon(nodes=["n[0-298]"])))

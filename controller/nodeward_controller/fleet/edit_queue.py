@@ -1,0 +1,96 @@
+"""Which edit comes next. An urgent one waits for no other, not even for a large one that has begun."""
+
+import asyncio
+import contextlib
+import math
+from collections import deque
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+from nodeward_controller.fleet.draft import Change
+from nodeward_controller.store.database import Preempted
+
+_EDITS_AT_ONCE = 250
+_PREEMPTIBLE_FOR = 10.0  # from the first time on, so that a storm of faults cannot starve an order
+
+
+@dataclass(eq=False, slots=True)
+class Edit:
+    change: Change
+    outcome: asyncio.Future[Any]
+    urgent: bool
+    first_preempted: float = math.inf
+
+    @property
+    def is_preemptible(self) -> bool:
+        return not self.urgent and _now() < self.first_preempted + _PREEMPTIBLE_FOR
+
+    def succeed(self, result: object) -> None:
+        if not self.outcome.done():  # its caller may have given up
+            self.outcome.set_result(result)
+
+    def fail(self, error: Exception) -> None:
+        if not self.outcome.done():
+            self.outcome.set_exception(error)
+
+
+class EditQueue:
+    def __init__(self) -> None:
+        self._urgent: deque[Edit] = deque()
+        self._ordinary: deque[Edit] = deque()
+        self._filled = asyncio.Event()
+        self._last_was_urgent = False
+        self._drafting: asyncio.Timeout | None = None
+
+    def add(self, edit: Edit) -> None:
+        (self._urgent if edit.urgent else self._ordinary).append(edit)
+        self._filled.set()
+        self._preempt()
+
+    def put_back(self, edit: Edit) -> None:
+        """One that was preempted goes last, so that small edits do not wait while it is tried again and again."""
+        edit.first_preempted = min(edit.first_preempted, _now())
+        self.add(edit)
+
+    async def take(self) -> list[Edit]:
+        """Urgent edits are stored apart from others, of which one may be large. In a storm, the two kinds alternate."""
+        await (asyncio.sleep(0) if self._urgent or self._ordinary else self._wait())
+        self._last_was_urgent = bool(self._urgent) and not (self._last_was_urgent and self._ordinary)
+        return _first(self._urgent if self._last_was_urgent else self._ordinary)
+
+    def take_urgent(self) -> list[Edit]:
+        return _first(self._urgent)
+
+    @contextlib.asynccontextmanager
+    async def drafting(self, edit: Edit) -> AsyncIterator[None]:
+        """Raises Preempted if the edit pauses between two turns while an urgent one waits."""
+        try:
+            async with asyncio.timeout(None) as scope:
+                self._drafting = scope if edit.is_preemptible else None
+                self._preempt()
+                yield
+        except TimeoutError:
+            if scope.expired():
+                raise Preempted from None
+            raise
+        finally:
+            self._drafting = None
+
+    async def _wait(self) -> None:
+        self._last_was_urgent = False
+        self._filled.clear()
+        await self._filled.wait()
+
+    def _preempt(self) -> None:
+        if self._urgent and self._drafting:
+            self._drafting.reschedule(_now())
+            self._drafting = None
+
+
+def _first(edits: deque[Edit]) -> list[Edit]:
+    return [edits.popleft() for _ in range(min(_EDITS_AT_ONCE, len(edits)))]
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
