@@ -27,10 +27,10 @@ from nodeward.demo.scheduler import SimulatedScheduler
 from nodeward.load.nodes import LoadNode
 from nodeward_common.api.orders import DrainOptions
 from nodeward_common.protocol.messages import decode_from_agent
-from nodeward_controller.__main__ import tune_collector
 from nodeward_controller.config import ControllerConfig
 from nodeward_controller.daemon import run_controller
 from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.garbage_collection import freeze_program
 from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.model.nodes.observations import Listing
@@ -249,7 +249,7 @@ async def go_through(size: int, folder: Path, broker: str, timer: TimingSelector
 
 
 def longest_turns(size: int) -> dict[str, float]:
-    tune_collector()
+    freeze_program()
     timer = TimingSelector()
     with (
         tempfile.TemporaryDirectory(prefix="nodeward-bench-") as folder,

@@ -10,7 +10,6 @@ history, and only memory has a target. It exits 1 if a target is missed.
 
 import asyncio
 import contextlib
-import gc
 import json
 import multiprocessing
 import sys
@@ -26,6 +25,7 @@ from nodeward.load.nodes import LoadNode
 from nodeward_common.protocol.messages import decode_from_agent
 from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.garbage_collection import keep_collections_short
 from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.manager.retention import expire_nodes
 from nodeward_controller.model.nodes.identity import MachineIdentity
@@ -84,6 +84,7 @@ async def churn(file: Path, expiring: bool) -> list[tuple[float, float]]:
     async with contextlib.AsyncExitStack() as stack:
         store = Store(await stack.enter_async_context(open_database(file)), clock)
         await stack.enter_async_context(running(store.run()))
+        await stack.enter_async_context(running(keep_collections_short()))
         manager = ClusterManager(cluster := Cluster("prod", [scheduler], Rules(), {}, store, clock), store, send=None)
         await manager.restore()
         await stack.enter_async_context(running(manager.run()))
@@ -95,7 +96,6 @@ async def churn(file: Path, expiring: bool) -> list[tuple[float, float]]:
             clock.skipped += (KEEP + timedelta(days=1)) * expiring
             await store.expire(KEEP.total_seconds())
             await expire_nodes(manager, store, KEEP.total_seconds())
-            gc.collect()
             ((pages, size),) = query(file, "SELECT * FROM pragma_page_count, pragma_page_size")
             sizes.append((psutil.Process().memory_info().rss / 2**20, pages * size / 2**20))
             print("  round {:2}: {:4.0f} MiB in memory, {:4.0f} MiB on disk".format(number, *sizes[-1]), flush=True)

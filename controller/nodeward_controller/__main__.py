@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import gc
 import signal
 import sys
 from pathlib import Path
@@ -15,6 +14,7 @@ from nodeward_common.runtime.systemd import Notifier
 from nodeward_common.text import some
 from nodeward_controller.config import ControllerConfig, parse_database
 from nodeward_controller.daemon import run_controller
+from nodeward_controller.garbage_collection import freeze_program
 from nodeward_controller.manager.cluster_registry import ClusterRegistry
 from nodeward_controller.store import transfer
 from nodeward_controller.store.database import StoreError
@@ -69,14 +69,8 @@ def make_parser() -> argparse.ArgumentParser:
 def _run(path: Path) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the event loop has its handler
     file = ConfigFile(load_config(path, ControllerConfig), path.absolute())
-    tune_collector()
+    freeze_program()
     asyncio.run(until_signalled(_serve(file)))
-
-
-def tune_collector() -> None:
-    """A fleet is millions of long-lived objects, which the collector would otherwise keep walking."""
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
 
 
 async def _serve(file: ConfigFile) -> None:

@@ -19,6 +19,7 @@ from nodeward_controller.config import ControllerConfig
 from nodeward_controller.enrollment.proofs import Schedulers
 from nodeward_controller.enrollment.revocations import Revocations
 from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.garbage_collection import collect_all, collect_leaks, keep_collections_short
 from nodeward_controller.ingest.embedded_broker import embedded_broker
 from nodeward_controller.ingest.feed import Feed
 from nodeward_controller.manager.cluster_registry import ClusterRegistry
@@ -55,11 +56,11 @@ async def run_controller(
     on_migration: Progress | None = None,
 ) -> NoReturn:
     """Run until cancelled. `while_serving` runs in each term, from when the API answers."""
-    is_first_term, logged = True, None
+    is_first_term, logged, has_served = True, None, False
 
     async def serving(registry: ClusterRegistry) -> None:
-        nonlocal logged
-        logged = None
+        nonlocal logged, has_served
+        logged, has_served = None, True
         await while_serving(registry)
 
     while True:
@@ -70,8 +71,10 @@ async def run_controller(
             if (reason := _reason_to_rejoin(error, is_first_term=is_first_term)) != logged:
                 log.warning("starting again from the database: %s", reason)
             logged = reason
-        is_first_term = False
         await asyncio.sleep(_REJOIN_AFTER)
+        if has_served:
+            collect_all()  # its fleet is garbage now, and nothing waits for a controller between two terms
+        is_first_term = has_served = False
 
 
 def _reason_to_rejoin(error: Exception, *, is_first_term: bool) -> str:
@@ -95,6 +98,7 @@ async def _one_term(
     async with _assembled(file, simulation, on_migration) as (backend, wiring), asyncio.TaskGroup() as storing:
         registry, store, config = backend.registry, backend.store, file.running
         storing.create_task(store.run())
+        storing.create_task(keep_collections_short())
         async with registry.running(), asyncio.TaskGroup() as tasks:
             if backend.relay:
                 tasks.create_task(_lead_a_share(backend, backend.relay.leadership))
@@ -107,6 +111,7 @@ async def _one_term(
                 tasks.create_task(backend.webhooks.run(registry.managers, store))
                 tasks.create_task(reload_when_wanted(backend, wiring))
                 tasks.create_task(backend.certificate_watch.run())
+                tasks.create_task(collect_leaks(registry.count_nodes))
                 tasks.create_task(while_serving(registry))
                 await backend.feed.run()
 

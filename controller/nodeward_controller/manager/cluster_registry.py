@@ -123,6 +123,9 @@ class ClusterRegistry:
         await asyncio.gather(*keepers, return_exceptions=True)
         await self._store.commit(Changes())
 
+    def count_nodes(self) -> int:
+        return sum(len(cluster.nodes) for cluster in self._clusters.values())
+
     def status_line(self) -> str:
         clusters = self._clusters.values()
         lines = (f"{each.name}: {each.verdict().status}, {count(len(each.nodes), 'node')}" for each in clusters)

@@ -1,0 +1,82 @@
+"""What lasts is left out of garbage collections, and what then leaks is still freed in the end."""
+
+import asyncio
+import gc
+import sys
+import weakref
+
+import pytest
+
+from nodeward_common.config import ConfigError
+from nodeward_controller import daemon, garbage_collection
+from nodeward_controller.config import ControllerConfig
+from nodeward_controller.store.database import Deposed
+from nodeward_controller.web.config_file import ConfigFile
+from tests.rigs.store import running
+
+pytestmark = pytest.mark.looptime
+
+
+class Cycle:
+    def __init__(self):
+        self.itself = self
+
+
+@pytest.fixture(autouse=True)
+def only_our_collections():
+    gc.disable()
+    gc.freeze()
+    yield
+    gc.unfreeze()
+    gc.enable()
+
+
+async def test_a_collection_walks_no_more_objects_as_a_fleet_grows_or_is_replaced(monkeypatch):
+    def at_two_microseconds_each(generation):
+        walked.append(sum(len(gc.get_objects(each)) for each in range(generation + 1)))
+        gc.collect(generation)
+        return walked[-1] * 2e-6
+
+    walked, fleet = [], {}
+    monkeypatch.setattr(garbage_collection, "_seconds_to_collect", at_two_microseconds_each)
+    async with running(garbage_collection.keep_collections_short()):
+        for step in range(100):
+            fleet[step % 50] = [[] for _ in range(2000)]
+            garbage = weakref.ref(Cycle())
+            await asyncio.sleep(0.3)
+            assert garbage() is None
+    assert 10_000 < max(walked) < 25_000
+
+
+async def test_frozen_garbage_is_collected_once_memory_has_outgrown_the_fleet_for_a_while(monkeypatch):
+    async def survives(minutes, **state):
+        now.update(state)
+        leaked = weakref.ref(Cycle())
+        gc.freeze()
+        await asyncio.sleep(60 * minutes)
+        return leaked() is not None
+
+    now = {}
+    monkeypatch.setattr(sys, "getallocatedblocks", lambda: now["blocks"])
+    async with running(garbage_collection.collect_leaks(lambda: now["nodes"])):
+        assert await survives(65, blocks=600_000, nodes=0)
+        assert await survives(60, blocks=5_000_000, nodes=100_000)
+        assert await survives(20, blocks=9_000_000)
+        assert await survives(60, blocks=6_000_000)
+        assert not await survives(30, blocks=9_000_000)
+        assert await survives(600)
+
+
+async def test_a_term_that_has_ended_is_collected_before_the_next_begins(monkeypatch):
+    async def term(_config, while_serving, _simulation, _on_migration):
+        if fleets:
+            raise ConfigError(f"fleets left: {sum(each() is not None for each in fleets)}")
+        fleets.append(weakref.ref(fleet := Cycle()))
+        gc.freeze()
+        await while_serving(fleet)
+        raise Deposed("evicted")
+
+    fleets = []
+    monkeypatch.setattr(daemon, "_one_term", term)
+    with pytest.raises(ConfigError, match="fleets left: 0"):
+        await daemon.run_controller(ConfigFile(ControllerConfig()), lambda _: asyncio.sleep(0))
