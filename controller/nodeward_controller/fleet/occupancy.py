@@ -6,7 +6,7 @@ from nodeward_common.api import orders
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.queues import gather_in_turns
+from nodeward_controller.queues import gather_in_turns, in_batches
 
 _READS_AT_ONCE = 16
 
@@ -19,4 +19,4 @@ async def workloads_on(cluster: Cluster, nodes: list[Node], order: orders.DrainO
             listing = cluster.schedulers_of(node)
             return [workload for scheduler in listing for workload in await scheduler.workloads(node.name, order)]
 
-    return await gather_in_turns(on, nodes)
+    return [found async for batch in in_batches(nodes) for found in await gather_in_turns(on, batch)]

@@ -8,6 +8,7 @@ from typing import Self
 
 from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import ClaimKind, NodePreview, Preview
+from nodeward_controller.bulk import free, sorted_names
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.claims import claims_on
@@ -100,6 +101,12 @@ class DryRun:
         if digest != await self._digest(workloads):
             raise Refused(Would.DO_SOMETHING_ELSE())
 
+    async def discard(self) -> None:
+        """With its draft, which must be one that is never stored."""
+        forecast, drafted = self._forecast, self._draft.changes
+        await free(self._effects, forecast.effects, forecast.drains)
+        await free(drafted.events, drafted.operations, drafted.node_intents)
+
     async def _read(self, names: list[str], options: DrainOptions) -> Workloads:
         try:
             found = await workloads_on(self._cluster, list(map(self._cluster.record_of, names)), options)
@@ -112,7 +119,7 @@ class DryRun:
     async def _digest(self, workloads: Workloads) -> str:
         whole = [self._cluster.name, self._operation.kind, list(map(_gist, self._forecast.changes))]
         digest = hashlib.sha256(json.dumps(whole, sort_keys=True).encode())
-        async for name in in_turns(sorted(self._effects)):
+        async for name in in_turns(await sorted_names(self._effects)):
             found, unseen = _split(workloads.get(name, ()))
             promise = [name, list(map(_gist, [*self._effects[name], *unseen])), sorted(_at_stake(found))]
             digest.update(json.dumps(promise, sort_keys=True).encode())

@@ -11,9 +11,9 @@ from pydantic import Field
 from nodeward_common.api.resources import Page
 from nodeward_common.config import Section
 from nodeward_common.text import one_line
+from nodeward_controller.bulk import sorted_names
 from nodeward_controller.model.errors import Invalid
 from nodeward_controller.queues import in_turns
-from nodeward_controller.web.whole_fleet import sorted_names
 
 Item = TypeVar("Item")
 Source = TypeVar("Source")

@@ -13,6 +13,7 @@ from nodeward_common import __version__
 from nodeward_common.api.resources import AgentState, Area, Diagnosis, Mode, Page
 from nodeward_common.config import ConfigError
 from nodeward_common.text import count, describe, one_line, some
+from nodeward_controller.bulk import sorted_names
 from nodeward_controller.config import ClusterConfig, ControllerConfig
 from nodeward_controller.fleet import power
 from nodeward_controller.fleet.cluster import Cluster
@@ -40,7 +41,7 @@ from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes import doctor_certificates
 from nodeward_controller.web.routing import Backend, Call, Routes
 from nodeward_controller.web.webhooks.sender import Webhook
-from nodeward_controller.web.whole_fleet import nodes_by_name, sorted_names
+from nodeward_controller.web.whole_fleet import nodes_by_name
 
 routes = Routes()
 

@@ -9,13 +9,14 @@ from pydantic import AwareDatetime, Field
 
 from nodeward_common.api.incidents import GpuRecord, Incident
 from nodeward_common.api.resources import Page
+from nodeward_controller.bulk import sorted_names
 from nodeward_controller.model.errors import Invalid, NotFound
 from nodeward_controller.model.incidents import incident
 from nodeward_controller.model.incidents.placements import Placement
 from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.queues import in_turns
 from nodeward_controller.store.incident_store import IncidentFilter
-from nodeward_controller.web import incident_views, whole_fleet
+from nodeward_controller.web import incident_views
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes.history_filters import cluster_with_a_history, known_incident, known_nodes
 from nodeward_controller.web.routing import Call, Nothing, Routes
@@ -91,7 +92,7 @@ async def list_gpus(call: Call[GpuQuery]) -> Page[GpuRecord]:
     elif pool := call.confinement.pool:
         nodes = [node.name async for node in in_turns(await call.view.select())]
         own = await store.serials_in_pool(cluster, pool, nodes, faulty=query.faulty)
-        serials = list(itertools.islice(await whole_fleet.sorted_names(own, query.after), query.limit + 1))
+        serials = list(itertools.islice(await sorted_names(own, query.after), query.limit + 1))
     else:
         serials = await store.serials(cluster, query.after, query.limit + 1, faulty=query.faulty)
     records = await _records(call, cluster, serials)

@@ -9,6 +9,7 @@ import pytest
 from nodeward_common.api.notes import Note
 from nodeward_common.api.resources import AgentState, FleetMap, NodeStatus, Page
 from nodeward_common.protocol.health import Status
+from nodeward_controller.bulk import sorted_names
 from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model.errors import NotFound
 from nodeward_controller.model.nodes.racks import Racks
@@ -37,7 +38,7 @@ async def test_pages_have_each_name_once_and_in_order():
 async def test_others_run_while_names_are_sorted():
     ran = []
     asyncio.get_running_loop().call_soon(ran.append, "another")
-    ran += await whole_fleet.sorted_names("cba")
+    ran += await sorted_names("cba")
     assert ran == ["another", "a", "b", "c"]
 
 
@@ -67,8 +68,9 @@ async def test_a_reply_with_long_lists_has_the_same_json_and_all_of_it_is_rewrit
     rows = [(f"n{i}", "gpu", NodeStatus.RUNNING, Status.OK, False, None, AgentState.REPORTING) for i in range(length)]
     notes = [Note(time=datetime(2030, 1, 7, tzinfo=UTC), actor="gpu", node="n", incident=None, text="é")] * length
     for reply in (FleetMap(nodes=rows, muted=[row[0] for row in rows]), Page(items=notes, next="gpu")):
+        whole = reply.model_dump_json()
         body = await replies.as_json(reply, lambda piece: piece.replace(b"gpu", b"cpu"))
-        assert json.loads(body) == json.loads(reply.model_dump_json().replace("gpu", "cpu"))
+        assert json.loads(body) == json.loads(whole.replace("gpu", "cpu"))
 
 
 async def test_the_doctor_lists_every_node_and_names_only_the_first_in_its_sentence(monkeypatch):

@@ -1,0 +1,32 @@
+"""Sorting, computing and freeing what can be as large as a fleet, while the event loop serves others."""
+
+import asyncio
+import heapq
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import TypeVar
+
+from nodeward_controller.queues import in_batches
+
+Result = TypeVar("Result")
+
+_FEW = 64
+
+
+async def sorted_names(names: Iterable[str], after: str | None = None) -> Iterator[str]:
+    """Sorted in batches, which are merged only as far as the result is read."""
+    runs = [sorted(name for name in batch if after is None or name > after) async for batch in in_batches(list(names))]
+    return heapq.merge(*runs)
+
+
+async def computed(work: Callable[[], Result], *, size: int) -> Result:
+    """In a thread, unless it is about a few things. Nothing that it reads may change meanwhile."""
+    return work() if size <= _FEW else await asyncio.to_thread(work)
+
+
+async def free(*collections: Collection[object]) -> None:
+    """Empty each list or dict in batches. Dropping one would free all that it holds in one step, even in a thread."""
+    for each in (it for it in collections if isinstance(it, list | dict)):
+        drop_one = each.pop if isinstance(each, list) else each.popitem
+        async for batch in in_batches(range(len(each))):
+            for _ in batch:
+                drop_one()
