@@ -8,6 +8,7 @@ from typing import Any
 
 from nodeward_common.api import orders
 from nodeward_common.api.resources import Preview
+from nodeward_controller.bulk import free
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.editor import Editor
@@ -80,11 +81,16 @@ class ClusterManager:
         self._loops += [self.reservations.run, PlatformMaintenanceWatch(cluster, editor).run]
         self.source_watches = [SourceWatch(source, cluster) for source in cluster.sources]
         self._loops += [watch.run for watch in self.source_watches]
-        self._loops += [IncidentRecorder(cluster, editor).run, (gpus := GpuWatch(cluster, editor, store)).run]
-        self._restorers = [self.metering.restore, self.plans.restore, gpus.restore]
+        incidents, gpus = IncidentRecorder(cluster, editor), GpuWatch(cluster, editor, store)
+        self._loops += [incidents.run, gpus.run]
+        self._restorers = [self.metering.restore, self.plans.restore, gpus.restore, incidents.restore]
         self._restorers += [watch.restore for watch in self.source_watches]
         for scheduler in cluster.schedulers:
-            self._loops += [partial(scheduler.observe, cluster), JobWatch(scheduler, cluster, editor, gate).run]
+            self._loops += [
+                partial(scheduler.observe, cluster),
+                (jobs := JobWatch(scheduler, cluster, editor, gate)).run,
+            ]
+            self._restorers.append(jobs.restore)
             if isinstance(scheduler, EventRecorder):
                 self._loops.append(
                     Publisher(scheduler, cluster, gate, reconciler, verdicts=options.publish_verdicts).run
@@ -122,7 +128,11 @@ class ClusterManager:
             workloads = await dry_run.read_workloads()
             if order.dry_run:
                 await dry_run.require_spares()
-                return await dry_run.describe(workloads)
+                preview = await dry_run.describe(workloads)
+                await dry_run.discard()
+                await free(workloads)
+                return preview
+            await dry_run.discard()
 
         async def accept(draft: Draft) -> Operation:
             operation = await command(draft)  # which may be one that was under way already

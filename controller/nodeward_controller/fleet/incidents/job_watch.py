@@ -70,6 +70,9 @@ class JobWatch:
         cluster.listeners.append(self._look_at)
         editor.incident_listeners.append(lambda incident: self._consider(incident.node))
 
+    async def restore(self) -> None:
+        await self._notifier.restore()
+
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._keep_time())

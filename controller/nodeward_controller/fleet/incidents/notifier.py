@@ -19,7 +19,7 @@ from nodeward_controller.model.incidents.incident import AffectedJob, Incident
 from nodeward_controller.model.incidents.notices import Telling
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER
 from nodeward_controller.model.server.allowances import Allowances
-from nodeward_controller.queues import WorkQueue
+from nodeward_controller.queues import WorkQueue, in_turns
 from nodeward_controller.schedulers.base import Scheduler, SchedulerError
 
 log = logging.getLogger(__name__)
@@ -40,9 +40,11 @@ class OwnerNotifier:
         self._first_told_of: dict[tuple[str, str], Incident] = {}
         """By job and category, oldest first. A switch that fails takes a hundred of a job's nodes with it."""
         self._warnings = Allowances(1, refill_in=600.0)
-        long_ago = cluster.clock.wall() - 2 * _STILL_NEWS_FOR
-        recent = (each for each in cluster.incidents.values() if each.confirmed_at > long_ago)
-        for incident in sorted(recent, key=lambda each: each.confirmed_at):
+
+    async def restore(self) -> None:
+        long_ago, incidents = self._cluster.clock.wall() - 2 * _STILL_NEWS_FOR, list(self._cluster.incidents.values())
+        recent = [each async for each in in_turns(incidents) if each.confirmed_at > long_ago]
+        async for incident in in_turns(sorted(recent, key=lambda each: each.confirmed_at)):
             self._first_told_of |= {(job.uid, incident.category): incident for job in incident.jobs if job.notice}
 
     @property

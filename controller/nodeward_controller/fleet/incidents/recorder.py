@@ -37,9 +37,11 @@ class IncidentRecorder:
         cluster.listeners.append(self._look_at)
         cluster.event_listeners.append(self._hear)
 
-    async def run(self) -> NoReturn:
-        for name in list(self._cluster.incidents):
+    async def restore(self) -> None:
+        async for name in in_turns(list(self._cluster.incidents)):
             self._look_at(self._cluster.record_of(name))
+
+    async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._keep_unloading())
             while True:
