@@ -58,7 +58,7 @@ def compress(names: Iterable[str]) -> str:
     """A short, sorted hostlist of these names. Names that differ only in their last number share brackets."""
     families: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     patterns = []
-    for name in set(names):
+    for name in dict.fromkeys(names):  # in their order, as what is sorted already is quick to sort
         if match := _NUMBERED.fullmatch(name):
             families[match[1], match[3]].append(match[2])
         else:
@@ -109,7 +109,7 @@ def _names(literals: list[str], groups: list[list[_Span]]) -> Iterator[str]:
 
 def _spans(numbers: list[str]) -> list[_Span]:
     spans: list[_Span] = []
-    for number in sorted(numbers, key=lambda digits: (len(digits), digits)):
+    for number in sorted(sorted(numbers), key=len):
         if spans and spans[-1].spell(spans[-1].last + 1) == number:
             spans[-1].last += 1
         else:

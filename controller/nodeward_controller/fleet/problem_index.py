@@ -6,14 +6,16 @@ from dataclasses import replace
 from datetime import datetime
 from typing import TypeVar
 
-from nodeward_common.api.resources import AgentState
+from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.protocol.health import Status
+from nodeward_controller.bulk import computed
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.nodes import problems
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import UNREACHABLE
 from nodeward_controller.model.nodes.problems import AffectedNode, NodeProblem, Problem
+from nodeward_controller.queues import in_batches, in_turns
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import Store
 
@@ -44,6 +46,7 @@ class NodeCounter(Counter[Key]):
 class ProblemIndex:
     def __init__(self, cluster: Cluster, store: Store) -> None:
         self.affected: dict[str, AffectedNode] = {}
+        self.broken_schedulable: set[str] = set()
         self.failing_checks: NodeCounter[str] = NodeCounter()
         self.absent_agents: NodeCounter[AgentState] = NodeCounter()
         self.expiring_certificates: dict[str, datetime] = {}
@@ -63,13 +66,16 @@ class ProblemIndex:
         if self._undated:
             with contextlib.suppress(StoreError):  # until it can be read, they date from the start
                 await self._recall_onsets()
-        nodes = self._cluster.nodes
-        affected = (each for name, each in self.affected.items() if pool is None or nodes[name].verdict.pool == pool)
-        return problems.group(affected, self._rack_sizes)
+        affected, rack_sizes = list(self.affected.values()), dict(self._rack_sizes)
+        if pool is not None:
+            pool_of = self._cluster.pool_of_node
+            affected = [each async for batch in in_batches(affected) for each in batch if pool_of(each.node) == pool]
+        return await computed(lambda: problems.group(affected, rack_sizes), size=len(affected))
 
     def _look_at(self, node: Node) -> None:
         name, verdict = node.name, node.verdict
         self.expiring_certificates.pop(name, None)
+        self.broken_schedulable.discard(name)
         if node.retired:
             for counter in (self._rack_sizes, self.failing_checks, self.absent_agents):
                 counter.enter(name)
@@ -91,6 +97,8 @@ class ProblemIndex:
             self.affected[name] = AffectedNode(
                 name, problem, rack, before.onset if before and lasting else self._cluster.clock.wall()
             )
+            if verdict.status is NodeStatus.NOT_READY and verdict.schedulable:
+                self.broken_schedulable.add(name)
 
     def _awaiting_a_person(self, node: Node) -> NodeProblem | None:
         return problems.awaiting_a_person(node, self._cluster.gate_facts()) if node.intent.holds else None
@@ -98,8 +106,7 @@ class ProblemIndex:
     async def _recall_onsets(self) -> None:
         kinds = {EventKind.CHECK_FAILED.code, *_ONSET_EVENTS.values()}
         times = await self._store.latest_event_times(self._cluster.name, self._undated & self.affected.keys(), kinds)
-        for name in self._undated & self.affected.keys():
-            node = self.affected[name]
-            if time := times.get((name, _ONSET_EVENTS.get(node.problem.check, EventKind.CHECK_FAILED.code))):
-                self.affected[name] = replace(node, onset=time)
+        async for node in in_turns(filter(None, map(self.affected.get, list(self._undated)))):
+            if time := times.get((node.node, _ONSET_EVENTS.get(node.problem.check, EventKind.CHECK_FAILED.code))):
+                self.affected[node.node] = replace(node, onset=time)
         self._undated.clear()

@@ -22,6 +22,8 @@ def _aimed(value: JsonValue, cluster: str | None, key: str = "", resource: JsonV
     if isinstance(value, str):
         return aim_message(value, resource, cluster=cluster) if key in _MESSAGES else value
     if isinstance(value, list):
+        if key == "nodes" and value and isinstance(value[0], str):  # only names, and maybe a whole fleet's
+            return value
         return [_aimed(each, cluster, key, resource) for each in value]
     if not isinstance(value, dict) or key in _AS_GIVEN or _is_on_record(value):
         return value

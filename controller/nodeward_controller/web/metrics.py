@@ -174,8 +174,7 @@ def _of_nodes(manager: ClusterManager) -> Iterator[Reading]:
         yield "agents", reporting if state is AgentState.REPORTING else index.absent_agents[state], state
     for check, nodes in index.failing_checks.most_common(_MOST_CHECKS):
         yield "failing_checks", nodes, check
-    verdicts = (cluster.nodes[name].verdict for name in index.affected)
-    yield "broken_schedulable_nodes", sum(each.status is NodeStatus.NOT_READY and each.schedulable for each in verdicts)
+    yield "broken_schedulable_nodes", len(index.broken_schedulable)
 
 
 def _of_automation(manager: ClusterManager) -> Iterator[Reading]:

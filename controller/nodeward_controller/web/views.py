@@ -8,6 +8,7 @@ from nodeward_common.api import resources
 from nodeward_common.api.orders import PoolSpec
 from nodeward_common.api.resources import NodeStatus
 from nodeward_common.protocol.health import Finding
+from nodeward_controller.bulk import computed
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.usage import Metering
 from nodeward_controller.fleet.view import ClusterView
@@ -189,11 +190,15 @@ def _repair_phase(within: Cluster, state: Node) -> str | None:
 
 
 async def problem(within: Cluster, state: Problem) -> resources.ProblemGroup:
-    nodes, facts = list(map(within.record_of, state.nodes)), within.gate_facts()
-    steps = [(each, advice.unnamed_step(situation_of(within, each, facts))) async for each in in_turns(nodes)]
-    claims = dict.fromkeys(
-        claim for each in nodes for claim in claims_on(each, each.intent) if claim.name not in (REPAIR_HOLD, ROLL_HOLD)
-    )
+    facts, steps = within.gate_facts(), advice.StepTogether()
+    claims, pools, schedulable = dict[Claim, None](), set[str](), 0
+    async for each in in_turns(map(within.record_of, state.nodes)):
+        steps.add(situation_of(within, each, facts))
+        pools.add(each.verdict.pool)
+        schedulable += each.verdict.schedulable
+        if len(claims) < _MOST_CLAIMS:
+            claims |= {it: None for it in claims_on(each, each.intent) if it.name not in (REPAIR_HOLD, ROLL_HOLD)}
+    names, step = await computed(lambda: (hostlist.compress(state.nodes), steps.next_step()), size=len(state.nodes))
     return resources.ProblemGroup(
         cause=state.cause,
         check=state.check,
@@ -201,10 +206,10 @@ async def problem(within: Cluster, state: Problem) -> resources.ProblemGroup:
         rack=state.rack,
         onset=state.onset,
         nodes=list(state.nodes),
-        hostlist=hostlist.compress(state.nodes),
-        pools=sorted({each.verdict.pool for each in nodes}),
-        schedulable=sum(each.verdict.schedulable for each in nodes),
-        next_step=advice.next_step_together(steps),
+        hostlist=names,
+        pools=sorted(pools),
+        schedulable=schedulable,
+        next_step=step,
         claims=list(map(_claim, claims))[:_MOST_CLAIMS],
     )
 

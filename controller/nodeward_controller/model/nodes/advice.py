@@ -57,16 +57,23 @@ def next_step(situation: Situation) -> str | None:
     return _Adviser(situation, shlex.quote(situation.node.name)).step()
 
 
-def unnamed_step(situation: Situation) -> str | None:
-    """Equal for all nodes that have the same step."""
-    return _Adviser(situation, _UNNAMED).step()
+class StepTogether:
+    """Gathers the steps of several nodes, one node at a time."""
 
+    def __init__(self) -> None:
+        self._nodes_by_step: dict[str | None, list[str]] = {}
+        self._of_schedulable: dict[str | None, None] = {}
 
-def next_step_together(unnamed_steps: Sequence[tuple[Node, str | None]]) -> str | None:
-    """That of the first node that work can still land on, or else of the first. It names all that it suits."""
-    first = next((step for node, step in unnamed_steps if node.verdict.schedulable), unnamed_steps[0][1])
-    alike = (node.name for node, step in unnamed_steps if step == first)
-    return first and first.replace(_UNNAMED, shlex.quote(hostlist.compress(alike)))
+    def add(self, situation: Situation) -> None:
+        step = _Adviser(situation, _UNNAMED).step()
+        self._nodes_by_step.setdefault(step, []).append(situation.node.name)
+        if situation.node.verdict.schedulable:
+            self._of_schedulable[step] = None
+
+    def next_step(self) -> str | None:
+        """That of the first node that work can still land on, or else of the first. It names all that it suits."""
+        first = next(iter(self._of_schedulable or self._nodes_by_step))
+        return first and first.replace(_UNNAMED, shlex.quote(hostlist.compress(self._nodes_by_step[first])))
 
 
 def release_command(node: str, hold: str) -> str:

@@ -1,10 +1,12 @@
 """What is wrong with each node, and which nodes share a cause. A rack that goes dark is one problem."""
 
+import heapq
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import TypeVar
 
 from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_controller.model.gate import GateFacts, Refusal, Request, Verb, ask
@@ -14,12 +16,15 @@ from nodeward_controller.model.nodes.observations import UNREACHABLE
 from nodeward_controller.model.reasons import Reason
 from nodeward_controller.model.repair import repairs
 
+Item = TypeVar("Item")
+
 AGENT = "agent"
 SCHEDULER = "scheduler"
 REPAIR = "repair"
 
 _WAVE_GAP = timedelta(minutes=5)
 _MOST_RACKS_APART = 3
+_SORTED_AT_ONCE = 5000
 # A word with a digit in it is an index, an address or a reading. The code of an Xid is the cause itself.
 _PARTICULAR = re.compile(r"(?<!Xid )(?<![\w.:-])(?=[\w.:-]*\d)[\w.:-]*\w")
 _SEVERAL = re.compile(r"\*(?:(?:, ?| and )\*)+")
@@ -128,6 +133,12 @@ def group(affected: Iterable[AffectedNode], rack_sizes: Mapping[str, int]) -> li
     return sorted(problems, key=lambda problem: (-len(problem.nodes), problem.nodes[0]))
 
 
+def _sorted(items: Sequence[Item], key: Callable[[Item], str | datetime]) -> Iterator[Item]:
+    """In parts, as no other thread runs during a sort."""
+    starts = range(0, len(items), _SORTED_AT_ONCE)
+    return heapq.merge(*(sorted(items[start : start + _SORTED_AT_ONCE], key=key) for start in starts), key=key)
+
+
 def _gist(each: AffectedNode) -> str:
     message = each.problem.message
     if each.node in message:
@@ -135,9 +146,9 @@ def _gist(each: AffectedNode) -> str:
     return _SEVERAL.sub("*", _PARTICULAR.sub("*", message))
 
 
-def _waves(affected: Iterable[AffectedNode]) -> list[list[AffectedNode]]:
+def _waves(affected: Sequence[AffectedNode]) -> list[list[AffectedNode]]:
     waves: list[list[AffectedNode]] = []
-    for each in sorted(affected, key=lambda each: each.onset):
+    for each in _sorted(affected, key=lambda each: each.onset):
         if not waves or each.onset - waves[-1][-1].onset > _WAVE_GAP:
             waves.append([])
         waves[-1].append(each)
@@ -167,5 +178,5 @@ def _problem(affected: Sequence[AffectedNode]) -> Problem:
         fatal=any(each.problem.fatal for each in affected),
         rack=first.rack if all(each.rack == first.rack for each in affected) else None,
         onset=first.onset,
-        nodes=tuple(sorted(each.node for each in affected)),
+        nodes=tuple(_sorted([each.node for each in affected], key=str)),
     )

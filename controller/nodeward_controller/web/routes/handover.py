@@ -1,5 +1,6 @@
 """The hand-over: what happened in a shift, and what it leaves to the next."""
 
+import itertools
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -9,6 +10,7 @@ from pydantic import AwareDatetime, Field
 
 from nodeward_common.api.handover import Handover, IncidentSummary, Waiting
 from nodeward_common.api.resources import Hold, OperationState
+from nodeward_controller.bulk import computed, free, sorted_names
 from nodeward_controller.model.errors import Invalid
 from nodeward_controller.model.history import handover
 from nodeward_controller.model.history.automation_actions import ACTION_KINDS
@@ -16,7 +18,7 @@ from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.intent import AUTOMATION
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.server.confinement import Scope
-from nodeward_controller.queues import in_turns
+from nodeward_controller.queues import in_batches, in_turns
 from nodeward_controller.store.incident_store import IncidentFilter
 from nodeward_controller.web import plan_views, views
 from nodeward_controller.web.routes.notes import note, note_events
@@ -47,21 +49,26 @@ async def get_handover(call: Call[HandoverQuery]) -> Handover:
     incidents = await store.incidents.find(cluster.name, wanted, None, _MOST_LISTED)
     actions = await _events(call, since, kind=ACTION_KINDS, actor=AUTOMATION)
     events = await _events(call, since, kind=handover.NOTABLE_KINDS)
-    notable = handover.notable_events(events)
+    notable = await computed(lambda: handover.notable_events(events), size=len(events))
+    in_trouble = {each.node for each in incidents}
+    done = await computed(lambda: handover.automation_actions(actions, in_trouble), size=len(actions))
     holds = [views.hold(cluster, node, hold) async for node in nodes_by_name(call.view) for hold in node.intent.holds]
     live = in_turns(list(cluster.operations.values()))
     operations = [each async for each in live if not each.state.finished and call.sees(each)]
     waiting = [each async for each in _waiting(call, operations, holds)]
-    unsettled = {each.node for each in holds} | {each.node for each in incidents if each.is_open}
+    unsettled = {each.node async for batch in in_batches(holds) for each in batch}
+    unsettled.update(each.node for each in incidents if each.is_open)
     unsettled.update(*(each.nodes for each in waiting))
     recent = await note_events(call, None, before=None, limit=_MOST_LISTED, since=since)
-    earlier = await note_events(call, sorted(unsettled)[:_MOST_READ], before=None, limit=_MOST_LISTED, until=since)
+    first_unsettled = list(itertools.islice(await sorted_names(unsettled), _MOST_READ))
+    earlier = await note_events(call, first_unsettled, before=None, limit=_MOST_LISTED, until=since)
     is_cut = {
         "incidents": len(incidents) == _MOST_LISTED,
         "automation_actions": len(actions) == _MOST_READ,
         "events": len(events) == _MOST_READ or len(notable) > _MOST_LISTED,
         "notes": _MOST_LISTED in (len(recent), len(earlier)),
     }
+    await free(actions, events)
     state = views.cluster(manager, store, pool)
     return Handover(
         cluster=cluster.name,
@@ -72,7 +79,7 @@ async def get_handover(call: Call[HandoverQuery]) -> Handover:
         automation_mode=state.automation_mode,
         waiting=waiting,
         incidents=[IncidentSummary.model_validate(each, from_attributes=True) for each in reversed(incidents)],
-        automation_actions=handover.automation_actions(actions, {each.node for each in incidents}),
+        automation_actions=done,
         events=notable[-_MOST_LISTED:],
         operations=[views.operation(each) async for each in in_turns(operations) if each.parent is None],
         holds=holds,
@@ -100,17 +107,17 @@ async def _waiting(call: Call[Any], operations: Sequence[Operation], holds: Sequ
     manager = call.manager
     for text in call.view.verdict().warnings_beside_problems.values():
         yield Waiting(nodes=[], message=text, next_step=None)
-    for each in operations:
+    async for each in in_turns(operations):
         if each.parent is None and each.state is OperationState.BLOCKED:
             why = f"{each.kind} {each.id} is blocked: {each.message}"
             yield Waiting(nodes=list(each.nodes), message=why, next_step=f"nodeward op show {each.id}")
-    told = {name for each in operations if each.kind in _MENDING for name in each.nodes}
+    told = {name async for each in in_turns(operations) if each.kind in _MENDING for name in each.nodes}
     async for problem in in_turns(await manager.metering.problem_index.problems(call.confinement.pool)):
-        if left := tuple(name for name in problem.nodes if name not in told):
+        if left := tuple([name async for batch in in_batches(problem.nodes) for name in batch if name not in told]):
             shown = await views.problem(manager.cluster, replace(problem, nodes=left))
             told.update(left)
             yield Waiting(nodes=shown.nodes, message=f"{shown.check}: {shown.cause}", next_step=shown.next_step)
-    for hold in holds:
+    async for hold in in_turns(holds):
         if hold.overdue and hold.node not in told:
             why = f"the hold {hold.name} is past its expiry, and stays as {hold.overdue}"
             yield Waiting(nodes=[hold.node], message=why, next_step=f"nodeward explain {hold.node}")
