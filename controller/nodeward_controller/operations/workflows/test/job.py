@@ -82,7 +82,7 @@ class JobRun:
             found = tuple(ran_on(self._job.nodes, measured))
             await ctx.update(lambda it: replace(it, test=replace(it.test, measurements=found)))
         await self.remove()
-        return (await Judging.load(ctx)).verdict(ctx.operation.test.measurements)
+        return await (await Judging.load(ctx)).verdict(ctx.operation.test.measurements)
 
     async def _follow(self, nodes: Participants) -> JobStatus:
         ctx = self._ctx

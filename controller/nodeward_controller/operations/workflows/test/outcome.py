@@ -16,6 +16,7 @@ from nodeward_controller.model.tests.state import LatestResult, TestRecord, Test
 from nodeward_controller.operations import stored_checks
 from nodeward_controller.operations.workflows.test import holds
 from nodeward_controller.operations.workflows.test.params import TestParams
+from nodeward_controller.queues import in_turns
 
 BLAMED = (ResultStatus.SLOW, ResultStatus.FAIL)
 
@@ -24,13 +25,12 @@ class Passed(Code):
     PASSED_TEST = "it has passed the test {test}"
 
 
-def conclude(draft: Draft, operation: Operation, params: TestParams, results: Results) -> None:
+async def conclude(draft: Draft, operation: Operation, params: TestParams, results: Results) -> None:
     left_out = operation.test.left_out
-    results = results.model_copy(
-        update={"nodes": [_explained(each, left_out.get(each.name)) for each in results.nodes]}
-    )
-    _record(draft, operation, params, results)
-    for each in results.nodes:
+    explained = [_explained(each, left_out.get(each.name)) async for each in in_turns(results.nodes)]
+    results = results.model_copy(update={"nodes": explained})
+    await _record(draft, operation, params, results)
+    async for each in in_turns(results.nodes):
         if node := draft.cluster.nodes.get(each.name):
             _act_on(draft, node, each, params, operation.actor)
     summary = results.model_copy(update={"measurements": [], "baselines": []})
@@ -52,14 +52,14 @@ def _explained(result: NodeResult, left_out: Reason | None) -> NodeResult:
     return result
 
 
-def _record(draft: Draft, operation: Operation, params: TestParams, results: Results) -> None:
+async def _record(draft: Draft, operation: Operation, params: TestParams, results: Results) -> None:
     cluster, test, time = draft.cluster, params.test, draft.now.wall
     draft.changes.test_runs[operation.id] = TestRecord(operation.id, cluster.name, test, time, results)
     own: defaultdict[str, list[Measurement]] = defaultdict(list)
-    for measurement in results.measurements:
+    async for measurement in in_turns(results.measurements):
         own[measurement.nodes[0]].append(measurement)
     on_paths = {name for path in results.paths for side in path.between for name in side}
-    for result in results.nodes:
+    async for result in in_turns(results.nodes):
         if result.code is not ResultCode.NOT_TESTED:  # or its last result stands
             name, digest = result.name, required.digest(cluster.record_of(result.name), test)
             latest = LatestResult(operation.id, time, result, tuple(own[name]), name in on_paths, digest)

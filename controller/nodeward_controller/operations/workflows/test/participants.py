@@ -167,8 +167,8 @@ class Participants(dict[str, Participant]):
                 tasks.create_task(each.get_ready())
         await self._leave_out_the_unfit()
 
-    def give_back(self, draft: Draft, names: Iterable[str]) -> None:
-        for name in names:
+    async def give_back(self, draft: Draft, names: Iterable[str]) -> None:
+        async for name in in_turns(names):
             holds.release(draft, self[name].node, self.params.own_hold, self._ctx.actor)
 
     async def _supervise(self) -> NoReturn:
@@ -182,9 +182,9 @@ class Participants(dict[str, Participant]):
             await asyncio.sleep(_LOOK_EVERY * (1 + len(self) / 500))
 
     async def _leave_out_the_unfit(self) -> None:
-        def leave_out(draft: Draft) -> None:
+        async def leave_out(draft: Draft) -> None:
             test = draft.update(ctx.id, lambda it: replace(it, test=it.test.without(unfit))).test
-            self.give_back(draft, unfit.keys() - test.running_on)  # the others go once their runs have stopped
+            await self.give_back(draft, unfit.keys() - test.running_on)  # the others go once their runs have stopped
 
         ctx = self._ctx
         if unfit := {each.node.name: each.unfit for each in self.present if each.unfit}:

@@ -27,6 +27,7 @@ from nodeward_controller.operations.steps.schedulers import Shown, pause_after
 from nodeward_controller.operations.workflows.test.judging import Judging
 from nodeward_controller.operations.workflows.test.params import TestContext, time_limit
 from nodeward_controller.operations.workflows.test.participants import Participant, Participants
+from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 
 _SERVER_OUTLASTS_BY = 90.0
@@ -45,7 +46,7 @@ class Rounds:
                 before = len({(each.nodes, each.round) for each in ctx.operation.test.measurements})
                 nodes.progress = Progress(done=before, total=before + len(runs))
                 async with steps_together() as tasks:
-                    made = [tasks.create_task(self._make(run)) for run in runs]
+                    made = [tasks.create_task(self._make(run)) async for run in in_turns(runs)]
                 await ctx.edit(functools.partial(self._end_round, [each for task in made for each in task.result()]))
             if isinstance(step := await judging.next_step(), Results):
                 return step
@@ -59,22 +60,24 @@ class Rounds:
             await stop_test(self._nodes[name].ctx, request)
             self._nodes[name].ctx.cause = None
 
-    def _begin_round(self, planned: Round, draft: Draft) -> None:
+    async def _begin_round(self, planned: Round, draft: Draft) -> None:
         test, present = self._nodes.params.test, {each.node.name for each in self._nodes.present}
         deadline = draft.now.clock + time_limit(draft.cluster, test)
         roles = ((run_action(test), deadline), (serve_action(test), deadline + _SERVER_OUTLASTS_BY))
-        runs = tuple(
+        runs = [
             Run(link, tuple(address(self._nodes[name].node, *role) for name, role in zip(link, roles, strict=False)))
-            for link in planned.runs
+            async for link in in_turns(planned.runs)
             if present.issuperset(link)
+        ]
+        draft.update(
+            self._ctx.id, lambda it: replace(it, test=replace(it.test, round=planned.number, runs=tuple(runs)))
         )
-        draft.update(self._ctx.id, lambda it: replace(it, test=replace(it.test, round=planned.number, runs=runs)))
 
-    def _end_round(self, found: list[Measurement], draft: Draft) -> None:
+    async def _end_round(self, found: list[Measurement], draft: Draft) -> None:
         state = self._ctx.operation.test
         ended = replace(state, measurements=(*state.measurements, *found), runs=())
         draft.update(self._ctx.id, lambda it: replace(it, test=replace(ended, left_out=it.test.left_out)))
-        self._nodes.give_back(draft, state.left_out)
+        await self._nodes.give_back(draft, state.left_out)
 
     async def _make(self, run: Run) -> list[Measurement]:
         """A run that never began, or lost a node, leaves nothing, and is planned again if it still can be."""

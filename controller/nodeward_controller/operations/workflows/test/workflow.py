@@ -111,8 +111,8 @@ async def _release(ctx: TestContext) -> Done:
     with nodes.awake():
         await _let_policy_hold(ctx, [nodes[it.name].node for it in blamed if not nodes.params.is_parents(it.name)])
 
-    def release(draft: Draft) -> None:
-        nodes.give_back(draft, nodes)
+    async def release(draft: Draft) -> None:
+        await nodes.give_back(draft, nodes)
         draft.update(ctx.id, lambda it: replace(it, stopping=Stopping.AT_ONCE))  # there is nothing left to undo
 
     await ctx.edit(release)
