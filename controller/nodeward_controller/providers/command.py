@@ -1,16 +1,17 @@
 """The `exec` provider: a site's program, called as `COMMAND VERB` with JSON on standard input and output."""
 
+import asyncio
 import json
 import re
 from collections.abc import AsyncIterator
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, PlainValidator, ValidationError
-from pydantic_core import from_json
 
 from nodeward_common.config import Section, explain_invalid
 from nodeward_common.masking import mask
 from nodeward_common.text import one_line, some
+from nodeward_controller.bulk import free
 from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.providers import programs
 from nodeward_controller.providers.base import ProviderError
@@ -108,12 +109,22 @@ class ExecProvider:
 
 async def _listed_in(output: str) -> AsyncIterator[_Listed]:
     try:
-        reply = _UncheckedList.model_validate(from_json(output.removeprefix(_BOM), cache_strings="keys"))
-        async for each in in_turns(reply.machines):
-            yield _Listed.model_validate(each)
-    except ValueError:
-        _parse("list", output, _List)  # which says where in the reply the mistakes are
+        listed = await asyncio.to_thread(_unchecked, output)
+        async for each in in_turns(listed):
+            yield _Listed.model_validate_json(json.dumps(each))  # which refuses half of a surrogate pair
+    except (ValueError, RecursionError):
+        await asyncio.to_thread(_parse, "list", output, _List)  # which says where in the reply the mistakes are
         raise
+    await free(listed)
+
+
+def _unchecked(output: str) -> list[Any]:
+    """The parser lets other threads run only while it calls a hook."""
+    return _UncheckedList.model_validate(json.loads(output.removeprefix(_BOM), object_hook=_as_it_is)).machines
+
+
+def _as_it_is(item: dict[str, Any]) -> dict[str, Any]:
+    return item
 
 
 def _parse(verb: str, output: str, shape: type[_Reply]) -> _Reply:

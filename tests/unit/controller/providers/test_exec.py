@@ -52,6 +52,8 @@ async def test_ids_go_back_as_they_came_even_after_a_restart(tmp_path):
         (f"{'.' * 180} https://svc:hunter2hunter2@cloud", ". https://***@cloud'"),
         ('{"machines": "token=abc"}', "must be a valid array, not 'token=***"),
         ('{"machines": [{"id": {"token": "abc"}, "node": "a", "pool": "p"}]}', 'not {"token": "***"}'),
+        (r'{"machines": [{"id": "\ud800", "node": "a", "pool": "p"}]}', "must print one JSON object"),
+        pytest.param("[" * 5000, "must print one JSON object", id="too deep"),
         ('{"error": "throttled"}', "machines: is required"),
         ('{"machines": null}', "machines: must be a valid array"),
         ('{"machines": [{"id": "1", "node": "a"}]}', "machines[0].pool: is required"),
