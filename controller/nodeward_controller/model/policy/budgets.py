@@ -40,8 +40,10 @@ def spend(
     held_limit = (rules.fatal_held_limit if fatal else rules.held_limit)(usage.pool, usage.pool_size)
     if usage.pool_held >= held_limit:
         return cluster, (Budget.POOL_FULL_FOR_FATAL if fatal else Budget.POOL_FULL)(pool=usage.pool, limit=held_limit)
-    spent = recently_spent(cluster.spent_fatal if fatal else cluster.spent, rules, now)
-    new_limit = rules.new_holds_limit(usage.cluster_size)
+    spent, new_limit = cluster.spent_fatal if fatal else cluster.spent, rules.new_holds_limit(usage.cluster_size)
+    # Below the limit, old entries change no answer. So each hold of a storm looks only at the first.
+    if len(spent) >= new_limit or now - next(iter(spent.values()), now) >= rules.window:
+        spent = recently_spent(spent, rules, now)
     if node in spent or len(spent) < new_limit:
         spent = {**spent, node: now}
         return replace(cluster, spent_fatal=spent) if fatal else replace(cluster, spent=spent), None
