@@ -4,27 +4,37 @@ import asyncio
 import contextlib
 import json
 import threading
+import weakref
 from dataclasses import replace
 from datetime import timedelta
+from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
 import pytest
 
+from nodeward_common import hostlist
 from nodeward_common.api import orders
-from nodeward_controller import queues
+from nodeward_common.api.resources import NodePreview, Preview
+from nodeward_controller import bulk, queues
 from nodeward_controller.clock import Clock
+from nodeward_controller.fleet import problem_index
+from nodeward_controller.fleet.applier import Applier
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
-from nodeward_controller.fleet.editor import Editor
 from nodeward_controller.fleet.gate import Gate
+from nodeward_controller.fleet.incidents.recorder import IncidentRecorder
 from nodeward_controller.fleet.plans import PlanIndex
 from nodeward_controller.fleet.problem_index import ProblemIndex
 from nodeward_controller.fleet.usage import Metering
 from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.model.errors import NotFound, Refused
 from nodeward_controller.model.gate import Request, Verb
+from nodeward_controller.model.history import handover
 from nodeward_controller.model.history.events import EventKind
+from nodeward_controller.model.intent import ClusterIntent
+from nodeward_controller.model.nodes import problems
 from nodeward_controller.model.nodes.observations import Listing
+from nodeward_controller.model.policy import budgets
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.reasons import quoted
 from nodeward_controller.operations import automation, controls
@@ -34,6 +44,9 @@ from nodeward_controller.operations.workflows.repair import escalation
 from nodeward_controller.operations.workflows.repair import workflow as repair
 from nodeward_controller.operations.workflows.roll import rollout, survey
 from nodeward_controller.operations.workflows.roll import workflow as roll
+from nodeward_controller.operations.workflows.test import holds, judging, outcome, rounds
+from nodeward_controller.providers import command as exec_provider
+from nodeward_controller.providers import programs
 from nodeward_controller.schedulers.base import Write
 from nodeward_controller.schedulers.kubernetes.api import ApiError
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
@@ -45,10 +58,15 @@ from nodeward_controller.schedulers.slurm.commands import CommandClient
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
 from nodeward_controller.schedulers.slurm.scheduler import SlurmScheduler
 from nodeward_controller.store import changes
-from nodeward_controller.web import views
+from nodeward_controller.web import aiming, views
+from nodeward_controller.web.auth import Caller, Role
+from nodeward_controller.web.replies import as_json
+from nodeward_controller.web.routes.handover import HandoverQuery, get_handover
+from nodeward_controller.web.routing import Call
 from tests.rigs.causes import has
+from tests.rigs.virtual.active_tests import FleetWithTests
 from tests.rigs.virtual.cluster import VirtualCluster, _Store
-from tests.rigs.virtual.fleet import VirtualFleet
+from tests.rigs.virtual.fleet import NAME, VirtualFleet
 
 FLEET = 1000
 virtual = pytest.mark.looptime
@@ -218,7 +236,7 @@ async def test_a_large_order_and_its_dry_run_are_drafted_a_few_nodes_at_a_time(m
 async def test_the_parts_of_a_large_order_are_stopped_in_turns_and_none_goes_on_meanwhile(monkeypatch):
     async with VirtualCluster({"a": 350}) as rig:
         plan = await rig.command(planned_drain.submit, orders.Drain(pool="a", at="24h"))
-        told, wakes = Calls(monkeypatch, Editor, "_tell_of"), [*rig.manager.engine._services.waiters.values()]
+        told, wakes = Calls(monkeypatch, Applier, "_tell_of"), [*rig.manager.engine._services.waiters.values()]
         rig.manager.editor.operation_listeners.append(lambda _: [it.set() for each in wakes for it in each])
         reports = Calls(monkeypatch, OperationContext, "report")
         await rig.command(controls.cancel, plan.id, orders.Order())
@@ -439,3 +457,172 @@ async def test_kubernetes_list_is_taken_in_turns_but_what_an_expired_watch_misse
     await asyncio.sleep(15)
     observing.cancel()
     assert (news, listings.most_in_a_turn) == ([("n998", 0), ("n999", 1)], 100)
+
+
+def threads_of(monkeypatch, owner, name):
+    """For each call, whether it ran off the event loop."""
+    function, loop_thread, found = getattr(owner, name), threading.get_ident(), []
+
+    def noted(*arguments, **keywords):
+        found.append(threading.get_ident() != loop_thread)
+        return function(*arguments, **keywords)
+
+    monkeypatch.setattr(owner, name, noted)
+    return found
+
+
+class Freed:
+    """How many of the objects that it watches are freed: in all, and at most within one turn."""
+
+    def __init__(self, monkeypatch):
+        self.calls = Calls(monkeypatch, self, "_note")
+
+    def _note(self):
+        pass
+
+    def watch(self, it):
+        weakref.finalize(it, self._note)
+        return it
+
+
+@virtual
+async def test_a_large_dry_run_has_few_reads_waiting_and_is_freed_in_batches(monkeypatch):
+    class Watched(list):
+        pass
+
+    def put(draft, operation):
+        return real_put(draft, replace(operation, waiting_for=drafted.watch(Watched())))
+
+    async def read(*arguments):
+        tasks.append(len(asyncio.all_tasks()))
+        return await real_read(*arguments)
+
+    monkeypatch.setattr(queues.in_batches, "__defaults__", (20,))
+    async with VirtualCluster({"a": 150}, mode="observe") as rig:
+        real_put, real_read, order = Draft.put, rig.scheduler.workloads, orders.Drain(pool="a", dry_run=True)
+        drafted, tasks, idle = Freed(monkeypatch), [], len(asyncio.all_tasks())
+        monkeypatch.setattr(Draft, "put", put)
+        monkeypatch.setattr(rig.scheduler, "workloads", read)
+        preview = await rig.manager.submit(lambda draft: drain.submit(draft, order, "alice"), order)
+        assert (len(preview.nodes), max(tasks) - idle) == (150, 20)
+        assert (drafted.calls.total >= 150, drafted.calls.most_in_a_turn) == (True, 20)
+
+
+async def test_the_items_of_a_long_reply_are_freed_in_batches(monkeypatch):
+    freed = Freed(monkeypatch)
+    reply = Preview(kind="drain", nodes=[freed.watch(NodePreview(node=f"n{i}", message="")) for i in range(2500)])
+    assert len(json.loads(await as_json(reply, bytes))["nodes"]) == 2500
+    assert (freed.calls.total, freed.calls.most_in_a_turn) == (2500, 1000)
+
+
+@virtual
+async def test_a_large_problem_is_grouped_and_named_off_the_event_loop(monkeypatch):
+    monkeypatch.setattr(problems, "_SORTED_AT_ONCE", 7)
+    async with VirtualCluster({"a": 300, "b": 2}, mode="observe") as rig:
+        for agent in rig.agents.values():
+            agent.fail(fatal=True)
+        await rig.wait(1.5)
+        grouped, named = threads_of(monkeypatch, problems, "group"), threads_of(monkeypatch, hostlist, "compress")
+        claims = Calls(monkeypatch, views, "claims_on")
+        (problem,) = await rig.manager.metering.problem_index.problems("a")
+        shown = await views.problem(rig.cluster, problem)
+        assert (shown.nodes, shown.hostlist) == (sorted(f"a{i}" for i in range(300)), "a[0-299]")
+        assert (grouped, named, claims.most_in_a_turn) == ([True], [True, True], 100)
+
+
+@virtual
+async def test_broken_nodes_that_take_work_are_known_without_a_look_at_each():
+    async with VirtualCluster({"a": 3}, mode="observe") as rig:
+        index = rig.manager.metering.problem_index
+        for name in ("a0", "a1"):
+            rig.agents[name].fail(fatal=True)
+        await rig.wait(1.5)
+        assert index.broken_schedulable == {"a0", "a1"}
+        await rig.cordon("a0")
+        await rig.wait(1.5)
+        assert index.broken_schedulable == {"a1"}
+
+
+@virtual
+async def test_what_a_restart_finds_of_a_storm_is_taken_up_a_few_nodes_at_a_time(monkeypatch):
+    async with VirtualCluster({"a": 250}, mode="observe") as rig:
+        for agent in rig.agents.values():
+            agent.fail(fatal=True)
+        await rig.wait(1.5)
+    await (cluster := Cluster("prod", [rig.scheduler], rig.rules, {}, rig.store, rig.clock)).restore()
+    cluster.incidents = rig.cluster.incidents
+    incidents, dated = Calls(monkeypatch, IncidentRecorder, "_look_at"), Calls(monkeypatch, problem_index, "replace")
+    await (manager := ClusterManager(cluster, rig.store, None)).restore()
+    times = {(name, "check.failed"): rig.clock.wall() for name in cluster.nodes}
+    rig.store.latest_event_times = AsyncMock(return_value=times)
+    await manager.metering.problem_index.problems()
+    assert [(each.total, each.most_in_a_turn) for each in (incidents, dated)] == [(250, 100)] * 2
+
+
+@virtual
+async def test_a_restart_reads_which_owners_were_told_a_few_incidents_at_a_time(monkeypatch):
+    class Jobs(tuple):
+        pass
+
+    async with VirtualCluster({"a": 250}, mode="observe") as rig:
+        for agent in rig.agents.values():
+            agent.fail(fatal=True)
+        await rig.wait(1.5)
+    await (cluster := Cluster("prod", [rig.scheduler], rig.rules, {}, rig.store, rig.clock)).restore()
+    cluster.incidents = {name: replace(each, jobs=Jobs()) for name, each in rig.cluster.incidents.items()}
+    reads = Calls(monkeypatch, Jobs, "__iter__")
+    await ClusterManager(cluster, rig.store, None).restore()
+    assert (reads.total, reads.most_in_a_turn) == (250, 100)
+
+
+async def test_commands_are_aimed_without_a_look_at_each_name_of_a_problem(monkeypatch):
+    looks, names = Calls(monkeypatch, aiming, "_aimed"), [f"n{i}" for i in range(FLEET)]
+    reply = {"nodes": [{"nodes": names, "next_step": "to see why: nodeward explain n0"}]}
+    (problem,) = json.loads(aiming.aimed(json.dumps(reply).encode(), "prod"))["nodes"]
+    assert (problem["nodes"], "prod" in problem["next_step"], looks.total) == (names, True, 5)
+
+
+@virtual
+async def test_the_hand_over_sums_up_a_storm_off_the_event_loop(monkeypatch):
+    monkeypatch.setattr(bulk, "_FEW", 0)
+    async with VirtualFleet(3, mode="cordon") as fleet:
+        fleet.agents["n0"].break_down("gpu")
+        await fleet.until(fleet.scheduler().closed)
+        await fleet.wait(1)
+        summed = [threads_of(monkeypatch, handover, each) for each in ("notable_events", "automation_actions")]
+        caller = Caller("alice", Role.ADMIN)
+        backend = SimpleNamespace(managers={NAME: fleet.manager}, store=fleet.store)
+        shown = await get_handover(Call(backend, caller, {"cluster": NAME}, HandoverQuery(), "", {}))
+        assert ([each.node for each in shown.holds], summed) == (["n0"], [[True], [True]])
+        assert shown.automation_actions
+
+
+def test_a_hold_within_the_budget_needs_no_pass_over_the_earlier_ones(monkeypatch):
+    passes, intent = threads_of(monkeypatch, budgets, "recently_spent"), ClusterIntent()
+    usage, rules = budgets.BudgetUsage(100, "a", 100, 0), Rules(max_new="100%")
+    for second in range(50):
+        intent, _ = budgets.spend(f"a{second}", usage, intent, rules, second, fatal=False)
+    assert (len(intent.spent), len(passes)) == (50, 0)
+    intent, _ = budgets.spend("late", usage, intent, rules, 48 + rules.window, fatal=False)
+    assert list(intent.spent) == ["a49", "late"]
+
+
+@virtual
+async def test_a_test_of_many_nodes_is_judged_off_the_event_loop_and_begun_and_ended_in_turns(monkeypatch):
+    monkeypatch.setattr(queues, "_TURN", 2)
+    monkeypatch.setattr(bulk, "_FEW", 2)
+    async with FleetWithTests(9, idle=True, mode="observe") as fleet:
+        judged = threads_of(monkeypatch, judging, "next_step")
+        steps = (judging, "_subject"), (rounds, "address"), (outcome, "LatestResult"), (outcome, "_act_on")
+        looks = [Calls(monkeypatch, *each) for each in (*steps, (holds, "release"))]
+        assert set((await fleet.results(await fleet.run("burn"))).values()) == {"ok"}
+        assert (judged, [each.most_in_a_turn <= 3 < each.total for each in looks]) == ([True, True], [True] * 5)
+
+
+async def test_a_providers_list_is_parsed_off_the_event_loop_which_runs_between_its_machines(monkeypatch):
+    listed = [{"id": i, "node": f"n{i}", "pool": "a"} for i in range(3)]
+    monkeypatch.setattr(programs, "run", AsyncMock(return_value=json.dumps({"machines": listed})))
+    pauses = threads_of(monkeypatch, exec_provider, "_as_it_is")
+    config = exec_provider.ExecConfig(kind="exec", command=["provider"])
+    machines = await exec_provider.ExecProvider(config).machines("prod")
+    assert ([each.node for each in machines], pauses) == (["n0", "n1", "n2"], [True] * 4)
