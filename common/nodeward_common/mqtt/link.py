@@ -149,10 +149,14 @@ class Link:
         self._doubted = False
 
     async def run(
-        self, converse: Callable[[Connection], Awaitable[None]], receive: Callable[[Delivery], None]
+        self,
+        converse: Callable[[Connection], Awaitable[None]],
+        receive: Callable[[Delivery], None],
+        after_batch: Callable[[], None] = lambda: None,
     ) -> NoReturn:
         """Connect, subscribe and run `converse` until the connection drops; then do it again, for ever.
 
+        `after_batch` follows the messages that arrived together, before any other task runs.
         Each attempt takes the next address, and there is a pause only once all have failed.
         Cancelling disconnects cleanly, so the broker publishes no Last Will.
         """
@@ -161,7 +165,7 @@ class Link:
         while True:
             url, began = next(urls), loop.time()
             try:
-                await self._connect_once(url, converse, receive)
+                await self._connect_once(url, converse, receive, after_batch)
             except* (aiomqtt.MqttError, OSError, ConfigError, LinkDown) as errors:
                 self._note(url, advise(describe(errors)))
             # The client library can turn a cancellation into an error of its own while it disconnects.
@@ -175,7 +179,11 @@ class Link:
                 await asyncio.sleep(self._backoff.next_delay())
 
     async def _connect_once(
-        self, url: str, converse: Callable[[Connection], Awaitable[None]], receive: Callable[[Delivery], None]
+        self,
+        url: str,
+        converse: Callable[[Connection], Awaitable[None]],
+        receive: Callable[[Delivery], None],
+        after_batch: Callable[[], None],
     ) -> None:
         async with contextlib.AsyncExitStack() as stack:
             client = self._new_client(url)
@@ -189,12 +197,14 @@ class Link:
             log.info("connected to the broker at %s", url)
             connection = Connection(client)
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._deliver(client, receive))
+                tasks.create_task(self._deliver(client, receive, after_batch))
                 if self._will and not (self._answered.is_set() or self._doubted):
                     tasks.create_task(self._explain_silence(client, connection, self._will.topic))
                 await converse(connection)
 
-    async def _deliver(self, client: MqttClient, receive: Callable[[Delivery], None]) -> None:
+    async def _deliver(
+        self, client: MqttClient, receive: Callable[[Delivery], None], after_batch: Callable[[], None]
+    ) -> None:
         own_topic = self._will.topic if self._will else None
         while True:
             for delivery in await client.deliveries():
@@ -206,6 +216,7 @@ class Link:
                     if self._doubted:
                         log.info("a controller has answered")
                 receive(delivery)
+            after_batch()
 
     async def _explain_silence(self, client: MqttClient, connection: Connection, topic: str) -> None:
         """A controller questions every new agent, so no word from one is a sign that we are not heard.

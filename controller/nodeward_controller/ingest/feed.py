@@ -79,10 +79,12 @@ class Feed:
         # Names that have spoken but not yet answered a challenge. A replay must not create a node.
         self._strangers: OrderedDict[Sender, Presence] = OrderedDict()
         self._forget_strangers_at = 0.0
+        self._news: dict[Presence, Sender] = {}
+        """Of the present batch of messages, what the clusters are yet to be told."""
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._link.run(self._converse, self._receive))
+            tasks.create_task(self._link.run(self._converse, self._receive, self._tell_news))
             while True:
                 if not self.state.alive:
                     self._announce(self.state)  # the reason changes as the link retries
@@ -165,6 +167,8 @@ class Feed:
         # Before it is parsed. If a report that matters is lost so, a later heartbeat shows it.
         if not self._allowances.spend(delivery.topic, self._clock.now()):
             return self._drop("too_fast", delivery)
+        if self._news and self._presence_of(address) in self._news:
+            self._tell_news()  # or this message could hide what the node said before
         if _LARGER_THAN_A_HEARTBEAT < len(delivery.payload) <= MAX_MESSAGE_BYTES and not self._presence_of(address):
             self._stranger(address)  # only its answer to our question counts, so this report is not worth parsing
             return self._limiter.to_ask.add(address)
@@ -185,10 +189,16 @@ class Feed:
         if (heard := presence.hear(message, self._clock.now(), payload)) is Heard.NOTHING:
             return
         if Heard.NEWS in heard:
-            self._strangers.pop(address, None)
-            cluster.heard(address[1], presence)
+            self._news[presence] = address
         if Heard.NEEDS_REPORT in heard:
             self._limiter.to_ask.add(address)
+
+    def _tell_news(self) -> None:
+        """Reading all of a batch's reports before judging any node keeps each job's code in the CPU's caches."""
+        news, self._news = self._news, {}
+        for presence, (cluster, node) in news.items():
+            self._strangers.pop((cluster, node), None)
+            self._clusters[cluster].heard(node, presence)
 
     def _presence_of(self, address: Sender) -> Presence | None:
         cluster = self._clusters.get(address[0])  # it may have been deleted since
