@@ -50,6 +50,7 @@ _NOT_LOGGED = (EventKind.NODE_APPEARED.code, *AUDIT_KINDS)  # a first start has 
 _TICK = 0.25
 _START_UP = 10.0
 _REFRESH_AT_ONCE = 200
+_TO_JUDGE = Request(Verb.JUDGE, CONTROLLER)
 
 
 class Cluster(NodeDirectory):
@@ -324,9 +325,9 @@ class Cluster(NodeDirectory):
         self._judge(node)
         return self._announce(node, before)
 
-    def _announce(self, node: Node, before: Verdict) -> bool:
+    def _announce(self, node: Node, before: Verdict, *, appeared: bool = False) -> bool:
         """Tell the feed and the listeners. Returns whether what is stored of the node is out of date."""
-        for change in node_events.changes(node.name, before, node.verdict):
+        for change in node_events.changes(node.name, before, node.verdict, appeared=appeared):
             self.record(change)
         if swapped_gpus(before.serials, node.verdict.serials) and not node.intent.holds:  # or the gate sees to it
             self._arrive(node, Occasion.SWAP)
@@ -437,7 +438,7 @@ class Cluster(NodeDirectory):
             return False
         if any(listing.identity for listing in node.listings.values()):
             return False
-        if ask(Request(Verb.JUDGE, CONTROLLER), node, node.intent, self.gate_facts()):
+        if ask(_TO_JUDGE, node, node.intent, self.gate_facts()):
             return False
         self._identify(node, MachineIdentity(machine_id=machine_id), Succession.AGENT)
         return True
@@ -455,9 +456,8 @@ class Cluster(NodeDirectory):
                 self._sightings.recall(node)
             node.retired, node.missing_since, before = False, None, node.verdict
             self._admit(node)
-            status, pool = node.verdict.status, node.verdict.pool
-            self.record(kind(node=node.name, status=status, pool=pool))
-            self._announce(node, replace(before, status=status))
+            self.record(kind(node=node.name, status=node.verdict.status, pool=node.verdict.pool))
+            self._announce(node, before, appeared=True)
         else:
             self._reconsider(node)
         self._sightings.remember(node)

@@ -26,7 +26,7 @@ class FaultWatch:
             if check not in failing:
                 self._spans = self._spans or deque(maxlen=_MAX_SPANS)
                 self._spans.append((check, since, now))
-        self._failing_since = {check: self._failing_since.get(check, now) for check in failing} or _NONE
+        self._failing_since = {check: self._failing_since.get(check, now) for check in failing} if failing else _NONE
         if not healthy:
             self.healthy_since = None
         elif self.healthy_since is None:

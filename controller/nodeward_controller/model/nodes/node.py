@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from operator import attrgetter
 
 from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.protocol.health import Status
@@ -135,6 +136,8 @@ class Verdict:
 
 
 _NO_INTENT, _NO_VERDICT = NodeIntent(), Verdict()
+# These are asked several times for each verdict, and a generator would cost more than the answer.
+_IS_IGNORED, _IS_UNTESTED, _IS_DORMANT = attrgetter("ignored"), attrgetter("untested"), attrgetter("dormant")
 
 
 @dataclass(slots=True, eq=False)
@@ -171,11 +174,11 @@ class Node:
 
     @property
     def ignored(self) -> bool:
-        return any(listing.ignored for listing in self.listings.values())
+        return any(map(_IS_IGNORED, self.listings.values()))
 
     @property
     def untested(self) -> bool:
-        return any(listing.untested for listing in self.listings.values())
+        return any(map(_IS_UNTESTED, self.listings.values()))
 
     @property
     def address(self) -> str:
@@ -184,7 +187,7 @@ class Node:
 
     @property
     def dormant(self) -> bool:
-        return any(listing.dormant for listing in self.listings.values())
+        return any(map(_IS_DORMANT, self.listings.values()))
 
     @property
     def is_stranded(self) -> bool:
@@ -240,8 +243,10 @@ class Node:
     @property
     def scheduler_problem(self) -> Reason | None:
         """Unless our release will end it."""
-        problems = (each.problem for each in self.listings.values() if each.problem and not each.ours_to_resume)
-        return next((Doubt.SCHEDULER_NOT_READY(problem=problem) for problem in problems), None)
+        for listing in self.listings.values():
+            if listing.problem and not listing.ours_to_resume:
+                return Doubt.SCHEDULER_NOT_READY(problem=listing.problem)
+        return None
 
 
 NO_NODE = Node("")

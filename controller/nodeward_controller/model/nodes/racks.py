@@ -1,6 +1,6 @@
 """Where a node stands: its rack, and its NVLink domain."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodeward_controller.model.nodes.node import Node
@@ -33,6 +33,8 @@ class Racks:
         """Where nothing names a rack, the nearest thing that nodes fail together by stands in for it."""
         if configured := self.configured.get(node.name):
             return configured
+        if not node.listings:
+            return None
         if self.label:
             return _labelled(node, [self.label])
         return (
@@ -50,8 +52,11 @@ def nvlink_domain(node: Node) -> str | None:
     return None
 
 
-def _labelled(node: Node, keys: Iterable[str]) -> str | None:
-    return _first(each.labels.get(key) for each in node.listings.values() if each.labels for key in keys)
+def _labelled(node: Node, keys: Sequence[str]) -> str | None:
+    for listing in node.listings.values():
+        if name := _first(map(listing.labels.get, keys)):
+            return name
+    return None
 
 
 def _first(names: Iterable[str | None]) -> str | None:

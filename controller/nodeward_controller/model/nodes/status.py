@@ -18,7 +18,7 @@ from nodeward_controller.model.nodes.node import (
     Node,
     Verdict,
 )
-from nodeward_controller.model.nodes.observations import UNREACHABLE, Check, FeedState
+from nodeward_controller.model.nodes.observations import UNREACHABLE, Check, FeedState, Listing
 from nodeward_controller.model.reasons import Code, Reason, several
 
 RETIRE_AFTER = 600.0
@@ -61,6 +61,7 @@ class NodeCause(Code):
 
 
 _HEALTHY = NodeCause.HEALTHY()
+_FINE = frozenset({Status.OK, Status.SKIPPED})
 
 
 def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
@@ -68,7 +69,7 @@ def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
     status, cause = seen.status()
     contested = bool(node.intent.holds) and len(node.recent_lifts(now)) >= CONTESTED_LIFTS
     causes = [cause, *(seen.muted_failures() if status is NodeStatus.CORDONED else ())]
-    if untold := [claim.detail for claim in seen.claims if claim.kind is not ClaimKind.CORDON and not seen.absence]:
+    if seen.claims and not seen.absence and (untold := seen.claim_details()):
         causes.append(NodeCause.UNDER_CLAIMS(claims=untold))
     if node.announcement and not seen.absence:
         causes.append(NodeCause.MAINTENANCE_ANNOUNCED(announcement=str(node.announcement)))
@@ -80,7 +81,6 @@ def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
         causes.append(NodeCause.HOLD_REFUSED(schedulers=sorted(node.refused_by)))
     out_of_order = seen.in_service and (status is NodeStatus.NOT_READY or seen.silent)
     faults = seen.faults()
-    failures = tuple({each.name: each for each in (*seen.checks, *faults) if each.is_unresolved}.values())
     return Verdict(
         status=status,
         cause=several(causes, len(causes)),
@@ -97,7 +97,7 @@ def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
         away=seen.away,
         faults=() if seen.absence else faults,
         excused=faults if seen.absence else (),
-        failures=node.verdict.failures if seen.away else failures,
+        failures=node.verdict.failures if seen.away else _unresolved([*seen.amiss, *faults]),
         doubt=seen.doubt(),
         several_agents=len(node.presence.runs) > 1 and len(node.presence.witnesses(now)) > 1,
         serials=run.summary.serials if (run := node.presence.latest) and not seen.conflict else "",
@@ -107,10 +107,12 @@ def judge(node: Node, facts: ClusterFacts, now: float) -> Verdict:
 
 def next_change(node: Node, feed: FeedState, now: float) -> float:
     """When the verdict may change with no further news."""
-    times = [node.presence.next_change(now, feed), *(time + CONTESTED_WINDOW for time in node.recent_lifts(now))]
+    times = [node.presence.next_change(now, feed), retires_at(node), node.verdict.next_expiry]
+    if node.lifts:
+        times += (time + CONTESTED_WINDOW for time in node.recent_lifts(now))
     if node.unlisted_since is not None and now < node.unlisted_since + _SHUTDOWN_GRACE:
         times.append(node.unlisted_since + _SHUTDOWN_GRACE)
-    return min(*times, retires_at(node), node.verdict.next_expiry)
+    return min(times)
 
 
 def retires_at(node: Node) -> float:
@@ -139,6 +141,10 @@ def _pool(node: Node, facts: ClusterFacts) -> str:
     return next(filter(None, listed), DEFAULT_POOL)
 
 
+def _unresolved(checks: list[Check]) -> tuple[Check, ...]:
+    return tuple({each.name: each for each in checks if each.is_unresolved}.values()) if checks else ()
+
+
 def _notable(check: Check) -> Reason:
     code = NodeCause.MUTED_CHECK if check.muted else NodeCause.CHECK_NOTABLE
     return code(status=check.status, check=check.name, detail=check.message)
@@ -157,33 +163,49 @@ class _Evidence:
         self.agent = node.presence.state(now)
         self.conflict = node.presence.in_conflict(now)
         self.dormant, self.claims = node.dormant, node.claims
-        self.witnesses = [listing for name, listing in node.listings.items() if not facts.schedulers[name]]
+        self.closed = bool(node.intent.holds)
+        self.witnesses: list[Listing] = []
+        for name, listing in node.listings.items():
+            if listing.closed or listing.untested or any(claim.closes for claim in listing.claims):
+                self.closed = True
+            if not facts.schedulers[name]:
+                self.witnesses.append(listing)
         self.in_service = node.intent.owned is None or node.intent.stage is Stage.JOINED
         self.absence = self._absence()
         self.away = self.dormant or self.absence is not None
         self.silent = self.agent is AgentState.SILENT and not self.away
-        closed = bool(node.intent.holds) or any(each.closed or each.untested for each in node.listings.values())
-        self.closed = closed or any(claim.closes for claim in self.claims)
         self.pool = _pool(node, facts)
         self.checks = tuple(map(self._under_mutes, self._checks())) if facts.mutes else self._checks()
-        self.heeded = [check for check in self.checks if check.counts]
+        self.amiss = [check for check in self.checks if check.status not in _FINE]
+        """Only these bear on its status, and most nodes have none."""
+        self.heeded = [check for check in self.amiss if check.counts]
         self.failing = [check for check in self.heeded if check.status is Status.FAIL]
-        unmeasured = [] if self.agent is AgentState.REPORTING else [Status.UNKNOWN]
-        self.health = worst([*unmeasured, *(check.status for check in self.heeded)])
+        self.health = Status.OK if self.agent is AgentState.REPORTING else Status.UNKNOWN
+        if self.heeded:
+            self.health = worst([self.health, *(check.status for check in self.heeded)])
+
+    def claim_details(self) -> list[str]:
+        """Without the cordons, which are among its holders."""
+        return [claim.detail for claim in self.claims if claim.kind is not ClaimKind.CORDON]
 
     def _absence(self) -> _Absence | None:
+        node = self.node
+        if self.claims and (claimed := self._claimed_absence()):
+            return claimed
+        if node.unlisted_since is None or node.intent.owned:
+            return None
+        lingers = self.agent is AgentState.REPORTING and self.now >= node.unlisted_since + _SHUTDOWN_GRACE
+        return None if lingers else _Absence(NodeStatus.DELETING, NodeCause.REMOVED())
+
+    def _claimed_absence(self) -> _Absence | None:
         node = self.node
         # A claim that can no longer be read still excuses silence, but not what an agent reports.
         listings = self.witnesses if self.agent is AgentState.REPORTING else node.listings.values()
         away = (claim for listing in listings for claim in listing.claims if claim.away)
         if kinds := {claim.kind for claim in away if not claim.is_among(node.intent.overridden_claims)}:
             status = NodeStatus.DELETING if ClaimKind.REMOVAL in kinds else NodeStatus.CORDONED
-            details = [claim.detail for claim in self.claims if claim.kind is not ClaimKind.CORDON]
-            return _Absence(status, NodeCause.UNDER_CLAIMS(claims=details))
-        if node.unlisted_since is None or node.intent.owned:
-            return None
-        lingers = self.agent is AgentState.REPORTING and self.now >= node.unlisted_since + _SHUTDOWN_GRACE
-        return None if lingers else _Absence(NodeStatus.DELETING, NodeCause.REMOVED())
+            return _Absence(status, NodeCause.UNDER_CLAIMS(claims=self.claim_details()))
+        return None
 
     def _checks(self) -> tuple[Check, ...]:
         node, own = self.node, self._own_checks()
@@ -259,8 +281,10 @@ class _Evidence:
     def _how_running(self) -> Reason:
         if self.dormant:
             return NodeCause.DORMANT()
+        if self.agent is AgentState.REPORTING and not self.amiss:
+            return _HEALTHY
         notable = self.muted_failures() + [
-            _notable(check) for check in self.checks if check.status in (Status.WARN, Status.UNKNOWN)
+            _notable(check) for check in self.amiss if check.status in (Status.WARN, Status.UNKNOWN)
         ]
         match self.agent:
             case AgentState.NONE if any(check.is_outside for check in self.checks):
@@ -274,10 +298,10 @@ class _Evidence:
         return several(notable) if notable else _HEALTHY
 
     def muted_failures(self) -> list[Reason]:
-        return [_notable(check) for check in self.checks if check.muted and check.status is Status.FAIL]
+        return [_notable(check) for check in self.amiss if check.muted and check.status is Status.FAIL]
 
     def faults(self) -> tuple[Check, ...]:
-        if self.dormant:
+        if self.dormant or not (self.failing or self.agent is AgentState.SILENT):
             return ()
         outside = tuple(check for check in self.failing if check.is_outside)  # a stale one is unknown
         return self._own_faults() + outside if self.facts.feed.alive else outside
@@ -313,11 +337,14 @@ class _Evidence:
             return Doubt.AGENT_NOT_REPORTING()
         if not self.facts.feed.alive:
             return Doubt.BROKER_UNREACHABLE()
-        if unsure := next((check for check in self.heeded if check.status in (Status.FAIL, Status.UNKNOWN)), None):
-            return (Doubt.CHECK_FAILING if unsure.status is Status.FAIL else Doubt.CHECK_UNKNOWN)(check=unsure.name)
-        if starting := next((check for check in self.heeded if check.starting), None):
-            return Doubt.CHECK_STARTING(check=starting.name)
+        if self.heeded and (doubt := self._doubt_of_checks()):
+            return doubt
         for name in self.node.listings:
             if error := self.facts.schedulers[name]:
                 return Doubt.SCHEDULER_UNREADABLE(scheduler=name, error=error)
         return self.node.scheduler_problem
+
+    def _doubt_of_checks(self) -> Reason | None:
+        if unsure := next((check for check in self.heeded if check.status in (Status.FAIL, Status.UNKNOWN)), None):
+            return (Doubt.CHECK_FAILING if unsure.status is Status.FAIL else Doubt.CHECK_UNKNOWN)(check=unsure.name)
+        return next((Doubt.CHECK_STARTING(check=check.name) for check in self.heeded if check.starting), None)
