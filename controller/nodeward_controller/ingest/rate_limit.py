@@ -1,6 +1,7 @@
 """Asking for reports only as fast as we take the answers in: a broker drops what a subscriber is too slow for."""
 
 import asyncio
+import functools
 import secrets
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
@@ -55,7 +56,7 @@ class RateLimiter:
                 elif presence:
                     self._unanswered += 1
                     challenge = presence.challenge(fresh_id, now)
-                    connection.send(topics.requests(*sender), encode(Request(id=challenge, action="report")))
+                    connection.send(topics.requests(*sender), _request_for_report(challenge))
                 if self._unanswered >= _MOST_UNANSWERED:
                     await self._wait_for_answers()
             if len(senders) < _MOST_UNANSWERED or too_soon == len(senders):
@@ -66,3 +67,9 @@ class RateLimiter:
         await wait(self._half_answered, _GIVE_UP_ON_ANSWERS_AFTER)
         if not self._half_answered.is_set():  # those nodes are down
             self._unanswered = 0
+
+
+@functools.lru_cache(16)
+def _request_for_report(challenge: str) -> bytes:
+    """Those who are asked together get the same."""
+    return encode(Request(id=challenge, action="report"))

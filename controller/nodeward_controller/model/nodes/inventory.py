@@ -27,7 +27,7 @@ _LONGEST = 80
 def inventory_of(report: Report, before: Inventory) -> Inventory:
     """A node that has lost all of its GPUs keeps their model, and so its like nodes."""
     found = set(_entries(report))
-    if not any(key == GPU_MODEL for key, _ in found):
+    if before and not any(key == GPU_MODEL for key, _ in found):
         found.update(entry for entry in before if entry[0] == GPU_MODEL)
     return _tidied(frozenset(found))
 
@@ -49,7 +49,8 @@ def _tidied(entries: frozenset[tuple[str, str]]) -> Inventory:
 
 def _entries(report: Report) -> Iterator[tuple[str, str]]:
     yield "agent.version", report.agent_version
-    yield from ((key[:_LONGEST], value[:_LONGEST]) for key, value in report.inventory.items())
+    for key, text in report.inventory.items():
+        yield key[:_LONGEST], text[:_LONGEST]
     # To see none proves nothing while the check has not measured, or is turned off.
     if report.gpus or any(check.name == "gpu" and check.status is Status.FAIL for check in report.checks):
         yield GPU_COUNT, str(len(report.gpus))
@@ -59,9 +60,11 @@ def _entries(report: Report) -> Iterator[tuple[str, str]]:
         if (named, readings) == before:  # as a node's GPUs nearly always are
             continue
         before = named, readings
-        yield from ((key, value[:_LONGEST]) for key, value in zip(_NAMED, named, strict=True) if value)
+        for key, name in zip(_NAMED, named, strict=True):
+            if name:
+                yield key, name[:_LONGEST]
         for key, value in zip(_READINGS.values(), readings, strict=True):
             if isinstance(value, bool):
                 yield key, "on" if value else "off"
-            elif isinstance(value, int | float):
+            elif isinstance(value, (int, float)):
                 yield key, str(round(value))[:_LONGEST]

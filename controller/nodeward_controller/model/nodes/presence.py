@@ -110,7 +110,9 @@ class Presence:
 
     @property
     def latest(self) -> AgentRun | None:
-        return self.runs[0] if len(self.runs) == 1 else max(self.runs, key=lambda run: run.heard_at, default=None)
+        if len(self.runs) > 1:
+            return max(self.runs, key=lambda run: run.heard_at)
+        return self.runs[0] if self.runs else None
 
     def challenge(self, fresh_id: str, now: float) -> str:
         """The id to ask for a report with. A recent one is used again, so that a slow answer still counts."""
@@ -145,8 +147,10 @@ class Presence:
         elif feed.proven_since is not None and self.conflict_until == math.inf:
             self.conflict_until = feed.proven_since + max(run.patience for run in self.runs)
         if self.runs and feed.proven_since is not None:
-            since = feed.proven_since
-            self.silent |= all(feed.as_of - max(run.heard_at, since) > run.patience for run in self.runs)
+            for run in self.runs:
+                if feed.as_of - max(run.heard_at, feed.proven_since) <= run.patience:
+                    return
+            self.silent = True
 
     def change_machine(self, machine_id: str) -> None:
         """A failure that the machine before may have reported is unknown, until an agent reports it again."""
@@ -160,12 +164,14 @@ class Presence:
 
     def next_change(self, now: float, feed: FeedState) -> float:
         """When the state may change with no further message."""
-        times = [self.conflict_until, *(run.heard_at + run.patience for run in self.runs)]
-        soonest = min((time for time in times if time >= now), default=math.inf)
-        if soonest == math.inf and (run := self.latest) and feed.proven_since is not None:
+        soonest = self.conflict_until if self.conflict_until >= now else math.inf
+        for run in self.runs:
+            if now <= (stale_at := run.heard_at + run.patience) < soonest:
+                soonest = stale_at
+        if soonest == math.inf and (latest := self.latest) and feed.proven_since is not None:
             # One that was silent already counts as unreachable only once a new feed has been proven for as long.
-            undecided = not self.silent or feed.as_of - feed.proven_since <= run.patience
-            return max(now + 0.5, feed.proven_since + run.patience) if undecided else soonest
+            undecided = not self.silent or feed.as_of - feed.proven_since <= latest.patience
+            return max(now + 0.5, feed.proven_since + latest.patience) if undecided else soonest
         return soonest
 
     def state(self, now: float) -> AgentState:
@@ -173,7 +179,10 @@ class Presence:
             return AgentState.NONE
         if self.silent:
             return AgentState.SILENT
-        return AgentState.REPORTING if any(run.is_fresh(now) for run in self.runs) else AgentState.UNHEARD
+        for run in self.runs:
+            if run.is_fresh(now):
+                return AgentState.REPORTING
+        return AgentState.UNHEARD
 
     def in_conflict(self, now: float) -> bool:
         return now < self.conflict_until
@@ -193,14 +202,9 @@ class Presence:
 
     def checks(self, now: float) -> tuple[Check, ...]:
         """The worst result of each check among the witnesses."""
-        if len(self.runs) == 1:
-            return self.runs[0].summary.checks
-        checks: dict[str, Check] = {}
-        for run in self.witnesses(now):
-            for check in run.summary.checks:
-                if check.name not in checks or SEVERITY[check.status] > SEVERITY[checks[check.name].status]:
-                    checks[check.name] = check
-        return tuple(checks.values())
+        if len(self.runs) <= 1:
+            return self.runs[0].summary.checks if self.runs else ()
+        return _worst_of_each(tuple(check for run in self.witnesses(now) for check in run.summary.checks))
 
     def _run_of(self, message: AgentMessage) -> AgentRun | None:
         for run in self.runs:
@@ -247,34 +251,24 @@ class Presence:
         return self.in_conflict(now) and not was_in_conflict
 
     def _summarise(self, report: Report) -> Summary:
-        latest = self.latest
-        failing = (
-            {check.name: check for check in latest.summary.checks if check.status is Status.FAIL} if latest else {}
-        )
-        by_name: dict[str, Check] = {}
-        for found in map(_check, report.checks):
-            check = replace(failing[found.name], pending=True) if found.pending and found.name in failing else found
-            if check.name not in by_name or SEVERITY[check.status] > SEVERITY[by_name[check.name].status]:
-                by_name[check.name] = check
-        checks = by_name.values()
-        epoch = f"{report.boot_id}/{report.unlatched_at}"
+        before = latest.summary if (latest := self.latest) else None
+        found = tuple(map(_check, report.checks))
+        checks = _worst_of_each(_with_standing_failures(found, before.checks) if before else found)
+        epoch, gpus = f"{report.boot_id}/{report.unlatched_at}", len(report.gpus)
         just_unlatched = report.unlatched_at is not None and report.uptime - report.unlatched_at < _REMEASURE
-        if latest and just_unlatched and any(check.fatal for check in checks):
-            epoch = latest.summary.latch_epoch  # or a leftover result would count as a new fault
-        version = sys.intern(one_line(report.agent_version))
-        serials = _with_serials(latest.summary.serials if latest else "", report)
-        is_failing = any(check.status is Status.FAIL for check in checks)
-        gpus = max(len(report.gpus), latest.summary.gpus if latest and is_failing else 0)  # a lost GPU still bills
-        inventory = inventory_of(report, latest.summary.inventory if latest else ())
+        if before and just_unlatched and any(check.fatal for check in checks):
+            epoch = before.latch_epoch  # or a leftover result would count as a new fault
+        if before and any(check.status is Status.FAIL for check in checks):
+            gpus = max(gpus, before.gpus)  # a lost GPU still bills
         return Summary(
-            _shared_list(tuple(checks)),
+            checks,
             report.interval,
-            version,
+            sys.intern(one_line(report.agent_version)),
             gpus,
             epoch,
             report.machine_id,
-            serials,
-            inventory,
+            _with_serials(before.serials if before else "", report),
+            inventory_of(report, before.inventory if before else ()),
             report.certificate_expires_at,
         )
 
@@ -304,9 +298,19 @@ def _shared(check: Check) -> Check:
     return check
 
 
-@functools.lru_cache(1024)
-def _shared_list(checks: tuple[Check, ...]) -> tuple[Check, ...]:
-    return checks
+def _with_standing_failures(checks: tuple[Check, ...], before: tuple[Check, ...]) -> tuple[Check, ...]:
+    """A check that failed goes on failing until it has been measured again."""
+    failed = {check.name: check for check in before if check.status is Status.FAIL}
+    return tuple(replace(failed[it.name], pending=True) if it.pending and it.name in failed else it for it in checks)
+
+
+@functools.lru_cache(1024)  # so that the nodes that say the same share one tuple
+def _worst_of_each(checks: tuple[Check, ...]) -> tuple[Check, ...]:
+    by_name: dict[str, Check] = {}
+    for check in checks:
+        if check.name not in by_name or SEVERITY[check.status] > SEVERITY[by_name[check.name].status]:
+            by_name[check.name] = check
+    return tuple(by_name.values())
 
 
 def _code(result: CheckResult) -> str | None:
@@ -322,8 +326,10 @@ def by_slot(serials: str) -> dict[str, str]:
 
 def swapped_gpus(before: str, after: str) -> dict[str, tuple[str, str]]:
     """By slot, the old serial and the new."""
-    old = by_slot(before) if before != after else {}
-    return {pci: (old[pci], new) for pci, new in by_slot(after).items() if old.get(pci, new) != new} if old else {}
+    if not before or before == after:
+        return {}
+    old = by_slot(before)
+    return {pci: (old[pci], new) for pci, new in by_slot(after).items() if old.get(pci, new) != new}
 
 
 def _with_serials(known: str, report: Report) -> str:
