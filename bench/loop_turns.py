@@ -2,13 +2,11 @@
 
     PYTHONPATH=. python bench/loop_turns.py
 
-The controller, its API and its SQLite database are real. The scheduler is the demo's, the provider only keeps a list,
-and the agents' reports are handed in directly. A tenth of the fleet is in the pool that the orders and the faults are
-about, and another tenth in one that the provider makes. It exits 1 if a target is missed.
+A tenth of the fleet is in the pool that the orders and the faults are about, and another tenth in one that the
+provider makes. It exits 1 if a target is missed.
 """
 
 import asyncio
-import contextlib
 import gc
 import json
 import multiprocessing
@@ -16,40 +14,19 @@ import selectors
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from pathlib import Path
 
-import aiohttp
-
+from bench._in_process import PROD, Api, Fleet, controller, until
 from bench._measuring import verdict
-from nodeward.demo.faults import FAILURES, FaultKind
-from nodeward.demo.scheduler import SimulatedScheduler
-from nodeward.load.nodes import LoadNode
-from nodeward_common.api.orders import DrainOptions
-from nodeward_common.protocol.messages import decode_from_agent
-from nodeward_controller.config import ControllerConfig
-from nodeward_controller.daemon import run_controller
-from nodeward_controller.fleet.cluster import Cluster
-from nodeward_controller.garbage_collection import freeze_program
-from nodeward_controller.model.clusters.machines import Machine
-from nodeward_controller.model.drain.workloads import Workload
-from nodeward_controller.model.nodes.observations import Listing
-from nodeward_controller.model.nodes.presence import Presence
-from nodeward_controller.providers.base import ProviderSpec
+from nodeward_controller.garbage_collection import collect_all, freeze_program
 from nodeward_controller.queues import in_turns
-from nodeward_controller.web.config_file import ConfigFile
 from tests.rigs.mosquitto import Mosquitto
-from tests.rigs.processes import free_port
-from tests.rigs.store import running
-from tests.rigs.waiting import eventually_async
 
 SMALL, LARGE = 10_000, 100_000
 MAX_RATIO = 3
 SHORT_ANYWAY = 0.1
 COLLECTING = "collecting garbage"
-HEARTBEAT = 3600  # so that none falls silent
-PROD = "/api/v1/clusters/prod"
-ADMIN = "a-token-of-this-benchmark"
 
 
 class TimingSelector(selectors.DefaultSelector):
@@ -60,7 +37,7 @@ class TimingSelector(selectors.DefaultSelector):
         self.longest: dict[str, float] = {}
         self.work = "nothing"
         self._began = self._collecting_since = time.thread_time()
-        gc.callbacks.append(self._collecting)
+        gc.callbacks.append(self.collecting)
 
     def select(self, timeout=None):
         self._note(self.work, time.thread_time() - self._began)
@@ -68,7 +45,7 @@ class TimingSelector(selectors.DefaultSelector):
         self._began = time.thread_time()
         return ready
 
-    def _collecting(self, phase: str, _details: dict) -> None:
+    def collecting(self, phase: str, _details: dict) -> None:
         if phase == "start":
             self._collecting_since = time.thread_time()
         else:
@@ -77,87 +54,6 @@ class TimingSelector(selectors.DefaultSelector):
 
     def _note(self, work: str, seconds: float) -> None:
         self.longest[work] = max(self.longest.get(work, 0.0), seconds)
-
-
-class Scheduler(SimulatedScheduler):
-    async def workloads(self, node: str, options: DrainOptions) -> list[Workload]:
-        """The provider's machines are idle, as the demo's scheduler goes through all pods to evict one."""
-        return await super().workloads(node, options) if node.startswith("gpu") else []
-
-
-class Fleet:
-    """The scheduler, the provider and the agents."""
-
-    can_reboot = False
-    cluster: Cluster
-
-    def __init__(self) -> None:
-        self.spec = ProviderSpec("bench", self)
-        self._scheduler = Scheduler({})
-        self._made: dict[str, Machine] = {}
-        self._agents: dict[str, LoadNode] = {}
-
-    def scheduler(self, cluster: str) -> SimulatedScheduler:
-        return self._scheduler if cluster == "prod" else SimulatedScheduler({})
-
-    def join(self, name: str, pool: str) -> None:
-        self._scheduler.add(name, Listing(pool=pool, labels={"rack": f"r{len(self._agents) // 32}", "tier": pool}))
-        self._agents[name] = LoadNode("prod", name, HEARTBEAT)
-        self._report(name)
-
-    def fail(self, name: str) -> None:
-        self._agents[name].fail(FAILURES[FaultKind.XID])
-        self._report(name)
-
-    def _report(self, name: str) -> None:
-        presence, now = self.cluster.presence(name) or Presence(), self.cluster.clock.now()
-        payload = self._agents[name].report(now, json.dumps(presence.challenge(name, now)))
-        presence.hear(decode_from_agent(payload), now, payload)
-        self.cluster.heard(name, presence)
-
-    async def create(self, _cluster: str, pool: str, node: str, _instance_type: str) -> str:
-        self._made[node] = Machine(node, node, pool)
-        self.join(node, pool)
-        return node
-
-    async def machines(self, cluster: str) -> list[Machine]:
-        await asyncio.sleep(0.5)
-        return list(self._made.values()) if cluster == "prod" else []
-
-    async def destroy(self, _cluster: str, machine_id: str) -> None:
-        self._made.pop(machine_id, None)
-
-    async def spare_names(self, _instance_type: str) -> None:
-        return None
-
-
-class Api:
-    def __init__(self, session: aiohttp.ClientSession) -> None:
-        self._session = session
-
-    async def send(self, path: str, body: dict | None = None, token: str = ADMIN, status: int = 200) -> bytes:
-        method, headers = "GET" if body is None else "POST", {"Authorization": f"Bearer {token}"}
-        async with self._session.request(method, path, json=body, headers=headers) as reply:
-            content = await reply.read()
-            assert reply.status // 100 == status // 100, content
-            return content
-
-    async def begin(self, verb: str, **order) -> str:
-        return json.loads(await self.send(f"{PROD}/{verb}", order))["id"]
-
-    async def do(self, verb: str, **order) -> None:
-        path = f"/api/v1/operations/{await self.begin(verb, **order)}?wait=60"
-        while not (operation := json.loads(await self.send(path)))["finished_at"]:
-            pass
-        assert operation["state"] == "succeeded", operation["message"]
-
-    async def cancel(self, operation: str) -> None:
-        await self.send(f"/api/v1/operations/{operation}/cancel", {})
-
-    async def read_everything(self, token: str = ADMIN) -> None:
-        pages = "map nodes node-summaries?search=x holds problems plans handover drift automation report?rack=r0"
-        for path in (PROD, *(f"{PROD}/{page}" for page in pages.split()), "/api/v1/doctor", "/metrics"):
-            await self.send(path, token=token)
 
 
 async def exercise(size: int, fleet: Fleet, api: Api, begin: Callable[[str], None]) -> None:
@@ -204,46 +100,20 @@ async def exercise(size: int, fleet: Fleet, api: Api, begin: Callable[[str], Non
     await asyncio.sleep(5)
 
 
-async def until(probe: Callable[[], object]) -> None:
-    async def probed() -> object:
-        return probe()
-
-    await eventually_async(probed, 900)
-
-
-@contextlib.asynccontextmanager
-async def controller(config: ControllerConfig, fleet: Fleet) -> AsyncIterator[None]:
-    serving = asyncio.Event()
-
-    async def note(registry) -> None:
-        fleet.cluster = registry.managers["prod"].cluster
-        serving.set()
-
-    async with running(run_controller(ConfigFile(config), note, fleet)):
-        await until(lambda: serving.is_set() and fleet.cluster.all_read.is_set() and fleet.cluster.facts.feed.alive)
-        yield
-
-
 async def go_through(size: int, folder: Path, broker: str, timer: TimingSelector) -> None:
-    (token_file := folder / "token").write_text(ADMIN)
-    tables = {
-        "listen": (address := f"127.0.0.1:{free_port()}"),
-        "database": f"sqlite:///{folder}/state.db",
-        "broker": {"url": broker},
-        "tokens": [{"name": "alice", "role": "admin", "token_file": token_file}],
-        # With a second cluster, the commands in replies have to name theirs.
-        "clusters": {"prod": {"automation": {"mode": "cordon", "max_new": "100%", "max_held": "100%"}}, "other": {}},
-    }
-    config, fleet = ControllerConfig.model_validate(tables), Fleet()
-
     def begin(work: str) -> None:
         timer.work = work
 
-    async with controller(config, fleet), aiohttp.ClientSession(f"http://{address}") as session:
-        await exercise(size, fleet, Api(session), begin)
+    async with controller(folder, broker, fleet := Fleet()) as api:
+        await exercise(size, fleet, api, begin)
         begin("nothing")
+        gc.callbacks.remove(timer.collecting)
+        gc.collect()
+        print(f"{size:,} nodes: {collect_all():,} frozen objects are garbage, in {sys.getallocatedblocks():,} blocks")
+        gc.callbacks.append(timer.collecting)
+        await asyncio.sleep(0.1)
     begin("a restart")
-    async with controller(config, fleet):
+    async with controller(folder, broker, fleet):
         await asyncio.sleep(5)
         begin("nothing")
 

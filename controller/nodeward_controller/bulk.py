@@ -3,19 +3,26 @@
 import asyncio
 import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from nodeward_controller.queues import in_batches
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _FEW = 64
 
 
-async def sorted_names(names: Iterable[str], after: str | None = None) -> Iterator[str]:
+async def in_order(items: Iterable[Item], key: Callable[[Item], Any] | None = None) -> Iterator[Item]:
     """Sorted in batches, which are merged only as far as the result is read."""
-    runs = [sorted(name for name in batch if after is None or name > after) async for batch in in_batches(list(names))]
-    return heapq.merge(*runs)
+    runs: list[list[Any]] = [sorted(batch, key=key) async for batch in in_batches(list[Any](items))]
+    return heapq.merge(*runs, key=key)
+
+
+async def sorted_names(names: Iterable[str], after: str | None = None) -> Iterator[str]:
+    if after is not None:
+        names = [name async for batch in in_batches(list(names)) for name in batch if name > after]
+    return await in_order(names)
 
 
 async def computed(work: Callable[[], Result], *, size: int) -> Result:

@@ -12,6 +12,7 @@ Item = TypeVar("Item", bound=Hashable)
 Key = TypeVar("Key", bound=Hashable)
 Result = TypeVar("Result")
 Subject = TypeVar("Subject")
+Pause = Callable[[], Awaitable[None]]
 
 _TURN = 100
 _LONGEST_PREEMPTION = 3.0
@@ -25,12 +26,16 @@ async def wait(event: asyncio.Event, timeout: float | None) -> None:
             await event.wait()
 
 
-async def in_turns(items: Iterable[Result], turn: int | None = None) -> AsyncIterator[Result]:
+async def in_turns(
+    items: Iterable[Result], turn: int | None = None, between: Pause | None = None
+) -> AsyncIterator[Result]:
     """For work on a whole fleet, which must not keep heartbeats and requests waiting."""
     for number, item in enumerate(items, 1):
         yield item
         if number % (turn or _TURN) == 0:
             await asyncio.sleep(0)
+            if between:
+                await between()
 
 
 async def in_batches(items: Sequence[Result], size: int = 1000) -> AsyncIterator[Sequence[Result]]:

@@ -78,10 +78,7 @@ def _cannot_wait(operation: Operation) -> bool:
 
 async def _in_parts(changes: Changes) -> list[Changes]:
     """All that is about one node is in one part, and an operation on several ends only after its nodes have changed."""
-    if (
-        max(map(len, (changes.node_intents, changes.operations, changes.events, changes.dropped_nodes)))
-        <= _NODES_AT_ONCE
-    ):
+    if changes.size <= _NODES_AT_ONCE:
         return [changes]
     first, last = Changes(cluster_intents=changes.cluster_intents), Changes()
     parts: defaultdict[int, Changes] = defaultdict(Changes)

@@ -38,7 +38,7 @@ from nodeward_controller.model.reasons import Reason
 from nodeward_controller.model.tests.rules import Occasion, TestRules
 from nodeward_controller.providers.base import ProviderSpec
 from nodeward_controller.providers.bmc.config import PowerConfig
-from nodeward_controller.queues import Priority, in_turns
+from nodeward_controller.queues import Pause, Priority, in_turns
 from nodeward_controller.schedulers.base import Scheduler
 from nodeward_controller.schedulers.kubernetes.sunk import SunkResource
 from nodeward_controller.sources.base import Source
@@ -137,13 +137,13 @@ class Cluster(NodeDirectory):
         announced, began = None, self.clock.now()
         while True:
             now = self.clock.now()
-            async for node in in_turns(self._agenda.due(now)):
+            async for node in in_turns(self._agenda.due(now), between=self.give_way):
                 if is_steady(node, now):
                     self._agenda.schedule(node, self.facts.feed, now)
                 else:
                     self.refresh(node)
             await self.catch_up_on_decisions()
-            await self.catch_up(self._outdated)
+            await self.catch_up(self._outdated, self.give_way)
             if not self._store.problem:
                 await self._unload_retired(self.operations.values(), self.clock.moment())
             verdict = self.verdict()
@@ -156,9 +156,14 @@ class Cluster(NodeDirectory):
                 )
             await asyncio.sleep(_TICK)
 
-    async def catch_up(self, names: Iterable[str]) -> None:
+    async def give_way(self) -> None:
+        """For bulk work that notes events. An urgent hold is stored behind those, so they must not pile up."""
+        await self.priority.give_way()
+        await self._store.wait_for_room()
+
+    async def catch_up(self, names: Iterable[str], between: Pause | None = None) -> None:
         """Judge those of the nodes whose verdict is outdated."""
-        async for name in in_turns(self._outdated.intersection(names)):
+        async for name in in_turns(self._outdated.intersection(names), between=between):
             if name in self._outdated and name in self.nodes:
                 self.refresh(self.nodes[name])
             self._outdated.discard(name)

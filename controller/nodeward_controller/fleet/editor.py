@@ -2,24 +2,21 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from typing import NoReturn, TypeVar, overload
 
 from nodeward_controller.fleet.applier import Applier
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Change, Draft
 from nodeward_controller.fleet.edit_queue import Edit, EditQueue
-from nodeward_controller.queues import in_batches, result_of
+from nodeward_controller.queues import in_turns, result_of
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import Preempted, StoreError, Unstorable, with_retries
 from nodeward_controller.store.store import Store
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_PREEMPT_FROM = 1000
-"""Rows. Fewer are stored sooner than they are rolled back and drafted again."""
-_FOLLOW_UP_AT_ONCE = 100
+_PREEMPT_FROM = 500  # a smaller commit ends as soon as it could be rolled back
 
 
 class Editor:
@@ -117,22 +114,19 @@ class Editor:
 
     async def _commit(self, changes: Changes, edits: Iterable[Edit]) -> None:
         if changes:
-            is_large = len(changes.node_intents) + len(changes.operations) + len(changes.events) > _PREEMPT_FROM
-            await self._store.commit(changes, preemptible=is_large and all(edit.is_preemptible for edit in edits))
+            preemptible = changes.size > _PREEMPT_FROM and all(edit.is_preemptible for edit in edits)
+            await self._store.commit(changes, preemptible=preemptible)
 
     async def _follow_up(self, stored: Draft, *, urgent: bool) -> None:
         """Whoever has asked for the edit, and the next one, read its nodes' verdicts."""
-        in_parts = in_batches if urgent else self._between_urgent_edits
-        async for effects in in_parts(stored.afterwards, _FOLLOW_UP_AT_ONCE):
-            for effect in effects:
-                effect()
-        async for keys in in_parts(list(stored.changes.node_intents), _FOLLOW_UP_AT_ONCE):
-            await self._cluster.catch_up(node for _, node in keys)
+        between = None if urgent else self._give_way
+        async for effect in in_turns(stored.afterwards, between=between):
+            effect()
+        await self._cluster.catch_up((node for _, node in stored.changes.node_intents), between)
         await self._cluster.catch_up_on_decisions()
 
-    async def _between_urgent_edits(self, items: Sequence[Item], size: int) -> AsyncIterator[Sequence[Item]]:
-        """They need no verdict but their own nodes', as budgets follow the intent at once."""
-        async for some in in_batches(items, size):
-            yield some
-            if urgent := self._queue.take_urgent():
-                await self._edit_together(urgent)
+    async def _give_way(self) -> None:
+        """An urgent edit needs no verdict but its own nodes', as budgets follow the intent at once."""
+        await self._store.wait_for_room()
+        if urgent := self._queue.take_urgent():
+            await self._edit_together(urgent)

@@ -35,6 +35,10 @@ class Gate:
     def refusal(self, node: Node, request: Request, drain: DrainState | None = None) -> Reason | None:
         return ask(request, node, node.intent, self._cluster.gate_facts(), drain)
 
+    async def wait_for_room(self) -> None:
+        """For writes by the thousand, whose records must not pile up ahead of an urgent hold."""
+        await self._store.wait_for_room()
+
     async def perform(self, node: Node, write: Write, request: Request, drain: DrainState = _NOT_DRAINED) -> None:
         """Raises Refused, or what the write does."""
         self._require(node, request, drain)

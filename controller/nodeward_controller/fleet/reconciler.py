@@ -197,6 +197,8 @@ class Reconciler:
         urgent = _is_urgent(node, scheduler)
         with self._cluster.priority.urgent() if urgent else contextlib.nullcontext():
             async with self._queues[scheduler.name].turn(node, batch or node, urgent=urgent):
+                if not _is_urgent(node, scheduler):
+                    await self._gate.wait_for_room()
                 await self._step(lane)
 
     async def _step(self, lane: _Lane) -> None:

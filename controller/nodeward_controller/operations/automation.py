@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Iterable
+import itertools
+from collections.abc import Collection, Iterable
 from typing import NoReturn
 
+from nodeward_controller.bulk import in_order
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.editor import Editor
@@ -56,11 +58,11 @@ class Automation:
             if nodes or cluster.intent.mutes:
                 await self._review(nodes)
 
-    async def _review(self, nodes: Iterable[Node], *, urgent: bool = False) -> None:
-        in_order = sorted(nodes, key=urgency)
+    async def _review(self, nodes: Collection[Node], *, urgent: bool = False) -> None:
+        waiting = await in_order(nodes, urgency)
         with contextlib.suppress(StoreError):  # the next round tries again
-            for start in range(0, max(len(in_order), 1), _REVIEW_AT_ONCE):  # with no node, mutes still expire
-                some = in_order[start : start + _REVIEW_AT_ONCE]
+            for _ in range(0, max(len(nodes), 1), _REVIEW_AT_ONCE):  # with no node, mutes still expire
+                some = list(itertools.islice(waiting, _REVIEW_AT_ONCE))
                 await self._editor.edit(functools.partial(_review_all, some), urgent=urgent)
 
     def _look_at(self, node: Node) -> None:

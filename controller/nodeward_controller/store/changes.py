@@ -96,6 +96,11 @@ class Changes:
         self.dropped_nodes |= later.dropped_nodes
         self.dropped_clusters |= later.dropped_clusters
 
+    @property
+    def size(self) -> int:
+        """In the most numerous kind of row that an order makes."""
+        return max(len(self.node_intents), len(self.dropped_nodes), len(self.operations), len(self.events))
+
     def __bool__(self) -> bool:
         return any(getattr(self, each.name) for each in fields(self))
 

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _NOTES_EVERY = 0.5
 _CHECKPOINT_EVERY = 60.0
 _MAX_UNSAVED_EVENTS = 100_000
-_BEHIND_FROM = 1500
+_BEHIND_FROM = 2000
 _WAIT_FOR_ROOM = 1.0
 _LAST_WRITE_WITHIN = 10.0
 
@@ -107,7 +107,7 @@ class Writer:
 
     async def wait_for_room(self) -> None:
         """For whoever causes many notes, as a commit waits for those before it. A hung database only slows them."""
-        if len(self._notes.sightings) >= _BEHIND_FROM and not self.problem:
+        if len(self._notes.sightings) + len(self._notes.events) >= _BEHIND_FROM and not self.problem:
             self._notes_taken.clear()
             self._due.set()
             await wait(self._notes_taken, _WAIT_FOR_ROOM)

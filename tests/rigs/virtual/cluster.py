@@ -127,6 +127,9 @@ class _Store:
     async def commit(self, changes: Changes, *, preemptible: bool = False) -> None:
         self.saved.add(changes)
 
+    async def wait_for_room(self) -> None:
+        pass
+
     def test_results(self, cluster) -> None:
         """No agent here offers a test."""
 

@@ -44,15 +44,13 @@ async def settle(ctx: Context, nodes: Sequence[Node], patience: float = 5.0) -> 
 
 async def call_provider(doing: str, call: Callable[[], Awaitable[Result]]) -> Result:
     """Only the provider's own failures count as tries. Trouble with our database is waited out."""
-
-    @retry(
-        retry=retry_if_exception_type(ProviderError), wait=BETWEEN_TRIES, stop=stop_after_attempt(TRIES), reraise=True
-    )
-    @retry(retry=retry_if_exception_type((Refused, StoreError)), wait=wait_fixed(1.0))
-    async def attempt() -> Result:
-        return await call()
-
     try:
-        return await attempt()
+        return await _with_tries(call)
     except ProviderError as error:
         raise Failed(ProviderCall.PROVIDER_FAILED(doing=doing, tries=TRIES, error=str(error))) from None
+
+
+@retry(retry=retry_if_exception_type(ProviderError), wait=BETWEEN_TRIES, stop=stop_after_attempt(TRIES), reraise=True)
+@retry(retry=retry_if_exception_type((Refused, StoreError)), wait=wait_fixed(1.0))
+async def _with_tries(call: Callable[[], Awaitable[Result]]) -> Result:
+    return await call()

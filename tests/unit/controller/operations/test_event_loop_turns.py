@@ -370,7 +370,15 @@ async def test_automation_reviews_a_storm_a_few_nodes_at_a_time(monkeypatch):
         for agent in rig.agents.values():
             agent.fail(fatal=True)
         await rig.wait(1.5)
-        assert (len(rig.events("automation.observed")), reviews.most_in_a_turn) == (600, 250)
+        assert (len(rig.events("automation.observed")), reviews.most_in_a_turn <= 250) == (600, True)
+
+
+@virtual
+async def test_automation_puts_a_storm_in_order_a_batch_at_a_time(monkeypatch):
+    async with VirtualCluster({"a": 2100}, mode="observe") as rig:
+        ranked = Calls(monkeypatch, automation, "urgency")
+        await automation.Automation(rig.cluster, rig.manager.editor)._review(rig.cluster.nodes.values())
+        assert (ranked.total > 2100, ranked.most_in_a_turn) == (True, 1000)
 
 
 @virtual

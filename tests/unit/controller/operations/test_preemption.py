@@ -38,7 +38,7 @@ def slow_to_store(monkeypatch, _fleet):
         await execute(connection, statement, rows)
 
     execute = writer._execute
-    monkeypatch.setattr(editor, "_PREEMPT_FROM", 20)
+    monkeypatch.setattr(editor, "_PREEMPT_FROM", 10)
     monkeypatch.setattr(writer, "_execute", slowly)
 
 
@@ -74,6 +74,35 @@ async def test_an_urgent_edit_is_stored_while_the_nodes_of_a_large_order_are_jud
         rig.cluster.listeners.append(ask_once)
         await edits.edit(lambda draft: cordon.submit(draft, orders.Cordon(pool="a"), "alice"))
         assert (await urgent[0], rig.cluster.pools["a"].counts["cordoned"]) == (100, 600)
+
+
+async def test_the_events_of_a_large_order_do_not_pile_up_ahead_of_an_urgent_hold(monkeypatch):
+    async def slowly(changes, **options):
+        if not changes.node_intents and not changes.operations:
+            noted.append(len(changes.events))
+        await asyncio.sleep(0.1)
+        await transact(changes, **options)
+
+    monkeypatch.setattr(queues, "_TURN", 5)
+    async with VirtualFleet(120) as fleet:
+        noted, transact = [], fleet.store._transact
+        monkeypatch.setattr(writer, "_BEHIND_FROM", 20)
+        monkeypatch.setattr(fleet.store, "_transact", slowly)
+        order = await fleet.command(cordon.submit, orders.Cordon(nodes=["n[0-119]"]))
+        await fleet.wait(20)
+        assert (await fleet.outcome(order)).state == "succeeded"
+        assert sum(noted) > 300
+        assert max(noted) < 100
+
+
+async def test_a_fleet_is_judged_no_further_while_urgent_work_is_under_way():
+    async with VirtualCluster({"a": 700}) as rig:
+        with rig.cluster.priority.urgent():
+            rig.cluster.lost("simulated", "no answer")
+            await rig.wait(1)
+            assert sum(bool(node.verdict.doubt) for node in rig.cluster.nodes.values()) == 100
+        await rig.wait(0.1)
+        assert all(node.verdict.doubt for node in rig.cluster.nodes.values())
 
 
 async def test_a_preempted_order_is_checked_again_against_what_was_stored_meanwhile(monkeypatch):
