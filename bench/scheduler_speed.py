@@ -156,7 +156,7 @@ async def cordons(stage: Stage, make: Callable[[str], dict] = plain_node) -> boo
         while mark != (mark := stage.kubernetes.audit.mark()):  # until our Events and conditions are out
             time.sleep(1.5)
 
-    by_command, by_fault, bare, watched = [], [], [], []
+    by_command, by_fault, bare, watched, of_one = [], [], [], [], []
     try:
         with stage.controller() as controller:
             for _ in range(ROUNDS):
@@ -166,6 +166,9 @@ async def cordons(stage: Stage, make: Callable[[str], dict] = plain_node) -> boo
                 watched.append(await stage.bare.seconds_until_cordoned(names, cordon_all))
                 await for_each(names, functools.partial(stage.bare.set_cordon, closed=False))
                 settle(controller.start())
+                of_one.append(await timed(run_cli(controller, "cordon", names[0])))
+                await run_cli(controller, "uncordon", names[0])
+                settle(controller)
                 by_command.append(await timed(run_cli(controller, "cordon", everyone, "--yes")))
                 await run_cli(controller, "uncordon", everyone, "--yes")
                 settle(controller)
@@ -181,6 +184,7 @@ async def cordons(stage: Stage, make: Callable[[str], dict] = plain_node) -> boo
     await for_each(names, lambda name: stage.bare.call("DELETE", f"{NODES}/{name}"))
     which = "minimal" if make is plain_node else "full-size"
     command_is_met = compare(f"nodeward cordon, 1,000 {which}", by_command, bare, 1.5)
+    print(f"{'':34}the command takes {statistics.median(of_one):.2f} s for one node")
     return compare(f"faults at once, 1,000 {which}", by_fault, watched, 1.5) and command_is_met
 
 

@@ -25,7 +25,7 @@ _PROGRAM_AS_NODES = 12_000
 
 def freeze_program() -> None:
     gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
+    gc.set_threshold(100_000, 10, 10)  # so that Python seldom collects ahead of `keep_collections_short`
 
 
 def collect_all() -> int:

@@ -122,7 +122,7 @@ class Cluster(NodeDirectory):
             self.operations.put(operation)
         self.incidents = {each.node: each for each in saved.open_incidents}
         self.incident_ids = itertools.count(saved.last_incident + 1)
-        async for node in in_turns(self._sightings.restored(saved, self.facts)):
+        async for node in self._sightings.restored(saved, self.facts):
             self._name_agent(node, node.agent_name)
             if node.retired:
                 self._retired.add(node, now)

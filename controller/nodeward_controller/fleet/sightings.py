@@ -2,15 +2,16 @@
 
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 
+from nodeward_controller.bulk import sorted_names
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.intent import NodeIntent
 from nodeward_controller.model.nodes import snapshots
 from nodeward_controller.model.nodes.node import ClusterFacts, Node
 from nodeward_controller.model.nodes.presence import is_damaged
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
-from nodeward_controller.queues import WorkQueue
+from nodeward_controller.queues import WorkQueue, in_turns
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import SavedCluster, Store
 
@@ -37,10 +38,10 @@ class Sightings:
             seen = snapshots.sight(node, self._clock.now())
         self._store.note_snapshot(self._cluster, node.name, *seen)
 
-    def restored(self, saved: SavedCluster, facts: ClusterFacts) -> Iterator[Node]:
+    async def restored(self, saved: SavedCluster, facts: ClusterFacts) -> AsyncIterator[Node]:
         """Without what was said by schedulers and sources that are no longer configured."""
         now = self._clock.now()
-        for name in sorted(saved.sightings.keys() | saved.node_intents.keys()):
+        async for name in in_turns(await sorted_names(saved.sightings | saved.node_intents)):
             intent = saved.node_intents.get(name, NodeIntent())
             seen = saved.sightings.get(name)
             if seen and is_damaged(seen[1]):

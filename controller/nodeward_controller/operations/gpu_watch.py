@@ -60,11 +60,12 @@ class GpuWatch:
             while self._added > _AT_ONCE:  # a fleet that is starting comes first
                 self._added = 0
                 await asyncio.sleep(_GATHER_FOR)
-            self._added = 0
-            self._has_changes.clear()
-            while self._changed:
+            while self._changed and self._added <= _AT_ONCE:
                 had = dict(self._changed.popitem() for _ in range(min(_AT_ONCE, len(self._changed))))
+                self._added = 0
                 await with_retries(self._record)(had)
+            if not self._changed:
+                self._has_changes.clear()
             await asyncio.sleep(_GATHER_FOR)
 
     async def _record(self, had: Mapping[str, str]) -> None:

@@ -10,8 +10,10 @@ from nodeward_common.api import orders
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.model.nodes.racks import Racks
+from nodeward_controller.operations import gpu_watch
 from nodeward_controller.operations.workflows import cordon
 from tests.rigs.virtual.cluster import VirtualCluster
+from tests.rigs.virtual.fleet import VirtualFleet
 
 pytestmark = pytest.mark.looptime
 
@@ -50,3 +52,22 @@ async def test_nodes_that_were_ailing_before_a_restart_are_in_their_configured_r
     manager = ClusterManager(cluster, rig.store, None)
     await manager.restore()
     assert manager.metering.problem_index.affected["a0"].rack == "r1"
+
+
+async def test_gpus_are_recorded_after_a_fleet_has_started_even_if_the_first_few_came_early(monkeypatch):
+    async def slowly(_watch, had):
+        recorded.extend(had)
+        await asyncio.sleep(1)
+
+    recorded = []
+    monkeypatch.setattr(gpu_watch, "_AT_ONCE", 2)
+    monkeypatch.setattr(gpu_watch, "_GATHER_FOR", 1.2)
+    monkeypatch.setattr(gpu_watch.GpuWatch, "_record", slowly)
+    async with VirtualFleet(0) as fleet:
+        for number, newcomers in enumerate([1, *[5] * 10]):
+            for each in range(newcomers):
+                fleet.bear(f"n{number}-{each}", "gpu", unasked=True)
+            await fleet.wait(0.6)
+        assert recorded == ["n0-0"]
+        await fleet.wait(40)
+        assert sorted(recorded) == fleet.nodes
