@@ -88,6 +88,8 @@ class Cluster(NodeDirectory):
         self.standings: dict[str, Reason | None] = {}
         """Each node that automation has to review regularly, and where it stands."""
         self.waiting_for_budget: set[str] = set()
+        self.budgets_outdated = False
+        """The config has changed the pools, and some held nodes may still count in their old one."""
         self.sunk: SunkCluster | None = None
         """The resource that owns the pools, in SUNK's Self-Service mode."""
         self.ever_read: set[str] = set()
@@ -142,7 +144,7 @@ class Cluster(NodeDirectory):
                     self._agenda.schedule(node, self.facts.feed, now)
                 else:
                     self.refresh(node)
-            await self.catch_up_on_decisions()
+            await self.catch_up_on_decisions(self.give_way)
             await self.catch_up(self._outdated, self.give_way)
             if not self._store.problem:
                 await self._unload_retired(self.operations.values(), self.clock.moment())
@@ -170,11 +172,12 @@ class Cluster(NodeDirectory):
         if not self._outdated:
             self._outdated.clear()  # only this frees a set's table
 
-    async def catch_up_on_decisions(self) -> None:
+    async def catch_up_on_decisions(self, between: Pause | None = None) -> None:
         """Judge the outdated nodes about which something may be decided."""
         while self._in_question_outdated:
-            await self.catch_up(self._in_question)
+            await self.catch_up(self._in_question, between)
             self._in_question_outdated = not self._outdated.isdisjoint(self._in_question)
+        self.budgets_outdated = False
 
     def up_to_date(self, node: Node) -> Node:
         """For a write, which must not rest on a verdict that still waits for its turn."""
@@ -265,6 +268,7 @@ class Cluster(NodeDirectory):
     def reconfigure(self, rules: Rules, tests: TestRules, configured_pools: Mapping[str, str], racks: Racks) -> None:
         before = self.rules, self.tests, self.facts.configured_pools, self.racks
         self.rules, self.tests, self.racks = rules, tests, racks
+        self.budgets_outdated |= configured_pools != self.facts.configured_pools
         if before != (rules, tests, configured_pools, racks):
             self._change_facts(replace(self.facts, configured_pools=configured_pools))
 

@@ -37,7 +37,10 @@ class Editor:
     @overload
     async def edit(self, change: Callable[[Draft], Result], *, urgent: bool = False) -> Result: ...
     async def edit(self, change: Change, *, urgent: bool = False) -> object:
-        """If `change` raises, or the database fails, none of it happens. It may be drafted more than once."""
+        """If `change` raises, or the database fails, none of it happens. It may be drafted more than once.
+
+        An `urgent` one waits for no other node's verdict, and so has to bring its own nodes' up to date.
+        """
         if self._stopped:
             raise self._stopped
         self._queue.add(edit := Edit(change, asyncio.get_running_loop().create_future(), urgent))
@@ -73,6 +76,9 @@ class Editor:
                 edit.fail(self._stopped)
 
     async def _edit_together(self, batch: list[Edit]) -> None:
+        urgent = any(edit.urgent for edit in batch)
+        if not urgent or self._cluster.budgets_outdated:
+            await self._cluster.catch_up_on_decisions(None if urgent else self._give_way)
         whole, results = await self._draft_together(batch)
         try:
             await self._commit(whole.changes, results)
@@ -89,13 +95,12 @@ class Editor:
                 edit.fail(error)
         else:
             await self._applier.apply(whole.changes)
-            await self._follow_up(whole, urgent=any(edit.urgent for edit in batch))
+            await self._follow_up(whole, urgent=urgent)
             for edit, result in results.items():
                 edit.succeed(result)
 
     async def _draft_together(self, batch: list[Edit]) -> tuple[Draft, dict[Edit, object]]:
         """An edit that raises is left out, and its caller is told at once."""
-        await self._cluster.catch_up_on_decisions()
         whole, results = Draft(self._cluster), {}
         for edit in batch:
             if edit.outcome.done():
@@ -123,10 +128,10 @@ class Editor:
         async for effect in in_turns(stored.afterwards, between=between):
             effect()
         await self._cluster.catch_up((node for _, node in stored.changes.node_intents), between)
-        await self._cluster.catch_up_on_decisions()
+        if not urgent:
+            await self._cluster.catch_up_on_decisions(between)
 
     async def _give_way(self) -> None:
-        """An urgent edit needs no verdict but its own nodes', as budgets follow the intent at once."""
         await self._store.wait_for_room()
         if urgent := self._queue.take_urgent():
             await self._edit_together(urgent)

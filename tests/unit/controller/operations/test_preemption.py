@@ -7,8 +7,9 @@ import pytest
 from nodeward_common.api import orders
 from nodeward_controller import queues
 from nodeward_controller.fleet import applier, editor
+from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.operations import controls, node_orders
+from nodeward_controller.operations import automation, controls, node_orders
 from nodeward_controller.operations.workflow import Workflow
 from nodeward_controller.operations.workflows import cordon, planned_drain
 from nodeward_controller.store import writer
@@ -103,6 +104,34 @@ async def test_a_fleet_is_judged_no_further_while_urgent_work_is_under_way():
             assert sum(bool(node.verdict.doubt) for node in rig.cluster.nodes.values()) == 100
         await rig.wait(0.1)
         assert all(node.verdict.doubt for node in rig.cluster.nodes.values())
+
+
+async def test_an_urgent_edit_waits_for_other_verdicts_only_where_its_budget_rests_on_them(monkeypatch):
+    def count(what):
+        return rig.manager.editor.edit(lambda _: sum(map(what, rig.cluster.nodes.values())), urgent=True)
+
+    monkeypatch.setattr(queues, "_TURN", 10)
+    async with VirtualCluster({"a": 400}) as rig:
+        await rig.command(cordon.submit, orders.Cordon(pool="a"))
+        rig.cluster.lost("simulated", "no answer")
+        assert await count(lambda node: bool(node.verdict.doubt)) < 300
+        await rig.wait(1)
+        rig.cluster.reconfigure(rig.rules, {}, dict.fromkeys(rig.agents, "b"), rig.cluster.racks)
+        assert await count(lambda node: node.verdict.pool == "b") == 400
+
+
+async def test_a_fatal_fault_that_has_just_been_muted_gets_no_hold_although_its_verdict_waits_for_its_turn():
+    async with VirtualCluster({"a": 400}, mode="observe") as rig:
+        await rig.command(cordon.submit, orders.Cordon(nodes=["a[0-398]"]))
+        rig.agents["a399"].fail(fatal=True)
+        await rig.wait(1.5)
+        draft, node = Draft(rig.cluster), rig.cluster.nodes["a399"]
+        await controls.mute(draft, "gpu", orders.MuteCheck(duration=60, fatal=True), "alice")
+        controls.set_mode(draft, orders.SetMode(mode="cordon"), "alice")
+        rig.cluster.set_intent(draft.cluster_intent)
+        assert node.verdict.has_fatal_fault
+        await automation._review_all([node], draft := Draft(rig.cluster))
+        assert not draft.intent(node).holds
 
 
 async def test_a_preempted_order_is_checked_again_against_what_was_stored_meanwhile(monkeypatch):
