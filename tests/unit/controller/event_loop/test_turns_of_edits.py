@@ -1,0 +1,92 @@
+"""Queuing, judging and storing many edits leaves the event loop to others."""
+
+import asyncio
+from unittest.mock import AsyncMock
+
+import pytest
+
+from nodeward_common.api import orders
+from nodeward_controller import queues
+from nodeward_controller.clock import Clock
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.gate import Gate
+from nodeward_controller.model.errors import NotFound
+from nodeward_controller.model.gate import Request, Verb
+from nodeward_controller.model.history.events import EventKind
+from nodeward_controller.model.policy.rules import Rules
+from nodeward_controller.model.reasons import quoted
+from nodeward_controller.operations.workflows import cordon
+from nodeward_controller.schedulers.base import Write
+from nodeward_controller.store import changes
+from tests.rigs.causes import has
+from tests.rigs.turns import Calls
+from tests.rigs.virtual.cluster import VirtualCluster, _Store
+
+virtual = pytest.mark.looptime
+
+
+@virtual
+async def test_a_caller_that_gives_up_on_an_order_as_it_is_drafted_does_not_stop_the_editor():
+    async def refused(_draft):
+        asking.cancel()
+        await asyncio.sleep(0)
+        raise NotFound("no such thing")
+
+    async with VirtualCluster({"a": 1}) as rig:
+        asking = asyncio.create_task(rig.manager.editor.edit(refused))
+        await rig.wait(0.1)
+        await rig.cordon("a0")
+        assert rig.scheduler.closed() == {"a0"}
+
+
+@virtual
+async def test_an_urgent_edit_goes_ahead_of_a_long_queue_which_is_drafted_in_parts(monkeypatch):
+    async with VirtualCluster({"a": 1}) as rig:
+        drafts, done, editor = Calls(monkeypatch, Draft, "absorb"), [], rig.manager.editor
+        edits = [editor.edit(lambda _, n=n: done.append(n), urgent=n == 600) for n in range(601)]
+        await asyncio.gather(*edits)
+        assert (done, drafts.most_in_a_turn) == ([600, *range(600)], 250)
+
+
+@virtual
+async def test_no_edit_or_write_rests_on_a_verdict_that_still_waits_for_its_turn():
+    async with VirtualCluster({"a": 700}, mode="observe") as rig:
+        await rig.command(cordon.submit, orders.Cordon(pool="a"))
+        cluster, nodes = rig.cluster, list(rig.cluster.nodes.values())
+        cluster.lost("simulated", "no answer")
+        first, *_ = waiting = [node for node in nodes if not node.verdict.doubt]
+        assert len(waiting) == 500
+        write = Write("marked", quoted("a write"), AsyncMock())
+        await Gate(cluster, rig.store).perform(first, write, Request(Verb.CORDON, "alice"))
+        assert has(first.verdict.doubt, "scheduler_unreadable")
+        assert await rig.manager.editor.edit(lambda _: all(node.verdict.doubt for node in nodes))
+
+
+@virtual
+async def test_calls_for_many_nodes_begin_in_turns_and_an_error_ends_the_rest(monkeypatch):
+    class Node:
+        async def read(self):
+            await asyncio.sleep(nodes.index(self))
+            read.append(nodes.index(self))
+            return 1 / (limit - len(read))
+
+    nodes, read, limit = [Node() for _ in range(250)], [], 251
+    calls = Calls(monkeypatch, Node, "read")
+    assert await queues.gather_in_turns(Node.read, nodes) == [1 / (250 - number) for number in range(250)]
+    assert calls.most_in_a_turn == 100
+    read, limit = [], 3
+    with pytest.raises(ZeroDivisionError):
+        await queues.gather_in_turns(Node.read, nodes)
+    await asyncio.sleep(300)
+    assert read == [0, 1, 2]
+
+
+async def test_the_rows_of_a_large_commit_are_made_a_statement_at_a_time(monkeypatch):
+    dumped, cluster = Calls(monkeypatch, changes, "dump"), Cluster("prod", [], Rules(), {}, _Store(), Clock())
+    events = [cluster.event(EventKind.NODE_RETIRED(node=f"n{i}"), "alice") for i in range(1200)]
+    written = []
+    for _, rows in changes.Changes(events=events).statements("sqlite"):
+        written += (row["node"] for row in rows)
+        await asyncio.sleep(0)
+    assert (written, dumped.most_in_a_turn) == ([event.node for event in events], 500)

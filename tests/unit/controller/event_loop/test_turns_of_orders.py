@@ -1,0 +1,174 @@
+"""An order for many nodes leaves the event loop to others."""
+
+import asyncio
+import json
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from nodeward_common.api import orders
+from nodeward_common.api.resources import NodePreview, Preview
+from nodeward_controller import queues
+from nodeward_controller.fleet.applier import Applier
+from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.model.errors import Refused
+from nodeward_controller.operations import controls
+from nodeward_controller.operations.context import OperationContext
+from nodeward_controller.operations.workflows import cordon, drain, planned_drain, uncordon
+from nodeward_controller.operations.workflows.repair import workflow as repair
+from nodeward_controller.operations.workflows.roll import rollout, survey
+from nodeward_controller.operations.workflows.roll import workflow as roll
+from nodeward_controller.web.replies import as_json
+from tests.rigs.causes import has
+from tests.rigs.turns import Calls, Freed
+from tests.rigs.virtual.cluster import VirtualCluster
+from tests.rigs.virtual.fleet import VirtualFleet
+
+virtual = pytest.mark.looptime
+
+
+@virtual
+async def test_a_large_order_counts_at_once_and_its_nodes_are_judged_in_turns(monkeypatch):
+    async with VirtualCluster({"a": 600}) as rig:
+        judged, held_at_first_news = Calls(monkeypatch, Cluster, "_judge"), []
+        nodes = rig.cluster.nodes.values()
+
+        def count_holds(_node):
+            held_at_first_news.append(held_at_first_news or sum(bool(node.intent.holds) for node in nodes))
+
+        rig.cluster.listeners.append(count_holds)
+        await rig.manager.editor.edit(lambda draft: cordon.submit(draft, orders.Cordon(pool="a"), "alice"))
+        assert (held_at_first_news[0], rig.cluster.pools["a"].counts["cordoned"]) == (600, 600)
+        assert judged.most_in_a_turn <= 250
+
+
+ORDERS = {
+    "cordon": (cordon.submit, orders.Cordon(pool="a")),
+    "drain": (drain.submit, orders.Drain(pool="a")),
+    "planned drain": (planned_drain.submit, orders.Drain(pool="a", at="24h")),
+    "uncordon": (uncordon.submit, orders.Uncordon(pool="a", hold="rma")),
+    "repair": (repair.submit, orders.Repair(pool="a")),
+    "roll": (roll.submit, orders.Roll(pool="a", command="true")),
+}
+
+
+@virtual
+@pytest.mark.parametrize("dry_run", [False, True])
+@pytest.mark.parametrize("verb", ORDERS)
+async def test_a_large_order_and_its_dry_run_are_drafted_a_few_nodes_at_a_time(monkeypatch, verb, dry_run):
+    monkeypatch.setattr(queues, "_TURN", 5)
+    command, order = ORDERS[verb]
+    async with VirtualCluster({"a": 120}, mode="observe") as rig:
+        await rig.command(cordon.submit, orders.Cordon(pool="a", hold="rma"))
+        looks, order = Calls(monkeypatch, Draft, "intent"), order.model_copy(update={"dry_run": dry_run})
+        outcome = await rig.manager.submit(lambda draft: command(draft, order, "alice"), order)
+        assert (len(outcome.nodes), looks.total >= 120, looks.most_in_a_turn < 120) == (120, True, True)
+
+
+@virtual
+async def test_the_parts_of_a_large_order_are_stopped_in_turns_and_none_goes_on_meanwhile(monkeypatch):
+    async with VirtualCluster({"a": 350}) as rig:
+        plan = await rig.command(planned_drain.submit, orders.Drain(pool="a", at="24h"))
+        told, wakes = Calls(monkeypatch, Applier, "_tell_of"), [*rig.manager.engine._services.waiters.values()]
+        rig.manager.editor.operation_listeners.append(lambda _: [it.set() for each in wakes for it in each])
+        reports = Calls(monkeypatch, OperationContext, "report")
+        await rig.command(controls.cancel, plan.id, orders.Order())
+        assert (told.total, told.most_in_a_turn, reports.total) == (351, 100, 0)
+        assert (rig.cluster.operations, rig.manager.engine._tasks) == ({}, {})
+
+
+@virtual
+async def test_the_parts_of_a_large_order_that_has_ended_leave_memory_in_turns(monkeypatch):
+    async with VirtualCluster({"a": 350}) as rig:
+        drops = Calls(monkeypatch, rig.cluster.operations, "drop")
+        await rig.command(cordon.submit, orders.Cordon(pool="a"))
+        await rig.wait(5)
+        assert (drops.total, drops.most_in_a_turn, rig.cluster.operations) == (350 + 1, 100 + 1, {})
+
+
+@virtual
+async def test_an_order_that_is_refused_at_its_last_node_leaves_nothing_on_the_others():
+    async with VirtualCluster({"a": 250}) as rig:
+        await rig.command(cordon.submit, orders.Cordon(nodes=["a249"], hold="rma"), actor="bob")
+        with pytest.raises(Refused, match="a249 has the hold rma by bob"):
+            await rig.command(cordon.submit, orders.Cordon(nodes=["a[0-249]"], hold="rma"))
+        await rig.wait(1)
+        assert (rig.scheduler.closed(), len(rig.events("hold.placed")), rig.cluster.operations) == ({"a249"}, 1, {})
+
+
+@virtual
+async def test_a_pool_is_made_and_shrunk_a_few_machines_at_a_time(monkeypatch):
+    monkeypatch.setattr(queues, "_TURN", 2)
+    async with VirtualFleet(1, mode="observe") as fleet:
+        admitted, looks = Calls(monkeypatch, Cluster, "_admit"), Calls(monkeypatch, Draft, "refusal")
+        await fleet.succeeds(fleet.add_pool("made", 12))
+        await fleet.scale("made", 11)
+        assert (admitted.total, admitted.most_in_a_turn, looks.total, looks.most_in_a_turn) == (12, 2, 12, 2)
+
+
+@virtual
+async def test_the_nodes_of_a_plan_are_known_without_a_look_at_each(monkeypatch):
+    async with VirtualCluster({"a": 20}) as rig:
+        at = (rig.clock.wall() + timedelta(days=1)).isoformat()
+        order = await rig.command(planned_drain.submit, orders.Drain(pool="a", at=at))
+        looks = Calls(monkeypatch, rig.manager.plans, "of")
+        (nodes,) = rig.manager.plans.nodes_by_plan().values()
+        assert (sorted(nodes), looks.total) == (sorted(rig.agents), 0)
+        await rig.command(controls.cancel, order.id, orders.Order())
+        assert rig.manager.plans.nodes_by_plan() == {}
+
+
+@virtual
+async def test_holds_that_expire_together_need_no_pass_over_the_operations(monkeypatch):
+    async with VirtualCluster({"a": 50}) as rig:
+        await rig.command(cordon.submit, orders.Cordon(pool="a", expires_in=60))
+        passes = Calls(monkeypatch, Draft, "all_unfinished")
+        await rig.wait(65)
+        assert (len(rig.events("hold.expired")), passes.total) == (50, 0)
+
+
+@virtual
+async def test_a_roll_looks_at_its_nodes_and_takes_them_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr(queues, "_TURN", 2)
+    monkeypatch.setattr(rollout, "_TAKE_AT_ONCE", 2)
+    async with VirtualFleet(9, mode="observe") as fleet:
+        fleet.agents["n8"].break_down("gpu")
+        await fleet.wait(1)
+        looks = [Calls(monkeypatch, *each) for each in ((survey, "is_done"), (rollout, "is_out"), (rollout, "unfit"))]
+        roll = await fleet.roll()
+        await fleet.until(lambda: has(fleet.live(roll).cause, "no_room", nodes=["n8"], limit=1))
+        await fleet.roll(max_unavailable=6)
+        assert has((await fleet.outcome(roll)).cause, "rolled", done=8, total=9)
+        assert ([each.most_in_a_turn for each in looks], fleet.most_closed) == ([2, 2, 2], 5)
+
+
+@virtual
+async def test_a_large_dry_run_has_few_reads_waiting_and_is_freed_in_batches(monkeypatch):
+    class Watched(list):
+        pass
+
+    def put(draft, operation):
+        return real_put(draft, replace(operation, waiting_for=drafted.watch(Watched())))
+
+    async def read(*arguments):
+        tasks.append(len(asyncio.all_tasks()))
+        return await real_read(*arguments)
+
+    monkeypatch.setattr(queues.in_batches, "__defaults__", (20,))
+    async with VirtualCluster({"a": 150}, mode="observe") as rig:
+        real_put, real_read, order = Draft.put, rig.scheduler.workloads, orders.Drain(pool="a", dry_run=True)
+        drafted, tasks, idle = Freed(monkeypatch), [], len(asyncio.all_tasks())
+        monkeypatch.setattr(Draft, "put", put)
+        monkeypatch.setattr(rig.scheduler, "workloads", read)
+        preview = await rig.manager.submit(lambda draft: drain.submit(draft, order, "alice"), order)
+        assert (len(preview.nodes), max(tasks) - idle) == (150, 20)
+        assert (drafted.calls.total >= 150, drafted.calls.most_in_a_turn) == (True, 20)
+
+
+async def test_the_items_of_a_long_reply_are_freed_in_batches(monkeypatch):
+    freed = Freed(monkeypatch)
+    reply = Preview(kind="drain", nodes=[freed.watch(NodePreview(node=f"n{i}", message="")) for i in range(2500)])
+    assert len(json.loads(await as_json(reply, bytes))["nodes"]) == 2500
+    assert (freed.calls.total, freed.calls.most_in_a_turn) == (2500, 1000)
