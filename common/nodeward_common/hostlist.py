@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+MOST_NAMES = 100_000
+
 _LONGEST_NAME = 253
 _GROUP = re.compile(r"\[([^\[\]]*)\]")
 _PATTERN = re.compile(r"(?:\[[^\]]*\]|[^,\s\[])+")
@@ -34,7 +36,7 @@ class _Span:
         return str(number).zfill(len(self.first))
 
 
-def expand(text: str, limit: int = 100_000) -> list[str]:
+def expand(text: str, limit: int = MOST_NAMES) -> list[str]:
     """The names in a hostlist, in its order and each once. Commas or white space part them.
 
     Raises ValueError, before any name is made, if the list is empty, is malformed or stands for more than `limit`.

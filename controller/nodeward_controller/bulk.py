@@ -5,6 +5,7 @@ import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeVar
 
+from nodeward_common import hostlist
 from nodeward_controller.queues import in_batches
 
 Item = TypeVar("Item")
@@ -28,6 +29,16 @@ async def sorted_names(names: Iterable[str], after: str | None = None) -> Iterat
 async def computed(work: Callable[[], Result], *, size: int) -> Result:
     """In a thread, unless it is about a few things. Nothing that it reads may change meanwhile."""
     return work() if size <= _FEW else await asyncio.to_thread(work)
+
+
+async def compressed(names: Collection[str]) -> str:
+    """As a hostlist."""
+    return await computed(lambda: hostlist.compress(names), size=len(names))
+
+
+async def kept(items: Iterable[Item], is_wanted: Callable[[Item], object]) -> list[Item]:
+    """Filtered in batches, from a copy."""
+    return [each async for batch in in_batches(list(items)) for each in batch if is_wanted(each)]
 
 
 async def free(*collections: Collection[object]) -> None:

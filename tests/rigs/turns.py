@@ -5,6 +5,15 @@ import threading
 import weakref
 
 
+def at_once(coroutine):
+    """The result of one that has too few nodes to pause for."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value
+    raise AssertionError("it has paused")
+
+
 class Calls:
     """How often a function is called: in all, and at most within one turn of the event loop."""
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from nodeward_controller.bulk import free
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.live_operations import RESHAPING, Key, OperationIndex, keys_of
 from nodeward_controller.model.clusters.pools import PoolTally
@@ -173,6 +174,10 @@ class Draft:
     def record(self, what: Reason, actor: str, pool: str | None = None) -> None:
         """`pool` is for an event that is all about one pool, and may name no node."""
         self.changes.events.append(self.cluster.event(what, actor, pool=pool))
+
+    async def discard(self) -> None:
+        """For one that is never stored."""
+        await free(self.changes.events, self.changes.operations, self.changes.node_intents, self._operations)
 
     def absorb(self, later: "Draft") -> None:
         self.changes.add(later.changes)

@@ -1,18 +1,42 @@
 """Finding a cluster's nodes by name: a scheduler's name, an agent's, or that of a node that is retired."""
 
+import asyncio
 import contextlib
 from collections import ChainMap
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 
-from nodeward_common import hostlist
 from nodeward_common.api.resources import AgentState
 from nodeward_controller.fleet.retired_nodes import RetiredNodes
+from nodeward_controller.model.errors import Invalid
 from nodeward_controller.model.intent import Moment
 from nodeward_controller.model.nodes import selection, snapshots
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.presence import Presence
 from nodeward_controller.model.operations import Operation
-from nodeward_controller.queues import in_turns
+from nodeward_controller.queues import in_batches, in_turns
+
+_EXPANDED_AT_ONCE = 1000
+
+
+async def expanded(hostlists: Sequence[str]) -> list[str]:
+    """In a thread if they are many, which shows only by trying."""
+    with contextlib.suppress(Invalid):
+        return selection.names_in(hostlists, _EXPANDED_AT_ONCE)
+    return await asyncio.to_thread(selection.names_in, hostlists)
+
+
+async def look_up(nodes: Mapping[str, Node], names: Sequence[str], listed_name: Callable[[str], str]) -> list[Node]:
+    """Each once, by whichever names it is given."""
+    found, missing = dict[str, Node](), dict[str, None]()
+    async for batch in in_batches(names):
+        for name in map(listed_name, batch):
+            if node := nodes.get(name):
+                found[name] = node
+            else:
+                missing[name] = None
+    if missing:
+        raise selection.unknown("node", list(missing), nodes)
+    return list(found.values())
 
 
 class NodeDirectory:
@@ -42,9 +66,10 @@ class NodeDirectory:
             if node := self.nodes.get(name):
                 yield node
 
-    def named(self, hostlists: Sequence[str], *, retired_too: bool = False) -> list[Node]:
-        known = ChainMap(self.nodes, self._retired_among(hostlists)) if hostlists and retired_too else self.nodes
-        return selection.named(known, hostlists, self._listed_name)
+    async def named(self, hostlists: Sequence[str], *, retired_too: bool = False) -> list[Node]:
+        names = await expanded(hostlists)
+        known = ChainMap(self.nodes, await self._retired_among(names)) if retired_too else self.nodes
+        return await look_up(known, names, self._listed_name)
 
     def pool_of(self, names: Iterable[str]) -> str | None:
         """The pool that all of these nodes are in, if there is one."""
@@ -71,11 +96,9 @@ class NodeDirectory:
         if name:
             self._by_agent_name[name] = node
 
-    def _retired_among(self, hostlists: Sequence[str]) -> dict[str, Node]:
-        with contextlib.suppress(ValueError):  # the selection says what is wrong with them
-            found = map(self._retired.get, map(self._listed_name, hostlist.expand(",".join(hostlists))))
-            return {node.name: node for node in found if node}
-        return {}
+    async def _retired_among(self, names: Sequence[str]) -> dict[str, Node]:
+        found = (self._retired.get(self._listed_name(name)) async for batch in in_batches(names) for name in batch)
+        return {node.name: node async for node in found if node}
 
     async def _unload_retired(self, operations: Iterable[Operation], now: Moment) -> None:
         if not (settled := self._retired.settled(now.clock)):

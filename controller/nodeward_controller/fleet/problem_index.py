@@ -8,14 +8,14 @@ from typing import TypeVar
 
 from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.protocol.health import Status
-from nodeward_controller.bulk import computed
+from nodeward_controller.bulk import computed, kept
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.nodes import problems
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import UNREACHABLE
 from nodeward_controller.model.nodes.problems import AffectedNode, NodeProblem, Problem
-from nodeward_controller.queues import in_batches, in_turns
+from nodeward_controller.queues import in_turns
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import Store
 
@@ -63,13 +63,19 @@ class ProblemIndex:
         self._undated = set(self.affected)
 
     async def problems(self, pool: str | None = None) -> list[Problem]:
+        affected = await self.snapshot()
+        if pool is not None:
+            affected = await kept(affected, lambda each: self._cluster.pool_of_node(each.node) == pool)
+        return await self.grouped(affected)
+
+    async def snapshot(self) -> list[AffectedNode]:
         if self._undated:
             with contextlib.suppress(StoreError):  # until it can be read, they date from the start
                 await self._recall_onsets()
-        affected, rack_sizes = list(self.affected.values()), dict(self._rack_sizes)
-        if pool is not None:
-            pool_of = self._cluster.pool_of_node
-            affected = [each async for batch in in_batches(affected) for each in batch if pool_of(each.node) == pool]
+        return list(self.affected.values())
+
+    async def grouped(self, affected: list[AffectedNode]) -> list[Problem]:
+        rack_sizes = dict(self._rack_sizes)
         return await computed(lambda: problems.group(affected, rack_sizes), size=len(affected))
 
     def _look_at(self, node: Node) -> None:

@@ -1,9 +1,11 @@
 """A cluster as one caller sees it: all of it, or one pool as if there were no other."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from nodeward_controller.bulk import kept, sorted_names
 from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.fleet.node_directory import expanded, look_up
 from nodeward_controller.model.clusters.status import ClusterVerdict, seen_from_pool
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.nodes import selection
@@ -11,7 +13,7 @@ from nodeward_controller.model.nodes.mutes import Mute
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.racks import nvlink_domain
 from nodeward_controller.model.nodes.selection import Unknown
-from nodeward_controller.queues import in_batches
+from nodeward_controller.queues import in_batches, in_turns
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,9 +59,9 @@ class ClusterView:
         if names is None:
             nodes = await self._all_nodes()
         elif self.only_pool is None:
-            nodes = cluster.named(names, retired_too=retired_too)
+            nodes = await cluster.named(names, retired_too=retired_too)
         else:
-            nodes = selection.named(self.nodes(), names, self._listed_name)
+            nodes = await look_up(self.nodes(), await expanded(names), self._listed_name)
         if rack is not None:
             nodes = await self._in_rack(nodes, rack)
         if (pool := self.pool(pool)) is not None:
@@ -93,8 +95,8 @@ class ClusterView:
             raise selection.unknown("rack", [rack], known)
         return []
 
-    def waiting_for_budget(self) -> list[str]:
-        return sorted(filter(self.has, self.cluster.waiting_for_budget))
+    async def waiting_for_budget(self) -> list[str]:
+        return [name async for name in in_turns(await sorted_names(self.cluster.waiting_for_budget)) if self.has(name)]
 
     def orphans(self) -> list[str]:
         return sorted(name for name, pool in self.cluster.intent.orphans.items() if self.has_pool(pool))
@@ -104,12 +106,13 @@ class ClusterView:
         if self.only_pool is None:
             return whole
         sources = ("broker", "provider", *facts.schedulers, *facts.sources)
-        return seen_from_pool(whole, self.only_pool, sources, self.waiting_for_budget(), self.orphans())
+        waiting = list(filter(self.has, self.cluster.waiting_for_budget))
+        return seen_from_pool(whole, self.only_pool, sources, waiting, self.orphans())
 
-    def mutes(self) -> Iterator[Mute]:
+    async def mutes(self) -> AsyncIterator[Mute]:
         """Those that may cover one of its nodes, without the names of any others."""
         for mute in self.cluster.intent.mutes:
-            nodes = frozenset(filter(self.has, mute.scope.nodes))
+            nodes = frozenset(await kept(mute.scope.nodes, self.has))
             if (mute.scope.pool is None or self.has_pool(mute.scope.pool)) and (nodes or not mute.scope.nodes):
                 yield replace(mute, scope=replace(mute.scope, nodes=nodes))
 

@@ -1,7 +1,8 @@
 """All that looks after one cluster, put together, and the front through which commands reach it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -124,27 +125,45 @@ class ClusterManager:
 
         workloads: previews.Workloads = {}
         if order.dry_run or order.if_digest is not None:
-            dry_run = await self._dry_run(await command(draft := Draft(self.cluster)), draft)
-            workloads = await dry_run.read_workloads()
-            if order.dry_run:
-                await dry_run.require_spares()
-                preview = await dry_run.describe(workloads)
-                await dry_run.discard()
-                await free(workloads)
-                return preview
-            await dry_run.discard()
+            draft = Draft(self.cluster)
+            try:
+                async with self._dry_run(await command(draft), draft) as dry_run:
+                    workloads = await dry_run.read_workloads()
+                    if order.dry_run:
+                        await dry_run.require_spares()
+                        return await dry_run.describe(workloads)
+            finally:
+                await draft.discard()
+                await free(workloads if order.dry_run else ())
 
         async def accept(draft: Draft) -> Operation:
-            operation = await command(draft)  # which may be one that was under way already
-            if order.if_digest is not None:
-                await (await self._dry_run(operation, draft)).require_digest(order.if_digest, workloads)
+            try:
+                operation = await command(draft)  # which may be one that was under way already
+                if order.if_digest is not None:
+                    async with self._dry_run(operation, draft) as again:
+                        await again.require_digest(order.if_digest, workloads)
+            except Exception:  # the editor would drop it in one step
+                await draft.discard()
+                raise
             if key:
                 draft.changes.keyed_requests[key.id] = KeyedRequest(operation.id, key.fingerprint)
             return operation
 
-        return await self.editor.edit(accept)
+        # If the caller gives up, the edit may go on and read the workloads.
+        try:
+            accepted = await self.editor.edit(accept)
+        except Exception:
+            await free(workloads)
+            raise
+        await free(workloads)
+        return accepted
 
-    async def _dry_run(self, operation: Operation, draft: Draft) -> previews.DryRun:
+    @contextlib.asynccontextmanager
+    async def _dry_run(self, operation: Operation, draft: Draft) -> AsyncIterator[previews.DryRun]:
         workflow = self._workflows[operation.kind]
         forecast = await result_of(workflow.preview(draft, operation, workflow.params_of(operation)))
-        return await previews.DryRun.of(draft, operation, forecast)
+        dry_run = await previews.DryRun.of(draft, operation, forecast)
+        try:
+            yield dry_run
+        finally:
+            await dry_run.discard()

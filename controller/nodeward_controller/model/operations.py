@@ -11,7 +11,7 @@ from nodeward_common.api.resources import OperationState, PoolCounts, Progress, 
 from nodeward_common.api.rolls import WorkDone
 from nodeward_common.text import count
 from nodeward_controller.model.intent import ActionRequest, MaintenancePlan, Moment
-from nodeward_controller.model.reasons import Code, Reason, about, several
+from nodeward_controller.model.reasons import Code, Reason, about, several_of
 from nodeward_controller.model.tests.state import NOT_BEGUN, TestState
 
 _MOST_WORKLOADS = 1000
@@ -124,6 +124,10 @@ class Operation:
     def subject(self) -> str:
         return self.nodes[0] if len(self.nodes) == 1 else self.pool or self.cluster
 
+    def as_reason(self) -> Reason:
+        """For its parent to give."""
+        return about(self.subject, self.cause)
+
 
 @dataclass(frozen=True, slots=True)
 class KeyedRequest:
@@ -143,7 +147,7 @@ def summarise(parent: Operation, children: Sequence[Operation]) -> Operation:
     state = next((state for state in precedence if by_state[state]), OperationState.SUCCEEDED)
     done = len(by_state[OperationState.SUCCEEDED])
     troubles = [
-        OperationCause.CHILDREN(number=len(some), state=trouble, why=several(about(x.subject, x.cause) for x in some))
+        OperationCause.CHILDREN(number=len(some), state=trouble, why=several_of(some, Operation.as_reason))
         for trouble in precedence[1:]
         if (some := by_state[trouble])
     ]
@@ -152,7 +156,7 @@ def summarise(parent: Operation, children: Sequence[Operation]) -> Operation:
     running = by_state[OperationState.RUNNING]
     if parent.plan and running and len(running) + len(by_state[OperationState.CANCELLED]) == len(children):
         first = min(running, key=lambda child: str(child.cause.fields.get("due", "")))
-        cause = about(first.subject, first.cause)
+        cause = first.as_reason()
     return replace(
         parent,
         state=state,

@@ -2,10 +2,10 @@
 
 import functools
 import string
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import JsonValue
 
@@ -13,6 +13,8 @@ from nodeward_common import hostlist
 from nodeward_common.api.resources import Cause
 from nodeward_common.durations import format_duration
 from nodeward_common.text import count, one_line, some
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,8 +82,20 @@ class General(Code):
 
 def several(reasons: Iterable[Reason], most: int = 3) -> Reason:
     """The first few, and how many more there are. One alone stays as it is."""
-    listed = list(reasons)
-    return listed[0] if len(listed) == 1 else General.SEVERAL(reasons=listed[:most], more=len(listed[most:]))
+    return several_of(list(reasons), lambda reason: reason, most)
+
+
+def several_of(items: Sequence[Item], reason: Callable[[Item], Reason], most: int = 3) -> Reason:
+    """As `several`, but it makes only the reasons that it shows."""
+    if len(items) == 1:
+        return reason(items[0])
+    return General.SEVERAL(reasons=map(reason, items[:most]), more=max(0, len(items) - most))
+
+
+def with_hostlist(reason: Reason, name: str, text: str) -> Reason:
+    """With that field's hostlist put in its template, so that no reading of it has to go through the names."""
+    escaped = text.replace("{", "{{").replace("}", "}}")
+    return replace(reason, template=reason.template.replace(f"{{{name}:hostlist}}", escaped))
 
 
 def quoted(text: object, limit: int = 1000) -> Reason:

@@ -76,7 +76,7 @@ class Automation:
 
 
 async def _review_all(nodes: Iterable[Node], draft: Draft) -> None:
-    expire_mutes(draft)
+    await expire_mutes(draft)
     for node in sorted((node for node in map(draft.cluster.up_to_date, nodes) if not node.retired), key=urgency):
         await expire_holds(draft, node)
         review(draft, node)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from nodeward_common.api import orders
 from nodeward_common.api.resources import Mode
 from nodeward_common.text import some
+from nodeward_controller.bulk import compressed
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import NotFound, Refused
 from nodeward_controller.model.history.events import EventKind
@@ -57,7 +58,7 @@ async def mute(draft: Draft, check: str, order: orders.MuteCheck, actor: str) ->
     draft.cluster_intent = replace(draft.cluster_intent, mutes=(*others, new))
     if len(draft.cluster_intent.mutes) > _MAX_MUTES:
         raise Refused(Control.TOO_MANY_MUTES(limit=_MAX_MUTES))
-    event = EventKind.CHECK_MUTED(check=check, scope=str(new), seconds=order.duration, reason=order.reason)
+    event = EventKind.CHECK_MUTED(check=check, scope=await _summary(new), seconds=order.duration, reason=order.reason)
     draft.record(event, actor, scope.pool)
 
 
@@ -78,17 +79,21 @@ async def unmute(draft: Draft, check: str, order: orders.UnmuteCheck, actor: str
     if not (of_check := [each for each in mutes if each.scope.check == check]):
         raise selection.unknown("muted check", [check], {each.scope.check for each in mutes})
     if not (lifted := [each for each in of_check if scope in (each.scope, MuteScope(check, pool=only_pool))]):
-        raise NotFound(f"no mute has just that scope; there is {some(map(str, of_check), separator='; ')}")
+        summaries = [await _summary(each) for each in of_check]
+        raise NotFound(f"no mute has just that scope; there is {some(summaries, separator='; ')}")
     for each in lifted:
-        lift(draft, each, order.reason, actor)
+        await lift(draft, each, order.reason, actor)
 
 
-def lift(draft: Draft, lifted: Mute, reason: str, actor: str) -> None:
+async def lift(draft: Draft, lifted: Mute, reason: str, actor: str) -> None:
     mutes = tuple(each for each in draft.cluster_intent.mutes if each is not lifted)
     draft.cluster_intent = replace(draft.cluster_intent, mutes=mutes)
-    draft.record(
-        EventKind.CHECK_UNMUTED(check=lifted.scope.check, scope=str(lifted), reason=reason), actor, lifted.scope.pool
-    )
+    event = EventKind.CHECK_UNMUTED(check=lifted.scope.check, scope=await _summary(lifted), reason=reason)
+    draft.record(event, actor, lifted.scope.pool)
+
+
+async def _summary(of: Mute) -> str:
+    return of.summary(await compressed(of.scope.nodes))
 
 
 async def _scope(draft: Draft, check: str, order: orders.UnmuteCheck) -> MuteScope:
@@ -98,7 +103,8 @@ async def _scope(draft: Draft, check: str, order: orders.UnmuteCheck) -> MuteSco
     nodes = await node_orders.chosen(
         draft.cluster, orders.NodeOrder(nodes=order.nodes, pool=order.pool, rack=order.rack)
     )
-    return MuteScope(check, frozenset(node.name for node in nodes if order.nodes or order.rack), order.pool, order.code)
+    names = [node.name async for node in in_turns(nodes if order.nodes or order.rack else ())]
+    return MuteScope(check, frozenset(names), order.pool, order.code)
 
 
 def reset_automation(draft: Draft, order: orders.Order, actor: str) -> None:

@@ -119,7 +119,7 @@ class DueTests:
     async def _next_ready(self, params: TestParams) -> list[Node]:
         """A few like nodes that could be tested if they are empty."""
         test, now, ready = params.test, self._cluster.clock.now(), list[Node]()
-        busy = at_work(Draft(self._cluster))
+        busy = await at_work(Draft(self._cluster))
         async for node, looks in in_turns(list(self._awaiting.items())):
             if looks.get(test, math.inf) > now or node.name in busy or not self._may_run(node, params):
                 continue
@@ -180,8 +180,8 @@ class DueTests:
         everyone = [*nodes, *partners]
 
         async def accept(draft: Draft) -> bool:
+            busy = await at_work(draft)
             free = idle.are_still_free(draft, everyone if params.when_idle else partners, test, AUTOMATION)
-            busy = at_work(draft)
             if not free or idle.room(draft, test, AUTOMATION) < len(everyone) or any(it.name in busy for it in nodes):
                 return False
             await begin(draft, everyone, params, AUTOMATION, str(why))

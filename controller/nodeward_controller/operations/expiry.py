@@ -14,10 +14,10 @@ from nodeward_controller.operations import controls, records
 from nodeward_controller.operations.workflows import uncordon
 
 
-def expire_mutes(draft: Draft) -> None:
+async def expire_mutes(draft: Draft) -> None:
     for mute in draft.cluster_intent.mutes:
         if mute.expires_at <= draft.now.clock:
-            controls.lift(draft, mute, "its mute has expired", CONTROLLER)
+            await controls.lift(draft, mute, "its mute has expired", CONTROLLER)
 
 
 async def expire_holds(draft: Draft, node: Node) -> None:

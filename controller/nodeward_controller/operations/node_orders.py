@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from nodeward_common.api import orders
+from nodeward_controller.bulk import kept
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.view import ClusterView
@@ -50,12 +51,14 @@ async def holdable(draft: Draft, order: orders.NodeOrder, actor: str) -> list[No
 
 async def require(draft: Draft, nodes: Iterable[Node], request: Request) -> None:
     """An order is refused whole if the gate refuses one of its nodes."""
-    refuse_any({node.name: refusal async for node in in_turns(nodes) if (refusal := draft.refusal(node, request))})
+    await refuse_any(
+        {node.name: refusal async for node in in_turns(nodes) if (refusal := draft.refusal(node, request))}
+    )
 
 
-def refuse_any(refusals: Mapping[str, Reason]) -> None:
+async def refuse_any(refusals: Mapping[str, Reason]) -> None:
     if first := next(iter(refusals.values()), None):
-        alike = [name for name, refusal in refusals.items() if refusal == first]
+        alike = await kept(refusals, lambda name: refusals[name] == first)
         raise Refused(NodeOrderRefusal.NOT_ALLOWED(nodes=alike, why=first))
 
 

@@ -102,10 +102,7 @@ class DryRun:
             raise Refused(Would.DO_SOMETHING_ELSE())
 
     async def discard(self) -> None:
-        """With its draft, which must be one that is never stored."""
-        forecast, drafted = self._forecast, self._draft.changes
-        await free(self._effects, forecast.effects, forecast.drains)
-        await free(drafted.events, drafted.operations, drafted.node_intents)
+        await free(self._effects, self._forecast.effects, self._forecast.drains)
 
     async def _read(self, names: list[str], options: DrainOptions) -> Workloads:
         try:

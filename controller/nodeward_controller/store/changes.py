@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Executable, Select, Table, bindparam, delete, insert, select, tuple_, update
 from sqlalchemy.dialects import postgresql, sqlite
 
+from nodeward_common.active_tests.results import Results
 from nodeward_common.api.certificates import Certificate, Revocation
 from nodeward_controller.clock import Checkpoint
 from nodeward_controller.model.history.downtime import Downtime
@@ -21,12 +22,19 @@ from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.operations import KeyedRequest, Operation
 from nodeward_controller.model.server.tokens import IssuedToken
-from nodeward_controller.model.tests.state import LatestResult, TestRecord
+from nodeward_controller.model.tests.state import NOT_BEGUN, LatestResult, TestRecord, TestState
 from nodeward_controller.store import history_queries, incident_rows, schema
 
 _EXPIRE_AT_ONCE = 2000
 _ROWS_AT_ONCE = 500
 _OF_NODES = (schema.node_intents, schema.sightings)
+_LONG_FIELDS: dict[type, tuple[str, ...]] = {
+    Operation: ("test",),
+    TestState: ("measurements", "runs", "results"),
+    TestRecord: ("results",),
+    Results: ("nodes", "measurements"),
+}
+"""Where a test's documents have an item for each node."""
 
 Document = TypeVar("Document")
 _adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
@@ -129,7 +137,12 @@ class Changes:
         # The row of a retired node is far smaller, and SQLite frees the rest of its page only if it is deleted.
         yield _delete_nodes(schema.sightings, [key for key, (each, _) in self.sightings.items() if each.retired])
         yield upsert(schema.sightings), (_sighting_row(*key, *each) for key, each in self.sightings.items())
-        yield upsert(schema.operations), map(_operation_row, self.operations.values())
+        for are_long, operations in itertools.groupby(self.operations.values(), _is_long):
+            if not are_long:
+                yield upsert(schema.operations), (_operation_row(each, dump(each)) for each in operations)
+            for operation in operations if are_long else ():
+                text = yield from _dump_with_pauses(operation)
+                yield upsert(schema.operations), [_operation_row(operation, text)]
         yield upsert(schema.keyed_requests), [{"id": key, **asdict(each)} for key, each in self.keyed_requests.items()]
         yield _INSERT_EVENT, map(_event_row, self.events)
         yield _RENAME, [{"within": c, "old": old, "new": new} for (c, old), new in self.renamed_nodes.items()]
@@ -158,10 +171,15 @@ class Changes:
             upsert(schema.ledgers),
             [{"provider": provider, "document": text} for provider, text in self.ledgers.items()],
         )
-        yield upsert(schema.test_runs), [_dated(each, operation=key) for key, each in self.test_runs.items()]
+        for key, record in self.test_runs.items():
+            text = yield from _dump_with_pauses(record)
+            yield upsert(schema.test_runs), [_dated(record, text, operation=key)]
         yield (
             upsert(schema.test_results),
-            [_dated(each, cluster=c, test=test, node=node) for (c, test, node), each in self.test_results.items()],
+            (
+                _dated(each, dump(each), cluster=c, test=test, node=node)
+                for (c, test, node), each in self.test_results.items()
+            ),
         )
         if self.expired_before:
             for table, keys in expired(self.expired_before).items():
@@ -202,6 +220,36 @@ def expired(before: float) -> dict[Table, Select[Any]]:
     return {table: select(*table.primary_key).where(old).limit(_EXPIRE_AT_ONCE) for table, old in conditions.items()}
 
 
+def _is_long(operation: Operation) -> bool:
+    return len(operation.nodes) > _ROWS_AT_ONCE and operation.test != NOT_BEGUN
+
+
+def _dump_with_pauses(document: object) -> Generator[tuple[Executable, list[dict[str, Any]]], None, str]:
+    """The event loop runs only while a statement does, so it yields an idle one between two batches of pieces."""
+    left, parts = _pieces(document), list[str]()
+    while some := "".join(itertools.islice(left, _ROWS_AT_ONCE)):
+        if parts:
+            yield _IDLE, [{}]
+        parts.append(some)
+    return "".join(parts)
+
+
+def _pieces(document: object) -> Iterator[str]:
+    """Together they are its JSON."""
+    if isinstance(document, list | tuple):
+        yield "["
+        yield from ("," * bool(number) + dump(each) for number, each in enumerate(document))
+        yield "]"
+    elif long := _LONG_FIELDS.get(type(document)):
+        yield _adapter(type(document)).dump_json(document, exclude=set(long)).decode().removesuffix("}")
+        for name in long:
+            yield f',"{name}":'
+            yield from _pieces(getattr(document, name))
+        yield "}"
+    else:
+        yield dump(document)
+
+
 def _delete_nodes(table: Table, nodes: Iterable[tuple[str, str]]) -> tuple[Executable, list[dict[str, Any]]]:
     return _delete(table, "cluster", "node"), [{"cluster": cluster, "node": node} for cluster, node in nodes]
 
@@ -216,7 +264,7 @@ def _sighting_row(cluster: str, node: str, sighting: NodeSnapshot, report: bytes
     return row | {"retired_at": sighting.retired_at}
 
 
-def _operation_row(operation: Operation) -> dict[str, Any]:
+def _operation_row(operation: Operation, text: str) -> dict[str, Any]:
     return {
         "id": operation.id,
         "cluster": operation.cluster,
@@ -224,12 +272,12 @@ def _operation_row(operation: Operation) -> dict[str, Any]:
         "parent": operation.parent,
         "finished": operation.state.finished,
         "finished_at": operation.finished.wall.timestamp() if operation.finished else None,
-        "document": dump(operation),
+        "document": text,
     }
 
 
-def _dated(document: TestRecord | LatestResult, **key: str) -> dict[str, Any]:
-    return {**key, "time": document.time.timestamp(), "document": dump(document)}
+def _dated(document: TestRecord | LatestResult, text: str, **key: str) -> dict[str, Any]:
+    return {**key, "time": document.time.timestamp(), "document": text}
 
 
 def _event_row(event: Event) -> dict[str, Any]:
@@ -269,6 +317,7 @@ def _delete(table: Table, *key: str) -> Executable:
     return delete(table).where(*(table.c[name] == bindparam(name) for name in key))
 
 
+_IDLE = select(1)
 _INSERT_CERTIFICATE = insert(schema.certificates)
 _INSERT_EVENT = insert(schema.events)
 _RENAME = (

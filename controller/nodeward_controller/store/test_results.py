@@ -1,12 +1,16 @@
 """Reading the results of one cluster's active tests. A damaged row is passed over, as a test can be run again."""
 
+import functools
+import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
 from sqlalchemy import Select, func, select
 
+from nodeward_common.active_tests.results import Measurement, NodeResult
+from nodeward_controller.bulk import computed
 from nodeward_controller.model.tests.state import AS_JOB, LatestResult, TestRecord
 from nodeward_controller.store import schema
 from nodeward_controller.store.changes import load
@@ -17,6 +21,7 @@ log = logging.getLogger(__name__)
 Document = TypeVar("Document")
 
 _PAGE = 1000
+_BYTES_A_NODE = 300
 _COLUMNS = schema.test_results.c
 
 
@@ -27,13 +32,15 @@ class TestResults:
 
     async def run(self, operation: str) -> TestRecord | None:
         query = select(schema.test_runs.c.document).filter_by(operation=operation)
-        return next(iter(await self._reader.search(query, lambda row: _load(TestRecord, row.document))), None)
+        if not (found := await self._reader.search(query, lambda row: row.document)):
+            return None
+        return await computed(lambda: _load(_parse_run, found[0]), size=len(found[0]) // _BYTES_A_NODE)
 
     async def latest(self, test: str, nodes: Sequence[str]) -> list[LatestResult]:
         query, found = select(_COLUMNS.document).where(self._ours, _COLUMNS.test == test), []
         for start in range(0, len(nodes), _PAGE):
             page = query.where(_COLUMNS.node.in_(nodes[start : start + _PAGE]))
-            found += await self._reader.search(page, lambda row: _load(LatestResult, row.document))
+            found += await self._reader.search(page, lambda row: _load(_parse_latest, row.document))
         return list(filter(None, found))
 
     async def newest(self, test: str, nodes: Sequence[str]) -> list[LatestResult]:
@@ -56,9 +63,24 @@ class TestResults:
         return dict(await self._reader.search(query, lambda row: (row.name, (row.nodes, row.time))))
 
 
-def _load(kind: type[Document], text: str) -> Document | None:
+_parse_latest = functools.partial(load, LatestResult)
+
+
+def _parse_run(text: str) -> TestRecord:
+    """One node and one measurement at a time, as a thread lets the event loop run only while it is in Python."""
+    document = json.loads(text, object_hook=lambda each: each)
+    results = document["results"]
+    long = {
+        name: [kind.model_validate(each) for each in results.pop(name, ())]
+        for name, kind in (("nodes", NodeResult), ("measurements", Measurement))
+    }
+    record = load(TestRecord, json.dumps(document))
+    return replace(record, results=record.results.model_copy(update=long))
+
+
+def _load(parse: Callable[[str], Document], text: str) -> Document | None:
     try:
-        return load(kind, text)
-    except ValidationError:
+        return parse(text)
+    except (ValueError, LookupError, TypeError, AttributeError):  # it may be any JSON, or none
         log.warning("the database has a damaged result of a test")
         return None

@@ -1,4 +1,4 @@
-"""Turning a reply into JSON. A list that can be as long as a fleet is done in turns."""
+"""Turning a reply into JSON. A list or a map that can be as long as a fleet is done in turns."""
 
 import asyncio
 from collections.abc import Callable
@@ -14,17 +14,22 @@ _AT_ONCE = 100
 
 
 async def as_json(reply: BaseModel, rewrite: Callable[[bytes], bytes]) -> bytes:
-    """`rewrite` gets each piece: the reply without its long lists, and each batch of those. They are used up."""
-    long = {name: items for name, items in reply if isinstance(items, list) and len(items) >= _LONG}
+    """`rewrite` gets each piece: the reply without its long lists and maps, and each batch of them.
+
+    Those are used up.
+    """
+    long = {name: items for name, items in reply if isinstance(items, list | dict) and len(items) >= _LONG}
     rest = rewrite(reply.model_dump_json(exclude=set(long)).encode())
     if not long:
         return rest
     pieces = [rest[:-1]]
     for name, items in long.items():
-        before = b"%s%s:[" % (b"" if pieces == [b"{"] else b",", to_json(name))
-        async for batch in in_batches(items, _AT_ONCE):
-            pieces += before, rewrite(to_json(batch))[1:-1]
+        key, brackets = b"%s:" % to_json(name), b"[]" if isinstance(items, list) else b"{}"
+        before = (b"" if pieces == [b"{"] else b",") + key + brackets[:1]
+        async for batch in in_batches(items if isinstance(items, list) else list(items), _AT_ONCE):
+            some = batch if isinstance(items, list) else {each: items[each] for each in batch}
+            pieces += before, rewrite(to_json({name: some}))[len(key) + 2 : -2]
             before = b","
-        pieces.append(b"]")
+        pieces.append(brackets[1:])
     await free(*long.values())
     return await asyncio.to_thread(b"".join, [*pieces, b"}"])  # a long join lets other threads run

@@ -8,7 +8,7 @@ from nodeward_common.api import resources
 from nodeward_common.api.orders import PoolSpec
 from nodeward_common.api.resources import NodeStatus
 from nodeward_common.protocol.health import Finding
-from nodeward_controller.bulk import computed
+from nodeward_controller.bulk import compressed, computed
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.usage import Metering
 from nodeward_controller.fleet.view import ClusterView
@@ -35,8 +35,9 @@ _MOST_CLAIMS = 10
 _MOST_HOSTS = 20
 
 
-def cluster(manager: ClusterManager, store: Store, only_pool: str | None = None) -> resources.Cluster:
+async def cluster(manager: ClusterManager, store: Store, only_pool: str | None = None) -> resources.Cluster:
     state, view = manager.cluster, ClusterView(manager.cluster, only_pool)
+    muted = await mutes(view)
     verdict, billable = view.verdict(), manager.metering.billable()
     return resources.Cluster(
         name=state.name,
@@ -56,7 +57,7 @@ def cluster(manager: ClusterManager, store: Store, only_pool: str | None = None)
         sunk_mode=state.intent.sunk_mode,
         sources=sources(manager, store, only_pool),
         warnings=dict(verdict.warnings),
-        mutes=mutes(view),
+        mutes=muted,
     )
 
 
@@ -232,7 +233,13 @@ def hold(within: Cluster, on: Node, state: Hold) -> resources.Hold:
     )
 
 
-def automation(view: ClusterView) -> resources.Automation:
+async def automation(view: ClusterView) -> resources.Automation:
+    named = {"waiting": await view.waiting_for_budget(), "mutes": await mutes(view)}
+    return automation_figures(view).model_copy(update=named)
+
+
+def automation_figures(view: ClusterView) -> resources.Automation:
+    """Without the lists that name nodes."""
     state = view.cluster
     rules, intent, now = state.rules, state.intent, state.clock.now()
     mode = state.gate_facts().set_mode or rules.mode
@@ -256,25 +263,26 @@ def automation(view: ClusterView) -> resources.Automation:
             for name, tally in sorted(state.pools.items())
             if view.has_pool(name)
         ],
-        waiting=view.waiting_for_budget(),
-        mutes=mutes(view),
+        waiting=[],
+        mutes=[],
     )
 
 
-def mutes(view: ClusterView) -> list[resources.Mute]:
+async def mutes(view: ClusterView) -> list[resources.Mute]:
+    named = [(each, await compressed(each.scope.nodes)) async for each in view.mutes()]
     return [
         resources.Mute(
             check=each.scope.check,
-            nodes=hostlist.compress(each.scope.nodes) or None,
+            nodes=nodes or None,
             pool=each.scope.pool,
             code=each.scope.code,
             fatal=each.fatal,
-            summary=str(each),
+            summary=each.summary(nodes),
             reason=each.reason,
             actor=each.actor,
             expires_in_seconds=round(each.expires_at - view.cluster.clock.now(), 1),
         )
-        for each in sorted(view.mutes(), key=lambda each: each.scope.check)
+        for each, nodes in sorted(named, key=lambda it: it[0].scope.check)
     ]
 
 

@@ -33,6 +33,7 @@ from nodeward_controller.store import schema
 from nodeward_controller.store.store import Store
 from nodeward_controller.web import views
 from nodeward_controller.wiring import Wiring
+from tests.rigs.turns import at_once
 from tests.rigs.virtual.cluster import INTERVAL, VirtualAgent
 from tests.rigs.waiting import eventually_async
 
@@ -237,7 +238,7 @@ class VirtualController:
 
     @property
     def cluster(self):
-        return views.cluster(self.manager, self.store)
+        return at_once(views.cluster(self.manager, self.store))
 
     @property
     def nodes(self) -> list[str]:

@@ -79,14 +79,18 @@ class AlertGrouper:
         if self._action_count <= _MOST_ACTIONS:
             self._actions.append(event)
 
-    def take(self, now: float, present: Container[str] | None = None) -> AlertGroup | None:
-        """What there is to tell, once the news has paused or has gone on too long. `present` has the nodes."""
+    def is_due(self, now: float) -> bool:
+        """Whether there is news that has paused, or has gone on too long."""
         if self._first_news_at is None:
-            return None
-        if now < min(self._last_news_at + self.wait, self._first_news_at + _LONGEST_WAITS * self.wait):
+            return False
+        return now >= min(self._last_news_at + self.wait, self._first_news_at + _LONGEST_WAITS * self.wait)
+
+    def take(self, now: float, present: Container[str] | None = None) -> AlertGroup | None:
+        """What there is to tell, if it is due. `present` has the nodes."""
+        if not self.is_due(now):
             return None
         told = self.told
-        ended = sorted(told.ailing.keys() - self._ailing.keys())
+        ended = sorted(node for node in told.ailing if node not in self._ailing)
         group = AlertGroup(
             ailing=frozenset(node for node, check in self._ailing.items() if told.ailing.get(node) != check),
             cleared=tuple(node for node in ended if present is None or node in present),

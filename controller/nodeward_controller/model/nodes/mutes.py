@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from nodeward_common import hostlist
 from nodeward_common.text import one_line
 from nodeward_controller.model.nodes.observations import Check
 
@@ -33,12 +32,13 @@ class Mute:
     def covers(self, code: int | None, *, fatal: bool) -> bool:
         return self.scope.code in (None, code) and (self.fatal or not fatal)
 
-    def __str__(self) -> str:
+    def summary(self, nodes: str) -> str:
+        """`nodes` is its scope's as a hostlist."""
         scope = self.scope
         parts = (
             scope.check,
             scope.code is not None and f"with code {scope.code}",
-            scope.nodes and f"on {one_line(hostlist.compress(scope.nodes), 200)}",
+            bool(nodes) and f"on {one_line(nodes, 200)}",
             scope.pool and f"in pool {scope.pool}",
             self.fatal and "(fatal findings too)",
         )

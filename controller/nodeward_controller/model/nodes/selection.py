@@ -1,6 +1,6 @@
 """Choosing nodes by name, pool, rack and label. A mistake selects nothing, and says so."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from nodeward_common import hostlist
@@ -53,13 +53,10 @@ def select(nodes: Iterable[Node], pool: str | None, labels: str | None, sources:
     return chosen
 
 
-def named(nodes: Mapping[str, Node], hostlists: Sequence[str], listed_name: Callable[[str], str]) -> list[Node]:
-    if not all(text.strip() for text in hostlists):
+def names_in(hostlists: Sequence[str], limit: int = hostlist.MOST_NAMES) -> list[str]:
+    if not all(map(str.strip, hostlists)):
         raise Invalid("a node's name is empty")
     try:
-        names = dict.fromkeys(map(listed_name, hostlist.expand(",".join(hostlists))))
+        return hostlist.expand(",".join(hostlists), limit)
     except ValueError as error:
         raise Invalid(str(error)) from None
-    if missing := [name for name in names if name not in nodes]:
-        raise unknown("node", missing, nodes)
-    return [nodes[name] for name in names]

@@ -1,11 +1,12 @@
 """Waiting for the schedulers to show a node's stored holds, or their release."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.reasons import Code, Reason, several
 from nodeward_controller.operations.context import Context, Done, Failed
+from nodeward_controller.queues import result_of
 from nodeward_controller.schedulers.base import SchedulerError
 
 HOLDING_DEADLINE = 3600.0
@@ -22,10 +23,12 @@ class Shown(Code):
     CALL_FAILED = "{error}"
 
 
-async def wait_until_clear(ctx: Context, obstacles: Callable[[], list[Reason]], *, polled: bool = True) -> None:
+async def wait_until_clear(
+    ctx: Context, obstacles: Callable[[], list[Reason] | Awaitable[list[Reason]]], *, polled: bool = True
+) -> None:
     """Unless they must be `polled`, a change to the obstacles comes as news of the node."""
     began = ctx.clock.now()
-    while found := obstacles():
+    while found := await result_of(obstacles()):
         ctx.report(several(found), blocked=ctx.clock.now() - began >= _BLOCKED_AFTER)
         await ctx.pause(0.0 if polled else began + _BLOCKED_AFTER - ctx.clock.now())
 

@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from nodeward_common import hostlist
 from nodeward_common.api import orders
 from nodeward_common.api.resources import ClaimKind
 from nodeward_common.text import some
+from nodeward_controller.bulk import compressed
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.claims import claims_on
@@ -103,7 +103,9 @@ async def _require_none_of_others(draft: Draft, nodes: Sequence[Node], actor: st
     """Whoever means to release another's default hold has to name it."""
     async for node in in_turns(nodes):
         if theirs := next((hold for hold in draft.intent(node).holds if is_default_hold(hold.name)), None):
-            alike = hostlist.compress(each.name for each in nodes if draft.intent(each).hold(theirs.name))
+            alike = await compressed(
+                [each.name async for each in in_turns(nodes) if draft.intent(each).hold(theirs.name)]
+            )
             command = release_command(shlex.quote(alike), theirs.name)
             raise Refused(Release.NOT_THEIRS(actor=actor, node=node.name, hold=str(theirs), command=command))
 

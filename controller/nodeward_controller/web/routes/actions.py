@@ -67,7 +67,7 @@ async def mute(call: Call[orders.MuteCheck]) -> resources.Automation:
     """Disregard a check for a time: everywhere, or on some nodes, in a pool or for one code."""
     check, order = call.path["check"], await pool_limits.narrowed(call.view, call.input)
     await call.manager.editor.edit(lambda draft: controls.mute(draft, check, order, call.actor))
-    return views.automation(call.view)
+    return await views.automation(call.view)
 
 
 @routes.post("/clusters/{cluster}/checks/{check}/unmute", scope=Scope.POOL)
@@ -77,14 +77,14 @@ async def unmute(call: Call[orders.UnmuteCheck]) -> resources.Automation:
     await call.manager.editor.edit(
         lambda draft: controls.unmute(draft, check, order, call.actor, call.confinement.pool)
     )
-    return views.automation(call.view)
+    return await views.automation(call.view)
 
 
 @routes.post("/clusters/{cluster}/automation/reset", scope=Scope.CLUSTER)
 async def reset_automation(call: Call[orders.Order]) -> resources.Automation:
     """Let automation that has tripped go on."""
     await call.manager.editor.edit(lambda draft: controls.reset_automation(draft, call.input, call.actor))
-    return views.automation(call.view)
+    return await views.automation(call.view)
 
 
 @routes.post("/clusters/{cluster}/automation/set-mode", scope=Scope.CLUSTER)
@@ -93,4 +93,4 @@ async def set_mode(call: Call[orders.SetMode]) -> resources.Automation:
     if call.input.mode is not resources.Mode.OBSERVE:
         call.caller.require(Role.ADMIN)
     await call.manager.editor.edit(lambda draft: controls.set_mode(draft, call.input, call.actor))
-    return views.automation(call.view)
+    return await views.automation(call.view)

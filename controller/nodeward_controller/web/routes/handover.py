@@ -69,7 +69,7 @@ async def get_handover(call: Call[HandoverQuery]) -> Handover:
         "notes": _MOST_LISTED in (len(recent), len(earlier)),
     }
     await free(actions, events)
-    state = views.cluster(manager, store, pool)
+    state = await views.cluster(manager, store, pool)
     return Handover(
         cluster=cluster.name,
         since=since,

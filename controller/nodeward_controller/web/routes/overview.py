@@ -32,7 +32,7 @@ async def list_problems(call: Call[Paging]) -> Page[ProblemGroup]:
     manager = call.manager
     ranked = {
         f"{10**9 - len(each.nodes):09} {each.nodes[0]}": each
-        for each in await manager.metering.problem_index.problems(call.confinement.pool)
+        async for each in in_turns(await manager.metering.problem_index.problems(call.confinement.pool))
     }
     page = await call.input.by_name(ranked, lambda problem: problem)
     return Page(

@@ -70,14 +70,15 @@ class Patience(Nothing):
 async def list_clusters(call: Call[Paging]) -> Page[resources.Cluster]:
     """List the clusters."""
     elsewhere = await call.from_other_leaders(resources.Cluster)
-    here = (views.cluster(manager, call.backend.store, call.confinement.pool) for manager in call.managers.values())
+    managers = list(call.managers.values())
+    here = [await views.cluster(manager, call.backend.store, call.confinement.pool) for manager in managers]
     return await call.input.by_name({each.name: each for each in (*elsewhere, *here)}, lambda each: each)
 
 
 @routes.get("/clusters/{cluster}", scope=Scope.POOL)
 async def get_cluster(call: Call[Nothing]) -> resources.Cluster:
     """Show a cluster."""
-    return views.cluster(call.manager, call.backend.store, call.confinement.pool)
+    return await views.cluster(call.manager, call.backend.store, call.confinement.pool)
 
 
 @routes.get("/clusters/{cluster}/pools", scope=Scope.POOL)
@@ -148,7 +149,7 @@ async def list_holds(call: Call[Paging]) -> Page[resources.Hold]:
 @routes.get("/clusters/{cluster}/automation", scope=Scope.POOL)
 async def get_automation(call: Call[Nothing]) -> resources.Automation:
     """Show automation's mode, budgets and mutes."""
-    return views.automation(call.view)
+    return await views.automation(call.view)
 
 
 @routes.get("/operations", scope=Scope.POOL)

@@ -101,5 +101,5 @@ async def get_test_results(call: Call[Nothing]) -> TestResults:
     operation = await call.operation()
     if not (run := await call.backend.store.test_results(operation.cluster).run(operation.id)):
         raise NotFound(f"operation {operation.id} ({operation.kind}, {operation.state}) has no test results")
-    tested_at = dict.fromkeys((each.name for each in run.results.nodes), run.time)
+    tested_at = {each.name: run.time async for each in in_turns(run.results.nodes)}
     return TestResults(test=run.test, tested_at=tested_at, **dict(run.results))

@@ -22,6 +22,11 @@ class News:
     problems: Sequence[ProblemGroup]
     """Those that have a node that is new to them, the largest first."""
 
+    @property
+    def size(self) -> int:
+        """About how many nodes it names."""
+        return len(self.group.cleared) + len(self.group.gone) + sum(len(each.nodes) for each in self.problems)
+
 
 class Format(ABC):
     """Tells one webhook about one cluster. A new one is a subclass, and a line in `notifier.FORMATS`."""
@@ -37,7 +42,7 @@ class Format(ABC):
         return Told()
 
     @abstractmethod
-    def tell(self, news: News) -> None: ...
+    async def tell(self, news: News) -> None: ...
 
     async def catch_up(self) -> bool:
         """Called after each look at the cluster. Returns whether nothing is left to send."""

@@ -3,6 +3,7 @@
 import html
 import json
 import uuid
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
@@ -11,6 +12,7 @@ from nodeward_common.api.resources import ProblemGroup
 from nodeward_common.commands import aim, aim_message
 from nodeward_common.protocol.health import Record
 from nodeward_common.text import count, one_line
+from nodeward_controller.bulk import computed
 from nodeward_controller.web.aiming import aimed
 from nodeward_controller.web.webhooks.news import Format, News, describe_action, describe_problem
 
@@ -42,8 +44,16 @@ class Notice(Record):
     """How many of each kind. `text` has the first few."""
 
 
-class Json(Format):
-    def tell(self, news: News) -> None:
+class _OneMessage(Format):
+    async def tell(self, news: News) -> None:
+        self._webhook.send(await computed(lambda: self._message(news), size=news.size))
+
+    @abstractmethod
+    def _message(self, news: News) -> str: ...
+
+
+class Json(_OneMessage):
+    def _message(self, news: News) -> str:
         group = news.group
         notice = Notice(
             id=uuid.uuid4().hex,
@@ -58,14 +68,14 @@ class Json(Format):
             cleared_warnings=list(group.cleared_warnings),
             events=dict(group.event_counts),
         )
-        self._webhook.send(aimed(notice.model_dump_json().encode(), self._cluster).decode())
+        return aimed(notice.model_dump_json().encode(), self._cluster).decode()
 
 
-class Slack(Format):
-    def tell(self, news: News) -> None:
+class Slack(_OneMessage):
+    def _message(self, news: News) -> str:
         # Escaped, or a node could write <!channel> or a link into its check's message.
         text = html.escape(_text(self._cluster, news), quote=False)
-        self._webhook.send(json.dumps({"text": text, "mrkdwn": False, "unfurl_links": False}))
+        return json.dumps({"text": text, "mrkdwn": False, "unfurl_links": False})
 
 
 def _text(cluster: str, news: News) -> str:

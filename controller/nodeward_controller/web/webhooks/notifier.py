@@ -3,17 +3,17 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Container, Iterator, Mapping
 from typing import NoReturn
 
+from nodeward_controller.bulk import computed, kept
 from nodeward_controller.clock import Clock
 from nodeward_controller.config import WebhookConfig
 from nodeward_controller.manager.cluster_manager import ClusterManager
-from nodeward_controller.model.history.alert_groups import AlertGrouper, Told, is_in_service
+from nodeward_controller.model.history.alert_groups import AlertGroup, AlertGrouper, Told, is_in_service
 from nodeward_controller.model.history.automation_actions import ACTION_KINDS, is_action
 from nodeward_controller.model.intent import Phase
-from nodeward_controller.queues import in_turns
+from nodeward_controller.queues import in_batches, in_turns
 from nodeward_controller.store.database import StoreError, with_retries
 from nodeward_controller.store.store import Store, StoredLedger
 from nodeward_controller.web import views
@@ -59,7 +59,7 @@ class _ClusterWatch:
         """A node with an open incident was told of before a restart, so its return is news even if it is well now."""
         self._read_up_to = await self._store.last_event_number(self._cluster.name)
         told = await self._format.recall()
-        out = {name: "" for name, incident in self._cluster.incidents.items() if incident.is_open}
+        out = {each.node: "" async for each in in_turns(list(self._cluster.incidents.values())) if each.is_open}
         self._grouper = AlertGrouper(self._grouper.wait, Told({**out, **told.ailing}, told.warnings))
 
     async def _read_events(self) -> None:
@@ -79,28 +79,32 @@ class _ClusterWatch:
         return node in self._cluster.incidents or bool(self._cluster.record_of(node).announcement)
 
     async def _look(self) -> None:
-        cluster, grouper, now = self._cluster, self._grouper, self._cluster.clock.now()
+        """What it notes as told and what it tells are from one snapshot, or a node that flaps could be missed."""
+        cluster, grouper, affected = self._cluster, self._grouper, await self._index.snapshot()
+        ailing = {each.node: each.problem.check async for batch in in_batches(affected) for each in batch}
+        async for name in in_turns(await kept(grouper.told.ailing, lambda name: name not in ailing)):
+            if (node := cluster.nodes.get(name)) and not is_in_service(node.verdict):
+                ailing[name] = grouper.told.ailing[name]
         warnings = cluster.verdict().warnings_beside_problems
         if self._store.problem:
             warnings[DATABASE_WARNING] = self._store.problem
-        ailing = {name: case.problem.check for name, case in self._index.affected.items()}
-        for name in grouper.told.ailing.keys() - ailing.keys():
-            if (node := cluster.nodes.get(name)) and not is_in_service(node.verdict):
-                ailing[name] = grouper.told.ailing[name]
         grouper.wait = self._webhook.config.group_wait
-        grouper.see(now, ailing, warnings)
-        if group := grouper.take(now, cluster.nodes):
-            fresh = [each for each in await self._index.problems() if not group.ailing.isdisjoint(each.nodes)]
-            # A node that has failed since the look is told by the next one. Only then would its return be told too.
-            fresh = [replace(each, nodes=tuple(name for name in each.nodes if name in ailing)) for each in fresh]
+        grouper.see(now := cluster.clock.now(), ailing, warnings)
+        if grouper.is_due(now) and (group := await self._take(now, set(cluster.nodes), len(ailing))):
+            fresh = await kept(
+                await self._index.grouped(affected), lambda each: not group.ailing.isdisjoint(each.nodes)
+            )
             problems = [await views.problem(cluster, each) async for each in in_turns(fresh)]
-            self._format.tell(News(cluster.clock.wall(), group, problems))
+            await self._format.tell(News(cluster.clock.wall(), group, problems))
+
+    async def _take(self, now: float, present: Container[str], ailing: int) -> AlertGroup | None:
+        return await computed(lambda: self._grouper.take(now, present), size=ailing + len(self._grouper.told.ailing))
 
     async def _tell_the_end(self) -> None:
         """All that was wrong with a deleted cluster is over."""
         self._grouper.see(self._cluster.clock.now(), {}, {})
-        if group := self._grouper.take(math.inf, present=()):
-            self._format.tell(News(self._cluster.clock.wall(), group, []))
+        if group := await self._take(math.inf, present=(), ailing=0):
+            await self._format.tell(News(self._cluster.clock.wall(), group, []))
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(GIVE_UP_AFTER):
                 while not await self._format.catch_up():  # noqa: ASYNC110 - each call sends what is due

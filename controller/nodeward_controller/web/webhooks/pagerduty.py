@@ -12,11 +12,11 @@ from typing import Literal
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from nodeward_common import hostlist
 from nodeward_common.api.resources import ProblemGroup
 from nodeward_common.commands import aim, aim_message
 from nodeward_common.runtime.backoff import Backoff
 from nodeward_common.text import one_line
+from nodeward_controller.bulk import compressed, computed
 from nodeward_controller.model.history.alert_groups import Told
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import StoredLedger
@@ -67,7 +67,11 @@ class PagerDuty(Format):
             warnings={alert.warning: alert.summary for alert in self._open() if alert.warning},
         )
 
-    def tell(self, news: News) -> None:
+    async def tell(self, news: News) -> None:
+        size = news.size + sum(len(alert.nodes) for alert in self._alerts.values())
+        await computed(lambda: self._take_in(news), size=size)
+
+    def _take_in(self, news: News) -> None:
         group, self._is_stored = news.group, False
         for problem in news.problems:
             self._trigger(problem)
@@ -90,7 +94,7 @@ class PagerDuty(Format):
         due, clock = [key for key, alert in self._alerts.items() if alert.is_due], self._webhook.clock
         for key in due[:_SENT_AT_ONCE] if clock.now() >= self._next_try_at else ():
             alert = self._alerts[key]
-            if failure := await self._webhook.post(json.dumps(self._event(key, alert))):
+            if failure := await self._webhook.post(json.dumps(await self._event(key, alert))):
                 self._next_try_at = clock.now() + max(failure.retry_after or 0.0, self._backoff.next_delay())
                 self._alerts[key] = self._alerts.pop(key)  # to the back, so that one that is refused holds up no other
                 break
@@ -121,11 +125,11 @@ class PagerDuty(Format):
     def _dedup_key(self, *subject: str) -> str:
         return "nodeward-" + hashlib.sha256(" ".join((self._cluster, *subject)).encode()).hexdigest()[:32]
 
-    def _event(self, key: str, alert: _Alert) -> dict[str, object]:
+    async def _event(self, key: str, alert: _Alert) -> dict[str, object]:
         event = {"routing_key": self._webhook.endpoint.routing_key, "dedup_key": key}
         if alert.is_over:
             return event | {"event_action": "resolve"}
-        cluster, nodes = self._cluster, hostlist.compress(alert.nodes)
+        cluster, nodes = self._cluster, await compressed(alert.nodes)
         details = {
             "nodes": one_line(nodes, 100 * _LONGEST_TEXT),
             "next_step": alert.next_step and aim(alert.next_step, cluster=cluster),

@@ -6,15 +6,21 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from pydantic import BaseModel
 
+from nodeward_common import hostlist
 from nodeward_common.api import orders
-from nodeward_common.api.resources import NodePreview, Preview
-from nodeward_controller import queues
+from nodeward_common.api.resources import NodePreview, OperationState, Preview
+from nodeward_controller import bulk, queues
+from nodeward_controller.fleet import node_directory
 from nodeward_controller.fleet.applier import Applier
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
-from nodeward_controller.model.errors import Refused
-from nodeward_controller.operations import controls
+from nodeward_controller.fleet.view import ClusterView
+from nodeward_controller.model import operations
+from nodeward_controller.model.errors import NotFound, Refused
+from nodeward_controller.model.reasons import Reason, quoted
+from nodeward_controller.operations import controls, node_orders, previews
 from nodeward_controller.operations.context import OperationContext
 from nodeward_controller.operations.workflows import cordon, drain, planned_drain, uncordon
 from nodeward_controller.operations.workflows.repair import workflow as repair
@@ -22,7 +28,7 @@ from nodeward_controller.operations.workflows.roll import rollout, survey
 from nodeward_controller.operations.workflows.roll import workflow as roll
 from nodeward_controller.web.replies import as_json
 from tests.rigs.causes import has
-from tests.rigs.turns import Calls, Freed
+from tests.rigs.turns import Calls, Freed, threads_of
 from tests.rigs.virtual.cluster import VirtualCluster
 from tests.rigs.virtual.fleet import VirtualFleet
 
@@ -146,9 +152,6 @@ async def test_a_roll_looks_at_its_nodes_and_takes_them_a_few_at_a_time(monkeypa
 
 @virtual
 async def test_a_large_dry_run_has_few_reads_waiting_and_is_freed_in_batches(monkeypatch):
-    class Watched(list):
-        pass
-
     def put(draft, operation):
         return real_put(draft, replace(operation, waiting_for=drafted.watch(Watched())))
 
@@ -172,3 +175,90 @@ async def test_the_items_of_a_long_reply_are_freed_in_batches(monkeypatch):
     reply = Preview(kind="drain", nodes=[freed.watch(NodePreview(node=f"n{i}", message="")) for i in range(2500)])
     assert len(json.loads(await as_json(reply, bytes))["nodes"]) == 2500
     assert (freed.calls.total, freed.calls.most_in_a_turn) == (2500, 1000)
+
+
+class Watched(list):
+    """A list that can have weak references."""
+
+
+@virtual
+@pytest.mark.parametrize("dry_run", [False, True])
+async def test_what_a_refused_order_has_drafted_is_freed_in_batches(monkeypatch, dry_run):
+    async def refused(draft):
+        draft.changes.events += (freed.watch(Watched()) for _ in range(10))
+        raise NotFound("no such thing")
+
+    monkeypatch.setattr(queues.in_batches, "__defaults__", (2,))
+    async with VirtualCluster({"a": 1}) as rig:
+        freed = Freed(monkeypatch)
+        with pytest.raises(NotFound):
+            await rig.manager.submit(refused, orders.Cordon(pool="a", dry_run=dry_run))
+        assert (freed.calls.total, freed.calls.most_in_a_turn) == (10, 2)
+
+
+@virtual
+async def test_both_previews_of_an_order_with_a_digest_are_freed_in_batches(monkeypatch):
+    monkeypatch.setattr(queues.in_batches, "__defaults__", (2,))
+    async with VirtualCluster({"a": 10}) as rig:
+        order = orders.Cordon(pool="a", if_digest="0" * 32)
+        freed = Freed(monkeypatch)
+        monkeypatch.setattr(previews, "_claims_of_others", lambda *_: [freed.watch(Watched())])
+        monkeypatch.setattr(previews, "_gist", str)
+        with pytest.raises(Refused, match="something other than its dry run"):
+            await rig.manager.submit(lambda draft: cordon.submit(draft, order, "alice"), order)
+        assert (freed.calls.total, freed.calls.most_in_a_turn) == (20, 2)
+
+
+async def test_a_long_map_in_a_reply_is_written_in_batches():
+    class Reply(BaseModel):
+        held: dict[str, list[str]]
+
+    sizes, held = [], {f"n{i}": ["rma"] for i in range(1000)}
+    text = await as_json(Reply(held=held), lambda piece: sizes.append(piece.count(b"rma")) or piece)
+    assert (json.loads(text), max(sizes)) == ({"held": held}, 100)
+
+
+@virtual
+async def test_a_parent_words_only_the_children_that_it_names(monkeypatch):
+    async with VirtualCluster({"a": 9}) as rig:
+        whole = await rig.command(planned_drain.submit, orders.Drain(pool="a", at="24h"))
+        failed = [replace(each, state=OperationState.FAILED) for each in rig.cluster.operations.children(whole.id)]
+        worded = Calls(monkeypatch, operations, "about")
+        assert ("and 6 more" in operations.summarise(whole, failed).message, worded.total) == (True, 3)
+
+
+@virtual
+async def test_a_long_hostlist_is_expanded_off_the_event_loop_and_looked_up_in_batches(monkeypatch):
+    monkeypatch.setattr(node_directory, "_EXPANDED_AT_ONCE", 4)
+    monkeypatch.setattr(queues.in_batches, "__defaults__", (2,))
+    async with VirtualCluster({"a": 9}) as rig:
+        spelt, looks = threads_of(monkeypatch, hostlist, "_names"), Calls(monkeypatch, rig.cluster, "_listed_name")
+        nodes = await ClusterView(rig.cluster).select(["a[0-8]"])
+        assert (len(nodes), spelt, looks.most_in_a_turn) == (9, [True], 2)
+
+
+@virtual
+async def test_a_refusal_compares_its_nodes_in_batches_and_names_them_off_the_event_loop(monkeypatch):
+    monkeypatch.setattr(queues.in_batches, "__defaults__", (2,))
+    monkeypatch.setattr(bulk, "_FEW", 2)
+    async with VirtualCluster({"a": 9}) as rig:
+        await rig.command(cordon.submit, orders.Cordon(pool="a"), actor="bob")
+        named = threads_of(monkeypatch, hostlist, "compress")
+        with pytest.raises(Refused, match=r"a\[0-8\]"):
+            await rig.command(uncordon.submit, orders.Uncordon(pool="a"))
+    compared = Calls(monkeypatch, Reason, "__eq__")
+    with pytest.raises(Refused, match="and 4 more"):
+        await node_orders.refuse_any({f"a{i}": quoted("no") for i in range(9)})
+    assert (named, compared.most_in_a_turn) == ([True], 2)
+
+
+@virtual
+async def test_a_roll_names_the_nodes_that_it_skipped_once_and_off_the_event_loop(monkeypatch):
+    monkeypatch.setattr(bulk, "_FEW", 2)
+    async with VirtualFleet(5, mode="observe") as fleet:
+        for name in ("n2", "n3", "n4"):
+            fleet.agents[name].break_down("gpu")
+        await fleet.wait(1)
+        named = threads_of(monkeypatch, hostlist, "compress")
+        ended = await fleet.outcome(await fleet.roll(max_unavailable=5))
+        assert ("3 skipped (n[2-4]: " in ended.message, named) == (True, [True])

@@ -7,8 +7,9 @@ import pytest
 
 from nodeward_common import hostlist
 from nodeward_common.api import orders
-from nodeward_controller import bulk
+from nodeward_controller import bulk, queues
 from nodeward_controller.fleet.cluster import Cluster
+from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model.history import handover
 from nodeward_controller.model.intent import ClusterIntent
 from nodeward_controller.model.nodes import problems
@@ -130,3 +131,24 @@ def test_a_hold_within_the_budget_needs_no_pass_over_the_earlier_ones(monkeypatc
     assert (len(intent.spent), len(passes)) == (50, 0)
     intent, _ = budgets.spend("late", usage, intent, rules, 48 + rules.window, fatal=False)
     assert list(intent.spent) == ["a49", "late"]
+
+
+@virtual
+async def test_the_nodes_of_a_mute_are_named_off_the_event_loop(monkeypatch):
+    monkeypatch.setattr(bulk, "_FEW", 2)
+    async with VirtualCluster({"a": 5}, mode="observe") as rig:
+        named, edit = threads_of(monkeypatch, hostlist, "compress"), rig.manager.editor.edit
+        await edit(lambda draft: controls.mute(draft, "gpu", orders.MuteCheck(nodes=["a[0-4]"], duration=60), "alice"))
+        (shown,) = await views.mutes(ClusterView(rig.cluster))
+        await edit(lambda draft: controls.unmute(draft, "gpu", orders.UnmuteCheck(), "alice"))
+        assert (shown.nodes, shown.summary, named) == ("a[0-4]", "gpu on a[0-4]", [True] * 3)
+
+
+@virtual
+async def test_the_nodes_that_wait_for_budget_are_listed_in_turns(monkeypatch):
+    monkeypatch.setattr(queues, "_TURN", 2)
+    async with VirtualCluster({"a": 5}, mode="observe") as rig:
+        rig.cluster.waiting_for_budget.update(rig.agents)
+        looks = Calls(monkeypatch, ClusterView, "has")
+        shown = await views.automation(ClusterView(rig.cluster))
+        assert (shown.waiting, looks.most_in_a_turn) == (sorted(rig.agents), 2)

@@ -34,10 +34,10 @@ async def test_a_trip_and_an_outage_are_told_without_their_causes():
             fleet.agents[f"alien{number}"].break_down("gpu", xid=48)
         await fleet.until_event("automation.tripped")
         fleet.manager.cluster.lost(fleet.scheduler().name, "alien0 is unreadable")
-        whole, own = (views.cluster(fleet.manager, fleet.store, pool) for pool in (None, "gpu"))
+        whole, own = [await views.cluster(fleet.manager, fleet.store, pool) for pool in (None, "gpu")]
         assert all("alien" in whole.warnings[key] for key in ("tripped", fleet.scheduler().name))
         assert set(own.warnings) == {"tripped", fleet.scheduler().name}
-        automation = views.automation(ClusterView(fleet.manager.cluster, "gpu"))
+        automation = await views.automation(ClusterView(fleet.manager.cluster, "gpu"))
         assert automation.tripped
         assert "alien" not in str([own, automation, await feed(fleet, "gpu")])
 

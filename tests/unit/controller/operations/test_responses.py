@@ -6,6 +6,7 @@ from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model.drain.workloads import Fate, WorkloadCause
 from nodeward_controller.web import views
 from tests.rigs.causes import has
+from tests.rigs.turns import at_once
 from tests.rigs.virtual.fleet import VirtualFleet
 
 pytestmark = pytest.mark.looptime
@@ -145,7 +146,8 @@ async def test_past_max_held_a_fatal_fault_is_only_closed_and_takes_the_next_slo
         assert (fleet.scheduler().closed(), fleet.done) == ({"n0", "n2", "n3"}, [])
         assert [len(fleet.pods(node)) for node in ("n2", "n3")] == [3, 3]
         await fleet.until(
-            lambda: views.automation(ClusterView(fleet.manager.cluster)).waiting == ["n1", "n2", "n3", "n4"], 10
+            lambda: at_once(views.automation(ClusterView(fleet.manager.cluster))).waiting == ["n1", "n2", "n3", "n4"],
+            10,
         )
         fleet.scheduler().empty("n0")
         await fleet.until(lambda: len(fleet.done) == 10, 600)

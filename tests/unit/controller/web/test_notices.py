@@ -7,10 +7,16 @@ import re
 
 import pytest
 
+from nodeward_common import hostlist
+from nodeward_controller import bulk, queues
 from nodeward_controller.config import WebhookConfig
+from nodeward_controller.model.history.alert_groups import AlertGrouper
+from nodeward_controller.web.webhooks import notifier
 from nodeward_controller.web.webhooks.notifier import Webhooks
+from nodeward_controller.web.webhooks.pagerduty import PagerDuty
 from nodeward_controller.web.webhooks.sender import Failure, Webhook
 from tests.rigs.pagerduty import ROUTING_KEY, Service
+from tests.rigs.turns import Calls, threads_of
 from tests.rigs.virtual.controller import VirtualController, document
 from tests.rigs.virtual.fleet import VirtualFleet
 
@@ -187,3 +193,35 @@ async def test_an_alerts_history_keeps_a_persons_reason_as_it_was_typed(on_call)
         await fleet.wait(10)
         (alert,) = on_call.pagerduty.open.values()
     assert alert.custom_details["history"] == ["placed the hold manual on n0: I ran `nodeward drain n0`"]
+
+
+async def test_a_storm_and_its_end_are_gathered_and_worded_off_the_event_loop(on_call, monkeypatch):
+    monkeypatch.setattr(bulk, "_FEW", 2)
+    monkeypatch.setattr(queues, "_TURN", 2)
+    steps = (AlertGrouper, "take"), (hostlist, "compress"), (PagerDuty, "_trigger")
+    threads, looks = [threads_of(monkeypatch, *each) for each in steps], Calls(monkeypatch, notifier, "is_in_service")
+    async with VirtualFleet(9, mode="observe") as fleet, on_call.of(fleet):
+        await fleet.wait(2)
+        for each in threads:
+            each.clear()
+        for agent in fleet.agents.values():
+            agent.break_down("gpu", "reboot")
+        await fleet.until(lambda: on_call.all("problems") and on_call.pagerduty.open)
+        for agent in fleet.agents.values():
+            agent._cure("reboot")
+        await fleet.until(lambda: len(on_call.all("cleared")) == 9 and not on_call.pagerduty.open)
+    assert ([set(each) for each in threads], looks.most_in_a_turn <= 2 * 2) == ([{True}] * 3, True)
+
+
+async def test_a_node_that_is_well_for_a_moment_while_its_news_is_gathered_is_told_all_the_same(on_call, monkeypatch):
+    async def take(watch, *arguments):
+        if group := await really_take(watch, *arguments):
+            asyncio.get_running_loop().call_soon(watch._index.affected.update, dict(watch._index.affected))
+            watch._index.affected.clear()
+        return group
+
+    really_take = notifier._ClusterWatch._take
+    monkeypatch.setattr(notifier._ClusterWatch, "_take", take)
+    async with VirtualFleet(mode="observe") as fleet, on_call.of(fleet):
+        fleet.agents["n0"].break_down("gpu")
+        await fleet.until(lambda: on_call.all("problems"))

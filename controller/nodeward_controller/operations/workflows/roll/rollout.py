@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from nodeward_common.api import orders
 from nodeward_common.api.resources import NodeStatus, OperationState
+from nodeward_controller.bulk import compressed
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.gate import Refusal
@@ -15,7 +16,7 @@ from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import ROLL_HOLD, Hold, Rolled
 from nodeward_controller.model.nodes.node import Doubt, Node
 from nodeward_controller.model.operations import Operation
-from nodeward_controller.model.reasons import Code, Reason, about, several
+from nodeward_controller.model.reasons import Code, Reason, several, several_of, with_hostlist
 from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Done, Failed
 from nodeward_controller.operations.workflows.roll.eligibility import allowance, is_out, no_room, unfit
@@ -180,8 +181,7 @@ class Rollout:
     def _report(self, found: Survey, obstacle: Reason | None) -> None:
         active, failed = found.active, found.failed
         blocked_first = sorted(active, key=lambda each: each.state is not OperationState.BLOCKED)
-        doing = [about(each.subject, each.cause) for each in blocked_first]
-        cause = several(doing) if doing else obstacle or RollCause.CHOOSING()
+        cause = several_of(blocked_first, Operation.as_reason) if active else obstacle or RollCause.CHOOSING()
         if failed:
             cause = RollCause.WITH_FAILURES(why=cause, number=len(failed), nodes=[each.subject for each in failed])
         self._ctx.report(
@@ -197,13 +197,16 @@ class Rollout:
             self._cluster.record(EventKind.ROLL_SKIPPED(operation=self._ctx.id, node=name, why=why), self._ctx.actor)
             by_cause.setdefault(why, []).append(name)
         # All of them, as hostlists that the next roll can be given.
-        groups = [RollCause.SKIPPED_FOR(nodes=names, why=why) for why, names in by_cause.items()]
+        groups = [
+            with_hostlist(RollCause.SKIPPED_FOR(nodes=names, why=why), "nodes", await compressed(names))
+            async for why, names in in_turns(by_cause.items())
+        ]
         skipped = RollCause.SKIPPED(number=len(found.skipped), groups=groups) if groups else None
         summary = RollCause.ROLLED(done=found.done, total=len(found.roll.nodes), skipped=skipped)
         if not failed:
             if skipped:
                 raise Failed(RollCause.ROLL_INCOMPLETE(summary=summary))
             return Done(summary)
-        causes = several(about(each.subject, each.cause) for each in failed)
+        causes = several_of(failed, Operation.as_reason)
         outcome = RollCause.ROLL_FAILED(summary=summary, number=len(failed), why=causes)
         raise Failed(RollCause.ROLL_STOPPED(why=stop, outcome=outcome) if stop else outcome)

@@ -17,12 +17,13 @@ from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Request, Verb
 from nodeward_controller.model.nodes.node import NO_NODE, Node
-from nodeward_controller.model.reasons import Code, Reason, about, several
+from nodeward_controller.model.reasons import Code, Reason, about, several_of
 from nodeward_controller.operations.context import Failed
 from nodeward_controller.operations.steps.schedulers import pause_after
 from nodeward_controller.operations.workflows.test.judging import Judging
 from nodeward_controller.operations.workflows.test.params import TestContext, rule_of, time_limit
 from nodeward_controller.operations.workflows.test.participants import Participants
+from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError, Write
 from nodeward_controller.schedulers.jobs import NAME_PREFIX, Job, JobPhase, Jobs, JobStatus, RunsJobs
 
@@ -139,15 +140,17 @@ class JobRun:
                 await self.remove()
         return None
 
-    def _let_it_in(self, nodes: Participants, draft: Draft) -> None:
+    async def _let_it_in(self, nodes: Participants, draft: Draft) -> None:
         draft.update(self._ctx.id, lambda it: replace(it, test=replace(it.test, job_since=draft.now.clock)))
-        for each in nodes.values() if self._jobs.needs_open_nodes else ():
+        async for each in in_turns(nodes.values() if self._jobs.needs_open_nodes else ()):
             if hold := (intent := draft.intent(each.node)).hold(nodes.params.own_hold):
                 draft.set_intent(each.node, intent.amend(replace(hold, open_in=self._scheduler)))
 
     def _require_all(self) -> None:
         if left_out := self._ctx.operation.test.left_out:
-            raise Failed(AsJob.JOB_LACKS_NODES(why=several(about(*each) for each in left_out.items())))
+            raise Failed(
+                AsJob.JOB_LACKS_NODES(why=several_of(list(left_out), lambda name: about(name, left_out[name])))
+            )
 
     async def _status(self) -> JobStatus:
         while True:

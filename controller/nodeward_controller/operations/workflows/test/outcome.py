@@ -58,7 +58,7 @@ async def _record(draft: Draft, operation: Operation, params: TestParams, result
     own: defaultdict[str, list[Measurement]] = defaultdict(list)
     async for measurement in in_turns(results.measurements):
         own[measurement.nodes[0]].append(measurement)
-    on_paths = {name for path in results.paths for side in path.between for name in side}
+    on_paths = {name async for path in in_turns(results.paths) for side in path.between for name in side}
     async for result in in_turns(results.nodes):
         if result.code is not ResultCode.NOT_TESTED:  # or its last result stands
             name, digest = result.name, required.digest(cluster.record_of(result.name), test)

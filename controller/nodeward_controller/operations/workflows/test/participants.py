@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from collections.abc import AsyncIterator, Collection, Iterable
 from dataclasses import replace
-from typing import NoReturn
+from typing import NoReturn, Self
 
 from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import AgentState, Progress
+from nodeward_controller.bulk import kept
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.gate import DRAIN_KEEPS_FOR, Drained, DrainState, Refusal, Request
@@ -15,7 +16,7 @@ from nodeward_controller.model.intent import AUTOMATION
 from nodeward_controller.model.nodes.node import Doubt, Node
 from nodeward_controller.model.nodes.status import NodeCause
 from nodeward_controller.model.operations import Operation, OperationCause
-from nodeward_controller.model.reasons import Code, Reason, about, several
+from nodeward_controller.model.reasons import Code, Reason, about, several, several_of
 from nodeward_controller.model.tests import required
 from nodeward_controller.operations.context import NodeContext, steps_together
 from nodeward_controller.operations.steps.agent_requests import Asking
@@ -23,7 +24,7 @@ from nodeward_controller.operations.steps.child_drain import ChildDrain, Drainin
 from nodeward_controller.operations.steps.schedulers import Shown
 from nodeward_controller.operations.workflows.test import holds
 from nodeward_controller.operations.workflows.test.params import KIND, TestContext, TestParams
-from nodeward_controller.queues import in_turns
+from nodeward_controller.queues import in_batches, in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 
 _LOOK_EVERY = 0.5
@@ -38,12 +39,13 @@ class Unavailable(Code):
     HAS_WORK = "it runs {workloads:list=3}"
 
 
-def at_work(draft: Draft) -> dict[str, list[Operation]]:
+async def at_work(draft: Draft) -> dict[str, list[Operation]]:
     """By node, the operations that act on the machine itself."""
     found: dict[str, list[Operation]] = {}
-    for each in (it for kind in _WORK_ON_A_NODE for it in draft.unfinished_of_kind(kind) if not it.gathers):
-        for name in each.nodes:
-            found.setdefault(name, []).append(each)
+    async for each in in_turns(it for kind in _WORK_ON_A_NODE for it in draft.unfinished_of_kind(kind)):
+        async for names in in_batches(() if each.gathers else each.nodes):
+            for name in names:
+                found.setdefault(name, []).append(each)
     return found
 
 
@@ -128,42 +130,53 @@ class Participant:
 
 class Participants(dict[str, Participant]):
     def __init__(self, ctx: TestContext) -> None:
-        self.params = params = ctx.params
+        self.params = ctx.params
         self.doing: Reason | None = None
         self.progress = Progress()
         self._ctx = ctx
-        super().__init__((name, Participant(ctx, params, ctx.cluster.record_of(name))) for name in ctx.operation.nodes)
+
+    @classmethod
+    async def of(cls, ctx: TestContext) -> Self:
+        nodes = cls(ctx)
+        async for name in in_turns(ctx.operation.nodes):
+            nodes[name] = Participant(ctx, nodes.params, ctx.cluster.record_of(name))
+        return nodes
 
     @property
     def left_out(self) -> Collection[str]:
         return self._ctx.operation.test.left_out.keys()
 
-    @property
-    def present(self) -> list[Participant]:
+    async def present(self) -> list[Participant]:
         left_out = self.left_out
-        return [each for name, each in self.items() if name not in left_out]
+        return await kept(self.values(), lambda each: each.node.name not in left_out)
 
-    @contextlib.contextmanager
-    def awake(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            for name, each in self.items():
-                stack.enter_context(each.ctx.woken_by(name))
-                if len(self) > 1:  # or the engine wakes it
-                    stack.enter_context(self._ctx.woken_by(name))
-            yield
+    @contextlib.asynccontextmanager
+    async def awake(self) -> AsyncIterator[None]:
+        stacks: list[contextlib.ExitStack] = []
+        with contextlib.ExitStack() as whole:  # for what is left if it is cancelled between two batches
+            try:
+                async for names in in_batches(list(self)):
+                    stacks.append(stack := whole.enter_context(contextlib.ExitStack()))
+                    for name in names:
+                        stack.enter_context(self[name].ctx.woken_by(name))
+                        if len(self) > 1:  # or the engine wakes it
+                            stack.enter_context(self._ctx.woken_by(name))
+                yield
+            finally:
+                async for (stack,) in in_batches(stacks, 1):
+                    stack.close()
 
     @contextlib.asynccontextmanager
     async def supervised(self) -> AsyncIterator[None]:
-        with self.awake():
-            async with steps_together() as tasks:
-                supervisor = tasks.create_task(self._supervise())
-                yield
-                supervisor.cancel()
+        async with self.awake(), steps_together() as tasks:
+            supervisor = tasks.create_task(self._supervise())
+            yield
+            supervisor.cancel()
 
     async def get_ready(self) -> None:
         """Until each is held and empty, or left out."""
         async with steps_together() as tasks:
-            async for each in in_turns(self.present):
+            async for each in in_turns(await self.present()):
                 tasks.create_task(each.get_ready())
         await self._leave_out_the_unfit()
 
@@ -173,12 +186,12 @@ class Participants(dict[str, Participant]):
 
     async def _supervise(self) -> NoReturn:
         while True:
-            if watched := [each for each in self.present if not self.params.is_parents(each.node.name)]:
-                others = at_work(Draft(self._ctx.cluster))
+            if watched := await kept(await self.present(), lambda each: not self.params.is_parents(each.node.name)):
+                others = await at_work(Draft(self._ctx.cluster))
                 async for each in in_turns(watched):
                     each.unfit = each.unfit or each.why_lost(others.get(each.node.name, ()))
             await self._leave_out_the_unfit()
-            self._report()
+            await self._report()
             await asyncio.sleep(_LOOK_EVERY * (1 + len(self) / 500))
 
     async def _leave_out_the_unfit(self) -> None:
@@ -187,16 +200,19 @@ class Participants(dict[str, Participant]):
             await self.give_back(draft, unfit.keys() - test.running_on)  # the others go once their runs have stopped
 
         ctx = self._ctx
-        if unfit := {each.node.name: each.unfit for each in self.present if each.unfit}:
+        if unfit := {each.node.name: each.unfit async for each in in_turns(await self.present()) if each.unfit}:
             await ctx.edit(leave_out)
 
-    def _report(self) -> None:
-        active = sorted((each.ctx for each in self.present if each.ctx.cause), key=lambda each: not each.blocked)
-        causes = [about(each.node.name, each.cause) if len(self) > 1 else each.cause for each in active if each.cause]
-        if causes or self.doing:
+    async def _report(self) -> None:
+        blocked, moving = list[tuple[Participant, Reason]](), list[tuple[Participant, Reason]]()
+        async for each in in_turns(await self.present()):
+            if cause := each.ctx.cause:
+                (blocked if each.ctx.blocked else moving).append((each, cause))
+        if (active := blocked + moving) or self.doing:
+            workloads = [workload async for each, _ in in_turns(active) for workload in each.ctx.waiting_for]
             self._ctx.report(
-                self.doing or several(causes),
-                blocked=bool(active) and not self.doing and all(each.blocked for each in active),
+                self.doing or several_of(active, lambda it: about(it[0].node.name, it[1]) if len(self) > 1 else it[1]),
+                blocked=not (self.doing or moving),
                 progress=self.progress,
-                waiting_for=[workload for each in active for workload in each.waiting_for][:_MOST_WORKLOADS],
+                waiting_for=workloads[:_MOST_WORKLOADS],
             )

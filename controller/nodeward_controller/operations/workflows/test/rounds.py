@@ -43,11 +43,12 @@ class Rounds:
         ctx, nodes, judging = self._ctx, self._nodes, await Judging.load(self._ctx)
         while True:
             if runs := ctx.operation.test.runs:
-                before = len({(each.nodes, each.round) for each in ctx.operation.test.measurements})
+                before = len({(each.nodes, each.round) async for each in in_turns(ctx.operation.test.measurements)})
                 nodes.progress = Progress(done=before, total=before + len(runs))
                 async with steps_together() as tasks:
                     made = [tasks.create_task(self._make(run)) async for run in in_turns(runs)]
-                await ctx.edit(functools.partial(self._end_round, [each for task in made for each in task.result()]))
+                found = [each async for task in in_turns(made) for each in task.result()]
+                await ctx.edit(functools.partial(self._end_round, found))
             if isinstance(step := await judging.next_step(), Results):
                 return step
             left_out = len(nodes.left_out)
@@ -61,7 +62,10 @@ class Rounds:
             self._nodes[name].ctx.cause = None
 
     async def _begin_round(self, planned: Round, draft: Draft) -> None:
-        test, present = self._nodes.params.test, {each.node.name for each in self._nodes.present}
+        test, present = (
+            self._nodes.params.test,
+            {each.node.name async for each in in_turns(await self._nodes.present())},
+        )
         deadline = draft.now.clock + time_limit(draft.cluster, test)
         roles = ((run_action(test), deadline), (serve_action(test), deadline + _SERVER_OUTLASTS_BY))
         runs = [

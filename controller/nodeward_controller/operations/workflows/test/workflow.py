@@ -1,20 +1,21 @@
 """A test's command, its steps, its undoing and its preview."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from nodeward_common.active_tests.results import ResultStatus
 from nodeward_common.api import orders
 from nodeward_common.api.resources import AgentState
 from nodeward_common.text import did_you_mean, some
+from nodeward_controller.bulk import free, kept
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.claims import overridden_by
 from nodeward_controller.model.errors import Invalid, NotFound
 from nodeward_controller.model.intent import Hold
 from nodeward_controller.model.nodes.node import Doubt, Node
 from nodeward_controller.model.operations import Operation, OperationCause, Stopping
-from nodeward_controller.model.reasons import Code, Reason, about, quoted, several
+from nodeward_controller.model.reasons import Code, Reason, about, quoted, several_of
 from nodeward_controller.model.tests import required
 from nodeward_controller.model.tests.rules import Occasion
 from nodeward_controller.model.tests.state import Run
@@ -50,8 +51,9 @@ async def submit(draft: Draft, order: orders.RunTest, actor: str) -> Operation:
         if (each.actor, (before := TEST.params_of(each)).test, before.job) == (actor, order.test, order.job):
             return draft.put(TEST.with_params(each, before.model_copy(update=dict(flags_of(order)))))
     node_orders.require_agents(nodes)
-    _require_known(nodes, order.test)
-    overrides = {node.name: overridden_by(actor, node, draft.intent(node)) for node in nodes if node.claims}
+    await _require_known(nodes, order.test)
+    claimed = await kept(nodes, lambda node: node.claims)
+    overrides = {node.name: overridden_by(actor, node, draft.intent(node)) async for node in in_turns(claimed)}
     params = TestParams(**order.model_dump(), pair=required.needs_partner(nodes[0], order.test), overrides=overrides)
     if params.pair and (order.job or len(nodes) < 2):
         raise Invalid(str((TestCause.PAIR_AS_JOB if order.job else TestCause.NEEDS_TWO_NODES)(test=order.test)))
@@ -74,16 +76,17 @@ async def begin(
     return TEST.begin(draft, params, actor, reason, nodes=nodes, parent=parent)
 
 
-def _require_known(nodes: Sequence[Node], test: str) -> None:
-    if not any(required.offers(node, test) for node in nodes):
-        known = {name for node in nodes for name in required.offered(node)}
+async def _require_known(nodes: Sequence[Node], test: str) -> None:
+    if not await kept(nodes, lambda node: required.offers(node, test)):
+        known = {name async for node in in_turns(nodes) for name in required.offered(node)}
         hint = did_you_mean(test, known) or (f"; they have {some(sorted(known))}" if known else "")
         raise NotFound(f"no agent of these nodes has a test {test} in its config{hint}")
 
 
 async def _require_able(draft: Draft, nodes: Sequence[Node], params: TestParams, actor: str) -> None:
     """An order is refused whole."""
-    busy, jobs = at_work(draft), job.scheduler_for(draft.cluster, params.test) if params.job else None
+    busy = await at_work(draft)
+    jobs = job.scheduler_for(draft.cluster, params.test) if params.job else None
 
     def obstacle(node: Node) -> Reason | None:
         if others := busy.get(node.name):
@@ -92,24 +95,26 @@ async def _require_able(draft: Draft, nodes: Sequence[Node], params: TestParams,
         silent = Doubt.AGENT_NOT_REPORTING() if node.verdict.agent is AgentState.SILENT else None
         return refusal or silent or (job.why_no_job(node, *jobs) if jobs else None)
 
-    node_orders.refuse_any({node.name: why async for node in in_turns(nodes) if (why := obstacle(node))})
+    await node_orders.refuse_any({node.name: why async for node in in_turns(nodes) if (why := obstacle(node))})
 
 
 async def _run(ctx: TestContext) -> None:
     if ctx.operation.test.results:
         return
-    nodes = Participants(ctx)
+    nodes = await Participants.of(ctx)
     async with nodes.supervised():
         results = await (job.JobRun(ctx).run(nodes) if nodes.params.job else Rounds(ctx, nodes).run())
     await ctx.edit(lambda draft: outcome.conclude(draft, ctx.operation, nodes.params, results))
+    await free(nodes)
 
 
 async def _release(ctx: TestContext) -> Done:
-    results, nodes = ctx.operation.test.results, Participants(ctx)
+    results, nodes = ctx.operation.test.results, await Participants.of(ctx)
     assert results
-    blamed = [each for each in results.nodes if each.status in outcome.BLAMED]
-    with nodes.awake():
-        await _let_policy_hold(ctx, [nodes[it.name].node for it in blamed if not nodes.params.is_parents(it.name)])
+    blamed = await kept(results.nodes, lambda each: each.status in outcome.BLAMED)
+    ours = [nodes[it.name].node async for it in in_turns(blamed) if not nodes.params.is_parents(it.name)]
+    async with nodes.awake():
+        await _let_policy_hold(ctx, ours)
 
     async def release(draft: Draft) -> None:
         await nodes.give_back(draft, nodes)
@@ -117,32 +122,34 @@ async def _release(ctx: TestContext) -> Done:
 
     await ctx.edit(release)
     if not ctx.operation.parent:
-        with nodes.awake():
-            await wait_until_clear(ctx, lambda: list(_unreleased(ctx, nodes)))
-    notable = blamed or [each for each in results.nodes if each.status is ResultStatus.UNKNOWN]
-    details = several(about(each.name, quoted(each.message)) for each in notable) if notable else None
+        async with nodes.awake():
+            await wait_until_clear(ctx, lambda: _unreleased(ctx, nodes))
+    still_held = {name: held async for name, each in in_turns(nodes.items()) if (held := each.node.holders)}
+    await free(nodes)
+    notable = blamed or await kept(results.nodes, lambda each: each.status is ResultStatus.UNKNOWN)
+    details = several_of(notable, lambda each: about(each.name, quoted(each.message))) if notable else None
     ended = TestCause.TEST_ENDED(
         test=nodes.params.test, verdict=results.verdict, summary=results.message, details=details
     )
     if results.verdict != "ok" and not ctx.operation.parent:  # a parent has its own answer
         raise Failed(ended)
-    return Done(ended, {name: held for name, each in nodes.items() if (held := each.node.holders)})
+    return Done(ended, still_held)
 
 
 async def _let_policy_hold(ctx: TestContext, blamed: Sequence[Node]) -> None:
     """Before our hold goes, so that a bad node is never open. It opens an episode even where it only observes."""
     until = ctx.clock.now() + _TIME_FOR_POLICY
-    while any(node.verdict.faults and not node.intent.episode for node in blamed) and ctx.clock.now() < until:
+    while await kept(blamed, lambda node: node.verdict.faults and not node.intent.episode) and ctx.clock.now() < until:
         await ctx.pause()
 
 
-def _unreleased(ctx: TestContext, nodes: Participants) -> Iterator[Reason]:
-    return (obstacle for each in nodes.values() for obstacle in ctx.reconciler.obstacles(each.node))
+async def _unreleased(ctx: TestContext, nodes: Participants) -> list[Reason]:
+    return [obstacle async for each in in_turns(nodes.values()) for obstacle in ctx.reconciler.obstacles(each.node)]
 
 
 async def _undo(ctx: TestContext) -> None:
     """No node is given back while the test may still run there."""
-    nodes = Participants(ctx)
+    nodes = await Participants.of(ctx)
     await ctx.edit(
         lambda draft: records.cancel_all(
             draft, draft.unfinished_children(ctx.id), OperationCause.PARENT_ENDED(kind=KIND)
@@ -157,10 +164,10 @@ async def _undo(ctx: TestContext) -> None:
         await ctx.edit(lambda draft: nodes.give_back(draft, run.nodes))
 
     await ctx.edit(lambda draft: nodes.give_back(draft, nodes.keys() - ctx.operation.test.running_on))
-    with nodes.awake():
-        async with steps_together() as tasks:
-            for run in ctx.operation.test.runs:
-                tasks.create_task(stop(run))
+    async with nodes.awake(), steps_together() as tasks:
+        async for run in in_turns(ctx.operation.test.runs):
+            tasks.create_task(stop(run))
+    await free(nodes)
 
 
 async def _preview(draft: Draft, operation: Operation, params: TestParams) -> Forecast:
