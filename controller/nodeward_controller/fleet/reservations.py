@@ -124,7 +124,7 @@ class Reservations:
             return False
         if just_written == nodes:
             raise SchedulerError(f"Slurm accepted a change to the reservation {name}, but does not show it")
-        write = slurm.reservation(name, wanted, exists=name in self._shown)
+        write = await slurm.reservation(name, wanted, exists=name in self._shown)
         await self._gate.perform(NO_NODE, write, Request(Verb.RESERVE, actor))
         self._written[name] = nodes
         if wanted:  # so that a release waits for it, even before it has been read back

@@ -38,7 +38,7 @@ async def set_result(draft: Draft, name: str, order: SetCheck, actor: str) -> li
         raise Refused(CheckOrder.NAME_OF_OUR_OWN(check=name))
     nodes = await node_orders.chosen(draft.cluster, order)
     of_agents = [node async for node in in_turns(nodes) if _is_its_agents(node, name)]
-    if taken := [node.name for node in of_agents if not _has_stored(draft, node, name)]:
+    if taken := [node.name async for node in in_turns(of_agents) if not _has_stored(draft, node, name)]:
         raise Refused(CheckOrder.NAME_OF_AN_AGENTS_CHECK(nodes=taken, check=name))
     message = mask(order.message[:_LONGEST_TO_MASK].strip()) or order.reason
     async for node in in_turns(nodes):

@@ -39,16 +39,22 @@ def end(draft: Draft, outcome: Operation) -> Operation:
 
 
 def finish(draft: Draft, operation: Operation) -> Operation:
+    operation = _finish_alone(draft, operation)
+    if operation.leads and not operation.gathers:
+        for child in draft.unfinished_children(operation.id):
+            cancel(draft, child.id, OperationCause.PARENT_ENDED(kind=operation.kind))
+    node = operation.nodes[0] if len(operation.nodes) == 1 else ""
+    if operation.hold == REPAIR_HOLD and (held := draft.cluster.nodes.get(node)):
+        draft.set_intent(held, repairs.abandoned_by(draft.intent(held), operation.id))
+    return operation
+
+
+def _finish_alone(draft: Draft, operation: Operation) -> Operation:
     cause = several([operation.cause, *filter(None, [operation.remark])])
     operation = draft.put(replace(operation, finished=draft.now, cause=cause))
     node = operation.nodes[0] if len(operation.nodes) == 1 else None
     event = _ENDINGS[operation.state](kind=operation.kind, operation=operation.id, why=operation.cause, node=node)
     draft.record(event, operation.actor, operation.in_pool)
-    if operation.leads and not operation.gathers:
-        for child in draft.unfinished_children(operation.id):
-            cancel(draft, child.id, OperationCause.PARENT_ENDED(kind=operation.kind))
-    if operation.hold == REPAIR_HOLD and (held := draft.cluster.nodes.get(node or "")):
-        draft.set_intent(held, repairs.abandoned_by(draft.intent(held), operation.id))
     return operation
 
 
@@ -56,12 +62,25 @@ def cancel(draft: Draft, operation_id: str, why: Reason) -> None:
     """Unless it has ended, as it may have with its parent just now, or cannot be stopped."""
     current = draft.unfinished(operation_id)
     if current and current.stopping is not Stopping.NEVER and current.ending is None:
-        end(draft, replace(current, state=OperationState.CANCELLED, cause=why, waiting_for=()))
+        end(draft, _cancelled(current, why))
 
 
 async def cancel_all(draft: Draft, operations: Iterable[Operation], why: Reason) -> None:
     async for operation in in_turns(operations):
-        cancel(draft, operation.id, why)
+        if len(operation.nodes) > 1 and (leader := draft.unfinished(operation.id)) and _takes_children_along(leader):
+            _finish_alone(draft, _cancelled(leader, why))  # as `finish` would cancel them all in one step
+            await cancel_all(draft, draft.unfinished_children(leader.id), OperationCause.PARENT_ENDED(kind=leader.kind))
+        else:
+            cancel(draft, operation.id, why)
+
+
+def _takes_children_along(operation: Operation) -> bool:
+    """At once, if it is cancelled."""
+    return operation.leads and not (operation.gathers or operation.ending) and operation.stopping is Stopping.AT_ONCE
+
+
+def _cancelled(operation: Operation, why: Reason) -> Operation:
+    return replace(operation, state=OperationState.CANCELLED, cause=why, waiting_for=())
 
 
 def cancel_on(draft: Draft, node: str, why: Reason) -> None:

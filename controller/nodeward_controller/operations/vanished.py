@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from typing import NoReturn
 
 from nodeward_common.api.resources import AgentState
@@ -18,6 +18,7 @@ from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import AUTOMATION, Stage
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.operations.workflows import scale
+from nodeward_controller.queues import in_turns
 
 _LISTS_TO_BE_SURE = 2
 _RECREATE = Request(Verb.RECREATE, AUTOMATION)
@@ -29,7 +30,7 @@ async def replace_vanished(cluster: Cluster, editor: Editor, provider: ProviderC
         await asyncio.sleep(1.0)
         told &= provider.missed.keys()
         by_pool = defaultdict(list)
-        for node in _vanished(cluster, provider):
+        async for node in _vanished(cluster, provider):
             if (refusal := ask(_RECREATE, node, node.intent, cluster.gate_facts())) is None:
                 by_pool[node.verdict.pool].append(node)
             elif node.name not in told:
@@ -40,15 +41,17 @@ async def replace_vanished(cluster: Cluster, editor: Editor, provider: ProviderC
                 await editor.insist(functools.partial(_recreate, pool, nodes))
 
 
-def _recreate(pool: str, nodes: list[Node], draft: Draft) -> None:
-    if all(draft.intent(node).stage is Stage.JOINED and not draft.refusal(node, _RECREATE) for node in nodes):
-        scale.make_good(draft, pool, nodes)
+async def _recreate(pool: str, nodes: list[Node], draft: Draft) -> None:
+    async for node in in_turns(nodes):
+        if draft.intent(node).stage is not Stage.JOINED or draft.refusal(node, _RECREATE):
+            return
+    await scale.make_good(draft, pool, nodes)
 
 
-def _vanished(cluster: Cluster, provider: ProviderClient) -> Iterator[Node]:
+async def _vanished(cluster: Cluster, provider: ProviderClient) -> AsyncIterator[Node]:
     """A provider's list can be wrong, so a machine's agent and its schedulers have to agree."""
-    for name, misses in provider.missed.items():
-        if misses >= _LISTS_TO_BE_SURE and (node := cluster.nodes.get(name)):
+    async for name in in_turns(list(provider.missed)):
+        if provider.missed.get(name, 0) >= _LISTS_TO_BE_SURE and (node := cluster.nodes.get(name)):
             down = all(each.problem and not cluster.facts.schedulers[key] for key, each in node.listings.items())
             if down and node.verdict.agent is AgentState.SILENT:
                 yield node

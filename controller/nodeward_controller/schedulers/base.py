@@ -128,7 +128,7 @@ class Reserver(Protocol):
     async def reserved(self) -> Mapping[str, frozenset[str]]:
         """The nodes of each of our reservations, from a read that begins after this call."""
 
-    def reservation(self, name: str, wanted: Reservation | None, *, exists: bool) -> Write: ...
+    async def reservation(self, name: str, wanted: Reservation | None, *, exists: bool) -> Write: ...
 
 
 @runtime_checkable

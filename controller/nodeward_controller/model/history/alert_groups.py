@@ -8,6 +8,7 @@ from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.protocol.health import Status
 from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.nodes.node import Verdict
+from nodeward_controller.model.nodes.problems import sorted_in_parts
 
 _LONGEST_WAITS = 4
 _EXAMPLES = 3
@@ -90,7 +91,7 @@ class AlertGrouper:
         if not self.is_due(now):
             return None
         told = self.told
-        ended = sorted(node for node in told.ailing if node not in self._ailing)
+        ended = list(sorted_in_parts([node for node in told.ailing if node not in self._ailing], key=str))
         group = AlertGroup(
             ailing=frozenset(node for node, check in self._ailing.items() if told.ailing.get(node) != check),
             cleared=tuple(node for node in ended if present is None or node in present),

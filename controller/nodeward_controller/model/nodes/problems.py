@@ -133,7 +133,7 @@ def group(affected: Iterable[AffectedNode], rack_sizes: Mapping[str, int]) -> li
     return sorted(problems, key=lambda problem: (-len(problem.nodes), problem.nodes[0]))
 
 
-def _sorted(items: Sequence[Item], key: Callable[[Item], str | datetime]) -> Iterator[Item]:
+def sorted_in_parts(items: Sequence[Item], key: Callable[[Item], str | datetime]) -> Iterator[Item]:
     """In parts, as no other thread runs during a sort."""
     starts = range(0, len(items), _SORTED_AT_ONCE)
     return heapq.merge(*(sorted(items[start : start + _SORTED_AT_ONCE], key=key) for start in starts), key=key)
@@ -148,7 +148,7 @@ def _gist(each: AffectedNode) -> str:
 
 def _waves(affected: Sequence[AffectedNode]) -> list[list[AffectedNode]]:
     waves: list[list[AffectedNode]] = []
-    for each in _sorted(affected, key=lambda each: each.onset):
+    for each in sorted_in_parts(affected, key=lambda each: each.onset):
         if not waves or each.onset - waves[-1][-1].onset > _WAVE_GAP:
             waves.append([])
         waves[-1].append(each)
@@ -178,5 +178,5 @@ def _problem(affected: Sequence[AffectedNode]) -> Problem:
         fatal=any(each.problem.fatal for each in affected),
         rack=first.rack if all(each.rack == first.rack for each in affected) else None,
         onset=first.onset,
-        nodes=tuple(_sorted([each.node for each in affected], key=str)),
+        nodes=tuple(sorted_in_parts([each.node for each in affected], key=str)),
     )

@@ -26,7 +26,7 @@ class Adoption(Code):
 async def submit(draft: Draft, order: orders.Adopt, actor: str) -> Operation:
     nodes = await node_orders.chosen(draft.cluster, order)
     node_orders.require_free_name(draft, order.hold)
-    if lacking := [node.name for node in nodes if not draft.intent(node).held_automatically]:
+    if lacking := [node.name async for node in in_turns(nodes) if not draft.intent(node).held_automatically]:
         raise Refused(Adoption.NOTHING_TO_ADOPT(nodes=lacking))
     async for node in in_turns(nodes):
         _adopt(draft, node, order, actor)

@@ -14,6 +14,7 @@ from nodeward_controller.operations import pool_orders, records
 from nodeward_controller.operations.pool_orders import PoolOrder
 from nodeward_controller.operations.steps.resize import resizing
 from nodeward_controller.operations.workflows import sunk_scale
+from nodeward_controller.queues import in_turns
 
 SCALE = resizing("scale")
 
@@ -32,12 +33,12 @@ async def submit(draft: Draft, order: orders.Scale, actor: str, *, pool: str, bu
     return await pool_orders.resize(draft, SCALE, wanted, order, actor, busy=busy)
 
 
-def make_good(draft: Draft, pool: str, vanished: Sequence[Node]) -> Operation:
+async def make_good(draft: Draft, pool: str, vanished: Sequence[Node]) -> Operation:
     """Bring it back to its count, after machines have vanished."""
     pool_orders.require_idle(draft, pool)
     reason = f"the provider no longer lists {some(node.name for node in vanished)}"
     deadline = pool_orders.provider(draft, "replaced").create_deadline
     operation = SCALE.begin(draft, orders.EvictionFlags(), CONTROLLER, reason, pool=pool, deadline=deadline)
-    for node in vanished:
+    async for node in in_turns(vanished):
         draft.set_intent(node, draft.intent(node).at(Stage.DESTROYING, operation=operation.id))
     return records.announce(draft, operation, PoolOrder.ON_POOL(pool=pool))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from nodeward_common import hostlist
 from nodeward_common.runtime.processes import Finished, Slot, StillRunning
+from nodeward_controller.bulk import compressed
 from nodeward_controller.model.plans import Reservation
 from nodeward_controller.schedulers.slurm import replies
 from nodeward_controller.schedulers.slurm.calls import DEADLINE, UpdateGuard, describe_update, failing
@@ -140,7 +141,7 @@ class CommandClient:
 
     async def _nodes_setting(self, nodes: Collection[str]) -> str:
         await self._guard.check_names(nodes)
-        return f"Nodes={hostlist.compress(nodes)}"
+        return f"Nodes={await compressed(nodes)}"
 
     async def _read_nodes(self) -> list[SlurmNode]:
         with failing("read Slurm's nodes"):

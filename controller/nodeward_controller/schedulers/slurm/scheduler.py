@@ -6,8 +6,8 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from nodeward_common import hostlist
 from nodeward_common.text import one_line
+from nodeward_controller.bulk import compressed
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.nodes.observations import Listing
@@ -110,8 +110,9 @@ class SlurmScheduler(SlurmReader):
         ours = (each for each in self._reservations if each.name in self.own_reservations)
         return {each.name: frozenset(self._names.get(name, name) for name in each.nodes) for each in ours}
 
-    def reservation(self, name: str, wanted: Reservation | None, *, exists: bool) -> Write:
-        nodes = frozenset(self._nodes[node].name for node in (wanted.nodes if wanted else ()) if node in self._nodes)
+    async def reservation(self, name: str, wanted: Reservation | None, *, exists: bool) -> Write:
+        listed = in_turns(map(self._nodes.get, wanted.nodes if wanted else ()))
+        nodes = frozenset([node.name async for node in listed if node])
 
         async def perform() -> None:
             with translated():
@@ -125,7 +126,7 @@ class SlurmScheduler(SlurmReader):
 
         if wanted is None:
             return Write("unreserved", SlurmPlan.UNRESERVED(reservation=name), perform)
-        shown = one_line(hostlist.compress(nodes), 200)
+        shown = one_line(await compressed(nodes), 200)
         return Write("reserved", SlurmPlan.RESERVED(nodes=shown, reservation=name), perform)
 
     async def _read_reservations(self) -> None:

@@ -84,7 +84,7 @@ async def get_handover(call: Call[HandoverQuery]) -> Handover:
         operations=[views.operation(each) async for each in in_turns(operations) if each.parent is None],
         holds=holds,
         mutes=state.mutes,
-        plans=sorted(plan_views.plans(manager, pool), key=lambda plan: plan.at or now),
+        plans=sorted([each async for each in plan_views.plans(manager, pool)], key=lambda plan: plan.at or now),
         notes=[note(event) for _, event in reversed(recent + earlier)],
         incomplete=[name for name in is_cut if is_cut[name]],
     )

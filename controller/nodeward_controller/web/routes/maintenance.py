@@ -35,7 +35,7 @@ async def list_plans(call: Call[Paging]) -> Page[resources.Plan]:
     """List planned drains and rolls, and the maintenance that platforms announce. The soonest is first."""
     plans = {
         f"{each.at} {each.id} {each.by} {each.reason}": each
-        for each in plan_views.plans(call.manager, call.confinement.pool)
+        async for each in plan_views.plans(call.manager, call.confinement.pool)
     }
     return await call.input.by_name(plans, lambda plan: plan)
 

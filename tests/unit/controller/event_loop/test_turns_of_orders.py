@@ -20,16 +20,18 @@ from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model import operations
 from nodeward_controller.model.errors import NotFound, Refused
 from nodeward_controller.model.reasons import Reason, quoted
-from nodeward_controller.operations import controls, node_orders, previews
+from nodeward_controller.operations import controls, node_orders, previews, records, vanished
 from nodeward_controller.operations.context import OperationContext
-from nodeward_controller.operations.workflows import cordon, drain, planned_drain, uncordon
+from nodeward_controller.operations.workflows import adopt, cordon, drain, planned_drain, uncordon
 from nodeward_controller.operations.workflows.repair import workflow as repair
 from nodeward_controller.operations.workflows.roll import rollout, survey
 from nodeward_controller.operations.workflows.roll import workflow as roll
+from nodeward_controller.web import plan_views
 from nodeward_controller.web.replies import as_json
 from tests.rigs.causes import has
 from tests.rigs.turns import Calls, Freed, threads_of
 from tests.rigs.virtual.cluster import VirtualCluster
+from tests.rigs.virtual.controller import VirtualController, document
 from tests.rigs.virtual.fleet import VirtualFleet
 
 virtual = pytest.mark.looptime
@@ -262,3 +264,54 @@ async def test_a_roll_names_the_nodes_that_it_skipped_once_and_off_the_event_loo
         named = threads_of(monkeypatch, hostlist, "compress")
         ended = await fleet.outcome(await fleet.roll(max_unavailable=5))
         assert ("3 skipped (n[2-4]: " in ended.message, named) == (True, [True])
+
+
+@virtual
+async def test_the_nodes_of_a_plan_are_shown_in_turns(monkeypatch):
+    monkeypatch.setattr(queues, "_TURN", 2)
+    monkeypatch.setattr(queues.in_batches, "__defaults__", (2,))
+    async with VirtualCluster({"a": 9}) as rig:
+        await rig.command(planned_drain.submit, orders.Drain(pool="a", at="24h"))
+        await rig.wait(1)
+        looks = [Calls(monkeypatch, *each) for each in ((ClusterView, "has"), (rig.cluster, "record_of"))]
+        (plan,) = [each async for each in plan_views.plans(rig.manager)]
+        assert (plan.nodes, plan.state, [each.most_in_a_turn for each in looks]) == (
+            sorted(rig.agents),
+            "planned",
+            [2, 2],
+        )
+
+
+@virtual
+async def test_an_adoption_looks_for_its_holds_in_turns(monkeypatch):
+    monkeypatch.setattr(queues, "_TURN", 2)
+    async with VirtualCluster({"a": 9}) as rig:
+        looks = Calls(monkeypatch, Draft, "intent")
+        with pytest.raises(Refused, match="no automatic hold"):
+            await rig.command(adopt.submit, orders.Adopt(pool="a"))
+        assert (looks.total, looks.most_in_a_turn) == (9, 2)
+
+
+@virtual
+async def test_machines_that_vanish_together_are_judged_and_made_good_in_turns(monkeypatch):
+    monkeypatch.setattr(queues, "_TURN", 2)
+    async with VirtualController() as lab:
+        await lab.succeeds(lab.apply(document(gpu=5)))
+        await lab.set_mode("cordon")
+        asked = Calls(monkeypatch, vanished, "ask")
+        for name in lab.nodes:
+            lab.lose(name)
+        await lab.until(lambda: len(lab.create_calls) == 10, 300)
+        assert (asked.total >= 5, asked.most_in_a_turn) == (True, 2)
+
+
+@virtual
+async def test_the_parts_of_a_cancelled_roll_end_in_turns(monkeypatch):
+    monkeypatch.setattr(queues, "_TURN", 2)
+    async with VirtualFleet(8, mode="observe") as fleet:
+        whole = await fleet.roll(max_unavailable=8, canary=0)
+        await fleet.until(lambda: len(fleet.scheduler().closed()) == 8)
+        parts, ended = fleet.manager.cluster.operations.children(whole.id), Calls(monkeypatch, records, "end")
+        await fleet.manager.editor.edit(lambda draft: controls.cancel(draft, whole.id, orders.Order(), "alice"))
+        assert (ended.total >= 8, ended.most_in_a_turn <= 4) == (True, True)
+        assert [has((await fleet.outcome(each)).cause, "parent_ended") for each in parts] == [True] * 8

@@ -5,10 +5,12 @@ import contextlib
 import json
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
 import pytest
 
+from nodeward_common import hostlist
 from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.nodes.observations import Listing
@@ -179,3 +181,11 @@ async def test_a_providers_list_is_parsed_off_the_event_loop_which_runs_between_
     config = exec_provider.ExecConfig(kind="exec", command=["provider"])
     machines = await exec_provider.ExecProvider(config).machines("prod")
     assert ([each.node for each in machines], pauses) == (["n0", "n1", "n2"], [True] * 4)
+
+
+@virtual
+async def test_the_nodes_of_a_reservation_are_named_off_the_event_loop(monkeypatch):
+    named = threads_of(monkeypatch, hostlist, "compress")
+    async with polled(slurm := Slurm()) as (_, scheduler):
+        write = await scheduler.reservation("plan", SimpleNamespace(nodes=frozenset(slurm.shown)), exists=True)
+    assert ("n[0-999]" in str(write.summary), named) == (True, [True])

@@ -12,6 +12,7 @@ from nodeward_controller.model.nodes.observations import Announcement
 from nodeward_controller.operations.workflows import planned_drain, uncordon
 from nodeward_controller.web import plan_views
 from tests.rigs.causes import has
+from tests.rigs.turns import at_once
 from tests.rigs.virtual.fleet import MONDAY_NOON, VirtualFleet
 
 pytestmark = pytest.mark.looptime
@@ -41,7 +42,10 @@ class Fleet(VirtualFleet):
 
     @property
     def plans(self):
-        return [(each.kind, each.nodes, each.state) for each in plan_views.plans(self.manager)]
+        async def listed():
+            return [(each.kind, each.nodes, each.state) async for each in plan_views.plans(self.manager)]
+
+        return at_once(listed())
 
 
 async def test_nodes_work_until_the_last_moment_are_empty_in_time_and_return_at_the_end():

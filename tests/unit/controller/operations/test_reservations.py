@@ -18,7 +18,7 @@ def let_reserve(scheduler):
     async def reserved():
         return {name: nodes for name, nodes in shown.items() if nodes}
 
-    def reservation(name, wanted, *, exists):
+    async def reservation(name, wanted, *, exists):
         async def perform():
             shown[name] = wanted.nodes if wanted else frozenset()
             history.append(set().union(*shown.values()))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nodeward_common.api import orders
+from nodeward_controller.bulk import sorted_names
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Refusal, Request, Verb
@@ -72,7 +73,7 @@ async def submit(draft: Draft, order: orders.Repair, actor: str) -> Operation:
     await _require_repairable(draft, nodes, order, actor)
     taken_over = RepairCause.TAKEN_OVER(actor=actor)
     await records.cancel_all(draft, (each for each in under_way if len(each.nodes) == 1), taken_over)
-    async for name in in_turns(sorted(names)):
+    async for name in in_turns(await sorted_names(names)):
         records.cancel_for_hold(draft, name, AUTOMATIC_HOLD, taken_over)
     whole = await REPAIR.begin_on_each(
         draft, order, actor, order.reason, nodes, holds=dict.fromkeys(names, REPAIR_HOLD)
