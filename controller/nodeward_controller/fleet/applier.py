@@ -1,5 +1,6 @@
 """Making a stored edit count in memory, and telling those who follow it."""
 
+import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from collections.abc import Callable
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.incidents.incident import Incident
 from nodeward_controller.model.operations import Operation
-from nodeward_controller.queues import in_batches, in_turns
+from nodeward_controller.queues import in_turns
 from nodeward_controller.store.changes import Changes
 
 log = logging.getLogger(__name__)
@@ -27,10 +28,12 @@ class Applier:
         async for event in in_turns(changes.events, _NODES_AT_ONCE):
             log.info("%s: %s: %s", self._cluster.name, event.actor, event.message)
         await self._admit_new_machines(changes)
-        async for (part,) in in_batches(await _in_parts(changes), 1):
+        for number, part in enumerate(await _in_parts(changes)):
+            if number:
+                await asyncio.sleep(0)
             self._announce(part)
             self._put(part, judge_later=len(changes.node_intents) > _JUDGE_AT_ONCE)
-        async for operation in in_turns(each for each in changes.operations.values() if not _cannot_wait(each)):
+        async for operation in in_turns(each for each in changes.operations.values() if not _stops_at_once(each)):
             self._tell_of(operation)
 
     async def _admit_new_machines(self, changes: Changes) -> None:
@@ -63,7 +66,7 @@ class Applier:
             cluster.forget(node)
         for operation in changes.operations.values():
             cluster.operations.put(operation)
-        for operation in filter(_cannot_wait, changes.operations.values()):
+        for operation in filter(_stops_at_once, changes.operations.values()):
             self._tell_of(operation)
 
     def _tell_of(self, operation: Operation) -> None:
@@ -71,9 +74,9 @@ class Applier:
             listener(operation)
 
 
-def _cannot_wait(operation: Operation) -> bool:
-    """News of the others can, as a step on a node stops by itself once its operation has ended."""
-    return bool(operation.ending or operation.reshapes)
+def _stops_at_once(operation: Operation) -> bool:
+    """News of the others can wait, as a step on a node stops by itself once its operation has ended."""
+    return bool(operation.ending or (operation.reshapes and operation.state.finished))
 
 
 async def _in_parts(changes: Changes) -> list[Changes]:
@@ -96,6 +99,6 @@ async def _in_parts(changes: Changes) -> list[Changes]:
     async for event in in_turns(changes.events, _NODES_AT_ONCE):
         (part_of(event.node) if event.node else last).events.append(event)
     async for each in in_turns(changes.operations.values(), _NODES_AT_ONCE):
-        whole = last if each.state.finished or _cannot_wait(each) else first
-        (part_of(each.subject) if len(each.nodes) == 1 else whole).operations[each.id] = each
+        whole = last if each.state.finished or each.ending else first
+        (part_of(each.subject) if len(each.nodes) == 1 and not each.reshapes else whole).operations[each.id] = each
     return [first, *parts.values(), last]

@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 import math
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from nodeward_controller.fleet.draft import Change
 from nodeward_controller.store.database import Preempted
@@ -18,21 +17,13 @@ _PREEMPTIBLE_FOR = 10.0  # from the first time on, so that a storm of faults can
 @dataclass(eq=False, slots=True)
 class Edit:
     change: Change
-    outcome: asyncio.Future[Any]
     urgent: bool
+    is_order: bool
     first_preempted: float = math.inf
 
     @property
     def is_preemptible(self) -> bool:
         return not self.urgent and _now() < self.first_preempted + _PREEMPTIBLE_FOR
-
-    def succeed(self, result: object) -> None:
-        if not self.outcome.done():  # its caller may have given up
-            self.outcome.set_result(result)
-
-    def fail(self, error: Exception) -> None:
-        if not self.outcome.done():
-            self.outcome.set_exception(error)
 
 
 class EditQueue:
@@ -40,7 +31,7 @@ class EditQueue:
         self._urgent: deque[Edit] = deque()
         self._ordinary: deque[Edit] = deque()
         self._filled = asyncio.Event()
-        self._last_was_urgent = False
+        self._ordinary_is_next = False
         self._drafting: asyncio.Timeout | None = None
 
     def add(self, edit: Edit) -> None:
@@ -48,16 +39,23 @@ class EditQueue:
         self._filled.set()
         self._preempt()
 
-    def put_back(self, edit: Edit) -> None:
-        """One that was preempted goes last, so that small edits do not wait while it is tried again and again."""
-        edit.first_preempted = min(edit.first_preempted, _now())
-        self.add(edit)
+    def put_back(self, preempted: Collection[Edit], not_begun: Iterable[Edit] = ()) -> None:
+        """Other edits need not wait while these are tried again and again. A later order does, as it may undo them."""
+        for edit in preempted:
+            edit.first_preempted = min(edit.first_preempted, _now())
+        later = [*not_begun, *self._ordinary]
+        self._ordinary = deque(
+            [*(it for it in later if not it.is_order), *preempted, *(it for it in later if it.is_order)]
+        )
 
     async def take(self) -> list[Edit]:
         """Urgent edits are stored apart from others, of which one may be large. In a storm, the two kinds alternate."""
         await (asyncio.sleep(0) if self._urgent or self._ordinary else self._wait())
-        self._last_was_urgent = bool(self._urgent) and not (self._last_was_urgent and self._ordinary)
-        return _first(self._urgent if self._last_was_urgent else self._ordinary)
+        if self._ordinary and (self._ordinary_is_next or not self._urgent):
+            self._ordinary_is_next = False
+            return _first(self._ordinary)
+        self._ordinary_is_next = True
+        return self.take_urgent()
 
     def take_urgent(self) -> list[Edit]:
         return _first(self._urgent)
@@ -78,7 +76,7 @@ class EditQueue:
             self._drafting = None
 
     async def _wait(self) -> None:
-        self._last_was_urgent = False
+        self._ordinary_is_next = False
         self._filled.clear()
         await self._filled.wait()
 

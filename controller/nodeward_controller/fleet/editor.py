@@ -16,7 +16,7 @@ from nodeward_controller.store.store import Store
 
 Result = TypeVar("Result")
 
-_PREEMPT_FROM = 500  # a smaller commit ends as soon as it could be rolled back
+_LARGE = 500  # a smaller commit ends as soon as it could be rolled back
 
 
 class Editor:
@@ -29,27 +29,33 @@ class Editor:
         self.operation_listeners = self._applier.operation_listeners
         self.incident_listeners = self._applier.incident_listeners
         self._queue = EditQueue()
-        self._awaited: set[Edit] = set()
+        self._outcomes: dict[Edit, asyncio.Future[object]] = {}
+        """Only here. In a frame, one would form a cycle with its error's traceback, and keep a draft in memory."""
         self._stopped: StoreError | None = None
 
     @overload
-    async def edit(self, change: Callable[[Draft], Awaitable[Result]], *, urgent: bool = False) -> Result: ...
+    async def edit(
+        self, change: Callable[[Draft], Awaitable[Result]], *, urgent: bool = False, is_order: bool = False
+    ) -> Result: ...
     @overload
-    async def edit(self, change: Callable[[Draft], Result], *, urgent: bool = False) -> Result: ...
-    async def edit(self, change: Change, *, urgent: bool = False) -> object:
+    async def edit(
+        self, change: Callable[[Draft], Result], *, urgent: bool = False, is_order: bool = False
+    ) -> Result: ...
+    async def edit(self, change: Change, *, urgent: bool = False, is_order: bool = False) -> object:
         """If `change` raises, or the database fails, none of it happens. It may be drafted more than once.
 
         An `urgent` one waits for no other node's verdict, and so has to bring its own nodes' up to date.
+        One that `is_order` never overtakes another order.
         """
         if self._stopped:
             raise self._stopped
-        self._queue.add(edit := Edit(change, asyncio.get_running_loop().create_future(), urgent))
-        self._awaited.add(edit)
+        self._queue.add(edit := Edit(change, urgent, is_order))
+        self._outcomes[edit] = asyncio.get_running_loop().create_future()
         try:
             with self._store.preempting() if urgent else contextlib.nullcontext():
-                return await edit.outcome
+                return await self._outcomes[edit]
         finally:
-            self._awaited.remove(edit)
+            del self._outcomes[edit]
 
     @overload
     async def insist(self, change: Callable[[Draft], Awaitable[Result]]) -> Result: ...
@@ -72,66 +78,69 @@ class Editor:
                 await self._edit_together(await self._queue.take())
         finally:
             self._stopped = StoreError(f"this controller has stopped looking after cluster {self._cluster.name}")
-            for edit in self._awaited:
-                edit.fail(self._stopped)
+            self._fail(self._outcomes, self._stopped)
 
     async def _edit_together(self, batch: list[Edit]) -> None:
+        """While it only waits for verdicts, it is entered again for urgent edits."""
         urgent = any(edit.urgent for edit in batch)
+        between = None if urgent else self._let_urgent_edits_in
         if not urgent or self._cluster.budgets_outdated:
-            await self._cluster.catch_up_on_decisions(None if urgent else self._give_way)
+            await self._cluster.catch_up_on_decisions(between)
         whole, results = await self._draft_together(batch)
-        try:
-            await self._commit(whole.changes, results)
-        except Preempted:
-            for edit in results:
-                self._queue.put_back(edit)
-        except StoreError as error:
-            drafted = list(results)
-            if isinstance(error, Unstorable) and len(drafted) > 1:  # only the edit that it is about may fail
-                await self._edit_together(drafted[: len(drafted) // 2])
-                await self._edit_together(drafted[len(drafted) // 2 :])
-                return
-            for edit in drafted:
-                edit.fail(error)
-        else:
-            await self._applier.apply(whole.changes)
-            await self._follow_up(whole, urgent=urgent)
-            for edit, result in results.items():
-                edit.succeed(result)
+        if not await self._commit(whole.changes, list(results)):
+            return
+        await self._applier.apply(whole.changes)
+        async for effect in in_turns(whole.afterwards, _LARGE):
+            effect()
+        # Whoever has asked for it, and the next edit, read these verdicts.
+        await self._cluster.catch_up((node for _, node in whole.changes.node_intents), between)
+        if not urgent:
+            await self._cluster.catch_up_on_decisions(between)
+        for edit in filter(self._is_awaited, results):
+            self._outcomes[edit].set_result(results[edit])
 
     async def _draft_together(self, batch: list[Edit]) -> tuple[Draft, dict[Edit, object]]:
         """An edit that raises is left out, and its caller is told at once."""
         whole, results = Draft(self._cluster), {}
-        for edit in batch:
-            if edit.outcome.done():
-                continue
+        for edit in (left := filter(self._is_awaited, batch)):
             draft = Draft(self._cluster, whole)
             try:
                 async with self._queue.drafting(edit):
                     results[edit] = await result_of(edit.change(draft))
             except Preempted:
-                self._queue.put_back(edit)
+                self._queue.put_back([edit], left)
             except Exception as error:
-                edit.fail(error)
+                self._fail([edit], error)
             else:
                 whole.absorb(draft)
         return whole, results
 
-    async def _commit(self, changes: Changes, edits: Iterable[Edit]) -> None:
-        if changes:
-            preemptible = changes.size > _PREEMPT_FROM and all(edit.is_preemptible for edit in edits)
-            await self._store.commit(changes, preemptible=preemptible)
+    async def _commit(self, changes: Changes, edits: list[Edit]) -> bool:
+        """Whether they are stored together. If not, each has failed, waits again, or was stored with fewer others."""
+        try:
+            if changes:
+                preemptible = changes.size > _LARGE and all(edit.is_preemptible for edit in edits)
+                await self._store.commit(changes, preemptible=preemptible)
+        except Preempted:
+            self._queue.put_back(edits)
+        except StoreError as error:
+            if isinstance(error, Unstorable) and len(edits) > 1:  # only the edit that it is about may fail
+                await self._edit_together(edits[: len(edits) // 2])
+                await self._edit_together(edits[len(edits) // 2 :])
+            else:
+                self._fail(edits, error)
+        else:
+            return True
+        return False
 
-    async def _follow_up(self, stored: Draft, *, urgent: bool) -> None:
-        """Whoever has asked for the edit, and the next one, read its nodes' verdicts."""
-        between = None if urgent else self._give_way
-        async for effect in in_turns(stored.afterwards, between=between):
-            effect()
-        await self._cluster.catch_up((node for _, node in stored.changes.node_intents), between)
-        if not urgent:
-            await self._cluster.catch_up_on_decisions(between)
-
-    async def _give_way(self) -> None:
+    async def _let_urgent_edits_in(self) -> None:
         await self._store.wait_for_room()
         if urgent := self._queue.take_urgent():
             await self._edit_together(urgent)
+
+    def _is_awaited(self, edit: Edit) -> bool:
+        return edit in self._outcomes and not self._outcomes[edit].done()
+
+    def _fail(self, edits: Iterable[Edit], error: Exception) -> None:
+        for edit in filter(self._is_awaited, edits):
+            self._outcomes[edit].set_exception(error)

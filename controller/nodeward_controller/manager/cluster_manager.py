@@ -151,7 +151,7 @@ class ClusterManager:
 
         # If the caller gives up, the edit may go on and read the workloads.
         try:
-            accepted = await self.editor.edit(accept)
+            accepted = await self.editor.edit(accept, is_order=True)
         except Exception:
             await free(workloads)
             raise

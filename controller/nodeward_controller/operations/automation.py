@@ -30,6 +30,8 @@ class Automation:
         self._editor = editor
         self._changed: WorkQueue[Node] = WorkQueue()
         self._fatal: WorkQueue[Node] = WorkQueue()
+        self._known_faults: dict[str, set[str]] = {}
+        """Of nodes that got no hold from their urgent review, as in `observe`. Another would only preempt orders."""
         cluster.listeners.append(self._look_at)
 
     async def run(self) -> NoReturn:
@@ -66,13 +68,21 @@ class Automation:
                 await self._editor.edit(functools.partial(_review_all, some), urgent=urgent)
 
     def _look_at(self, node: Node) -> None:
+        is_urgent = self._is_newly_fatal(node)
         if not node.retired and (node.verdict.faults or _has_timers(node.intent)):
             self._cluster.standings.setdefault(node.name, None)
             if not node.intent.held_automatically:  # one that is can wait for the next round
-                (self._fatal if node.verdict.has_fatal_fault else self._changed).add(node)
+                (self._fatal if is_urgent else self._changed).add(node)
         else:
             self._cluster.standings.pop(node.name, None)
             self._cluster.waiting_for_budget.discard(node.name)
+
+    def _is_newly_fatal(self, node: Node) -> bool:
+        known = self._known_faults.pop(node.name, set())
+        if node.retired or node.intent.held_automatically or not node.verdict.has_fatal_fault:
+            return False
+        self._known_faults[node.name] = faults = {fault.name for fault in node.verdict.faults if fault.fatal}
+        return not faults <= known
 
 
 async def _review_all(nodes: Iterable[Node], draft: Draft) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import logging
 import math
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
@@ -65,7 +66,10 @@ class Writer:
         stored = asyncio.get_running_loop().create_future()
         self._commits.append(_Pending(changes, stored, preemptible))
         self._due.set()
-        await stored
+        try:
+            await stored
+        finally:
+            del stored  # or it would form a cycle with its error's traceback, and keep the changes in memory
 
     @contextlib.contextmanager
     def preempting(self) -> Iterator[None]:
@@ -173,16 +177,14 @@ class Writer:
 
     async def _write_first(self, count: int, left: list[_Pending]) -> None:
         """In one transaction. What is stored or preempted is taken out of `left`."""
-        changes, preemptible = (
-            _merged(each.changes for each in left[:count]),
-            [it for it in left[:count] if it.preemptible],
-        )
+        changes = _merged(each.changes for each in left[:count])
+        large = [each for each in left[:count] if each.preemptible]
         try:
-            await self._transact(changes, preemptible=bool(preemptible))
+            await self._transact(changes, preemptible=bool(large))
         except Preempted as error:
-            _settle(preemptible, error)
+            _settle(large, error)
             left[:count] = [each for each in left[:count] if not each.preemptible]
-            return await self._write_first(count - len(preemptible), left)
+            return await self._write_first(count - len(large), left)
         if changes.events:
             self.look_for_events()
         _settle(left[:count], None)
@@ -271,6 +273,6 @@ def _settle(pending: Sequence[_Pending], failure: Exception | None) -> None:
         if not stored or stored.cancelled():
             continue
         if failure:
-            stored.set_exception(failure)
+            stored.set_exception(copy.copy(failure))  # without its traceback, whose frames hold this future
         else:
             stored.set_result(None)

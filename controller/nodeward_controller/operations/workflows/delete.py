@@ -12,7 +12,7 @@ from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.fleet.provider import PROVIDER_ERRORS
 from nodeward_controller.model.errors import Refused
-from nodeward_controller.model.gate import Drained, DrainState, Request, Verb
+from nodeward_controller.model.gate import DRAIN_KEEPS_FOR, Drained, DrainState, Request, Verb
 from nodeward_controller.model.intent import TEARDOWN_HOLD, Hold, Phase, Stage
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Lifecycle, Operation, Stopping
@@ -80,8 +80,10 @@ async def _check(ctx: OperationContext[orders.DeleteCluster]) -> None:
     # Orphans go too, and may be at work, as are machines that were made after a restored backup.
     doomed = await _doomed(ctx.cluster, listed)
     await ctx.edit(functools.partial(_hold_all, doomed, ctx.operation))
-    drained = None if ctx.params.destroy_workloads else await _find_idle(ctx, doomed)
-    await ctx.edit(functools.partial(_commit, ctx.operation, doomed, drained))
+    while True:
+        drained = None if ctx.params.destroy_workloads else await _find_idle(ctx, doomed)
+        if await ctx.edit(functools.partial(_commit, ctx.operation, doomed, drained)):
+            return
 
 
 async def _hold_all(nodes: list[Node], operation: Operation, draft: Draft) -> None:
@@ -104,7 +106,10 @@ async def _find_idle(ctx: Context, nodes: list[Node]) -> DrainState:
     return DrainState(Drained.EMPTY, ctx.clock.now())
 
 
-async def _commit(operation: Operation, nodes: list[Node], drained: DrainState | None, draft: Draft) -> None:
+async def _commit(operation: Operation, nodes: list[Node], drained: DrainState | None, draft: Draft) -> bool:
+    """False if the edit has had to wait so long that the nodes must be read again."""
+    if drained and draft.now.clock - drained.as_of >= DRAIN_KEEPS_FOR:
+        return False
     async for node in in_turns(nodes):
         if not node.retired and (refusal := draft.refusal(node, Request(Verb.TEAR_DOWN, operation.actor), drained)):
             raise Failed(about(node.name, refusal))
@@ -117,6 +122,7 @@ async def _commit(operation: Operation, nodes: list[Node], drained: DrainState |
             records.finish(draft, replace(other, state=OperationState.CANCELLED, cause=why))
     async for node, intent in in_turns(await draft.members()):
         draft.set_intent(node, intent.at(Stage.DESTROYING, operation=operation.id))
+    return True
 
 
 async def _tear_down(ctx: Context) -> Done:

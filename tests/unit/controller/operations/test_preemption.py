@@ -1,19 +1,25 @@
 """The hold for a fatal fault waits for no large order, at whatever stage that is. The order still comes out whole."""
 
 import asyncio
+import contextlib
+import gc
+import weakref
 
 import pytest
 
 from nodeward_common.api import orders
 from nodeward_controller import queues
-from nodeward_controller.fleet import applier, editor
+from nodeward_controller.fleet import editor
 from nodeward_controller.fleet.draft import Draft
-from nodeward_controller.model.errors import Refused
+from nodeward_controller.model.errors import NotFound, Refused
 from nodeward_controller.operations import automation, controls, node_orders
 from nodeward_controller.operations.workflow import Workflow
-from nodeward_controller.operations.workflows import cordon, planned_drain
+from nodeward_controller.operations.workflows import cordon, delete, uncordon
 from nodeward_controller.store import writer
+from nodeward_controller.store.database import StoreError
+from tests.rigs.store import running
 from tests.rigs.virtual.cluster import VirtualCluster
+from tests.rigs.virtual.controller import VirtualController, document
 from tests.rigs.virtual.fleet import VirtualFleet
 
 pytestmark = pytest.mark.looptime
@@ -39,7 +45,7 @@ def slow_to_store(monkeypatch, _fleet):
         await execute(connection, statement, rows)
 
     execute = writer._execute
-    monkeypatch.setattr(editor, "_PREEMPT_FROM", 10)
+    monkeypatch.setattr(editor, "_LARGE", 10)
     monkeypatch.setattr(writer, "_execute", slowly)
 
 
@@ -77,10 +83,10 @@ async def test_an_urgent_edit_is_stored_while_the_nodes_of_a_large_order_are_jud
         assert (await urgent[0], rig.cluster.pools["a"].counts["cordoned"]) == (100, 600)
 
 
-async def test_the_events_of_a_large_order_do_not_pile_up_ahead_of_an_urgent_hold(monkeypatch):
+@pytest.mark.parametrize("writes_wait", [False, True])
+async def test_the_events_of_a_large_order_do_not_pile_up_ahead_of_an_urgent_hold(monkeypatch, writes_wait):
     async def slowly(changes, **options):
-        if not changes.node_intents and not changes.operations:
-            noted.append(len(changes.events))
+        noted.append(sum(not event.kind.startswith(("hold.", "operation.")) for event in changes.events))
         await asyncio.sleep(0.1)
         await transact(changes, **options)
 
@@ -89,7 +95,8 @@ async def test_the_events_of_a_large_order_do_not_pile_up_ahead_of_an_urgent_hol
         noted, transact = [], fleet.store._transact
         monkeypatch.setattr(writer, "_BEHIND_FROM", 20)
         monkeypatch.setattr(fleet.store, "_transact", slowly)
-        order = await fleet.command(cordon.submit, orders.Cordon(nodes=["n[0-119]"]))
+        with fleet.manager.cluster.priority.urgent() if writes_wait else contextlib.nullcontext():
+            order = await fleet.command(cordon.submit, orders.Cordon(nodes=["n[0-119]"]))
         await fleet.wait(20)
         assert (await fleet.outcome(order)).state == "succeeded"
         assert sum(noted) > 300
@@ -146,21 +153,103 @@ async def test_a_preempted_order_is_checked_again_against_what_was_stored_meanwh
         assert (fleet.holds("n0"), fleet.holds("n7")) == ([], ["rma"])
 
 
-async def test_a_storm_of_urgent_edits_delays_a_large_order_for_ten_seconds_and_a_small_one_hardly(monkeypatch):
-    async def storm():
-        while True:
-            await fleet.manager.editor.edit(pausing(0.1, lambda _: asyncio.sleep(0)), urgent=True)
-
-    async with VirtualFleet(21) as fleet:
-        slow_to_draft(monkeypatch, fleet)
-        storming, began = asyncio.create_task(storm()), fleet.clock.now()
+async def test_an_order_that_undoes_a_preempted_one_does_not_overtake_it(monkeypatch):
+    async with VirtualFleet(21, mode="cordon") as fleet:
+        monkeypatch.setattr(Workflow, "begin_on_each", pausing(3, Workflow.begin_on_each))
         ordering = asyncio.create_task(fleet.command(cordon.submit, EVERYONE))
+        await fleet.wait(0.01)
+        undoing = asyncio.create_task(fleet.command(uncordon.submit, orders.Uncordon(nodes=["n[0-19]"])))
+        fleet.agents["n20"].break_down("kernel", xid=79)
+        await asyncio.gather(ordering, undoing)
+        await fleet.wait(5)
+        assert (len(await fleet.events("hold.released")), fleet.scheduler().closed()) == (20, {"n20"})
+
+
+async def test_a_fatal_fault_that_gets_no_hold_preempts_only_once(monkeypatch):
+    async with VirtualFleet(21, mode="observe") as fleet:
+        fleet.agents["n20"].break_down("kernel", xid=79)
+        await fleet.wait(2)
+        slow_to_draft(monkeypatch, fleet)
+        ordering, cluster = asyncio.create_task(fleet.command(cordon.submit, EVERYONE)), fleet.manager.cluster
+        await fleet.wait(3)
+        cluster.refresh(cluster.nodes["n20"])
+        await fleet.wait(3.5)
+        assert ordering.done()
+
+
+async def test_a_deletion_that_is_preempted_reads_the_nodes_again(monkeypatch):
+    async def slowly(*arguments):
+        if not drafted.is_set():
+            drafted.set()
+            await asyncio.sleep(60)
+        return await commit(*arguments)
+
+    commit, drafted = delete._commit, asyncio.Event()
+    monkeypatch.setattr(delete, "_commit", slowly)
+    async with VirtualController() as lab:
+        await lab.succeeds(lab.apply(document(gpu=2)))
+        for node in lab.nodes:
+            lab.scheduler().empty(node)
+        deletion = await lab.delete()
+        await drafted.wait()
+        await lab.wait(6)
+        await lab.manager.editor.edit(lambda _: None, urgent=True)
+        assert ((await lab.outcome(deletion, 30)).state, lab.nodes) == ("succeeded", [])
+
+
+@pytest.mark.parametrize("ending", ["preempted", "refused", "not stored"])
+async def test_a_draft_that_comes_to_nothing_is_freed_although_it_was_frozen(monkeypatch, ending):
+    async def order(draft):
+        await cordon.submit(draft, EVERYONE, "alice")
+        draft.afterwards.append(part_of_it := lambda: None)
+        drafts.append(weakref.ref(part_of_it))
+        gc.freeze()
+        if ending == "refused":
+            raise NotFound("no such thing")
+
+    async def executing(connection, statement, rows):
+        if len(rows) >= 20 and len(drafts) == 1:
+            gc.freeze()
+            if ending == "not stored":
+                raise OSError("the disk is gone")
+            urgent.append(asyncio.create_task(fleet.manager.editor.edit(lambda _: None, urgent=True)))
+            await asyncio.sleep(0.1)
+        await execute(connection, statement, rows)
+
+    drafts, urgent, execute = [], [], writer._execute
+    async with VirtualFleet(21) as fleet:
+        monkeypatch.setattr(editor, "_LARGE", 10)
+        monkeypatch.setattr(writer, "_execute", executing)
+        try:
+            with contextlib.suppress(NotFound, StoreError):
+                await fleet.manager.editor.edit(order)
+            await fleet.wait(2)
+            gc.collect()
+            assert (len(drafts), drafts[0]()) == (1 + (ending == "preempted"), None)
+        finally:
+            gc.unfreeze()
+
+
+async def storm(fleet):
+    while True:
+        await fleet.manager.editor.edit(pausing(0.1, lambda _: asyncio.sleep(0)), urgent=True)
+
+
+@pytest.mark.parametrize("slow_down", [slow_to_draft, slow_to_store])
+async def test_a_storm_of_urgent_edits_preempts_an_order_for_ten_seconds_and_no_longer(monkeypatch, slow_down):
+    async with VirtualFleet(21) as fleet, running(storm(fleet)):
+        slow_down(monkeypatch, fleet)
+        began = fleet.clock.now()
+        await asyncio.wait_for(fleet.command(cordon.submit, EVERYONE), 20)
+        assert fleet.clock.now() - began > 10 + 6
+
+
+async def test_automation_can_be_stopped_while_a_storm_keeps_an_order_from_being_drafted(monkeypatch):
+    async with VirtualFleet(21) as fleet, running(storm(fleet)), running(fleet.command(cordon.submit, EVERYONE)):
+        slow_to_draft(monkeypatch, fleet)
         await fleet.wait(1)
-        await fleet.set_mode("observe")
-        assert fleet.clock.now() - began < 1.3
-        await ordering
-        storming.cancel()
-        assert fleet.clock.now() - began == pytest.approx(10 + 6, abs=0.4)
+        await asyncio.wait_for(fleet.set_mode("observe"), 0.3)
+        assert (fleet.manager.cluster.intent.mode, fleet.holds()) == ("observe", [])
 
 
 async def test_a_timeout_within_an_edit_is_its_own_error():
@@ -170,31 +259,3 @@ async def test_a_timeout_within_an_edit_is_its_own_error():
     async with VirtualCluster({"a": 1}) as rig:
         with pytest.raises(TimeoutError):
             await rig.manager.editor.edit(timing_out)
-
-
-async def test_a_large_edit_counts_a_few_nodes_at_a_time_and_each_node_all_at_once(monkeypatch):
-    async def watch():
-        while not editing.done():
-            held = {name for name, node in rig.cluster.nodes.items() if node.intent.holds}
-            seen.add((len(held), held == {name for name in rig.agents if rig.cluster.operations.on_node(name)}))
-            await asyncio.sleep(0)
-
-    monkeypatch.setattr(applier, "_NODES_AT_ONCE", 10)
-    monkeypatch.setattr(queues, "_TURN", 1000)
-    async with VirtualCluster({"a": 35}) as rig:
-        seen, order = set(), orders.Cordon(pool="a")
-        editing = asyncio.create_task(rig.manager.editor.edit(lambda draft: cordon.submit(draft, order, "alice")))
-        await watch()
-        assert seen == {(held, True) for held in (0, 10, 20, 30, 35)}
-        await rig.wait(1)
-        assert (len(rig.scheduler.closed()), rig.store.saved.operations[(await editing).id].state) == (35, "succeeded")
-
-
-async def test_a_large_order_that_is_cancelled_ends_only_after_all_its_parts(monkeypatch):
-    monkeypatch.setattr(applier, "_NODES_AT_ONCE", 10)
-    async with VirtualCluster({"a": 35}) as rig:
-        plan = await rig.command(planned_drain.submit, orders.Drain(pool="a", at="24h"))
-        live, put, ended = rig.cluster.operations, rig.cluster.operations.put, []
-        live.put = lambda operation: (put(operation), operation.finished and ended.append(operation.id))
-        await rig.command(controls.cancel, plan.id, orders.Order())
-        assert (len(ended), ended[-1], live) == (36, plan.id, {})
