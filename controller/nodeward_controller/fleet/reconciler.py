@@ -62,6 +62,7 @@ class Reconciler:
     def __init__(self, cluster: Cluster, editor: Editor, gate: Gate) -> None:
         self.listeners: list[Callable[[Node], None]] = []
         """Told of each node whose obstacles have changed although its intent and observations have not."""
+        self.last_write_at = -math.inf
         self._cluster = cluster
         self._editor = editor
         self._gate = gate
@@ -218,7 +219,7 @@ class Reconciler:
             await self._gate.perform(node, write, _request(node))
             if scheduler.writes_blind:
                 await scheduler.reread(node.name, for_write=True)
-            lane.in_doubt = False
+            lane.in_doubt, self.last_write_at = False, self._cluster.clock.now()
             if self._plan(node, scheduler).write and desired == desired_state_of(node, scheduler.name):
                 raise Outdated("the write was accepted, but does not show")
         return None

@@ -35,6 +35,7 @@ Send = Callable[[str, str, messages.Request], Awaitable[None]]
 """Takes the names of a cluster and a node, and a request for its agent."""
 
 _LOOK_EVERY = 1.0
+_LOOKS_A_SECOND = 1000  # of all operations together, or those of a large order would take all the time
 _EVICTIONS_AT_ONCE = 32
 
 
@@ -75,6 +76,8 @@ class Services:
     test_results: TestResults
     waiters: defaultdict[str, set[asyncio.Event]] = field(default_factory=lambda: defaultdict(set))
     """By node, what the engine sets when there is news of it."""
+    pausing: set[asyncio.Event] = field(default_factory=set)
+    """One for each operation that will look again in a moment."""
 
     @functools.cached_property
     def evictions(self) -> WriteQueue:
@@ -184,7 +187,11 @@ class OperationContext(Generic[Params]):
 
     async def pause(self, quiet_for: float = 0.0) -> None:
         """Wait for news of the node, or a moment. For `quiet_for` seconds, nothing but such news can matter."""
-        await wait(self.wake, max(_LOOK_EVERY, quiet_for))
+        (pausing := self.services.pausing).add(self.wake)
+        try:
+            await wait(self.wake, max(_LOOK_EVERY, len(pausing) / _LOOKS_A_SECOND, quiet_for))
+        finally:
+            pausing.discard(self.wake)
         self.wake.clear()
 
     def report(

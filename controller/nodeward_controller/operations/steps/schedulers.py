@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from nodeward_controller.fleet.reconciler import Unwritten
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.reasons import Code, Reason, several
 from nodeward_controller.operations.context import Context, Done, Failed
@@ -29,6 +30,8 @@ async def wait_until_clear(
     """Unless they must be `polled`, a change to the obstacles comes as news of the node."""
     began = ctx.clock.now()
     while found := await result_of(obstacles()):
+        if all(each.is_a(Unwritten.WRITING) for each in found):  # to wait in a queue that moves is not to be blocked
+            began = max(began, ctx.reconciler.last_write_at)
         ctx.report(several(found), blocked=ctx.clock.now() - began >= _BLOCKED_AFTER)
         await ctx.pause(0.0 if polled else began + _BLOCKED_AFTER - ctx.clock.now())
 

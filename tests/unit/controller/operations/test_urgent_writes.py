@@ -7,8 +7,10 @@ import pytest
 
 from nodeward_common.api import orders
 from nodeward_controller.fleet.write_queue import WriteQueue
+from nodeward_controller.operations import context
 from nodeward_controller.operations.workflows import cordon
 from nodeward_controller.queues import Priority
+from tests.rigs.turns import Calls
 from tests.rigs.virtual.fleet import VirtualFleet
 
 pytestmark = pytest.mark.looptime
@@ -73,6 +75,26 @@ async def test_a_fatal_faults_jobs_are_read_after_its_cordon_unless_that_takes_l
         fleet.agents["n0"].break_down("kernel", xid=79)
         await fleet.wait(5)
         assert closed_at_each_read[:1] == [closed]
+
+
+@pytest.mark.parametrize(("write_takes", "blocked"), [(2, 0), (8, 100)], ids=["a queue that moves", "one that stalls"])
+async def test_the_nodes_of_a_large_cordon_are_blocked_only_if_no_write_gets_through(write_takes, blocked):
+    async with VirtualFleet(100) as fleet:
+        slow_down(fleet.scheduler(), lambda _: write_takes)
+        everyone = await fleet.command(cordon.submit, orders.Cordon(nodes=["n[0-99]"]))
+        assert (await fleet.outcome(everyone)).state == "succeeded"
+        assert len({each["node"] for each in await fleet.events("operation.blocked")}) == blocked
+
+
+async def test_operations_that_wait_look_less_often_the_more_they_are(monkeypatch):
+    monkeypatch.setattr(context, "_LOOKS_A_SECOND", 5)
+    async with VirtualFleet(50) as fleet:
+        slow_down(fleet.scheduler(), lambda _: 600)
+        await fleet.command(cordon.submit, orders.Cordon(nodes=["n[0-49]"]))
+        await fleet.wait(10)
+        looks = Calls(monkeypatch, context.OperationContext, "report")
+        await fleet.wait(20)
+        assert looks.total == pytest.approx(5 * 20, rel=0.1)
 
 
 async def test_a_batch_takes_one_place_and_a_cancelled_writer_none():
