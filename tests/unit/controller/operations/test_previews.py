@@ -226,6 +226,6 @@ async def test_a_dry_run_of_adopting_outlasts_a_hold_that_goes_meanwhile(monkeyp
             lambda draft: adopt.submit(draft, order, "alice"),
             order,
             lambda draft: adopt.submit(draft, orders.Adopt(nodes=["a7"]), "bob"),
-            turns=1,
+            turns=11,  # a7 has been checked by then, and is not yet adopted
         )
         assert disturbed.nodes == alone.nodes
