@@ -22,7 +22,7 @@ async def in_order(items: Iterable[Item], key: Callable[[Item], Any] | None = No
 
 async def sorted_names(names: Iterable[str], after: str | None = None) -> Iterator[str]:
     if after is not None:
-        names = [name async for batch in in_batches(list(names)) for name in batch if name > after]
+        names = await kept(names, lambda name: name > after)
     return await in_order(names)
 
 

@@ -80,13 +80,13 @@ class ClusterView:
         nodes = list(self.cluster.nodes.values())
         if self.only_pool is None:
             return nodes
-        return [node async for batch in in_batches(nodes) for node in batch if node.verdict.pool == self.only_pool]
+        return await kept(nodes, lambda node: node.verdict.pool == self.only_pool)
 
     async def _in_rack(self, nodes: list[Node], rack: str) -> list[Node]:
         """Or in the NVLink domain of that name, which may span racks."""
         if unread := self.cluster.label_sources().unread:
             raise Refused(Unknown.RACKS_UNREAD(schedulers=unread))
-        if found := [node async for batch in in_batches(nodes) for node in batch if rack in _places(node)]:
+        if found := await kept(nodes, lambda node: rack in _places(node)):
             return found
         everyone = in_batches(await self._all_nodes())
         if rack not in (

@@ -10,7 +10,7 @@ from pydantic import AwareDatetime, Field
 
 from nodeward_common.api.handover import Handover, IncidentSummary, Waiting
 from nodeward_common.api.resources import Hold, OperationState
-from nodeward_controller.bulk import computed, free, sorted_names
+from nodeward_controller.bulk import computed, free, kept, sorted_names
 from nodeward_controller.model.errors import Invalid
 from nodeward_controller.model.history import handover
 from nodeward_controller.model.history.automation_actions import ACTION_KINDS
@@ -113,7 +113,7 @@ async def _waiting(call: Call[Any], operations: Sequence[Operation], holds: Sequ
             yield Waiting(nodes=list(each.nodes), message=why, next_step=f"nodeward op show {each.id}")
     told = {name async for each in in_turns(operations) if each.kind in _MENDING for name in each.nodes}
     async for problem in in_turns(await manager.metering.problem_index.problems(call.confinement.pool)):
-        if left := tuple([name async for batch in in_batches(problem.nodes) for name in batch if name not in told]):
+        if left := tuple(await kept(problem.nodes, lambda name: name not in told)):
             shown = await views.problem(manager.cluster, replace(problem, nodes=left))
             told.update(left)
             yield Waiting(nodes=shown.nodes, message=f"{shown.check}: {shown.cause}", next_step=shown.next_step)
