@@ -1,15 +1,16 @@
 """Opening the database, SQLite or PostgreSQL: durable commits, and the schema brought up to date."""
 
+import asyncio
 import contextlib
 import fcntl
 import functools
 import shutil
 import socket
 import sqlite3
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 from urllib.parse import quote
 
 import alembic.util
@@ -17,12 +18,15 @@ from pydantic_core import PydanticSerializationError
 from sqlalchemy import URL, Connection, event, func, select
 from sqlalchemy.exc import DBAPIError, InvalidatePoolError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
-from tenacity import retry, retry_if_exception_type, wait_fixed
 
 from nodeward_common import text
 from nodeward_controller.store import migrating, schema
 from nodeward_controller.store.postgres_url import Access, Server, parse_url
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_RETRY_AFTER = 1.0
 _MIGRATION_LOCK = 0x6E6F6465  # any number that is ours
 _PING_TIMEOUT = 5.0
 _STATEMENT_TIMEOUT = 30.0
@@ -71,8 +75,19 @@ class Preempted(Exception):
     """A large change was given up for an urgent one. None of it is stored, and it is to be made again."""
 
 
-with_retries = retry(retry=retry_if_exception_type(StoreError), wait=wait_fixed(1.0))
-"""Makes a coroutine function try again for as long as the database is away."""
+def with_retries(call: Callable[Arguments, Awaitable[Result]]) -> Callable[Arguments, Coroutine[Any, Any, Result]]:
+    """Makes a coroutine function try again for as long as the database is away.
+
+    Tenacity would leave each call's arguments in a reference cycle, which stays in memory once it is frozen.
+    """
+
+    async def retried(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        while True:
+            with contextlib.suppress(StoreError):
+                return await call(*arguments, **keywords)
+            await asyncio.sleep(_RETRY_AFTER)
+
+    return retried
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ import pytest
 from nodeward_common.config import ConfigError
 from nodeward_controller import daemon, garbage_collection
 from nodeward_controller.config import ControllerConfig
-from nodeward_controller.store.database import Deposed
+from nodeward_controller.store.database import Deposed, StoreError, with_retries
 from nodeward_controller.web.config_file import ConfigFile
 from tests.rigs.store import running
 
@@ -80,3 +80,19 @@ async def test_a_term_that_has_ended_is_collected_before_the_next_begins(monkeyp
     monkeypatch.setattr(daemon, "_one_term", term)
     with pytest.raises(ConfigError, match="fleets left: 0"):
         await daemon.run_controller(ConfigFile(ControllerConfig()), lambda _: asyncio.sleep(0))
+
+
+async def test_a_call_that_was_retried_leaves_its_arguments_in_no_cycle():
+    class Rows:
+        failures = 1
+
+    async def store(rows):
+        if rows.failures:
+            rows.failures -= 1
+            raise StoreError("away")
+
+    left = weakref.ref(rows := Rows())
+    await with_retries(store)(rows)
+    assert rows.failures == 0
+    del rows
+    assert left() is None
