@@ -2,9 +2,11 @@
 
 import difflib
 import heapq
+import itertools
 import string
 from collections.abc import Collection, Iterable, Iterator
 
+_MOST_TO_SORT = 1000
 _MOST_TO_COMPARE = 100
 _LONGEST_NAME = 100
 
@@ -29,8 +31,8 @@ def some(items: Iterable[str], most: int = 5, separator: str = ", ") -> str:
 
 
 def some_sorted(items: Collection[str], most: int = 3) -> str:
-    """As `some` of the sorted items, without the time that it takes to sort them all."""
-    return _and_more(", ".join(heapq.nsmallest(most, items)), len(items) - most)
+    """As `some` of the sorted items. Of very many it sorts only a sample, and so takes no longer."""
+    return _and_more(", ".join(heapq.nsmallest(most, itertools.islice(items, _MOST_TO_SORT))), len(items) - most)
 
 
 def _and_more(shown: str, rest: int) -> str:

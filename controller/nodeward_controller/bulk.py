@@ -2,10 +2,13 @@
 
 import asyncio
 import heapq
+import json
+import operator
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeVar
 
 from nodeward_common import hostlist
+from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.queues import in_batches
 
 Item = TypeVar("Item")
@@ -39,6 +42,24 @@ async def compressed(names: Collection[str]) -> str:
 async def kept(items: Iterable[Item], is_wanted: Callable[[Item], object]) -> list[Item]:
     """Filtered in batches, from a copy."""
     return [each async for batch in in_batches(list(items)) for each in batch if is_wanted(each)]
+
+
+async def mapped(items: Iterable[Item], convert: Callable[[Item], Result]) -> list[Result]:
+    """Converted in batches, from a copy."""
+    return [convert(each) async for batch in in_batches(list(items)) for each in batch]
+
+
+async def names_of(nodes: Iterable[Node]) -> list[str]:
+    return await mapped(nodes, operator.attrgetter("name"))
+
+
+def parse_json(text: str) -> Any:
+    """For a thread. The parser lets the event loop run only while it calls a hook."""
+    return json.loads(text, object_hook=_as_it_is)
+
+
+def _as_it_is(item: dict[str, Any]) -> dict[str, Any]:
+    return item
 
 
 async def free(*collections: Collection[object]) -> None:

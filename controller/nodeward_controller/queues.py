@@ -49,15 +49,37 @@ async def in_batches(items: Sequence[Result], size: int = 1000) -> AsyncIterator
 async def gather_in_turns(
     call: Callable[[Subject], Coroutine[Any, Any, Result]], items: Iterable[Subject]
 ) -> list[Result]:
-    """As `asyncio.gather`, but the calls begin a few at a time, and an error ends the rest."""
+    """As `asyncio.gather`, but the calls begin a few at a time. An error or a cancellation ends the rest likewise."""
     tasks: list[asyncio.Task[Result]] = []
+    ended: asyncio.Queue[asyncio.Task[Result]] = asyncio.Queue()
+    running = 0
     try:
         async for item in in_turns(items):
             tasks.append(asyncio.create_task(call(item)))
-        return [await task for task in tasks]
-    finally:
-        for task in tasks:
+            tasks[-1].add_done_callback(ended.put_nowait)
+            running += 1 - ended.qsize()
+            while not ended.empty():
+                ended.get_nowait().result()
+        async for _ in in_turns(range(running)):
+            (await ended.get()).result()
+    except (Exception, asyncio.CancelledError):
+        await _cancel_in_turns(tasks)
+        raise
+    return [task.result() async for batch in in_batches(tasks) for task in batch]
+
+
+async def _cancel_in_turns(tasks: Sequence[asyncio.Task[Any]]) -> None:
+    """None outlives it, even if it is cancelled itself."""
+    try:
+        async for task in in_turns(tasks):
             task.cancel()
+        async for task in in_turns(tasks):
+            if not task.done():
+                await asyncio.wait([task])
+            task.cancel()  # or an error that it ended with would be logged as never retrieved
+    except asyncio.CancelledError:
+        await _cancel_in_turns(tasks)
+        raise
 
 
 async def result_of(outcome: Result | Awaitable[Result]) -> Result:

@@ -60,7 +60,7 @@ async def test_a_spread_too_slow_to_trip_it_stops_at_a_tenth_of_each_pool():
             rig.agents[node].fail()
             await rig.wait(60)
         assert rig.scheduler.closed() == {"a0", "a1", "b0"}
-        assert (len(rig.cluster.waiting_for_budget), "waiting" in rig.cluster.verdict().warnings) == (4, True)
+        assert (len(rig.cluster.pools.waiting_for_budget), "waiting" in rig.cluster.verdict().warnings) == (4, True)
 
 
 @pytest.mark.looptime

@@ -9,6 +9,7 @@ from http import HTTPStatus
 
 from nodeward_controller.model.errors import Explained
 from nodeward_controller.model.reasons import Code
+from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.schedulers.kubernetes.api import Api, ApiError
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
@@ -108,7 +109,7 @@ class Proofs:
                 with translated():
                     listed = await self._slurm.nodes()
                 self._slurm_hosts = {
-                    self._names.get(each.name, each.name): each.address or each.name for each in listed
+                    self._names.get(each.name, each.name): each.address or each.name async for each in in_turns(listed)
                 }
                 self._slurm_read_at = loop.time()
         if not (host := self._slurm_hosts.get(node)):

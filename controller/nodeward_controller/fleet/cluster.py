@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import logging
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
@@ -15,6 +15,7 @@ from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.agenda import Agenda, is_steady
 from nodeward_controller.fleet.live_operations import LiveOperations
 from nodeward_controller.fleet.node_directory import NodeDirectory
+from nodeward_controller.fleet.outdated_verdicts import OutdatedVerdicts
 from nodeward_controller.fleet.sightings import Sightings
 from nodeward_controller.model.clusters.pools import PoolTallies, judge_pools
 from nodeward_controller.model.clusters.status import ClusterVerdict, judge_cluster
@@ -38,7 +39,7 @@ from nodeward_controller.model.reasons import Reason
 from nodeward_controller.model.tests.rules import Occasion, TestRules
 from nodeward_controller.providers.base import ProviderSpec
 from nodeward_controller.providers.bmc.config import PowerConfig
-from nodeward_controller.queues import Pause, Priority, in_turns
+from nodeward_controller.queues import Priority, in_turns
 from nodeward_controller.schedulers.base import Scheduler
 from nodeward_controller.schedulers.kubernetes.sunk import SunkResource
 from nodeward_controller.sources.base import Source
@@ -49,7 +50,6 @@ log = logging.getLogger(__name__)
 _NOT_LOGGED = (EventKind.NODE_APPEARED.code, *AUDIT_KINDS)  # a first start has some for each node
 _TICK = 0.25
 _START_UP = 10.0
-_REFRESH_AT_ONCE = 200
 _TO_JUDGE = Request(Verb.JUDGE, CONTROLLER)
 
 
@@ -87,9 +87,7 @@ class Cluster(NodeDirectory):
         self.incident_ids = itertools.count(1)
         self.standings: dict[str, Reason | None] = {}
         """Each node that automation has to review regularly, and where it stands."""
-        self.waiting_for_budget: set[str] = set()
-        self.budgets_outdated = False
-        """The config has changed the pools, and some held nodes may still count in their old one."""
+        self.outdated = OutdatedVerdicts(self.nodes, self.refresh)
         self.sunk: SunkCluster | None = None
         """The resource that owns the pools, in SUNK's Self-Service mode."""
         self.ever_read: set[str] = set()
@@ -108,13 +106,8 @@ class Cluster(NodeDirectory):
         self._store = store
         self._sightings = Sightings(name, store, clock)
         self._agenda = Agenda(self.nodes)
-        self._outdated: set[str] = set()
-        """The nodes that are to be judged again in their turn."""
-        self._in_question: dict[str, Node] = {}
-        """Those with a fault or a hold, about which something may have to be decided at any moment."""
-        self._in_question_outdated = False
         self._listening_since: float | None = None
-        self._refused_holds: dict[tuple[str, str], str] = {}
+        self._refused_holds: dict[str, dict[str, str]] = {each.name: {} for each in schedulers}
         self._troubles = {"broker": "the broker is not connected yet"}
 
     async def restore(self) -> SavedCluster:
@@ -144,8 +137,7 @@ class Cluster(NodeDirectory):
                     self._agenda.schedule(node, self.facts.feed, now)
                 else:
                     self.refresh(node)
-            await self.catch_up_on_decisions(self.give_way)
-            await self.catch_up(self._outdated, self.give_way)
+            await self.outdated.catch_up_on_all(self.give_way)
             if not self._store.problem:
                 await self._unload_retired(self.operations.values(), self.clock.moment())
             verdict = self.verdict()
@@ -162,28 +154,6 @@ class Cluster(NodeDirectory):
         """For bulk work that notes events. An urgent hold is stored behind those, so they must not pile up."""
         await self.priority.give_way()
         await self._store.wait_for_room()
-
-    async def catch_up(self, names: Iterable[str], between: Pause | None = None) -> None:
-        """Judge those of the nodes whose verdict is outdated."""
-        async for name in in_turns(self._outdated.intersection(names), between=between):
-            if name in self._outdated and name in self.nodes:
-                self.refresh(self.nodes[name])
-            self._outdated.discard(name)
-        if not self._outdated:
-            self._outdated.clear()  # only this frees a set's table
-
-    async def catch_up_on_decisions(self, between: Pause | None = None) -> None:
-        """Judge the outdated nodes about which something may be decided."""
-        while self._in_question_outdated:
-            await self.catch_up(self._in_question, between)
-            self._in_question_outdated = not self._outdated.isdisjoint(self._in_question)
-        self.budgets_outdated = False
-
-    def up_to_date(self, node: Node) -> Node:
-        """For a write, which must not rest on a verdict that still waits for its turn."""
-        if node.name in self._outdated and self.nodes.get(node.name) is node:
-            self.refresh(node)
-        return node
 
     async def recall_returned_nodes(self) -> None:
         """They were taken in at once, as no decision rests on what is read here."""
@@ -214,7 +184,7 @@ class Cluster(NodeDirectory):
             pools=judge_pools(self.intent, self.pools, under_way, self.sunk),
             schedulers={**self.facts.schedulers, **self.facts.sources},
             troubles=self._troubles,
-            waiting=self.waiting_for_budget,
+            waiting=self.pools.waiting_for_budget,
             refused_holds=self._refused_holds,
             sunk=self.sunk,
         )
@@ -229,9 +199,9 @@ class Cluster(NodeDirectory):
     def set_hold_refused(self, node: Node, scheduler: str, error: str | None) -> None:
         """A warning that names the node, for as long as a scheduler keeps refusing to close it."""
         if error:
-            self._refused_holds[node.name, scheduler] = one_line(error, 500)
+            self._refused_holds[scheduler][node.name] = one_line(error, 500)
         else:
-            self._refused_holds.pop((node.name, scheduler), None)
+            self._refused_holds[scheduler].pop(node.name, None)
         if bool(error) != (scheduler in node.refused_by):
             node.refused_by ^= {scheduler}
             self.refresh(node)
@@ -268,12 +238,12 @@ class Cluster(NodeDirectory):
     def reconfigure(self, rules: Rules, tests: TestRules, configured_pools: Mapping[str, str], racks: Racks) -> None:
         before = self.rules, self.tests, self.facts.configured_pools, self.racks
         self.rules, self.tests, self.racks = rules, tests, racks
-        self.budgets_outdated |= configured_pools != self.facts.configured_pools
+        self.outdated.affect_budgets |= configured_pools != self.facts.configured_pools
         if before != (rules, tests, configured_pools, racks):
             self._change_facts(replace(self.facts, configured_pools=configured_pools))
 
     def set_node_intent(self, name: str, intent: NodeIntent, *, judge_later: bool = False) -> None:
-        """The intent counts at once in any case. `judge_later` leaves the verdict to `catch_up`."""
+        """The intent counts at once in any case. `judge_later` leaves the verdict outdated."""
         node = self.record_of(name)
         before, node.intent = node.intent, intent
         if intent.stage is Stage.REQUESTED and not before.owned:
@@ -282,8 +252,7 @@ class Cluster(NodeDirectory):
         if intent.stage is Stage.GONE and before.owned:
             self._retire(node)
         elif name in self.nodes and judge_later and (before.owned or not intent.owned):
-            self._outdated.add(name)
-            self._in_question[name] = node
+            self.outdated.add(node)
             self.pools[node.verdict.pool].count_holds(name, node.verdict, intent)  # the next edit's budget reads them
         elif name in self.nodes and not intent.owned:
             self.refresh(node)
@@ -329,7 +298,6 @@ class Cluster(NodeDirectory):
 
     def _reconsider(self, node: Node) -> bool:
         before = node.verdict
-        self._outdated.discard(node.name)
         self._uncount(node)
         self._judge(node)
         return self._announce(node, before)
@@ -420,13 +388,8 @@ class Cluster(NodeDirectory):
             self._change_facts(facts)
 
     def _change_facts(self, facts: ClusterFacts) -> None:
-        """A large cluster is judged again in turns. The nodes in question come first, and edits wait for those."""
         self.facts = facts
-        self._outdated.update(self.nodes)
-        first = self.nodes if len(self.nodes) <= _REFRESH_AT_ONCE else self._in_question
-        self._in_question_outdated = len(first) > _REFRESH_AT_ONCE
-        for node in list(itertools.islice(first.values(), _REFRESH_AT_ONCE)):
-            self.refresh(node)
+        self.outdated.add_all()
 
     def _arrive(self, node: Node, occasion: Occasion) -> None:
         if occasion not in node.arrivals and any(occasion in (rule.on or ()) for rule in self.tests.values()):
@@ -501,10 +464,9 @@ class Cluster(NodeDirectory):
         elif node.missing_since is None:
             node.missing_since = now
         self.pools.add(node)
-        if verdict.faults or node.intent.holds or node.intent.episode:
-            self._in_question[node.name] = node
+        self.outdated.judged(node)
         self._agenda.schedule(node, self.facts.feed, now)
 
     def _uncount(self, node: Node) -> None:
-        self._in_question.pop(node.name, None)
+        self.outdated.remove(node)
         self.pools.remove(node)

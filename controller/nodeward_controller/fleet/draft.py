@@ -1,10 +1,11 @@
 """A change to a cluster's intent, before it is stored. `Editor` stores it; a dry run throws it away."""
 
+import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from nodeward_controller.bulk import free
+from nodeward_controller.bulk import free, in_order, kept, names_of
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.live_operations import RESHAPING, Key, OperationIndex, keys_of
 from nodeward_controller.model.clusters.pools import PoolTally
@@ -105,9 +106,9 @@ class Draft:
 
     async def members(self, pool: str | None = None) -> list[tuple[Node, NodeIntent]]:
         """The machines that we own, in one pool or in all."""
-        drafted = {name for _, name in (*self._earlier.node_intents, *self.changes.node_intents)}
-        new = sorted(name for name in drafted if name not in self.cluster.nodes)
-        nodes = in_turns([*self.cluster.nodes.values(), *map(self.cluster.record_of, new)])
+        drafted = {name async for _, name in in_turns([*self._earlier.node_intents, *self.changes.node_intents])}
+        new = await in_order(await kept(drafted, lambda name: name not in self.cluster.nodes))
+        nodes = in_turns(itertools.chain(list(self.cluster.nodes.values()), map(self.cluster.record_of, new)))
         intents = ((node, self.intent(node)) async for node in nodes if node.intent.owned or node.name in drafted)
         return [(node, intent) async for node, intent in intents if intent.owned and pool in (None, intent.owned.pool)]
 
@@ -160,8 +161,14 @@ class Draft:
             pool = known.in_pool
         else:
             pool = operation.pool or self.cluster.pool_of(operation.nodes)
-        if pool != operation.in_pool:
-            operation = replace(operation, in_pool=pool)
+        return self._put(operation if pool == operation.in_pool else replace(operation, in_pool=pool))
+
+    async def put_on(self, operation: Operation, nodes: Sequence[Node]) -> Operation:
+        """As `put`, with these for its nodes, which may be many."""
+        names = tuple(await names_of(nodes))
+        return self._put(replace(operation, nodes=names, in_pool=await self.cluster.pool_of_many(names)))
+
+    def _put(self, operation: Operation) -> Operation:
         self.changes.operations[operation.id] = operation
         self._operations.add(operation)
         return operation

@@ -63,14 +63,7 @@ class Editor:
     async def insist(self, change: Callable[[Draft], Result]) -> Result: ...
     async def insist(self, change: Change) -> object:
         """For work with nobody waiting to be told: try until the database takes it."""
-        with contextlib.suppress(StoreError):  # thousands may insist at once, and a retrier each is slow to make
-            return await self.edit(change)
-
-        @with_retries
-        async def again() -> object:
-            return await self.edit(change)
-
-        return await again()
+        return await with_retries(lambda: self.edit(change))()
 
     async def run(self) -> NoReturn:
         try:
@@ -84,8 +77,8 @@ class Editor:
         """While it only waits for verdicts, it is entered again for urgent edits."""
         urgent = any(edit.urgent for edit in batch)
         between = None if urgent else self._let_urgent_edits_in
-        if not urgent or self._cluster.budgets_outdated:
-            await self._cluster.catch_up_on_decisions(between)
+        if not urgent or self._cluster.outdated.affect_budgets:
+            await self._cluster.outdated.catch_up_on_decisions(between)
         whole, results = await self._draft_together(batch)
         if not await self._commit(whole.changes, list(results)):
             return
@@ -93,9 +86,10 @@ class Editor:
         async for effect in in_turns(whole.afterwards, _LARGE):
             effect()
         # Whoever has asked for it, and the next edit, read these verdicts.
-        await self._cluster.catch_up((node for _, node in whole.changes.node_intents), between)
+        changed = (self._cluster.nodes.get(node) for _, node in whole.changes.node_intents)
+        await self._cluster.outdated.catch_up(filter(None, changed), between)
         if not urgent:
-            await self._cluster.catch_up_on_decisions(between)
+            await self._cluster.outdated.catch_up_on_decisions(between)
         for edit in filter(self._is_awaited, results):
             self._outcomes[edit].set_result(results[edit])
 

@@ -62,7 +62,7 @@ class Gate:
             listener(node, write, request)
 
     def _require(self, node: Node, request: Request, drain: DrainState) -> None:
-        if refusal := self.refusal(self._cluster.up_to_date(node), request, drain):
+        if refusal := self.refusal(self._cluster.outdated.up_to_date(node), request, drain):
             raise Refused(refusal)
         if self._store.problem:
             raise Refused(Audit.CANNOT_RECORD(error=self._store.problem))

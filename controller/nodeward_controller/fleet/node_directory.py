@@ -76,6 +76,10 @@ class NodeDirectory:
         pools = set(map(self.pool_of_node, names))
         return pools.pop() if len(pools) == 1 else None
 
+    async def pool_of_many(self, names: Sequence[str]) -> str | None:
+        pools = {self.pool_of(batch) async for batch in in_batches(names)}
+        return pools.pop() if len(pools) == 1 else None
+
     def pool_of_node(self, name: str) -> str | None:
         node = self.nodes.get(name) or self._retired.loaded.get(name)
         return node.verdict.pool if node else None
@@ -101,12 +105,12 @@ class NodeDirectory:
         return {node.name: node async for node in found if node}
 
     async def _unload_retired(self, operations: Iterable[Operation], now: Moment) -> None:
-        if not (settled := self._retired.settled(now.clock)):
+        if not self._retired.has_settled(now.clock):
             return
-        at_work_on = {name for each in operations for name in each.nodes}
-        async for node in in_turns(settled):
-            if self._retired.loaded.get(node.name) is not node:
-                continue
+        at_work_on: set[str] = set()
+        async for operation in in_turns(list(operations)):
+            at_work_on.update(operation.nodes)
+        async for node in in_turns(self._retired.settled(now.clock)):
             if node.name in at_work_on:
                 self._retired.add(node, now.clock)
             elif self._retired.unload(node):

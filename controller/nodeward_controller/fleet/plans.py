@@ -19,6 +19,8 @@ class PlanIndex:
         self.announced: dict[str, Announcement] = {}
         self._cluster = cluster
         self._operations: dict[str, tuple[MaintenancePlan, tuple[str, ...]]] = {}
+        self._on_many: dict[str, tuple[MaintenancePlan, frozenset[str]]] = {}
+        """The operations that have no part for each node yet, such as a roll. They are not indexed node by node."""
         self._awaited: defaultdict[str, dict[str, MaintenancePlan]] = defaultdict(dict)
         """By node and operation."""
         self._held: dict[str, list[MaintenancePlan]] = {}
@@ -38,10 +40,12 @@ class PlanIndex:
     def of(self, node: str) -> list[MaintenancePlan]:
         """The soonest first."""
         plans = {*self._awaited.get(node, {}).values(), *self._held.get(node, ())}
+        plans.update(plan for plan, nodes in self._on_many.values() if node in nodes)
         return sorted(plans, key=lambda plan: (plan.at, plan.id))
 
     def nodes_by_plan(self) -> dict[MaintenancePlan, list[str]]:
-        return {plan: list(nodes) for plan, nodes in self._nodes.items()}
+        on_many = {plan: list(self._operations[key][1]) for key, (plan, _) in self._on_many.items()}
+        return on_many | {plan: list(nodes) for plan, nodes in self._nodes.items()}
 
     def _count(self, plan: MaintenancePlan, node: str, change: int) -> None:
         nodes = self._nodes[plan]
@@ -56,16 +60,28 @@ class PlanIndex:
         before, after = self._operations.get(operation.id), plan and (plan, operation.nodes)
         if before == after:
             return
-        for node in self._operations.pop(operation.id)[1] if before else ():
-            self._count(self._awaited[node].pop(operation.id), node, -1)
+        if before:
+            self._drop(operation.id)
+        if plan:
+            self._add(operation, plan)
+        self.changed.set()
+
+    def _add(self, operation: Operation, plan: MaintenancePlan) -> None:
+        self._operations[operation.id] = (plan, operation.nodes)
+        if len(operation.nodes) == 1:
+            self._awaited[operation.subject][operation.id] = plan
+            self._count(plan, operation.subject, +1)
+        else:
+            self._on_many[operation.id] = (plan, frozenset(operation.nodes))
+
+    def _drop(self, operation_id: str) -> None:
+        plan, nodes = self._operations.pop(operation_id)
+        if not self._on_many.pop(operation_id, None):
+            (node,) = nodes
+            self._count(plan, node, -1)
+            del self._awaited[node][operation_id]
             if not self._awaited[node]:
                 del self._awaited[node]
-        if plan:
-            self._operations[operation.id] = (plan, operation.nodes)
-            for node in operation.nodes:
-                self._awaited[node][operation.id] = plan
-                self._count(plan, node, +1)
-        self.changed.set()
 
     def _look_at(self, node: Node) -> None:
         held = [] if node.retired else [hold.plan for hold in node.intent.holds if hold.plan]

@@ -75,7 +75,7 @@ class ProviderClient:
         """From a fresh list, and only if no other machine has the node's name. Raises ProviderError."""
         cluster, driver, owned = self._cluster.name, self.spec.driver, node.intent.owned
         assert isinstance(driver, Rebooter)
-        listed = [each.id for each in await driver.machines(cluster) if each.node == node.name]
+        listed = [each.id async for each in in_turns(await driver.machines(cluster)) if each.node == node.name]
         if len(listed) != 1 or (owned and owned.machine_id != listed[0]):
             return None
         summary = ProviderWrite.REBOOTED(provider=self.spec.name, node=node.name, machine=listed[0])
@@ -91,7 +91,7 @@ class ProviderClient:
         cluster.set_trouble("provider", None)
         await self._count_misses({machine.id async for machine in in_turns(machines)})
         unowned, doubtful = [], []
-        async for machine in in_turns(machines):  # an edit is one step, so it gets only those that may be orphans
+        async for machine in in_turns(machines):  # other edits wait for ours, so it gets only what may be orphans
             if (ours := cluster.record_of(machine.node).intent.ownership) is None:
                 unowned.append(machine)
             elif ours.stage is not Stage.JOINED or ours.machine_id != machine.id:
@@ -107,9 +107,9 @@ class ProviderClient:
         }
 
 
-def _note_orphans(unowned: list[Machine], doubtful: list[Machine], draft: Draft) -> None:
+async def _note_orphans(unowned: list[Machine], doubtful: list[Machine], draft: Draft) -> None:
     before, orphans = draft.cluster_intent, {}
-    for machine in doubtful if before.phase is Phase.ADOPTED else unowned + doubtful:
+    async for machine in in_turns(doubtful if before.phase is Phase.ADOPTED else unowned + doubtful):
         ours = draft.intent(draft.cluster.record_of(machine.node)).ownership
         if ours is None:
             unwanted = before.phase is not Phase.ADOPTED  # in an adopted cluster it is just someone else's

@@ -1,10 +1,9 @@
 """A cluster's retired nodes. An autoscaler retires them without end, so most are kept only in the database."""
 
 from array import array
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import takewhile
 
 from nodeward_common.protocol.health import Status
 from nodeward_controller.model.intent import CONTROLLER, NodeIntent
@@ -37,7 +36,7 @@ class RetiredNodes:
     def __init__(self) -> None:
         self.loaded: dict[str, Node] = {}
         self._unloaded = _Names()
-        self._settling: dict[str, float] = {}
+        self._settling: OrderedDict[str, float] = OrderedDict()
         """Since when, oldest first."""
 
     def get(self, name: str) -> Node | None:
@@ -61,12 +60,13 @@ class RetiredNodes:
         self._unloaded.discard(name)
         return was_unloaded
 
-    def settled(self, now: float) -> list[Node]:
-        """Each once, when its last snapshot has had time to be stored."""
-        names = [name for name, _ in takewhile(lambda each: now - each[1] >= _SETTLE_FOR, self._settling.items())]
-        for name in names:
-            del self._settling[name]
-        return [self.loaded[name] for name in names]
+    def has_settled(self, now: float) -> bool:
+        return now - next(iter(self._settling.values()), now) >= _SETTLE_FOR
+
+    def settled(self, now: float) -> Iterator[Node]:
+        """Each once, when its last snapshot has had time to be stored. Others may come and go between two."""
+        while self.has_settled(now):
+            yield self.loaded[self._settling.popitem(last=False)[0]]
 
     def unload(self, node: Node) -> bool:
         """Unless a decision about it would have to be there the moment it returned."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from nodeward_controller.bulk import kept, sorted_names
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.node_directory import expanded, look_up
+from nodeward_controller.model.clusters.pools import PoolTally
 from nodeward_controller.model.clusters.status import ClusterVerdict, seen_from_pool
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.nodes import selection
@@ -96,7 +97,11 @@ class ClusterView:
         return []
 
     async def waiting_for_budget(self) -> list[str]:
-        return [name async for name in in_turns(await sorted_names(self.cluster.waiting_for_budget)) if self.has(name)]
+        return [name async for name in in_turns(await sorted_names(self._waiting_for_budget()))]
+
+    def _waiting_for_budget(self) -> set[str]:
+        pools = self.cluster.pools
+        return (pools if self.only_pool is None else pools.get(self.only_pool, PoolTally())).waiting_for_budget
 
     def orphans(self) -> list[str]:
         return sorted(name for name, pool in self.cluster.intent.orphans.items() if self.has_pool(pool))
@@ -106,8 +111,7 @@ class ClusterView:
         if self.only_pool is None:
             return whole
         sources = ("broker", "provider", *facts.schedulers, *facts.sources)
-        waiting = list(filter(self.has, self.cluster.waiting_for_budget))
-        return seen_from_pool(whole, self.only_pool, sources, waiting, self.orphans())
+        return seen_from_pool(whole, self.only_pool, sources, self._waiting_for_budget(), self.orphans())
 
     async def mutes(self) -> AsyncIterator[Mute]:
         """Those that may cover one of its nodes, without the names of any others."""

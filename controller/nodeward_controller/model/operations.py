@@ -1,7 +1,7 @@
 """An operation as it is stored, so a new field needs a default."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -137,31 +137,51 @@ class KeyedRequest:
     fingerprint: str
 
 
-def summarise(parent: Operation, children: Sequence[Operation]) -> Operation:
-    """The parent as its children make it: a success only if every one of them is."""
-    by_state: defaultdict[OperationState, list[Operation]] = defaultdict(list)
-    for child in children:
-        by_state[child.state].append(child)
-    # The first of these that any child is in.
-    precedence = (OperationState.RUNNING, OperationState.BLOCKED, OperationState.FAILED, OperationState.CANCELLED)
-    state = next((state for state in precedence if by_state[state]), OperationState.SUCCEEDED)
-    done = len(by_state[OperationState.SUCCEEDED])
-    troubles = [
-        OperationCause.CHILDREN(number=len(some), state=trouble, why=several_of(some, Operation.as_reason))
-        for trouble in precedence[1:]
-        if (some := by_state[trouble])
-    ]
-    total = count(len(children), "node" if parent.nodes else "pool")
-    cause = OperationCause.GATHERED(kind=parent.kind, done=done, total=total, troubles=troubles)
-    running = by_state[OperationState.RUNNING]
-    if parent.plan and running and len(running) + len(by_state[OperationState.CANCELLED]) == len(children):
-        first = min(running, key=lambda child: str(child.cause.fields.get("due", "")))
-        cause = first.as_reason()
-    return replace(
-        parent,
-        state=state,
-        cause=cause if children else OperationCause.NOTHING_TO_DO(),
-        progress=Progress(done=done, total=len(children)),
-        waiting_for=tuple(workload for child in children for workload in child.waiting_for)[:_MOST_WORKLOADS],
-        still_held={node: holds for child in children for node, holds in child.still_held.items()},
-    )
+class ChildTally:
+    """What a parent's children come to. They are added a batch at a time, as there may be one for each node."""
+
+    def __init__(self) -> None:
+        self.last_unfinished: str | None = None
+        self._by_state: defaultdict[OperationState, list[Operation]] = defaultdict(list)
+        self._first_due: Operation | None = None
+        self._waiting_for: list[Workload] = []
+        self._still_held: dict[str, list[str]] = {}
+
+    def add(self, children: Iterable[Operation]) -> None:
+        for child in children:
+            self._by_state[child.state].append(child)
+            self._waiting_for += child.waiting_for
+            self._still_held |= child.still_held
+            if not child.state.finished:
+                self.last_unfinished = child.id
+            if child.plan and child.state is OperationState.RUNNING:
+                self._first_due = min(self._first_due or child, child, key=_due)
+
+    def applied_to(self, parent: Operation) -> Operation:
+        """It is a success only if every child is."""
+        by_state, total = self._by_state, sum(map(len, self._by_state.values()))
+        # The first of these that any child is in.
+        precedence = (OperationState.RUNNING, OperationState.BLOCKED, OperationState.FAILED, OperationState.CANCELLED)
+        done = len(by_state[OperationState.SUCCEEDED])
+        troubles = [
+            OperationCause.CHILDREN(number=len(some), state=trouble, why=several_of(some, Operation.as_reason))
+            for trouble in precedence[1:]
+            if (some := by_state[trouble])
+        ]
+        counted = count(total, "node" if parent.nodes else "pool")
+        cause = OperationCause.GATHERED(kind=parent.kind, done=done, total=counted, troubles=troubles)
+        is_ahead = len(by_state[OperationState.RUNNING]) + len(by_state[OperationState.CANCELLED]) == total
+        if parent.plan and self._first_due and is_ahead:
+            cause = self._first_due.as_reason()
+        return replace(
+            parent,
+            state=next((state for state in precedence if by_state[state]), OperationState.SUCCEEDED),
+            cause=cause if total else OperationCause.NOTHING_TO_DO(),
+            progress=Progress(done=done, total=total),
+            waiting_for=tuple(self._waiting_for[:_MOST_WORKLOADS]),
+            still_held=self._still_held,
+        )
+
+
+def _due(child: Operation) -> str:
+    return str(child.cause.fields.get("due", ""))

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Collection, Iterable
 from typing import NoReturn
 
-from nodeward_controller.bulk import in_order
+from nodeward_controller.bulk import in_order, mapped
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.editor import Editor
@@ -53,7 +53,7 @@ class Automation:
             nodes = set(await self._changed.take_all(timeout=max(0.0, next_round - clock.now())))
             if clock.now() >= next_round:
                 next_round = clock.now() + max(_REVIEW_EVERY, len(cluster.standings) * _PAUSE_FOR_EACH_NODE)
-                nodes.update(cluster.nodes[name] for name in cluster.standings)
+                nodes.update(filter(None, await mapped(cluster.standings, cluster.nodes.get)))
             if self._fatal:
                 await asyncio.sleep(0)  # their review is about to begin, and has the first claim on a budget
             await cluster.priority.give_way()
@@ -75,7 +75,7 @@ class Automation:
                 (self._fatal if is_urgent else self._changed).add(node)
         else:
             self._cluster.standings.pop(node.name, None)
-            self._cluster.waiting_for_budget.discard(node.name)
+            self._cluster.pools.set_waiting(node, waiting=False)
 
     def _is_newly_fatal(self, node: Node) -> bool:
         known = self._known_faults.pop(node.name, set())
@@ -87,7 +87,9 @@ class Automation:
 
 async def _review_all(nodes: Iterable[Node], draft: Draft) -> None:
     await expire_mutes(draft)
-    for node in sorted((node for node in map(draft.cluster.up_to_date, nodes) if not node.retired), key=urgency):
+    for node in sorted(
+        (node for node in map(draft.cluster.outdated.up_to_date, nodes) if not node.retired), key=urgency
+    ):
         await expire_holds(draft, node)
         review(draft, node)
 

@@ -7,6 +7,7 @@ from nodeward_common.api.checks import SetCheck, UnsetCheck
 from nodeward_common.masking import mask
 from nodeward_common.protocol.health import Status
 from nodeward_common.text import did_you_mean, one_line, some
+from nodeward_controller.bulk import names_of
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Invalid, NotFound, Refused
 from nodeward_controller.model.history.events import EventKind
@@ -43,7 +44,7 @@ async def set_result(draft: Draft, name: str, order: SetCheck, actor: str) -> li
     message = mask(order.message[:_LONGEST_TO_MASK].strip()) or order.reason
     async for node in in_turns(nodes):
         stored_checks.store(draft, node, name, Status(order.status), message, source=API, actor=actor, ttl=order.ttl)
-    return [node.name for node in nodes]
+    return await names_of(nodes)
 
 
 async def withdraw(draft: Draft, name: str, order: UnsetCheck, actor: str) -> list[str]:
@@ -54,7 +55,7 @@ async def withdraw(draft: Draft, name: str, order: UnsetCheck, actor: str) -> li
         raise NotFound(f"no check {one_line(name, 100)!r} has been set on these nodes")
     async for node in in_turns(nodes):
         stored_checks.remove(draft, node, name, source=API, actor=actor, reason=order.reason)
-    return [node.name for node in nodes]
+    return await names_of(nodes)
 
 
 async def unset(draft: Draft, name: str, order: UnsetCheck, actor: str) -> list[str]:
@@ -66,7 +67,7 @@ async def unset(draft: Draft, name: str, order: UnsetCheck, actor: str) -> list[
             source = check.source if check.is_outside else "its agent or its scheduler"
             raise Refused(CheckOrder.STILL_REPORTED(check=name, node=node.name, source=source))
     known = {each.name async for node in in_turns(nodes) for each in node.verdict.checks if each.is_outside}
-    names = some(node.name for node in nodes)
+    names = some(await names_of(nodes))
     raise NotFound(f"there is no check {one_line(name, 100)!r} on {names}{did_you_mean(name, known)}")
 
 

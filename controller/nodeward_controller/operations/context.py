@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from nodeward_common.api.resources import OperationState, Progress, Workload
 from nodeward_common.protocol import messages
+from nodeward_controller.bulk import kept
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Change, Draft
 from nodeward_controller.fleet.editor import Editor
@@ -97,18 +98,25 @@ class OperationContext(Generic[Params]):
         self.reconciler = services.reconciler
         self.wake = asyncio.Event()
         self._params_of = params_of
+        self._order: object = None
+        self._params: Params
         self._was_blocked = False
+        self._ending = operation.ending
 
     @property
     def operation(self) -> Operation:
-        if (operation := self.cluster.operations.get(self.id)) is None or operation.finished:
-            raise asyncio.CancelledError  # it has ended, and its cancellation has yet to reach this task of its own
+        """Once it has ended or turned back, this stops any task that its cancellation has yet to reach."""
+        operation = self.cluster.operations.get(self.id)
+        if operation is None or operation.finished or operation.ending != self._ending:
+            raise asyncio.CancelledError
         return operation
 
     @property
     def params(self) -> Params:
         """A command may change them while it runs."""
-        return self._params_of(self.operation)
+        if (operation := self.operation).order is not self._order:
+            self._order, self._params = operation.order, self._params_of(operation)
+        return self._params
 
     @property
     def actor(self) -> str:
@@ -153,8 +161,8 @@ class OperationContext(Generic[Params]):
 
         return await self.edit(adopt)
 
-    def children(self, kind: str) -> list[Operation]:
-        return [each for each in self.cluster.operations.children(self.id) if each.kind == kind]
+    async def children(self, kind: str) -> list[Operation]:
+        return await kept(self.cluster.operations.children(self.id), lambda each: each.kind == kind)
 
     def child_ending(self, child_id: str) -> Ending | None:
         """Until it has ended, its progress is reported as this operation's."""
@@ -229,7 +237,12 @@ class NodeContext(OperationContext[Params]):
         self.cause: Reason | None = None
         self.blocked = False
         self.waiting_for: Sequence[Workload] = ()
+        self._whole = whole
         self._node = node
+
+    @property
+    def params(self) -> Params:
+        return self._whole.params
 
     @property
     def node(self) -> Node:

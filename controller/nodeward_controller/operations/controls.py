@@ -5,7 +5,7 @@ from dataclasses import replace
 from nodeward_common.api import orders
 from nodeward_common.api.resources import Mode
 from nodeward_common.text import some
-from nodeward_controller.bulk import compressed
+from nodeward_controller.bulk import compressed, kept
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import NotFound, Refused
 from nodeward_controller.model.history.events import EventKind
@@ -45,7 +45,7 @@ async def cancel(draft: Draft, operation_id: str, order: orders.Order, actor: st
         chosen.insert(0, operation)
     why = OperationCause.CANCELLED_BY(actor=actor, reason=order.reason, remark=remark)
     if is_ahead:
-        await planned_drain.cancel(draft, [each for each in chosen if each.kind == operation.kind], why, actor)
+        await planned_drain.cancel(draft, await kept(chosen, lambda each: each.kind == operation.kind), why, actor)
     else:
         await records.cancel_all(draft, chosen, why)
 

@@ -11,12 +11,12 @@ from nodeward_common.api.resources import OperationState, Progress
 from nodeward_common.text import describe
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.model.operations import Operation, OperationCause, summarise
+from nodeward_controller.model.operations import ChildTally, Operation, OperationCause
 from nodeward_controller.model.reasons import Reason
 from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Context, Failed, OperationContext, Services
 from nodeward_controller.operations.workflow import Workflow
-from nodeward_controller.queues import WorkQueue, in_turns, result_of, wait
+from nodeward_controller.queues import WorkQueue, in_batches, in_turns, result_of, wait
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Engine:
         services.editor.operation_listeners.append(self._follow)
 
     async def run(self) -> NoReturn:
-        for operation_id in self._cluster.operations:
+        async for operation_id in in_turns(list(self._cluster.operations)):
             self._to_start.add(operation_id)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._drop_children())
@@ -109,7 +109,7 @@ class Engine:
         async def end(draft: Draft, current: Operation) -> None:
             if current.ending != outcome.ending:  # it was cancelled in the same moment
                 return
-            ended = records.end(draft, outcome)
+            ended = await records.end_in_turns(draft, outcome)
             if ended.state.finished and not ended.gathers and workflow.conclude:
                 await result_of(workflow.conclude(draft, ended))
 
@@ -172,16 +172,16 @@ class Engine:
         raise AssertionError("its last step has not ended it")
 
     async def _gather(self, ctx: Context) -> Operation:
-        children = [child.id for child in self._cluster.operations.children(ctx.id)]
         while True:
-            whole = summarise(ctx.operation, [self._cluster.operations[child] for child in children])
-            if whole.state.finished:
+            children, tally = self._cluster.operations.children(ctx.id), ChildTally()
+            async for batch in in_batches(children):
+                tally.add(batch)
+            whole = tally.applied_to(ctx.operation)
+            if tally.last_unfinished is None:
                 return whole
             self._cluster.operations.put(whole)
-            # It cannot end before its last child does, so that is the one to wait for.
-            last = next(each for each in reversed(children) if not self._cluster.operations[each].state.finished)
             await asyncio.sleep(len(children) * _PAUSE_FOR_EACH_CHILD)
-            await self.wait_for_end(last, _GATHER_EVERY)
+            await self.wait_for_end(tally.last_unfinished, _GATHER_EVERY)  # as it cannot end before that one does
 
     async def _store(self, ctx: Context, change: Callable[[Draft, Operation], object]) -> None:
         async def if_unfinished(draft: Draft) -> None:

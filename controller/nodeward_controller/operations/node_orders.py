@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from nodeward_common.api import orders
-from nodeward_controller.bulk import kept
+from nodeward_controller.bulk import kept, names_of
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.view import ClusterView
@@ -62,9 +62,9 @@ async def refuse_any(refusals: Mapping[str, Reason]) -> None:
         raise Refused(NodeOrderRefusal.NOT_ALLOWED(nodes=alike, why=first))
 
 
-def require_agents(nodes: Iterable[Node]) -> None:
-    if agentless := [node.name for node in nodes if not node.presence.runs]:
-        raise Refused(NodeOrderRefusal.NEVER_REPORTED(nodes=agentless))
+async def require_agents(nodes: Iterable[Node]) -> None:
+    if agentless := await kept(nodes, lambda node: not node.presence.runs):
+        raise Refused(NodeOrderRefusal.NEVER_REPORTED(nodes=await names_of(agentless)))
 
 
 def require_free_name(draft: Draft, hold: str) -> None:

@@ -1,9 +1,9 @@
 """Keeping the orders of a token that is confined to a pool within that pool."""
 
-from collections.abc import Iterable
 from typing import TypeVar, cast
 
 from nodeward_common.api import orders
+from nodeward_controller.bulk import kept, mapped
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model.errors import Forbidden
@@ -27,14 +27,17 @@ async def require_within(draft: Draft, pool: str) -> None:
     """The last word on every such order, whatever its command does: it may join a roll of several pools, say."""
     cluster, changes = draft.cluster, draft.changes
 
-    def any_elsewhere(names: Iterable[str]) -> bool:
-        return any(name in cluster.nodes and cluster.nodes[name].verdict.pool != pool for name in names)
+    def is_elsewhere(name: str) -> bool:
+        return name in cluster.nodes and cluster.nodes[name].verdict.pool != pool
 
-    def is_within(operation: Operation) -> bool:
+    async def is_within(operation: Operation) -> bool:
         """Its nodes may have come from another pool since it began, or be gone."""
-        return pool in (operation.in_pool, cluster.pool_of(operation.nodes)) and not any_elsewhere(operation.nodes)
+        is_pools = pool in (operation.in_pool, await cluster.pool_of_many(operation.nodes))
+        return is_pools and not await kept(operation.nodes, is_elsewhere)
 
-    nodes = (name for _, name in (*changes.node_intents, *changes.dropped_nodes))
-    operations = (*changes.operations.values(), *filter(None, map(draft.operation_before, changes.operations)))
-    if any_elsewhere(nodes) or [each async for each in in_turns(operations) if not is_within(each)]:
+    strays = await kept([*changes.node_intents, *changes.dropped_nodes], lambda key: is_elsewhere(key[1]))
+    before = await mapped(changes.operations, draft.operation_before)
+    operations = in_turns(filter(None, [*changes.operations.values(), *before]))
+    beyond = [each async for each in operations if not await is_within(each)]
+    if strays or beyond:
         raise Forbidden(f"nothing was done, as it would change work that reaches beyond pool {pool}")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from nodeward_common.api.orders import Change, DrainOptions, EvictionFlags, PoolSpec
 from nodeward_common.api.resources import PoolCounts
 from nodeward_common.text import some
+from nodeward_controller.bulk import names_of
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
@@ -48,8 +49,9 @@ async def busy_nodes(cluster: Cluster, counts: Mapping[str, int]) -> set[str]:
     try:
         found = await workloads_on(cluster, nodes, DrainOptions())
     except SchedulerError:
-        return {node.name for node in nodes}
-    return {node.name for node, each in zip(nodes, found, strict=True) if any(work.is_work for work in each)}
+        return set(await names_of(nodes))
+    running = in_turns(zip(nodes, found, strict=True))
+    return {node.name async for node, each in running if any(work.is_work for work in each)}
 
 
 async def resize(

@@ -30,12 +30,21 @@ def announce(draft: Draft, operation: Operation, what: Reason) -> Operation:
 
 def end(draft: Draft, outcome: Operation) -> Operation:
     """Finish it as its state says; or, if it has work to undo first, keep that as how it will end."""
-    undoes = outcome.stopping is Stopping.AFTER_UNDOING and outcome.ending is None
-    if outcome.state is OperationState.SUCCEEDED or not undoes:
+    if not _has_to_undo(outcome):
         return finish(draft, outcome)
     undoing = EventKind.OPERATION_UNDOING(kind=outcome.kind, operation=outcome.id, why=outcome.cause)
     draft.record(undoing, outcome.actor, outcome.in_pool)
     return draft.put(replace(outcome, state=OperationState.RUNNING, ending=Ending(outcome.state, outcome.cause)))
+
+
+async def end_in_turns(draft: Draft, outcome: Operation) -> Operation:
+    """As `end`, for one that may have a child on each of many nodes."""
+    return end(draft, outcome) if _has_to_undo(outcome) else await finish_in_turns(draft, outcome)
+
+
+def _has_to_undo(outcome: Operation) -> bool:
+    undoes = outcome.stopping is Stopping.AFTER_UNDOING and outcome.ending is None
+    return undoes and outcome.state is not OperationState.SUCCEEDED
 
 
 def finish(draft: Draft, operation: Operation) -> Operation:
@@ -49,6 +58,14 @@ def finish(draft: Draft, operation: Operation) -> Operation:
     return operation
 
 
+async def finish_in_turns(draft: Draft, operation: Operation) -> Operation:
+    if len(operation.nodes) == 1 or operation.gathers or not operation.leads:
+        return finish(draft, operation)
+    operation = _finish_alone(draft, operation)
+    await cancel_all(draft, draft.unfinished_children(operation.id), OperationCause.PARENT_ENDED(kind=operation.kind))
+    return operation
+
+
 def _finish_alone(draft: Draft, operation: Operation) -> Operation:
     cause = several([operation.cause, *filter(None, [operation.remark])])
     operation = draft.put(replace(operation, finished=draft.now, cause=cause))
@@ -59,28 +76,22 @@ def _finish_alone(draft: Draft, operation: Operation) -> Operation:
 
 
 def cancel(draft: Draft, operation_id: str, why: Reason) -> None:
-    """Unless it has ended, as it may have with its parent just now, or cannot be stopped."""
-    current = draft.unfinished(operation_id)
-    if current and current.stopping is not Stopping.NEVER and current.ending is None:
-        end(draft, _cancelled(current, why))
+    if cancelled := _cancelled(draft, operation_id, why):
+        end(draft, cancelled)
 
 
 async def cancel_all(draft: Draft, operations: Iterable[Operation], why: Reason) -> None:
     async for operation in in_turns(operations):
-        if len(operation.nodes) > 1 and (leader := draft.unfinished(operation.id)) and _takes_children_along(leader):
-            _finish_alone(draft, _cancelled(leader, why))  # as `finish` would cancel them all in one step
-            await cancel_all(draft, draft.unfinished_children(leader.id), OperationCause.PARENT_ENDED(kind=leader.kind))
-        else:
-            cancel(draft, operation.id, why)
+        if cancelled := _cancelled(draft, operation.id, why):
+            await end_in_turns(draft, cancelled)
 
 
-def _takes_children_along(operation: Operation) -> bool:
-    """At once, if it is cancelled."""
-    return operation.leads and not (operation.gathers or operation.ending) and operation.stopping is Stopping.AT_ONCE
-
-
-def _cancelled(operation: Operation, why: Reason) -> Operation:
-    return replace(operation, state=OperationState.CANCELLED, cause=why, waiting_for=())
+def _cancelled(draft: Draft, operation_id: str, why: Reason) -> Operation | None:
+    """Unless it has ended, as it may have with its parent just now, or cannot be stopped."""
+    current = draft.unfinished(operation_id)
+    if not current or current.stopping is Stopping.NEVER or current.ending:
+        return None
+    return replace(current, state=OperationState.CANCELLED, cause=why, waiting_for=())
 
 
 def cancel_on(draft: Draft, node: str, why: Reason) -> None:

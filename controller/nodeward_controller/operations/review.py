@@ -41,16 +41,13 @@ def review(draft: Draft, node: Node) -> None:
         repair.begin_unattended(draft, node)
     if repairing:
         decision.standing = Standing.BEING_REPAIRED(operation=repairing.id, why=repairing.cause)
-    draft.afterwards.append(functools.partial(_show, draft.cluster, node.name, decision))
+    draft.afterwards.append(functools.partial(_show, draft.cluster, node, decision))
 
 
-def _show(cluster: Cluster, node: str, decision: decisions.Decision) -> None:
-    if node in cluster.standings:
-        cluster.standings[node] = decision.standing
-    if node in cluster.standings and decision.waiting:
-        cluster.waiting_for_budget.add(node)
-    else:
-        cluster.waiting_for_budget.discard(node)
+def _show(cluster: Cluster, node: Node, decision: decisions.Decision) -> None:
+    if is_watched := node.name in cluster.standings:
+        cluster.standings[node.name] = decision.standing
+    cluster.pools.set_waiting(node, waiting=is_watched and bool(decision.waiting))
 
 
 def _keep_incident(draft: Draft, node: Node, confirmed: Sequence[Check]) -> Incident:

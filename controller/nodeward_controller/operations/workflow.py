@@ -121,13 +121,14 @@ class Workflow(Generic[Params]):
     ) -> Operation:
         """Several nodes get a child each, under a parent that sums them up. `holds` has each node's."""
         holds = holds or {}
-        whole = self.begin(draft, params, actor, reason, nodes=nodes, hold=holds.get(nodes[0].name), deadline=deadline)
+        first = nodes[0]
+        whole = self.begin(draft, params, actor, reason, nodes=[first], hold=holds.get(first.name), deadline=deadline)
         if len(nodes) == 1:
             return whole
         async for node in in_turns(nodes):
             draft.put(replace(whole, id=_new_id(), nodes=(node.name,), hold=holds.get(node.name), parent=whole.id))
-        progress = Progress(total=len(nodes))
-        return draft.put(replace(whole, gathers=True, stopping=Stopping.AT_ONCE, deadline=None, progress=progress))
+        whole = replace(whole, gathers=True, stopping=Stopping.AT_ONCE, deadline=None)
+        return await draft.put_on(replace(whole, progress=Progress(total=len(nodes))), nodes)
 
 
 def flags_of(order: BaseModel) -> EvictionFlags:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, PlainValidator, ValidationError
 from nodeward_common.config import Section, explain_invalid
 from nodeward_common.masking import mask
 from nodeward_common.text import one_line, some
-from nodeward_controller.bulk import free
+from nodeward_controller.bulk import free, parse_json
 from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.providers import programs
 from nodeward_controller.providers.base import ProviderError
@@ -119,12 +119,7 @@ async def _listed_in(output: str) -> AsyncIterator[_Listed]:
 
 
 def _unchecked(output: str) -> list[Any]:
-    """The parser lets other threads run only while it calls a hook."""
-    return _UncheckedList.model_validate(json.loads(output.removeprefix(_BOM), object_hook=_as_it_is)).machines
-
-
-def _as_it_is(item: dict[str, Any]) -> dict[str, Any]:
-    return item
+    return _UncheckedList.model_validate(parse_json(output.removeprefix(_BOM))).machines
 
 
 def _parse(verb: str, output: str, shape: type[_Reply]) -> _Reply:

@@ -132,7 +132,7 @@ class Alertmanager:
 
     async def _timed_out(self, listed: Sequence[_Alert], since: datetime) -> list[_Alert]:
         """When Prometheus stops, its alerts time out one by one, and the watchdog need not be the first."""
-        still_there, now = {each.fingerprint for each in listed}, datetime.now(UTC)
+        still_there, now = {each.fingerprint async for each in in_turns(listed)}, datetime.now(UTC)
         return [
             each.model_copy(update={"status": _TIMED_OUT})
             async for each in in_turns(self._last_read)

@@ -22,19 +22,19 @@ from nodeward_controller.model.intent import ClusterIntent, NodeIntent
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.model.operations import KeyedRequest, Operation
 from nodeward_controller.model.server.tokens import IssuedToken
-from nodeward_controller.model.tests.state import NOT_BEGUN, LatestResult, TestRecord, TestState
+from nodeward_controller.model.tests.state import LatestResult, TestRecord, TestState
 from nodeward_controller.store import history_queries, incident_rows, schema
 
 _EXPIRE_AT_ONCE = 2000
 _ROWS_AT_ONCE = 500
 _OF_NODES = (schema.node_intents, schema.sightings)
 _LONG_FIELDS: dict[type, tuple[str, ...]] = {
-    Operation: ("test",),
-    TestState: ("measurements", "runs", "results"),
+    Operation: ("test", "still_held"),
+    TestState: ("measurements", "runs", "left_out", "results"),
     TestRecord: ("results",),
     Results: ("nodes", "measurements"),
 }
-"""Where a test's documents have an item for each node."""
+"""Where documents have an item for each node."""
 
 Document = TypeVar("Document")
 _adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
@@ -112,16 +112,22 @@ class Changes:
     def __bool__(self) -> bool:
         return any(getattr(self, each.name) for each in fields(self))
 
-    def statements(self, dialect: str) -> Iterator[tuple[Executable, list[dict[str, Any]]]]:
-        """Rows that come by the node are made as they are asked for, so that the event loop runs in between."""
-        for statement, rows in self._all_statements(functools.partial(_upsert, dialect)):
-            left = iter(rows)
+    def statements(self, dialect: str) -> Iterator[tuple[Executable, list[dict[str, Any]]] | None]:
+        """Rows that come by the node are made as they are asked for, so that the event loop runs in between.
+
+        None asks for such a pause within one long row.
+        """
+        for each in self._all_statements(functools.partial(_upsert, dialect)):
+            if each is None:
+                yield None
+                continue
+            statement, left = each[0], iter(each[1])
             while some := list(itertools.islice(left, _ROWS_AT_ONCE)):
                 yield statement, some
 
     def _all_statements(
         self, upsert: Callable[[Table], Executable]
-    ) -> Iterator[tuple[Executable, Iterable[dict[str, Any]]]]:
+    ) -> Iterator[tuple[Executable, Iterable[dict[str, Any]]] | None]:
         yield from (_delete_nodes(table, self.expired_nodes) for table in _OF_NODES)
         yield (
             upsert(schema.cluster_intents),
@@ -221,15 +227,14 @@ def expired(before: float) -> dict[Table, Select[Any]]:
 
 
 def _is_long(operation: Operation) -> bool:
-    return len(operation.nodes) > _ROWS_AT_ONCE and operation.test != NOT_BEGUN
+    return len(operation.nodes) > _ROWS_AT_ONCE
 
 
-def _dump_with_pauses(document: object) -> Generator[tuple[Executable, list[dict[str, Any]]], None, str]:
-    """The event loop runs only while a statement does, so it yields an idle one between two batches of pieces."""
+def _dump_with_pauses(document: object) -> Generator[None, None, str]:
     left, parts = _pieces(document), list[str]()
     while some := "".join(itertools.islice(left, _ROWS_AT_ONCE)):
         if parts:
-            yield _IDLE, [{}]
+            yield None
         parts.append(some)
     return "".join(parts)
 
@@ -240,6 +245,11 @@ def _pieces(document: object) -> Iterator[str]:
         yield "["
         yield from ("," * bool(number) + dump(each) for number, each in enumerate(document))
         yield "]"
+    elif isinstance(document, dict):
+        yield "{"
+        items = enumerate(document.items())
+        yield from (f"{',' * bool(number)}{dump(key)}:{dump(each)}" for number, (key, each) in items)
+        yield "}"
     elif long := _LONG_FIELDS.get(type(document)):
         yield _adapter(type(document)).dump_json(document, exclude=set(long)).decode().removesuffix("}")
         for name in long:
@@ -317,7 +327,6 @@ def _delete(table: Table, *key: str) -> Executable:
     return delete(table).where(*(table.c[name] == bindparam(name) for name in key))
 
 
-_IDLE = select(1)
 _INSERT_CERTIFICATE = insert(schema.certificates)
 _INSERT_EVENT = insert(schema.events)
 _RENAME = (

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Select, func, select
 
 from nodeward_common.active_tests.results import Measurement, NodeResult
-from nodeward_controller.bulk import computed
+from nodeward_controller.bulk import computed, parse_json
 from nodeward_controller.model.tests.state import AS_JOB, LatestResult, TestRecord
 from nodeward_controller.store import schema
 from nodeward_controller.store.changes import load
@@ -68,7 +68,7 @@ _parse_latest = functools.partial(load, LatestResult)
 
 def _parse_run(text: str) -> TestRecord:
     """One node and one measurement at a time, as a thread lets the event loop run only while it is in Python."""
-    document = json.loads(text, object_hook=lambda each: each)
+    document = parse_json(text)
     results = document["results"]
     long = {
         name: [kind.model_validate(each) for each in results.pop(name, ())]

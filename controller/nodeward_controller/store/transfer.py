@@ -37,7 +37,8 @@ async def restore(file: Path, database: Database, configured: Collection[str]) -
         await _require_ours(copy, file)
         async with open_database(copy) as source, _filling(database) as target:
             rows = await _copy(source, target)
-            for statement, values in (await _distrust(target, configured)).statements(target.dialect.name):
+            changes = await _distrust(target, configured)
+            for statement, values in filter(None, changes.statements(target.dialect.name)):
                 await target.execute(statement, values)
             return rows
 

@@ -217,10 +217,10 @@ class Writer:
                         await self._lease_store.fence(connection)
                     else:
                         await connection.execute(*checkpoint_statement(self._clock.checkpoint(), dialect))
-                    for statement, values in changes.statements(dialect):
+                    for statement in changes.statements(dialect):
                         if preemptible and self._preemptors:
                             raise Preempted
-                        await _execute(connection, statement, values)
+                        await (_execute(connection, *statement) if statement else asyncio.sleep(0))
                     committing = True
         except StoreError as error:
             if committing and self._lease_store:  # only its answer may have been lost

@@ -182,7 +182,7 @@ def _of_automation(manager: ClusterManager) -> Iterator[Reading]:
     for mode in Mode:
         yield "automation_mode", automation.mode is mode, mode
     yield "automation_tripped", automation.tripped
-    yield "automation_waiting_nodes", len(manager.cluster.waiting_for_budget)
+    yield "automation_waiting_nodes", len(manager.cluster.pools.waiting_for_budget)
     yield "automation_new_holds", automation.new_holds
     yield "automation_new_fatal_holds", automation.new_fatal_holds
     yield "automation_new_holds_limit", automation.new_holds_limit

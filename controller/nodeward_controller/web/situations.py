@@ -23,7 +23,7 @@ def situation_of(cluster: Cluster, node: Node, facts: GateFacts) -> Situation:
         node,
         facts,
         repair=repair if repair and not repair.state.finished else None,
-        waits_for_budget=node.name in cluster.waiting_for_budget,
+        waits_for_budget=node.name in cluster.pools.waiting_for_budget,
         revoked=cluster.is_revoked(node.address),
         next_rung=next_rung,
     )

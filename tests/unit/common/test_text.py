@@ -50,3 +50,4 @@ def test_among_many_names_a_typo_is_found_without_going_through_them(typed):
 
 def test_the_first_few_in_order_are_named_and_the_rest_are_counted():
     assert [some_sorted(set(names)) for names in ("ba", "cab", "edcab")] == ["a, b", "a, b, c", "a, b, c and 2 more"]
+    assert some_sorted([*"cba", *"z" * 5000, "A"]) == "a, b, c and 5,001 more"

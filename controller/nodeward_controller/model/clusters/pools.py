@@ -28,6 +28,7 @@ class PoolTally:
     """Not ready, but closed to work, so that they do not degrade it."""
     held_automatically: set[str] = field(default_factory=set)
     awaiting_slot: set[str] = field(default_factory=set)
+    waiting_for_budget: set[str] = field(default_factory=set)
 
     @property
     def size(self) -> int:
@@ -58,6 +59,7 @@ class PoolTally:
     def remove(self, name: str, verdict: Verdict) -> None:
         self._count(verdict, -1)
         self.degraded.discard(name)
+        self.waiting_for_budget.discard(name)
         self._uncount_holds(name)
 
     def _uncount_holds(self, name: str) -> None:
@@ -75,10 +77,21 @@ class PoolTally:
 class PoolTallies(dict[str, PoolTally]):
     """By name, the pools that have nodes."""
 
+    def __init__(self) -> None:
+        self.waiting_for_budget: set[str] = set()
+        """The failing nodes of all pools that automation may not hold yet."""
+
     def add(self, node: Node) -> None:
         if (pool := node.verdict.pool) not in self:
             self[pool] = PoolTally()
         self[pool].add(node.name, node.verdict, node.intent)
+        if node.name in self.waiting_for_budget:
+            self[pool].waiting_for_budget.add(node.name)
+
+    def set_waiting(self, node: Node, *, waiting: bool) -> None:
+        tally = self.get(node.verdict.pool) or PoolTally()
+        for names in (self.waiting_for_budget, tally.waiting_for_budget):
+            (names.add if waiting else names.discard)(node.name)
 
     def remove(self, node: Node) -> None:
         tally = self[node.verdict.pool]

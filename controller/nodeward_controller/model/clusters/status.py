@@ -53,20 +53,20 @@ def judge_cluster(
     schedulers: Mapping[str, str | None],
     troubles: Mapping[str, str],
     waiting: Collection[str],
-    refused_holds: Mapping[tuple[str, str], str],
+    refused_holds: Mapping[str, Mapping[str, str]],
     sunk: SunkCluster | None,
 ) -> ClusterVerdict:
     """`troubles` are those of the broker, the provider and SUNK, each in a sentence.
 
-    `refused_holds` has each scheduler's error, by the node and the scheduler.
+    `refused_holds` has the errors, by scheduler and node.
     """
     warnings = {name: f"cannot read {name}: {problem}" for name, problem in schedulers.items() if problem}
     warnings |= troubles
-    for scheduler in schedulers:
-        if refused := {node: error for (node, name), error in refused_holds.items() if name == scheduler}:
-            names = some_sorted(refused)
+    for scheduler, errors in refused_holds.items():
+        if error := next(iter(errors.values()), None):
+            names = some_sorted(errors)
             warnings[f"holds/{scheduler}"] = (
-                f"{scheduler} keeps refusing our hold, so work still lands on {names}: {refused[min(refused)]}"
+                f"{scheduler} keeps refusing our hold, so work still lands on {names}: {error}"
             )
     if sunk and sunk.trouble:
         warnings["sunk/conditions"] = sunk.trouble

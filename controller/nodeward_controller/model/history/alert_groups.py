@@ -8,7 +8,7 @@ from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.protocol.health import Status
 from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.nodes.node import Verdict
-from nodeward_controller.model.nodes.problems import sorted_in_parts
+from nodeward_controller.model.sorting import sorted_in_parts
 
 _LONGEST_WAITS = 4
 _EXAMPLES = 3

@@ -168,6 +168,8 @@ class Node:
     """The schedulers that keep refusing our hold, and so still give it work."""
     watch: FaultWatch = field(default_factory=FaultWatch)
     verdict: Verdict = _NO_VERDICT
+    judged_in: int | None = None
+    """The generation of its cluster's facts that its verdict is from. None if its intent has changed since."""
     look_at: float = math.inf
     gpus_recorded: Summary | None = None
     """The report whose GPUs are on record, or about to be."""

@@ -1,12 +1,10 @@
 """What is wrong with each node, and which nodes share a cause. A rack that goes dark is one problem."""
 
-import heapq
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import TypeVar
 
 from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_controller.model.gate import GateFacts, Refusal, Request, Verb, ask
@@ -15,8 +13,7 @@ from nodeward_controller.model.nodes.node import CONFLICT, Doubt, Node
 from nodeward_controller.model.nodes.observations import UNREACHABLE
 from nodeward_controller.model.reasons import Reason
 from nodeward_controller.model.repair import repairs
-
-Item = TypeVar("Item")
+from nodeward_controller.model.sorting import sorted_in_parts
 
 AGENT = "agent"
 SCHEDULER = "scheduler"
@@ -24,7 +21,6 @@ REPAIR = "repair"
 
 _WAVE_GAP = timedelta(minutes=5)
 _MOST_RACKS_APART = 3
-_SORTED_AT_ONCE = 5000
 # A word with a digit in it is an index, an address or a reading. The code of an Xid is the cause itself.
 _PARTICULAR = re.compile(r"(?<!Xid )(?<![\w.:-])(?=[\w.:-]*\d)[\w.:-]*\w")
 _SEVERAL = re.compile(r"\*(?:(?:, ?| and )\*)+")
@@ -131,12 +127,6 @@ def group(affected: Iterable[AffectedNode], rack_sizes: Mapping[str, int]) -> li
         for together in _by_rack(wave, rack_sizes)
     ]
     return sorted(problems, key=lambda problem: (-len(problem.nodes), problem.nodes[0]))
-
-
-def sorted_in_parts(items: Sequence[Item], key: Callable[[Item], str | datetime]) -> Iterator[Item]:
-    """In parts, as no other thread runs during a sort."""
-    starts = range(0, len(items), _SORTED_AT_ONCE)
-    return heapq.merge(*(sorted(items[start : start + _SORTED_AT_ONCE], key=key) for start in starts), key=key)
 
 
 def _gist(each: AffectedNode) -> str:

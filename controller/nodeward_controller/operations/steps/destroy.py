@@ -9,6 +9,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from nodeward_common.runtime.backoff import Backoff
 from nodeward_common.text import some
+from nodeward_controller.bulk import mapped
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.provider import PROVIDER_ERRORS
 from nodeward_controller.model.clusters.machines import Machine
@@ -22,7 +23,7 @@ from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Context, Failed
 from nodeward_controller.operations.steps.child_drain import ReportProgress
-from nodeward_controller.operations.steps.machines import BETWEEN_TRIES, TRIES, ProviderCall
+from nodeward_controller.operations.steps.machines import BETWEEN_TRIES, TRIES, ProviderCall, nodes_among
 from nodeward_controller.queues import gather_in_turns, in_turns
 from nodeward_controller.schedulers.base import Scheduler, SchedulerError
 
@@ -56,7 +57,7 @@ async def destroy(
                 draft.set_intent(node, draft.intent(node).at(Stage.DESTROYING))
 
     await ctx.edit(mark)
-    ids = {node.name: node.intent.owned.machine_id for node in nodes if node.intent.owned}
+    ids = {node.name: node.intent.owned.machine_id async for node in in_turns(nodes) if node.intent.owned}
     backoff = Backoff(first=1.0, longest=15.0)
     failures: list[str] = []
     asked_at: dict[str, float] = {}
@@ -73,21 +74,19 @@ async def destroy(
             async for each in in_turns(listed)
             if also(each) or (each.node in ids and ids[each.node] in (None, each.id))
         ]
-        standing, taken = {each.node for each in left}, {each.node for each in listed}
-        gone = [node for node in nodes if node.intent.owned and node.name not in standing]
+        standing, taken = await nodes_among(left), await nodes_among(listed)
+        gone = [node async for node in in_turns(nodes) if node.intent.owned and node.name not in standing]
         await gather_in_turns(functools.partial(_bury, ctx, taken), gone)
         if not left:
             return
+        names = await mapped(left, lambda each: each.node)
         if may_fail and len(failures) >= TRIES:
-            doing = f"destroy {some(each.node for each in left)}"
-            raise Failed(ProviderCall.PROVIDER_FAILED(doing=doing, tries=TRIES, error=failures[-1]))
-        report(
-            Destroying.MACHINES_LEFT(nodes=[each.node for each in left], error=failures[-1:]), blocked=bool(failures)
-        )
+            raise Failed(ProviderCall.PROVIDER_FAILED(doing=f"destroy {some(names)}", tries=TRIES, error=failures[-1]))
+        report(Destroying.MACHINES_LEFT(nodes=names, error=failures[-1:]), blocked=bool(failures))
         now = ctx.clock.now()
-        due = [each for each in left if now - asked_at.get(each.id, -math.inf) > _ASK_AGAIN_AFTER]
+        due = [each async for each in in_turns(left) if now - asked_at.get(each.id, -math.inf) > _ASK_AGAIN_AFTER]
         errors = await gather_in_turns(functools.partial(_ask, ctx), due)
-        asked_at |= {machine.id: now for machine, error in zip(due, errors, strict=True) if error is None}
+        asked_at |= {each.id: now async for each, error in in_turns(zip(due, errors, strict=True)) if error is None}
         failures = [*failures[-TRIES:], failure] if (failure := next(filter(None, errors), None)) else []
         if failures or not due:
             await asyncio.sleep(backoff.next_delay())

@@ -6,13 +6,14 @@ from typing import TypeVar
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_chain, wait_fixed
 
+from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import Stage
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.operations.context import Context, Failed
 from nodeward_controller.providers.base import ProviderError
-from nodeward_controller.queues import in_turns
+from nodeward_controller.queues import in_batches, in_turns
 from nodeward_controller.store.database import StoreError
 
 Result = TypeVar("Result")
@@ -30,6 +31,10 @@ async def machines_of(ctx: Context, *stages: Stage) -> list[Node]:
     """Those that the operation has in hand, at one of these stages."""
     owned = ((node, node.intent.owned) async for node in ctx.cluster.each_node())
     return [node async for node, ours in owned if ours and ours.operation == ctx.id and ours.stage in stages]
+
+
+async def nodes_among(machines: Sequence[Machine]) -> set[str]:
+    return {each.node async for batch in in_batches(machines) for each in batch}
 
 
 async def settle(ctx: Context, nodes: Sequence[Node], patience: float = 5.0) -> list[Reason]:

@@ -10,12 +10,12 @@ from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.gate import DrainState, Request, Verb
 from nodeward_controller.model.intent import REMOVAL_HOLD, Stage
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.model.reasons import Code, Reason, about, several
+from nodeward_controller.model.reasons import Code, Reason, about, several_of
 from nodeward_controller.operations.context import Context, Failed, steps_together
 from nodeward_controller.operations.steps.child_drain import ChildDrain, Draining, NotDrained, ReportProgress
 from nodeward_controller.operations.steps.destroy import destroy
 from nodeward_controller.operations.steps.machines import LOOK_EVERY, machines_of
-from nodeward_controller.queues import in_turns
+from nodeward_controller.queues import gather_in_turns, in_turns
 
 
 class ScaleDown(Code):
@@ -27,6 +27,7 @@ class ScaleDown(Code):
 class _Removal:
     """How one machine's removal is going."""
 
+    node: str
     cause: Reason
     blocked: bool = False
     waiting_for: Sequence[Workload] = ()
@@ -39,7 +40,7 @@ async def scale_down(ctx: Context, overrides: Collection[str] = (), *, only_drai
     """The first machine that cannot go ends it for all that are not yet being destroyed."""
     request = Request(Verb.DECOMMISSION, ctx.actor, overrides=overrides)
     nodes = await machines_of(ctx, Stage.LEAVING, Stage.DESTROYING)
-    removals = {node.name: _Removal(Draining.DRAINING(why=None)) async for node in in_turns(nodes)}
+    removals = {node.name: _Removal(node.name, Draining.DRAINING(why=None)) async for node in in_turns(nodes)}
     pause = LOOK_EVERY * (1 + len(nodes) / 500)
 
     async def remove(node: Node) -> None:
@@ -55,17 +56,23 @@ async def scale_down(ctx: Context, overrides: Collection[str] = (), *, only_drai
         del removals[node.name]
 
     async with steps_together() as tasks:
-        async for node in in_turns(nodes):
-            tasks.create_task(remove(node))
+        tasks.create_task(gather_in_turns(remove, nodes))
         while removals:
-            worst_first = sorted(removals.items(), key=lambda item: not item[1].blocked)
-            ctx.report(
-                several(about(name, each.cause) for name, each in worst_first),
-                blocked=worst_first[0][1].blocked,
-                progress=Progress(done=len(nodes) - len(removals), total=len(nodes)),
-                waiting_for=[workload for each in removals.values() for workload in each.waiting_for],
-            )
+            await _report(ctx, list(removals.values()), len(nodes))
             await asyncio.sleep(pause)
+
+
+async def _report(ctx: Context, left: Sequence[_Removal], total: int) -> None:
+    blocked, moving, waiting_for = list[_Removal](), list[_Removal](), list[Workload]()
+    async for each in in_turns(left):
+        (blocked if each.blocked else moving).append(each)
+        waiting_for += each.waiting_for
+    ctx.report(
+        several_of(blocked + moving, lambda each: about(each.node, each.cause)),
+        blocked=bool(blocked),
+        progress=Progress(done=total - len(left), total=total),
+        waiting_for=waiting_for,
+    )
 
 
 def require_allowed(ctx: Context, node: Node, request: Request) -> None:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from nodeward_common.api.orders import PoolSpec
 from nodeward_common.api.resources import Progress
+from nodeward_controller.bulk import kept, names_of
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.provider import PROVIDER_ERRORS
 from nodeward_controller.model.clusters import pool_size
@@ -18,7 +19,7 @@ from nodeward_controller.model.intent import CONTROLLER, REMOVAL_HOLD, Ownership
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.reasons import Code, Reason, about, several
 from nodeward_controller.operations.context import Context, Failed
-from nodeward_controller.operations.steps.machines import LOOK_EVERY, call_provider, machines_of
+from nodeward_controller.operations.steps.machines import LOOK_EVERY, call_provider, machines_of, nodes_among
 from nodeward_controller.providers.base import ProviderError
 from nodeward_controller.queues import in_turns
 
@@ -50,19 +51,19 @@ async def require_spares(draft: Draft, pools: Sequence[PoolSpec]) -> None:
         try:
             if (spares := await provider.driver.spare_names(spec.instance_type)) is None:
                 continue
-            listed = {machine.node for machine in await provider.driver.machines(draft.cluster.name)}
+            listed = await nodes_among(await provider.driver.machines(draft.cluster.name))
         except ProviderError:
             return
         names = _free_names(draft, spec, listed | promised, spares)
         try:
-            promised |= {name for _, name in await _choose(draft, spec, names)}
+            promised |= {name async for _, name in in_turns(await _choose(draft, spec, names))}
         except Failed as failure:
             raise Refused(failure.reason) from None
 
 
 async def _missing(draft: Draft, spec: PoolSpec) -> int:
     members = await draft.members(spec.name)
-    return spec.count - sum(intent.stage in (Stage.REQUESTED, Stage.JOINED) for _, intent in members)
+    return spec.count - len(await kept(members, lambda member: member[1].stage in (Stage.REQUESTED, Stage.JOINED)))
 
 
 async def _name(ctx: Context, pools: Sequence[PoolSpec]) -> None:
@@ -70,7 +71,7 @@ async def _name(ctx: Context, pools: Sequence[PoolSpec]) -> None:
         return
     ctx.report(ScaleUp.ASKING_PROVIDER())
     # Since `create` is idempotent, asking for a name that exists would take over someone else's machine.
-    listed = {machine.node for machine in await call_provider("list the machines", ctx.provider.machines)}
+    listed = await nodes_among(await call_provider("list the machines", ctx.provider.machines))
     ask_for_spares = ctx.provider.spec.driver.spare_names
     spares = {
         spec.name: await call_provider("find spares", functools.partial(ask_for_spares, spec.instance_type))
@@ -117,32 +118,31 @@ async def _request(draft: Draft, operation: str, spec: PoolSpec, names: Iterator
 
 
 async def _requested(ctx: Context, specs: Mapping[str, PoolSpec]) -> list[Node]:
-    return [node for node in await machines_of(ctx, Stage.REQUESTED) if node.verdict.pool in specs]
+    return await kept(await machines_of(ctx, Stage.REQUESTED), lambda node: node.verdict.pool in specs)
 
 
 async def _create(ctx: Context, specs: Mapping[str, PoolSpec]) -> None:
-    slots = asyncio.Semaphore(_CREATES_AT_ONCE)
-    failures: list[Failed] = []
+    nodes = await kept(await _requested(ctx, specs), lambda it: it.intent.owned and not it.intent.owned.machine_id)
+    left, failures = iter(nodes), list[Failed]()
 
     async def create(node: Node) -> None:
         call = functools.partial(ctx.provider.create, node.name, specs[node.verdict.pool], ctx.actor)
-        async with slots:
-            if failures:
-                return
+        made = await call_provider(f"create {node.name}", call)
+        await ctx.edit(lambda draft: draft.set_intent(node, draft.intent(node).at(Stage.REQUESTED, machine_id=made)))
+
+    async def work() -> None:
+        while not failures and (node := next(left, None)):
             try:
-                made = await call_provider(f"create {node.name}", call)
+                await create(node)
             except Failed as failure:
                 # The other calls run to their end: one that is cut short is how a machine is born late.
                 failures.append(failure)
-                return
-        await ctx.edit(lambda draft: draft.set_intent(node, draft.intent(node).at(Stage.REQUESTED, machine_id=made)))
 
-    nodes = [node for node in await _requested(ctx, specs) if node.intent.owned and not node.intent.owned.machine_id]
     if nodes:
-        ctx.report(ScaleUp.CREATING(nodes=[node.name for node in nodes]))
+        ctx.report(ScaleUp.CREATING(nodes=await names_of(nodes)))
     async with asyncio.TaskGroup() as tasks:
-        async for node in in_turns(nodes):
-            tasks.create_task(create(node))
+        for _ in range(_CREATES_AT_ONCE):
+            tasks.create_task(work())
     if failures:
         raise failures[0]
 
@@ -150,12 +150,16 @@ async def _create(ctx: Context, specs: Mapping[str, PoolSpec]) -> None:
 async def _join(ctx: Context, specs: Mapping[str, PoolSpec]) -> None:
     clock, listed_at = ctx.clock, -math.inf
     ids: dict[str, str] = {}
+
+    def is_unlisted(node: Node) -> bool:
+        return node.name not in ids
+
     nodes = await _requested(ctx, specs)
     total = len(nodes) + len(await machines_of(ctx, Stage.JOINED))
-    while nodes := [node for node in nodes if node.intent.stage is Stage.REQUESTED]:
-        if any(node.name not in ids for node in nodes) and clock.now() - listed_at >= _LIST_EVERY:
+    while nodes := await kept(nodes, lambda node: node.intent.stage is Stage.REQUESTED):
+        if clock.now() - listed_at >= _LIST_EVERY and await kept(nodes, is_unlisted):
             with contextlib.suppress(*PROVIDER_ERRORS):
-                ids = {machine.node: machine.id for machine in await ctx.provider.machines()}
+                ids = {machine.node: machine.id async for machine in in_turns(await ctx.provider.machines())}
             listed_at = clock.now()
         if obstacles := await ctx.edit(functools.partial(_admit, nodes, specs, ids)):
             waiting = ScaleUp.JOINING(nodes=len(obstacles), why=several(obstacles))

@@ -24,7 +24,7 @@ class Clearing(Code):
 
 async def submit(draft: Draft, order: orders.NodeOrder, actor: str) -> Operation:
     nodes = await node_orders.chosen(draft.cluster, order)
-    node_orders.require_agents(nodes)
+    await node_orders.require_agents(nodes)
     await node_orders.require(draft, nodes, Request(Verb.MEASURE, actor))
     return await CLEAR.begin_on_each(draft, NoParams(), actor, order.reason, nodes, deadline=CLEAR_DEADLINE)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from nodeward_common.api import orders
 from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import OperationState, Progress, Workload
+from nodeward_controller.bulk import kept, names_of
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
@@ -20,7 +21,7 @@ from nodeward_controller.model.reasons import Code, Reason, about
 from nodeward_controller.operations import node_orders, records
 from nodeward_controller.operations.context import Context, Done, Failed, OperationContext
 from nodeward_controller.operations.steps.destroy import destroy
-from nodeward_controller.operations.steps.machines import settle
+from nodeward_controller.operations.steps.machines import nodes_among, settle
 from nodeward_controller.operations.steps.resize import holds_lost_with
 from nodeward_controller.operations.workflow import Forecast, Workflow
 from nodeward_controller.operations.workflows.drain import DrainCause
@@ -74,7 +75,7 @@ async def _check(ctx: OperationContext[orders.DeleteCluster]) -> None:
         return
     ctx.report(Deletion.CHECKING())
     try:
-        listed = {machine.node for machine in await ctx.provider.machines()}
+        listed = await nodes_among(await ctx.provider.machines())
     except PROVIDER_ERRORS as error:
         raise Failed(Deletion.PROVIDER_SILENT(error=str(error))) from None
     # Orphans go too, and may be at work, as are machines that were made after a restored backup.
@@ -101,7 +102,7 @@ async def _find_idle(ctx: Context, nodes: list[Node]) -> DrainState:
         found = await workloads_on(ctx.cluster, nodes, DrainOptions())
     except SchedulerError as error:
         raise Failed(Deletion.NOT_IDLE(why=DrainCause.CANNOT_SEE(error=str(error)))) from None
-    if work := dict.fromkeys(str(each) for workloads in found for each in workloads if each.is_work):
+    if work := {str(each): None async for workloads in in_turns(found) for each in workloads if each.is_work}:
         raise Failed(Deletion.NOT_IDLE(why=Deletion.STILL_RUNS(workloads=work)))
     return DrainState(Drained.EMPTY, ctx.clock.now())
 
@@ -119,7 +120,7 @@ async def _commit(operation: Operation, nodes: list[Node], drained: DrainState |
     why = Deletion.CLUSTER_GOES(operation=operation.id)
     async for other in in_turns(draft.all_unfinished()):
         if other.id != operation.id:  # with nothing to undo, as every machine goes
-            records.finish(draft, replace(other, state=OperationState.CANCELLED, cause=why))
+            await records.finish_in_turns(draft, replace(other, state=OperationState.CANCELLED, cause=why))
     async for node, intent in in_turns(await draft.members()):
         draft.set_intent(node, intent.at(Stage.DESTROYING, operation=operation.id))
     return True
@@ -127,6 +128,7 @@ async def _commit(operation: Operation, nodes: list[Node], drained: DrainState |
 
 async def _tear_down(ctx: Context) -> Done:
     nodes = await _doomed(ctx.cluster)
+    workers = await kept(nodes, lambda node: node.intent.owned and not node.intent.owned.control_plane)
     total = max(ctx.operation.progress.total, len(nodes))
 
     def report(cause: Reason, *, blocked: bool = False, waiting_for: Sequence[Workload] = ()) -> None:
@@ -134,7 +136,7 @@ async def _tear_down(ctx: Context) -> Done:
         progress = Progress(done=gone, total=total)
         ctx.report(Deletion.TEARING_DOWN(gone=gone, total=total, why=cause), blocked=blocked, progress=progress)
 
-    await destroy(ctx, [node for node in nodes if node.intent.owned and not node.intent.owned.control_plane], report)
+    await destroy(ctx, workers, report)
     await destroy(ctx, await _doomed(ctx.cluster), report, also=lambda _machine: True)
     return Done(Deletion.CLUSTER_DELETED(cluster=ctx.cluster.name))
 
@@ -164,7 +166,7 @@ async def _preview(draft: Draft, _operation: Operation, order: orders.DeleteClus
     destroyed = Deletion.WOULD_BE_DESTROYED() if order.destroy_workloads else Deletion.WOULD_BE_DESTROYED_IF_IDLE()
     return Forecast(
         effects={node.name: [destroyed, *holds_lost_with(draft, node)] async for node in in_turns(doomed)},
-        kills=[node.name for node in doomed],
+        kills=await names_of(doomed),
         changes=[Deletion.WOULD_DELETE(cluster=cluster.name)],
         deletes_pools=list(cluster.intent.pools),
     )

@@ -52,7 +52,7 @@ class DrainCause(Code):
 
 async def submit(draft: Draft, order: orders.Drain, actor: str) -> Operation:
     nodes, holds = await node_orders.hold(draft, order, actor)
-    names, options = {node.name for node in nodes}, order.model_dump(include=set(DrainOptions.model_fields))
+    names, options = set(holds), order.model_dump(include=set(DrainOptions.model_fields))
     drains = in_turns(DRAIN.under_way(draft))
     earlier = [each async for each in drains if each.nodes[0] in names and each.hold == holds[each.nodes[0]]]
     # Asking again, as after a Ctrl-C, joins the drain that is under way. Asking for something else replaces it.

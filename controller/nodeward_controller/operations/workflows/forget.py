@@ -31,12 +31,11 @@ async def submit(draft: Draft, order: orders.NodeOrder, actor: str) -> Operation
             raise Refused(Forgetting.STILL_LISTED(node=node.name, schedulers=node.listings))
         if node.presence.state(draft.now.clock) is AgentState.REPORTING:
             raise Refused(Forgetting.STILL_REPORTS(node=node.name))
-    names = dict.fromkeys(node.name for node in nodes)
-    async for name in in_turns(names):
-        records.cancel_on(draft, name, Forgetting.ITS_NODE_FORGOTTEN(actor=actor))
-    draft.changes.dropped_nodes |= {(draft.cluster.name, name) for name in names}
-    operation = FORGET.begin(draft, NoParams(), actor, order.reason, nodes=nodes)
-    cause = Forgetting.FORGOT(nodes=list(names), reason=order.reason)
+    async for node in in_turns(nodes):
+        records.cancel_on(draft, node.name, Forgetting.ITS_NODE_FORGOTTEN(actor=actor))
+        draft.changes.dropped_nodes.add((draft.cluster.name, node.name))
+    operation = await draft.put_on(FORGET.begin(draft, NoParams(), actor, order.reason), nodes)
+    cause = Forgetting.FORGOT(nodes=operation.nodes, reason=order.reason)
     return records.finish(draft, replace(operation, state=OperationState.SUCCEEDED, cause=cause))
 
 

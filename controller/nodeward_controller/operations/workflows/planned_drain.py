@@ -84,7 +84,7 @@ async def submit(draft: Draft, order: orders.Drain, actor: str) -> Operation:
             return same
     await records.cancel_all(draft, earlier, Planned.PLAN_REPLACED(actor=actor))
     plan = MaintenancePlan("", "drain", actor, order.reason, at, until)
-    whole = await begin(draft, nodes, params, plan, _spans(earlier))
+    whole = await begin(draft, nodes, params, plan, await _spans(earlier))
     async for node, hold in in_turns(holds.items()):
         _inherit_hold(draft, node, hold, plan_of(whole))
     return whole
@@ -134,7 +134,7 @@ async def drop(draft: Draft, nodes: Sequence[Node], order: orders.Uncordon, acto
     whose = None if order.names_hold else actor
     dropped = [each async for node in in_turns(nodes) for each in under_way_on(draft, node, order.hold, whose)]
     await cancel(draft, dropped, OperationCause.CANCELLED_BY(actor=actor, reason=order.reason, remark=None), actor)
-    return Planned.PLAN_DROPPED(spans=_spans(dropped)) if dropped else None
+    return Planned.PLAN_DROPPED(spans=await _spans(dropped)) if dropped else None
 
 
 def is_ahead(draft: Draft, operation: Operation) -> bool:
@@ -148,14 +148,14 @@ def plan_of(operation: Operation) -> MaintenancePlan:
 
 async def _as_one_plan(draft: Draft, parts: Sequence[Operation], size: int) -> Operation | None:
     """The plan that has just these parts left, if there is one for each of `size` nodes."""
-    ids = {plan_of(each).id for each in parts}
+    ids = {plan_of(each).id async for each in in_turns(parts)}
     if len(parts) != size or len(ids) != 1 or not (whole := draft.unfinished(ids.pop())):
         return None
     return whole if len([each async for each in in_turns(draft.parts_of(whole))]) == size else None
 
 
-def _spans(operations: Sequence[Operation]) -> list[str]:
-    return sorted({span_of(plan) for plan in set(map(plan_of, operations))})
+async def _spans(operations: Sequence[Operation]) -> list[str]:
+    return sorted(set(map(span_of, {plan_of(each) async for each in in_turns(operations)})))
 
 
 def _leads(
@@ -270,7 +270,7 @@ async def _drain(ctx: PlanContext) -> Done:
     refusal = ctx.gate.refusal(ctx.node, planned(Verb.EVACUATE, ctx.actor)) if hold == PLATFORM_HOLD else None
     if refusal and refusal.is_a(Refusal.MODE):
         return Done(Planned.ONLY_CORDONED(node=ctx.node.name, why=refusal))
-    child = next(iter(ctx.children(drain.DRAIN.kind)), None) or await ctx.start_child(begin_drain)
+    child = next(iter(await ctx.children(drain.DRAIN.kind)), None) or await ctx.start_child(begin_drain)
     while not (child := ctx.cluster.operations[child.id]).state.finished:
         _require_time_left(plan, ctx.clock.wall())
         is_late = bool(child.waiting_for) and ctx.clock.wall() > plan.at

@@ -7,7 +7,7 @@ from dataclasses import replace
 from nodeward_common.api import orders
 from nodeward_common.api.resources import ClaimKind
 from nodeward_common.text import some
-from nodeward_controller.bulk import compressed
+from nodeward_controller.bulk import compressed, names_of
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.claims import claims_on
@@ -63,7 +63,7 @@ async def submit(draft: Draft, order: orders.Uncordon, actor: str) -> Operation:
     if not (holds or order.external) and (dropped := await planned_drain.drop(draft, nodes, order, actor)):
         return draft.put(replace(await begin(draft, nodes, order, actor), remark=dropped))
     if not holds and order.hold != orders.MANUAL_HOLD:
-        raise NotFound(f"there is no hold {order.hold} on {some(node.name for node in nodes)}")
+        raise NotFound(f"there is no hold {order.hold} on {some(await names_of(nodes))}")
     if not (holds or order.names_hold or order.external):
         await _require_none_of_others(draft, nodes, actor)
     _require_releasable(draft, holds)
@@ -202,9 +202,8 @@ async def _name_outside_cordons(ctx: OperationContext[orders.Uncordon]) -> None:
 
 async def _preview(draft: Draft, operation: Operation, order: orders.Uncordon) -> Forecast:
     effects, drains = {}, {}
-    validated = {
-        each.subject: each.hold for each in draft.changes.operations.values() if each.releases and not each.finished
-    }
+    drafted = in_turns(draft.changes.operations.values())
+    validated = {each.subject: each.hold async for each in drafted if each.releases and not each.finished}
     async for node in in_turns(map(draft.cluster.record_of, operation.nodes)):
         effects[node.name] = list(_effects(draft, node, order, validated.get(node.name)))
         claims = claims_on(node, draft.intent(node))

@@ -15,7 +15,7 @@ from nodeward_controller.model.nodes.observations import Check, Listing
 from nodeward_controller.model.nodes.signals import OUR_CONDITION
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.model.tests.rules import JobConfig
-from nodeward_controller.queues import in_turns
+from nodeward_controller.queues import gather_in_turns, in_turns
 from nodeward_controller.schedulers.base import Observer, Outdated, Plan, SchedulerError, Write, Written
 from nodeward_controller.schedulers.jobs import Jobs
 from nodeward_controller.schedulers.kubernetes import events, evictions, nodes, pending
@@ -138,12 +138,7 @@ class KubernetesScheduler:
                 await pods.load()
             return list(filter(None, pods.items.values()))
 
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                reads = {node: tasks.create_task(on(node)) for node in nodes}
-        except* SchedulerError as errors:
-            raise errors.exceptions[0] from None
-        return {node: read.result() for node, read in reads.items()}
+        return dict(zip(nodes, await gather_in_turns(on, nodes), strict=True))
 
     def owner_notice(self, job: AffectedJob, incident: int, text: str) -> Write:
         async def perform() -> None:

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 
 from nodeward_common.config import NAME_PATTERN
 from nodeward_common.text import some
+from nodeward_controller.bulk import kept
+from nodeward_controller.queues import in_batches
 from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmError, SlurmNode
 
 DEADLINE = 12.0
@@ -38,7 +40,7 @@ class UpdateGuard:
     async def nodes(self) -> list[SlurmNode]:
         """Read the nodes, and remember their names."""
         nodes = await self._read_nodes()
-        self._listed = {node.name for node in nodes}
+        self._listed = {node.name async for batch in in_batches(nodes) for node in batch}
         return nodes
 
     async def check(self, names: Sequence[str], state: NodeUpdate, reason: str | None) -> None:
@@ -49,10 +51,12 @@ class UpdateGuard:
         await self.check_names(names)
 
     async def check_names(self, names: Collection[str]) -> None:
-        for name in names:
-            if name.upper() == "ALL" or not NAME_PATTERN.fullmatch(name):
-                raise SlurmError(f"{name[:80]!r} is not the plain name of one node")
-        if not self._listed.issuperset(names):
+        if odd := await kept(names, lambda name: name.upper() == "ALL" or not NAME_PATTERN.fullmatch(name)):
+            raise SlurmError(f"{odd[0][:80]!r} is not the plain name of one node")
+        if await self._unknown_among(names):
             await self.nodes()
-        if unknown := [name for name in names if name not in self._listed]:
-            raise SlurmError(f"Slurm lists no node named {some(unknown)}")
+            if unknown := await self._unknown_among(names):
+                raise SlurmError(f"Slurm lists no node named {some(unknown)}")
+
+    async def _unknown_among(self, names: Collection[str]) -> list[str]:
+        return await kept(names, lambda name: name not in self._listed)

@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Callable
 
 from nodeward_common import hostlist
+from nodeward_controller.bulk import computed
+from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.schedulers.jobs import Job, JobPhase, JobStatus
 from nodeward_controller.schedulers.slurm.client import SlurmNode
@@ -29,8 +31,10 @@ class SlurmJobs:
     async def submit(self, job: Job) -> None:
         if (await self.status(job)).phase is JobPhase.ABSENT:
             script = _SCRIPT.format(agent=shlex.join([*job.config.agent, job.test]))
+            nodes = [node async for name in in_turns(job.nodes) for node in self._slurm_nodes_on(name)]
+            options = await computed(lambda: _options(job, nodes), size=len(nodes))
             with translated():
-                await self._client.run_own_job("sbatch", *self._options(job), f"--wrap={script}")
+                await self._client.run_own_job("sbatch", *options, f"--wrap={script}")
 
     async def status(self, job: Job) -> JobStatus:
         query = ("--me", "--all", "--local", "--noheader", "--states=all", f"--name={job.name}", "--format=%i|%T|%r|%k")
@@ -50,24 +54,24 @@ class SlurmJobs:
         with translated():
             await self._client.run_own_job("scancel", "--me", f"--name={job.name}")
 
-    def _options(self, job: Job) -> list[str]:
-        nodes = [node for name in job.nodes for node in self._slurm_nodes_on(name)]
-        shared = [name for node in nodes[:1] for name in node.partitions if all(name in it.partitions for it in nodes)]
-        if len(nodes) < len(job.nodes) or not shared:
-            raise SchedulerError("no partition of Slurm has all of its nodes")
-        gpus = min(node.gpus for node in nodes)
-        return [
-            f"--partition={shared[0]}",
-            "--ntasks-per-node=1",
-            "--mem=0",
-            "--output=/dev/null",
-            "--chdir=/tmp",
-            *([f"--gres=gpu:{gpus}"] if gpus else []),
-            *job.config.sbatch,  # of two settings, sbatch takes the later
-            f"--job-name={job.name}",
-            f"--nodelist={hostlist.compress(node.name for node in nodes)}",
-            f"--nodes={len(nodes)}",
-            f"--time={math.ceil(job.time_limit / 60)}",
-            "--exclusive",
-            "--no-requeue",
-        ]
+
+def _options(job: Job, nodes: list[SlurmNode]) -> list[str]:
+    shared = [name for node in nodes[:1] for name in node.partitions if all(name in it.partitions for it in nodes)]
+    if len(nodes) < len(job.nodes) or not shared:
+        raise SchedulerError("no partition of Slurm has all of its nodes")
+    gpus = min(node.gpus for node in nodes)
+    return [
+        f"--partition={shared[0]}",
+        "--ntasks-per-node=1",
+        "--mem=0",
+        "--output=/dev/null",
+        "--chdir=/tmp",
+        *([f"--gres=gpu:{gpus}"] if gpus else []),
+        *job.config.sbatch,  # of two settings, sbatch takes the later
+        f"--job-name={job.name}",
+        f"--nodelist={hostlist.compress(node.name for node in nodes)}",
+        f"--nodes={len(nodes)}",
+        f"--time={math.ceil(job.time_limit / 60)}",
+        "--exclusive",
+        "--no-requeue",
+    ]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from nodeward_common.text import one_line
-from nodeward_controller.bulk import compressed
+from nodeward_controller.bulk import compressed, kept, mapped
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.nodes.observations import Listing
@@ -108,7 +108,7 @@ class SlurmScheduler(SlurmReader):
     async def reserved(self) -> Mapping[str, frozenset[str]]:
         await self._read_reservations()
         ours = (each for each in self._reservations if each.name in self.own_reservations)
-        return {each.name: frozenset(self._names.get(name, name) for name in each.nodes) for each in ours}
+        return {each.name: frozenset(await mapped(each.nodes, lambda it: self._names.get(it, it))) for each in ours}
 
     async def reservation(self, name: str, wanted: Reservation | None, *, exists: bool) -> Write:
         listed = in_turns(map(self._nodes.get, wanted.nodes if wanted else ()))
@@ -188,7 +188,7 @@ class SlurmScheduler(SlurmReader):
     async def _all_nodes(self) -> list[SlurmNode]:
         self._newer_than_poll = {}
         nodes = await super()._all_nodes()
-        if self.own_reservations and any("MAINTENANCE" in node.flags for node in nodes):
+        if await kept(nodes if self.own_reservations else (), lambda node: "MAINTENANCE" in node.flags):
             await self._read_reservations()
         if self._clock.now() - self._leaves_read_at >= _TOPOLOGY_KEEPS_FOR:
             self._leaves_read_at = self._clock.now()

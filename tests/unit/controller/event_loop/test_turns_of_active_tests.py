@@ -2,11 +2,15 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 
 from nodeward_controller import bulk, queues
+from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.model.operations import Operation
+from nodeward_controller.model.reasons import about, quoted
 from nodeward_controller.model.tests import required
 from nodeward_controller.operations.context import NodeContext
 from nodeward_controller.operations.workflows.test import holds, judging, outcome, participants, rounds, workflow
@@ -39,7 +43,10 @@ def short_turns(monkeypatch):
 @virtual
 async def test_the_nodes_of_a_test_are_taken_up_watched_and_given_back_in_turns(monkeypatch, short_turns):
     async with FleetWithTests(12, idle=True, mode="observe") as fleet:
-        made, waking = Calls(monkeypatch, participants, "Participant"), Calls(monkeypatch, NodeContext, "woken_by")
+        made, waking = (
+            Calls(monkeypatch, participants.Participant, "__init__"),
+            Calls(monkeypatch, NodeContext, "woken_by"),
+        )
         offers, waiters = Calls(monkeypatch, required, "offers"), fleet.manager.engine._services.waiters
         test = await fleet.run("burn")
         assert offers.most_in_a_turn < 12
@@ -75,8 +82,8 @@ async def test_a_large_test_is_stored_in_pieces_and_read_off_the_event_loop(monk
         latest = {(NAME, "burn", each.result.name): each for each in await stored.latest("burn", list(fleet.nodes))}
         whole = changes.Changes(operations={test.id: ended}, test_runs={test.id: record}, test_results=latest)
         texts = []
-        for _, rows in whole.statements("sqlite"):
-            texts += (row["document"] for row in rows if row)
+        for statement in whole.statements("sqlite"):
+            texts += (row["document"] for row in (statement[1] if statement else ()))
             await asyncio.sleep(0)
         assert (dumped.total >= 4 * 9, dumped.most_in_a_turn) == (True, 4)
         for text, document in zip(texts, (ended, record, *latest.values()), strict=True):
@@ -84,3 +91,13 @@ async def test_a_large_test_is_stored_in_pieces_and_read_off_the_event_loop(monk
         monkeypatch.setattr(bulk, "_FEW", 0)
         parsed = threads_of(monkeypatch, test_results, "load")
         assert (await stored.run(test.id), parsed) == (changes.load(type(record), texts[1]), [True])
+
+
+async def test_the_maps_of_a_large_operation_are_stored_in_pieces(monkeypatch):
+    monkeypatch.setattr(changes, "_ROWS_AT_ONCE", 4)
+    nodes = tuple(f'n"{number}' for number in range(9))
+    whole = Operation("1", "test", "prod", nodes, "alice", {}, Clock().moment())
+    left_out = dict.fromkeys(nodes, about("its agent", quoted("is silent")))
+    whole = replace(whole, test=whole.test.without(left_out), still_held={name: ["rma"] for name in nodes})
+    *pauses, (_, (row,)) = changes.Changes(operations={"1": whole}).statements("sqlite")
+    assert (changes.load(Operation, row["document"]), len(pauses) >= 2 * 9 // 4) == (whole, True)

@@ -82,6 +82,40 @@ async def test_calls_for_many_nodes_begin_in_turns_and_an_error_ends_the_rest(mo
     assert read == [0, 1, 2]
 
 
+@virtual
+@pytest.mark.parametrize("cancellations", [1, 3])
+async def test_cancelled_calls_for_many_nodes_end_in_turns_and_before_their_caller(monkeypatch, cancellations):
+    class Node:
+        async def wait(self):
+            try:
+                await asyncio.sleep(100)
+            finally:
+                self.clean_up()
+
+        def clean_up(self):
+            pass
+
+    ended = Calls(monkeypatch, Node, "clean_up")
+    async with asyncio.TaskGroup() as tasks:
+        whole = tasks.create_task(queues.gather_in_turns(Node.wait, [Node() for _ in range(450)]))
+        await asyncio.sleep(1)
+        for _ in range(cancellations):
+            whole.cancel()
+            await asyncio.sleep(0)
+    assert (whole.cancelled(), ended.total, ended.most_in_a_turn) == (True, 450, 100)
+
+
+async def test_no_further_call_begins_after_an_early_error(monkeypatch):
+    class Node:
+        async def read(self):
+            raise OSError
+
+    calls = Calls(monkeypatch, Node, "read")
+    with pytest.raises(OSError, match=r"^$"):
+        await queues.gather_in_turns(Node.read, [Node() for _ in range(1000)])
+    assert calls.total <= 300
+
+
 async def test_the_rows_of_a_large_commit_are_made_a_statement_at_a_time(monkeypatch):
     dumped, cluster = Calls(monkeypatch, changes, "dump"), Cluster("prod", [], Rules(), {}, _Store(), Clock())
     events = [cluster.event(EventKind.NODE_RETIRED(node=f"n{i}"), "alice") for i in range(1200)]

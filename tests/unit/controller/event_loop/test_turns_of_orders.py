@@ -1,6 +1,8 @@
 """An order for many nodes leaves the event loop to others."""
 
 import asyncio
+import contextlib
+import functools
 import json
 from dataclasses import replace
 from datetime import timedelta
@@ -16,12 +18,14 @@ from nodeward_controller.fleet import node_directory
 from nodeward_controller.fleet.applier import Applier
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
+from nodeward_controller.fleet.plans import PlanIndex
 from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model import operations
-from nodeward_controller.model.errors import NotFound, Refused
+from nodeward_controller.model.errors import Forbidden, NotFound, Refused
 from nodeward_controller.model.reasons import Reason, quoted
-from nodeward_controller.operations import controls, node_orders, previews, records, vanished
+from nodeward_controller.operations import controls, node_orders, pool_limits, previews, records, vanished
 from nodeward_controller.operations.context import OperationContext
+from nodeward_controller.operations.steps import scale_down
 from nodeward_controller.operations.workflows import adopt, cordon, drain, planned_drain, uncordon
 from nodeward_controller.operations.workflows.repair import workflow as repair
 from nodeward_controller.operations.workflows.roll import rollout, survey
@@ -226,7 +230,8 @@ async def test_a_parent_words_only_the_children_that_it_names(monkeypatch):
         whole = await rig.command(planned_drain.submit, orders.Drain(pool="a", at="24h"))
         failed = [replace(each, state=OperationState.FAILED) for each in rig.cluster.operations.children(whole.id)]
         worded = Calls(monkeypatch, operations, "about")
-        assert ("and 6 more" in operations.summarise(whole, failed).message, worded.total) == (True, 3)
+        (tally := operations.ChildTally()).add(failed)
+        assert ("and 6 more" in tally.applied_to(whole).message, worded.total) == (True, 3)
 
 
 @virtual
@@ -315,3 +320,78 @@ async def test_the_parts_of_a_cancelled_roll_end_in_turns(monkeypatch):
         await fleet.manager.editor.edit(lambda draft: controls.cancel(draft, whole.id, orders.Order(), "alice"))
         assert (ended.total >= 8, ended.most_in_a_turn <= 4) == (True, True)
         assert [has((await fleet.outcome(each)).cause, "parent_ended") for each in parts] == [True] * 8
+
+
+@virtual
+async def test_the_parts_of_a_roll_that_fails_end_in_turns(monkeypatch):
+    monkeypatch.setattr(queues, "_TURN", 2)
+    async with VirtualFleet(8, mode="observe") as fleet:
+        whole = await fleet.roll(max_unavailable=8, canary=0)
+        await fleet.until(lambda: len(fleet.scheduler().closed()) == 8)
+        parts, ended = fleet.manager.cluster.operations.children(whole.id), Calls(monkeypatch, records, "_finish_alone")
+        monkeypatch.setattr(rollout, "survey", None)
+        assert has((await fleet.outcome(whole)).cause, "crashed")
+        assert [has((await fleet.outcome(each)).cause, "parent_ended") for each in parts] == [True] * 8
+        assert (ended.total >= 9, ended.most_in_a_turn) == (True, 1 + 2 * 2)  # itself, and two parts with their drains
+
+
+@virtual
+async def test_a_planned_roll_is_found_from_its_nodes_without_an_entry_for_each(monkeypatch):
+    async with VirtualFleet(4, mode="observe") as fleet:
+        entries, plans = Calls(monkeypatch, PlanIndex, "_count"), fleet.manager.plans
+        whole = await fleet.roll(nodes=["n[0-2]"], at="24h")
+        assert (plans.nodes_by_plan(), entries.total) == ({whole.plan: ["n0", "n1", "n2"]}, 0)
+        assert (plans.of("n2"), plans.of("n3")) == ([whole.plan], [])
+        await fleet.cancel(whole)
+        assert (plans.nodes_by_plan(), plans.of("n2")) == ({}, [])
+
+
+@virtual
+async def test_a_parent_sums_up_its_children_in_batches(monkeypatch):
+    monkeypatch.setattr(queues.in_batches, "__defaults__", (2,))
+    async with VirtualCluster({"a": 9}) as rig:
+        looks = Calls(monkeypatch, operations, "_due")
+        whole = await rig.command(planned_drain.submit, orders.Drain(pool="a", at="24h"))
+        await rig.wait(1)
+        assert (rig.cluster.operations[whole.id].progress.total, looks.most_in_a_turn) == (9, 2 * 2)
+
+
+@virtual
+@pytest.mark.parametrize(("nodes", "pool"), [("a[0-8]", "a"), ("a[0-8],b0", None)])
+async def test_the_pool_of_a_large_order_is_found_and_checked_in_batches(monkeypatch, nodes, pool):
+    monkeypatch.setattr(queues.in_batches, "__defaults__", (2,))
+    monkeypatch.setattr(queues, "_TURN", 1)
+    async with VirtualCluster({"a": 9, "b": 1}) as rig:
+        looks, draft = Calls(monkeypatch, rig.cluster, "pool_of_node"), Draft(rig.cluster)
+        whole = await cordon.submit(draft, orders.Cordon(nodes=[nodes]), "alice")
+        with contextlib.nullcontext() if pool else pytest.raises(Forbidden):
+            await pool_limits.require_within(draft, "a")
+        assert (whole.in_pool, looks.most_in_a_turn <= 3) == (pool, True)
+
+
+@virtual
+async def test_a_scale_down_words_only_the_machines_that_it_names(monkeypatch):
+    async with VirtualFleet(1, mode="observe") as fleet:
+        await fleet.succeeds(fleet.add_pool("made", 6))
+        worded = Calls(monkeypatch, scale_down, "about")
+        await fleet.succeeds(fleet.scale("made", 0))
+        assert worded.most_in_a_turn == 3
+
+
+@virtual
+async def test_a_cancelled_scale_down_destroys_nothing_although_its_tasks_are_slow_to_hear(monkeypatch):
+    async def slowly(tasks):
+        await asyncio.sleep(120)
+        await cancel_in_turns(tasks)
+
+    cancel_in_turns = queues._cancel_in_turns
+    monkeypatch.setattr(queues, "_cancel_in_turns", slowly)
+    async with VirtualFleet(1, mode="observe") as fleet:
+        await fleet.succeeds(fleet.add_pool("made", 2))
+        monkeypatch.setattr(scale_down, "LOOK_EVERY", 4)
+        shrinking = await fleet.scale("made", 0)
+        parts = functools.partial(fleet.manager.cluster.operations.children, shrinking.id)
+        await fleet.until(lambda: [each.state for each in parts()] == [OperationState.SUCCEEDED] * 2)
+        await fleet.cancel(shrinking)
+        assert (await fleet.outcome(shrinking)).state is OperationState.CANCELLED
+        assert [node for verb, node in fleet.log if verb == "destroy"] == []

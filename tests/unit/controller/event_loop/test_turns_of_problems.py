@@ -7,9 +7,10 @@ import pytest
 
 from nodeward_common import hostlist
 from nodeward_common.api import orders
-from nodeward_controller import bulk, queues
+from nodeward_controller import bulk
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.view import ClusterView
+from nodeward_controller.model import sorting
 from nodeward_controller.model.history import handover
 from nodeward_controller.model.intent import ClusterIntent
 from nodeward_controller.model.nodes import problems
@@ -75,7 +76,7 @@ async def test_the_advice_for_a_large_problem_reads_the_reports_of_a_few_nodes_a
 
 @virtual
 async def test_a_large_problem_is_grouped_and_named_off_the_event_loop(monkeypatch):
-    monkeypatch.setattr(problems, "_SORTED_AT_ONCE", 7)
+    monkeypatch.setattr(sorting, "_SORTED_AT_ONCE", 7)
     async with VirtualCluster({"a": 300, "b": 2}, mode="observe") as rig:
         for agent in rig.agents.values():
             agent.fail(fatal=True)
@@ -145,10 +146,13 @@ async def test_the_nodes_of_a_mute_are_named_off_the_event_loop(monkeypatch):
 
 
 @virtual
-async def test_the_nodes_that_wait_for_budget_are_listed_in_turns(monkeypatch):
-    monkeypatch.setattr(queues, "_TURN", 2)
-    async with VirtualCluster({"a": 5}, mode="observe") as rig:
-        rig.cluster.waiting_for_budget.update(rig.agents)
-        looks = Calls(monkeypatch, ClusterView, "has")
-        shown = await views.automation(ClusterView(rig.cluster))
-        assert (shown.waiting, looks.most_in_a_turn) == (sorted(rig.agents), 2)
+async def test_the_nodes_that_wait_for_budget_are_known_by_pool_without_a_look_at_each(monkeypatch):
+    async with VirtualCluster({"a": 5, "b": 3}, mode="observe") as rig:
+        for node in rig.cluster.nodes.values():
+            rig.cluster.pools.set_waiting(node, waiting=node.name != "b0")
+        rig.cluster.pools.remove(judged_again := rig.cluster.nodes["b1"])
+        rig.cluster.pools.add(judged_again)
+        looks, view = Calls(monkeypatch, ClusterView, "has"), ClusterView(rig.cluster, "b")
+        assert (await views.automation(ClusterView(rig.cluster))).waiting == sorted(rig.agents.keys() - {"b0"})
+        assert view.verdict().warnings["waiting"] == "2 failing nodes waiting for budget (b1, b2)"
+        assert ((await views.automation(view)).waiting, looks.total) == (["b1", "b2"], 0)

@@ -11,6 +11,7 @@ from unittest.mock import AsyncMock
 import pytest
 
 from nodeward_common import hostlist
+from nodeward_controller import bulk
 from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.nodes.observations import Listing
@@ -177,7 +178,7 @@ async def test_kubernetes_list_is_taken_in_turns_but_what_an_expired_watch_misse
 async def test_a_providers_list_is_parsed_off_the_event_loop_which_runs_between_its_machines(monkeypatch):
     listed = [{"id": i, "node": f"n{i}", "pool": "a"} for i in range(3)]
     monkeypatch.setattr(programs, "run", AsyncMock(return_value=json.dumps({"machines": listed})))
-    pauses = threads_of(monkeypatch, exec_provider, "_as_it_is")
+    pauses = threads_of(monkeypatch, bulk, "_as_it_is")
     config = exec_provider.ExecConfig(kind="exec", command=["provider"])
     machines = await exec_provider.ExecProvider(config).machines("prod")
     assert ([each.node for each in machines], pauses) == (["n0", "n1", "n2"], [True] * 4)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nodeward_common.api import orders
-from nodeward_controller.bulk import sorted_names
+from nodeward_controller.bulk import names_of, sorted_names
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Refusal, Request, Verb
@@ -61,7 +61,7 @@ class RepairCause(Code):
 
 async def submit(draft: Draft, order: orders.Repair, actor: str) -> Operation:
     nodes = await node_orders.holdable(draft, order, actor)
-    names = {node.name for node in nodes}
+    names = set(await names_of(nodes))
     under_way = [each async for each in in_turns(REPAIR.under_way(draft)) if not names.isdisjoint(each.nodes)]
     # Asking again, as after a Ctrl-C, joins the repair. Asking for automation's takes that over.
     for each in under_way:
@@ -109,7 +109,7 @@ def begin_unattended(draft: Draft, node: Node) -> None:
 
 async def _require_repairable(draft: Draft, nodes: Sequence[Node], order: orders.Repair, actor: str) -> None:
     await node_orders.require(draft, nodes, Request(Verb.REPAIR, actor))
-    node_orders.require_agents(nodes)
+    await node_orders.require_agents(nodes)
     async for node in in_turns(nodes):
         if draft.intent(node).hold(ROLL_HOLD):
             command = release_command(node.name, ROLL_HOLD)
@@ -142,7 +142,7 @@ def _earlier_reason(intent: NodeIntent) -> str | None:
 
 
 async def _mend(ctx: OperationContext[orders.Repair]) -> Done | None:
-    if ctx.operation.subject not in ctx.cluster.nodes and (replacements := ctx.children(REPLACE.kind)):
+    if ctx.operation.subject not in ctx.cluster.nodes and (replacements := await ctx.children(REPLACE.kind)):
         return Done(await ctx.wait_for_child(replacements[-1].id))
     return await _Repairer(RepairContext(ctx)).run()
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from nodeward_common.api import orders
 from nodeward_common.api.resources import NodeStatus, OperationState
-from nodeward_controller.bulk import compressed
+from nodeward_controller.bulk import compressed, kept, mapped
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.gate import Refusal
@@ -66,7 +66,7 @@ class Rollout:
             found = await survey(ctx)
             if found.was_reordered(Draft(self._cluster)):
                 continue
-            stop = self._reason_to_stop(found)
+            stop = await self._reason_to_stop(found)
             if not found.active and (stop or not found.waiting):
                 ctx.report(RollCause.ENDING(), progress=found.progress)
                 return await self._end(stop, found)
@@ -75,10 +75,10 @@ class Rollout:
                 await ctx.edit(functools.partial(self._withdraw, found.active))
             elif found.waiting:
                 obstacle = await self._take_more(found)
-            self._report(found, stop or obstacle)
+            await self._report(found, stop or obstacle)
             await asyncio.sleep(_LOOK_EVERY * (1 + len(found.roll.nodes) / 500))
 
-    def _reason_to_stop(self, found: Survey) -> Reason | None:
+    async def _reason_to_stop(self, found: Survey) -> Reason | None:
         order, failed = found.order, found.failed
         if failed and found.passed < order.canary:
             return RollCause.CANARY_FAILED()
@@ -86,9 +86,9 @@ class Rollout:
             return (
                 RollCause.TOO_MANY_FAILED(limit=order.max_failures) if order.max_failures else RollCause.NODE_FAILED()
             )
-        held = sum(self._cluster.record_of(each.subject).intent.hold(ROLL_HOLD) is not None for each in failed)
+        held = await kept(failed, lambda each: self._cluster.record_of(each.subject).intent.hold(ROLL_HOLD))
         limit, _ = allowance(self._cluster, order, found.pools)
-        return RollCause.FAILURES_FILL_LIMIT() if found.waiting and held >= limit else None
+        return RollCause.FAILURES_FILL_LIMIT() if found.waiting and len(held) >= limit else None
 
     async def _take_more(self, found: Survey) -> Reason | None:
         """Returns what stands in the way, if anything does."""
@@ -146,8 +146,8 @@ class Rollout:
                     idle.append(node)
         return list(dict.fromkeys([*idle, *nodes[:wanted]]))
 
-    def _take(self, found: Survey, chosen: Sequence[Node], draft: Draft) -> None:
-        if found.was_reordered(draft) or found.has_new_failure(draft):  # so the next survey has to decide
+    async def _take(self, found: Survey, chosen: Sequence[Node], draft: Draft) -> None:
+        if found.was_reordered(draft) or await found.has_new_failure(draft):  # so the next survey has to decide
             return
         roll, order = found.roll, found.order
         limit, out = allowance(self._cluster, order, found.pools)  # again, as a node may have failed while we read
@@ -178,15 +178,17 @@ class Rollout:
                 records.cancel(draft, part.id, RollNode.ROLL_STOPPING())
                 release_if_untouched(draft, self._cluster.record_of(part.subject), part.actor)
 
-    def _report(self, found: Survey, obstacle: Reason | None) -> None:
+    async def _report(self, found: Survey, obstacle: Reason | None) -> None:
         active, failed = found.active, found.failed
-        blocked_first = sorted(active, key=lambda each: each.state is not OperationState.BLOCKED)
-        cause = several_of(blocked_first, Operation.as_reason) if active else obstacle or RollCause.CHOOSING()
+        blocked = await kept(active, lambda each: each.state is OperationState.BLOCKED)
+        moving = await kept(active, lambda each: each.state is not OperationState.BLOCKED)
+        cause = several_of(blocked + moving, Operation.as_reason) if active else obstacle or RollCause.CHOOSING()
         if failed:
-            cause = RollCause.WITH_FAILURES(why=cause, number=len(failed), nodes=[each.subject for each in failed])
+            names = await mapped(failed, lambda each: each.subject)
+            cause = RollCause.WITH_FAILURES(why=cause, number=len(failed), nodes=names)
         self._ctx.report(
             cause,
-            blocked=all(each.state is OperationState.BLOCKED for each in active) and bool(active or obstacle),
+            blocked=not moving and bool(active or obstacle),
             progress=found.progress,
             waiting_for=[workload for each in active[:100] for workload in each.waiting_for],
         )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from nodeward_common.api.resources import OperationState, Progress
+from nodeward_controller.bulk import kept, mapped
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
@@ -42,14 +43,14 @@ class Survey:
         """The same work was ordered again since, perhaps with other nodes or limits."""
         return (roll := draft.operation_before(self.roll.id)) is None or roll.order is not self.roll.order
 
-    def has_new_failure(self, draft: Draft) -> bool:
-        parts = (draft.operation_before(each.id) for each in self.active)
-        return any(each and each.state is OperationState.FAILED for each in parts)
+    async def has_new_failure(self, draft: Draft) -> bool:
+        parts = await mapped(self.active, lambda each: draft.operation_before(each.id) or each)
+        return bool(await kept(parts, lambda each: each.state is OperationState.FAILED))
 
 
 async def survey(ctx: RollContext) -> Survey:
     cluster, found, parts = ctx.cluster, Survey(ctx.operation, ctx.params), dict[str, Operation]()
-    async for each in in_turns(ctx.children(MAINTAIN.kind)):
+    async for each in in_turns(await ctx.children(MAINTAIN.kind)):
         parts[each.subject] = each
         found.passed += each.state is OperationState.SUCCEEDED
         if not each.state.finished:

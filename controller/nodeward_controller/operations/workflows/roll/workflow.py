@@ -7,6 +7,7 @@ from datetime import datetime
 from nodeward_common.api import orders
 from nodeward_common.api.resources import NodeStatus, OperationState, Progress
 from nodeward_common.protocol.messages import Action
+from nodeward_controller.bulk import names_of
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.claims import overridden_by
 from nodeward_controller.model.errors import Refused
@@ -59,31 +60,31 @@ async def submit(draft: Draft, given: orders.Roll, actor: str) -> Operation:
     if order.at is not None:
         return await _plan(draft, nodes, order, actor, times_of(order.at, None, draft.now.wall)[0])
     await _pass_over_those_met(draft, nodes, order)
-    if other := await _in_its_way(draft, [node.name for node in nodes]):
+    if other := await _in_its_way(draft, await names_of(nodes)):
         return await _resume(draft, other, nodes, order)
-    return _begin(draft, nodes, order, actor)
+    return await _begin(draft, nodes, order, actor)
 
 
-def _begin(draft: Draft, nodes: Sequence[Node], order: RollParams, actor: str) -> Operation:
-    roll = ROLL.begin(draft, order, actor, order.reason, nodes=nodes)
-    roll = draft.put(replace(roll, progress=Progress(total=len(nodes))))
+async def _begin(draft: Draft, nodes: Sequence[Node], order: RollParams, actor: str) -> Operation:
+    roll = ROLL.begin(draft, order, actor, order.reason)
+    roll = await draft.put_on(replace(roll, progress=Progress(total=len(nodes))), nodes)
     return records.announce(draft, roll, RollOrder.ROLLING(work=order.action or "a command", nodes=len(nodes)))
 
 
 async def _plan(draft: Draft, nodes: Sequence[Node], order: RollParams, actor: str, at: datetime) -> Operation:
     """Until its time it is in no other roll's way. The same work on the same nodes again moves it."""
-    names = {node.name for node in nodes}
+    names = set(await names_of(nodes))
     same = (
         each for each in ROLL.under_way(draft) if set(each.nodes) == names and ROLL.params_of(each).work == order.work
     )
     if (roll := next(same, None)) and not roll.plan:
         raise Refused(RollOrder.HAS_BEGUN(operation=roll.id))
-    roll = await _resume(draft, roll, nodes, order) if roll else _begin(draft, nodes, order, actor)
+    roll = await _resume(draft, roll, nodes, order) if roll else await _begin(draft, nodes, order, actor)
     plan = MaintenancePlan(roll.id, "roll", roll.actor, roll.reason, at)
     return draft.put(replace(roll, plan=plan, cause=RollOrder.BEGINS_AT(at=span_of(plan))))
 
 
-async def _pass_over_those_met(draft: Draft, nodes: Sequence[Node], order: RollParams) -> None:
+async def _pass_over_those_met(draft: Draft, nodes: Iterable[Node], order: RollParams) -> None:
     async for node in in_turns(nodes):
         if needs_no_work(node, order):
             draft.set_intent(node, replace(draft.intent(node), rolled=Rolled(order.work, draft.now.clock, done=True)))
@@ -108,7 +109,7 @@ async def _roll(ctx: RollContext) -> Done:
             return None
         if other := await _in_its_way(draft, ctx.operation.nodes):
             return other
-        await _pass_over_those_met(draft, list(map(draft.cluster.record_of, ctx.operation.nodes)), ctx.params)
+        await _pass_over_those_met(draft, map(draft.cluster.record_of, ctx.operation.nodes), ctx.params)
         draft.update(ctx.id, lambda roll: replace(roll, plan=None))
         return None
 
@@ -129,13 +130,12 @@ async def _resume(draft: Draft, roll: Operation, nodes: Sequence[Node], order: R
     order = order.model_copy(update={"restart": before.restart})
     async for part in in_turns(draft.unfinished_children(roll.id)):
         draft.put(MAINTAIN.with_params(part, order.for_node(part.subject)))
-    roll = replace(roll, nodes=tuple(node.name for node in nodes), reason=order.reason or roll.reason)
-    return draft.put(ROLL.with_params(roll, order))
+    return await draft.put_on(ROLL.with_params(replace(roll, reason=order.reason or roll.reason), order), nodes)
 
 
 async def _require_able(draft: Draft, nodes: Sequence[Node], order: RollParams, actor: str) -> None:
     if order.action or order.expect:
-        node_orders.require_agents(nodes)
+        await node_orders.require_agents(nodes)
     lacking = []
     async for node in in_turns(nodes if order.action else ()):
         is_taken = not (unfit(node, order, actor, draft.gate_facts) or needs_no_work(node, order))

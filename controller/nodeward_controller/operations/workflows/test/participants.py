@@ -24,7 +24,7 @@ from nodeward_controller.operations.steps.child_drain import ChildDrain, Drainin
 from nodeward_controller.operations.steps.schedulers import Shown
 from nodeward_controller.operations.workflows.test import holds
 from nodeward_controller.operations.workflows.test.params import KIND, TestContext, TestParams
-from nodeward_controller.queues import in_batches, in_turns
+from nodeward_controller.queues import gather_in_turns, in_batches, in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 
 _LOOK_EVERY = 0.5
@@ -175,9 +175,7 @@ class Participants(dict[str, Participant]):
 
     async def get_ready(self) -> None:
         """Until each is held and empty, or left out."""
-        async with steps_together() as tasks:
-            async for each in in_turns(await self.present()):
-                tasks.create_task(each.get_ready())
+        await gather_in_turns(Participant.get_ready, await self.present())
         await self._leave_out_the_unfit()
 
     async def give_back(self, draft: Draft, names: Iterable[str]) -> None:

@@ -13,7 +13,6 @@ from nodeward_common.protocol.tests import measurement_of, run_action, serve_act
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.reasons import about
 from nodeward_controller.model.tests.state import Run
-from nodeward_controller.operations.context import steps_together
 from nodeward_controller.operations.steps.agent_requests import (
     Answer,
     Asking,
@@ -27,7 +26,7 @@ from nodeward_controller.operations.steps.schedulers import Shown, pause_after
 from nodeward_controller.operations.workflows.test.judging import Judging
 from nodeward_controller.operations.workflows.test.params import TestContext, time_limit
 from nodeward_controller.operations.workflows.test.participants import Participant, Participants
-from nodeward_controller.queues import in_turns
+from nodeward_controller.queues import gather_in_turns, in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 
 _SERVER_OUTLASTS_BY = 90.0
@@ -45,9 +44,7 @@ class Rounds:
             if runs := ctx.operation.test.runs:
                 before = len({(each.nodes, each.round) async for each in in_turns(ctx.operation.test.measurements)})
                 nodes.progress = Progress(done=before, total=before + len(runs))
-                async with steps_together() as tasks:
-                    made = [tasks.create_task(self._make(run)) async for run in in_turns(runs)]
-                found = [each async for task in in_turns(made) for each in task.result()]
+                found = [each async for made in in_turns(await gather_in_turns(self._make, runs)) for each in made]
                 await ctx.edit(functools.partial(self._end_round, found))
             if isinstance(step := await judging.next_step(), Results):
                 return step

@@ -8,7 +8,7 @@ from nodeward_common.active_tests.results import ResultStatus
 from nodeward_common.api import orders
 from nodeward_common.api.resources import AgentState
 from nodeward_common.text import did_you_mean, some
-from nodeward_controller.bulk import free, kept
+from nodeward_controller.bulk import free, kept, names_of
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.claims import overridden_by
 from nodeward_controller.model.errors import Invalid, NotFound
@@ -20,7 +20,7 @@ from nodeward_controller.model.tests import required
 from nodeward_controller.model.tests.rules import Occasion
 from nodeward_controller.model.tests.state import Run
 from nodeward_controller.operations import node_orders, records
-from nodeward_controller.operations.context import Done, Failed, steps_together
+from nodeward_controller.operations.context import Done, Failed
 from nodeward_controller.operations.steps.child_drain import options_for
 from nodeward_controller.operations.steps.schedulers import wait_until_clear
 from nodeward_controller.operations.workflow import Forecast, Workflow, flags_of
@@ -28,7 +28,7 @@ from nodeward_controller.operations.workflows.test import holds, job, outcome
 from nodeward_controller.operations.workflows.test.params import KIND, TestContext, TestParams
 from nodeward_controller.operations.workflows.test.participants import Participants, Unavailable, at_work, why_unable
 from nodeward_controller.operations.workflows.test.rounds import Rounds
-from nodeward_controller.queues import in_turns
+from nodeward_controller.queues import gather_in_turns, in_turns
 
 _TIME_FOR_POLICY = 3.0
 
@@ -45,12 +45,12 @@ class TestCause(Code):
 
 async def submit(draft: Draft, order: orders.RunTest, actor: str) -> Operation:
     nodes = await node_orders.holdable(draft, order, actor)
-    names = {node.name for node in nodes}
+    names = set(await names_of(nodes))
     # Asking again, as after a Ctrl-C, joins the test. It goes on with the flags that are given now.
     for each in (it for it in TEST.under_way(draft) if set(it.nodes) == names and not (it.parent or it.ending)):
         if (each.actor, (before := TEST.params_of(each)).test, before.job) == (actor, order.test, order.job):
             return draft.put(TEST.with_params(each, before.model_copy(update=dict(flags_of(order)))))
-    node_orders.require_agents(nodes)
+    await node_orders.require_agents(nodes)
     await _require_known(nodes, order.test)
     claimed = await kept(nodes, lambda node: node.claims)
     overrides = {node.name: overridden_by(actor, node, draft.intent(node)) async for node in in_turns(claimed)}
@@ -73,7 +73,7 @@ async def begin(
     async for node in in_turns(nodes):
         if not params.is_parents(node.name):
             draft.place(node, Hold(params.own_hold, text, actor, draft.now))
-    return TEST.begin(draft, params, actor, reason, nodes=nodes, parent=parent)
+    return await draft.put_on(TEST.begin(draft, params, actor, reason, parent=parent), nodes)
 
 
 async def _require_known(nodes: Sequence[Node], test: str) -> None:
@@ -164,9 +164,8 @@ async def _undo(ctx: TestContext) -> None:
         await ctx.edit(lambda draft: nodes.give_back(draft, run.nodes))
 
     await ctx.edit(lambda draft: nodes.give_back(draft, nodes.keys() - ctx.operation.test.running_on))
-    async with nodes.awake(), steps_together() as tasks:
-        async for run in in_turns(ctx.operation.test.runs):
-            tasks.create_task(stop(run))
+    async with nodes.awake():
+        await gather_in_turns(stop, ctx.operation.test.runs)
     await free(nodes)
 
 
