@@ -1,6 +1,7 @@
 """Recording where each GPU is, and warning when one that was faulty turns up in another node."""
 
 import asyncio
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -61,7 +62,8 @@ class GpuWatch:
                 self._added = 0
                 await asyncio.sleep(_GATHER_FOR)
             while self._changed and self._added <= _AT_ONCE:
-                had = dict(self._changed.popitem() for _ in range(min(_AT_ONCE, len(self._changed))))
+                # The oldest first, or under steady churn those that have left would wait for ever.
+                had = {name: self._changed.pop(name) for name in list(itertools.islice(self._changed, _AT_ONCE))}
                 self._added = 0
                 await with_retries(self._record)(had)
             if not self._changed:

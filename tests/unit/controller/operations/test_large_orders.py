@@ -71,3 +71,19 @@ async def test_gpus_are_recorded_after_a_fleet_has_started_even_if_the_first_few
         assert recorded == ["n0-0"]
         await fleet.wait(40)
         assert sorted(recorded) == fleet.nodes
+
+
+async def test_under_steady_churn_the_node_that_has_waited_longest_has_its_gpus_recorded_first(monkeypatch):
+    async def slowly(_watch, had):
+        recorded.extend(had)
+        await asyncio.sleep(1)
+
+    recorded, names = [], [f"n{number}" for number in range(20)]
+    monkeypatch.setattr(gpu_watch, "_AT_ONCE", 2)
+    monkeypatch.setattr(gpu_watch.GpuWatch, "_record", slowly)
+    async with VirtualFleet(0) as fleet:
+        for name in names:
+            fleet.bear(name, "gpu", unasked=True)
+            await fleet.wait(0.4)
+        await fleet.wait(40)
+        assert recorded == names
