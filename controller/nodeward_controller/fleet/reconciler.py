@@ -62,7 +62,7 @@ class Reconciler:
     def __init__(self, cluster: Cluster, editor: Editor, gate: Gate) -> None:
         self.listeners: list[Callable[[Node], None]] = []
         """Told of each node whose obstacles have changed although its intent and observations have not."""
-        self.last_write_at = -math.inf
+        self._last_write_at = {each.name: -math.inf for each in cluster.schedulers}
         self._cluster = cluster
         self._editor = editor
         self._gate = gate
@@ -92,6 +92,11 @@ class Reconciler:
     def obstacles(self, node: Node) -> list[Reason]:
         """Why the schedulers are not known to show the node's intent. With none, they do."""
         return list(filter(None, (self._obstacle(node, scheduler) for scheduler in self._cluster.schedulers)))
+
+    def queue_moved_at(self, obstacle: Reason) -> float:
+        """To wait in a queue that moves is not to be blocked. Any other obstacle has never moved."""
+        is_queue = obstacle.is_a(Unwritten.WRITING)
+        return self._last_write_at[str(obstacle.fields["scheduler"])] if is_queue else -math.inf
 
     def drain_state(self, node: Node) -> DrainState:
         """As far as the reconciler can tell: whether the node is closed."""
@@ -219,7 +224,7 @@ class Reconciler:
             await self._gate.perform(node, write, _request(node))
             if scheduler.writes_blind:
                 await scheduler.reread(node.name, for_write=True)
-            lane.in_doubt, self.last_write_at = False, self._cluster.clock.now()
+            lane.in_doubt, self._last_write_at[scheduler.name] = False, self._cluster.clock.now()
             if self._plan(node, scheduler).write and desired == desired_state_of(node, scheduler.name):
                 raise Outdated("the write was accepted, but does not show")
         return None

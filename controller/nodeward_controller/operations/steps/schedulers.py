@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from nodeward_controller.fleet.reconciler import Unwritten
+from nodeward_controller.bulk import mapped
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.reasons import Code, Reason, several
 from nodeward_controller.operations.context import Context, Done, Failed
@@ -28,11 +28,12 @@ async def wait_until_clear(
     ctx: Context, obstacles: Callable[[], list[Reason] | Awaitable[list[Reason]]], *, polled: bool = True
 ) -> None:
     """Unless they must be `polled`, a change to the obstacles comes as news of the node."""
-    began = ctx.clock.now()
+    began, blocked = ctx.clock.now(), False
     while found := await result_of(obstacles()):
-        if all(each.is_a(Unwritten.WRITING) for each in found):  # to wait in a queue that moves is not to be blocked
-            began = max(began, ctx.reconciler.last_write_at)
-        ctx.report(several(found), blocked=ctx.clock.now() - began >= _BLOCKED_AFTER)
+        if not blocked:  # once it is, it stays so, or a slow scheduler's every write would fill the feed
+            began = max(began, min(await mapped(found, ctx.reconciler.queue_moved_at)))
+            blocked = ctx.clock.now() - began >= _BLOCKED_AFTER
+        ctx.report(several(found), blocked=blocked)
         await ctx.pause(0.0 if polled else began + _BLOCKED_AFTER - ctx.clock.now())
 
 

@@ -83,7 +83,7 @@ async def test_the_nodes_of_a_large_cordon_are_blocked_only_if_no_write_gets_thr
         slow_down(fleet.scheduler(), lambda _: write_takes)
         everyone = await fleet.command(cordon.submit, orders.Cordon(nodes=["n[0-99]"]))
         assert (await fleet.outcome(everyone)).state == "succeeded"
-        assert len({each["node"] for each in await fleet.events("operation.blocked")}) == blocked
+        assert len(await fleet.events("operation.blocked")) == blocked
 
 
 async def test_operations_that_wait_look_less_often_the_more_they_are(monkeypatch):
