@@ -31,8 +31,12 @@ def some(items: Iterable[str], most: int = 5, separator: str = ", ") -> str:
 
 
 def some_sorted(items: Collection[str], most: int = 3) -> str:
-    """As `some` of the sorted items. Of very many it sorts only a sample, and so takes no longer."""
-    return _and_more(", ".join(heapq.nsmallest(most, itertools.islice(items, _MOST_TO_SORT))), len(items) - most)
+    return _and_more(", ".join(first_sorted(items, most)), len(items) - most)
+
+
+def first_sorted(items: Iterable[str], most: int) -> list[str]:
+    """As examples. Of very many it sorts only a sample, and so takes no longer."""
+    return heapq.nsmallest(most, itertools.islice(items, _MOST_TO_SORT))
 
 
 def _and_more(shown: str, rest: int) -> str:

@@ -57,28 +57,29 @@ async def gather_in_turns(
         async for item in in_turns(items):
             tasks.append(asyncio.create_task(call(item)))
             tasks[-1].add_done_callback(ended.put_nowait)
-            running += 1 - ended.qsize()
-            while not ended.empty():
+            running += 1
+            while not ended.empty():  # so that none begins after an error
+                running -= 1
                 ended.get_nowait().result()
         async for _ in in_turns(range(running)):
             (await ended.get()).result()
     except (Exception, asyncio.CancelledError):
-        await _cancel_in_turns(tasks)
+        await _cancel_in_turns(tasks, uncancelled=iter(tasks))
         raise
     return [task.result() async for batch in in_batches(tasks) for task in batch]
 
 
-async def _cancel_in_turns(tasks: Sequence[asyncio.Task[Any]]) -> None:
-    """None outlives it, even if it is cancelled itself."""
+async def _cancel_in_turns(tasks: Sequence[asyncio.Task[Any]], uncancelled: Iterator[asyncio.Task[Any]]) -> None:
+    """Each is cancelled once, and none outlives this call, even if it is cancelled itself."""
     try:
-        async for task in in_turns(tasks):
+        async for task in in_turns(uncancelled):
             task.cancel()
         async for task in in_turns(tasks):
             if not task.done():
                 await asyncio.wait([task])
             task.cancel()  # or an error that it ended with would be logged as never retrieved
     except asyncio.CancelledError:
-        await _cancel_in_turns(tasks)
+        await _cancel_in_turns(tasks, uncancelled)
         raise
 
 

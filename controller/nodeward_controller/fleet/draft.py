@@ -107,8 +107,9 @@ class Draft:
     async def members(self, pool: str | None = None) -> list[tuple[Node, NodeIntent]]:
         """The machines that we own, in one pool or in all."""
         drafted = {name async for _, name in in_turns([*self._earlier.node_intents, *self.changes.node_intents])}
-        new = await in_order(await kept(drafted, lambda name: name not in self.cluster.nodes))
-        nodes = in_turns(itertools.chain(list(self.cluster.nodes.values()), map(self.cluster.record_of, new)))
+        known = self.cluster.nodes.copy()
+        new = await in_order(await kept(drafted, lambda name: name not in known))
+        nodes = in_turns(itertools.chain(known.values(), map(self.cluster.record_of, new)))
         intents = ((node, self.intent(node)) async for node in nodes if node.intent.owned or node.name in drafted)
         return [(node, intent) async for node, intent in intents if intent.owned and pool in (None, intent.owned.pool)]
 
@@ -166,7 +167,8 @@ class Draft:
     async def put_on(self, operation: Operation, nodes: Sequence[Node]) -> Operation:
         """As `put`, with these for its nodes, which may be many."""
         names = tuple(await names_of(nodes))
-        return self._put(replace(operation, nodes=names, in_pool=await self.cluster.pool_of_many(names)))
+        pool = operation.pool or await self.cluster.pool_of_many(names)
+        return self._put(replace(operation, nodes=names, in_pool=pool))
 
     def _put(self, operation: Operation) -> Operation:
         self.changes.operations[operation.id] = operation

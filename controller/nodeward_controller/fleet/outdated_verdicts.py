@@ -29,9 +29,9 @@ class OutdatedVerdicts:
     def add_all(self) -> None:
         """The nodes in question come first, and edits wait for those."""
         self._generation += 1
-        if len(self._nodes) <= _REFRESH_AT_ONCE:
+        if is_small := len(self._nodes) <= _REFRESH_AT_ONCE:
             self._all_as_of = self._generation
-        first = self._nodes if self._all_as_of == self._generation else self._in_question
+        first = self._nodes if is_small else self._in_question
         if len(first) <= _REFRESH_AT_ONCE:
             self._decisions_as_of = self._generation
         for node in list(itertools.islice(first.values(), _REFRESH_AT_ONCE)):

@@ -49,7 +49,7 @@ def _has_to_undo(outcome: Operation) -> bool:
 
 def finish(draft: Draft, operation: Operation) -> Operation:
     operation = _finish_alone(draft, operation)
-    if operation.leads and not operation.gathers:
+    if _leads(operation):
         for child in draft.unfinished_children(operation.id):
             cancel(draft, child.id, OperationCause.PARENT_ENDED(kind=operation.kind))
     node = operation.nodes[0] if len(operation.nodes) == 1 else ""
@@ -59,11 +59,16 @@ def finish(draft: Draft, operation: Operation) -> Operation:
 
 
 async def finish_in_turns(draft: Draft, operation: Operation) -> Operation:
-    if len(operation.nodes) == 1 or operation.gathers or not operation.leads:
+    """As `finish`, which cancels the children of one that leads all in one step."""
+    if not _leads(operation) or len(operation.nodes) < 2:
         return finish(draft, operation)
     operation = _finish_alone(draft, operation)
     await cancel_all(draft, draft.unfinished_children(operation.id), OperationCause.PARENT_ENDED(kind=operation.kind))
     return operation
+
+
+def _leads(operation: Operation) -> bool:
+    return operation.leads and not operation.gathers
 
 
 def _finish_alone(draft: Draft, operation: Operation) -> Operation:

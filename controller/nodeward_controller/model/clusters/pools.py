@@ -89,9 +89,12 @@ class PoolTallies(dict[str, PoolTally]):
             self[pool].waiting_for_budget.add(node.name)
 
     def set_waiting(self, node: Node, *, waiting: bool) -> None:
-        tally = self.get(node.verdict.pool) or PoolTally()
-        for names in (self.waiting_for_budget, tally.waiting_for_budget):
-            (names.add if waiting else names.discard)(node.name)
+        pool = node.verdict.pool
+        for each in (self, self[pool]) if pool in self else (self,):
+            if waiting:
+                each.waiting_for_budget.add(node.name)
+            else:
+                each.waiting_for_budget.discard(node.name)
 
     def remove(self, node: Node) -> None:
         tally = self[node.verdict.pool]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from nodeward_common.api.resources import ClusterStatus, PoolStatus
-from nodeward_common.text import count, some_sorted
+from nodeward_common.text import count, first_sorted, some_sorted
 from nodeward_controller.model.clusters.pools import PoolVerdict
 from nodeward_controller.model.clusters.sunk import SunkCluster
 from nodeward_controller.model.intent import ClusterIntent, Phase
@@ -63,8 +63,8 @@ def judge_cluster(
     warnings = {name: f"cannot read {name}: {problem}" for name, problem in schedulers.items() if problem}
     warnings |= troubles
     for scheduler, errors in refused_holds.items():
-        if error := next(iter(errors.values()), None):
-            names = some_sorted(errors)
+        if errors:
+            names, error = some_sorted(errors), errors[first_sorted(errors, 1)[0]]
             warnings[f"holds/{scheduler}"] = (
                 f"{scheduler} keeps refusing our hold, so work still lands on {names}: {error}"
             )

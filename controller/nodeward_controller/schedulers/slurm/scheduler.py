@@ -188,7 +188,8 @@ class SlurmScheduler(SlurmReader):
     async def _all_nodes(self) -> list[SlurmNode]:
         self._newer_than_poll = {}
         nodes = await super()._all_nodes()
-        if await kept(nodes if self.own_reservations else (), lambda node: "MAINTENANCE" in node.flags):
+        in_maintenance = await kept(nodes, lambda node: "MAINTENANCE" in node.flags)
+        if self.own_reservations and in_maintenance:
             await self._read_reservations()
         if self._clock.now() - self._leaves_read_at >= _TOPOLOGY_KEEPS_FOR:
             self._leaves_read_at = self._clock.now()

@@ -90,6 +90,8 @@ async def test_cancelled_calls_for_many_nodes_end_in_turns_and_before_their_call
             try:
                 await asyncio.sleep(100)
             finally:
+                await asyncio.sleep(0)
+                await asyncio.sleep(0)
                 self.clean_up()
 
         def clean_up(self):

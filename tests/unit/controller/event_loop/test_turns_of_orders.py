@@ -380,9 +380,9 @@ async def test_a_scale_down_words_only_the_machines_that_it_names(monkeypatch):
 
 @virtual
 async def test_a_cancelled_scale_down_destroys_nothing_although_its_tasks_are_slow_to_hear(monkeypatch):
-    async def slowly(tasks):
+    async def slowly(tasks, uncancelled):
         await asyncio.sleep(120)
-        await cancel_in_turns(tasks)
+        await cancel_in_turns(tasks, uncancelled)
 
     cancel_in_turns = queues._cancel_in_turns
     monkeypatch.setattr(queues, "_cancel_in_turns", slowly)
