@@ -43,6 +43,7 @@ async def keep_collections_short() -> NoReturn:
         spent += _seconds_to_collect(generation=1)
         if spent > _LONG:  # which is about what their survivors will take
             spent = 0.0
+            await asyncio.sleep(0)  # so that the two collections are not one pause
             if _seconds_to_collect(generation=2) > _LONG / 2:
                 gc.freeze()
 

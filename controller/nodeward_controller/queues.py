@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import inspect
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -15,6 +15,7 @@ Subject = TypeVar("Subject")
 Pause = Callable[[], Awaitable[None]]
 
 _TURN = 100
+_WOKEN_AT_ONCE = 1000  # those that wake together share one call to Slurm
 _LONGEST_PREEMPTION = 3.0
 _SHORTEST = 0.001  # so that time moves on, even if only a rounding error was left to wait
 
@@ -65,6 +66,7 @@ async def gather_in_turns(
             (await ended.get()).result()
     except (Exception, asyncio.CancelledError):
         await _cancel_in_turns(tasks, uncancelled=iter(tasks))
+        tasks.clear()  # or the one that has failed would form a cycle with its error's traceback
         raise
     return [task.result() async for batch in in_batches(tasks) for task in batch]
 
@@ -77,15 +79,41 @@ async def _cancel_in_turns(tasks: Sequence[asyncio.Task[Any]], uncancelled: Iter
         async for task in in_turns(tasks):
             if not task.done():
                 await asyncio.wait([task])
-            task.cancel()  # or an error that it ended with would be logged as never retrieved
+            discard_outcome(task)
     except asyncio.CancelledError:
         await _cancel_in_turns(tasks, uncancelled)
         raise
 
 
+def discard_outcome(ended: asyncio.Task[Any]) -> None:
+    """Or an error would be logged as never retrieved, and a cancellation would keep the task's frames in a cycle."""
+    with contextlib.suppress(asyncio.CancelledError):
+        ended.exception()
+
+
 async def result_of(outcome: Result | Awaitable[Result]) -> Result:
     """Of a function that is async only if it has many nodes to go through."""
     return await outcome if inspect.isawaitable(outcome) else outcome
+
+
+async def retried(
+    call: Callable[[], Awaitable[Result]], errors: tuple[type[Exception], ...], pauses: Iterable[float]
+) -> Result:
+    """With another try after each pause. Tenacity leaves a reference cycle for each call, which leaks if frozen."""
+    for pause in pauses:
+        with contextlib.suppress(*errors):
+            return await call()
+        await asyncio.sleep(pause)
+    return await call()
+
+
+def wake_in_turns(waiters: Sequence[asyncio.Future[None]]) -> None:
+    """Or the tasks of a whole fleet that wait for one thing would all run in the next turn."""
+    for waiter in waiters[:_WOKEN_AT_ONCE]:
+        if not waiter.done():
+            waiter.set_result(None)
+    if rest := waiters[_WOKEN_AT_ONCE:]:
+        asyncio.get_running_loop().call_soon(wake_in_turns, rest)
 
 
 class Priority:
@@ -168,22 +196,27 @@ class SharedRead(Generic[Result]):
         self._read = read
         self._turn = asyncio.Lock()
         self._next: asyncio.Task[Result] | None = None
-        self._callers: Counter[asyncio.Task[Result]] = Counter()
+        self._callers: dict[asyncio.Task[Result], dict[asyncio.Future[None], None]] = {}
 
     async def __call__(self) -> Result:
         if self._next is None:
             self._next = asyncio.create_task(self._take_turn())
-            self._next.add_done_callback(lambda task: task.cancelled() or task.exception())  # its callers may be gone
-        read = self._next
-        self._callers[read] += 1
+            self._next.add_done_callback(self._wake_callers)
+        read, woken = self._next, asyncio.get_running_loop().create_future()
+        (callers := self._callers.setdefault(read, {}))[woken] = None
         try:
-            return await asyncio.shield(read)
+            await woken
+            return read.result()
         finally:
-            self._callers[read] -= 1
-            if not self._callers[read]:
+            del callers[woken]
+            if not callers:
                 del self._callers[read]
                 read.cancel()
                 self._next = None if self._next is read else self._next
+
+    def _wake_callers(self, read: asyncio.Task[Result]) -> None:
+        discard_outcome(read)  # its callers may be gone
+        wake_in_turns(list(self._callers.get(read, ())))
 
     async def wait_until_idle(self) -> None:
         """For the reads that have been asked for so far."""

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
@@ -42,7 +42,7 @@ class ProviderClient:
         self.missed: Mapping[str, int] = {}
         """For each of our machines that the last list lacked, in how many lists in a row."""
         self.machines = SharedRead(self._list)
-        """Only this proves anything. Lists are made one at a time, so none overtakes another."""
+        """By node. Only this proves anything. Lists are made one at a time, so none overtakes another."""
         self._cluster = cluster
         self._editor = editor
         self._gate = gate
@@ -81,7 +81,7 @@ class ProviderClient:
         summary = ProviderWrite.REBOOTED(provider=self.spec.name, node=node.name, machine=listed[0])
         return PowerCycle(summary, functools.partial(driver.reboot, cluster, listed[0]))
 
-    async def _list(self) -> list[Machine]:
+    async def _list(self) -> Mapping[str, Sequence[Machine]]:
         cluster = self._cluster
         try:
             machines = await self.spec.driver.machines(cluster.name)
@@ -90,14 +90,15 @@ class ProviderClient:
             raise
         cluster.set_trouble("provider", None)
         await self._count_misses({machine.id async for machine in in_turns(machines)})
-        unowned, doubtful = [], []
+        unowned, doubtful, by_node = [], [], dict[str, list[Machine]]()
         async for machine in in_turns(machines):  # other edits wait for ours, so it gets only what may be orphans
+            by_node.setdefault(machine.node, []).append(machine)
             if (ours := cluster.record_of(machine.node).intent.ownership) is None:
                 unowned.append(machine)
             elif ours.stage is not Stage.JOINED or ours.machine_id != machine.id:
                 doubtful.append(machine)
         await self._editor.edit(functools.partial(_note_orphans, unowned, doubtful))
-        return machines
+        return by_node
 
     async def _count_misses(self, listed_ids: set[str]) -> None:
         self.missed = {

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Hashable
 from dataclasses import dataclass
 
-from nodeward_controller.queues import Priority
+from nodeward_controller.queues import Priority, wake_in_turns
 
 _RESERVED_SHARE = 4
 
@@ -60,10 +60,12 @@ class WriteQueue:
     def _admit(self) -> None:
         reserved = max(1, self._at_once // _RESERVED_SHARE)
         ordinary = {} if self._priority.is_taken else self._ordinary
+        admitted = []
         for waiting, places in ((self._urgent, self._at_once + reserved), (ordinary, self._at_once)):
             while waiting and (len(self._running) < places or next(iter(waiting)) in self._running):
                 for writer in waiting.pop(next(iter(waiting))):
                     if (waiter := self._waiters.get(writer)) and not waiter.admitted.done():
                         del self._waiters[writer]
                         self._running[waiter.batch] += 1
-                        waiter.admitted.set_result(None)
+                        admitted.append(waiter.admitted)
+        wake_in_turns(admitted)

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import copy
 import functools
+import traceback
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -59,7 +61,9 @@ async def steps_together() -> AsyncIterator[asyncio.TaskGroup]:
         async with asyncio.TaskGroup() as tasks:
             yield tasks
     except* Failed as failures:
-        raise failures.exceptions[0] from None
+        # Both the group's frames and the first failure would form a cycle with the group.
+        traceback.clear_frames(failures.__traceback__)
+        raise copy.copy(failures.exceptions[0]) from None
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,7 @@ class Services:
 
     @functools.cached_property
     def evictions(self) -> WriteQueue:
-        """All drains share it."""
+        """All drains share it, as do the removals of destroyed nodes."""
         return WriteQueue(_EVICTIONS_AT_ONCE, self.cluster.priority)
 
 

@@ -16,7 +16,7 @@ from nodeward_controller.model.reasons import Reason
 from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Context, Failed, OperationContext, Services
 from nodeward_controller.operations.workflow import Workflow
-from nodeward_controller.queues import WorkQueue, in_batches, in_turns, result_of, wait
+from nodeward_controller.queues import WorkQueue, discard_outcome, in_batches, in_turns, result_of, wait
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +96,8 @@ class Engine:
                     if child.state.finished:
                         live.drop(child.id)
 
-    def _task_ended(self, operation_id: str, _task: asyncio.Task[None]) -> None:
+    def _task_ended(self, operation_id: str, task: asyncio.Task[None]) -> None:
+        discard_outcome(task)
         del self._tasks[operation_id]
         self._undoing.discard(operation_id)
         self._to_start.add(operation_id)  # if it is still unfinished, it has work to undo

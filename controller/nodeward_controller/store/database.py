@@ -1,9 +1,9 @@
 """Opening the database, SQLite or PostgreSQL: durable commits, and the schema brought up to date."""
 
-import asyncio
 import contextlib
 import fcntl
 import functools
+import itertools
 import shutil
 import socket
 import sqlite3
@@ -20,6 +20,7 @@ from sqlalchemy.exc import DBAPIError, InvalidatePoolError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from nodeward_common import text
+from nodeward_controller.queues import retried
 from nodeward_controller.store import migrating, schema
 from nodeward_controller.store.postgres_url import Access, Server, parse_url
 
@@ -76,18 +77,10 @@ class Preempted(Exception):
 
 
 def with_retries(call: Callable[Arguments, Awaitable[Result]]) -> Callable[Arguments, Coroutine[Any, Any, Result]]:
-    """Makes a coroutine function try again for as long as the database is away.
-
-    Tenacity would leave each call's arguments in a reference cycle, which stays in memory once it is frozen.
-    """
-
-    async def retried(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        while True:
-            with contextlib.suppress(StoreError):
-                return await call(*arguments, **keywords)
-            await asyncio.sleep(_RETRY_AFTER)
-
-    return retried
+    """Makes a coroutine function try again for as long as the database is away."""
+    return lambda *arguments, **keywords: retried(
+        lambda: call(*arguments, **keywords), (StoreError,), itertools.repeat(_RETRY_AFTER)
+    )
 
 
 @contextlib.contextmanager

@@ -7,12 +7,16 @@ import weakref
 
 import pytest
 
+from nodeward_common.api import orders
 from nodeward_common.config import ConfigError
 from nodeward_controller import daemon, garbage_collection
 from nodeward_controller.config import ControllerConfig
+from nodeward_controller.operations.context import OperationContext
+from nodeward_controller.operations.workflows import cordon, drain
 from nodeward_controller.store.database import Deposed, StoreError, with_retries
 from nodeward_controller.web.config_file import ConfigFile
 from tests.rigs.store import running
+from tests.rigs.virtual.active_tests import FleetWithTests
 
 pytestmark = pytest.mark.looptime
 
@@ -96,3 +100,37 @@ async def test_a_call_that_was_retried_leaves_its_arguments_in_no_cycle():
     assert rows.failures == 0
     del rows
     assert left() is None
+
+
+WORK = {
+    "cordon": lambda fleet: fleet.command(cordon.submit, orders.Cordon(pool="gpu")),
+    "drain": lambda fleet: fleet.command(drain.submit, orders.Drain(pool="gpu")),
+    "drain that times out": lambda fleet: fleet.command(drain.submit, orders.Drain(pool="gpu", deadline=1)),
+    "repair": lambda fleet: fleet.repair("n0"),
+    "roll": lambda fleet: fleet.roll(),
+    "test": lambda fleet: fleet.run("burn"),
+    "scale-up": lambda fleet: fleet.scale("made", 4),
+    "scale-down": lambda fleet: fleet.scale("made", 0),
+    "scale-down that fails": lambda fleet: fleet.fail("destroy") or fleet.scale("made", 0),
+    "scale-up that fails": lambda fleet: fleet.fail("create") or fleet.scale("made", 4),
+}
+
+
+@pytest.mark.parametrize("cancelled_after", [None, 0.05, 2.0])
+@pytest.mark.parametrize("work", WORK)
+async def test_an_operation_leaves_nothing_that_only_a_collection_would_free(monkeypatch, work, cancelled_after):
+    def watched(ctx, *arguments):
+        contexts.append(weakref.ref(ctx))
+        init(ctx, *arguments)
+
+    contexts, init = [], OperationContext.__init__
+    async with FleetWithTests(2, mode="observe") as fleet:
+        await fleet.succeeds(fleet.add_pool("made", 2))
+        monkeypatch.setattr(OperationContext, "__init__", watched)
+        operation = await WORK[work](fleet)
+        await fleet.wait(cancelled_after or 0.01)
+        if cancelled_after and operation.id in fleet.manager.cluster.operations:
+            await fleet.cancel(operation)
+        await fleet.outcome(operation, 3600)
+        await fleet.wait(300)
+        assert (len(contexts) > 0, [each() for each in contexts if each()]) == (True, [])

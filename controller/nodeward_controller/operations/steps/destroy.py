@@ -3,9 +3,7 @@
 import asyncio
 import functools
 import math
-from collections.abc import Callable, Container, Sequence
-
-from tenacity import retry, retry_if_exception_type, stop_after_attempt
+from collections.abc import Callable, Container, Mapping, Sequence
 
 from nodeward_common.runtime.backoff import Backoff
 from nodeward_common.text import some
@@ -23,8 +21,8 @@ from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Context, Failed
 from nodeward_controller.operations.steps.child_drain import ReportProgress
-from nodeward_controller.operations.steps.machines import BETWEEN_TRIES, TRIES, ProviderCall, nodes_among
-from nodeward_controller.queues import gather_in_turns, in_turns
+from nodeward_controller.operations.steps.machines import BETWEEN_TRIES, TRIES, ProviderCall
+from nodeward_controller.queues import gather_in_turns, in_turns, retried
 from nodeward_controller.schedulers.base import Scheduler, SchedulerError
 
 _ASK_AGAIN_AFTER = 120.0
@@ -44,7 +42,7 @@ async def destroy(
     report: ReportProgress,
     *,
     may_fail: bool = False,
-    also: Callable[[Machine], bool] = lambda _machine: False,
+    also: Callable[[Machine], bool] | None = None,
 ) -> None:
     """Return once the provider lists none of the nodes' machines, nor any that `also` picks.
 
@@ -68,18 +66,13 @@ async def destroy(
             report(Destroying.CANNOT_TELL(error=str(error)), blocked=True)
             await asyncio.sleep(backoff.next_delay())
             continue
-        # By id where we know it: another machine may have the name by now.
-        left = [
-            each
-            async for each in in_turns(listed)
-            if also(each) or (each.node in ids and ids[each.node] in (None, each.id))
-        ]
-        standing, taken = await nodes_among(left), await nodes_among(listed)
+        left = await _left_in(listed, ids, also)
+        names = await mapped(left, lambda each: each.node)
+        standing = set(names)
         gone = [node async for node in in_turns(nodes) if node.intent.owned and node.name not in standing]
-        await gather_in_turns(functools.partial(_bury, ctx, taken), gone)
+        await gather_in_turns(functools.partial(_bury, ctx, listed), gone)
         if not left:
             return
-        names = await mapped(left, lambda each: each.node)
         if may_fail and len(failures) >= TRIES:
             raise Failed(ProviderCall.PROVIDER_FAILED(doing=f"destroy {some(names)}", tries=TRIES, error=failures[-1]))
         report(Destroying.MACHINES_LEFT(nodes=names, error=failures[-1:]), blocked=bool(failures))
@@ -90,6 +83,15 @@ async def destroy(
         failures = [*failures[-TRIES:], failure] if (failure := next(filter(None, errors), None)) else []
         if failures or not due:
             await asyncio.sleep(backoff.next_delay())
+
+
+async def _left_in(
+    listed: Mapping[str, Sequence[Machine]], ids: Mapping[str, str | None], also: Callable[[Machine], bool] | None
+) -> list[Machine]:
+    """By id where we know it: another machine may have the name by now."""
+    # A scale-down asks for each of its machines alone, so it must not go through the whole list.
+    machines = (each async for name in in_turns(listed if also else ids) for each in listed.get(name, ()))
+    return [it async for it in machines if (also and also(it)) or (it.node in ids and ids[it.node] in (None, it.id))]
 
 
 async def _ask(ctx: Context, machine: Machine) -> str | None:
@@ -118,17 +120,18 @@ async def _deregister(ctx: Context, node: Node, scheduler: Scheduler) -> str | N
             return unreadable if scheduler.name in node.listings else None
         await asyncio.sleep(1.0)
     try:
-        await _remove(ctx, node, scheduler)
+        await retried(functools.partial(_remove, ctx, node, scheduler), _NOT_REMOVED, BETWEEN_TRIES)
     except _NOT_REMOVED as error:
         return str(error)
     return None
 
 
-@retry(retry=retry_if_exception_type(_NOT_REMOVED), wait=BETWEEN_TRIES, stop=stop_after_attempt(TRIES), reraise=True)
 async def _remove(ctx: Context, node: Node, scheduler: Scheduler) -> None:
     await scheduler.reread(node.name)
     if scheduler.name in node.listings and (write := scheduler.removal(node.name)):
-        await ctx.gate.perform(node, write, Request(Verb.DEREGISTER, ctx.actor))
+        writer = object()
+        async with ctx.services.evictions.turn(writer, writer, urgent=False):
+            await ctx.gate.perform(node, write, Request(Verb.DEREGISTER, ctx.actor))
         await scheduler.reread(node.name)
 
 

@@ -19,9 +19,9 @@ from nodeward_controller.model.intent import CONTROLLER, REMOVAL_HOLD, Ownership
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.reasons import Code, Reason, about, several
 from nodeward_controller.operations.context import Context, Failed
-from nodeward_controller.operations.steps.machines import LOOK_EVERY, call_provider, machines_of, nodes_among
+from nodeward_controller.operations.steps.machines import LOOK_EVERY, call_provider, machines_of
 from nodeward_controller.providers.base import ProviderError
-from nodeward_controller.queues import in_turns
+from nodeward_controller.queues import gather_in_turns, in_turns
 
 _CREATES_AT_ONCE = 16
 _LIST_EVERY = 2.0
@@ -51,7 +51,7 @@ async def require_spares(draft: Draft, pools: Sequence[PoolSpec]) -> None:
         try:
             if (spares := await provider.driver.spare_names(spec.instance_type)) is None:
                 continue
-            listed = await nodes_among(await provider.driver.machines(draft.cluster.name))
+            listed = {each.node async for each in in_turns(await provider.driver.machines(draft.cluster.name))}
         except ProviderError:
             return
         names = _free_names(draft, spec, listed | promised, spares)
@@ -71,7 +71,7 @@ async def _name(ctx: Context, pools: Sequence[PoolSpec]) -> None:
         return
     ctx.report(ScaleUp.ASKING_PROVIDER())
     # Since `create` is idempotent, asking for a name that exists would take over someone else's machine.
-    listed = await nodes_among(await call_provider("list the machines", ctx.provider.machines))
+    listed = await call_provider("list the machines", ctx.provider.machines)
     ask_for_spares = ctx.provider.spec.driver.spare_names
     spares = {
         spec.name: await call_provider("find spares", functools.partial(ask_for_spares, spec.instance_type))
@@ -123,28 +123,26 @@ async def _requested(ctx: Context, specs: Mapping[str, PoolSpec]) -> list[Node]:
 
 async def _create(ctx: Context, specs: Mapping[str, PoolSpec]) -> None:
     nodes = await kept(await _requested(ctx, specs), lambda it: it.intent.owned and not it.intent.owned.machine_id)
-    left, failures = iter(nodes), list[Failed]()
+    left, failures = iter(nodes), list[Reason]()
 
     async def create(node: Node) -> None:
         call = functools.partial(ctx.provider.create, node.name, specs[node.verdict.pool], ctx.actor)
         made = await call_provider(f"create {node.name}", call)
         await ctx.edit(lambda draft: draft.set_intent(node, draft.intent(node).at(Stage.REQUESTED, machine_id=made)))
 
-    async def work() -> None:
+    async def work(_worker: int) -> None:
         while not failures and (node := next(left, None)):
             try:
                 await create(node)
             except Failed as failure:
                 # The other calls run to their end: one that is cut short is how a machine is born late.
-                failures.append(failure)
+                failures.append(failure.reason)
 
     if nodes:
         ctx.report(ScaleUp.CREATING(nodes=await names_of(nodes)))
-    async with asyncio.TaskGroup() as tasks:
-        for _ in range(_CREATES_AT_ONCE):
-            tasks.create_task(work())
+    await gather_in_turns(work, range(_CREATES_AT_ONCE))
     if failures:
-        raise failures[0]
+        raise Failed(failures[0])
 
 
 async def _join(ctx: Context, specs: Mapping[str, PoolSpec]) -> None:
@@ -159,7 +157,7 @@ async def _join(ctx: Context, specs: Mapping[str, PoolSpec]) -> None:
     while nodes := await kept(nodes, lambda node: node.intent.stage is Stage.REQUESTED):
         if clock.now() - listed_at >= _LIST_EVERY and await kept(nodes, is_unlisted):
             with contextlib.suppress(*PROVIDER_ERRORS):
-                ids = {machine.node: machine.id async for machine in in_turns(await ctx.provider.machines())}
+                ids = {name: its[-1].id async for name, its in in_turns((await ctx.provider.machines()).items())}
             listed_at = clock.now()
         if obstacles := await ctx.edit(functools.partial(_admit, nodes, specs, ids)):
             waiting = ScaleUp.JOINING(nodes=len(obstacles), why=several(obstacles))

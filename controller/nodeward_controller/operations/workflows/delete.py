@@ -21,7 +21,7 @@ from nodeward_controller.model.reasons import Code, Reason, about
 from nodeward_controller.operations import node_orders, records
 from nodeward_controller.operations.context import Context, Done, Failed, OperationContext
 from nodeward_controller.operations.steps.destroy import destroy
-from nodeward_controller.operations.steps.machines import nodes_among, settle
+from nodeward_controller.operations.steps.machines import settle
 from nodeward_controller.operations.steps.resize import holds_lost_with
 from nodeward_controller.operations.workflow import Forecast, Workflow
 from nodeward_controller.operations.workflows.drain import DrainCause
@@ -75,7 +75,7 @@ async def _check(ctx: OperationContext[orders.DeleteCluster]) -> None:
         return
     ctx.report(Deletion.CHECKING())
     try:
-        listed = await nodes_among(await ctx.provider.machines())
+        listed = await ctx.provider.machines()
     except PROVIDER_ERRORS as error:
         raise Failed(Deletion.PROVIDER_SILENT(error=str(error))) from None
     # Orphans go too, and may be at work, as are machines that were made after a restored backup.

@@ -124,6 +124,13 @@ class _Evictor:
         return Request(Verb.EVICT, self._ctx.actor)  # whose actor changes if the hold is adopted
 
     async def run(self) -> None:
+        try:
+            await self._evict_until_empty()
+        finally:
+            while self._followers:  # a cancelled task refers back to this object, through its traceback
+                self._followers.popitem()[1].cancel()
+
+    async def _evict_until_empty(self) -> None:
         while True:
             await close(self._ctx)  # evictions pause for as long as the node is open
             schedulers = self._schedulers
@@ -133,8 +140,6 @@ class _Evictor:
                     for workload in self._progress.begin_evictions(scheduler.name, self._clock.now()):
                         self._tasks.create_task(self._evict(scheduler, workload))
             if all(self._progress.is_empty(scheduler.name) for scheduler in schedulers) and await self._verify():
-                for follower in self._followers.values():
-                    follower.cancel()
                 return
             self._report(schedulers)
             await self._ctx.pause()

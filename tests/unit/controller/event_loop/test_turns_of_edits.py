@@ -11,6 +11,7 @@ from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.gate import Gate
+from nodeward_controller.fleet.write_queue import WriteQueue
 from nodeward_controller.model.errors import NotFound
 from nodeward_controller.model.gate import Request, Verb
 from nodeward_controller.model.history.events import EventKind
@@ -105,6 +106,30 @@ async def test_cancelled_calls_for_many_nodes_end_in_turns_and_before_their_call
             whole.cancel()
             await asyncio.sleep(0)
     assert (whole.cancelled(), ended.total, ended.most_in_a_turn) == (True, 450, 100)
+
+
+@virtual
+@pytest.mark.parametrize("waiting_for", ["a shared read", "a batch of writes"])
+async def test_tasks_that_wait_for_the_same_thing_are_woken_in_turns(monkeypatch, waiting_for):
+    class Node:
+        async def wait(self):
+            if waiting_for == "a shared read":
+                self.go_on(await read())
+            else:
+                async with queue.turn(self, "batch", urgent=False):
+                    self.go_on("read")
+
+        def go_on(self, result):
+            assert result == "read"
+
+    monkeypatch.setattr(queues, "_WOKEN_AT_ONCE", 10)
+    read, queue = queues.SharedRead(lambda: asyncio.sleep(1, "read")), WriteQueue(1, queues.Priority())
+    woken = Calls(monkeypatch, Node, "go_on")
+    async with asyncio.TaskGroup() as tasks, queue.turn("another", "another", urgent=False):
+        for _ in range(45):
+            tasks.create_task(Node().wait())
+        await asyncio.sleep(0.5)
+    assert (woken.total, woken.most_in_a_turn) == (45, 10)
 
 
 async def test_no_further_call_begins_after_an_early_error(monkeypatch):

@@ -21,11 +21,12 @@ from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.plans import PlanIndex
 from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model import operations
+from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.model.errors import Forbidden, NotFound, Refused
 from nodeward_controller.model.reasons import Reason, quoted
 from nodeward_controller.operations import controls, node_orders, pool_limits, previews, records, vanished
 from nodeward_controller.operations.context import OperationContext
-from nodeward_controller.operations.steps import scale_down
+from nodeward_controller.operations.steps import destroy, scale_down
 from nodeward_controller.operations.workflows import adopt, cordon, drain, planned_drain, uncordon
 from nodeward_controller.operations.workflows.repair import workflow as repair
 from nodeward_controller.operations.workflows.roll import rollout, survey
@@ -395,3 +396,11 @@ async def test_a_cancelled_scale_down_destroys_nothing_although_its_tasks_are_sl
         await fleet.cancel(shrinking)
         assert (await fleet.outcome(shrinking)).state is OperationState.CANCELLED
         assert [node for verb, node in fleet.log if verb == "destroy"] == []
+
+
+async def test_a_machine_that_is_destroyed_is_looked_up_in_the_providers_list():
+    class NeverWalked(dict):
+        __iter__ = None
+
+    ours, namesake = Machine("m-1", "n1", "a"), Machine("m-2", "n1", "a")
+    assert await destroy._left_in(NeverWalked(n1=[namesake, ours]), {"n1": "m-1", "n2": None}, None) == [ours]
