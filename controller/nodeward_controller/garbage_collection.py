@@ -14,7 +14,7 @@ from typing import NoReturn
 
 log = logging.getLogger(__name__)
 
-_COLLECT_EVERY = 0.25  # Python goes by growth, and so would let a whole fleet's new verdicts pile up
+_COLLECT_EVERY = 0.1  # Python goes by growth, and so would let a whole fleet's new verdicts pile up
 _LONG = 0.02
 _CHECK_MEMORY_EVERY = 600.0
 _CHECKS_IN_A_ROW = 3  # a storm of faults takes memory too, and must not be held up

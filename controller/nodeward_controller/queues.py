@@ -5,7 +5,17 @@ import contextlib
 import functools
 import inspect
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Coroutine,
+    Hashable,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item", bound=Hashable)
@@ -48,9 +58,11 @@ async def in_batches(items: Sequence[Result], size: int = 1000) -> AsyncIterator
 
 
 async def gather_in_turns(
-    call: Callable[[Subject], Coroutine[Any, Any, Result]], items: Iterable[Subject]
+    call: Callable[[Subject], Coroutine[Any, Any, Result]], items: Collection[Subject]
 ) -> list[Result]:
     """As `asyncio.gather`, but the calls begin a few at a time. An error or a cancellation ends the rest likewise."""
+    if len(items) < 2:  # as for each of a fleet's operations, whose tasks would only lengthen garbage collections
+        return [await call(item) for item in items]
     tasks: list[asyncio.Task[Result]] = []
     ended: asyncio.Queue[asyncio.Task[Result]] = asyncio.Queue()
     running = 0
