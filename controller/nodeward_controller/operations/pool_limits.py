@@ -32,7 +32,7 @@ async def require_within(draft: Draft, pool: str) -> None:
 
     async def is_within(operation: Operation) -> bool:
         """Its nodes may have come from another pool since it began, or be gone."""
-        is_pools = pool in (operation.in_pool, await cluster.pool_of_many(operation.nodes))
+        is_pools = pool == operation.in_pool or pool == await cluster.pool_of_many(operation.nodes)
         return is_pools and not await kept(operation.nodes, is_elsewhere)
 
     strays = await kept([*changes.node_intents, *changes.dropped_nodes], lambda key: is_elsewhere(key[1]))

@@ -188,8 +188,7 @@ class SlurmScheduler(SlurmReader):
     async def _all_nodes(self) -> list[SlurmNode]:
         self._newer_than_poll = {}
         nodes = await super()._all_nodes()
-        in_maintenance = await kept(nodes, lambda node: "MAINTENANCE" in node.flags)
-        if self.own_reservations and in_maintenance:
+        if self.own_reservations and await _any_in_maintenance(nodes):
             await self._read_reservations()
         if self._clock.now() - self._leaves_read_at >= _TOPOLOGY_KEEPS_FOR:
             self._leaves_read_at = self._clock.now()
@@ -242,3 +241,7 @@ def _remark(node: SlurmNode, desired: DesiredState) -> Reason | None:
     if not desired.holds and node.base == "DOWN" and not states.is_away(node):
         return SlurmPlan.STILL_DOWN(slurm_node=node.name)
     return None
+
+
+async def _any_in_maintenance(nodes: list[SlurmNode]) -> bool:
+    return bool(await kept(nodes, lambda node: "MAINTENANCE" in node.flags))

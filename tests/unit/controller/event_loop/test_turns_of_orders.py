@@ -311,13 +311,19 @@ async def test_machines_that_vanish_together_are_judged_and_made_good_in_turns(m
         assert (asked.total >= 5, asked.most_in_a_turn) == (True, 2)
 
 
-@virtual
-async def test_the_parts_of_a_cancelled_roll_end_in_turns(monkeypatch):
+@contextlib.asynccontextmanager
+async def roll_at_work_on_eight(monkeypatch):
     monkeypatch.setattr(queues, "_TURN", 2)
     async with VirtualFleet(8, mode="observe") as fleet:
         whole = await fleet.roll(max_unavailable=8, canary=0)
         await fleet.until(lambda: len(fleet.scheduler().closed()) == 8)
-        parts, ended = fleet.manager.cluster.operations.children(whole.id), Calls(monkeypatch, records, "end")
+        yield fleet, whole, fleet.manager.cluster.operations.children(whole.id)
+
+
+@virtual
+async def test_the_parts_of_a_cancelled_roll_end_in_turns(monkeypatch):
+    async with roll_at_work_on_eight(monkeypatch) as (fleet, whole, parts):
+        ended = Calls(monkeypatch, records, "end")
         await fleet.manager.editor.edit(lambda draft: controls.cancel(draft, whole.id, orders.Order(), "alice"))
         assert (ended.total >= 8, ended.most_in_a_turn <= 4) == (True, True)
         assert [has((await fleet.outcome(each)).cause, "parent_ended") for each in parts] == [True] * 8
@@ -325,11 +331,8 @@ async def test_the_parts_of_a_cancelled_roll_end_in_turns(monkeypatch):
 
 @virtual
 async def test_the_parts_of_a_roll_that_fails_end_in_turns(monkeypatch):
-    monkeypatch.setattr(queues, "_TURN", 2)
-    async with VirtualFleet(8, mode="observe") as fleet:
-        whole = await fleet.roll(max_unavailable=8, canary=0)
-        await fleet.until(lambda: len(fleet.scheduler().closed()) == 8)
-        parts, ended = fleet.manager.cluster.operations.children(whole.id), Calls(monkeypatch, records, "_finish_alone")
+    async with roll_at_work_on_eight(monkeypatch) as (fleet, whole, parts):
+        ended = Calls(monkeypatch, records, "_finish_alone")
         monkeypatch.setattr(rollout, "survey", None)
         assert has((await fleet.outcome(whole)).cause, "crashed")
         assert [has((await fleet.outcome(each)).cause, "parent_ended") for each in parts] == [True] * 8
