@@ -13,6 +13,7 @@ import pytest
 from tests.rigs import REPOSITORY
 from tests.rigs.manual import Bash, Block, blocks
 from tests.rigs.tools import SEARCH_PATH, need
+from tests.rigs.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -82,4 +83,5 @@ def test_a_slurm_node_is_drained_and_returns_and_its_job_goes_on(sandbox, slurm,
     follow_on_a_real_node(sandbox, tmp_path, "slurm", slurm.env | {"PATH": slurm.search_path})
 
     assert slurm.job_state(job) == "RUNNING"
-    assert [slurm.state(name) for name in ("n1", "n2", "n3")] == [{"MIXED"}, {"IDLE"}, {"IDLE"}]
+    assert ("DRAIN" in slurm.state(NODE), slurm.state("n2"), slurm.state("n3")) == (False, {"IDLE"}, {"IDLE"})
+    eventually(lambda: slurm.state(NODE) == {"MIXED"})  # it is NOT_RESPONDING for a moment after every UNDRAIN
