@@ -24,10 +24,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def some(items: Iterable[str], most: int = 5, separator: str = ", ") -> str:
+def some(items: Iterable[object], most: int = 5, separator: str = ", ") -> str:
     """List the first few items and count the rest."""
     listed = list(items)
-    return _and_more(separator.join(listed[:most]), len(listed) - most)
+    return _and_more(separator.join(map(str, listed[:most])), len(listed) - most)
 
 
 def some_sorted(items: Collection[str], most: int = 3) -> str:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from nodeward_common import hostlist
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.queues import in_batches
+from nodeward_controller.queues import in_batches, in_turns
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,6 +29,10 @@ async def sorted_names(names: Iterable[str], after: str | None = None) -> Iterat
     return await in_order(names)
 
 
+async def sorted_list(names: Iterable[str]) -> list[str]:
+    return [name async for name in in_turns(await in_order(names))]
+
+
 async def computed(work: Callable[[], Result], *, size: int) -> Result:
     """In a thread, unless it is about a few things. Nothing that it reads may change meanwhile."""
     return work() if size <= _FEW else await asyncio.to_thread(work)
@@ -44,6 +48,14 @@ async def kept(items: Iterable[Item], is_wanted: Callable[[Item], object]) -> li
     return [each async for batch in in_batches(list(items)) for each in batch if is_wanted(each)]
 
 
+async def first(items: Iterable[Item], is_wanted: Callable[[Item], object]) -> Item | None:
+    """Looked for in turns, so nothing else may change them."""
+    async for item in in_turns(items):
+        if is_wanted(item):
+            return item
+    return None
+
+
 async def mapped(items: Iterable[Item], convert: Callable[[Item], Result]) -> list[Result]:
     """Converted in batches, from a copy."""
     return [convert(each) async for batch in in_batches(list(items)) for each in batch]
@@ -53,7 +65,7 @@ async def names_of(nodes: Iterable[Node]) -> list[str]:
     return await mapped(nodes, operator.attrgetter("name"))
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str | bytes | bytearray) -> Any:
     """For a thread. The parser lets the event loop run only while it calls a hook."""
     return json.loads(text, object_hook=_as_it_is)
 

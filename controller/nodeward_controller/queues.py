@@ -119,13 +119,36 @@ async def retried(
     return await call()
 
 
-def wake_in_turns(waiters: Sequence[asyncio.Future[None]]) -> None:
+def _resolve(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+def wake_in_turns(waiters: Sequence[Any], wake: Callable[[Any], None] = _resolve, start: int = 0) -> None:
     """Or the tasks of a whole fleet that wait for one thing would all run in the next turn."""
-    for waiter in waiters[:_WOKEN_AT_ONCE]:
-        if not waiter.done():
-            waiter.set_result(None)
-    if rest := waiters[_WOKEN_AT_ONCE:]:
-        asyncio.get_running_loop().call_soon(wake_in_turns, rest)
+    for waiter in waiters[start : (end := start + _WOKEN_AT_ONCE)]:
+        wake(waiter)
+    if end < len(waiters):
+        asyncio.get_running_loop().call_soon(wake_in_turns, waiters, wake, end)
+
+
+class Ticker:
+    """Its waiters wake together, at each multiple of an interval."""
+
+    def __init__(self, interval: float) -> None:
+        self._interval = interval
+        self._waiters: list[asyncio.Future[None]] = []
+
+    async def wait(self) -> None:
+        loop = asyncio.get_running_loop()
+        if not self._waiters:
+            loop.call_later(self._interval - loop.time() % self._interval, self._tick)
+        self._waiters.append(woken := loop.create_future())
+        await woken
+
+    def _tick(self) -> None:
+        waiters, self._waiters = self._waiters, []
+        wake_in_turns(waiters)
 
 
 class Priority:

@@ -25,7 +25,7 @@ async def reload_when_wanted(backend: Backend, wiring: Wiring) -> NoReturn:
         file.reload_wanted.clear()
         try:
             changes = await file.changes()
-            _apply(changes.config, backend, wiring)
+            await _apply(changes.config, backend, wiring)
         except ConfigError as error:
             file.was_refused = True
             log.error("keeping the old config: %s", "; ".join(str(error).splitlines()))
@@ -37,7 +37,7 @@ async def reload_when_wanted(backend: Backend, wiring: Wiring) -> NoReturn:
         _tell_the_feeds(changes.reloadable, backend)
 
 
-def _apply(config: ControllerConfig, backend: Backend, wiring: Wiring) -> None:
+async def _apply(config: ControllerConfig, backend: Backend, wiring: Wiring) -> None:
     """All or nothing: whatever can fail comes first."""
     tokens, endpoints = configured_tokens(config.tokens), read_endpoints(config.webhooks)
     tls = Tls(config.tls) if config.tls else None
@@ -45,7 +45,7 @@ def _apply(config: ControllerConfig, backend: Backend, wiring: Wiring) -> None:
     backend.webhooks.configure(config.webhooks, endpoints)
     if backend.tls and tls:
         backend.tls.replace_with(tls)
-    wiring.reconfigure(config)
+    await wiring.reconfigure(config)
 
 
 def _tell_the_feeds(keys: list[str], backend: Backend) -> None:

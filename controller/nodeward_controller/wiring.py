@@ -1,5 +1,6 @@
 """From a cluster's config to its manager, with its schedulers and its provider."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Mapping
 from typing import Protocol
@@ -51,6 +52,7 @@ class Wiring:
         self._feed = feed
         self._clock = clock
         self._simulation = simulation
+        self._configuring = asyncio.Lock()
         self._opened: dict[Cluster, str | None] = {}
         self.providers: Mapping[str, ProviderSpec] = (
             {simulation.spec.name: simulation.spec}
@@ -72,15 +74,14 @@ class Wiring:
                 [self._simulation.scheduler(name)] if self._simulation else self._schedulers(config, api, stack)
             )
             sunk = SunkResource(api, config.sunk) if api else None
-            pools = config.pool_of_each_node()
             sources = [table.connect() for table in config.sources.values()]
             for source in sources:
                 stack.push_async_callback(source.close)
-            cluster = Cluster(name, schedulers, config.automation, pools, self._store, self._clock, spec, sunk, sources)
+            cluster = Cluster(name, schedulers, config.automation, {}, self._store, self._clock, spec, sunk, sources)
             cluster.is_revoked = lambda agent: self._feed.is_revoked((name, agent))
-            _configure(cluster, config)
             self._opened[cluster] = provider
             stack.callback(self._opened.pop, cluster)
+            await self._configure(cluster, provider)
             if self._lease_store:
                 cluster.fence = self._lease_store.while_sure
             saved = await cluster.restore()
@@ -94,11 +95,19 @@ class Wiring:
             await manager.restore()
             yield manager
 
-    def reconfigure(self, config: ControllerConfig) -> None:
+    async def reconfigure(self, config: ControllerConfig) -> None:
         """It differs from the last only in reloadable keys."""
         self._config = config
-        for cluster, provider in self._opened.items():
-            _configure(cluster, config.of_cluster(cluster.name, provider))
+        for cluster, provider in list(self._opened.items()):
+            await self._configure(cluster, provider)
+
+    async def _configure(self, cluster: Cluster, provider: str | None) -> None:
+        async with self._configuring:  # or a config could overtake a later one
+            config = self._config.of_cluster(cluster.name, provider)
+            pools = await asyncio.to_thread(config.pool_of_each_node) if config.pools else {}
+            racks = await asyncio.to_thread(config.rack_of_each_node) if config.racks else {}
+            cluster.power = config.power
+            cluster.reconfigure(config.automation, config.tests, pools, Racks(config.rack_label, racks))
 
     def _provider(self, name: str, config: ProviderConfig) -> ProviderSpec:
         ledger = StoredLedger(self._store, name)
@@ -122,9 +131,3 @@ class Wiring:
             else:
                 schedulers.append(SlurmScheduler(client, slurm, self._clock))
         return schedulers
-
-
-def _configure(cluster: Cluster, config: ClusterConfig) -> None:
-    racks = Racks(config.rack_label, config.rack_of_each_node())
-    cluster.power = config.power
-    cluster.reconfigure(config.automation, config.tests, config.pool_of_each_node(), racks)

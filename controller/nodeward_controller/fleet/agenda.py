@@ -25,26 +25,28 @@ class Agenda:
     def schedule(self, node: Node, feed: FeedState, now: float) -> None:
         if (due := next_change(node, feed, now)) < node.look_at:
             node.look_at = due
-            self._file(node.name, _slot(due))
+            self._in_slot(_slot(due)).append(node.name)
 
-    def due(self, now: float) -> Iterator[Node]:
+    def due(self, now: float) -> Iterator[Node | None]:
+        """With None for each name that it only passes over or files again, so that the caller can pause."""
         too_early = []
         while self._slots and self._slots[0] <= _slot(now):
             for name in self._names.pop(slot := heapq.heappop(self._slots)):
                 if (node := self._nodes.get(name)) is None or node.look_at == math.inf or _slot(node.look_at) != slot:
-                    continue
-                if node.look_at < now:
+                    yield None
+                elif node.look_at < now:
                     node.look_at = math.inf
                     yield node
                 else:
                     too_early.append(name)
-        for name in too_early:
-            self._file(name, _slot(now))
+                    yield None
+        if too_early:
+            self._in_slot(_slot(now)).extend(too_early)
 
-    def _file(self, name: str, slot: int) -> None:
+    def _in_slot(self, slot: int) -> list[str]:
         if slot not in self._names:
             heapq.heappush(self._slots, slot)
-        self._names[slot].append(name)
+        return self._names[slot]
 
 
 def _slot(time: float) -> int:

@@ -5,6 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable
 
+from nodeward_controller.bulk import kept
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.incidents.incident import Incident
 from nodeward_controller.model.operations import Operation
@@ -33,14 +34,15 @@ class Applier:
                 await asyncio.sleep(0)
             self._announce(part)
             self._put(part, judge_later=len(changes.node_intents) > _JUDGE_AT_ONCE)
-        async for operation in in_turns(each for each in changes.operations.values() if not _stops_at_once(each)):
-            self._tell_of(operation)
+        await self._cluster.orphans.follow(self._cluster.intent.orphans)
+        async for operation in in_turns(changes.operations.values()):
+            if not _stops_at_once(operation):
+                self._tell_of(operation)
 
     async def _admit_new_machines(self, changes: Changes) -> None:
         """They can go ahead of the rest, as nothing else is about them yet."""
         cluster = self._cluster
-        owned = [(node, intent) for (_, node), intent in changes.node_intents.items() if intent.owned]
-        async for node, intent in in_turns(owned):
+        async for (_, node), intent in in_turns(await kept(changes.node_intents.items(), lambda each: each[1].owned)):
             if node not in cluster.nodes:
                 cluster.set_node_intent(node, intent)
 

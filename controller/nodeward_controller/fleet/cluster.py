@@ -15,6 +15,7 @@ from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.agenda import Agenda, is_steady
 from nodeward_controller.fleet.live_operations import LiveOperations
 from nodeward_controller.fleet.node_directory import NodeDirectory
+from nodeward_controller.fleet.orphans import Orphans
 from nodeward_controller.fleet.outdated_verdicts import OutdatedVerdicts
 from nodeward_controller.fleet.sightings import Sightings
 from nodeward_controller.model.clusters.pools import PoolTallies, judge_pools
@@ -81,6 +82,7 @@ class Cluster(NodeDirectory):
         self.clock = clock
         self.intent = ClusterIntent()
         self.pools = PoolTallies()
+        self.orphans = Orphans()
         self.operations = LiveOperations()
         self.incidents: dict[str, Incident] = {}
         """By node: those that are open, or that a relapse would open again."""
@@ -113,9 +115,10 @@ class Cluster(NodeDirectory):
     async def restore(self) -> SavedCluster:
         saved, now = await self._store.cluster(self.name), self.clock.now()
         self.set_intent(saved.intent)
+        await self.orphans.follow(saved.intent.orphans)
         async for operation in in_turns(await self._store.operations_under_way(self.name)):
             self.operations.put(operation)
-        self.incidents = {each.node: each for each in saved.open_incidents}
+        self.incidents = {each.node: each async for each in in_turns(saved.open_incidents)}
         self.incident_ids = itertools.count(saved.last_incident + 1)
         async for node in self._sightings.restored(saved, self.facts):
             self._name_agent(node, node.agent_name)
@@ -133,9 +136,9 @@ class Cluster(NodeDirectory):
         while True:
             now = self.clock.now()
             async for node in in_turns(self._agenda.due(now), between=self.give_way):
-                if is_steady(node, now):
+                if node and is_steady(node, now):
                     self._agenda.schedule(node, self.facts.feed, now)
-                else:
+                elif node:
                     self.refresh(node)
             await self.outdated.catch_up_on_all(self.give_way)
             if not self._store.problem:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from nodeward_controller.bulk import free, in_order, kept, names_of
@@ -125,8 +125,7 @@ class Draft:
         return found if found and not found.state.finished else None
 
     def all_unfinished(self) -> Iterator[Operation]:
-        ids = dict.fromkeys([*self.cluster.operations, *self._earlier.operations, *self.changes.operations])
-        return filter(None, map(self.unfinished, ids))
+        return self._unfinished_among([self.cluster.operations, self._earlier.operations, self.changes.operations])
 
     def unfinished_of_kind(self, kind: str) -> Iterator[Operation]:
         return self._unfinished_under(("kind", kind))
@@ -147,10 +146,19 @@ class Draft:
 
     def _unfinished_under(self, key: Key) -> Iterator[Operation]:
         """Each as it is when it is reached, so the caller may change them meanwhile."""
-        ids: dict[str, None] = {}
-        for index in (self.cluster.operations.index, self._earlier_operations, self._operations):
-            ids |= index.get(key, {})
-        return (each for each in map(self.unfinished, ids) if each and key in keys_of(each))
+        found = self._unfinished_among([index.get(key, ()) for index in self._indexes])
+        return (each for each in found if key in keys_of(each))
+
+    def _unfinished_among(self, of_each_index: Sequence[Iterable[str]]) -> Iterator[Operation]:
+        """A large order's finished children are passed over with no look at each."""
+        ids: Iterable[str] = ()
+        for index, own in zip(self._indexes, of_each_index, strict=True):
+            ids = itertools.filterfalse(index.finished.__contains__, dict.fromkeys(itertools.chain(ids, own)))
+        return filter(None, map(self.unfinished, ids))
+
+    @property
+    def _indexes(self) -> tuple[OperationIndex, ...]:
+        return self.cluster.operations.index, self._earlier_operations, self._operations
 
     def operation_before(self, operation_id: str) -> Operation | None:
         """As this draft found it."""

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import itertools
 import math
+import operator
 from collections import deque
 from collections.abc import AsyncIterator, Collection, Iterable
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ from dataclasses import dataclass
 from nodeward_controller.fleet.draft import Change
 from nodeward_controller.store.database import Preempted
 
+_IS_ORDER = operator.attrgetter("is_order")
 _EDITS_AT_ONCE = 250
 _PREEMPTIBLE_FOR = 10.0  # from the first time on, so that a storm of faults cannot starve an order
 
@@ -44,9 +47,7 @@ class EditQueue:
         for edit in preempted:
             edit.first_preempted = min(edit.first_preempted, _now())
         later = [*not_begun, *self._ordinary]
-        self._ordinary = deque(
-            [*(it for it in later if not it.is_order), *preempted, *(it for it in later if it.is_order)]
-        )
+        self._ordinary = deque([*itertools.filterfalse(_IS_ORDER, later), *preempted, *filter(_IS_ORDER, later)])
 
     async def take(self) -> list[Edit]:
         """Urgent edits are stored apart from others, of which one may be large. In a storm, the two kinds alternate."""

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterable
 from typing import NoReturn, TypeVar, overload
 
+from nodeward_controller.bulk import mapped
 from nodeward_controller.fleet.applier import Applier
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Change, Draft
@@ -86,7 +87,7 @@ class Editor:
         async for effect in in_turns(whole.afterwards, _LARGE):
             effect()
         # Whoever has asked for it, and the next edit, read these verdicts.
-        changed = (self._cluster.nodes.get(node) for _, node in whole.changes.node_intents)
+        changed = await mapped(whole.changes.node_intents, lambda key: self._cluster.nodes.get(key[1]))
         await self._cluster.outdated.catch_up(filter(None, changed), between)
         if not urgent:
             await self._cluster.outdated.catch_up_on_decisions(between)

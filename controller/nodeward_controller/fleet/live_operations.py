@@ -1,8 +1,10 @@
 """The operations that a cluster keeps in memory, indexed so that finding a few costs nothing for the rest."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, ValuesView
 from typing import Literal
 
+from nodeward_common.api.resources import OperationState
 from nodeward_controller.model.operations import Operation
 
 Key = tuple[Literal["kind", "node", "parent", "reshaping"], str | None]
@@ -21,7 +23,11 @@ def keys_of(operation: Operation) -> tuple[Key, ...]:
 class OperationIndex(dict[Key, dict[str, None]]):
     """The ids under each key, in the order in which they came."""
 
+    def __init__(self) -> None:
+        self.finished: set[str] = set()
+
     def add(self, operation: Operation) -> None:
+        (self.finished.add if operation.state.finished else self.finished.discard)(operation.id)
         for key in keys_of(operation):
             self.setdefault(key, {})[operation.id] = None
 
@@ -34,6 +40,8 @@ class OperationIndex(dict[Key, dict[str, None]]):
     def absorb(self, later: "OperationIndex") -> None:
         for key, ids in later.items():
             self.setdefault(key, {}).update(ids)
+            self.finished.difference_update(ids)
+        self.finished |= later.finished
 
 
 class LiveOperations(Mapping[str, Operation]):
@@ -41,6 +49,7 @@ class LiveOperations(Mapping[str, Operation]):
 
     def __init__(self) -> None:
         self.index = OperationIndex()
+        self.top_level_states: Counter[OperationState] = Counter()
         self._by_id: dict[str, Operation] = {}
 
     def __getitem__(self, operation_id: str) -> Operation:
@@ -52,17 +61,26 @@ class LiveOperations(Mapping[str, Operation]):
     def __len__(self) -> int:
         return len(self._by_id)
 
+    def values(self) -> ValuesView[Operation]:
+        return self._by_id.values()
+
     def put(self, operation: Operation) -> None:
         before, self._by_id[operation.id] = self._by_id.get(operation.id), operation
-        if before is None:
-            self.index.add(operation)
-        elif (before.parent, before.nodes) != (operation.parent, operation.nodes):
+        if before and (before.parent, before.nodes) != (operation.parent, operation.nodes):
             self.index.remove(before.id, set(keys_of(before)).difference(keys_of(operation)))
-            self.index.add(operation)
+        self.index.add(operation)
+        self._count(before, -1)
+        self._count(operation, 1)
 
     def drop(self, operation_id: str) -> None:
         if operation := self._by_id.pop(operation_id, None):
             self.index.remove(operation_id, keys_of(operation))
+            self.index.finished.discard(operation_id)
+            self._count(operation, -1)
+
+    def _count(self, operation: Operation | None, step: int) -> None:
+        if operation and not operation.parent:
+            self.top_level_states[operation.state] += step
 
     def on_node(self, node: str) -> list[Operation]:
         """Those about this node alone."""
@@ -70,9 +88,6 @@ class LiveOperations(Mapping[str, Operation]):
 
     def children(self, parent: str) -> list[Operation]:
         return self._under(("parent", parent))
-
-    def top_level(self) -> list[Operation]:
-        return self._under(("parent", None))
 
     def reshaping(self) -> list[Operation]:
         return self._under(RESHAPING)

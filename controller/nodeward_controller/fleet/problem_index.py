@@ -112,7 +112,9 @@ class ProblemIndex:
     async def _recall_onsets(self) -> None:
         kinds = {EventKind.CHECK_FAILED.code, *_ONSET_EVENTS.values()}
         times = await self._store.latest_event_times(self._cluster.name, self._undated & self.affected.keys(), kinds)
-        async for node in in_turns(filter(None, map(self.affected.get, list(self._undated)))):
+        async for node in in_turns(map(self.affected.get, list(self._undated))):
+            if not node:
+                continue
             if time := times.get((node.node, _ONSET_EVENTS.get(node.problem.check, EventKind.CHECK_FAILED.code))):
                 self.affected[node.node] = replace(node, onset=time)
         self._undated.clear()

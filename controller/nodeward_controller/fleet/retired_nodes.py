@@ -1,5 +1,6 @@
 """A cluster's retired nodes. An autoscaler retires them without end, so most are kept only in the database."""
 
+import bisect
 from array import array
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
@@ -15,21 +16,28 @@ _NO_INTENT = NodeIntent()
 
 
 class _Names:
-    """A set that takes eight bytes for a name, by keeping only its hash."""
+    """A set that takes eight bytes for a name, by keeping only its hash, in one of many sorted arrays."""
 
     def __init__(self) -> None:
         self._buckets: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
 
     def __contains__(self, name: str) -> bool:
-        return hash(name) in self._buckets.get(hash(name) % _BUCKETS, ())
+        bucket, place = self._find(name)
+        return hash(name) in bucket[place : place + 1]
 
     def add(self, name: str) -> None:
         if name not in self:
-            self._buckets[hash(name) % _BUCKETS].append(hash(name))
+            bucket, place = self._find(name)
+            bucket.insert(place, hash(name))
 
     def discard(self, name: str) -> None:
         if name in self:
-            self._buckets[hash(name) % _BUCKETS].remove(hash(name))
+            bucket, place = self._find(name)
+            del bucket[place]
+
+    def _find(self, name: str) -> tuple["array[int]", int]:
+        bucket = self._buckets[hash(name) % _BUCKETS]
+        return bucket, bisect.bisect_left(bucket, hash(name))
 
 
 class RetiredNodes:

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from nodeward_common.api.reports import ReliabilityReport
 from nodeward_common.api.resources import OperationState
+from nodeward_controller.bulk import mapped, names_of
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.problem_index import ProblemIndex
 from nodeward_controller.fleet.view import ClusterView
@@ -55,10 +56,9 @@ class Metering:
             pool: {status.value: number for status, number in tally.counts.items() if number}
             for pool, tally in cluster.pools.items()
         }
-        for name, pool in cluster.intent.orphans.items():
-            if name not in cluster.nodes:  # one that has joined is counted already
-                of_pool = counts.setdefault(pool, {})
-                of_pool[ORPHAN] = of_pool.get(ORPHAN, 0) + 1
+        for pool, names in cluster.orphans.by_pool.items():
+            if number := len(names.difference(cluster.nodes)):  # one that has joined is counted already
+                counts.setdefault(pool, {})[ORPHAN] = number
         return counts
 
     def read(self) -> Meter:
@@ -90,9 +90,9 @@ class Metering:
             period, before = await self._period(start, end), await self._period(2 * start - end, start)
             # In threads, as there are more faults the longer the history is.
             if rack is not None:
-                names = {node.name for node in nodes}
+                names = set(await names_of(nodes))
                 period, before = [await asyncio.to_thread(each.of_nodes, names) for each in (period, before)]
-            present = self._cluster.pools if rack is None or chosen else {node.verdict.pool for node in nodes}
+            present = self._cluster.pools if rack is None or chosen else await mapped(nodes, lambda it: it.verdict.pool)
             pools = sorted({*present, *await asyncio.to_thread(period.pools)})
             if chosen and chosen not in pools:
                 raise selection.unknown("pool", [chosen], pools)

@@ -1,9 +1,9 @@
 """A cluster as one caller sees it: all of it, or one pool as if there were no other."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from nodeward_controller.bulk import kept, sorted_names
+from nodeward_controller.bulk import kept, sorted_list
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.node_directory import expanded, look_up
 from nodeward_controller.model.clusters.pools import PoolTally
@@ -14,7 +14,7 @@ from nodeward_controller.model.nodes.mutes import Mute
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.racks import nvlink_domain
 from nodeward_controller.model.nodes.selection import Unknown
-from nodeward_controller.queues import in_batches, in_turns
+from nodeward_controller.queues import in_batches
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,21 +97,25 @@ class ClusterView:
         return []
 
     async def waiting_for_budget(self) -> list[str]:
-        return [name async for name in in_turns(await sorted_names(self._waiting_for_budget()))]
+        return await sorted_list(self._waiting_for_budget())
 
     def _waiting_for_budget(self) -> set[str]:
         pools = self.cluster.pools
         return (pools if self.only_pool is None else pools.get(self.only_pool, PoolTally())).waiting_for_budget
 
-    def orphans(self) -> list[str]:
-        return sorted(name for name, pool in self.cluster.intent.orphans.items() if self.has_pool(pool))
+    async def orphans(self) -> list[str]:
+        return await sorted_list(self._orphans())
+
+    def _orphans(self) -> Collection[str]:
+        cluster = self.cluster
+        return cluster.intent.orphans if self.only_pool is None else cluster.orphans.by_pool.get(self.only_pool, ())
 
     def verdict(self) -> ClusterVerdict:
         whole, facts = self.cluster.verdict(), self.cluster.facts
         if self.only_pool is None:
             return whole
         sources = ("broker", "provider", *facts.schedulers, *facts.sources)
-        return seen_from_pool(whole, self.only_pool, sources, self._waiting_for_budget(), self.orphans())
+        return seen_from_pool(whole, self.only_pool, sources, self._waiting_for_budget(), self._orphans())
 
     async def mutes(self) -> AsyncIterator[Mute]:
         """Those that may cover one of its nodes, without the names of any others."""

@@ -23,6 +23,7 @@ from nodeward_controller.ingest.rate_limit import RateLimiter, Sender
 from nodeward_controller.model.nodes.observations import FeedState
 from nodeward_controller.model.nodes.presence import CHALLENGE_LIFETIME, Heard, Presence
 from nodeward_controller.model.server.allowances import Allowances
+from nodeward_controller.queues import in_turns
 
 log = logging.getLogger(__name__)
 
@@ -78,13 +79,13 @@ class Feed:
         self._limiter = RateLimiter(self._presence_of, clock, wait_for_room)
         # Names that have spoken but not yet answered a challenge. A replay must not create a node.
         self._strangers: OrderedDict[Sender, Presence] = OrderedDict()
-        self._forget_strangers_at = 0.0
         self._news: dict[Presence, Sender] = {}
         """Of the present batch of messages, what the clusters are yet to be told."""
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._link.run(self._converse, self._receive, self._tell_news))
+            tasks.create_task(self._forget_strangers())
             while True:
                 if not self.state.alive:
                     self._announce(self.state)  # the reason changes as the link retries
@@ -112,7 +113,6 @@ class Feed:
             # Counted in echoes, not seconds, so that a stall of our own is not blamed on the broker.
             if len(self._echoes) * _ECHO_EVERY >= _ECHO_TIMEOUT:
                 raise LinkDown(f"it has not passed our own messages back for {_ECHO_TIMEOUT:g}s")
-            self._forget_strangers()
             token = secrets.token_hex(8).encode()
             self._echoes[token] = self._clock.now()
             await connection.publish(self._echo_topic, token)
@@ -128,15 +128,16 @@ class Feed:
                         self._limiter.to_ask.add((name, node))
             await asyncio.sleep(_ECHO_EVERY)
 
-    def _forget_strangers(self) -> None:
+    async def _forget_strangers(self) -> NoReturn:
         """Those whose answer would no longer count. One that has not been asked yet stays."""
-        if (now := self._clock.now()) >= self._forget_strangers_at:
-            self._forget_strangers_at = now + CHALLENGE_LIFETIME
-            too_long_ago = now - CHALLENGE_LIFETIME
-            # Made anew, as a dict keeps the table that it had at its largest.
-            self._strangers = OrderedDict(
-                (key, each) for key, each in self._strangers.items() if not -math.inf < each.asked_at < too_long_ago
-            )
+        while True:
+            await asyncio.sleep(CHALLENGE_LIFETIME)
+            too_long_ago = self._clock.now() - CHALLENGE_LIFETIME
+            async for address in in_turns(list(self._strangers)):
+                if (each := self._strangers.get(address)) and -math.inf < each.asked_at < too_long_ago:
+                    del self._strangers[address]
+            if not self._strangers:
+                self._strangers.clear()  # only this frees its table
 
     def _hear_echo(self, token: bytes) -> None:
         if (sent_at := self._echoes.get(token)) is None:

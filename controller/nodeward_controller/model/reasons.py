@@ -42,7 +42,7 @@ class Reason:
         return {name: it if isinstance(it, str) else _as_json(it) for name, it in self.fields.items()}
 
     def as_cause(self) -> Cause:
-        return Cause(code=self.code, fields=self.data)
+        return Cause.model_construct(code=self.code, fields=self.data)
 
     def _inner(self) -> Iterator["Reason"]:
         for value in self.fields.values():
@@ -110,7 +110,7 @@ _FORMATS: Mapping[str, Callable[[Any, str], str]] = {
     "": lambda value, _: str(value),
     "duration": lambda seconds, _: format_duration(seconds),
     "count": lambda counted, noun: count(len(counted) if isinstance(counted, tuple) else counted, noun),
-    "list": lambda items, most: some(map(str, items), int(most or 5)),
+    "list": lambda items, most: some(items, int(most or 5)),
     "join": lambda items, separator: separator.join(map(str, items)),
     "clauses": lambda items, _: "; ".join(map(str, items)),
     "hostlist": lambda names, _: hostlist.compress(names),
@@ -137,4 +137,6 @@ def _listed(given: object) -> tuple[object, ...]:
 def _as_json(value: Any) -> Any:
     if isinstance(value, Reason):
         return {"code": value.code, "fields": value.data}
-    return [_as_json(each) for each in value] if isinstance(value, tuple) else value
+    if not isinstance(value, tuple):
+        return value
+    return list(map(_as_json, value) if Reason in map(type, value) else value)  # it may name a whole fleet

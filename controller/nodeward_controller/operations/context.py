@@ -39,7 +39,7 @@ Send = Callable[[str, str, messages.Request], Awaitable[None]]
 
 _LOOK_EVERY = 1.0
 _LOOKS_A_SECOND = 1000  # of all operations together, or those of a large order would take all the time
-_EVICTIONS_AT_ONCE = 32
+_WRITES_AT_ONCE = 32
 
 
 class Failed(Explained):
@@ -86,8 +86,13 @@ class Services:
 
     @functools.cached_property
     def evictions(self) -> WriteQueue:
-        """All drains share it, as do the removals of destroyed nodes."""
-        return WriteQueue(_EVICTIONS_AT_ONCE, self.cluster.priority)
+        """All drains share it."""
+        return WriteQueue(_WRITES_AT_ONCE, self.cluster.priority)
+
+    @functools.cached_property
+    def removals(self) -> WriteQueue:
+        """Of destroyed nodes from their schedulers. No eviction waits for those of a whole pool."""
+        return WriteQueue(_WRITES_AT_ONCE, self.cluster.priority)
 
 
 class OperationContext(Generic[Params]):

@@ -22,7 +22,7 @@ from nodeward_controller.operations.workflows.test.idle import MOST_PARTNERS, Id
 from nodeward_controller.operations.workflows.test.params import TestParams, rule_of
 from nodeward_controller.operations.workflows.test.participants import Unavailable, at_work
 from nodeward_controller.operations.workflows.test.workflow import TEST, begin
-from nodeward_controller.queues import in_turns
+from nodeward_controller.queues import in_batches, in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.store.database import StoreError
 
@@ -67,7 +67,8 @@ class DueTests:
                 self._follow_the_config(tasks)
                 began = self._cluster.clock.now()
                 await self._give_way()
-                for test in {test for tests in self._awaiting.values() for test in tests}:
+                awaited = in_batches(list(self._awaiting.values()))
+                for test in {test async for batch in awaited for tests in batch for test in tests}:
                     with contextlib.suppress(SchedulerError, StoreError):  # the next round tries again
                         await self._test_awaiting(test)
                 await asyncio.sleep(max(_LOOK_EVERY, (self._cluster.clock.now() - began) * _PAUSE_PER_SECOND_READ))

@@ -37,7 +37,7 @@ async def require_within(draft: Draft, pool: str) -> None:
 
     strays = await kept([*changes.node_intents, *changes.dropped_nodes], lambda key: is_elsewhere(key[1]))
     before = await mapped(changes.operations, draft.operation_before)
-    operations = in_turns(filter(None, [*changes.operations.values(), *before]))
-    beyond = [each async for each in operations if not await is_within(each)]
+    operations = in_turns([*changes.operations.values(), *before])
+    beyond = [each async for each in operations if each and not await is_within(each)]
     if strays or beyond:
         raise Forbidden(f"nothing was done, as it would change work that reaches beyond pool {pool}")

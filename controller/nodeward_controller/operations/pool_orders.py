@@ -1,12 +1,13 @@
 """What the commands about pools and clusters share. Counts, victims and the operation are stored together."""
 
-from collections.abc import Collection, Mapping
+import itertools
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from nodeward_common.api.orders import Change, DrainOptions, EvictionFlags, PoolSpec
 from nodeward_common.api.resources import PoolCounts
 from nodeward_common.text import some
-from nodeward_controller.bulk import names_of
+from nodeward_controller.bulk import in_order, names_of
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
@@ -14,7 +15,7 @@ from nodeward_controller.model.clusters import pool_size
 from nodeward_controller.model.clusters.sunk import SunkMode
 from nodeward_controller.model.errors import Invalid, Refused
 from nodeward_controller.model.gate import Request, Verb
-from nodeward_controller.model.intent import REMOVAL_HOLD, Hold, Phase, Stage
+from nodeward_controller.model.intent import REMOVAL_HOLD, Hold, NodeIntent, Phase, Stage
 from nodeward_controller.model.nodes import selection
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Lifecycle, Operation
@@ -38,6 +39,7 @@ class PoolOrder(Code):
     NEVER_BUILT = "cluster {cluster} was never built; apply its document again, or delete it"
     BEING_DELETED = "cluster {cluster} is being deleted{operation:after= by operation }"
     LAST_CONTROL_PLANE = "pool {pool} is the control plane of the other pools; delete the cluster instead"
+    TOO_FEW_MAY_GO = "{number:count=node} would have to go, but people hold or have cordoned {kept:list}"
     RESIZING = "pool {pool}: {old} to {new:count=node}"
     ON_POOL = "pool {pool}"
 
@@ -76,11 +78,25 @@ async def resize(
     set_pool(draft, spec)
     if surplus > 0:
         _require_a_control_plane(draft, spec)
-        request = Request(Verb.DECOMMISSION, actor)
-        kept = dict.fromkeys([node.name async for node, _ in in_turns(members) if draft.refusal(node, request)])
-        async for node in in_turns(pool_size.choose_victims(members, surplus, busy, kept)):
+        async for node in _choose_victims(draft, members, surplus, actor, busy):
             send_away(draft, node, operation, order.reason or f"pool {spec.name} is shrinking")
     return operation
+
+
+async def _choose_victims(
+    draft: Draft, members: Sequence[tuple[Node, NodeIntent]], number: int, actor: str, busy: Collection[str]
+) -> AsyncIterator[Node]:
+    request, free, staying = Request(Verb.DECOMMISSION, actor), [], []
+    async for node, intent in in_turns(members):
+        if draft.refusal(node, request):
+            staying.append(node.name)
+        else:
+            free.append((node, intent))
+    if len(free) < number:
+        raise Refused(PoolOrder.TOO_FEW_MAY_GO(number=number, kept=staying))
+    ranked = await in_order(free, lambda member: pool_size.leaving_order(*member, busy))
+    async for node, _ in in_turns(itertools.islice(ranked, number)):
+        yield node
 
 
 def send_away(draft: Draft, node: Node, operation: Operation, reason: str) -> None:

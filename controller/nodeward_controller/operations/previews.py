@@ -8,7 +8,7 @@ from typing import Self
 
 from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import ClaimKind, NodePreview, Preview
-from nodeward_controller.bulk import free, sorted_names
+from nodeward_controller.bulk import free, mapped, sorted_names
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.claims import claims_on
@@ -106,7 +106,7 @@ class DryRun:
 
     async def _read(self, names: list[str], options: DrainOptions) -> Workloads:
         try:
-            found = await workloads_on(self._cluster, list(map(self._cluster.record_of, names)), options)
+            found = await workloads_on(self._cluster, await mapped(names, self._cluster.record_of), options)
         except SchedulerError as error:
             if not self._forecast.effects:  # so there would be nothing left to show
                 raise

@@ -5,19 +5,23 @@ is always listed, and is never offered to another.
 """
 
 import asyncio
+import json
 import re
 import secrets
 from collections import defaultdict
-from typing import Literal, Protocol
+from collections.abc import Mapping
+from typing import Any, Literal, Protocol
 
-from pydantic import BaseModel, ValidationError, field_validator
+from pydantic import BaseModel, field_validator
 
 from nodeward_common import hostlist
 from nodeward_common.config import NAME_PATTERN, Section
 from nodeward_common.text import one_line
+from nodeward_controller.bulk import computed, first, kept, parse_json
 from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.providers import programs
 from nodeward_controller.providers.base import ProviderError
+from nodeward_controller.queues import in_turns
 
 _PLACEHOLDER = re.compile(r"\{(node|cluster|pool)\}")
 
@@ -82,7 +86,17 @@ class _Claim(BaseModel):
 
 class _Document(BaseModel):
     version: Literal[1]
-    claims: list[_Claim]
+    claims: list[Any]
+
+
+def _parse(document: str) -> dict[str, _Claim]:
+    """Claim by claim, as a thread keeps the event loop waiting for as long as one call of pydantic's takes."""
+    claims = map(_Claim.model_validate, _Document.model_validate(parse_json(document)).claims)
+    return {each.node: each for each in claims}
+
+
+def _dump(claims: Mapping[str, _Claim]) -> str:
+    return json.dumps({"version": 1, "claims": list(claims.values())}, default=vars)
 
 
 class InventoryProvider:
@@ -113,8 +127,8 @@ class InventoryProvider:
             return claim.id
 
     async def machines(self, cluster: str) -> list[Machine]:
-        claims = (await self._claims.read()).values()
-        return [Machine(claim.id, claim.node, claim.pool) for claim in claims if claim.cluster == cluster]
+        claims = in_turns((await self._claims.read()).values())
+        return [Machine(claim.id, claim.node, claim.pool) async for claim in claims if claim.cluster == cluster]
 
     async def destroy(self, cluster: str, machine_id: str) -> None:
         if not (claim := await self._find(cluster, machine_id)):
@@ -138,11 +152,11 @@ class InventoryProvider:
 
     async def spare_names(self, instance_type: str) -> list[str] | None:
         claims = await self._claims.read()
-        return [host for host, its_type in self._types.items() if its_type == instance_type and host not in claims]
+        return await kept(self._types, lambda host: self._types[host] == instance_type and host not in claims)
 
     async def _find(self, cluster: str, machine_id: str) -> _Claim | None:
         claims = (await self._claims.read()).values()
-        return next((claim for claim in claims if (claim.cluster, claim.id) == (cluster, machine_id)), None)
+        return await first(claims, lambda claim: (claim.cluster, claim.id) == (cluster, machine_id))
 
     async def _run(self, verb: str, template: list[str], claim: _Claim) -> None:
         command = [_PLACEHOLDER.sub(lambda found: getattr(claim, found[1]), word) for word in template]
@@ -155,27 +169,36 @@ class _Claims:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._editing = asyncio.Lock()
+        self._parsed: tuple[str | None, Mapping[str, _Claim]] = None, {}
+        """The last document that was read or written, and its claims."""
 
-    async def read(self) -> dict[str, _Claim]:
+    async def read(self) -> Mapping[str, _Claim]:
         """By host."""
         try:
             stored = await self._ledger.load()
         except Exception as error:  # a StoreError, which this layer may not import
             raise ProviderError(f"the inventory's claims cannot be read: {error}") from error
         try:
-            return {} if stored is None else {each.node: each for each in _Document.model_validate_json(stored).claims}
-        except ValidationError:
+            if stored != self._parsed[0]:
+                self._parsed = (
+                    stored,
+                    {} if stored is None else await computed(lambda: _parse(stored), size=stored.count("{")),
+                )
+            return self._parsed[1]
+        except ValueError:
             raise ProviderError("the inventory's claims are damaged, or were stored by a newer release") from None
 
     async def record(self, claim: _Claim, stage: _Stage | None) -> None:
         """With no stage, the claim is dropped."""
         async with self._editing:
-            claims = await self.read()
+            claims = dict(await self.read())
             if stage:
                 claims[claim.node] = claim.model_copy(update={"stage": stage})
             else:
                 del claims[claim.node]
+            document = await computed(lambda: _dump(claims), size=len(claims))
+            self._parsed = document, claims
             try:
-                await self._ledger.save(_Document(version=1, claims=list(claims.values())).model_dump_json())
+                await self._ledger.save(document)
             except Exception as error:
                 raise ProviderError(f"the inventory's claim on {claim.node} cannot be stored: {error}") from error

@@ -1,8 +1,8 @@
 """Alertmanager as a source. It is polled, as its webhooks tell neither the whole state nor a silenced alert's end."""
 
+import asyncio
 import contextlib
 import functools
-import json
 import re
 import ssl
 from base64 import b64encode
@@ -19,6 +19,7 @@ from nodeward_common.config import ConfigError, ReadableFile, read_secret, serve
 from nodeward_common.masking import mask
 from nodeward_common.protocol.health import Record, Status
 from nodeward_common.text import describe, one_line
+from nodeward_controller.bulk import parse_json
 from nodeward_controller.model.nodes.observations import Check
 from nodeward_controller.model.nodes.signals import OUR_CONDITION
 from nodeward_controller.queues import in_turns
@@ -158,7 +159,7 @@ class Alertmanager:
             said = body[:300].decode(errors="replace").strip() if reply.status == HTTPStatus.BAD_REQUEST else ""
             raise SourceError(f"{url} answered HTTP {reply.status}" + (f": {one_line(said)}" if said else ""))
         with contextlib.suppress(ValueError, RecursionError):
-            if isinstance(listed := json.loads(body), list):
+            if isinstance(listed := await asyncio.to_thread(parse_json, body), list):
                 return [_Alert.model_validate(each) async for each in in_turns(listed)]
         raise SourceError(f"{url} did not answer with a list of alerts; is it Alertmanager's address?")
 

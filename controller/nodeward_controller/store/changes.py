@@ -140,9 +140,11 @@ class Changes:
                 for (cluster, node), intent in self.node_intents.items()
             ),
         )
-        # The row of a retired node is far smaller, and SQLite frees the rest of its page only if it is deleted.
-        yield _delete_nodes(schema.sightings, [key for key, (each, _) in self.sightings.items() if each.retired])
-        yield upsert(schema.sightings), (_sighting_row(*key, *each) for key, each in self.sightings.items())
+        left = iter(self.sightings.items())
+        while some := list(itertools.islice(left, _ROWS_AT_ONCE)):
+            # The row of a retired node is far smaller, and SQLite frees the rest of its page only if it is deleted.
+            yield _delete_nodes(schema.sightings, [key for key, (each, _) in some if each.retired])
+            yield upsert(schema.sightings), (_sighting_row(*key, *each) for key, each in some)
         for are_long, operations in itertools.groupby(self.operations.values(), _is_long):
             if not are_long:
                 yield upsert(schema.operations), (_operation_row(each, dump(each)) for each in operations)
@@ -156,7 +158,7 @@ class Changes:
         yield upsert(schema.hourly_samples), [_sample_row(*each, schema.HOUR) for each in self.samples]
         # With the samples, which come each minute from whoever leads the cluster, and which no order waits for.
         yield history_queries.ADD_SPAN, [{"within": cluster} for cluster in {cluster for cluster, _ in self.samples}]
-        yield upsert(schema.downtime), [{"cluster": key[0], **asdict(each)} for key, each in self.downtime.items()]
+        yield upsert(schema.downtime), ({"cluster": key[0], **asdict(each)} for key, each in self.downtime.items())
         yield upsert(schema.incidents), (incident_rows.row(each, dump(each)) for each in self.incidents.values())
         yield upsert(schema.incident_keys), (row for it in self.incidents.values() for row in incident_rows.keys(it))
         yield upsert(schema.placements), map(incident_rows.placement, self.placements.values())
@@ -167,7 +169,7 @@ class Changes:
         yield _INSERT_CERTIFICATE, [_certificate_row(*each) for each in self.certificates]
         yield (
             upsert(schema.revocations),
-            [{"cluster": key[0], "node": key[1], "document": dump(each)} for key, each in self.revocations.items()],
+            ({"cluster": key[0], "node": key[1], "document": dump(each)} for key, each in self.revocations.items()),
         )
         yield (
             upsert(schema.meters),
@@ -260,8 +262,8 @@ def _pieces(document: object) -> Iterator[str]:
         yield dump(document)
 
 
-def _delete_nodes(table: Table, nodes: Iterable[tuple[str, str]]) -> tuple[Executable, list[dict[str, Any]]]:
-    return _delete(table, "cluster", "node"), [{"cluster": cluster, "node": node} for cluster, node in nodes]
+def _delete_nodes(table: Table, nodes: Iterable[tuple[str, str]]) -> tuple[Executable, Iterator[dict[str, Any]]]:
+    return _delete(table, "cluster", "node"), ({"cluster": cluster, "node": node} for cluster, node in nodes)
 
 
 def _certificate_row(cluster: str, certificate: Certificate) -> dict[str, Any]:

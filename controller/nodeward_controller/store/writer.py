@@ -17,7 +17,7 @@ from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.history.flaps import FlapFilter
 from nodeward_controller.model.history.usage import Meter
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
-from nodeward_controller.queues import wait
+from nodeward_controller.queues import in_turns, wait
 from nodeward_controller.store import sqlite_rows
 from nodeward_controller.store.changes import Changes, checkpoint_statement
 from nodeward_controller.store.database import Deposed, Preempted, StoreError, Unanswered, Unstorable, translated
@@ -123,13 +123,17 @@ class Writer:
             while True:
                 await wait(self._due, _NOTES_EVERY)
                 self._due.clear()
-                self._notes.events += self._flaps.release(self._clock.now())
+                await self._note_flurries(self._clock.now())
                 if self._commits or self._notes or self.problem or self._clock.now() - written_at > _CHECKPOINT_EVERY:
                     writing = asyncio.create_task(self._write())
                     await asyncio.shield(writing)
                     written_at = self._clock.now()
         finally:
             await self._stop(writing)
+
+    async def _note_flurries(self, now: float) -> None:
+        async for events in in_turns(self._flaps.release(now)):
+            self._notes.events += events
 
     async def _stop(self, writing: asyncio.Task[None] | None) -> None:
         """Store what is left, unless that would mean waiting for a database that is gone."""
@@ -141,7 +145,7 @@ class Writer:
                 ):
                     if writing:
                         await writing
-                    self._notes.events += self._flaps.release(math.inf)
+                    await self._note_flurries(math.inf)
                     await self._write()
         finally:
             _settle(self._commits, self._stopped)

@@ -1,6 +1,5 @@
 """Prometheus metrics, read at each scrape from running tallies: a healthy node costs no series and no time."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -158,9 +157,8 @@ class Metrics(Collector):
             yield "source_up", not source.problem, source.name
         for watch in manager.source_watches:
             yield "unmatched_signals", watch.unmatched.total(), watch.source.name
-        states = Counter(each.state for each in cluster.operations.top_level())
         for state in (OperationState.RUNNING, OperationState.BLOCKED):
-            yield "operations", states[state], state
+            yield "operations", cluster.operations.top_level_states[state], state
 
 
 def _of_nodes(manager: ClusterManager) -> Iterator[Reading]:

@@ -37,7 +37,7 @@ _MOST_HOSTS = 20
 
 async def cluster(manager: ClusterManager, store: Store, only_pool: str | None = None) -> resources.Cluster:
     state, view = manager.cluster, ClusterView(manager.cluster, only_pool)
-    muted = await mutes(view)
+    muted, orphans = await mutes(view), await view.orphans()
     verdict, billable = view.verdict(), manager.metering.billable()
     return resources.Cluster(
         name=state.name,
@@ -53,7 +53,7 @@ async def cluster(manager: ClusterManager, store: Store, only_pool: str | None =
         automation_mode=state.gate_facts().set_mode or state.rules.mode,
         provider=manager.cluster.provider.name if manager.cluster.provider else None,
         adopted=state.intent.phase is Phase.ADOPTED,
-        orphans=view.orphans(),
+        orphans=orphans,
         sunk_mode=state.intent.sunk_mode,
         sources=sources(manager, store, only_pool),
         warnings=dict(verdict.warnings),

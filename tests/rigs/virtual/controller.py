@@ -215,14 +215,14 @@ class VirtualController:
 
         return await eventually_async(checked, timeout)
 
-    def reload(self, tests: dict | None = None, **automation) -> None:
+    async def reload(self, tests: dict | None = None, **automation) -> None:
         """Replace the adopted cluster's `tests`, and keys of its `automation`."""
         cluster = self._config.clusters[NAME]
         changed = type(cluster).model_validate({"automation": automation, "tests": tests or {}})
         rules = cluster.automation.model_copy(update={key: getattr(changed.automation, key) for key in automation})
         clusters = {NAME: cluster.model_copy(update={"automation": rules, "tests": changed.tests})}
         self._config = self._config.model_copy(update={"clusters": clusters})
-        self._wiring.reconfigure(self._config)
+        await self._wiring.reconfigure(self._config)
 
     def crash(self) -> None:
         self.crashes += 1

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from nodeward_common.api.incidents import Notice
 from nodeward_common.text import one_line
+from nodeward_controller.bulk import in_order
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.editor import Editor
@@ -44,7 +45,7 @@ class OwnerNotifier:
     async def restore(self) -> None:
         long_ago, incidents = self._cluster.clock.wall() - 2 * _STILL_NEWS_FOR, list(self._cluster.incidents.values())
         recent = [each async for each in in_turns(incidents) if each.confirmed_at > long_ago]
-        async for incident in in_turns(sorted(recent, key=lambda each: each.confirmed_at)):
+        async for incident in in_turns(await in_order(recent, key=lambda each: each.confirmed_at)):
             self._first_told_of |= {(job.uid, incident.category): incident for job in incident.jobs if job.notice}
 
     @property

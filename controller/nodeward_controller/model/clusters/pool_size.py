@@ -1,11 +1,10 @@
 """Which machines come and go when a pool changes size."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from nodeward_common.api.orders import PoolSpec
 from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.protocol.health import Status
-from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.intent import NodeIntent
 from nodeward_controller.model.nodes.node import ClusterFacts, Doubt, Node
 from nodeward_controller.model.reasons import Code, Reason
@@ -16,7 +15,6 @@ class PoolChange(Code):
     DELETE_POOL = "delete pool {pool}"
     SCALE_POOL = "scale pool {pool} from {old} to {new}"
     CHANGE_POOL = "change {field} of pool {pool} from {old} to {new}"
-    TOO_FEW_MAY_GO = "{number:count=node} would have to go, but people hold or have cordoned {kept:list}"
     NOT_AT_PROVIDER = "the provider does not list it"
     NOT_IN_SCHEDULER = "{scheduler} does not list it"
 
@@ -26,19 +24,9 @@ def shrinking(pools: Mapping[str, PoolSpec], counts: Mapping[str, int]) -> list[
     return [name for name, spec in pools.items() if 0 < counts.get(name, 0) < spec.count]
 
 
-def choose_victims(
-    members: Sequence[tuple[Node, NodeIntent]], number: int, busy: Collection[str], kept: Collection[str]
-) -> list[Node]:
-    """Broken nodes first, then idle ones, then the newest. Never one of `kept`."""
-    free = [(node, intent) for node, intent in members if node.name not in kept]
-    if len(free) < number:
-        raise Refused(PoolChange.TOO_FEW_MAY_GO(number=number, kept=kept))
-
-    def order(member: tuple[Node, NodeIntent]) -> tuple[bool, bool, int]:
-        node, intent = member
-        return not _is_broken(node), node.name in busy, -intent.ownership.serial if intent.ownership else 0
-
-    return [node for node, _ in sorted(free, key=order)[:number]]
+def leaving_order(node: Node, intent: NodeIntent, busy: Collection[str]) -> tuple[bool, bool, int]:
+    """Broken nodes first, then idle ones, then the newest."""
+    return not _is_broken(node), node.name in busy, -intent.ownership.serial if intent.ownership else 0
 
 
 def _is_broken(node: Node) -> bool:

@@ -1,5 +1,6 @@
 """Keeping a node that flaps from filling the activity feed, while the feed still ends on its true state."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -26,7 +27,7 @@ _REPORTED = (
 @dataclass(slots=True)
 class _Flurry:
     began: float
-    ended: float = 0.0
+    due_at: float = 0.0
     events: int = 0
     latest: dict[tuple[str, str], Event] = field(default_factory=dict)
 
@@ -36,7 +37,8 @@ class FlapFilter:
 
     def __init__(self) -> None:
         self._allowances = Allowances(BURST, refill_in=3600.0)
-        self._flurries: dict[tuple[str, str], _Flurry] = {}
+        self._flurries: OrderedDict[tuple[str, str], _Flurry] = OrderedDict()
+        """The next that is due comes first."""
 
     def admits(self, event: Event, now: float) -> bool:
         if event.data.get("verb") == Verb.PUBLISH:  # the scheduler's copy of a verdict flaps with it
@@ -47,7 +49,10 @@ class FlapFilter:
         if node not in self._flurries and self._allowances.spend(node, now):
             return True
         flurry = self._flurries.setdefault(node, _Flurry(now))
-        flurry.ended, flurry.events = now, flurry.events + 1
+        flurry.events += 1
+        if now - flurry.began <= _SUM_UP_EVERY - _QUIET:
+            flurry.due_at = now + _QUIET
+            self._flurries.move_to_end(node)
         subject = event.kind.partition(".")[0], str(event.data.get("check"))
         flurry.latest.pop(subject, None)
         flurry.latest[subject] = event
@@ -55,13 +60,12 @@ class FlapFilter:
             del flurry.latest[next(iter(flurry.latest))]
         return False
 
-    def release(self, now: float) -> Iterator[Event]:
+    def release(self, now: float) -> Iterator[list[Event]]:
         """For each flurry that has ended or gone on long: how much was left out, and the last word on each subject."""
-        for node, flurry in list(self._flurries.items()):
-            if now - flurry.ended >= _QUIET or now - flurry.began >= _SUM_UP_EVERY:
-                del self._flurries[node]
-                latest = list(flurry.latest.values())
-                if left_out := flurry.events - len(latest):
-                    summary = EventKind.NODE_FLAPPING(node=node[1], left_out=left_out)
-                    yield Event.of(summary, node[0], latest[0].time, latest[0].actor)
-                yield from latest
+        while self._flurries and next(iter(self._flurries.values())).due_at <= now:
+            (cluster, node), flurry = self._flurries.popitem(last=False)
+            events = list(flurry.latest.values())
+            if left_out := flurry.events - len(events):
+                summary = EventKind.NODE_FLAPPING(node=node, left_out=left_out)
+                events.insert(0, Event.of(summary, cluster, events[0].time, events[0].actor))
+            yield events

@@ -32,7 +32,7 @@ _NOT_REMOVED = (SchedulerError, Refused)
 
 class Destroying(Code):
     CANNOT_TELL = "cannot tell which machines are left: {error}"
-    MACHINES_LEFT = "destroying: {nodes:count=machine} left ({nodes:list=3}){error:after=; the last try failed: }"
+    MACHINES_LEFT = "destroying: {number:count=machine} left ({nodes}){error:after=; the last try failed: }"
     ITS_NODE_GONE = "its node is gone"
 
 
@@ -43,6 +43,7 @@ async def destroy(
     *,
     may_fail: bool = False,
     also: Callable[[Machine], bool] | None = None,
+    count_gone: Callable[[int], None] = lambda _number: None,
 ) -> None:
     """Return once the provider lists none of the nodes' machines, nor any that `also` picks.
 
@@ -71,11 +72,15 @@ async def destroy(
         standing = set(names)
         gone = [node async for node in in_turns(nodes) if node.intent.owned and node.name not in standing]
         await gather_in_turns(functools.partial(_bury, ctx, listed), gone)
+        count_gone(len(gone))
         if not left:
             return
         if may_fail and len(failures) >= TRIES:
             raise Failed(ProviderCall.PROVIDER_FAILED(doing=f"destroy {some(names)}", tries=TRIES, error=failures[-1]))
-        report(Destroying.MACHINES_LEFT(nodes=names, error=failures[-1:]), blocked=bool(failures))
+        report(
+            Destroying.MACHINES_LEFT(number=len(names), nodes=some(names, 3), error=failures[-1:]),
+            blocked=bool(failures),
+        )
         now = ctx.clock.now()
         due = [each async for each in in_turns(left) if now - asked_at.get(each.id, -math.inf) > _ASK_AGAIN_AFTER]
         errors = await gather_in_turns(functools.partial(_ask, ctx), due)
@@ -130,7 +135,7 @@ async def _remove(ctx: Context, node: Node, scheduler: Scheduler) -> None:
     await scheduler.reread(node.name)
     if scheduler.name in node.listings and (write := scheduler.removal(node.name)):
         writer = object()
-        async with ctx.services.evictions.turn(writer, writer, urgent=False):
+        async with ctx.services.removals.turn(writer, writer, urgent=False):
             await ctx.gate.perform(node, write, Request(Verb.DEREGISTER, ctx.actor))
         await scheduler.reread(node.name)
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from nodeward_common.api.orders import PoolSpec
 from nodeward_common.api.resources import Progress
+from nodeward_common.text import some
 from nodeward_controller.bulk import kept, names_of
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.provider import PROVIDER_ERRORS
@@ -30,7 +31,7 @@ _LIST_EVERY = 2.0
 class ScaleUp(Code):
     ASKING_PROVIDER = "asking the provider what it has"
     TOO_FEW_SPARES = "pool {pool} needs {missing} more of {instance_type}, and there are {spare} spare"
-    CREATING = "having {nodes:count=machine} made ({nodes:list=3})"
+    CREATING = "having {number:count=machine} made ({nodes})"
     JOINING = "waiting for {nodes:count=node} to join ({why})"
 
 
@@ -54,7 +55,7 @@ async def require_spares(draft: Draft, pools: Sequence[PoolSpec]) -> None:
             listed = {each.node async for each in in_turns(await provider.driver.machines(draft.cluster.name))}
         except ProviderError:
             return
-        names = _free_names(draft, spec, listed | promised, spares)
+        names = await _free_names(draft, spec, listed | promised, spares)
         try:
             promised |= {name async for _, name in in_turns(await _choose(draft, spec, names))}
         except Failed as failure:
@@ -80,12 +81,12 @@ async def _name(ctx: Context, pools: Sequence[PoolSpec]) -> None:
 
     async def request(draft: Draft) -> None:
         for spec in short:
-            await _request(draft, ctx.id, spec, _free_names(draft, spec, listed, spares[spec.name]))
+            await _request(draft, ctx.id, spec, await _free_names(draft, spec, listed, spares[spec.name]))
 
     await ctx.edit(request)
 
 
-def _free_names(
+async def _free_names(
     draft: Draft, spec: PoolSpec, listed: Collection[str], spares: Sequence[str] | None
 ) -> Iterator[tuple[int, str]]:
     cluster, last = draft.cluster, draft.cluster_intent.last_serial
@@ -96,7 +97,7 @@ def _free_names(
         adopted = name in cluster.nodes and bool(cluster.nodes[name].listings)
         return not (adopted or name in listed or draft.intent(cluster.record_of(name)).owned)
 
-    return enumerate(filter(is_free, spares), last + 1)
+    return enumerate(await kept(spares, is_free), last + 1)
 
 
 async def _choose(draft: Draft, spec: PoolSpec, names: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
@@ -139,7 +140,7 @@ async def _create(ctx: Context, specs: Mapping[str, PoolSpec]) -> None:
                 failures.append(failure.reason)
 
     if nodes:
-        ctx.report(ScaleUp.CREATING(nodes=await names_of(nodes)))
+        ctx.report(ScaleUp.CREATING(number=len(nodes), nodes=some(await names_of(nodes), 3)))
     await gather_in_turns(work, range(_CREATES_AT_ONCE))
     if failures:
         raise Failed(failures[0])

@@ -7,7 +7,7 @@ from dataclasses import replace
 from nodeward_common.api import orders
 from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import OperationState, Progress, Workload
-from nodeward_controller.bulk import kept, names_of
+from nodeward_controller.bulk import kept, mapped, names_of
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
@@ -130,14 +130,18 @@ async def _tear_down(ctx: Context) -> Done:
     nodes = await _doomed(ctx.cluster)
     workers = await kept(nodes, lambda node: node.intent.owned and not node.intent.owned.control_plane)
     total = max(ctx.operation.progress.total, len(nodes))
+    gone = total - len(nodes)
+
+    def count_gone(number: int) -> None:
+        nonlocal gone
+        gone += number
 
     def report(cause: Reason, *, blocked: bool = False, waiting_for: Sequence[Workload] = ()) -> None:
-        gone = total - sum(bool(node.intent.owned) for node in nodes)
         progress = Progress(done=gone, total=total)
         ctx.report(Deletion.TEARING_DOWN(gone=gone, total=total, why=cause), blocked=blocked, progress=progress)
 
-    await destroy(ctx, workers, report)
-    await destroy(ctx, await _doomed(ctx.cluster), report, also=lambda _machine: True)
+    await destroy(ctx, workers, report, count_gone=count_gone)
+    await destroy(ctx, await _doomed(ctx.cluster), report, also=lambda _machine: True, count_gone=count_gone)
     return Done(Deletion.CLUSTER_DELETED(cluster=ctx.cluster.name))
 
 
@@ -162,7 +166,7 @@ def _conclude(draft: Draft, operation: Operation) -> None:
 
 async def _preview(draft: Draft, _operation: Operation, order: orders.DeleteCluster) -> Forecast:
     cluster = draft.cluster
-    doomed = [*await _doomed(cluster), *map(cluster.record_of, cluster.intent.orphans)]
+    doomed = [*await _doomed(cluster), *await mapped(cluster.intent.orphans, cluster.record_of)]
     destroyed = Deletion.WOULD_BE_DESTROYED() if order.destroy_workloads else Deletion.WOULD_BE_DESTROYED_IF_IDLE()
     return Forecast(
         effects={node.name: [destroyed, *holds_lost_with(draft, node)] async for node in in_turns(doomed)},

@@ -9,6 +9,7 @@ from nodeward_common.api import orders
 from nodeward_common.api.orders import DrainOptions
 from nodeward_common.api.resources import OperationState
 from nodeward_common.times import format_time
+from nodeward_controller.bulk import kept
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
@@ -117,7 +118,8 @@ async def cancel(draft: Draft, operations: Sequence[Operation], why: Reason, act
     """Before its time, a plan takes its hold along. Later the work may have begun, and only a person can tell."""
     await records.cancel_all(draft, operations, why)
     # A whole plan's nodes include those that were empty early, and so are done.
-    held = ((name, plan_of(each)) for each in operations if is_ahead(draft, each) for name in each.nodes)
+    ahead = await kept(operations, lambda each: is_ahead(draft, each))
+    held = ((name, plan_of(each)) for each in ahead for name in each.nodes)
     async for name, plan in in_turns(held):
         _release(draft, draft.cluster.record_of(name), plan, actor, Planned.PLAN_WITHDRAWN())
 

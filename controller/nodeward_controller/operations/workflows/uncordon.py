@@ -7,7 +7,7 @@ from dataclasses import replace
 from nodeward_common.api import orders
 from nodeward_common.api.resources import ClaimKind
 from nodeward_common.text import some
-from nodeward_controller.bulk import compressed, names_of
+from nodeward_controller.bulk import compressed, kept, names_of
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
 from nodeward_controller.model.claims import claims_on
@@ -66,7 +66,7 @@ async def submit(draft: Draft, order: orders.Uncordon, actor: str) -> Operation:
         raise NotFound(f"there is no hold {order.hold} on {some(await names_of(nodes))}")
     if not (holds or order.names_hold or order.external):
         await _require_none_of_others(draft, nodes, actor)
-    _require_releasable(draft, holds)
+    await _require_releasable(draft, holds)
     if not order.skip_validation:
         await _require_no_repair_of_new_gpus(draft, holds, actor)
     async for node, hold in in_turns(holds.items()):
@@ -77,7 +77,7 @@ async def submit(draft: Draft, order: orders.Uncordon, actor: str) -> Operation:
 async def begin(draft: Draft, nodes: Sequence[Node], order: orders.Uncordon, actor: str) -> Operation:
     """It releases the hold at once, except from a node that has to be validated first."""
     holds, unvalidated = await _holds_meant(draft, nodes, order, actor), set()
-    async for node in in_turns(node for node in nodes if node.name in holds):
+    async for node in in_turns(await kept(nodes, lambda node: node.name in holds)):
         if not order.skip_validation and draft.refusal(node, Request(Verb.RELEASE, actor)):
             unvalidated.add(node.name)
         else:
@@ -124,15 +124,15 @@ def _validate_first(draft: Draft, part: Operation, hold: str) -> None:
     draft.put(replace(part, hold=hold, releases=True, leads=True, deadline=deadline))
 
 
-def _require_releasable(draft: Draft, holds: Mapping[str, str]) -> None:
-    of_operation = next((hold for hold in holds.values() if hold in (REMOVAL_HOLD, TEARDOWN_HOLD)), None)
+async def _require_releasable(draft: Draft, holds: Mapping[str, str]) -> None:
+    of_operation = next((hold for hold in (REMOVAL_HOLD, TEARDOWN_HOLD) if hold in holds.values()), None)
     if of_operation and any(draft.unfinished_reshaping()):
         raise Refused(Release.HOLD_OF_AN_OPERATION(hold=of_operation))
-    for each in TEST.under_way(draft):  # the test has to be stopped first
+    async for each in in_turns(TEST.under_way(draft)):  # the test has to be stopped first
         if (hold := TEST.params_of(each).own_hold) in map(holds.get, each.nodes):
             raise Refused(Release.HOLD_OF_A_TEST(hold=hold, operation=each.id))
     # A repair cannot end before its replacement does, which would then give back a broken node with no hold.
-    for each in REPLACE.under_way(draft):
+    async for each in in_turns(REPLACE.under_way(draft)):
         repair = draft.unfinished(each.parent or "")
         if repair and each.subject in holds and repair.hold == holds[each.subject]:
             raise Refused(Release.HOLD_OF_A_REPLACEMENT(node=each.subject, operation=each.id))

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import socket
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from http import HTTPStatus
 from typing import Any
 
@@ -12,6 +13,7 @@ from pydantic_core import from_json
 
 from nodeward_common.masking import mask
 from nodeward_common.text import describe, one_line
+from nodeward_controller.bulk import parse_json
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
 from nodeward_controller.schedulers.kubernetes.login import Logins
@@ -61,6 +63,13 @@ class Api:
     async def get(self, path: str, params: Mapping[str, str] | None = None, *, queued: bool = True) -> Json:
         async with self._reads if queued else contextlib.nullcontext():
             return await self._call("GET", path, params=params)
+
+    async def list_unpaged(self, path: str, params: Mapping[str, str]) -> list[Json]:
+        """From the API server's cache, which costs it little but gives all in one reply. A thread parses that."""
+        query, timeout = {**params, "resourceVersion": "0"}, aiohttp.ClientTimeout(total=_TIMEOUT)
+        async with self._reads, self._request(self._warm, "GET", path, timeout, params=query) as reply:
+            body = await reply.read()
+        return (await asyncio.to_thread(_parse, body, parse_json)).get("items") or []
 
     async def post(self, path: str, body: Json) -> Json:
         return await self._call("POST", path, json=body)
@@ -162,9 +171,12 @@ async def _events_in(reply: aiohttp.ClientResponse) -> AsyncGenerator[tuple[str,
             yield event["type"], event["object"]
 
 
-def _parse(body: bytes) -> Json:
-    with contextlib.suppress(ValueError):
-        if isinstance(parsed := from_json(body, cache_strings="keys"), dict):  # quicker than json.loads
+_parse_quickly = functools.partial(from_json, cache_strings="keys")
+
+
+def _parse(body: bytes, parse: Callable[[bytes], object] = _parse_quickly) -> Json:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(parsed := parse(body), dict):
             return parsed
     raise SchedulerError(f"the API server's reply is cut short or is not JSON: {body[:80]!r}")
 

@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from http import HTTPStatus
 from typing import Generic, NoReturn, TypeVar
 
+from nodeward_controller.bulk import free
+from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.schedulers.kubernetes.api import Api, ApiError, Json
 
@@ -16,40 +18,66 @@ _SHORTEST_ROUND = 1.0  # a server that ends every watch at once must not set us 
 _MOST_FUTILE_WATCHES = 3
 
 
+def _ignore(_item: object) -> None:
+    pass
+
+
 class Informer(Generic[Item]):
     def __init__(
-        self, api: Api, path: str, parse: Callable[[Json], Item], params: Mapping[str, str] | None = None
+        self,
+        api: Api,
+        path: str,
+        parse: Callable[[Json], Item],
+        params: Mapping[str, str] | None = None,
+        index: Callable[[Item], str | None] = _ignore,
     ) -> None:
         self.items: dict[str, Item] = {}
         """By name, or by namespace/name."""
         self.synced = False
+        """It has been listed, and nothing has failed since."""
+        self.is_listing = False
+        """Meanwhile some items are newer than others, so nothing may be concluded from several."""
         self._api = api
         self._path = path
         self._parse = parse
         self._params = params or {}
         self._versions: dict[str, int] = {}
+        self._index = index
+        self._keys_under: dict[str, set[str]] = {}
 
-    async def load(self) -> str:
-        """List every page, or fail and keep the old copy. Returns the version to watch from."""
-        items, versions = {}, {}
+    def under(self, indexed: str) -> list[Item]:
+        """Those for which `index` gives this, in the order of their keys."""
+        return [self.items[key] for key in sorted(self._keys_under.get(indexed, ()))]
+
+    async def load(self, changed: Callable[[Item], None] = _ignore) -> str:
+        """Take in every page. Only a complete list removes an item. Returns the version to watch from."""
+        self.is_listing, unlisted = True, set(self.items)
+        outdated, self._versions = self._versions, {}  # they go back when etcd is restored
+        await free(outdated)
         params = {**self._params, "limit": _PAGE}
         while True:
             page = await self._api.get(self._path, params)
             with self._well_formed():
-                for raw in page["items"]:
-                    items[_key(raw)], versions[_key(raw)] = self._parse(raw), _version(raw)
+                async for raw in in_turns(page["items"]):
+                    unlisted.discard(key := _key(raw))
+                    if self.update(raw):
+                        changed(self.items[key])
                 version: str = page["metadata"]["resourceVersion"]
             if not (more := page["metadata"].get("continue")):
-                self.items, self._versions, self.synced = items, versions, True
-                return version
+                break
             params["continue"] = more
+        async for key in in_turns(unlisted):
+            if (gone := self.remove(key)) is not None:
+                changed(gone)
+        self.is_listing, self.synced = False, True
+        return version
 
-    async def keep(self, changed: Callable[[str | None], None]) -> NoReturn:
-        """Call `changed` with None after each complete list, and with a key after each change. Ends on an error."""
+    async def keep(self, listed: Callable[[], None], changed: Callable[[Item], None] = _ignore) -> NoReturn:
+        """Call `listed` after each list, and `changed` with each item that comes, changes or goes. Ends on an error."""
         try:
             while True:
-                version = await self.load()
-                changed(None)
+                version = await self.load(changed)
+                listed()
                 with _until_expired():
                     await self._follow(version, changed)
                 await asyncio.sleep(_SHORTEST_ROUND)
@@ -62,14 +90,30 @@ class Informer(Generic[Item]):
             key, version = _key(raw), _version(raw)
             if version <= self._versions.get(key, -1):
                 return False
-            before, self.items[key], self._versions[key] = self.items.get(key), self._parse(raw), version
-        return before != self.items[key]
+            item = self._parse(raw)
+        before = self.items.get(key)
+        self._unindex(key)
+        self.items[key], self._versions[key] = item, version
+        if indexed := self._index(item):
+            self._keys_under.setdefault(indexed, set()).add(key)
+        return before != item
 
-    def remove(self, key: str) -> None:
-        self.items.pop(key, None)
+    def remove(self, key: str) -> Item | None:
+        self._unindex(key)
         self._versions.pop(key, None)
+        return self.items.pop(key, None)
 
-    async def _follow(self, version: str, changed: Callable[[str | None], None]) -> NoReturn:
+    async def clear(self) -> None:
+        self.synced = False
+        await free(self._keys_under, self._versions, self.items)
+
+    def _unindex(self, key: str) -> None:
+        if key in self.items and (indexed := self._index(self.items[key])):
+            self._keys_under[indexed].remove(key)
+            if not self._keys_under[indexed]:
+                del self._keys_under[indexed]
+
+    async def _follow(self, version: str, changed: Callable[[Item], None]) -> NoReturn:
         """Each watch resumes where the last one ended. If none lasts or brings anything, our copy is going stale."""
         now, futile = asyncio.get_running_loop().time, 0
         while True:
@@ -82,17 +126,17 @@ class Informer(Generic[Item]):
             version = latest or version
             await asyncio.sleep(too_soon_by)
 
-    async def _take_in(self, events: AsyncIterator[tuple[str, Json]], changed: Callable[[str], None]) -> str | None:
+    async def _take_in(self, events: AsyncIterator[tuple[str, Json]], changed: Callable[[Item], None]) -> str | None:
         """Returns the last event's version."""
         version = None
         with self._well_formed():
             async for kind, raw in events:
                 version = raw["metadata"]["resourceVersion"]
                 if kind == "DELETED":
-                    self.remove(_key(raw))
-                    changed(_key(raw))
+                    if (gone := self.remove(_key(raw))) is not None:
+                        changed(gone)
                 elif kind != "BOOKMARK" and self.update(raw):
-                    changed(_key(raw))
+                    changed(self.items[_key(raw)])
         return version
 
     @contextlib.contextmanager

@@ -6,7 +6,7 @@ from nodeward_common.selectors import Selector
 from nodeward_controller.schedulers.kubernetes.api import Json
 from nodeward_controller.schedulers.kubernetes.nodes import TAINT, KubeNode
 
-QUERY = {"fieldSelector": "spec.nodeName=,status.phase=Pending", "resourceVersion": "0"}
+QUERY = {"fieldSelector": "spec.nodeName=,status.phase=Pending"}
 
 _FROM_OUR_HOLD = (TAINT["key"], "node.kubernetes.io/unschedulable")
 

@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-from collections import defaultdict
 from collections.abc import Iterator
 from http import HTTPStatus
 from typing import NoReturn
 
+from nodeward_controller.queues import wake_in_turns
 from nodeward_controller.schedulers.kubernetes.api import Api, ApiError
 from nodeward_controller.schedulers.kubernetes.informer import Informer
 from nodeward_controller.schedulers.kubernetes.pods import Pod
@@ -18,9 +18,8 @@ _POLL_EVERY = 1.0
 
 def pod_informer(api: Api, node: str | None) -> Informer[Pod]:
     """For one node's pods, or for all that have a node."""
-    return Informer(
-        api, "/api/v1/pods", Pod.parse, {"fieldSelector": f"spec.nodeName={node}" if node else "spec.nodeName!="}
-    )
+    chosen = {"fieldSelector": f"spec.nodeName={node}" if node else "spec.nodeName!="}
+    return Informer(api, "/api/v1/pods", Pod.parse, chosen, index=lambda pod: pod.node)
 
 
 class PodWatch:
@@ -28,54 +27,42 @@ class PodWatch:
         self.followers: dict[str, set[asyncio.Event]] = {}
         """By node. Each is set when that node's pods have changed, and when the watch has failed."""
         self._informer = informer
-        self._keys_on: defaultdict[str | None, set[str]] = defaultdict(set)
-        self._node_of: dict[str, str | None] = {}
-        self.task = asyncio.create_task(self._keep())
+        self.task = asyncio.create_task(self._run())
         self.task.add_done_callback(self._ended)
 
     def pods_on(self, node: str) -> list[Pod] | None:
-        """None until they have been listed. Raises what the watch has failed with."""
+        """None while they are being listed. Raises what the watch has failed with."""
         if self.task.done():
             self.task.result()
-        return (
-            [self._informer.items[key] for key in sorted(self._keys_on.get(node, ()))]
-            if self._informer.synced
-            else None
-        )
+        return self._informer.under(node) if self._informer.synced and not self._informer.is_listing else None
 
     def wake(self, node: str | None) -> None:
         for follower in self.followers.get(node or "", ()):
             follower.set()
 
     def wake_all(self) -> None:
-        for node in self.followers:
-            self.wake(node)
+        wake_in_turns(list(self.followers), self.wake)
+
+    async def _run(self) -> NoReturn:
+        try:
+            await self._keep()
+        finally:
+            await self._informer.clear()
 
     async def _keep(self) -> NoReturn:
         """With the right to list pods but not to watch them, a drain is slower but still works."""
         try:
-            await self._informer.keep(self._changed)
+            await self._informer.keep(self.wake_all, self._changed)
         except ApiError as error:
             if error.code != HTTPStatus.FORBIDDEN:
                 raise
         while True:
-            await self._informer.load()
-            self._changed(None)
+            await self._informer.load(self._changed)
+            self.wake_all()
             await asyncio.sleep(_POLL_EVERY)
 
-    def _changed(self, key: str | None) -> None:
-        if key is None:
-            self._keys_on.clear()
-            self._node_of.clear()
-            self.wake_all()
-        for each in self._informer.items if key is None else [key]:
-            if each in self._node_of:
-                self._keys_on[before := self._node_of.pop(each)].discard(each)
-                self.wake(before)
-            if pod := self._informer.items.get(each):
-                self._node_of[each] = pod.node
-                self._keys_on[pod.node].add(each)
-                self.wake(pod.node)
+    def _changed(self, pod: Pod) -> None:
+        self.wake(pod.node)
 
     def _ended(self, task: asyncio.Task[NoReturn]) -> None:
         if not task.cancelled() and task.exception():

@@ -7,6 +7,7 @@ from http import HTTPStatus
 from typing import NoReturn
 
 from nodeward_common.api.orders import DrainOptions
+from nodeward_controller.bulk import first, free
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.drain.workloads import Workload
@@ -57,9 +58,7 @@ class KubernetesScheduler:
         self._slurm_pods = slurm_pods
         self._clock = clock
         self._nodes = Informer(api, _NODES, functools.partial(KubeNode.parse, troubles=config.conditions))
-        self._last_list: Mapping[str, KubeNode] = {}
-        self._listed = asyncio.Event()
-        self._budgets = Informer(api, _BUDGETS, DisruptionBudget.parse)
+        self._budgets = Informer(api, _BUDGETS, DisruptionBudget.parse, index=lambda budget: budget.namespace)
         self._budgets_wanted = asyncio.Event()
         self._budgets_tried = asyncio.Event()
         self._pod_watches = PodWatches(api)
@@ -113,11 +112,12 @@ class KubernetesScheduler:
                 await changed.wait()
 
     async def pending_work(self, nodes: Collection[str]) -> dict[str, str]:
-        pods, found = (await self._api.get("/api/v1/pods", pending.QUERY)).get("items") or (), dict[str, str]()
-        seen = [self._nodes.items[name] for name in nodes if name in self._nodes.items]
-        async for pod in in_turns(pods):
-            name = f"pod {pod['metadata']['namespace']}/{pod['metadata']['name']}"
-            found |= {node.name: name for node in seen if node.name not in found and pending.could_use(pod, node)}
+        pods, found = await self._api.list_unpaged("/api/v1/pods", pending.QUERY), dict[str, str]()
+        async for name in in_turns(nodes):
+            seen = self._nodes.items.get(name)
+            if seen and (pod := await first(pods, functools.partial(pending.could_use, node=seen))):
+                found[name] = f"pod {pod['metadata']['namespace']}/{pod['metadata']['name']}"
+        await free(pods)
         return found
 
     async def address(self, node: str) -> str | None:
@@ -192,10 +192,14 @@ class KubernetesScheduler:
         return Write("published", Published.EVENT_POSTED(node=node), perform)
 
     async def _keep_nodes(self) -> NoReturn:
-        self._last_list, self._listed = {}, asyncio.Event()
+        def changed(node: KubeNode) -> None:
+            if self._nodes.synced:  # or Kubernetes counts as unreadable until the whole list has been told
+                self._tell(node.name)
+
+        listed = asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._nodes.keep(self._tell))
-            tasks.create_task(self._tell_lists())
+            tasks.create_task(self._nodes.keep(listed.set, changed))
+            tasks.create_task(self._tell_lists(listed))
             while True:  # a watch on a frozen server looks just like a watch on a quiet cluster
                 await asyncio.sleep(_PING_EVERY)
                 try:
@@ -218,28 +222,26 @@ class KubernetesScheduler:
     async def _keep_budgets(self) -> NoReturn:
         """From the first drain on. Failing is no obstacle: budgets only explain, and the API server enforces them."""
 
-        def wake_followers(_news: str | None) -> None:
+        def wake_followers(_problem: str | None = None) -> None:
             self._budgets_tried.set()
             self._pod_watches.wake(None)
 
+        def changed(_budget: DisruptionBudget) -> None:
+            if not self._budgets.is_listing:
+                wake_followers()
+
         await self._budgets_wanted.wait()
-        await keep_trying(lambda: self._budgets.keep(wake_followers), wake_followers, longest_delay=60.0)
+        await keep_trying(lambda: self._budgets.keep(wake_followers, changed), wake_followers, longest_delay=60.0)
 
-    def _tell(self, node: str | None) -> None:
+    def _tell(self, node: str) -> None:
         self._pod_watches.wake(node)
-        if node is not None:
-            self._observer.changed(self.name, node, self._listing_of(node))
-            return
-        before, self._last_list = self._last_list, self._nodes.items
-        for name, old in before.items():  # what an expired watch has missed cannot wait, as plans rest on the new list
-            if (new := self._last_list.get(name)) is None or (new.version != old.version and new != old):
-                self._tell(name)
-        self._listed.set()
+        self._observer.changed(self.name, node, self._listing_of(node))
 
-    async def _tell_lists(self) -> NoReturn:
+    async def _tell_lists(self, listed: asyncio.Event) -> NoReturn:
         while True:
-            await self._listed.wait()
-            self._listed.clear()
+            await listed.wait()
+            listed.clear()
+            self._pod_watches.wake(None)
             await self._observer.listed(self.name, self._nodes.items, self._listing_of)
 
     def _listing_of(self, node: str) -> Listing | None:
@@ -262,5 +264,10 @@ class KubernetesScheduler:
 
     def _as_workloads(self, node: str, pods: Iterable[Pod], options: DrainOptions) -> list[Workload]:
         ready = node in self._nodes.items and self._nodes.items[node].problem is None
-        budgets = self._budgets.items.values() if self._budgets.synced else ()
-        return [as_workload(pod, options, budgets, self._slurm_pods, node_ready=ready) for pod in pods]
+        return [
+            as_workload(pod, options, self._budgets_in(pod.namespace), self._slurm_pods, node_ready=ready)
+            for pod in pods
+        ]
+
+    def _budgets_in(self, namespace: str) -> list[DisruptionBudget]:
+        return self._budgets.under(namespace) if self._budgets.synced else []

@@ -39,14 +39,16 @@ class SunkResource:
     async def observe(self, saw: Callable[[list[SunkCluster]], None], failed: Callable[[str], None]) -> NoReturn:
         """Call `saw` with all the SunkClusters that there are, at first and after each change."""
 
+        def tell(_changed: SunkCluster | None = None) -> None:
+            if not self._informer.is_listing:
+                saw([cluster for _, cluster in sorted(self._informer.items.items())])
+
         async def watch() -> None:
             while not await self._is_defined():
                 saw([])
                 await asyncio.sleep(_LOOK_AGAIN_AFTER)
             try:
-                await self._informer.keep(
-                    lambda _: saw([cluster for _, cluster in sorted(self._informer.items.items())])
-                )
+                await self._informer.keep(tell, tell)
             except ApiError as error:
                 if error.code == HTTPStatus.FORBIDDEN:
                     problem = f"SunkClusters cannot be read: {error}; deploy/rbac-sunk.yaml grants the right"
@@ -61,7 +63,7 @@ class SunkResource:
         """Raises Refused unless the config opts in, and SchedulerError unless just one SunkCluster has that group."""
         if not self.config.allow_scaling:
             raise Refused(SunkWrite.SCALING_NOT_ALLOWED(pool=group))
-        if not self._informer.synced:
+        if self._informer.is_listing or not self._informer.synced:
             raise SchedulerError("the SunkCluster cannot be read just now")
         owners = {key: each for key, each in self._informer.items.items() if group in (g.name for g in each.groups)}
         if not owners:

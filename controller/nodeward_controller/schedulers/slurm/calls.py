@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from nodeward_common.config import NAME_PATTERN
 from nodeward_common.text import some
 from nodeward_controller.bulk import kept
-from nodeward_controller.queues import in_batches
+from nodeward_controller.queues import SharedRead, in_batches
 from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmError, SlurmNode
 
 DEADLINE = 12.0
@@ -36,6 +36,8 @@ class UpdateGuard:
     def __init__(self, read_nodes: Callable[[], Awaitable[list[SlurmNode]]]) -> None:
         self._read_nodes = read_nodes
         self._listed: set[str] = set()
+        self.shared_nodes = SharedRead(self.nodes)
+        """For the deletions of a whole pool, each of which needs a fresh read."""
 
     async def nodes(self) -> list[SlurmNode]:
         """Read the nodes, and remember their names."""

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from nodeward_controller.bulk import first
 from nodeward_controller.model.plans import Reservation
 
 NodeUpdate = Literal["DRAIN", "FAIL", "UNDRAIN", "RESUME", "NOT_RESPONDING"]
@@ -136,9 +137,9 @@ class SlurmClient(Protocol):
     async def close(self) -> None: ...
 
 
-def awaits_deletion(name: str, nodes: Sequence[SlurmNode]) -> bool:
+async def awaits_deletion(name: str, nodes: Sequence[SlurmNode]) -> bool:
     """Whether Slurm lists a dynamic node under just this name. Given ALL or a hostlist, it would delete them all."""
-    node = next((node for node in nodes if node.name == name), None)
+    node = await first(nodes, lambda node: node.name == name)
     if node and "DYNAMIC_NORM" not in node.flags:  # 22.05 would not refuse
         raise SlurmError("it is not a dynamic node; remove it from slurm.conf")
     return node is not None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nodeward_common import hostlist
 from nodeward_common.runtime.processes import Finished, Slot, StillRunning
-from nodeward_controller.bulk import compressed
+from nodeward_controller.bulk import compressed, computed
 from nodeward_controller.model.plans import Reservation
 from nodeward_controller.schedulers.slurm import replies
 from nodeward_controller.schedulers.slurm.calls import DEADLINE, UpdateGuard, describe_update, failing
@@ -47,7 +47,7 @@ class CommandClient:
         self._reservations = _Lane(env | {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC0"})  # Slurm's times have no zone
         # A job inherits the environment of sbatch, and ours may hold secrets.
         self._own_jobs = _Lane({key: value for key, value in env.items() if key in _LOCATING or key == "PATH"})
-        self._rereads, self._notices = _Lane(env), _Lane(env)
+        self._rereads, self._notices, self._deletions = _Lane(env), _Lane(env), _Lane(env)
         self._release: tuple[int, int] | None = None
         self._guard = UpdateGuard(self._read_nodes)
 
@@ -62,7 +62,7 @@ class CommandClient:
 
     async def jobs(self, nodes: Collection[str] = (), *, ended_too: bool = False) -> list[SlurmJob]:
         with failing("read Slurm's jobs"):
-            command = _jobs_command(self._release or _OLDEST, nodes)
+            command = await computed(lambda: _jobs_command(self._release or _OLDEST, nodes), size=len(nodes))
             reply = await self._job_reads.run(*command, *(["--states=all"] if ended_too else []))
             return await asyncio.to_thread(replies.parse_jobs, reply, ended_too=ended_too)
 
@@ -81,7 +81,7 @@ class CommandClient:
 
     async def topology(self) -> dict[str, str]:
         with failing("read Slurm's topology"):
-            return parse_topology(await self._node_reads.run("scontrol", "show", "topology"))
+            return await asyncio.to_thread(parse_topology, await self._node_reads.run("scontrol", "show", "topology"))
 
     async def pending_jobs(self) -> list[PendingJob]:
         with failing("read Slurm's jobs"):
@@ -99,10 +99,10 @@ class CommandClient:
                 await self._writes.run("scontrol", "update", f"NodeName={','.join(batch)}", *settings)
 
     async def delete(self, name: str) -> None:
-        nodes = await self.nodes()
+        nodes = await self._guard.shared_nodes()
         with failing(f"delete {name} from Slurm"):
-            if awaits_deletion(name, nodes):
-                await self._writes.run("scontrol", "delete", f"NodeName={name}")
+            if await awaits_deletion(name, nodes):
+                await self._deletions.run("scontrol", "delete", f"NodeName={name}")
 
     async def requeue(self, job: str) -> None:
         # One task of an array has the array's id, which would mean every task. Its label means only itself.
@@ -112,7 +112,7 @@ class CommandClient:
     async def reservations(self) -> list[SlurmReservation]:
         with failing("read Slurm's reservations"):
             reply = await self._reservations.run("scontrol", "--oneliner", "show", "reservations")
-            return replies.parse_listed_reservations(reply)
+            return await asyncio.to_thread(replies.parse_listed_reservations, reply)
 
     async def reserve(self, name: str, wanted: Reservation) -> None:
         start, end = (f"{each.astimezone(UTC):%Y-%m-%dT%H:%M:%S}" for each in (wanted.start, wanted.end))

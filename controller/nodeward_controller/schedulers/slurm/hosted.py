@@ -79,7 +79,7 @@ class HostedSlurmScheduler(SlurmReader):
     async def _poll(self) -> NoReturn:
         listed = asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._pods.keep(lambda _key: listed.set()))
+            tasks.create_task(self._pods.keep(listed.set))
             await listed.wait()
             await super()._poll()
 
@@ -87,7 +87,7 @@ class HostedSlurmScheduler(SlurmReader):
         # Afresh on every pass: a pod, and with it a Slurm name, moves from machine to machine.
         by_name = {node.name: self._note(node) async for node in in_turns(nodes)}
         by_comment = {_pod_in_comment(node): node async for node in in_turns(by_name.values())}
-        for gone in self._last_read.keys() - by_name.keys():
+        async for gone in in_turns(self._last_read.keys() - by_name.keys()):
             self._forget(gone)
         machines = defaultdict(list)
         async for pod in in_turns(list(self._pods.items.values())):

@@ -4,24 +4,27 @@ import asyncio
 import contextlib
 import functools
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Collection, Iterator, Mapping, Sequence
 from typing import NoReturn
 
 from nodeward_common.api.incidents import JobState
 from nodeward_common.api.orders import DrainOptions
+from nodeward_controller.bulk import first
 from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.model.incidents.incident import AffectedJob
 from nodeward_controller.model.nodes.observations import Listing
-from nodeward_controller.queues import SharedRead, in_turns
+from nodeward_controller.queues import SharedRead, Ticker, in_turns
 from nodeward_controller.schedulers.base import Observer, SchedulerError, Write, Written
 from nodeward_controller.schedulers.retry import keep_trying
 from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.affected_jobs import number_of, on_nodes
-from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmError, SlurmJob, SlurmNode
+from nodeward_controller.schedulers.slurm.client import PendingJob, SlurmClient, SlurmError, SlurmJob, SlurmNode
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
 
 _UNRESPONSIVE_AFTER = 15.0
+_INDEXED_AT_ONCE = 1000
 _PAUSE_PER_SECOND_READ = 3.0
 """Where jobs cannot be filtered, a long queue must not keep slurmctld and us busy all the time."""
 
@@ -52,6 +55,8 @@ class SlurmReader(ABC):
         self._nodes_due_at = self._jobs_due_at = self._history_due_at = 0.0
         self._read_nodes = SharedRead(self._fetch_nodes)
         self._read_jobs = SharedRead(self._fetch_jobs)
+        self._ticker = Ticker(config.poll_interval)
+        """All drains wake on it, and so share a read."""
 
     @abstractmethod
     async def _assign(self, nodes: list[SlurmNode]) -> Collection[str]:
@@ -72,29 +77,32 @@ class SlurmReader(ABC):
 
     async def workloads(self, node: str, options: DrainOptions) -> list[Workload]:
         asked: set[str] = set()
-        jobs: list[SlurmJob] = []
+        jobs: Mapping[str, Sequence[SlurmJob]] = {}
         while not (names := {each.name for each in self._slurm_nodes_on(node)}) <= asked:  # a slurmd's pod can move
             asked = names
             self._jobs_wanted_on |= names
             jobs = await self._read_jobs()
-            if any(states.unexplained_state(each, jobs) for each in self._slurm_nodes_on(node)):
+            if any(states.unexplained_state(each, jobs.get(each.name, ())) for each in self._slurm_nodes_on(node)):
                 await self._read_nodes()  # most likely its last job has ended since the last poll
-        found = (states.workloads(each, jobs, requeue=options.requeue) for each in self._slurm_nodes_on(node))
+        found = (
+            states.workloads(each, jobs.get(each.name, ()), requeue=options.requeue)
+            for each in self._slurm_nodes_on(node)
+        )
         return list({workload.id: workload for some in found for workload in some}.values())
 
     async def follow(self, node: str, options: DrainOptions) -> AsyncGenerator[list[Workload], None]:
         while True:
             yield await self.workloads(node, options)
             await asyncio.sleep(self._jobs_due_at - self._clock.now())
-            # All drains wake on the same beat, and so share one read.
-            await asyncio.sleep(self._poll_interval - self._clock.now() % self._poll_interval)
+            await self._ticker.wait()
 
     async def pending_work(self, nodes: Collection[str]) -> dict[str, str]:
         with translated():
             jobs, found = await self._client.pending_jobs(), dict[str, str]()
-        seen = [(name, each) for name in nodes for each in self._slurm_nodes_on(name)]
-        async for job in in_turns(jobs):
-            found |= {name: f"job {job.id}" for name, each in seen if name not in found and job.could_use(each)}
+        seen = ((name, each) for name in nodes for each in self._slurm_nodes_on(name))
+        async for name, each in in_turns(seen):
+            if job := await first(jobs, functools.partial(PendingJob.could_use, node=each)):
+                found[name] = f"job {job.id}"
         return found
 
     async def address(self, node: str) -> str | None:
@@ -165,14 +173,18 @@ class SlurmReader(ABC):
         del self._last_read[slurm_name]
         self._unresponsive_since.pop(slurm_name, None)
 
-    async def _fetch_jobs(self) -> list[SlurmJob]:
+    async def _fetch_jobs(self) -> Mapping[str, Sequence[SlurmJob]]:
+        """By Slurm node."""
         nodes, self._jobs_wanted_on = self._jobs_wanted_on, set()
         began = self._clock.now()
         with translated():
             jobs = await self._client.jobs(nodes)
         ended = self._clock.now()
         self._jobs_due_at = ended + (ended - began) * _PAUSE_PER_SECOND_READ
-        return jobs
+        by_node, placed = defaultdict(list), ((name, job) for job in jobs for name in job.nodes)
+        async for name, job in in_turns(placed, _INDEXED_AT_ONCE):
+            by_node[name].append(job)
+        return by_node
 
     def _listing_of(self, node: SlurmNode) -> Listing:
         return states.handed_over(states.listing(node, unresponsive=self._is_unresponsive(node)), node, self._reasons)

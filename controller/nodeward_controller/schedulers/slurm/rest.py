@@ -10,6 +10,7 @@ import aiohttp
 
 from nodeward_common.config import ConfigError, read_secret
 from nodeward_common.text import describe, one_line
+from nodeward_controller.bulk import sorted_list
 from nodeward_controller.model.plans import Reservation
 from nodeward_controller.schedulers.slurm import replies
 from nodeward_controller.schedulers.slurm.access import SlurmAccess
@@ -99,9 +100,9 @@ class RestClient:
             raise failures[0]
 
     async def delete(self, name: str) -> None:
-        nodes = await self.nodes()
+        nodes = await self._guard.shared_nodes()
         with failing(f"delete {name} from Slurm"):
-            if awaits_deletion(name, nodes):
+            if await awaits_deletion(name, nodes):
                 replies.check_accepted(await self._request("DELETE", self._node_path(name)))
 
     async def requeue(self, job: str) -> None:
@@ -109,7 +110,7 @@ class RestClient:
 
     async def reservations(self) -> list[SlurmReservation]:
         with failing("read Slurm's reservations"):
-            return replies.parse_reservations(await self._read("reservations"))
+            return await asyncio.to_thread(replies.parse_reservations, await self._read("reservations"))
 
     async def reserve(self, name: str, wanted: Reservation) -> None:
         start, end = ({"set": True, "number": int(each.timestamp())} for each in (wanted.start, wanted.end))
@@ -142,7 +143,7 @@ class RestClient:
 
     async def _post_reservation(self, name: str, nodes: Collection[str], **terms: object) -> None:
         await self._guard.check_names(nodes)
-        body = {"name": name, "node_list": sorted(nodes), **terms}
+        body = {"name": name, "node_list": await sorted_list(nodes), **terms}
         replies.check_accepted(await self._request("POST", f"{self._version}/reservation", body))
 
     def _node_path(self, name: str) -> str:

@@ -64,14 +64,13 @@ async def get_latest_test_results(call: Call[NodeChoice]) -> TestResults:
     if not latest and test not in (known := {*cluster.tests, *await stored.tests()}):
         raise selection.unknown("test with results", [test], known)
     newest = max(latest, key=lambda each: each.time, default=None)
-    wanted = {each.operation for each in latest if each.on_a_path or each is newest}
+    wanted = dict.fromkeys(each.operation for each in latest if each.on_a_path or each is newest)
     runs = {operation: run.results for operation in wanted if (run := await stored.run(operation))}
+    on_paths = {(each.operation, each.result.name) for each in latest if each.on_a_path}
     paths = {
         path: None
-        for each in latest
-        if each.on_a_path and each.operation in runs
-        for path in runs[each.operation].paths
-        if any(each.result.name in side for side in path.between)
+        async for operation, path in in_turns((key, path) for key, run in runs.items() for path in run.paths)
+        if any((operation, name) in on_paths for side in path.between for name in side)
         and all(view.has(name) for side in path.between for name in side)
     }
     nodes = [

@@ -10,13 +10,13 @@ import json
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter
 
 from nodeward_common.api.resources import ProblemGroup
 from nodeward_common.commands import aim, aim_message
 from nodeward_common.runtime.backoff import Backoff
 from nodeward_common.text import one_line
-from nodeward_controller.bulk import compressed, computed
+from nodeward_controller.bulk import compressed, computed, kept, mapped, parse_json
 from nodeward_controller.model.history.alert_groups import Told
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import StoredLedger
@@ -44,7 +44,7 @@ class _Alert(BaseModel):
     is_due: bool = True
 
 
-_ALERTS = TypeAdapter(dict[str, _Alert])
+_BY_KEY = TypeAdapter(dict[str, object])
 
 
 class PagerDuty(Format):
@@ -57,8 +57,13 @@ class PagerDuty(Format):
         self._next_try_at = 0.0
 
     async def recall(self) -> Told:
-        with contextlib.suppress(ValidationError):  # if it is damaged, what still stands is triggered again
-            self._alerts = _ALERTS.validate_json(await self._ledger.load() or "{}")
+        stored = await self._ledger.load() or "{}"
+        return await computed(lambda: self._recall(stored), size=stored.count(":"))
+
+    def _recall(self, stored: str) -> Told:
+        with contextlib.suppress(ValueError):  # if it is damaged, what still stands is triggered again
+            alerts = _BY_KEY.validate_python(parse_json(stored))
+            self._alerts = {key: _Alert.model_validate(each) for key, each in alerts.items()}
         # The alert that the database cannot be written could not be stored. PagerDuty ignores a resolve with no alert.
         unstored = _Alert(summary="", severity="warning", began_at=self._webhook.clock.wall(), is_over=True)
         self._alerts.setdefault(self._dedup_key("warning", DATABASE_WARNING), unstored)
@@ -68,8 +73,10 @@ class PagerDuty(Format):
         )
 
     async def tell(self, news: News) -> None:
-        size = news.size + sum(len(alert.nodes) for alert in self._alerts.values())
-        await computed(lambda: self._take_in(news), size=size)
+        await computed(lambda: self._take_in(news), size=news.size + await self._size())
+
+    async def _size(self) -> int:
+        return sum(await mapped(self._alerts.values(), lambda alert: 1 + len(alert.nodes)))
 
     def _take_in(self, news: News) -> None:
         group, self._is_stored = news.group, False
@@ -91,7 +98,7 @@ class PagerDuty(Format):
 
     async def catch_up(self) -> bool:
         await self._save()
-        due, clock = [key for key, alert in self._alerts.items() if alert.is_due], self._webhook.clock
+        due, clock = await kept(self._alerts, lambda key: self._alerts[key].is_due), self._webhook.clock
         for key in due[:_SENT_AT_ONCE] if clock.now() >= self._next_try_at else ():
             alert = self._alerts[key]
             if failure := await self._webhook.post(json.dumps(await self._event(key, alert))):
@@ -150,5 +157,8 @@ class PagerDuty(Format):
         """A database that cannot be written is itself a reason to page, so that does not wait for it."""
         if not self._is_stored:
             with contextlib.suppress(StoreError):
-                await self._ledger.save(_ALERTS.dump_json(self._alerts).decode())
+                await self._ledger.save(await computed(self._dump, size=await self._size()))
                 self._is_stored = True
+
+    def _dump(self) -> str:
+        return json.dumps(self._alerts, default=lambda alert: alert.model_dump(mode="json"))

@@ -82,7 +82,8 @@ async def test_a_cut_watch_goes_on_from_its_last_whole_event(serve, how, sent):
         await reply.write(added("b", 3))
         return await asyncio.Future()
 
-    keeping = asyncio.create_task(Informer(await serve(handle), "/nodes", dict).keep(told.append))
+    informer = Informer(await serve(handle), "/nodes", lambda raw: raw["metadata"]["name"])
+    keeping = asyncio.create_task(informer.keep(lambda: told.append(None), told.append))
     await eventually_async(lambda: keeping.done() or "b" in told)
     assert keeping.cancel(), keeping.exception()
     assert (asked, told) == (["list", "1", "2"], [None, "a", "b"])
@@ -101,7 +102,7 @@ async def test_watches_that_are_all_cut_at_once_are_paced_and_then_an_error(serv
 
     informer = Informer(await serve(handle), "/nodes", dict)
     with pytest.raises(SchedulerError, match="3 watches of /nodes in a row ended at once"):
-        await asyncio.wait_for(informer.keep(lambda _key: None), 30)
+        await asyncio.wait_for(informer.keep(lambda: None), 30)
     assert not informer.synced, "its copy has stood still"
     assert [later - earlier >= 0.9 for earlier, later in itertools.pairwise(watched_at)] == [True, True]
 

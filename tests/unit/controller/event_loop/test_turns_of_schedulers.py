@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import threading
+from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
@@ -11,23 +12,27 @@ from unittest.mock import AsyncMock
 import pytest
 
 from nodeward_common import hostlist
-from nodeward_controller import bulk
+from nodeward_common.api.orders import DrainOptions
+from nodeward_controller import bulk, queues
 from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.providers import command as exec_provider
 from nodeward_controller.providers import programs
+from nodeward_controller.schedulers.kubernetes import pod_watches
 from nodeward_controller.schedulers.kubernetes.api import ApiError
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
+from nodeward_controller.schedulers.kubernetes.informer import Informer
 from nodeward_controller.schedulers.kubernetes.nodes import KubeNode
+from nodeward_controller.schedulers.kubernetes.pods import DisruptionBudget, Pod, SlurmPods
 from nodeward_controller.schedulers.kubernetes.scheduler import KubernetesScheduler
 from nodeward_controller.schedulers.slurm import replies, states
 from nodeward_controller.schedulers.slurm.client import SlurmNode
 from nodeward_controller.schedulers.slurm.commands import CommandClient
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
 from nodeward_controller.schedulers.slurm.scheduler import SlurmScheduler
-from tests.rigs.turns import Calls, threads_of
+from tests.rigs.turns import Calls, Freed, threads_of
 from tests.rigs.virtual.cluster import VirtualCluster, _Store
 
 FLEET = 1000
@@ -145,10 +150,24 @@ class ApiServer:
         self.nodes = {
             f"n{i}": {"metadata": {"name": f"n{i}", "uid": str(i), "resourceVersion": "1"}} for i in range(FLEET)
         }
-        self.ping = AsyncMock()
+        self.pods, self.budgets, self.ping = {}, {}, AsyncMock()
+        self.between_pages = AsyncMock()
 
-    async def get(self, _path, _params):
-        return {"items": list(self.nodes.values()), "metadata": {"resourceVersion": "1"}}
+    async def get(self, path, params):
+        kinds = {"nodes": self.nodes, "pods": self.pods, "poddisruptionbudgets": self.budgets}
+        items, start = list(kinds[path.rpartition("/")[2]].values()), int(params.get("continue", 0))
+        if start:
+            await self.between_pages()
+        end = start + int(params.get("limit", len(items)))
+        more = {"continue": str(end)} if end < len(items) else {}
+        return {"items": items[start:end], "metadata": {"resourceVersion": "1", **more}}
+
+    def set_pod(self, name, node, namespace="ml", **status):
+        metadata = {"name": name, "namespace": namespace, "uid": name, "resourceVersion": "1"}
+        metadata["ownerReferences"] = [
+            {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "controller": True}
+        ]
+        self.pods[name] = {"metadata": metadata, "spec": {"nodeName": node, "containers": []}, "status": status}
 
     @contextlib.asynccontextmanager
     async def watch(self, _path, _params):
@@ -157,22 +176,115 @@ class ApiServer:
         yield
 
 
-@virtual
-async def test_kubernetes_list_is_taken_in_turns_but_what_an_expired_watch_missed_comes_first(monkeypatch):
-    listings, api = Calls(monkeypatch, KubeNode, "listing"), ApiServer()
-    scheduler = KubernetesScheduler(api, KubernetesConfig(), None, clock := Clock())
-    cluster, news = Cluster("prod", [scheduler], Rules(), {}, _Store(), clock), []
+@contextlib.asynccontextmanager
+async def watched(api):
+    scheduler = KubernetesScheduler(api, KubernetesConfig(), SlurmPods(), clock := Clock())
+    cluster = Cluster("prod", [scheduler], Rules(), {}, _Store(), clock)
     observing = asyncio.create_task(scheduler.observe(cluster))
     await cluster.all_read.wait()
-    cluster.listeners.append(lambda node: news.append((node.name, listings.total - FLEET)))
-    del api.nodes["n998"]
-    api.nodes["n999"] = {
-        "metadata": {"name": "n999", "uid": "999", "resourceVersion": "2"},
-        "spec": {"unschedulable": True},
-    }
-    await asyncio.sleep(15)
+    yield cluster, scheduler
     observing.cancel()
-    assert (news, listings.most_in_a_turn) == ([("n998", 0), ("n999", 1)], 100)
+
+
+def closed_in_kubernetes(cluster):
+    return {name for name, node in cluster.nodes.items() if node.listings and node.listings["kubernetes"].closed}
+
+
+@virtual
+async def test_what_an_expired_watch_missed_is_told_in_turns_and_as_soon_as_a_plan_can_rest_on_it(monkeypatch):
+    async def compare():
+        planned_on = {name for name in cluster.nodes if scheduler.is_closed(name)}
+        compared.append((len(planned_on), planned_on == closed_in_kubernetes(cluster)))
+
+    listings, compared = Calls(monkeypatch, KubeNode, "listing"), []
+    async with watched(api := ApiServer()) as (cluster, scheduler):
+        api.between_pages = compare
+        del api.nodes["n999"]
+        for node in api.nodes.values():
+            node["spec"] = {"unschedulable": True}  # with the same version, as after a restore of etcd
+        await asyncio.sleep(15)
+        assert (closed_in_kubernetes(cluster), cluster.nodes["n999"].listings) == (api.nodes.keys(), {})
+    assert (compared, listings.most_in_a_turn) == ([(500, True)], 100)
+
+
+@virtual
+async def test_a_page_of_a_list_does_not_undo_a_write_that_is_newer():
+    async def cordon():
+        newer = {"metadata": api.nodes["n999"]["metadata"] | {"resourceVersion": "2"}, "spec": {"unschedulable": True}}
+        api.patch = AsyncMock(return_value=newer)
+        await scheduler._patch("n999", {})
+
+    async with watched(api := ApiServer()) as (cluster, scheduler):
+        api.between_pages = cordon
+        await asyncio.sleep(15)
+        assert closed_in_kubernetes(cluster) == {"n999"}
+
+
+@contextlib.asynccontextmanager
+async def followed(scheduler, nodes):
+    """Gives the names of the workloads that each node's drain has seen, each time."""
+
+    async def follow(node):
+        async for workloads in scheduler.follow(node, DrainOptions()):
+            seen[node].append([each.name for each in workloads])
+
+    seen = {node: [] for node in nodes}
+    drains = [asyncio.create_task(follow(node)) for node in nodes]
+    await asyncio.sleep(1)
+    yield seen
+    for drain in drains:
+        drain.cancel()
+    await asyncio.sleep(1)
+
+
+@pytest.fixture
+def one_shared_watch(monkeypatch):
+    monkeypatch.setattr(pod_watches, "_MOST_WATCHED_SINGLY", 0)
+
+
+@virtual
+async def test_the_pods_of_a_whole_cluster_are_taken_in_and_let_go_in_turns(monkeypatch, one_shared_watch):
+    monkeypatch.setattr(queues, "_WOKEN_AT_ONCE", 100)
+    api, freed, parse = ApiServer(), Freed(monkeypatch), Pod.parse
+    for number in range(3 * FLEET):
+        api.set_pod(f"p{number}", "busy")
+    api.set_pod("web", "n7")
+    monkeypatch.setattr(Pod, "parse", lambda raw: replace(parse(raw), labels=freed.watch(Counter())))
+    parsed, looks = Calls(monkeypatch, Pod, "parse"), Calls(monkeypatch, Informer, "under")
+    async with watched(api) as (_, scheduler), followed(scheduler, api.nodes) as seen:
+        assert seen["n7"][-1] == ["ml/web"]
+    assert (parsed.most_in_a_turn, freed.calls.total, freed.calls.most_in_a_turn) == (100, 3 * FLEET + 1, 1000)
+    assert looks.most_in_a_turn <= 2 * FLEET // 10
+
+
+@virtual
+async def test_half_a_list_of_pods_never_shows_a_drain_a_node_that_is_empty(one_shared_watch):
+    async def look():
+        scheduler._pod_watches.wake("n0")
+        await asyncio.sleep(1)
+
+    api = ApiServer()
+    api.set_pod("first", "n0")
+    async with watched(api) as (_, scheduler), followed(scheduler, ["n0"]) as seen:
+        api.set_pod("first", "n1")
+        for number in range(500):
+            api.set_pod(f"p{number}", "n1")
+        api.set_pod("last", "n0")
+        api.between_pages = look
+        await asyncio.sleep(15)
+    assert set(map(tuple, seen["n0"])) == {("ml/first",), ("ml/last",)}
+
+
+@virtual
+async def test_a_pod_is_compared_only_with_the_budgets_of_its_namespace(monkeypatch):
+    api, compared = ApiServer(), Calls(monkeypatch, DisruptionBudget, "covers")
+    api.set_pod("web", "n0", namespace="team7", phase="Running")
+    for number in range(FLEET):
+        metadata = {"name": "all", "namespace": f"team{number}", "resourceVersion": "1"}
+        api.budgets[number] = {"metadata": metadata, "spec": {"selector": {}}, "status": {"disruptionsAllowed": 0}}
+    async with watched(api) as (_, scheduler):
+        (workload,) = await scheduler.workloads("n0", DrainOptions())
+    assert (workload.disruptions_allowed, compared.total) == (0, 1)
 
 
 async def test_a_providers_list_is_parsed_off_the_event_loop_which_runs_between_its_machines(monkeypatch):

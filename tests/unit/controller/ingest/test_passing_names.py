@@ -1,5 +1,6 @@
 """What is kept for each sender goes when the sender has."""
 
+import asyncio
 from unittest.mock import AsyncMock
 
 import pytest
@@ -27,7 +28,8 @@ async def test_a_name_that_never_answers_is_forgotten():
         for node, message in (messages | {"gone": Goodbye(boot_id="b", run_id="r", reason="stopped")}).items():
             feed._receive(Delivery(topics.state("prod", node), encode(message), retained=False))
         feed._strangers["prod", "asked"].challenge("id", rig.clock.now())
-        for seconds, left in ((29, ["asked", "waiting"]), (31, ["waiting"])):
+        forgetting = asyncio.create_task(feed._forget_strangers())
+        for seconds, left in ((29, ["asked", "waiting"]), (32, ["waiting"])):
             await rig.wait(seconds)
-            feed._forget_strangers()
             assert [node for _, node in feed._strangers] == left
+        forgetting.cancel()

@@ -1,3 +1,4 @@
+import itertools
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -130,10 +131,10 @@ def test_an_hour_of_flapping_leaves_few_events_which_count_the_rest_and_end_on_t
     for second in range(3600):
         flap = (event("check.recovered"), event("check.failed"))
         kept += [each for each in flap if damper.admits(each, second)]
-        kept += damper.release(second)
+        kept += itertools.chain(*damper.release(second))
     assert damper.admits(event("write.cordoned"), 3600)
     assert damper.admits(event("check.failed", "n2"), 3600)
-    kept += damper.release(3610)
+    kept += itertools.chain(*damper.release(3610))
     assert len(kept) < 2 * BURST + 30
     assert sum(each.data.get("left_out", 1) for each in kept) == 7200
     assert kept[-1].kind == "check.failed"

@@ -119,7 +119,7 @@ async def test_tell_owners_overrules_the_mode(mode, setting, told):
 @pytest.mark.parametrize(("before", "after", "told"), [(None, True, 3), (True, None, 0)])
 async def test_a_reload_takes_up_tell_owners(before, after, told):
     async with VirtualFleet(1, mode="observe", tell_owners=before) as fleet:
-        fleet.reload(tell_owners=after)
+        await fleet.reload(tell_owners=after)
         lose_gpu(fleet)
         await fleet.wait(700)
         assert len(fleet.scheduler().notices) == told

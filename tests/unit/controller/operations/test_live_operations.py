@@ -1,6 +1,7 @@
 """The index of operations gives what a pass over them all would."""
 
 import random
+from collections import Counter
 from dataclasses import replace
 
 from nodeward_common.api.resources import OperationState
@@ -37,7 +38,7 @@ async def test_live_and_drafted_operations_are_found_by_kind_node_and_parent():
         live.drop(chance.choice(IDS * 2 + "xyz" * 10))
         assert ids(live.on_node("n1")) == ids(each for each in live.values() if each.nodes == ("n1",))
         assert ids(live.children("a")) == ids(each for each in live.values() if each.parent == "a")
-        assert ids(live.top_level()) == ids(each for each in live.values() if each.parent is None)
+        assert live.top_level_states == Counter(each.state for each in live.values() if each.parent is None)
         assert ids(live.reshaping()) == ids(each for each in live.values() if each.reshapes)
 
         whole = Draft(cluster)
@@ -53,4 +54,4 @@ async def test_live_and_drafted_operations_are_found_by_kind_node_and_parent():
         assert ids(draft.unfinished_reshaping()) == ids(each for each in unfinished if each.reshapes)
     for operation_id in IDS:
         live.drop(operation_id)
-    assert live.index == {}
+    assert (live.index, live.index.finished) == ({}, set())

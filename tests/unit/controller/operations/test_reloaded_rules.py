@@ -12,7 +12,7 @@ async def test_a_fault_that_was_only_observed_is_closed_once_a_reload_allows_it(
     async with VirtualFleet(mode="observe") as fleet:
         fleet.agents["n0"].break_down("gpu", xid=48)
         await fleet.until_event("automation.observed")
-        fleet.reload(mode="cordon")
+        await fleet.reload(mode="cordon")
         await fleet.until(lambda: fleet.scheduler().closed() == {"n0"}, timeout=5)
 
 
@@ -22,7 +22,7 @@ async def test_a_repair_that_is_draining_does_not_reboot_once_a_reload_forbids_i
         fleet.add_job("n0")
         fleet.agents["n0"].break_down("kernel", "reboot", xid=79)
         await fleet.until(lambda: len(fleet.pods("n0")) == 1)
-        fleet.reload(**change)
+        await fleet.reload(**change)
         fleet.scheduler().empty("n0")
         await fleet.wait(120)
         assert (fleet.actions(), fleet.holds()) == ([], ["auto"])
@@ -30,9 +30,9 @@ async def test_a_repair_that_is_draining_does_not_reboot_once_a_reload_forbids_i
 
 async def test_a_reload_begins_and_ends_the_regular_testing_of_idle_nodes():
     async with FleetWithTests(1, idle=True, mode="cordon") as fleet:
-        fleet.reload(tests={"burn": {"every": 20}})
+        await fleet.reload(tests={"burn": {"every": 20}})
         await fleet.until(lambda: len(fleet.runs) == 2)
-        fleet.reload(tests={"burn": {}})
+        await fleet.reload(tests={"burn": {}})
         await fleet.wait(80)
         assert len(fleet.runs) == 2
 
@@ -40,7 +40,7 @@ async def test_a_reload_begins_and_ends_the_regular_testing_of_idle_nodes():
 async def test_a_pass_over_idle_nodes_goes_on_with_the_max_nodes_of_a_reload():
     async with FleetWithTests(5, idle=True, mode="cordon", tests={"burn": {"every": 1000, "max_nodes": 1}}) as fleet:
         await fleet.until(lambda: fleet.running)
-        fleet.reload(tests={"burn": {"every": 1000, "max_nodes": 2}})
+        await fleet.reload(tests={"burn": {"every": 1000, "max_nodes": 2}})
         await fleet.until(lambda: len(fleet.runs) == 5, timeout=60)
         assert fleet.most_running == 2
 
@@ -50,7 +50,7 @@ async def test_a_test_of_an_idle_node_still_gives_way_once_a_reload_has_removed_
     fleet.takes = 3000
     async with fleet:
         await fleet.until(lambda: fleet.running)
-        fleet.reload(tests={})
+        await fleet.reload(tests={})
         await fleet.wait(5)
         assert fleet.running == {"n0"}
         fleet.scheduler().wanted = {"n0": "job 7"}
@@ -59,7 +59,7 @@ async def test_a_test_of_an_idle_node_still_gives_way_once_a_reload_has_removed_
 
 async def test_a_reload_that_turns_join_on_closes_no_node_and_catches_one_that_joins_during_a_restart():
     async with FleetWithTests(2, idle=True, mode="cordon") as fleet:
-        fleet.reload(tests={"burn": {"on": ["join"]}})
+        await fleet.reload(tests={"burn": {"on": ["join"]}})
         await fleet.wait(5)
         assert fleet.most_closed == 0
         fleet.crash()

@@ -1,6 +1,6 @@
 """Which nodes a roll takes, and which it passes by. Its preview and its steps both go by this."""
 
-import heapq
+import itertools
 from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import replace
 from typing import Self
@@ -8,6 +8,7 @@ from typing import Self
 from nodeward_common.api import orders
 from nodeward_common.api.resources import AgentState, NodeStatus
 from nodeward_common.text import one_line
+from nodeward_controller.bulk import sorted_names
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.gate import GateFacts, Request, Verb, ask
 from nodeward_controller.model.intent import REPAIR_HOLD, ROLL_HOLD, NodeIntent
@@ -95,5 +96,5 @@ def is_out(node: Node, pools: Container[str]) -> bool:
     return node.verdict.pool in pools and node.verdict.status is not NodeStatus.RUNNING
 
 
-def no_room(out: Collection[str], limit: int) -> Reason:
-    return Unfit.NO_ROOM(out=len(out), nodes=heapq.nsmallest(_MOST_NAMED, out), limit=limit)
+async def no_room(out: Collection[str], limit: int) -> Reason:
+    return Unfit.NO_ROOM(out=len(out), nodes=itertools.islice(await sorted_names(out), _MOST_NAMED), limit=limit)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from nodeward_common.api import orders
 from nodeward_common.api.resources import NodeStatus, OperationState
+from nodeward_common.text import some
 from nodeward_controller.bulk import compressed, kept, mapped
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.occupancy import workloads_on
@@ -39,7 +40,7 @@ _TIME_TO_ARRIVE = 5.0
 
 class RollCause(Code):
     CHOOSING = "choosing the next nodes"
-    WITH_FAILURES = "{why}; {number} failed ({nodes:list=3})"
+    WITH_FAILURES = "{why}; {number} failed ({nodes})"
     CANARY_FAILED = "a canary failed"
     NODE_FAILED = "a node failed"
     TOO_MANY_FAILED = "more than {limit:count=node} failed"
@@ -128,7 +129,9 @@ class Rollout:
         return due, next(filter(None, refusals.values()), None)
 
     async def _no_room(self, found: Survey, limit: int) -> Reason:
-        return no_room([node.name async for node in self._cluster.each_node() if is_out(node, found.pools)], limit)
+        return await no_room(
+            [node.name async for node in self._cluster.each_node() if is_out(node, found.pools)], limit
+        )
 
     async def _idle_first(self, nodes: Sequence[Node], wanted: int) -> list[Node]:
         """It reads only until it has found enough, and remembers for a while which were busy."""
@@ -173,8 +176,8 @@ class Rollout:
 
     async def _withdraw(self, active: Sequence[Operation], draft: Draft) -> None:
         """Work that has failed elsewhere is begun on no further node."""
-        async for part in in_turns(filter(None, (draft.unfinished(each.id) for each in active))):
-            if part.errand is None:
+        async for part in in_turns(draft.unfinished(each.id) for each in active):
+            if part and part.errand is None:
                 records.cancel(draft, part.id, RollNode.ROLL_STOPPING())
                 release_if_untouched(draft, self._cluster.record_of(part.subject), part.actor)
 
@@ -185,7 +188,7 @@ class Rollout:
         cause = several_of(blocked + moving, Operation.as_reason) if active else obstacle or RollCause.CHOOSING()
         if failed:
             names = await mapped(failed, lambda each: each.subject)
-            cause = RollCause.WITH_FAILURES(why=cause, number=len(failed), nodes=names)
+            cause = RollCause.WITH_FAILURES(why=cause, number=len(failed), nodes=some(names, 3))
         self._ctx.report(
             cause,
             blocked=not moving and bool(active or obstacle),

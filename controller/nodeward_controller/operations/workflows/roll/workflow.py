@@ -149,7 +149,7 @@ async def _preview(draft: Draft, roll: Operation, order: RollParams) -> Forecast
     cluster, nodes = draft.cluster, map(draft.cluster.record_of, roll.nodes)
     limit, out = allowance(cluster, order, pools := await _pools_of(draft, roll.nodes))
     names_out = [node.name async for node in cluster.each_node() if is_out(node, pools)]
-    crowded = no_room(names_out, limit) if out >= limit else None
+    crowded = await no_room(names_out, limit) if out >= limit else None
     effects, drains = {}, {}
     async for node in in_turns(nodes):
         if passed_by := _passed_by(draft, node, roll, order):
