@@ -8,6 +8,7 @@ import pytest
 from nodeward_common.api import orders
 from nodeward_controller import queues
 from nodeward_controller.clock import Clock
+from nodeward_controller.fleet import agenda
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.gate import Gate
@@ -15,8 +16,10 @@ from nodeward_controller.fleet.write_queue import WriteQueue
 from nodeward_controller.model.errors import NotFound
 from nodeward_controller.model.gate import Request, Verb
 from nodeward_controller.model.history.events import EventKind
+from nodeward_controller.model.history.flaps import BURST, FlapFilter
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.model.reasons import quoted
+from nodeward_controller.model.server.allowances import Allowances
 from nodeward_controller.operations.workflows import cordon
 from nodeward_controller.schedulers.base import Write
 from nodeward_controller.store import changes
@@ -151,3 +154,50 @@ async def test_the_rows_of_a_large_commit_are_made_a_statement_at_a_time(monkeyp
         written += (row["node"] for row in rows)
         await asyncio.sleep(0)
     assert (written, dumped.most_in_a_turn) == ([event.node for event in events], 500)
+
+
+@virtual
+async def test_writers_that_are_cancelled_as_they_wait_leave_nothing_to_pass_over():
+    async def write(writer):
+        async with queue.turn(writer, writer // 2, urgent=False):
+            pass
+
+    queue = WriteQueue(1, queues.Priority())
+    async with queue.turn("another", "another", urgent=False):
+        writers = [asyncio.create_task(write(number)) for number in range(10)]
+        await asyncio.sleep(1)
+        for each in writers[1:]:
+            each.cancel()
+        await asyncio.sleep(1)
+        assert {batch: list(group.writers) for batch, group in queue._ordinary.items()} == {0: [0]}
+    await writers[0]
+    assert (bool(queue), queue._group_of) == (False, {})
+
+
+@virtual
+async def test_looks_that_are_no_longer_due_are_passed_over_in_turns(monkeypatch):
+    async with VirtualCluster({"a": 500}) as rig:
+        slots = Calls(monkeypatch, agenda, "_slot")
+        rig.cluster._agenda._in_slot(0).extend(rig.cluster.nodes)
+        await rig.wait(0.5)
+    assert (slots.total >= 500, slots.most_in_a_turn <= 110) == (True, True)
+
+
+def test_allowances_that_are_full_again_are_dropped_a_few_at_a_time():
+    allowances = Allowances(1, refill_in=10)
+    for sender in range(100):
+        allowances.spend(sender, 0)
+    sizes = [allowances.spend("late", 20) or len(allowances._full_at) for _ in range(60)]
+    assert (sizes[1], sizes[-1]) == (97, 1)
+
+
+async def test_a_flurry_that_is_over_is_released_although_an_earlier_one_goes_on():
+    def flap(node, now):
+        event = cluster.event(EventKind.NODE_RETIRED(node=node), "nodeward", kind="check.failed")
+        for _ in range(BURST + 1):
+            flaps.admits(event, now)
+
+    flaps, cluster = FlapFilter(), Cluster("prod", [], Rules(), {}, _Store(), Clock())
+    for node, now in (("goes-on", 0), ("over", 1), ("goes-on", 4)):
+        flap(node, now)
+    assert [[events[-1].node for events in flaps.release(now)] for now in (5, 6, 9)] == [[], ["over"], ["goes-on"]]

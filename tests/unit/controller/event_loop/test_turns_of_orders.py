@@ -21,6 +21,7 @@ from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.plans import PlanIndex
 from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model import operations
+from nodeward_controller.model.clusters import pool_size
 from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.model.errors import Forbidden, NotFound, Refused
 from nodeward_controller.model.reasons import Reason, quoted
@@ -407,3 +408,74 @@ async def test_a_machine_that_is_destroyed_is_looked_up_in_the_providers_list():
 
     ours, namesake = Machine("m-1", "n1", "a"), Machine("m-2", "n1", "a")
     assert await destroy._left_in(NeverWalked(n1=[namesake, ours]), {"n1": "m-1", "n2": None}, None) == [ours]
+
+
+@virtual
+async def test_the_machines_of_a_pool_that_shrinks_are_ranked_in_batches(monkeypatch):
+    monkeypatch.setattr(queues.in_batches, "__defaults__", (3,))
+    async with VirtualFleet(1, mode="observe") as fleet:
+        await fleet.succeeds(fleet.add_pool("made", 12))
+        ranked = Calls(monkeypatch, pool_size, "leaving_order")
+        await fleet.succeeds(fleet.scale("made", 11))
+        assert (ranked.most_in_a_turn <= 2 * 4, "train-made-12" in fleet.made, len(fleet.made)) == (True, False, 12)
+
+
+@virtual
+async def test_an_eviction_does_not_wait_for_the_removals_of_a_pool(monkeypatch):
+    async def hang():
+        hanging.append(None)
+        await asyncio.Event().wait()
+
+    async with VirtualFleet(1, mode="observe") as fleet:
+        await fleet.succeeds(fleet.add_pool("made", 40))
+        hanging, scheduler = [], fleet.scheduler()
+        removal = scheduler.removal
+        monkeypatch.setattr(scheduler, "removal", lambda node: replace(removal(node), perform=hang))
+        await fleet.delete_pool("made")
+        await fleet.until(lambda: len(hanging) == 32)
+        await fleet.succeeds(fleet.command(drain.submit, orders.Drain(nodes=["n0"])))
+
+
+@virtual
+async def test_the_finished_parts_of_an_order_are_passed_over_with_no_look_at_each(monkeypatch):
+    async with VirtualCluster({"a": 50}) as rig:
+        earlier = Draft(rig.cluster)
+        whole = await cordon.submit(earlier, orders.Cordon(pool="a"), "alice")
+        *parts, last = earlier.parts_of(whole)
+        for part in parts[:25]:
+            records.cancel(earlier, part.id, quoted("enough"))
+        draft = Draft(rig.cluster, earlier)
+        for part in parts[25:]:
+            records.cancel(draft, part.id, quoted("enough"))
+        looks = Calls(monkeypatch, Draft, "unfinished")
+        assert (list(draft.parts_of(whole)), looks.total) == ([last], 1)
+
+
+@virtual
+async def test_a_teardown_counts_the_machines_that_are_gone():
+    async with VirtualController() as lab:
+        await lab.succeeds(lab.apply(document(gpu=3)))
+        lab.fail("destroy", node="train-gpu-2")
+        deletion = await lab.delete(destroy_workloads=True)
+        await lab.wait(60)
+        assert (lab.live(deletion).progress.done, lab.live(deletion).progress.total) == (2, 3)
+
+
+@virtual
+async def test_orphans_are_known_by_pool_with_no_pass_over_them_even_after_a_restart():
+    class NeverWalked(dict):
+        items = None
+
+    async with VirtualController() as lab:
+        await lab.succeeds(lab.apply(document(gpu=0)))
+        for name, pool in (("b", "gpu"), ("a", "gpu"), ("c", "old")):
+            lab.made[name] = Machine(name, name, pool)
+        await lab.until(lambda: lab.cluster.orphans == ["a", "b", "c"])
+        lab.fail("list")
+        lab.crash()
+        await lab.wait(5)
+        cluster = lab.manager.cluster
+        cluster.intent = replace(cluster.intent, orphans=NeverWalked(cluster.intent.orphans))
+        view, billable = ClusterView(cluster, "gpu"), lab.manager.metering.billable()
+        assert (billable["gpu"], billable["old"], await view.orphans()) == ({"orphan": 2}, {"orphan": 1}, ["a", "b"])
+        assert "2 orphans (a, b)" in view.verdict().warnings["orphans"]

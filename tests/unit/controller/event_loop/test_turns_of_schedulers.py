@@ -20,15 +20,15 @@ from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.model.policy.rules import Rules
 from nodeward_controller.providers import command as exec_provider
 from nodeward_controller.providers import programs
-from nodeward_controller.schedulers.kubernetes import pod_watches
+from nodeward_controller.schedulers.kubernetes import pending, pod_watches
 from nodeward_controller.schedulers.kubernetes.api import ApiError
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
 from nodeward_controller.schedulers.kubernetes.informer import Informer
 from nodeward_controller.schedulers.kubernetes.nodes import KubeNode
 from nodeward_controller.schedulers.kubernetes.pods import DisruptionBudget, Pod, SlurmPods
 from nodeward_controller.schedulers.kubernetes.scheduler import KubernetesScheduler
-from nodeward_controller.schedulers.slurm import replies, states
-from nodeward_controller.schedulers.slurm.client import SlurmNode
+from nodeward_controller.schedulers.slurm import commands, replies, states
+from nodeward_controller.schedulers.slurm.client import PendingJob, SlurmJob, SlurmNode
 from nodeward_controller.schedulers.slurm.commands import CommandClient
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
 from nodeward_controller.schedulers.slurm.scheduler import SlurmScheduler
@@ -161,6 +161,9 @@ class ApiServer:
         end = start + int(params.get("limit", len(items)))
         more = {"continue": str(end)} if end < len(items) else {}
         return {"items": items[start:end], "metadata": {"resourceVersion": "1", **more}}
+
+    async def list_unpaged(self, _path, _params):
+        return list(self.pods.values())
 
     def set_pod(self, name, node, namespace="ml", **status):
         metadata = {"name": name, "namespace": namespace, "uid": name, "resourceVersion": "1"}
@@ -302,3 +305,75 @@ async def test_the_nodes_of_a_reservation_are_named_off_the_event_loop(monkeypat
     async with polled(slurm := Slurm()) as (_, scheduler):
         write = await scheduler.reservation("plan", SimpleNamespace(nodes=frozenset(slurm.shown)), exists=True)
     assert ("n[0-999]" in str(write.summary), named) == (True, [True])
+
+
+@virtual
+async def test_each_of_many_drains_in_slurm_looks_only_at_its_own_jobs_and_they_wake_in_turns(monkeypatch):
+    monkeypatch.setattr(queues, "_WOKEN_AT_ONCE", 100)
+    slurm, looked_at, workloads = Slurm(), [], states.workloads
+    jobs = [SlurmJob(i, "train", "al", "RUNNING", frozenset({f"n{i}"}), None, None, True) for i in range(FLEET)]
+    slurm.jobs = AsyncMock(return_value=jobs)
+    monkeypatch.setattr(
+        states, "workloads", lambda n, its, **how: looked_at.append(len(its)) or workloads(n, its, **how)
+    )
+    async with polled(slurm) as (_, scheduler), followed(scheduler, slurm.shown) as seen:
+        woken = Calls(monkeypatch, SlurmScheduler, "workloads")
+        await asyncio.sleep(2)
+    assert (seen["n7"][:2], set(looked_at), woken.most_in_a_turn) == ([["7"], ["7"]], {1}, 100)
+
+
+@virtual
+async def test_slurms_queue_is_compared_with_many_nodes_in_turns(monkeypatch):
+    monkeypatch.setattr(queues, "_TURN", 5)
+    slurm, compared = Slurm(), Calls(monkeypatch, PendingJob, "could_use")
+    slurm.shown["n7"] = replace(slurm.shown["n7"], partitions=("gpu",))
+    slurm.pending_jobs = AsyncMock(return_value=[PendingJob(i, {"gpu"}, set(), set()) for i in range(4)])
+    async with polled(slurm) as (_, scheduler):
+        assert (await scheduler.pending_work(slurm.shown), compared.most_in_a_turn) == ({"n7": "job 0"}, 4 * 5)
+
+
+@virtual
+async def test_pending_pods_are_compared_with_many_nodes_in_turns(monkeypatch):
+    monkeypatch.setattr(queues, "_TURN", 5)
+    api, compared = ApiServer(), Calls(monkeypatch, pending, "could_use")
+    api.nodes["n7"]["metadata"]["labels"] = {"gpu": "h100"}
+    for name in "abcd":
+        api.set_pod(name, None)
+        api.pods[name]["spec"]["nodeSelector"] = {"gpu": "h100"}
+    async with watched(api) as (_, scheduler):
+        assert (await scheduler.pending_work(api.nodes), compared.most_in_a_turn) == ({"n7": "pod ml/a"}, 4 * 5)
+
+
+async def test_slurms_hostlists_are_expanded_and_made_off_the_event_loop(monkeypatch):
+    async def run(_lane, *command):
+        if "topology" in command:
+            return "SwitchName=leaf Level=0 LinkSpeed=1 Nodes=n[1-100]"
+        if "reservations" in command:
+            return "ReservationName=plan StartTime=1 EndTime=2 Duration=1 Nodes=n[1-100] NodeCnt=100 Flags=MAINT"
+        return json.dumps({"errors": [], "jobs": []})
+
+    monkeypatch.setattr(commands._Lane, "run", run)
+    expanded, compressed = threads_of(monkeypatch, hostlist, "expand"), threads_of(monkeypatch, hostlist, "compress")
+    client = CommandClient(None)
+    client._release = (24, 11)
+    leaves, (reservation,) = await client.topology(), await client.reservations()
+    assert (len(leaves), len(reservation.nodes), await client.jobs(reservation.nodes)) == (100, 100, [])
+    assert (expanded, compressed) == ([True, True], [True])
+
+
+@virtual
+async def test_deletions_from_slurm_share_a_read_and_keep_no_drain_waiting(monkeypatch):
+    async def run(lane, *command):
+        async with lane._turn:
+            await asyncio.sleep(1)
+            ran.append(command[1])
+
+    ran, dynamic = [], [replace(each, flags=frozenset({"DYNAMIC_NORM"})) for each in Slurm().shown.values()]
+    monkeypatch.setattr(commands._Lane, "run", run)
+    monkeypatch.setattr(CommandClient, "_read_nodes", reads := AsyncMock(return_value=dynamic))
+    client = CommandClient(None)
+    deletions = asyncio.gather(*(client.delete(f"n{number}") for number in range(10)))
+    await asyncio.sleep(0.5)
+    await client.update(["n99"], "DRAIN", "fatal")
+    await deletions
+    assert (ran, reads.await_count) == (["delete", "update", *["delete"] * 9], 1)

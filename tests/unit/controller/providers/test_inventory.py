@@ -7,9 +7,11 @@ import pytest
 from pydantic import ValidationError
 
 from nodeward_controller.model.clusters.machines import Machine
+from nodeward_controller.providers import inventory
 from nodeward_controller.providers.base import ProviderError
 from nodeward_controller.providers.inventory import InventoryConfig, InventoryProvider
 from nodeward_controller.store.database import StoreError
+from tests.rigs.turns import threads_of
 
 
 class Ledger:
@@ -139,3 +141,12 @@ async def test_claims_of_this_release_are_read_and_those_of_a_newer_one_are_left
 def test_a_mistake_in_the_config_is_named(site, changes, complaint):
     with pytest.raises(ValidationError, match=complaint):
         site.provider(**changes)
+
+
+async def test_many_claims_are_parsed_once_and_like_their_storing_off_the_event_loop(site, monkeypatch):
+    claims = [{"id": f"m{n}", "node": f"old{n}", "cluster": "a", "pool": "p", "stage": "joined"} for n in range(100)]
+    site.ledger.document = json.dumps({"version": 1, "claims": claims})
+    parsed, dumped = threads_of(monkeypatch, inventory, "_parse"), threads_of(monkeypatch, inventory, "_dump")
+    await (provider := site.provider()).destroy("a", "m0")
+    assert (len(await provider.machines("a")), parsed, dumped) == (99, [True], [True, True])
+    assert json.loads(site.ledger.document) == {"version": 1, "claims": claims[1:]}

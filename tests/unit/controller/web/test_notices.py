@@ -198,7 +198,7 @@ async def test_an_alerts_history_keeps_a_persons_reason_as_it_was_typed(on_call)
 async def test_a_storm_and_its_end_are_gathered_and_worded_off_the_event_loop(on_call, monkeypatch):
     monkeypatch.setattr(bulk, "_FEW", 2)
     monkeypatch.setattr(queues, "_TURN", 2)
-    steps = (AlertGrouper, "take"), (hostlist, "compress"), (PagerDuty, "_trigger")
+    steps = (AlertGrouper, "take"), (hostlist, "compress"), (PagerDuty, "_trigger"), (PagerDuty, "_dump")
     threads, looks = [threads_of(monkeypatch, *each) for each in steps], Calls(monkeypatch, notifier, "is_in_service")
     async with VirtualFleet(9, mode="observe") as fleet, on_call.of(fleet):
         await fleet.wait(2)
@@ -210,7 +210,8 @@ async def test_a_storm_and_its_end_are_gathered_and_worded_off_the_event_loop(on
         for agent in fleet.agents.values():
             agent._cure("reboot")
         await fleet.until(lambda: len(on_call.all("cleared")) == 9 and not on_call.pagerduty.open)
-    assert ([set(each) for each in threads], looks.most_in_a_turn <= 2 * 2) == ([{True}] * 3, True)
+    *worded, stored = threads
+    assert ([set(each) for each in worded], stored[0], looks.most_in_a_turn <= 2 * 2) == ([{True}] * 3, True, True)
 
 
 async def test_a_node_that_is_well_for_a_moment_while_its_news_is_gathered_is_told_all_the_same(on_call, monkeypatch):
