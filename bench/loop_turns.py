@@ -20,7 +20,7 @@ from pathlib import Path
 from bench._in_process import PROD, Api, Fleet, controller, until
 from bench._measuring import verdict
 from nodeward_controller.garbage_collection import collect_all, freeze_program
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 from tests.rigs.mosquitto import Mosquitto
 
 SMALL, LARGE = 10_000, 100_000

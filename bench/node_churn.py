@@ -32,10 +32,10 @@ from nodeward_controller.model.nodes.identity import MachineIdentity
 from nodeward_controller.model.nodes.observations import FeedState, Listing
 from nodeward_controller.model.nodes.presence import Presence
 from nodeward_controller.model.policy.rules import Rules
-from nodeward_controller.queues import in_turns
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import open_database
 from nodeward_controller.store.store import Store
+from nodeward_controller.turns import in_turns
 from tests.rigs.history import query
 from tests.rigs.store import running
 from tests.rigs.waiting import eventually_async

@@ -15,7 +15,7 @@ from pathlib import Path
 from bench._in_process import Api, Fleet, controller
 from bench._measuring import verdict
 from nodeward_controller.garbage_collection import freeze_program
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 from tests.rigs.mosquitto import Mosquitto
 
 SIZES = (1000, 10_000)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from nodeward_common import hostlist
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.queues import in_batches, in_turns
+from nodeward_controller.turns import in_batches, in_turns
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

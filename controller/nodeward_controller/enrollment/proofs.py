@@ -9,7 +9,6 @@ from http import HTTPStatus
 
 from nodeward_controller.model.errors import Explained
 from nodeward_controller.model.reasons import Code
-from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.schedulers.kubernetes.api import Api, ApiError
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
@@ -17,6 +16,7 @@ from nodeward_controller.schedulers.slurm.client import SlurmClient
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
 from nodeward_controller.schedulers.slurm.factory import connect
 from nodeward_controller.schedulers.slurm.reader import translated
+from nodeward_controller.turns import in_turns
 
 Schedulers = tuple[KubernetesConfig | None, SlurmConfig | None]
 

@@ -9,8 +9,8 @@ from nodeward_controller.bulk import kept
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.incidents.incident import Incident
 from nodeward_controller.model.operations import Operation
-from nodeward_controller.queues import in_turns
 from nodeward_controller.store.changes import Changes
+from nodeward_controller.turns import in_turns
 
 log = logging.getLogger(__name__)
 

@@ -40,11 +40,12 @@ from nodeward_controller.model.reasons import Reason
 from nodeward_controller.model.tests.rules import Occasion, TestRules
 from nodeward_controller.providers.base import ProviderSpec
 from nodeward_controller.providers.bmc.config import PowerConfig
-from nodeward_controller.queues import Priority, in_turns
+from nodeward_controller.queues import Priority
 from nodeward_controller.schedulers.base import Scheduler
 from nodeward_controller.schedulers.kubernetes.sunk import SunkResource
 from nodeward_controller.sources.base import Source
 from nodeward_controller.store.store import SavedCluster, Store
+from nodeward_controller.turns import in_turns
 
 log = logging.getLogger(__name__)
 

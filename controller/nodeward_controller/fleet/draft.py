@@ -17,8 +17,8 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy.budgets import BudgetUsage
 from nodeward_controller.model.reasons import Reason
-from nodeward_controller.queues import in_turns
 from nodeward_controller.store.changes import Changes
+from nodeward_controller.turns import in_turns
 
 Change = Callable[["Draft"], object]
 """One that goes through many nodes is async, and does so in turns. It awaits nothing else, as other edits wait."""

@@ -10,10 +10,11 @@ from nodeward_controller.fleet.applier import Applier
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Change, Draft
 from nodeward_controller.fleet.edit_queue import Edit, EditQueue
-from nodeward_controller.queues import in_turns, result_of
+from nodeward_controller.queues import result_of
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import Preempted, StoreError, Unstorable, with_retries
 from nodeward_controller.store.store import Store
+from nodeward_controller.turns import in_turns
 
 Result = TypeVar("Result")
 

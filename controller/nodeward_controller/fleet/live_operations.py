@@ -1,5 +1,6 @@
 """The operations that a cluster keeps in memory, indexed so that finding a few costs nothing for the rest."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, ValuesView
 from typing import Literal
@@ -38,9 +39,12 @@ class OperationIndex(dict[Key, dict[str, None]]):
                 del self[key]
 
     def absorb(self, later: "OperationIndex") -> None:
-        for key, ids in later.items():
-            self.setdefault(key, {}).update(ids)
-            self.finished.difference_update(ids)
+        """It has a key for each node of an order, so only those that both have are looked at."""
+        shared = {key: self[key] for key in self.keys() & later.keys()}
+        for key, ids in shared.items():
+            ids.update(later[key])
+        self.update(later | shared)
+        self.finished.difference_update(itertools.chain.from_iterable(later.values()))
         self.finished |= later.finished
 
 

@@ -13,7 +13,7 @@ from nodeward_controller.model.nodes import selection, snapshots
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.presence import Presence
 from nodeward_controller.model.operations import Operation
-from nodeward_controller.queues import in_batches, in_turns
+from nodeward_controller.turns import in_batches, in_turns
 
 _EXPANDED_AT_ONCE = 1000
 

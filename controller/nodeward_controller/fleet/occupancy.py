@@ -6,7 +6,7 @@ from nodeward_common.api import orders
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.queues import gather_in_turns, in_batches
+from nodeward_controller.turns import gather_in_turns, in_batches
 
 _READS_AT_ONCE = 16
 

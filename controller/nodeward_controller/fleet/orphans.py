@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 
 class Orphans:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.queues import Pause, in_turns
+from nodeward_controller.turns import Pause, in_turns
 
 _REFRESH_AT_ONCE = 200
 

@@ -10,7 +10,7 @@ from nodeward_controller.model.intent import MaintenancePlan
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import Announcement
 from nodeward_controller.model.operations import Operation
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 
 class PlanIndex:

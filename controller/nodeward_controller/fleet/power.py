@@ -17,8 +17,8 @@ from nodeward_controller.providers.bmc.base import Bmc, BmcMisconfigured
 from nodeward_controller.providers.bmc.config import PowerConfig
 from nodeward_controller.providers.bmc.ipmi import Ipmi
 from nodeward_controller.providers.bmc.redfish import Redfish
-from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import Write
+from nodeward_controller.turns import in_turns
 
 _KINDS: dict[str, Callable[[PowerConfig, str], Bmc]] = {"redfish": Redfish, "ipmi": Ipmi}
 

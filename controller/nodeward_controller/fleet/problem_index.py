@@ -15,9 +15,9 @@ from nodeward_controller.model.nodes import problems
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import UNREACHABLE
 from nodeward_controller.model.nodes.problems import AffectedNode, NodeProblem, Problem
-from nodeward_controller.queues import in_turns
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import Store
+from nodeward_controller.turns import in_turns
 
 Key = TypeVar("Key")
 

@@ -21,9 +21,10 @@ from nodeward_controller.model.intent import CONTROLLER, Phase, Stage
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.providers.base import ProviderError, ProviderSpec, Rebooter
-from nodeward_controller.queues import SharedRead, in_turns
+from nodeward_controller.queues import SharedRead
 from nodeward_controller.schedulers.base import Write
 from nodeward_controller.store.database import StoreError
+from nodeward_controller.turns import in_turns
 
 PROVIDER_ERRORS = (ProviderError, Refused, StoreError)
 

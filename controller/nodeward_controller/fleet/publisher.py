@@ -14,8 +14,9 @@ from nodeward_controller.model.errors import Refused
 from nodeward_controller.model.gate import Request, Verb
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.queues import WorkQueue, in_turns
+from nodeward_controller.queues import WorkQueue
 from nodeward_controller.schedulers.base import EventRecorder, SchedulerError, Write
+from nodeward_controller.turns import in_turns
 
 log = logging.getLogger(__name__)
 

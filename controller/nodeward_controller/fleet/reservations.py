@@ -16,8 +16,9 @@ from nodeward_controller.model.intent import AUTOMATION, CONTROLLER, Maintenance
 from nodeward_controller.model.nodes.node import NO_NODE, Node
 from nodeward_controller.model.plans import Reservation, planned, reservation_for, reservation_name
 from nodeward_controller.model.reasons import Code, Reason, quoted
-from nodeward_controller.queues import in_turns, wait
+from nodeward_controller.queues import wait
 from nodeward_controller.schedulers.base import Reserver, SchedulerError
+from nodeward_controller.turns import in_turns
 
 _LOOK_EVERY = 5.0
 _RETRY_AFTER = 2.0

@@ -11,9 +11,10 @@ from nodeward_controller.model.nodes import snapshots
 from nodeward_controller.model.nodes.node import ClusterFacts, Node
 from nodeward_controller.model.nodes.presence import is_damaged
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
-from nodeward_controller.queues import WorkQueue, in_turns
+from nodeward_controller.queues import WorkQueue
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.store import SavedCluster, Store
+from nodeward_controller.turns import in_turns
 
 log = logging.getLogger(__name__)
 

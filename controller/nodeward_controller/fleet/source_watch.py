@@ -14,8 +14,8 @@ from nodeward_controller.model.nodes import signals
 from nodeward_controller.model.nodes.host_names import short_name
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import Check
-from nodeward_controller.queues import in_turns
 from nodeward_controller.sources.base import Signal, Source, SourceError
+from nodeward_controller.turns import in_turns
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from nodeward_controller.model.nodes.mutes import Mute
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.racks import nvlink_domain
 from nodeward_controller.model.nodes.selection import Unknown
-from nodeward_controller.queues import in_batches
+from nodeward_controller.turns import in_batches
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,8 @@ from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Hashable
 from dataclasses import dataclass, field
 
-from nodeward_controller.queues import Priority, wake_in_turns
+from nodeward_controller.queues import Priority
+from nodeward_controller.turns import wake_in_turns
 
 _RESERVED_SHARE = 4
 

@@ -23,7 +23,7 @@ from nodeward_controller.ingest.rate_limit import RateLimiter, Sender
 from nodeward_controller.model.nodes.observations import FeedState
 from nodeward_controller.model.nodes.presence import CHALLENGE_LIFETIME, Heard, Presence
 from nodeward_controller.model.server.allowances import Allowances
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from nodeward_controller.model.nodes import signals
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import node_orders, stored_checks
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 API = "api"
 

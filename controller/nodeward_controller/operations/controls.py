@@ -17,7 +17,7 @@ from nodeward_controller.model.policy import budgets
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import node_orders, records
 from nodeward_controller.operations.workflows import planned_drain
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 _MAX_MUTES = 100
 

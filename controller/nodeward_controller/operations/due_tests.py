@@ -22,9 +22,9 @@ from nodeward_controller.operations.workflows.test.idle import MOST_PARTNERS, Id
 from nodeward_controller.operations.workflows.test.params import TestParams, rule_of
 from nodeward_controller.operations.workflows.test.participants import Unavailable, at_work
 from nodeward_controller.operations.workflows.test.workflow import TEST, begin
-from nodeward_controller.queues import in_batches, in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.store.database import StoreError
+from nodeward_controller.turns import in_batches, in_turns
 
 _LOOK_EVERY = 1.0
 _PAUSE_PER_SECOND_READ = 3.0

@@ -16,7 +16,8 @@ from nodeward_controller.model.reasons import Reason
 from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Context, Failed, OperationContext, Services
 from nodeward_controller.operations.workflow import Workflow
-from nodeward_controller.queues import WorkQueue, discard_outcome, in_batches, in_turns, result_of, wait
+from nodeward_controller.queues import WorkQueue, result_of, wait
+from nodeward_controller.turns import discard_outcome, in_batches, in_turns
 
 log = logging.getLogger(__name__)
 

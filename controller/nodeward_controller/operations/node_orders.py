@@ -17,7 +17,7 @@ from nodeward_controller.model.nodes.observations import Mark
 from nodeward_controller.model.operations import OperationCause
 from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.operations import records
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 _MAX_HOLDS = 16
 

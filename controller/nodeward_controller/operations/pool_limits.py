@@ -8,7 +8,7 @@ from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model.errors import Forbidden
 from nodeward_controller.model.operations import Operation
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 Selecting = TypeVar("Selecting", bound=orders.NodeOrder | orders.UnmuteCheck)
 

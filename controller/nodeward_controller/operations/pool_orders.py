@@ -23,8 +23,8 @@ from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import records
 from nodeward_controller.operations.workflow import Workflow, flags_of
 from nodeward_controller.providers.base import ProviderSpec
-from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
+from nodeward_controller.turns import in_turns
 
 
 class PoolOrder(Code):

@@ -21,8 +21,8 @@ from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code, Reason, quoted, several
 from nodeward_controller.operations.steps import scale_up
 from nodeward_controller.operations.workflow import Forecast
-from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
+from nodeward_controller.turns import in_turns
 
 Workloads = Mapping[str, Sequence[Workload] | Reason]
 """By node, what runs there, or why that cannot be seen."""

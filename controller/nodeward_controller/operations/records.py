@@ -10,7 +10,7 @@ from nodeward_controller.model.intent import REPAIR_HOLD
 from nodeward_controller.model.operations import Ending, Operation, OperationCause, Stopping
 from nodeward_controller.model.reasons import Reason, several
 from nodeward_controller.model.repair import repairs
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 _ENDINGS = {
     OperationState.SUCCEEDED: EventKind.OPERATION_SUCCEEDED,

@@ -18,7 +18,7 @@ from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.intent import AUTOMATION, Stage
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.operations.workflows import scale
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 _LISTS_TO_BE_SURE = 2
 _RECREATE = Request(Verb.RECREATE, AUTOMATION)

@@ -16,7 +16,7 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.operations import Operation, Stopping
 from nodeward_controller.model.reasons import Reason
 from nodeward_controller.operations.context import Done, OperationContext
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 Params = TypeVar("Params", bound=BaseModel)
 Step = Callable[[OperationContext[Params]], Awaitable[Done | None]]
@@ -81,7 +81,7 @@ class Workflow(Generic[Params]):
         actor: str,
         reason: str = "",
         *,
-        nodes: Sequence[Node] = (),
+        node: Node | None = None,
         pool: str | None = None,
         counts: PoolCounts | None = None,
         hold: str | None = None,
@@ -92,7 +92,7 @@ class Workflow(Generic[Params]):
             id=_new_id(),
             kind=self.kind,
             cluster=draft.cluster.name,
-            nodes=tuple(node.name for node in nodes),
+            nodes=(node.name,) if node else (),
             actor=actor,
             order={},
             accepted=draft.now,
@@ -122,7 +122,7 @@ class Workflow(Generic[Params]):
         """Several nodes get a child each, under a parent that sums them up. `holds` has each node's."""
         holds = holds or {}
         first = nodes[0]
-        whole = self.begin(draft, params, actor, reason, nodes=[first], hold=holds.get(first.name), deadline=deadline)
+        whole = self.begin(draft, params, actor, reason, node=first, hold=holds.get(first.name), deadline=deadline)
         if len(nodes) == 1:
             return whole
         async for node in in_turns(nodes):

@@ -15,7 +15,7 @@ from nodeward_controller.bulk import free, parse_json
 from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.providers import programs
 from nodeward_controller.providers.base import ProviderError
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 _BOM = "\N{BYTE ORDER MARK}"
 _NUMBER = re.compile(r"-?[0-9]+")

@@ -21,7 +21,7 @@ from nodeward_controller.bulk import computed, first, kept, parse_json
 from nodeward_controller.model.clusters.machines import Machine
 from nodeward_controller.providers import programs
 from nodeward_controller.providers.base import ProviderError
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 _PLACEHOLDER = re.compile(r"\{(node|cluster|pool)\}")
 

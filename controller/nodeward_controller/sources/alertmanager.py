@@ -22,8 +22,8 @@ from nodeward_common.text import describe, one_line
 from nodeward_controller.bulk import parse_json
 from nodeward_controller.model.nodes.observations import Check
 from nodeward_controller.model.nodes.signals import OUR_CONDITION
-from nodeward_controller.queues import in_turns
 from nodeward_controller.sources.base import Signal, SourceConfig, SourceError
+from nodeward_controller.turns import in_turns
 
 _DEADLINE = 10.0
 _LARGEST_REPLY = 16 * 2**20

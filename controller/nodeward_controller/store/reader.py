@@ -10,8 +10,8 @@ from sqlalchemy import Executable, Row, Select, text
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from nodeward_controller.model.server.allowances import Allowances
-from nodeward_controller.queues import in_turns
 from nodeward_controller.store.database import StoreError, translated
+from nodeward_controller.turns import in_turns
 
 log = logging.getLogger(__name__)
 

@@ -17,11 +17,12 @@ from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.history.flaps import FlapFilter
 from nodeward_controller.model.history.usage import Meter
 from nodeward_controller.model.nodes.snapshots import NodeSnapshot
-from nodeward_controller.queues import in_turns, wait
+from nodeward_controller.queues import wait
 from nodeward_controller.store import sqlite_rows
 from nodeward_controller.store.changes import Changes, checkpoint_statement
 from nodeward_controller.store.database import Deposed, Preempted, StoreError, Unanswered, Unstorable, translated
 from nodeward_controller.store.lease_store import LeaseStore
+from nodeward_controller.turns import in_turns
 
 log = logging.getLogger(__name__)
 

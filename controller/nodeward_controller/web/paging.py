@@ -13,7 +13,7 @@ from nodeward_common.config import Section
 from nodeward_common.text import one_line
 from nodeward_controller.bulk import sorted_names
 from nodeward_controller.model.errors import Invalid
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 Item = TypeVar("Item")
 Source = TypeVar("Source")

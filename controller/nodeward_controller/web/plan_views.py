@@ -12,7 +12,7 @@ from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.model.intent import MaintenancePlan
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import Announcement
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 
 def maintenance(manager: ClusterManager, node: Node) -> list[Maintenance]:

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from nodeward_controller.bulk import free
-from nodeward_controller.queues import in_batches
+from nodeward_controller.turns import in_batches
 
 _LONG = 1000
 _AT_ONCE = 100

@@ -26,8 +26,8 @@ from nodeward_controller.model.nodes.problems import Problem
 from nodeward_controller.model.nodes.racks import nvlink_domain
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.policy import budgets, decisions
-from nodeward_controller.queues import in_turns
 from nodeward_controller.store.store import Store
+from nodeward_controller.turns import in_turns
 from nodeward_controller.web.plan_views import maintenance
 from nodeward_controller.web.situations import situation_of
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from nodeward_controller.bulk import sorted_names
 from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 
 async def nodes_by_name(view: ClusterView) -> AsyncIterator[Node]:

@@ -20,8 +20,9 @@ from nodeward_controller.model.incidents.incident import NOT_READ_YET, AffectedJ
 from nodeward_controller.model.nodes.faults import CONFIRM_WINDOW
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.nodes.observations import UNREACHABLE
-from nodeward_controller.queues import WorkQueue, in_turns
+from nodeward_controller.queues import WorkQueue
 from nodeward_controller.schedulers.base import Scheduler, SchedulerError
+from nodeward_controller.turns import in_turns
 
 _CORDON_FIRST = 0.05
 _NODES_AT_ONCE = 200

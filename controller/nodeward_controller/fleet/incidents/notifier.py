@@ -20,8 +20,9 @@ from nodeward_controller.model.incidents.incident import AffectedJob, Incident
 from nodeward_controller.model.incidents.notices import Telling
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER
 from nodeward_controller.model.server.allowances import Allowances
-from nodeward_controller.queues import WorkQueue, in_turns
+from nodeward_controller.queues import WorkQueue
 from nodeward_controller.schedulers.base import Scheduler, SchedulerError
+from nodeward_controller.turns import in_turns
 
 log = logging.getLogger(__name__)
 

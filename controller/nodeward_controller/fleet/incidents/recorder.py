@@ -16,7 +16,8 @@ from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.incidents import faults, timeline
 from nodeward_controller.model.incidents.incident import Incident
 from nodeward_controller.model.nodes.node import Node
-from nodeward_controller.queues import WorkQueue, in_turns
+from nodeward_controller.queues import WorkQueue
+from nodeward_controller.turns import in_turns
 
 _GATHER_FOR = 0.25
 _AT_ONCE = 100

@@ -22,8 +22,9 @@ from nodeward_controller.operations import records
 from nodeward_controller.operations.context import Context, Failed
 from nodeward_controller.operations.steps.child_drain import ReportProgress
 from nodeward_controller.operations.steps.machines import BETWEEN_TRIES, TRIES, ProviderCall
-from nodeward_controller.queues import gather_in_turns, in_turns, retried
+from nodeward_controller.queues import retried
 from nodeward_controller.schedulers.base import Scheduler, SchedulerError
+from nodeward_controller.turns import gather_in_turns, in_turns
 
 _ASK_AGAIN_AFTER = 120.0
 _SCHEDULER_PATIENCE = 60.0

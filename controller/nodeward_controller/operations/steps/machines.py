@@ -12,8 +12,9 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.operations.context import Context, Failed
 from nodeward_controller.providers.base import ProviderError
-from nodeward_controller.queues import in_turns, retried
+from nodeward_controller.queues import retried
 from nodeward_controller.store.database import StoreError
+from nodeward_controller.turns import in_turns
 
 Result = TypeVar("Result")
 

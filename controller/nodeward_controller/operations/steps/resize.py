@@ -22,7 +22,7 @@ from nodeward_controller.operations.steps.machines import machines_of, settle
 from nodeward_controller.operations.steps.scale_down import destroy_or_keep, scale_down
 from nodeward_controller.operations.steps.scale_up import scale_up
 from nodeward_controller.operations.workflow import Forecast, Step, Workflow
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 
 class Resize(Code):

@@ -15,7 +15,7 @@ from nodeward_controller.operations.context import Context, Failed, steps_togeth
 from nodeward_controller.operations.steps.child_drain import ChildDrain, Draining, NotDrained, ReportProgress
 from nodeward_controller.operations.steps.destroy import destroy
 from nodeward_controller.operations.steps.machines import LOOK_EVERY, machines_of
-from nodeward_controller.queues import gather_in_turns, in_turns
+from nodeward_controller.turns import gather_in_turns, in_turns
 
 
 class ScaleDown(Code):

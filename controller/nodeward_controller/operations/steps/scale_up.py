@@ -22,7 +22,7 @@ from nodeward_controller.model.reasons import Code, Reason, about, several
 from nodeward_controller.operations.context import Context, Failed
 from nodeward_controller.operations.steps.machines import LOOK_EVERY, call_provider, machines_of
 from nodeward_controller.providers.base import ProviderError
-from nodeward_controller.queues import gather_in_turns, in_turns
+from nodeward_controller.turns import gather_in_turns, in_turns
 
 _CREATES_AT_ONCE = 16
 _LIST_EVERY = 2.0

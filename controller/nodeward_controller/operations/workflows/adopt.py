@@ -15,7 +15,7 @@ from nodeward_controller.operations import node_orders, records
 from nodeward_controller.operations.steps.schedulers import HOLDING_DEADLINE, confirm_cordon
 from nodeward_controller.operations.workflow import NoParams, Workflow
 from nodeward_controller.operations.workflows.drain import DRAIN
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 
 class Adoption(Code):

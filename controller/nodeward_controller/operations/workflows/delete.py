@@ -25,8 +25,8 @@ from nodeward_controller.operations.steps.machines import settle
 from nodeward_controller.operations.steps.resize import holds_lost_with
 from nodeward_controller.operations.workflow import Forecast, Workflow
 from nodeward_controller.operations.workflows.drain import DrainCause
-from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
+from nodeward_controller.turns import in_turns
 
 _HOLD_WITHIN = 15.0
 

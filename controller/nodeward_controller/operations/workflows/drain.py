@@ -29,9 +29,9 @@ from nodeward_controller.operations import node_orders, records
 from nodeward_controller.operations.context import Done, Failed, OperationContext, steps_together
 from nodeward_controller.operations.steps.schedulers import close, pause_after, require_listed
 from nodeward_controller.operations.workflow import Forecast, Workflow
-from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import Outdated, Scheduler, SchedulerError
 from nodeward_controller.schedulers.retry import keep_trying
+from nodeward_controller.turns import in_turns
 
 
 class DrainCause(Code):
@@ -69,7 +69,7 @@ def begin_unattended(draft: Draft, node: Node, hold: str, options: DrainOptions 
     options = options or draft.cluster.rules.drain_options(node.verdict.pool)
     held = draft.intent(node).hold(hold)
     assert held
-    drain = DRAIN.begin(draft, options, held.actor, held.reason, nodes=[node], hold=hold, deadline=options.deadline)
+    drain = DRAIN.begin(draft, options, held.actor, held.reason, node=node, hold=hold, deadline=options.deadline)
     return draft.put(replace(drain, steps_done=("survey",)))
 
 

@@ -10,7 +10,7 @@ from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.operations import node_orders, records
 from nodeward_controller.operations.workflow import Forecast, NoParams, Workflow
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 
 class Forgetting(Code):

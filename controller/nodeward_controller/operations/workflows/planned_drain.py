@@ -29,10 +29,11 @@ from nodeward_controller.operations.review import review
 from nodeward_controller.operations.steps.schedulers import close, wait_until_clear
 from nodeward_controller.operations.workflow import Forecast, Workflow
 from nodeward_controller.operations.workflows import drain
-from nodeward_controller.queues import in_turns, wait
+from nodeward_controller.queues import wait
 from nodeward_controller.schedulers.base import Scheduler, SchedulerError
 from nodeward_controller.schedulers.slurm.reader import SlurmReader
 from nodeward_controller.schedulers.slurm.scheduler import SlurmScheduler
+from nodeward_controller.turns import in_turns
 
 _READ_EVERY = 600.0
 _RETRY_AFTER = 5.0

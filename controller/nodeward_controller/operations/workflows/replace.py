@@ -42,7 +42,7 @@ async def submit(draft: Draft, order: orders.Removal, actor: str, *, node: Node)
     params = ReplaceParams(overrides=overridden_by(actor, node, draft.intent(node)), **flags_of(order).model_dump())
     await node_orders.require(draft, [node], Request(Verb.DECOMMISSION, actor, overrides=params.overrides))
     pool_orders.require_idle(draft, owned.pool)
-    operation = REPLACE.begin(draft, params, actor, order.reason, nodes=[node], pool=owned.pool)
+    operation = REPLACE.begin(draft, params, actor, order.reason, node=node, pool=owned.pool)
     records.announce(draft, operation, PoolOrder.ON_POOL(pool=owned.pool))
     pool_orders.send_away(draft, node, operation, order.reason or "being replaced")
     return operation

@@ -14,7 +14,7 @@ from nodeward_controller.operations import pool_orders, records
 from nodeward_controller.operations.pool_orders import PoolOrder
 from nodeward_controller.operations.steps.resize import resizing
 from nodeward_controller.operations.workflows import sunk_scale
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 SCALE = resizing("scale")
 

@@ -31,8 +31,8 @@ from nodeward_controller.operations.workflows import planned_drain
 from nodeward_controller.operations.workflows.replace import REPLACE
 from nodeward_controller.operations.workflows.test.params import time_limit
 from nodeward_controller.operations.workflows.test.workflow import TEST
-from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
+from nodeward_controller.turns import in_turns
 
 _RUNS_OF_A_TEST = 3
 

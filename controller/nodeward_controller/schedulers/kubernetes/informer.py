@@ -7,9 +7,9 @@ from http import HTTPStatus
 from typing import Generic, NoReturn, TypeVar
 
 from nodeward_controller.bulk import free
-from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.schedulers.kubernetes.api import Api, ApiError, Json
+from nodeward_controller.turns import in_turns
 
 Item = TypeVar("Item")
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from http import HTTPStatus
 from typing import NoReturn
 
-from nodeward_controller.queues import wake_in_turns
 from nodeward_controller.schedulers.kubernetes.api import Api, ApiError
 from nodeward_controller.schedulers.kubernetes.informer import Informer
 from nodeward_controller.schedulers.kubernetes.pods import Pod
+from nodeward_controller.turns import wake_in_turns
 
 _MOST_WATCHED_SINGLY = 16
 """Further nodes share a watch on every pod, which would cost a large cluster too much for just a few drains."""

@@ -16,7 +16,6 @@ from nodeward_controller.model.nodes.observations import Check, Listing
 from nodeward_controller.model.nodes.signals import OUR_CONDITION
 from nodeward_controller.model.reasons import Code
 from nodeward_controller.model.tests.rules import JobConfig
-from nodeward_controller.queues import gather_in_turns, in_turns
 from nodeward_controller.schedulers.base import Observer, Outdated, Plan, SchedulerError, Write, Written
 from nodeward_controller.schedulers.jobs import Jobs
 from nodeward_controller.schedulers.kubernetes import events, evictions, nodes, pending
@@ -29,6 +28,7 @@ from nodeward_controller.schedulers.kubernetes.nodes import KubeNode
 from nodeward_controller.schedulers.kubernetes.pod_watches import PodWatches, pod_informer
 from nodeward_controller.schedulers.kubernetes.pods import DisruptionBudget, Pod, SlurmPods, as_workload
 from nodeward_controller.schedulers.retry import keep_trying
+from nodeward_controller.turns import gather_in_turns, in_turns
 
 _NODES = "/api/v1/nodes"
 _BUDGETS = "/apis/policy/v1/poddisruptionbudgets"

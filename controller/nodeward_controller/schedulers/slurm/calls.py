@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from nodeward_common.config import NAME_PATTERN
 from nodeward_common.text import some
 from nodeward_controller.bulk import kept
-from nodeward_controller.queues import SharedRead, in_batches
+from nodeward_controller.queues import SharedRead
 from nodeward_controller.schedulers.slurm.client import NodeUpdate, SlurmError, SlurmNode
+from nodeward_controller.turns import in_batches
 
 DEADLINE = 12.0
 """Seconds for one call. Slurm gives up on slurmctld after 10, and then says why."""

@@ -15,7 +15,6 @@ from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.nodes.observations import Check, Listing
 from nodeward_controller.model.reasons import Code
-from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import Plan, SchedulerError, Write
 from nodeward_controller.schedulers.kubernetes.api import Api
 from nodeward_controller.schedulers.kubernetes.informer import Informer
@@ -25,6 +24,7 @@ from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.client import SlurmClient, SlurmNode
 from nodeward_controller.schedulers.slurm.config import PodsConfig, SlurmConfig
 from nodeward_controller.schedulers.slurm.reader import SlurmReader
+from nodeward_controller.turns import in_turns
 
 
 class SlurmOperator(Code):

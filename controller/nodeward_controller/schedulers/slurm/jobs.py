@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from nodeward_common import hostlist
 from nodeward_controller.bulk import computed
-from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.schedulers.jobs import Job, JobPhase, JobStatus
 from nodeward_controller.schedulers.slurm.client import SlurmNode
 from nodeward_controller.schedulers.slurm.commands import CommandClient
 from nodeward_controller.schedulers.slurm.reader import translated
 from nodeward_controller.schedulers.slurm.replies import OFF_ITS_NODES
+from nodeward_controller.turns import in_turns
 
 _SCRIPT = """\
 PATH=$PATH:/opt/nodeward/bin:/usr/local/bin

@@ -15,13 +15,14 @@ from nodeward_controller.clock import Clock
 from nodeward_controller.model.drain.workloads import Workload
 from nodeward_controller.model.incidents.incident import AffectedJob
 from nodeward_controller.model.nodes.observations import Listing
-from nodeward_controller.queues import SharedRead, Ticker, in_turns
+from nodeward_controller.queues import SharedRead, Ticker
 from nodeward_controller.schedulers.base import Observer, SchedulerError, Write, Written
 from nodeward_controller.schedulers.retry import keep_trying
 from nodeward_controller.schedulers.slurm import states
 from nodeward_controller.schedulers.slurm.affected_jobs import number_of, on_nodes
 from nodeward_controller.schedulers.slurm.client import PendingJob, SlurmClient, SlurmError, SlurmJob, SlurmNode
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
+from nodeward_controller.turns import in_turns
 
 _UNRESPONSIVE_AFTER = 15.0
 _INDEXED_AT_ONCE = 1000

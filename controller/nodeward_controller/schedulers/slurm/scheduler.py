@@ -14,7 +14,7 @@ from nodeward_controller.model.nodes.observations import Listing
 from nodeward_controller.model.plans import Reservation
 from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.model.tests.rules import JobConfig
-from nodeward_controller.queues import Batcher, SharedRead, in_turns
+from nodeward_controller.queues import Batcher, SharedRead
 from nodeward_controller.schedulers.base import Outdated, Plan, Write, Written
 from nodeward_controller.schedulers.jobs import Jobs
 from nodeward_controller.schedulers.slurm import states
@@ -23,6 +23,7 @@ from nodeward_controller.schedulers.slurm.commands import CommandClient
 from nodeward_controller.schedulers.slurm.config import SlurmConfig
 from nodeward_controller.schedulers.slurm.jobs import SlurmJobs
 from nodeward_controller.schedulers.slurm.reader import SlurmReader, translated
+from nodeward_controller.turns import in_turns
 
 _TOPOLOGY_KEEPS_FOR = 300.0
 _CLOCKS_DIFFER_BY = 60.0

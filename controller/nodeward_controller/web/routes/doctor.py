@@ -25,7 +25,6 @@ from nodeward_controller.model.nodes.host_names import short_name
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.providers.base import ProviderError, ProviderSpec
-from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.schedulers.kubernetes.api import Api
 from nodeward_controller.schedulers.kubernetes.config import KubernetesConfig
@@ -36,6 +35,7 @@ from nodeward_controller.schedulers.slurm.factory import connect
 from nodeward_controller.store.database import StoreError
 from nodeward_controller.store.lease_store import LeaseStore
 from nodeward_controller.store.store import Store
+from nodeward_controller.turns import in_turns
 from nodeward_controller.web import views
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes import doctor_certificates

@@ -4,7 +4,7 @@ from nodeward_common.api.drift import Drift
 from nodeward_common.api.resources import Page
 from nodeward_controller.model.nodes.drift import Census, Difference
 from nodeward_controller.model.server.confinement import Scope
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 from nodeward_controller.web.routes.queries import NodeChoice
 from nodeward_controller.web.routing import Call, Routes
 from nodeward_controller.web.whole_fleet import nodes_by_name

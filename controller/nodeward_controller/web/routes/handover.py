@@ -18,8 +18,8 @@ from nodeward_controller.model.history.events import Event
 from nodeward_controller.model.intent import AUTOMATION
 from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.server.confinement import Scope
-from nodeward_controller.queues import in_batches, in_turns
 from nodeward_controller.store.incident_store import IncidentFilter
+from nodeward_controller.turns import in_batches, in_turns
 from nodeward_controller.web import plan_views, views
 from nodeward_controller.web.routes.notes import note, note_events
 from nodeward_controller.web.routing import Call, Nothing, Routes

@@ -9,7 +9,7 @@ from nodeward_controller.model.history.events import KINDS, known_kind
 from nodeward_controller.model.incidents.incident import Incident
 from nodeward_controller.model.intent import AUTOMATION, CONTROLLER
 from nodeward_controller.model.nodes import selection
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 from nodeward_controller.web.routing import Call
 
 _MOST_NODES = 20_000

@@ -14,8 +14,8 @@ from nodeward_controller.model.errors import Invalid, NotFound
 from nodeward_controller.model.incidents import incident
 from nodeward_controller.model.incidents.placements import Placement
 from nodeward_controller.model.server.confinement import Scope
-from nodeward_controller.queues import in_turns
 from nodeward_controller.store.incident_store import IncidentFilter
+from nodeward_controller.turns import in_turns
 from nodeward_controller.web import incident_views
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes.history_filters import cluster_with_a_history, known_incident, known_nodes

@@ -12,7 +12,7 @@ from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.history.events import Event, EventKind
 from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.operations import node_orders
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes.history_filters import cluster_with_a_history, known_incident, known_nodes
 from nodeward_controller.web.routes.node_orders import one_or_many, order_of

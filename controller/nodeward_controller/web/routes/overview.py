@@ -9,7 +9,7 @@ from nodeward_common.api.resources import Availability, AvailabilityPoint, Fleet
 from nodeward_controller.model.history.usage import WHOLE_CLUSTER
 from nodeward_controller.model.nodes import selection
 from nodeward_controller.model.server.confinement import Scope
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 from nodeward_controller.web import views
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routing import Call, Nothing, Routes

@@ -19,7 +19,7 @@ from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.policy import decisions
 from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.operations.workflows import drain
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 from nodeward_controller.web import views
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes.history_filters import cluster_with_a_history

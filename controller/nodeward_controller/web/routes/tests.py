@@ -13,8 +13,8 @@ from nodeward_controller.model.nodes import selection
 from nodeward_controller.model.server.confinement import Scope
 from nodeward_controller.model.tests.rules import DEFAULT_RULE
 from nodeward_controller.operations.workflows.test import workflow
-from nodeward_controller.queues import in_turns
 from nodeward_controller.store import test_results
+from nodeward_controller.turns import in_turns
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes.node_orders import one_or_many, submit
 from nodeward_controller.web.routes.queries import NodeChoice

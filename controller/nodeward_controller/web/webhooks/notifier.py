@@ -13,9 +13,9 @@ from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.model.history.alert_groups import AlertGroup, AlertGrouper, Told, is_in_service
 from nodeward_controller.model.history.automation_actions import ACTION_KINDS, is_action
 from nodeward_controller.model.intent import Phase
-from nodeward_controller.queues import in_batches, in_turns
 from nodeward_controller.store.database import StoreError, with_retries
 from nodeward_controller.store.store import Store, StoredLedger
+from nodeward_controller.turns import in_batches, in_turns
 from nodeward_controller.web import views
 from nodeward_controller.web.webhooks import notices, pagerduty
 from nodeward_controller.web.webhooks.news import DATABASE_WARNING, Format, News

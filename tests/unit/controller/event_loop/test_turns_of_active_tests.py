@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from nodeward_controller import bulk, queues
+from nodeward_controller import bulk, turns
 from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.operations import Operation
@@ -24,7 +24,7 @@ virtual = pytest.mark.looptime
 
 @virtual
 async def test_a_test_of_many_nodes_is_judged_off_the_event_loop_and_begun_and_ended_in_turns(monkeypatch):
-    monkeypatch.setattr(queues, "_TURN", 2)
+    monkeypatch.setattr(turns, "_TURN", 2)
     monkeypatch.setattr(bulk, "_FEW", 2)
     async with FleetWithTests(9, idle=True, mode="observe") as fleet:
         judged = threads_of(monkeypatch, judging, "next_step")
@@ -36,8 +36,8 @@ async def test_a_test_of_many_nodes_is_judged_off_the_event_loop_and_begun_and_e
 
 @pytest.fixture
 def short_turns(monkeypatch):
-    monkeypatch.setattr(queues, "_TURN", 2)
-    monkeypatch.setattr(queues.in_batches, "__defaults__", (2,))
+    monkeypatch.setattr(turns, "_TURN", 2)
+    monkeypatch.setattr(turns.in_batches, "__defaults__", (2,))
 
 
 @virtual

@@ -6,7 +6,7 @@ from unittest.mock import AsyncMock
 import pytest
 
 from nodeward_common.api import orders
-from nodeward_controller import queues
+from nodeward_controller import queues, turns
 from nodeward_controller.clock import Clock
 from nodeward_controller.fleet import agenda
 from nodeward_controller.fleet.cluster import Cluster
@@ -77,11 +77,11 @@ async def test_calls_for_many_nodes_begin_in_turns_and_an_error_ends_the_rest(mo
 
     nodes, read, limit = [Node() for _ in range(250)], [], 251
     calls = Calls(monkeypatch, Node, "read")
-    assert await queues.gather_in_turns(Node.read, nodes) == [1 / (250 - number) for number in range(250)]
+    assert await turns.gather_in_turns(Node.read, nodes) == [1 / (250 - number) for number in range(250)]
     assert calls.most_in_a_turn == 100
     read, limit = [], 3
     with pytest.raises(ZeroDivisionError):
-        await queues.gather_in_turns(Node.read, nodes)
+        await turns.gather_in_turns(Node.read, nodes)
     await asyncio.sleep(300)
     assert read == [0, 1, 2]
 
@@ -103,7 +103,7 @@ async def test_cancelled_calls_for_many_nodes_end_in_turns_and_before_their_call
 
     ended = Calls(monkeypatch, Node, "clean_up")
     async with asyncio.TaskGroup() as tasks:
-        whole = tasks.create_task(queues.gather_in_turns(Node.wait, [Node() for _ in range(450)]))
+        whole = tasks.create_task(turns.gather_in_turns(Node.wait, [Node() for _ in range(450)]))
         await asyncio.sleep(1)
         for _ in range(cancellations):
             whole.cancel()
@@ -125,7 +125,7 @@ async def test_tasks_that_wait_for_the_same_thing_are_woken_in_turns(monkeypatch
         def go_on(self, result):
             assert result == "read"
 
-    monkeypatch.setattr(queues, "_WOKEN_AT_ONCE", 10)
+    monkeypatch.setattr(turns, "_WOKEN_AT_ONCE", 10)
     read, queue = queues.SharedRead(lambda: asyncio.sleep(1, "read")), WriteQueue(1, queues.Priority())
     woken = Calls(monkeypatch, Node, "go_on")
     async with asyncio.TaskGroup() as tasks, queue.turn("another", "another", urgent=False):
@@ -142,7 +142,7 @@ async def test_no_further_call_begins_after_an_early_error(monkeypatch):
 
     calls = Calls(monkeypatch, Node, "read")
     with pytest.raises(OSError, match=r"^$"):
-        await queues.gather_in_turns(Node.read, [Node() for _ in range(1000)])
+        await turns.gather_in_turns(Node.read, [Node() for _ in range(1000)])
     assert calls.total <= 300
 
 

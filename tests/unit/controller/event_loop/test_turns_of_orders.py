@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from nodeward_common import hostlist
 from nodeward_common.api import orders
 from nodeward_common.api.resources import NodePreview, OperationState, Preview
-from nodeward_controller import bulk, queues
+from nodeward_controller import bulk, turns
 from nodeward_controller.fleet import node_directory
 from nodeward_controller.fleet.applier import Applier
 from nodeward_controller.fleet.cluster import Cluster
@@ -72,7 +72,7 @@ ORDERS = {
 @pytest.mark.parametrize("dry_run", [False, True])
 @pytest.mark.parametrize("verb", ORDERS)
 async def test_a_large_order_and_its_dry_run_are_drafted_a_few_nodes_at_a_time(monkeypatch, verb, dry_run):
-    monkeypatch.setattr(queues, "_TURN", 5)
+    monkeypatch.setattr(turns, "_TURN", 5)
     command, order = ORDERS[verb]
     async with VirtualCluster({"a": 120}, mode="observe") as rig:
         await rig.command(cordon.submit, orders.Cordon(pool="a", hold="rma"))
@@ -114,7 +114,7 @@ async def test_an_order_that_is_refused_at_its_last_node_leaves_nothing_on_the_o
 
 @virtual
 async def test_a_pool_is_made_and_shrunk_a_few_machines_at_a_time(monkeypatch):
-    monkeypatch.setattr(queues, "_TURN", 2)
+    monkeypatch.setattr(turns, "_TURN", 2)
     async with VirtualFleet(1, mode="observe") as fleet:
         admitted, looks = Calls(monkeypatch, Cluster, "_admit"), Calls(monkeypatch, Draft, "refusal")
         await fleet.succeeds(fleet.add_pool("made", 12))
@@ -145,7 +145,7 @@ async def test_holds_that_expire_together_need_no_pass_over_the_operations(monke
 
 @virtual
 async def test_a_roll_looks_at_its_nodes_and_takes_them_a_few_at_a_time(monkeypatch):
-    monkeypatch.setattr(queues, "_TURN", 2)
+    monkeypatch.setattr(turns, "_TURN", 2)
     monkeypatch.setattr(rollout, "_TAKE_AT_ONCE", 2)
     async with VirtualFleet(9, mode="observe") as fleet:
         fleet.agents["n8"].break_down("gpu")
@@ -167,7 +167,7 @@ async def test_a_large_dry_run_has_few_reads_waiting_and_is_freed_in_batches(mon
         tasks.append(len(asyncio.all_tasks()))
         return await real_read(*arguments)
 
-    monkeypatch.setattr(queues.in_batches, "__defaults__", (20,))
+    monkeypatch.setattr(turns.in_batches, "__defaults__", (20,))
     async with VirtualCluster({"a": 150}, mode="observe") as rig:
         real_put, real_read, order = Draft.put, rig.scheduler.workloads, orders.Drain(pool="a", dry_run=True)
         drafted, tasks, idle = Freed(monkeypatch), [], len(asyncio.all_tasks())
@@ -196,7 +196,7 @@ async def test_what_a_refused_order_has_drafted_is_freed_in_batches(monkeypatch,
         draft.changes.events += (freed.watch(Watched()) for _ in range(10))
         raise NotFound("no such thing")
 
-    monkeypatch.setattr(queues.in_batches, "__defaults__", (2,))
+    monkeypatch.setattr(turns.in_batches, "__defaults__", (2,))
     async with VirtualCluster({"a": 1}) as rig:
         freed = Freed(monkeypatch)
         with pytest.raises(NotFound):
@@ -206,7 +206,7 @@ async def test_what_a_refused_order_has_drafted_is_freed_in_batches(monkeypatch,
 
 @virtual
 async def test_both_previews_of_an_order_with_a_digest_are_freed_in_batches(monkeypatch):
-    monkeypatch.setattr(queues.in_batches, "__defaults__", (2,))
+    monkeypatch.setattr(turns.in_batches, "__defaults__", (2,))
     async with VirtualCluster({"a": 10}) as rig:
         order = orders.Cordon(pool="a", if_digest="0" * 32)
         freed = Freed(monkeypatch)
@@ -239,7 +239,7 @@ async def test_a_parent_words_only_the_children_that_it_names(monkeypatch):
 @virtual
 async def test_a_long_hostlist_is_expanded_off_the_event_loop_and_looked_up_in_batches(monkeypatch):
     monkeypatch.setattr(node_directory, "_EXPANDED_AT_ONCE", 4)
-    monkeypatch.setattr(queues.in_batches, "__defaults__", (2,))
+    monkeypatch.setattr(turns.in_batches, "__defaults__", (2,))
     async with VirtualCluster({"a": 9}) as rig:
         spelt, looks = threads_of(monkeypatch, hostlist, "_names"), Calls(monkeypatch, rig.cluster, "_listed_name")
         nodes = await ClusterView(rig.cluster).select(["a[0-8]"])
@@ -248,7 +248,7 @@ async def test_a_long_hostlist_is_expanded_off_the_event_loop_and_looked_up_in_b
 
 @virtual
 async def test_a_refusal_compares_its_nodes_in_batches_and_names_them_off_the_event_loop(monkeypatch):
-    monkeypatch.setattr(queues.in_batches, "__defaults__", (2,))
+    monkeypatch.setattr(turns.in_batches, "__defaults__", (2,))
     monkeypatch.setattr(bulk, "_FEW", 2)
     async with VirtualCluster({"a": 9}) as rig:
         await rig.command(cordon.submit, orders.Cordon(pool="a"), actor="bob")
@@ -275,8 +275,8 @@ async def test_a_roll_names_the_nodes_that_it_skipped_once_and_off_the_event_loo
 
 @virtual
 async def test_the_nodes_of_a_plan_are_shown_in_turns(monkeypatch):
-    monkeypatch.setattr(queues, "_TURN", 2)
-    monkeypatch.setattr(queues.in_batches, "__defaults__", (2,))
+    monkeypatch.setattr(turns, "_TURN", 2)
+    monkeypatch.setattr(turns.in_batches, "__defaults__", (2,))
     async with VirtualCluster({"a": 9}) as rig:
         await rig.command(planned_drain.submit, orders.Drain(pool="a", at="24h"))
         await rig.wait(1)
@@ -291,7 +291,7 @@ async def test_the_nodes_of_a_plan_are_shown_in_turns(monkeypatch):
 
 @virtual
 async def test_an_adoption_looks_for_its_holds_in_turns(monkeypatch):
-    monkeypatch.setattr(queues, "_TURN", 2)
+    monkeypatch.setattr(turns, "_TURN", 2)
     async with VirtualCluster({"a": 9}) as rig:
         looks = Calls(monkeypatch, Draft, "intent")
         with pytest.raises(Refused, match="no automatic hold"):
@@ -301,7 +301,7 @@ async def test_an_adoption_looks_for_its_holds_in_turns(monkeypatch):
 
 @virtual
 async def test_machines_that_vanish_together_are_judged_and_made_good_in_turns(monkeypatch):
-    monkeypatch.setattr(queues, "_TURN", 2)
+    monkeypatch.setattr(turns, "_TURN", 2)
     async with VirtualController() as lab:
         await lab.succeeds(lab.apply(document(gpu=5)))
         await lab.set_mode("cordon")
@@ -314,7 +314,7 @@ async def test_machines_that_vanish_together_are_judged_and_made_good_in_turns(m
 
 @contextlib.asynccontextmanager
 async def roll_at_work_on_eight(monkeypatch):
-    monkeypatch.setattr(queues, "_TURN", 2)
+    monkeypatch.setattr(turns, "_TURN", 2)
     async with VirtualFleet(8, mode="observe") as fleet:
         whole = await fleet.roll(max_unavailable=8, canary=0)
         await fleet.until(lambda: len(fleet.scheduler().closed()) == 8)
@@ -353,7 +353,7 @@ async def test_a_planned_roll_is_found_from_its_nodes_without_an_entry_for_each(
 
 @virtual
 async def test_a_parent_sums_up_its_children_in_batches(monkeypatch):
-    monkeypatch.setattr(queues.in_batches, "__defaults__", (2,))
+    monkeypatch.setattr(turns.in_batches, "__defaults__", (2,))
     async with VirtualCluster({"a": 9}) as rig:
         looks = Calls(monkeypatch, operations, "_due")
         whole = await rig.command(planned_drain.submit, orders.Drain(pool="a", at="24h"))
@@ -364,8 +364,8 @@ async def test_a_parent_sums_up_its_children_in_batches(monkeypatch):
 @virtual
 @pytest.mark.parametrize(("nodes", "pool"), [("a[0-8]", "a"), ("a[0-8],b0", None)])
 async def test_the_pool_of_a_large_order_is_found_and_checked_in_batches(monkeypatch, nodes, pool):
-    monkeypatch.setattr(queues.in_batches, "__defaults__", (2,))
-    monkeypatch.setattr(queues, "_TURN", 1)
+    monkeypatch.setattr(turns.in_batches, "__defaults__", (2,))
+    monkeypatch.setattr(turns, "_TURN", 1)
     async with VirtualCluster({"a": 9, "b": 1}) as rig:
         looks, draft = Calls(monkeypatch, rig.cluster, "pool_of_node"), Draft(rig.cluster)
         whole = await cordon.submit(draft, orders.Cordon(nodes=[nodes]), "alice")
@@ -389,8 +389,8 @@ async def test_a_cancelled_scale_down_destroys_nothing_although_its_tasks_are_sl
         await asyncio.sleep(120)
         await cancel_in_turns(tasks, uncancelled)
 
-    cancel_in_turns = queues._cancel_in_turns
-    monkeypatch.setattr(queues, "_cancel_in_turns", slowly)
+    cancel_in_turns = turns._cancel_in_turns
+    monkeypatch.setattr(turns, "_cancel_in_turns", slowly)
     async with VirtualFleet(1, mode="observe") as fleet:
         await fleet.succeeds(fleet.add_pool("made", 2))
         monkeypatch.setattr(scale_down, "LOOK_EVERY", 4)
@@ -412,7 +412,7 @@ async def test_a_machine_that_is_destroyed_is_looked_up_in_the_providers_list():
 
 @virtual
 async def test_the_machines_of_a_pool_that_shrinks_are_ranked_in_batches(monkeypatch):
-    monkeypatch.setattr(queues.in_batches, "__defaults__", (3,))
+    monkeypatch.setattr(turns.in_batches, "__defaults__", (3,))
     async with VirtualFleet(1, mode="observe") as fleet:
         await fleet.succeeds(fleet.add_pool("made", 12))
         ranked = Calls(monkeypatch, pool_size, "leaving_order")

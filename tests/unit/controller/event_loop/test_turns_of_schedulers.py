@@ -13,7 +13,7 @@ import pytest
 
 from nodeward_common import hostlist
 from nodeward_common.api.orders import DrainOptions
-from nodeward_controller import bulk, queues
+from nodeward_controller import bulk, turns
 from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.nodes.observations import Listing
@@ -247,7 +247,7 @@ def one_shared_watch(monkeypatch):
 
 @virtual
 async def test_the_pods_of_a_whole_cluster_are_taken_in_and_let_go_in_turns(monkeypatch, one_shared_watch):
-    monkeypatch.setattr(queues, "_WOKEN_AT_ONCE", 100)
+    monkeypatch.setattr(turns, "_WOKEN_AT_ONCE", 100)
     api, freed, parse = ApiServer(), Freed(monkeypatch), Pod.parse
     for number in range(3 * FLEET):
         api.set_pod(f"p{number}", "busy")
@@ -309,7 +309,7 @@ async def test_the_nodes_of_a_reservation_are_named_off_the_event_loop(monkeypat
 
 @virtual
 async def test_each_of_many_drains_in_slurm_looks_only_at_its_own_jobs_and_they_wake_in_turns(monkeypatch):
-    monkeypatch.setattr(queues, "_WOKEN_AT_ONCE", 100)
+    monkeypatch.setattr(turns, "_WOKEN_AT_ONCE", 100)
     slurm, looked_at, workloads = Slurm(), [], states.workloads
     jobs = [SlurmJob(i, "train", "al", "RUNNING", frozenset({f"n{i}"}), None, None, True) for i in range(FLEET)]
     slurm.jobs = AsyncMock(return_value=jobs)
@@ -324,7 +324,7 @@ async def test_each_of_many_drains_in_slurm_looks_only_at_its_own_jobs_and_they_
 
 @virtual
 async def test_slurms_queue_is_compared_with_many_nodes_in_turns(monkeypatch):
-    monkeypatch.setattr(queues, "_TURN", 5)
+    monkeypatch.setattr(turns, "_TURN", 5)
     slurm, compared = Slurm(), Calls(monkeypatch, PendingJob, "could_use")
     slurm.shown["n7"] = replace(slurm.shown["n7"], partitions=("gpu",))
     slurm.pending_jobs = AsyncMock(return_value=[PendingJob(i, {"gpu"}, set(), set()) for i in range(4)])
@@ -334,7 +334,7 @@ async def test_slurms_queue_is_compared_with_many_nodes_in_turns(monkeypatch):
 
 @virtual
 async def test_pending_pods_are_compared_with_many_nodes_in_turns(monkeypatch):
-    monkeypatch.setattr(queues, "_TURN", 5)
+    monkeypatch.setattr(turns, "_TURN", 5)
     api, compared = ApiServer(), Calls(monkeypatch, pending, "could_use")
     api.nodes["n7"]["metadata"]["labels"] = {"gpu": "h100"}
     for name in "abcd":

@@ -161,7 +161,7 @@ async def test_a_test_of_idle_nodes_gives_way_to_waiting_work_and_begins_again_a
 
 
 async def test_two_tasks_can_look_for_partners_at_once(monkeypatch):
-    monkeypatch.setattr("nodeward_controller.queues._TURN", 1)
+    monkeypatch.setattr("nodeward_controller.turns._TURN", 1)
     async with FleetWithTests(4, idle=True) as fleet:
         search = IdleSearch(fleet.manager.cluster, "link", AUTOMATION)
         search.begin()

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from nodeward_common.api import orders
-from nodeward_controller import queues
+from nodeward_controller import turns
 from nodeward_controller.fleet import applier
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.operations import controls
@@ -27,7 +27,7 @@ async def test_a_large_edit_counts_a_few_nodes_at_a_time_and_each_node_all_at_on
             await asyncio.sleep(0)
 
     monkeypatch.setattr(applier, "_NODES_AT_ONCE", 10)
-    monkeypatch.setattr(queues, "_TURN", 1000)
+    monkeypatch.setattr(turns, "_TURN", 1000)
     async with VirtualCluster({"a": 35}) as rig:
         seen, order = set(), orders.Cordon(pool="a")
         editing = asyncio.create_task(rig.manager.editor.edit(lambda draft: cordon.submit(draft, order, "alice")))

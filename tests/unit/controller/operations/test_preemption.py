@@ -8,7 +8,7 @@ import weakref
 import pytest
 
 from nodeward_common.api import orders
-from nodeward_controller import queues
+from nodeward_controller import turns
 from nodeward_controller.fleet import editor
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.errors import NotFound, Refused
@@ -90,7 +90,7 @@ async def test_the_events_of_a_large_order_do_not_pile_up_ahead_of_an_urgent_hol
         await asyncio.sleep(0.1)
         await transact(changes, **options)
 
-    monkeypatch.setattr(queues, "_TURN", 5)
+    monkeypatch.setattr(turns, "_TURN", 5)
     async with VirtualFleet(120) as fleet:
         noted, transact = [], fleet.store._transact
         monkeypatch.setattr(writer, "_BEHIND_FROM", 20)
@@ -117,7 +117,7 @@ async def test_an_urgent_edit_waits_for_other_verdicts_only_where_its_budget_res
     def count(what):
         return rig.manager.editor.edit(lambda _: sum(map(what, rig.cluster.nodes.values())), urgent=True)
 
-    monkeypatch.setattr(queues, "_TURN", 10)
+    monkeypatch.setattr(turns, "_TURN", 10)
     async with VirtualCluster({"a": 400}) as rig:
         await rig.command(cordon.submit, orders.Cordon(pool="a"))
         rig.cluster.lost("simulated", "no answer")

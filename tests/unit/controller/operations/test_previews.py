@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from nodeward_common.api import orders
-from nodeward_controller import queues
+from nodeward_controller import turns
 from nodeward_controller.model.drain.workloads import Fate, WorkloadCause
 from nodeward_controller.model.errors import Refused
 from nodeward_controller.operations.workflows import adopt, cordon, drain, scale
@@ -184,19 +184,19 @@ async def previews_around(manager, command, order, other_command, turns):
     return alone, await disturbed
 
 
-@pytest.mark.parametrize("turns", [2, 5, 8, 11, 16])
-async def test_a_dry_run_shows_nothing_of_another_pool_that_is_scaled_meanwhile(monkeypatch, turns):
+@pytest.mark.parametrize("delay", [2, 5, 8, 11, 16])
+async def test_a_dry_run_shows_nothing_of_another_pool_that_is_scaled_meanwhile(monkeypatch, delay):
     async with VirtualFleet(1, mode="observe") as fleet:
         for pool in ("mine", "other"):
             await fleet.succeeds(fleet.add_pool(pool, 12))
-        monkeypatch.setattr(queues, "_TURN", 2)
+        monkeypatch.setattr(turns, "_TURN", 2)
         order = orders.Scale(count=11, dry_run=True)
         alone, disturbed = await previews_around(
             fleet.manager,
             lambda draft: scale.submit(draft, order, "alice", pool="mine"),
             order,
             lambda draft: scale.submit(draft, orders.Scale(count=10), "bob", pool="other"),
-            turns,
+            delay,
         )
         assert disturbed == alone
 
@@ -219,7 +219,7 @@ async def test_a_dry_run_of_adopting_outlasts_a_hold_that_goes_meanwhile(monkeyp
         for number in range(8):
             rig.agents[f"a{number}"].fail(fatal=True)
         await rig.wait(15)
-        monkeypatch.setattr(queues, "_TURN", 1)
+        monkeypatch.setattr(turns, "_TURN", 1)
         order = orders.Adopt(nodes=["a[0-7]"], dry_run=True)
         alone, disturbed = await previews_around(
             rig.manager,

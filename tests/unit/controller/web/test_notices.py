@@ -8,7 +8,7 @@ import re
 import pytest
 
 from nodeward_common import hostlist
-from nodeward_controller import bulk, queues
+from nodeward_controller import bulk, turns
 from nodeward_controller.config import WebhookConfig
 from nodeward_controller.model.history.alert_groups import AlertGrouper
 from nodeward_controller.web.webhooks import notifier
@@ -197,7 +197,7 @@ async def test_an_alerts_history_keeps_a_persons_reason_as_it_was_typed(on_call)
 
 async def test_a_storm_and_its_end_are_gathered_and_worded_off_the_event_loop(on_call, monkeypatch):
     monkeypatch.setattr(bulk, "_FEW", 2)
-    monkeypatch.setattr(queues, "_TURN", 2)
+    monkeypatch.setattr(turns, "_TURN", 2)
     steps = (AlertGrouper, "take"), (hostlist, "compress"), (PagerDuty, "_trigger"), (PagerDuty, "_dump")
     threads, looks = [threads_of(monkeypatch, *each) for each in steps], Calls(monkeypatch, notifier, "is_in_service")
     async with VirtualFleet(9, mode="observe") as fleet, on_call.of(fleet):

@@ -13,7 +13,7 @@ from nodeward_controller.bulk import sorted_names
 from nodeward_controller.fleet.view import ClusterView
 from nodeward_controller.model.errors import NotFound
 from nodeward_controller.model.nodes.racks import Racks
-from nodeward_controller.queues import in_batches
+from nodeward_controller.turns import in_batches
 from nodeward_controller.web import replies, whole_fleet
 from nodeward_controller.web.paging import Paging
 from nodeward_controller.web.routes import doctor, doctor_certificates

@@ -17,7 +17,7 @@ from nodeward_controller.operations.steps.child_drain import options_for
 from nodeward_controller.operations.steps.validate import foresee
 from nodeward_controller.operations.workflow import Forecast
 from nodeward_controller.operations.workflows.repair.escalation import kinds_of, next_rung, offered
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 
 class WouldRepair(Code):

@@ -42,7 +42,7 @@ from nodeward_controller.operations.workflows.repair.escalation import Escalatio
 from nodeward_controller.operations.workflows.repair.preview import preview
 from nodeward_controller.operations.workflows.replace import REPLACE
 from nodeward_controller.operations.workflows.test.holds import retest
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 _DOUBT_PATIENCE = 1800.0
 
@@ -103,7 +103,7 @@ async def _restate(draft: Draft, whole: Operation, order: orders.Repair) -> Oper
 def begin_unattended(draft: Draft, node: Node) -> None:
     hold = draft.intent(node).hold(AUTOMATIC_HOLD)
     assert hold
-    repair = REPAIR.begin(draft, orders.Repair(), AUTOMATION, hold.reason, nodes=[node], hold=hold.name)
+    repair = REPAIR.begin(draft, orders.Repair(), AUTOMATION, hold.reason, node=node, hold=hold.name)
     draft.set_intent(node, repairs.begin(draft.intent(node), repair.id))
 
 

@@ -25,8 +25,8 @@ from nodeward_controller.operations.steps.validate import validate
 from nodeward_controller.operations.workflow import Workflow
 from nodeward_controller.operations.workflows.roll.eligibility import RollParams, unmet_by
 from nodeward_controller.operations.workflows.test.holds import retest
-from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import Write
+from nodeward_controller.turns import in_turns
 
 RollContext = OperationContext[RollParams]
 

@@ -28,8 +28,8 @@ from nodeward_controller.operations.workflows.roll.roll_node import (
     release_if_untouched,
 )
 from nodeward_controller.operations.workflows.roll.survey import Survey, survey
-from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError
+from nodeward_controller.turns import in_turns
 
 _LOOK_EVERY = 0.25
 _READ_TOGETHER = 32
@@ -171,7 +171,7 @@ class Rollout:
             reason = roll.reason or f"roll {roll.id}"
             draft.place(node, Hold(ROLL_HOLD, reason, roll.actor, draft.now, adopted=True))
             MAINTAIN.begin(
-                draft, order.for_node(node.name), roll.actor, reason, nodes=[node], hold=ROLL_HOLD, parent=roll.id
+                draft, order.for_node(node.name), roll.actor, reason, node=node, hold=ROLL_HOLD, parent=roll.id
             )
 
     async def _withdraw(self, active: Sequence[Operation], draft: Draft) -> None:

@@ -10,7 +10,7 @@ from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.operations.workflows.roll.eligibility import RollParams, is_done, unfit
 from nodeward_controller.operations.workflows.roll.roll_node import MAINTAIN, RollContext, RollNode
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 
 class Skipped(Code):

@@ -34,7 +34,7 @@ from nodeward_controller.operations.workflows.roll.eligibility import (
 )
 from nodeward_controller.operations.workflows.roll.roll_node import MAINTAIN, RollContext
 from nodeward_controller.operations.workflows.roll.rollout import Rollout
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 
 class RollOrder(Code):

@@ -15,7 +15,7 @@ from nodeward_controller.model.nodes.likeness import likeness
 from nodeward_controller.model.nodes.node import Node
 from nodeward_controller.model.tests import required
 from nodeward_controller.operations.workflows.test.params import KIND, rule_of
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 MOST_PARTNERS = 3
 """With fewer, a slow pair may not show which of its nodes is to blame."""

@@ -23,9 +23,9 @@ from nodeward_controller.operations.steps.schedulers import pause_after
 from nodeward_controller.operations.workflows.test.judging import Judging
 from nodeward_controller.operations.workflows.test.params import TestContext, rule_of, time_limit
 from nodeward_controller.operations.workflows.test.participants import Participants
-from nodeward_controller.queues import in_turns
 from nodeward_controller.schedulers.base import SchedulerError, Write
 from nodeward_controller.schedulers.jobs import NAME_PREFIX, Job, JobPhase, Jobs, JobStatus, RunsJobs
+from nodeward_controller.turns import in_turns
 
 _LOOK_EVERY = 1.0
 _SUBMIT_TRIES = 3

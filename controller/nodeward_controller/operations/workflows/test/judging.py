@@ -14,8 +14,8 @@ from nodeward_controller.model.tests import required
 from nodeward_controller.model.tests.state import LatestResult
 from nodeward_controller.operations.workflows.test.outcome import BLAMED
 from nodeward_controller.operations.workflows.test.params import TestContext, rule_of
-from nodeward_controller.queues import in_turns
 from nodeward_controller.store.database import with_retries
+from nodeward_controller.turns import in_turns
 
 _COMPARABLE_FOR = 30 * 86400.0
 _NEWEST = 2000

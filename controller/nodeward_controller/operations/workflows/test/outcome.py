@@ -16,7 +16,7 @@ from nodeward_controller.model.tests.state import LatestResult, TestRecord, Test
 from nodeward_controller.operations import stored_checks
 from nodeward_controller.operations.workflows.test import holds
 from nodeward_controller.operations.workflows.test.params import TestParams
-from nodeward_controller.queues import in_turns
+from nodeward_controller.turns import in_turns
 
 BLAMED = (ResultStatus.SLOW, ResultStatus.FAIL)
 

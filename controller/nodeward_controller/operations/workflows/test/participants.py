@@ -24,8 +24,8 @@ from nodeward_controller.operations.steps.child_drain import ChildDrain, Drainin
 from nodeward_controller.operations.steps.schedulers import Shown
 from nodeward_controller.operations.workflows.test import holds
 from nodeward_controller.operations.workflows.test.params import KIND, TestContext, TestParams
-from nodeward_controller.queues import gather_in_turns, in_batches, in_turns
 from nodeward_controller.schedulers.base import SchedulerError
+from nodeward_controller.turns import gather_in_turns, in_batches, in_turns
 
 _LOOK_EVERY = 0.5
 _WORK_ON_A_NODE = (KIND, "repair", "maintain", "replace")

@@ -26,8 +26,8 @@ from nodeward_controller.operations.steps.schedulers import Shown, pause_after
 from nodeward_controller.operations.workflows.test.judging import Judging
 from nodeward_controller.operations.workflows.test.params import TestContext, time_limit
 from nodeward_controller.operations.workflows.test.participants import Participant, Participants
-from nodeward_controller.queues import gather_in_turns, in_turns
 from nodeward_controller.schedulers.base import SchedulerError
+from nodeward_controller.turns import gather_in_turns, in_turns
 
 _SERVER_OUTLASTS_BY = 90.0
 _LOOK_EVERY = 0.5

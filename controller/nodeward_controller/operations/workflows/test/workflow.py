@@ -28,7 +28,7 @@ from nodeward_controller.operations.workflows.test import holds, job, outcome
 from nodeward_controller.operations.workflows.test.params import KIND, TestContext, TestParams
 from nodeward_controller.operations.workflows.test.participants import Participants, Unavailable, at_work, why_unable
 from nodeward_controller.operations.workflows.test.rounds import Rounds
-from nodeward_controller.queues import gather_in_turns, in_turns
+from nodeward_controller.turns import gather_in_turns, in_turns
 
 _TIME_FOR_POLICY = 3.0
 
