@@ -2,10 +2,11 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from nodeward_common import hostlist
 from nodeward_common.api.certificates import Certificate, Reinstate, Revocation, Revoke
+from nodeward_controller.bulk import kept
 from nodeward_controller.clock import Clock
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.model.errors import NotFound, Refused
@@ -13,6 +14,7 @@ from nodeward_controller.model.history.events import EventKind
 from nodeward_controller.model.reasons import Code, Reason
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.store import Store
+from nodeward_controller.turns import in_turns
 
 
 class Reinstating(Code):
@@ -36,8 +38,12 @@ class Revocations:
     def is_revoked(self, address: tuple[str, str]) -> bool:
         return address in self._latest and not self._latest[address].reinstated_at
 
-    def of_cluster(self, cluster: str) -> dict[str, Revocation]:
-        return {key[1]: each for key, each in self._latest.items() if key[0] == cluster and self.is_revoked(key)}
+    async def of_cluster(self, cluster: str) -> dict[str, Revocation]:
+        revoked = await kept(self._latest, lambda key: key[0] == cluster and self.is_revoked(key))
+        return {key[1]: self._latest[key] async for key in in_turns(revoked)}
+
+    def _standing(self, cluster: str, names: Iterable[str]) -> dict[str, Revocation]:
+        return {name: self._latest[cluster, name] for name in names if self.is_revoked((cluster, name))}
 
     def marked(self, cluster: str, certificate: Certificate) -> Certificate:
         """A revocation reaches all that were signed before the node was reinstated, so none slips past in a race."""
@@ -56,7 +62,7 @@ class Revocations:
                 cluster.node(name, retired_too=True)  # or a slip of the finger would pass for done
             if node := cluster.find(name):
                 names |= {node.name, node.agent_name or node.name}
-        standing = self.of_cluster(cluster.name)
+        standing = self._standing(cluster.name, names)
         new = [
             Revocation(node=name, actor=actor, reason=order.reason, revoked_at=now)
             for name in sorted(names - standing.keys())
@@ -67,7 +73,7 @@ class Revocations:
         return [self._latest[cluster.name, name] for name in sorted(names)]
 
     async def reinstate(self, cluster: Cluster, order: Reinstate, actor: str) -> list[Revocation]:
-        now, standing = self._clock.wall(), self.of_cluster(cluster.name)
+        now, standing = self._clock.wall(), self._standing(cluster.name, order.nodes)
         if others := set(order.nodes) - standing.keys():
             raise NotFound(f"not revoked: {hostlist.compress(others)}; see `nodeward certificate list --revoked`")
         expiries = await self._store.last_expiries(cluster.name, order.nodes)

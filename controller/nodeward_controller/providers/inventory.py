@@ -96,7 +96,8 @@ def _parse(document: str) -> dict[str, _Claim]:
 
 
 def _dump(claims: Mapping[str, _Claim]) -> str:
-    return json.dumps({"version": 1, "claims": list(claims.values())}, default=vars)
+    """The encoder lets the event loop run only while it calls Python code."""
+    return json.dumps({"version": 1, "claims": list(claims.values())}, default=lambda claim: claim.model_dump())
 
 
 class InventoryProvider:

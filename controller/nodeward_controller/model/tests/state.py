@@ -33,10 +33,6 @@ class TestState:
     results: Results | None = None
     """At its end, and without the measurements, which are then with the run's record."""
 
-    @property
-    def running_on(self) -> set[str]:
-        return {name for run in self.runs for name in run.nodes}
-
     def without(self, nodes: Mapping[str, Reason]) -> Self:
         return replace(self, left_out={**self.left_out, **nodes})
 

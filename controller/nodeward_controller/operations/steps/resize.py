@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from nodeward_common.api.orders import EvictionFlags
 from nodeward_common.api.resources import OperationState
+from nodeward_controller.bulk import kept
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.model.clusters import pool_size
 from nodeward_controller.model.intent import REMOVAL_HOLD, Stage
@@ -56,7 +57,7 @@ async def undo(ctx: Context) -> None:
 
     released = await machines_of(ctx, Stage.LEAVING, Stage.DESTROYING)
     await ctx.edit(put_back)
-    for node in await machines_of(ctx, Stage.DESTROYING):
+    async for node in in_turns(await machines_of(ctx, Stage.DESTROYING)):
         if node.intent.hold(REMOVAL_HOLD):
             with contextlib.suppress(Failed):
                 await destroy_or_keep(ctx, node, ctx.report)
@@ -79,14 +80,15 @@ async def conclude(draft: Draft, operation: Operation) -> None:
 
 
 async def forecast(draft: Draft, operation: Operation, order: BaseModel) -> Forecast:
-    deleted = [each.pool or "" for each in draft.changes.operations.values() if each.kind == Lifecycle.POOL_DELETE]
+    on_pools = await kept(draft.changes.operations.values(), lambda each: each.pool)
+    deleted = [each.pool or "" for each in on_pools if each.kind == Lifecycle.POOL_DELETE]
     effects, drains = {}, {}
     async for node, intent in in_turns(await draft.members()):
         if intent.stage != draft.intent_before(node).stage:
             removed = Resize.WOULD_BE_REMOVED(status=quoted(node.verdict.status))
             effects[node.name] = [removed, *holds_lost_with(draft, node)]
             drains[node.name] = options_for(draft.cluster.rules, node, operation.actor, order)
-    named = {each.pool for each in draft.changes.operations.values()}
+    named = {each.pool for each in on_pools}
     is_new = operation.kind == Lifecycle.CREATE
     return Forecast(
         effects,

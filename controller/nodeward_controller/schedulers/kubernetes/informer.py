@@ -35,8 +35,7 @@ class Informer(Generic[Item]):
         """By name, or by namespace/name."""
         self.synced = False
         """It has been listed, and nothing has failed since."""
-        self.is_listing = False
-        """Meanwhile some items are newer than others, so nothing may be concluded from several."""
+        self._listing = asyncio.Lock()
         self._api = api
         self._path = path
         self._parse = parse
@@ -45,13 +44,33 @@ class Informer(Generic[Item]):
         self._index = index
         self._keys_under: dict[str, set[str]] = {}
 
+    @property
+    def is_whole(self) -> bool:
+        """During a list, some items are newer than others, so nothing may be concluded from several."""
+        return self.synced and not self._listing.locked()
+
+    async def snapshot(self) -> list[Item] | None:
+        """It waits for a list that is under way. None unless it is synced."""
+        async with self._listing:
+            return list(self.items.values()) if self.synced else None
+
     def under(self, indexed: str) -> list[Item]:
         """Those for which `index` gives this, in the order of their keys."""
         return [self.items[key] for key in sorted(self._keys_under.get(indexed, ()))]
 
     async def load(self, changed: Callable[[Item], None] = _ignore) -> str:
         """Take in every page. Only a complete list removes an item. Returns the version to watch from."""
-        self.is_listing, unlisted = True, set(self.items)
+        async with self._listing:
+            try:
+                version = await self._merge_pages(changed)
+            except BaseException:
+                self.synced = False
+                raise
+            self.synced = True
+        return version
+
+    async def _merge_pages(self, changed: Callable[[Item], None]) -> str:
+        unlisted = set(self.items)
         outdated, self._versions = self._versions, {}  # they go back when etcd is restored
         await free(outdated)
         params = {**self._params, "limit": _PAGE}
@@ -69,7 +88,6 @@ class Informer(Generic[Item]):
         async for key in in_turns(unlisted):
             if (gone := self.remove(key)) is not None:
                 changed(gone)
-        self.is_listing, self.synced = False, True
         return version
 
     async def keep(self, listed: Callable[[], None], changed: Callable[[Item], None] = _ignore) -> NoReturn:

@@ -34,7 +34,7 @@ class PodWatch:
         """None while they are being listed. Raises what the watch has failed with."""
         if self.task.done():
             self.task.result()
-        return self._informer.under(node) if self._informer.synced and not self._informer.is_listing else None
+        return self._informer.under(node) if self._informer.is_whole else None
 
     def wake(self, node: str | None) -> None:
         for follower in self.followers.get(node or "", ()):

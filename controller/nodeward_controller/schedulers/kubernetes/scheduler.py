@@ -81,6 +81,8 @@ class KubernetesScheduler:
                 raise
             self._nodes.remove(node)
             self._tell(node)
+        if node in self._nodes.items:  # even with no change, as it may be from a list that has not been told yet
+            self._tell(node)
 
     def plan(self, node: str, desired: DesiredState) -> Plan:
         seen = self._nodes.items[node]
@@ -227,7 +229,7 @@ class KubernetesScheduler:
             self._pod_watches.wake(None)
 
         def changed(_budget: DisruptionBudget) -> None:
-            if not self._budgets.is_listing:
+            if self._budgets.is_whole:
                 wake_followers()
 
         await self._budgets_wanted.wait()

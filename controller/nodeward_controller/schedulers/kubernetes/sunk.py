@@ -40,7 +40,7 @@ class SunkResource:
         """Call `saw` with all the SunkClusters that there are, at first and after each change."""
 
         def tell(_changed: SunkCluster | None = None) -> None:
-            if not self._informer.is_listing:
+            if self._informer.is_whole:
                 saw([cluster for _, cluster in sorted(self._informer.items.items())])
 
         async def watch() -> None:
@@ -63,7 +63,7 @@ class SunkResource:
         """Raises Refused unless the config opts in, and SchedulerError unless just one SunkCluster has that group."""
         if not self.config.allow_scaling:
             raise Refused(SunkWrite.SCALING_NOT_ALLOWED(pool=group))
-        if self._informer.is_listing or not self._informer.synced:
+        if not self._informer.is_whole:
             raise SchedulerError("the SunkCluster cannot be read just now")
         owners = {key: each for key, each in self._informer.items.items() if group in (g.name for g in each.groups)}
         if not owners:

@@ -90,13 +90,13 @@ class HostedSlurmScheduler(SlurmReader):
         async for gone in in_turns(self._last_read.keys() - by_name.keys()):
             self._forget(gone)
         machines = defaultdict(list)
-        async for pod in in_turns(list(self._pods.items.values())):
+        if (pods := await self._pods.snapshot()) is None:
+            raise SchedulerError("the slurmd pods cannot be read")
+        async for pod in in_turns(pods):
             if pod.node and not pod.finished:
                 names = (pod.hostname, pod.name, pod.node, pod.node.partition(".")[0])
                 named = next((by_name[name] for name in names if name in by_name), None)
                 machines[pod.node].append(_Slurmd(pod, by_comment.get(str(pod), named)))
-        if not self._pods.synced:
-            raise SchedulerError("the slurmd pods cannot be read")
         self._machines = dict(machines)
         return self._machines
 

@@ -42,7 +42,8 @@ async def list_certificates(call: Call[Paging]) -> Page[Certificate]:
 @routes.get("/clusters/{cluster}/revocations", scope=Scope.CLUSTER)
 async def list_revocations(call: Call[Paging]) -> Page[Revocation]:
     """List the nodes that are revoked."""
-    return await call.input.by_name(call.backend.revocations.of_cluster(call.manager.cluster.name), lambda each: each)
+    revoked = await call.backend.revocations.of_cluster(call.manager.cluster.name)
+    return await call.input.by_name(revoked, lambda each: each)
 
 
 @routes.post("/clusters/{cluster}/certificates/revoke", role=Role.ADMIN, scope=Scope.CLUSTER)

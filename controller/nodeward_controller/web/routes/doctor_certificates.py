@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 
 from nodeward_common import hostlist
 from nodeward_common.api.resources import Diagnosis
 from nodeward_common.config import ConfigError
 from nodeward_common.text import count, one_line
+from nodeward_controller.bulk import sorted_list
 from nodeward_controller.manager.cluster_manager import ClusterManager
 from nodeward_controller.schedulers.base import SchedulerError
 from nodeward_controller.schedulers.kubernetes.api import Api
@@ -28,7 +29,7 @@ async def diagnose(backend: Backend) -> list[Diagnosis]:
 
 
 async def of_cluster(backend: Backend, manager: ClusterManager) -> list[Diagnosis]:
-    return [*_of_nodes(backend, manager), *await _token_reviews(backend, manager)]
+    return [each async for each in _of_nodes(backend, manager)] + await _token_reviews(backend, manager)
 
 
 def _own(backend: Backend) -> Iterator[Diagnosis]:
@@ -59,16 +60,16 @@ async def _enrollment(backend: Backend) -> list[Diagnosis]:
     return [Diagnosis(area="certificates", status="ok", message=message)]
 
 
-def _of_nodes(backend: Backend, manager: ClusterManager) -> Iterator[Diagnosis]:
+async def _of_nodes(backend: Backend, manager: ClusterManager) -> AsyncIterator[Diagnosis]:
     cluster = manager.cluster.name
     if expiring := manager.metering.problem_index.expiring_certificates:
-        nodes, first = sorted(expiring), min(expiring.values())
+        first, nodes = min(expiring.values()), await sorted_list(expiring)
         message = (
             f"{count(len(nodes), 'node')} whose certificate expires soon or has, the first on {first:%Y-%m-%d}: "
             f"{named(nodes)}; see in the agent's log why it cannot enrol, or renew by hand: nodeward pki issue --help"
         )
         yield Diagnosis(area="certificates", cluster=cluster, status="warn", message=message, nodes=nodes)
-    if revoked := sorted(backend.revocations.of_cluster(cluster)):
+    if revoked := await sorted_list(await backend.revocations.of_cluster(cluster)):
         message = f"{count(len(revoked), 'node')} revoked, and so not heard: {named(revoked)}"
         yield Diagnosis(area="certificates", cluster=cluster, status="ok", message=message, nodes=revoked)
 

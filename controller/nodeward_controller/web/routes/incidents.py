@@ -1,5 +1,7 @@
 """Incidents, and each GPU's record."""
 
+import asyncio
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,7 +11,7 @@ from pydantic import AwareDatetime, Field
 
 from nodeward_common.api.incidents import GpuRecord, Incident
 from nodeward_common.api.resources import Page
-from nodeward_controller.bulk import sorted_names
+from nodeward_controller.bulk import kept, sorted_names
 from nodeward_controller.model.errors import Invalid, NotFound
 from nodeward_controller.model.incidents import incident
 from nodeward_controller.model.incidents.placements import Placement
@@ -57,23 +59,25 @@ async def list_incidents(call: Call[IncidentQuery]) -> Page[Incident]:
     found = await call.backend.store.incidents.find(cluster, wanted, query.before, query.limit + 1)
     if query.serial and not found:
         await _record(call, cluster, query.serial)
-    shown = [(each.id, _shown(call, each)) async for each in in_turns(found)]
+    shown = [(each.id, await _shown(call, each)) async for each in in_turns(found)]
     return query.by_number(shown, lambda _, view: view)
 
 
 @routes.get("/clusters/{cluster}/incidents/{incident}", scope=Scope.POOL)
 async def get_incident(call: Call[Nothing]) -> Incident:
     """Show one incident."""
-    return _shown(call, await known_incident(call))
+    return await _shown(call, await known_incident(call))
 
 
-def _shown(call: Call[Any], stored: incident.Incident) -> Incident:
+async def _shown(call: Call[Any], stored: incident.Incident) -> Incident:
     """A job may also have run in other pools."""
-    shown = incident_views.incident(stored, call.backend.clock.wall())
+    show = functools.partial(incident_views.incident, stored, call.backend.clock.wall())
+    has_hostlists = any(job.nodes != stored.node for job in stored.jobs)  # a job may span a fleet
+    shown = await asyncio.to_thread(show) if has_hostlists else show()
     if not call.confinement.pool:
         return shown
     workloads = [
-        each.model_copy(update={"nodes": [name for name in each.nodes if name == stored.node or _sees(call, name)]})
+        each.model_copy(update={"nodes": await kept(each.nodes, lambda it: it == stored.node or _sees(call, it))})
         for each in shown.workloads
     ]
     return shown.model_copy(update={"workloads": workloads})

@@ -30,7 +30,8 @@ from nodeward_controller.schedulers.kubernetes.scheduler import KubernetesSchedu
 from nodeward_controller.schedulers.slurm import commands, replies, states
 from nodeward_controller.schedulers.slurm.client import PendingJob, SlurmJob, SlurmNode
 from nodeward_controller.schedulers.slurm.commands import CommandClient
-from nodeward_controller.schedulers.slurm.config import SlurmConfig
+from nodeward_controller.schedulers.slurm.config import PodsConfig, SlurmConfig
+from nodeward_controller.schedulers.slurm.hosted import HostedSlurmScheduler
 from nodeward_controller.schedulers.slurm.scheduler import SlurmScheduler
 from tests.rigs.turns import Calls, Freed, threads_of
 from tests.rigs.virtual.cluster import VirtualCluster, _Store
@@ -276,6 +277,37 @@ async def test_half_a_list_of_pods_never_shows_a_drain_a_node_that_is_empty(one_
         api.between_pages = look
         await asyncio.sleep(15)
     assert set(map(tuple, seen["n0"])) == {("ml/first",), ("ml/last",)}
+
+
+@virtual
+async def test_slurm_in_pods_is_never_assigned_to_machines_by_half_a_list():
+    async def assign():
+        assigned.append(asyncio.create_task(scheduler._assign([])))
+        await asyncio.sleep(1)
+
+    api, assigned = ApiServer(), []
+    scheduler = HostedSlurmScheduler(Slurm(), SlurmConfig(), PodsConfig(selector="app=slurmd"), api, None, Clock())
+    api.between_pages = assign
+    for first, last in (("m0", "m1"), ("m2", "m0")):
+        for number, machine in enumerate([first, *["other"] * 500, last]):
+            api.set_pod(f"slurmd-{number}", machine)
+        await scheduler._pods.load()
+        assert set(await assigned.pop()) == {first, "other", last}
+
+
+@virtual
+async def test_a_node_that_is_read_again_is_told_although_the_list_that_brought_it_is_not_over():
+    async def reread():
+        api.get = AsyncMock(return_value=api.nodes["n0"])
+        await scheduler.reread("n0")
+        del api.get
+        told.append(closed_in_kubernetes(cluster))
+
+    async with watched(api := ApiServer()) as (cluster, scheduler):
+        told, scheduler._nodes.synced = [], False  # as after an outage
+        api.nodes["n0"]["spec"], api.between_pages = {"unschedulable": True}, reread
+        await asyncio.sleep(15)
+    assert told == [{"n0"}]
 
 
 @virtual

@@ -18,6 +18,7 @@ from nodeward_controller.model.nodes.status import NodeCause
 from nodeward_controller.model.operations import Operation, OperationCause
 from nodeward_controller.model.reasons import Code, Reason, about, several, several_of
 from nodeward_controller.model.tests import required
+from nodeward_controller.model.tests.state import Run
 from nodeward_controller.operations.context import NodeContext, steps_together
 from nodeward_controller.operations.steps.agent_requests import Asking
 from nodeward_controller.operations.steps.child_drain import ChildDrain, Draining, NotDrained
@@ -182,6 +183,11 @@ class Participants(dict[str, Participant]):
         async for name in in_turns(names):
             holds.release(draft, self[name].node, self.params.own_hold, self._ctx.actor)
 
+    async def give_back_unless_running(self, draft: Draft, names: Iterable[str], runs: Iterable[Run]) -> None:
+        """The others go once their runs have stopped."""
+        running = {name async for run in in_turns(runs) for name in run.nodes}
+        await self.give_back(draft, await kept(names, lambda name: name not in running))
+
     async def _supervise(self) -> NoReturn:
         while True:
             if watched := await kept(await self.present(), lambda each: not self.params.is_parents(each.node.name)):
@@ -195,7 +201,7 @@ class Participants(dict[str, Participant]):
     async def _leave_out_the_unfit(self) -> None:
         async def leave_out(draft: Draft) -> None:
             test = draft.update(ctx.id, lambda it: replace(it, test=it.test.without(unfit))).test
-            await self.give_back(draft, unfit.keys() - test.running_on)  # the others go once their runs have stopped
+            await self.give_back_unless_running(draft, unfit, test.runs)
 
         ctx = self._ctx
         if unfit := {each.node.name: each.unfit async for each in in_turns(await self.present()) if each.unfit}:

@@ -163,7 +163,7 @@ async def _undo(ctx: TestContext) -> None:
         await Rounds(ctx, nodes).stop(run)
         await ctx.edit(lambda draft: nodes.give_back(draft, run.nodes))
 
-    await ctx.edit(lambda draft: nodes.give_back(draft, nodes.keys() - ctx.operation.test.running_on))
+    await ctx.edit(lambda draft: nodes.give_back_unless_running(draft, nodes, ctx.operation.test.runs))
     async with nodes.awake():
         await gather_in_turns(stop, ctx.operation.test.runs)
     await free(nodes)
