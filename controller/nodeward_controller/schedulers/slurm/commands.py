@@ -26,7 +26,6 @@ from nodeward_controller.schedulers.slurm.topology import parse_topology
 
 _MAX_OUTPUT = 1024**3
 _LONGEST_ARGUMENT = 128_000  # the kernel takes 128 KiB
-_NAMES_PER_UPDATE = 500  # of the longest kind, they still fit
 _OLDEST = (22, 5)
 _MOST_READ_BY_NAME = 200
 
@@ -93,8 +92,9 @@ class CommandClient:
         word = "NoResp" if state == "NOT_RESPONDING" else state
         # scontrol strips one quote from each end of a reason, paired or not. These are there to be stripped.
         settings = [f"State={word}", *([f'Reason="{reason}"'] if reason else [])]
-        for start in range(0, len(names), _NAMES_PER_UPDATE):
-            batch = names[start : start + _NAMES_PER_UPDATE]
+        at_once = _LONGEST_ARGUMENT // (max(map(len, names), default=0) + len(","))
+        for start in range(0, len(names), at_once):
+            batch = names[start : start + at_once]
             with failing(describe_update(batch, state)):
                 await self._writes.run("scontrol", "update", f"NodeName={','.join(batch)}", *settings)
 

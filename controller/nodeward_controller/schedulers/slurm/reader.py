@@ -55,6 +55,7 @@ class SlurmReader(ABC):
         self._jobs_wanted_on: set[str] = set()
         self._nodes_due_at = self._jobs_due_at = self._history_due_at = 0.0
         self._read_nodes = SharedRead(self._fetch_nodes)
+        self._polling: asyncio.Task[None] | None = None
         self._read_jobs = SharedRead(self._fetch_jobs)
         self._ticker = Ticker(config.poll_interval)
         """All drains wake on it, and so share a read."""
@@ -74,7 +75,7 @@ class SlurmReader(ABC):
         await keep_trying(self._poll, functools.partial(observer.lost, self.name))
 
     async def reread(self, node: str, *, for_write: bool = False) -> None:
-        await self._read_nodes()
+        await self._reread_all()
 
     async def workloads(self, node: str, options: DrainOptions) -> list[Workload]:
         asked: set[str] = set()
@@ -141,12 +142,27 @@ class SlurmReader(ABC):
 
     async def _poll(self) -> NoReturn:
         while True:
-            await self._read_nodes()
+            await self._poll_once()
             due_at = None
             while due_at != self._nodes_due_at:  # a read for another purpose puts the next poll off
                 due_at = self._nodes_due_at
                 await asyncio.sleep(due_at - self._clock.now())
                 await self._read_nodes.wait_until_idle()
+
+    async def _poll_once(self) -> None:
+        self._polling = asyncio.create_task(self._read_nodes())
+        try:
+            await asyncio.wait([self._polling])
+        finally:
+            self._polling.cancel()
+        if not self._polling.cancelled():
+            self._polling.result()
+
+    async def _reread_all(self) -> None:
+        """It takes the place of a poll that is under way, which began too early for it and may take seconds."""
+        if self._polling:
+            self._polling.cancel()
+        await self._read_nodes()
 
     async def _fetch_nodes(self) -> None:
         try:

@@ -72,7 +72,7 @@ class SlurmScheduler(SlurmReader):
 
     async def reread(self, node: str, *, for_write: bool = False) -> None:
         if node not in self._nodes:
-            return await self._read_nodes()
+            return await self._reread_all()
         self._to_reread.add(self._nodes[node].name)
         return await self._reread_some()
 
@@ -192,9 +192,9 @@ class SlurmScheduler(SlurmReader):
         if self.own_reservations and await _any_in_maintenance(nodes):
             await self._read_reservations()
         if self._clock.now() - self._leaves_read_at >= _TOPOLOGY_KEEPS_FOR:
-            self._leaves_read_at = self._clock.now()
             with contextlib.suppress(SlurmError):  # no hold may wait for it
                 self._leaves = await self._client.topology()
+            self._leaves_read_at = self._clock.now()
         self._polls += 1
         return nodes
 
@@ -205,9 +205,9 @@ class SlurmScheduler(SlurmReader):
         with contextlib.suppress(SlurmError):  # as for a node that has been deleted; the read of all will tell
             nodes = await self._client.some_nodes(names) if names else []
         if nodes is None or {node.name for node in nodes} != names:
-            return await self._read_nodes()
+            return await self._reread_all()
         if newer is not self._newer_than_poll and polls != self._polls:  # a later read may have overtaken it
-            return await self._read_nodes()
+            return await self._reread_all()
         for node in nodes:
             self._report_one(node)
             newer[node.name] = node

@@ -125,7 +125,8 @@ def handed_over(found: Listing, node: SlurmNode, reasons: Mapping[str, re.Patter
 
 def update_for(node: SlurmNode, desired: DesiredState) -> Update | None:
     if desired.holds:
-        return _hold(node, desired) if desired.lift_outside_cordon or _may_hold(node) else None
+        update = _hold(node, desired)
+        return update if update and (desired.lift_outside_cordon or _may_hold(node)) else None
     if not is_closed(node) or (not desired.lift_outside_cordon and (is_theirs(node) or is_slurms(node))):
         return None
     return _release(node, desired)
