@@ -191,7 +191,10 @@ def _read_annotation(text: str) -> _Annotation:
 
 
 def holds_patch(node: KubeNode, desired: DesiredState, *, taint: bool) -> Json | None:
-    """A merge patch that applies only to the version it was made from, or None if the node is as wished."""
+    """A patch that applies only to the version it was made from, or None if the node is as wished.
+
+    It is a strategic merge patch, which costs the API server less than a plain one. That too replaces the taints whole.
+    """
     theirs = node.cordoned_by_others and not desired.lift_outside_cordon
     ours = node.annotated
     ours_to_set = (key for key in _NO_SCALE_DOWN if key in ours or key not in node.no_scale_down)
@@ -207,9 +210,9 @@ def holds_patch(node: KubeNode, desired: DesiredState, *, taint: bool) -> Json |
     if not same_taints:
         others = [other for other in node.taints if other["key"] not in dropped]
         spec["taints"] = [*others, TAINT] if tainted else others
-    annotations = {HOLDS_ANNOTATION: annotation} | {
-        key: "true" if key in annotated else None for key in (*ours, *annotated)
-    }
+    annotations = {key: "true" if key in annotated else None for key in (*ours, *annotated)}
+    if annotation != node.annotation:  # before 1.24, a null becomes "" on a Node that has no annotations
+        annotations[HOLDS_ANNOTATION] = annotation
     return {"metadata": {"resourceVersion": node.version, "annotations": annotations}, "spec": spec}
 
 

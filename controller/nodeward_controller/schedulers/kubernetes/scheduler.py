@@ -258,7 +258,7 @@ class KubernetesScheduler:
 
     async def _patch(self, node: str, patch: Json) -> None:
         try:
-            self._take(await self._api.patch(f"{_NODES}/{node}", patch))
+            self._take(await self._api.patch(f"{_NODES}/{node}", patch, strategic=True))
         except ApiError as error:
             if error.code == HTTPStatus.CONFLICT:
                 raise Outdated(str(error)) from None

@@ -3,9 +3,10 @@
 import pytest
 
 from nodeward_common.api.orders import DrainOptions
+from nodeward_controller.model.drain.desired_state import DesiredState
 from nodeward_controller.model.drain.drain_state import DrainProgress
 from nodeward_controller.model.drain.workloads import Fate
-from nodeward_controller.schedulers.kubernetes.nodes import KubeNode
+from nodeward_controller.schedulers.kubernetes.nodes import KubeNode, holds_patch
 from nodeward_controller.schedulers.kubernetes.pods import Pod, SlurmPods, as_workload
 from tests.rigs.causes import has
 
@@ -91,3 +92,12 @@ def test_a_drain_stops_evicting_what_keeps_coming_back_and_names_its_owner(toler
         evicted += progress.begin_evictions("kubernetes", number)
     assert len(evicted) == evictions
     assert has(progress.blockers(50)[0], "comes_back", owner="ReplicaSet team/train")
+
+
+def test_a_patch_removes_no_annotation_that_is_not_there():
+    """Before 1.24, a strategic merge patch would add it, with no text."""
+    node = KubeNode.parse(
+        {"metadata": {"name": "n1", "uid": "u", "resourceVersion": "1"}, "spec": {"unschedulable": True}}
+    )
+    patch = holds_patch(node, DesiredState(lift_outside_cordon=True), taint=False)
+    assert patch == {"metadata": {"resourceVersion": "1", "annotations": {}}, "spec": {"unschedulable": None}}
