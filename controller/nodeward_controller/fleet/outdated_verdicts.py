@@ -1,5 +1,6 @@
 """The nodes that wait to be judged again, as a change to very many is worked in a few nodes at a time."""
 
+import asyncio
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 
@@ -13,6 +14,10 @@ class OutdatedVerdicts:
     def __init__(self, nodes: Mapping[str, Node], refresh: Callable[[Node], None]) -> None:
         self.affect_budgets = False
         """The config has changed the pools, and some held nodes may still count in their old one."""
+        self.intents_judged = asyncio.Event()
+        """Set unless a large edit has changed nodes that wait for their turn."""
+        self.intents_judged.set()
+        self._changed: set[str] = set()
         self._nodes = nodes
         self._refresh = refresh
         self._in_question: dict[str, Node] = {}
@@ -25,6 +30,8 @@ class OutdatedVerdicts:
         """Its intent has changed. The caller catches up on it."""
         node.judged_in = None
         self._in_question[node.name] = node
+        self._changed.add(node.name)
+        self.intents_judged.clear()
 
     def add_all(self) -> None:
         """The nodes in question come first, and edits wait for those."""
@@ -44,6 +51,9 @@ class OutdatedVerdicts:
 
     def remove(self, node: Node) -> None:
         self._in_question.pop(node.name, None)
+        self._changed.discard(node.name)
+        if not self._changed:
+            self.intents_judged.set()
 
     def up_to_date(self, node: Node) -> Node:
         """For a write, which must not rest on a verdict that still waits for its turn."""

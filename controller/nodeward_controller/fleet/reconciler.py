@@ -70,6 +70,7 @@ class Reconciler:
         self._queues = {each.name: WriteQueue(each.writes_at_once, cluster.priority) for each in cluster.schedulers}
         self._to_start: WorkQueue[tuple[str, str]] = WorkQueue()
         self._all_started = asyncio.Event()
+        self._all_started.set()
         self._to_tidy: WorkQueue[Node] = WorkQueue()
         self._shown_since: dict[Node, tuple[NodeIntent, float]] = {}
         cluster.listeners.append(self._look_at)
@@ -84,6 +85,11 @@ class Reconciler:
                     self._all_started.clear()
                 else:
                     self._all_started.set()
+
+    async def wait_until_all_started(self) -> None:
+        """Until each write that a stored intent calls for is in its scheduler's queue."""
+        await self._cluster.outdated.intents_judged.wait()
+        await self._all_started.wait()
 
     @property
     def is_writing(self) -> bool:
@@ -159,7 +165,7 @@ class Reconciler:
 
     async def _converge(self, lane: _Lane) -> None:
         backoff, conflicts = Backoff(first=1.0, longest=10.0), 0
-        while self._has_work(lane, self._plan(lane.node, lane.scheduler)):
+        while self._has_work(lane, plan := self._plan(lane.node, lane.scheduler)):
             lane.changed.clear()
             pause = lane.paused_until - self._cluster.clock.now()
             if pause > 0 and lane.desired.holds:
@@ -167,7 +173,7 @@ class Reconciler:
                 await wait(lane.changed, pause)
                 continue
             try:
-                await self._take_turn(lane)
+                await self._take_turn(lane, plan)
             except (SchedulerError, Refused, StoreError) as error:
                 conflicts += isinstance(error, Outdated)
                 if isinstance(error, Outdated) and conflicts <= _PROMPT_RETRIES:
@@ -195,11 +201,11 @@ class Reconciler:
         for listener in self.listeners:
             listener(node)
 
-    async def _take_turn(self, lane: _Lane) -> None:
+    async def _take_turn(self, lane: _Lane, plan: Plan) -> None:
         node, scheduler = lane.node, lane.scheduler
-        batch = write.batch if scheduler.writes_blind and (write := self._plan(node, scheduler).write) else None
+        batch = plan.write.batch if scheduler.writes_blind and plan.write else None
         if batch and not _is_urgent(node, scheduler):
-            await self._all_started.wait()  # each part of a batch that went ahead would cost two more reads
+            await self.wait_until_all_started()  # each part of a batch that went ahead would cost two more reads
         urgent = _is_urgent(node, scheduler)
         with self._cluster.priority.urgent() if urgent else contextlib.nullcontext():
             async with self._queues[scheduler.name].turn(node, batch or node, urgent=urgent):

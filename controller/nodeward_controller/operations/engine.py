@@ -52,7 +52,9 @@ class Engine:
             tasks.create_task(self._drop_children())
             while True:
                 await self._cluster.priority.give_way()
-                for operation_id in await self._to_start.take(_START_AT_ONCE):
+                due = await self._to_start.take(_START_AT_ONCE)
+                await self._services.reconciler.wait_until_all_started()  # they start while a scheduler is at work
+                for operation_id in due:
                     operation = self._cluster.operations.get(operation_id)
                     if operation and not operation.state.finished and operation_id not in self._tasks:
                         self._tasks[operation_id] = tasks.create_task(self._execute(operation))

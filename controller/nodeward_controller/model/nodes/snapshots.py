@@ -39,7 +39,7 @@ def sight(node: Node, now: float) -> tuple[NodeSnapshot, bytes]:
         pool=node.verdict.pool,
         joined=node.joined,
         retired=node.retired,
-        listings={name: replace(listing, labels={}) for name, listing in node.listings.items()},
+        listings={name: replace(it, labels={}) if it.labels else it for name, it in node.listings.items()},
         summary=run.summary if run else None,
         silent=node.presence.silent,
         conflict=node.verdict.conflict,

@@ -20,6 +20,7 @@ from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
 from nodeward_controller.fleet.plans import PlanIndex
 from nodeward_controller.fleet.view import ClusterView
+from nodeward_controller.fleet.write_queue import WriteQueue
 from nodeward_controller.model import operations
 from nodeward_controller.model.clusters import pool_size
 from nodeward_controller.model.clusters.machines import Machine
@@ -56,6 +57,32 @@ async def test_a_large_order_counts_at_once_and_its_nodes_are_judged_in_turns(mo
         await rig.manager.editor.edit(lambda draft: cordon.submit(draft, orders.Cordon(pool="a"), "alice"))
         assert (held_at_first_news[0], rig.cluster.pools["a"].counts["cordoned"]) == (600, 600)
         assert judged.most_in_a_turn <= 250
+
+
+@virtual
+async def test_the_writes_of_a_large_order_are_all_queued_before_its_operations_start(monkeypatch):
+    def start(ctx, *arguments):
+        queued_at_start.append(queued.total)
+        init(ctx, *arguments)
+
+    queued_at_start, init = [], OperationContext.__init__
+    async with VirtualCluster({"a": 600}) as rig:
+        queued = Calls(monkeypatch, WriteQueue, "turn")
+        monkeypatch.setattr(OperationContext, "__init__", start)
+        await rig.command(cordon.submit, orders.Cordon(pool="a"))
+        await rig.wait(1)
+    assert len(queued_at_start) == 601
+    assert min(queued_at_start) >= 600 - 50  # the last few are in the same turn
+
+
+@virtual
+async def test_a_node_that_leaves_before_it_is_judged_keeps_no_operation_waiting():
+    async with VirtualCluster({"a": 2}) as rig:
+        rig.cluster.outdated.add(rig.cluster.node("a1"))
+        rig.cluster.forget("a1")
+        await rig.command(cordon.submit, orders.Cordon(nodes=["a0"]))
+        await rig.wait(1)
+        assert (rig.cluster.node("a0").listings[rig.scheduler.name].closed, rig.cluster.operations) == (True, {})
 
 
 ORDERS = {
