@@ -211,7 +211,7 @@ def holds_patch(node: KubeNode, desired: DesiredState, *, taint: bool) -> Json |
         others = [other for other in node.taints if other["key"] not in dropped]
         spec["taints"] = [*others, TAINT] if tainted else others
     annotations = {key: "true" if key in annotated else None for key in (*ours, *annotated)}
-    if annotation != node.annotation:  # before 1.24, a null becomes "" on a Node that has no annotations
+    if annotation or node.annotation is not None:  # before 1.24, a null becomes "" on a Node that has no annotations
         annotations[HOLDS_ANNOTATION] = annotation
     return {"metadata": {"resourceVersion": node.version, "annotations": annotations}, "spec": spec}
 
