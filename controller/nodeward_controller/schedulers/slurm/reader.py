@@ -25,6 +25,7 @@ from nodeward_controller.schedulers.slurm.config import SlurmConfig
 from nodeward_controller.turns import in_turns
 
 _UNRESPONSIVE_AFTER = 15.0
+_PREEMPTIBLE_FOR = 3.0  # a longer poll may be about to show that slurmctld hangs
 _INDEXED_AT_ONCE = 1000
 _PAUSE_PER_SECOND_READ = 3.0
 """Where jobs cannot be filtered, a long queue must not keep slurmctld and us busy all the time."""
@@ -55,7 +56,7 @@ class SlurmReader(ABC):
         self._jobs_wanted_on: set[str] = set()
         self._nodes_due_at = self._jobs_due_at = self._history_due_at = 0.0
         self._read_nodes = SharedRead(self._fetch_nodes)
-        self._polling: asyncio.Task[None] | None = None
+        self._preemptible_poll: asyncio.Task[None] | None = None
         self._read_jobs = SharedRead(self._fetch_jobs)
         self._ticker = Ticker(config.poll_interval)
         """All drains wake on it, and so share a read."""
@@ -150,18 +151,20 @@ class SlurmReader(ABC):
                 await self._read_nodes.wait_until_idle()
 
     async def _poll_once(self) -> None:
-        self._polling = asyncio.create_task(self._read_nodes())
+        self._preemptible_poll = poll = asyncio.create_task(self._read_nodes())
         try:
-            await asyncio.wait([self._polling])
+            await asyncio.wait([poll], timeout=_PREEMPTIBLE_FOR)
+            self._preemptible_poll = None
+            await asyncio.wait([poll])
         finally:
-            self._polling.cancel()
-        if not self._polling.cancelled():
-            self._polling.result()
+            poll.cancel()
+        if not poll.cancelled():
+            poll.result()
 
     async def _reread_all(self) -> None:
         """It takes the place of a poll that is under way, which began too early for it and may take seconds."""
-        if self._polling:
-            self._polling.cancel()
+        if self._preemptible_poll:
+            self._preemptible_poll.cancel()
         await self._read_nodes()
 
     async def _fetch_nodes(self) -> None:

@@ -52,13 +52,13 @@ async def test_drains_share_reads_of_their_own_nodes_and_a_slow_read_is_made_les
 class SlowSlurm(IdleSlurm):
     """As 22.05, it can read only all of its nodes."""
 
-    def __init__(self):
-        super().__init__(0)
+    def __init__(self, read_takes=5):
+        super().__init__(read_takes)
         self.reads_began = []
 
     async def nodes(self):
         self.reads_began.append(asyncio.get_running_loop().time())
-        await asyncio.sleep(5)
+        await asyncio.sleep(self.read_takes)
         return await super().nodes()
 
     async def some_nodes(self, _names):
@@ -86,10 +86,19 @@ async def test_a_read_for_a_write_takes_the_place_of_a_poll_but_not_of_another_s
 
 
 @pytest.mark.looptime
+async def test_a_poll_that_may_be_about_to_time_out_is_left_to_end():
+    scheduler = SlurmScheduler(slurm := SlowSlurm(), SlurmConfig(), Clock())
+    async with running(scheduler.observe(Mock(Observer))):
+        await asyncio.sleep(12)
+        await scheduler.reread("n1", for_write=True)
+    assert slurm.reads_began == [0, 8, 13]
+
+
+@pytest.mark.looptime
 async def test_the_topology_is_read_although_the_poll_that_began_to_has_given_way():
-    scheduler, observer = SlurmScheduler(SlowSlurm(), SlurmConfig(), Clock()), Mock(Observer)
+    scheduler, observer = SlurmScheduler(SlowSlurm(1), SlurmConfig(), Clock()), Mock(Observer)
     async with running(scheduler.observe(observer)):
-        await asyncio.sleep(5.5)
+        await asyncio.sleep(1.5)
         await scheduler.reread("n1")
     *_, listing_of = observer.listed.call_args.args
     assert listing_of("n1").leaf == "leaf"
