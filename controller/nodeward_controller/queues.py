@@ -117,6 +117,9 @@ class WorkQueue(Generic[Item]):
     def __bool__(self) -> bool:
         return bool(self._items)
 
+    def __contains__(self, item: Item) -> bool:
+        return item in self._items
+
     def add(self, item: Item, *, first: bool = False) -> None:
         self._items[item] = None
         if first:

@@ -81,10 +81,10 @@ class Reconciler:
             while True:
                 for key in await self._to_start.take(_START_AT_ONCE):
                     tasks.create_task(self._converge(self._lanes[key]))
-                if self._to_start:
-                    self._all_started.clear()
-                else:
-                    self._all_started.set()
+                (self._all_started.clear if self._to_start else self._all_started.set)()
+                for scheduler in self._cluster.schedulers:
+                    if scheduler.writes_blind:  # each part of a batch that went ahead would cost two more reads
+                        self._queues[scheduler.name].set_paused(bool(self._to_start))
 
     async def wait_until_all_started(self) -> None:
         """Until each write that a stored intent calls for is in its scheduler's queue."""
@@ -149,11 +149,16 @@ class Reconciler:
                 lane.running = True
                 self._to_start.add(key, first=_is_urgent(node, scheduler))
             elif lane.running and _is_urgent(node, scheduler):
-                self._queues[scheduler.name].hurry(node)
+                self._hurry(lane)
             elif not (lane.running or lane.in_force or lane.in_doubt):
                 del self._lanes[key]
         if node.intent.releasing or node.intent.lifting:
             self._to_tidy.add(node)
+
+    def _hurry(self, lane: _Lane) -> None:
+        if (key := (lane.node.name, lane.scheduler.name)) in self._to_start:
+            self._to_start.add(key, first=True)
+        self._queues[lane.scheduler.name].hurry(lane.node)
 
     def _has_work(self, lane: _Lane, plan: Plan) -> bool:
         node = lane.node
@@ -204,8 +209,6 @@ class Reconciler:
     async def _take_turn(self, lane: _Lane, plan: Plan) -> None:
         node, scheduler = lane.node, lane.scheduler
         batch = plan.write.batch if scheduler.writes_blind and plan.write else None
-        if batch and not _is_urgent(node, scheduler):
-            await self.wait_until_all_started()  # each part of a batch that went ahead would cost two more reads
         urgent = _is_urgent(node, scheduler)
         with self._cluster.priority.urgent() if urgent else contextlib.nullcontext():
             async with self._queues[scheduler.name].turn(node, batch or node, urgent=urgent):

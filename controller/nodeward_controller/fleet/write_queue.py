@@ -30,6 +30,7 @@ class WriteQueue:
     def __init__(self, at_once: int, priority: Priority) -> None:
         self._at_once = at_once
         self._priority = priority
+        self._paused = False
         self._running: Counter[Hashable] = Counter()
         self._urgent: OrderedDict[Hashable, _Group] = OrderedDict()
         self._ordinary: OrderedDict[Hashable, _Group] = OrderedDict()
@@ -55,6 +56,11 @@ class WriteQueue:
                     self._admit()
             del self._group_of[writer]
 
+    def set_paused(self, paused: bool) -> None:
+        """Meanwhile only urgent writes are admitted."""
+        self._paused = paused
+        self._admit()
+
     def hurry(self, writer: Hashable) -> None:
         """A write that waits has become urgent."""
         group = self._group_of.get(writer)
@@ -78,7 +84,7 @@ class WriteQueue:
 
     def _admit(self) -> None:
         reserved = max(1, self._at_once // _RESERVED_SHARE)
-        ordinary = OrderedDict() if self._priority.is_taken else self._ordinary
+        ordinary = OrderedDict() if self._paused or self._priority.is_taken else self._ordinary
         admitted: list[asyncio.Future[None]] = []
         for waiting, places in ((self._urgent, self._at_once + reserved), (ordinary, self._at_once)):
             while waiting and (len(self._running) < places or next(iter(waiting)) in self._running):

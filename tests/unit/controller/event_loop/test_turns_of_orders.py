@@ -14,7 +14,7 @@ from nodeward_common import hostlist
 from nodeward_common.api import orders
 from nodeward_common.api.resources import NodePreview, OperationState, Preview
 from nodeward_controller import bulk, turns
-from nodeward_controller.fleet import node_directory
+from nodeward_controller.fleet import node_directory, reconciler
 from nodeward_controller.fleet.applier import Applier
 from nodeward_controller.fleet.cluster import Cluster
 from nodeward_controller.fleet.draft import Draft
@@ -73,6 +73,39 @@ async def test_the_writes_of_a_large_order_are_all_queued_before_its_operations_
         await rig.wait(1)
     assert len(queued_at_start) == 601
     assert min(queued_at_start) >= 600 - 50  # the last few are in the same turn
+
+
+@virtual
+@pytest.mark.parametrize("failing", ["a0", "a399"])
+async def test_a_fatal_fault_in_a_large_order_waits_for_no_other_write_of_its_batch(monkeypatch, failing):
+    """The first node's write is in the queue by then, and that of the other is far from it."""
+
+    def batched(node, desired):
+        planned = plan(node, desired)
+        return replace(planned, write=replace(planned.write, batch="same")) if planned.write else planned
+
+    def fail_midway(node):
+        if node.name == "a450" and not started_at_fault:
+            (agent := rig.agents[failing]).fail(fatal=True)
+            agent.speak(presence := rig.cluster.node(failing).presence, rig.cluster.clock.now())
+            rig.cluster.heard(failing, presence)
+            started_at_fault.append(started.total)
+
+    def note_started(node, _write, _request):
+        started_at_write[node.name] = started.total
+
+    started_at_fault, started_at_write = [], {}
+    async with VirtualCluster({"a": 600}, mode="observe") as rig:
+        plan, started = rig.scheduler.plan, Calls(monkeypatch, reconciler.Reconciler, "_converge")
+        monkeypatch.setattr(rig.scheduler, "plan", batched)
+        monkeypatch.setattr(rig.scheduler, "writes_blind", True)
+        monkeypatch.setattr(reconciler, "_START_AT_ONCE", 10)
+        rig.cluster.listeners.append(fail_midway)
+        rig.manager.engine._services.gate.listeners.append(note_started)
+        await rig.command(cordon.submit, orders.Cordon(nodes=["a[0-599]"]))
+        await rig.wait(5)
+    assert started_at_write.pop(failing) - started_at_fault[0] <= 100
+    assert set(started_at_write.values()) == {600}
 
 
 @virtual
