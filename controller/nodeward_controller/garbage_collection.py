@@ -15,7 +15,6 @@ from typing import NoReturn
 log = logging.getLogger(__name__)
 
 _COLLECT_EVERY = 0.1  # Python goes by growth, and so would let a whole fleet's new verdicts pile up
-_FREEZE_EVERY = 0.25  # for as long as so many objects last that to walk each twice would be a waste
 _LONG = 0.02
 _CHECK_MEMORY_EVERY = 600.0
 _CHECKS_IN_A_ROW = 3  # a storm of faults takes memory too, and must not be held up
@@ -45,9 +44,8 @@ async def keep_collections_short() -> NoReturn:
         if spent > _LONG:  # which is about what their survivors will take
             spent = 0.0
             await asyncio.sleep(0)  # so that the two collections are not one pause
-            while _seconds_to_collect(generation=2) > _LONG / 2:
+            if _seconds_to_collect(generation=2) > _LONG / 2:
                 gc.freeze()
-                await asyncio.sleep(_FREEZE_EVERY)
 
 
 async def collect_leaks(count_nodes: Callable[[], int]) -> NoReturn:

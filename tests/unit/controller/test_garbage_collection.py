@@ -35,22 +35,14 @@ def only_our_collections():
     gc.enable()
 
 
-@pytest.fixture
-def walked(monkeypatch):
-    """How many objects each collection has gone through."""
-
+async def test_a_collection_walks_no_more_objects_as_a_fleet_grows_or_is_replaced(monkeypatch):
     def at_two_microseconds_each(generation):
         walked.append(sum(len(gc.get_objects(each)) for each in range(generation + 1)))
         gc.collect(generation)
         return walked[-1] * 2e-6
 
-    walked = []
+    walked, fleet = [], {}
     monkeypatch.setattr(garbage_collection, "_seconds_to_collect", at_two_microseconds_each)
-    return walked
-
-
-async def test_a_collection_walks_no_more_objects_as_a_fleet_grows_or_is_replaced(walked):
-    fleet = {}
     async with running(garbage_collection.keep_collections_short()):
         for step in range(100):
             fleet[step % 50] = [[] for _ in range(2000)]
@@ -58,15 +50,6 @@ async def test_a_collection_walks_no_more_objects_as_a_fleet_grows_or_is_replace
             await asyncio.sleep(0.3)
             assert garbage() is None
     assert 10_000 < max(walked) < 25_000
-
-
-async def test_while_many_objects_last_each_is_walked_once(walked):
-    fleet = []
-    async with running(garbage_collection.keep_collections_short()):
-        for _ in range(200):
-            fleet += [[] for _ in range(2000)]
-            await asyncio.sleep(0.05)
-    assert (0.9 < sum(walked) / len(fleet) < 1.1, max(walked) < 25_000) == (True, True)
 
 
 async def test_frozen_garbage_is_collected_once_memory_has_outgrown_the_fleet_for_a_while(monkeypatch):
