@@ -1,5 +1,6 @@
 """Opening the database, SQLite or PostgreSQL: durable commits, and the schema brought up to date."""
 
+import asyncio
 import contextlib
 import fcntl
 import functools
@@ -17,7 +18,7 @@ import alembic.util
 from pydantic_core import PydanticSerializationError
 from sqlalchemy import URL, Connection, event, func, select
 from sqlalchemy.exc import DBAPIError, InvalidatePoolError, SQLAlchemyError
-from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from nodeward_common import text
 from nodeward_controller.queues import retried
@@ -119,15 +120,29 @@ async def open_database(
                 stack.enter_context(database.open("rb") if only_read else _exclusive(database))
                 engine = _sqlite(database, only_read=only_read)
             stack.push_async_callback(engine.dispose)
-            async with engine.begin() as connection:
+            async with connected(engine) as connection:
                 await connection.run_sync(_require_ours if only_read else _require_unicode, database)
             if not only_read and not await is_current(engine):
                 await _migrate(engine, database, session, on_progress)
         yield engine
 
 
-async def is_current(engine: AsyncEngine) -> bool:
+@contextlib.asynccontextmanager
+async def connected(engine: AsyncEngine) -> AsyncIterator[AsyncConnection]:
+    """As `engine.connect()`, whose own rollback cannot be cancelled, and so holds up a stop if the server is gone."""
     async with engine.connect() as connection:
+        try:
+            yield connection
+        except asyncio.CancelledError:
+            await connection.invalidate()
+            raise
+        finally:
+            with contextlib.suppress(StoreError), translated("roll back"):  # what was read or committed stands
+                await connection.rollback()
+
+
+async def is_current(engine: AsyncEngine) -> bool:
+    async with connected(engine) as connection:
         return await connection.run_sync(migrating.is_current)
 
 
@@ -245,7 +260,7 @@ async def _migrate(
         return
     patient = _postgres(database, session, _MIGRATION_TIMEOUT)  # indexing a long history outlasts any other statement
     try:
-        async with patient.connect() as connection:
+        async with connected(patient) as connection:
             await connection.exec_driver_sql("SET statement_timeout = 0")
             await connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))  # two may start together
             await connection.run_sync(_upgrade, database, on_progress)

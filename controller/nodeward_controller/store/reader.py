@@ -10,7 +10,7 @@ from sqlalchemy import Executable, Row, Select, text
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from nodeward_controller.model.server.allowances import Allowances
-from nodeward_controller.store.database import StoreError, translated
+from nodeward_controller.store.database import StoreError, connected, translated
 from nodeward_controller.turns import in_turns
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class Reader:
     ) -> list[Item]:
         try:
             with translated("read the database"):
-                async with self._engine.connect() as connection:
+                async with connected(self._engine) as connection:
                     if setting is not None:
                         await connection.execute(setting)
                     rows = (await connection.execute(query)).all()

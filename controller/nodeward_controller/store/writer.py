@@ -20,7 +20,15 @@ from nodeward_controller.model.nodes.snapshots import NodeSnapshot
 from nodeward_controller.queues import wait
 from nodeward_controller.store import sqlite_rows
 from nodeward_controller.store.changes import Changes, checkpoint_statement
-from nodeward_controller.store.database import Deposed, Preempted, StoreError, Unanswered, Unstorable, translated
+from nodeward_controller.store.database import (
+    Deposed,
+    Preempted,
+    StoreError,
+    Unanswered,
+    Unstorable,
+    connected,
+    translated,
+)
 from nodeward_controller.store.lease_store import LeaseStore
 from nodeward_controller.turns import in_turns
 
@@ -87,15 +95,11 @@ class Writer:
         if not self._lease_store:
             yield
             return
-        with translated("reach the database"):
-            connection = await self._engine.connect()
-        try:
+        async with contextlib.AsyncExitStack() as stack:
             with translated("reach the database"):
+                connection = await stack.enter_async_context(connected(self._engine))
                 await connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(subject))))
             yield
-        finally:
-            with contextlib.suppress(StoreError), translated("unlock"):  # what was committed stands
-                await connection.close()
 
     def note_event(self, event: Event) -> bool:
         """Store it soon, and return True, unless its node is flapping. Nothing has to wait for what was observed."""
@@ -217,7 +221,7 @@ class Writer:
         dialect, committing = self._engine.dialect.name, False
         try:
             with translated("write to the database"):
-                async with self._engine.begin() as connection:
+                async with connected(self._engine) as connection:
                     if self._lease_store:  # whose renewals keep the clock
                         await self._lease_store.fence(connection)
                     else:
@@ -227,6 +231,7 @@ class Writer:
                             raise Preempted
                         await (_execute(connection, *statement) if statement else asyncio.sleep(0))
                     committing = True
+                    await connection.commit()
         except StoreError as error:
             if committing and self._lease_store:  # only its answer may have been lost
                 raise Unanswered(f"{error}; it is not known whether the last change was stored") from None

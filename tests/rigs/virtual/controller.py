@@ -69,13 +69,16 @@ class _Engine:
         self._engine = engine
 
     @contextlib.asynccontextmanager
-    async def begin(self):
+    async def connect(self):
         if not self.usable:
             raise OSError("the disk is gone")
         with self._engine.begin() as self._connection:
             yield self
 
-    connect = begin
+    async def commit(self):
+        """All tasks share one connection, so the end of `connect` commits or rolls back."""
+
+    rollback = invalidate = commit
 
     async def execute(self, *arguments):
         return self._connection.execute(*arguments)

@@ -7,8 +7,10 @@ import http.client
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
+from sqlalchemy import event
 
 from nodeward_controller.clock import Clock
 from nodeward_controller.store import database as databases
@@ -74,6 +76,42 @@ async def test_the_locks_of_an_abandoned_transaction_lapse(postgres, monkeypatch
         async with asyncio.timeout(20), engine.begin() as other:
             assert (await other.execute(row)).rowcount == 1
         await frozen.invalidate()
+
+
+async def reading(store, cut_off):
+    event.listen(store._engine.sync_engine, "rollback", lambda _: cut_off(), once=True)
+    await store.tokens()
+
+
+async def storing(store, cut_off):
+    def statements(_dialect):
+        cut_off()
+        yield None
+
+    await store._transact(SimpleNamespace(statements=statements))
+
+
+async def locking(store, cut_off):
+    async with store.alone("prod"):
+        cut_off()
+        await asyncio.Event().wait()
+
+
+@pytest.mark.parametrize("work", [reading, storing, locking])
+async def test_a_cancelled_task_does_not_wait_for_a_database_that_is_gone_to_roll_back(postgres, work):
+    with Relay(postgres.port) as relay:
+        url = postgres.new_database().replace(f":{postgres.port}/", f":{relay.port}/")
+        async with member(url, "only") as (_, store):
+
+            def cut_off():
+                relay.cut()
+                task.cancel()
+
+            task = asyncio.create_task(work(store, cut_off))
+            await asyncio.wait([task], timeout=10)  # the rollback would time out after 30 s
+            assert task.cancelled()
+            relay.mend()
+            assert await store.tokens() == []
 
 
 async def test_a_store_that_has_stopped_keeps_nobody_waiting(postgres):
