@@ -79,6 +79,7 @@ class Priority:
         self._clear = asyncio.Event()
         self._clear.set()
         self._limit: asyncio.TimerHandle | None = None
+        """Set for as long as a stretch lasts."""
 
     @property
     def is_taken(self) -> bool:
@@ -86,20 +87,26 @@ class Priority:
 
     @contextlib.contextmanager
     def urgent(self) -> Iterator[None]:
-        if not self._urgent:
+        loop = asyncio.get_running_loop()
+        if not self._limit:
             self._clear.clear()
-            self._limit = asyncio.get_running_loop().call_later(_LONGEST_PREEMPTION, self._release)
+            self._limit = loop.call_later(_LONGEST_PREEMPTION, self._release)
         self._urgent += 1
         try:
             yield
         finally:
             self._urgent -= 1
-            if self._limit and not self._urgent:
-                self._limit.cancel()
-                self._release()
+            if not self._urgent:  # the task that writes a fault's hold begins one turn after its review has ended
+                loop.call_later(0, self._end_stretch)
 
     async def give_way(self) -> None:
         await self._clear.wait()
+
+    def _end_stretch(self) -> None:
+        if self._limit and not self._urgent:
+            self._limit.cancel()
+            self._limit = None
+            self._release()
 
     def _release(self) -> None:
         self._clear.set()

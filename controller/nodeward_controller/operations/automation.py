@@ -54,9 +54,6 @@ class Automation:
             if clock.now() >= next_round:
                 next_round = clock.now() + max(_REVIEW_EVERY, len(cluster.standings) * _PAUSE_FOR_EACH_NODE)
                 nodes.update(filter(None, await mapped(cluster.standings, cluster.nodes.get)))
-            if self._fatal:
-                await asyncio.sleep(0)  # their review is about to begin, and has the first claim on a budget
-            await cluster.priority.give_way()
             if nodes or cluster.intent.mutes:
                 await self._review(nodes)
 
@@ -65,7 +62,14 @@ class Automation:
         with contextlib.suppress(StoreError):  # the next round tries again
             for _ in range(0, max(len(nodes), 1), _REVIEW_AT_ONCE):  # with no node, mutes still expire
                 some = list(itertools.islice(waiting, _REVIEW_AT_ONCE))
+                if not urgent:
+                    await self._give_way()
                 await self._editor.edit(functools.partial(_review_all, some), urgent=urgent)
+
+    async def _give_way(self) -> None:
+        if self._fatal:
+            await asyncio.sleep(0)  # their review is about to begin, and has the first claim on a budget
+        await self._cluster.priority.give_way()
 
     def _look_at(self, node: Node) -> None:
         is_urgent = self._is_newly_fatal(node)

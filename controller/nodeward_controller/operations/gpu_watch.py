@@ -62,6 +62,7 @@ class GpuWatch:
                 self._added = 0
                 await asyncio.sleep(_GATHER_FOR)
             while self._changed and self._added <= _AT_ONCE:
+                await self._cluster.priority.give_way()
                 # The oldest first, or under steady churn those that have left would wait for ever.
                 had = {name: self._changed.pop(name) for name in list(itertools.islice(self._changed, _AT_ONCE))}
                 self._added = 0

@@ -7,7 +7,7 @@ import pytest
 
 from nodeward_common.api import orders
 from nodeward_controller.fleet.write_queue import WriteQueue
-from nodeward_controller.operations import context
+from nodeward_controller.operations import automation, context
 from nodeward_controller.operations.workflows import cordon
 from nodeward_controller.queues import Priority
 from tests.rigs.turns import Calls
@@ -58,6 +58,48 @@ async def test_a_large_cordon_waits_while_the_hold_of_a_fatal_fault_is_on_its_wa
         fleet.agents["n299"].break_down("kernel", xid=79)
         assert (await fleet.outcome(await ordering)).state == "succeeded"
         assert (closed_at_each_commit[:2], len(fleet.scheduler().closed())) == ([0, 0], 300)
+
+
+async def test_bulk_work_gets_no_turn_between_the_hold_of_a_fatal_fault_and_its_cordon(monkeypatch):
+    async with VirtualFleet(mode="cordon") as fleet:
+        commit, scheduler, bulk_work = fleet.store.commit, fleet.scheduler(), []
+
+        async def closed_when_it_goes_on():
+            await fleet.manager.cluster.priority.give_way()
+            return scheduler.closed()
+
+        async def with_bulk_work_waiting(changes, **options):
+            bulk_work.append(asyncio.create_task(closed_when_it_goes_on()))
+            await asyncio.sleep(0.1)
+            await commit(changes, **options)
+
+        monkeypatch.setattr(fleet.store, "commit", with_bulk_work_waiting)
+        slow_down(scheduler, lambda _: 1)
+        fleet.agents["n0"].break_down("kernel", xid=79)
+        await fleet.wait(5)
+        assert await bulk_work[0] == {"n0"}
+
+
+async def test_a_round_of_reviews_that_has_begun_pauses_for_urgent_work(monkeypatch):
+    monkeypatch.setattr(automation, "_REVIEW_AT_ONCE", 2)
+    async with VirtualFleet(10) as fleet:
+        for agent in fleet.agents.values():
+            agent.break_down("kubelet")
+        await fleet.wait(60)
+        review, reviewed, has_begun = automation.review, [], asyncio.Event()
+
+        def noting(draft, node):
+            reviewed.append(node.name)
+            has_begun.set()
+            review(draft, node)
+
+        monkeypatch.setattr(automation, "review", noting)
+        await has_begun.wait()
+        with fleet.manager.cluster.priority.urgent():
+            await fleet.wait(1)
+            assert len(reviewed) == 2
+        await fleet.wait(0.1)
+        assert set(reviewed) == set(fleet.agents)
 
 
 @pytest.mark.parametrize(("takes", "closed"), [(1, {"n0"}), (60, set())], ids=["a slow write", "one that hangs"])
@@ -132,3 +174,15 @@ async def test_ordinary_writes_give_way_to_urgent_work_but_not_for_long(lasts, w
         queue.hurry("hurried")
         await asyncio.sleep(lasts - 0.1)
     assert await delays == pytest.approx([waits, 0, 0.1])
+
+
+async def test_urgent_work_that_follows_without_a_break_is_one_stretch():
+    priority, now = Priority(), asyncio.get_running_loop().time
+    began, released_after = now(), []
+    priority.listeners.append(lambda: released_after.append(now() - began))
+    for _ in range(10):
+        with priority.urgent():
+            await asyncio.sleep(0.5)
+    await asyncio.sleep(1)
+    with priority.urgent():
+        assert (released_after[0], priority.is_taken) == (pytest.approx(3), True)
