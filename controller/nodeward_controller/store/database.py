@@ -255,8 +255,9 @@ async def _migrate(
     engine: AsyncEngine, database: Database, session: str, on_progress: migrating.Progress | None
 ) -> None:
     if not isinstance(database, Postgres):
-        async with engine.begin() as connection:
+        async with connected(engine) as connection:
             await connection.run_sync(_upgrade, database, on_progress)
+            await connection.commit()
         return
     patient = _postgres(database, session, _MIGRATION_TIMEOUT)  # indexing a long history outlasts any other statement
     try:

@@ -16,7 +16,7 @@ from nodeward_controller.model.operations import Operation
 from nodeward_controller.model.server import restore as restored
 from nodeward_controller.store import schema
 from nodeward_controller.store.changes import Changes, load
-from nodeward_controller.store.database import Database, StoreError, is_current, open_database, translated
+from nodeward_controller.store.database import Database, StoreError, connected, is_current, open_database, translated
 
 _ROWS_AT_ONCE = 2000
 _TABLES = [table for table in schema.metadata.sorted_tables if table not in (schema.controllers, schema.leases)]
@@ -82,16 +82,17 @@ def _copy_of(file: Path) -> Iterator[Path]:
 async def _filling(database: Database) -> AsyncIterator[AsyncConnection]:
     """All or nothing, and never over anything."""
     with translated(f"fill the database {database}"):
-        async with open_database(database) as engine, engine.begin() as connection:
+        async with open_database(database) as engine, connected(engine) as connection:
             for table in schema.metadata.sorted_tables:
                 if (await connection.execute(select(table).limit(1))).first():
                     raise StoreError(f"the database {database} is not empty; move it aside, or name a new one")
             yield connection
+            await connection.commit()
 
 
 async def _copy(source: AsyncEngine, target: AsyncConnection) -> int:
     copied = 0
-    async with source.connect() as snapshot:
+    async with connected(source) as snapshot:
         if source.dialect.name == "postgresql":
             await snapshot.execution_options(isolation_level="REPEATABLE READ")
         for table in _TABLES:

@@ -14,7 +14,7 @@ from sqlalchemy import event
 
 from nodeward_controller.clock import Clock
 from nodeward_controller.store import database as databases
-from nodeward_controller.store import schema
+from nodeward_controller.store import schema, transfer
 from nodeward_controller.store.changes import Changes
 from nodeward_controller.store.database import Postgres, StoreError, open_database
 from nodeward_controller.store.lease_store import LeaseStore
@@ -112,6 +112,26 @@ async def test_a_cancelled_task_does_not_wait_for_a_database_that_is_gone_to_rol
             assert task.cancelled()
             relay.mend()
             assert await store.tokens() == []
+
+
+@pytest.mark.parametrize("verb", ["backup", "restore"])
+async def test_an_interrupted_copy_does_not_wait_for_a_database_that_is_gone(postgres, tmp_path, monkeypatch, verb):
+    async def cut_off(*_):
+        relay.cut()
+        task.cancel()
+        await asyncio.sleep(0)
+
+    with Relay(postgres.port) as relay:
+        database = Postgres(postgres.new_database().replace(f":{postgres.port}/", f":{relay.port}/"))
+        async with open_database(database), open_database(backup := tmp_path / "old.db"):
+            pass
+        monkeypatch.setattr(transfer, "_go_on_counting", cut_off)
+        new = tmp_path / "new.db"
+        task = asyncio.create_task(
+            transfer.back_up(database, new) if verb == "backup" else transfer.restore(backup, database, ["prod"])
+        )
+        await asyncio.wait([task], timeout=10)  # the rollback would time out after 30 s
+        assert (task.cancelled(), new.exists()) == (True, False)
 
 
 async def test_a_store_that_has_stopped_keeps_nobody_waiting(postgres):
