@@ -172,7 +172,7 @@ def _mode(needs: Mode, *, without_scheduler: bool = False) -> _Guard:
     def guard(it: _Question) -> Reason | None:
         set_mode = it.facts.cluster.mode if without_scheduler else it.facts.set_mode
         checks: Collection[str | None] = it.request.checks or (it.intent.episode and it.intent.episode.checks) or [None]
-        modes = (it.facts.rules.rule(it.node.verdict.pool, check, set_mode).mode for check in checks)
+        modes = (it.facts.rules.mode_for(it.node.verdict.pool, check, set_mode) for check in checks)
         mode = max(modes, key=lambda each: each.rank)
         return None if mode.allows(needs) else Refusal.MODE(mode=mode, needs=needs)
 

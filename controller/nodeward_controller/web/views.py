@@ -255,7 +255,7 @@ def automation_figures(view: ClusterView) -> resources.Automation:
         pools=[
             resources.PoolBudget(
                 pool=name,
-                mode=rules.rule(name, None, state.gate_facts().set_mode).mode,
+                mode=rules.mode_for(name, None, state.gate_facts().set_mode),
                 held=len(tally.held_automatically),
                 limit=rules.held_limit(name, tally.size),
                 fatal_limit=rules.fatal_held_limit(name, tally.size),

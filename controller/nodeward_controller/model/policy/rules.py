@@ -25,7 +25,7 @@ class Limit:
 
     def of(self, total: int, *, at_least: int) -> int:
         """A percentage rounds down, but never below `at_least`. A number means just what it says."""
-        return max(at_least, math.floor(self.amount * total / 100)) if self.percent else int(self.amount)
+        return max(at_least, self.amount * total // 100) if self.percent else int(self.amount)
 
 
 def parse_limit(value: object) -> Limit:
@@ -122,19 +122,22 @@ class Rules(Section):
     """Settings for one check, which take precedence over those of the cluster and of a pool. Where a pool and a check
     disagree on the mode, the more cautious one wins."""
 
-    def rule(self, pool: str, check: str | None, set_mode: Mode | None) -> Rule:
-        """The most specific setting wins. Where a pool and a check disagree on the mode, the more cautious does."""
-        for_pool = self.pools.get(pool, _NO_OVERRIDE)
-        for_check = self.checks.get(check or "", _NO_OVERRIDE)
-        for_both = for_pool.checks.get(check or "", _NO_OVERRIDE)
+    def mode_for(self, pool: str, check: str | None, set_mode: Mode | None) -> Mode:
+        """Where a pool and a check disagree, the more cautious wins."""
+        for_pool, for_check, for_both = self._overrides(pool, check)
         mode = for_both.mode or _most_cautious(for_pool.mode, for_check.mode) or set_mode or self.mode
+        return _most_cautious(mode, set_mode) or mode
+
+    def rule(self, pool: str, check: str | None, set_mode: Mode | None) -> Rule:
+        """The most specific setting wins."""
+        for_pool, for_check, for_both = self._overrides(pool, check)
         usual_delay = _first(for_pool.evict_after, default=self.evict_after) if check in OUTLIVED else 0.0
         evicts = check in HARM_WORK or check in OUTLIVED or for_both.mode or for_check.mode
         # A test repeats itself before it blames a node, and its result does not change by waiting.
         is_test = (check or "").startswith(TEST_CHECK)
         usual_wait = 0.0 if is_test else _first(for_pool.confirm_after, default=self.confirm_after)
         return Rule(
-            mode=_most_cautious(mode, set_mode) or mode,
+            mode=self.mode_for(pool, check, set_mode),
             confirm_after=_first(for_both.confirm_after, for_check.confirm_after, default=usual_wait),
             evict_after=_first(for_both.evict_after, for_check.evict_after, default=usual_delay)
             if evicts
@@ -170,6 +173,11 @@ class Rules(Section):
         if flags.pop("evict_jobs", False):
             flags["wait_for_jobs"] = False
         return DrainOptions(**{"wait_for_jobs": True} | self._drain_table(pool) | flags | {"pod_selector": None})
+
+    def _overrides(self, pool: str, check: str | None) -> tuple[Override, Override, Override]:
+        """For the pool, for the check, and for the check in that pool."""
+        for_pool = self.pools.get(pool, _NO_OVERRIDE)
+        return for_pool, self.checks.get(check or "", _NO_OVERRIDE), for_pool.checks.get(check or "", _NO_OVERRIDE)
 
     def _drain_table(self, pool: str) -> dict[str, Any]:
         of_pool = self.pools.get(pool, _NO_OVERRIDE).drain

@@ -130,7 +130,7 @@ async def _of_cluster(manager: ClusterManager, config: ControllerConfig, only_po
 
 def _tells_owners(cluster: Cluster) -> bool:
     rules = cluster.rules
-    modes = (rules.rule(pool, None, cluster.intent.mode).mode for pool in ("", *rules.pools))
+    modes = (rules.mode_for(pool, None, cluster.intent.mode) for pool in ("", *rules.pools))
     return any(mode.allows(Mode.CORDON) for mode in modes) if rules.tell_owners is None else rules.tell_owners
 
 
